@@ -1,0 +1,1 @@
+"""Tasks, and the ways to read, generate and transform them."""

@@ -1,0 +1,108 @@
+"""What a model must remember of its data to predict from raw inputs."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from mtlopt.arrays import Array, Matrix, as_matrix, preview
+
+
+class Step(Protocol):
+    """A fitted map from one set of columns to another, such as a scaling or TSK features."""
+
+    def __call__(self, X: Matrix) -> Matrix: ...
+
+    def output_names(self, names: tuple[str, ...]) -> tuple[str, ...]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The tasks' names, the raw columns, and the steps from those columns to the features."""
+
+    names: tuple[Any, ...]
+    n_inputs: int
+    input_names: tuple[str, ...] | None = None
+    steps: tuple[Step, ...] = ()
+    shared: bool = False
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        names = self.input_names or tuple(f"x{j}" for j in range(self.n_inputs))
+        for step in self.steps:
+            names = step.output_names(names)
+        return names
+
+    def features(self, X: Any) -> Matrix:
+        """The features of raw rows. A DataFrame's columns are matched by name."""
+        if self.input_names and hasattr(X, "columns"):
+            present = {str(column): column for column in X.columns}
+            if missing := [name for name in self.input_names if name not in present]:
+                raise ValueError(f"X lacks the columns {preview(missing)}")
+            X = X[[present[name] for name in self.input_names]]
+        matrix = as_matrix(X, "X")
+        if matrix.shape[1] != self.n_inputs:
+            raise ValueError(f"X has {matrix.shape[1]} columns, but the model has {self.n_inputs}")
+        for step in self.steps:
+            matrix = step(matrix)
+        return matrix
+
+    def task_index(self, task: Any, n_rows: int) -> Array | None:
+        """Each row's task position, from one label or a label a row.
+
+        None means every task for every row, which is what a shared design predicts by default.
+        """
+        if task is None:
+            if self.shared:
+                return None
+            if len(self.names) > 1:
+                raise ValueError(f"task is required: the tasks are {preview(self.names)}")
+            return np.zeros(n_rows, dtype=np.intp)
+        if np.ndim(task) == 0:
+            return np.full(n_rows, positions([task], self.names)[0])
+        if len(task) != n_rows:
+            raise ValueError(f"task has {len(task)} entries, but X has {n_rows} rows")
+        return positions(task, self.names)
+
+
+def distinct(labels: Any, name: str) -> tuple[tuple[Any, ...], Array]:
+    """The sorted distinct labels, as Python values, and each entry's position among them."""
+    array = np.asarray(labels)
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be 1-D, but has shape {array.shape}")
+    if array.dtype.kind in "fO":
+        missing = np.isnan(array) if array.dtype.kind == "f" else [_is_missing(x) for x in array]
+        if np.any(missing):
+            raise ValueError(f"{name} is missing at row {np.argmax(missing)}")
+    try:
+        values, index = np.unique(array, return_inverse=True)
+    except TypeError:
+        raise ValueError(
+            f"{name} mixes labels that cannot be sorted, such as text and numbers"
+        ) from None
+    return tuple(values.tolist()), index
+
+
+def task_labels(task: Any) -> tuple[tuple[Any, ...], Array]:
+    """Like `distinct`, for tasks: whole floats become integers, and other floats are refused."""
+    labels, index = distinct(task, "task")
+    if fractions := [x for x in labels if isinstance(x, float) and not x.is_integer()]:
+        raise ValueError(
+            f"task holds the non-integer number {fractions[0]}: task labels are integers or text "
+            "(has a scaler touched the column?)"
+        )
+    return tuple(int(x) if isinstance(x, float) else x for x in labels), index
+
+
+def positions(task: Any, names: tuple[Any, ...]) -> Array:
+    """Where each task label stands in `names`."""
+    labels, index = task_labels(task)
+    position = {name: t for t, name in enumerate(names)}
+    if unknown := [label for label in labels if label not in position]:
+        raise ValueError(f"unknown task {preview(unknown)}: the tasks are {preview(names)}")
+    return np.array([position[label] for label in labels], dtype=np.intp)[index]
+
+
+def _is_missing(label: Any) -> bool:
+    # pandas' NA is recognised by name, so that pandas need not be imported.
+    return label is None or type(label).__name__ == "NAType" or label != label

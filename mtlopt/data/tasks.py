@@ -1,0 +1,189 @@
+"""The data of a multi-task problem."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from mtlopt.arrays import Array, Matrix, as_floats, as_matrix, dense, frozen, preview
+from mtlopt.data.schema import Schema, Step, distinct, positions, task_labels
+
+
+class Tasks:
+    """Rows of features and targets, for one or more tasks. The inputs are copied.
+
+    `Tasks(X, y, task=labels)` stacks the rows of tasks of any sizes. `Tasks(X, Y)` shares one
+    design among the columns of Y, where NaN means unobserved.
+
+    Args:
+        X: The features: dense, sparse or a DataFrame.
+        y: A target or class label for each row, or a matrix with a column for each task.
+        task: Each row's task label, an integer or text. Without it, a vector y is one task.
+        sample_weight: A non-negative multiplier of each row's loss.
+        names: With `task`, further tasks that have no rows. With a matrix y, its columns' names.
+
+    Attributes:
+        X: The features as float64, dense or CSR, in the order given.
+        y: The targets or labels, in the order given.
+        task: Each row's position in `names`; None for a shared design.
+        sample_weight: Each row's weight.
+    """
+
+    #: True where the rows only stand in for summed statistics, which fix the squared loss alone.
+    summarized = False
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        task: Any = None,
+        *,
+        sample_weight: Any = None,
+        names: Sequence[Any] | None = None,
+    ) -> None:
+        self.X: Matrix = as_matrix(X, "X")
+        n_rows, n_inputs = self.X.shape
+        self.y = _checked_targets(y, n_rows, stacked=task is not None)
+        self.sample_weight = _checked_weights(sample_weight, n_rows)
+        self.task: Array | None = None
+        if self.y.ndim == 2:
+            labels = _column_names(getattr(y, "columns", None) if names is None else names, self.y)
+        else:
+            labels, self.task = _stacked_tasks(task, names, n_rows)
+        columns = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
+        self.schema = Schema(labels, n_inputs, columns, shared=self.task is None)
+
+    @property
+    def names(self) -> tuple[Any, ...]:
+        """The tasks, in the order of W's columns: the sorted labels, or the columns of Y."""
+        return self.schema.names
+
+    @property
+    def n_tasks(self) -> int:
+        return len(self.names)
+
+    @property
+    def n_features(self) -> int:
+        return int(self.X.shape[1])
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.X.shape[0])
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self.schema.feature_names
+
+    @property
+    def shared(self) -> bool:
+        """Whether all tasks share one design."""
+        return self.task is None
+
+    @cached_property
+    def observed(self) -> Array:
+        """Which entries of y are known."""
+        return frozen(np.asarray(self.y == self.y, dtype=bool))
+
+    def transformed(self, step: Step) -> Self:
+        """The same tasks on mapped features. Models of them still predict from raw inputs."""
+        schema = replace(self.schema, steps=(*self.schema.steps, step))
+        return self._with(X=as_matrix(step(self.X), "the transformed X"), schema=schema)
+
+    def take(self, rows: Any) -> Self:
+        """Some of the rows, by index or mask. Every task stays declared."""
+        if not len(self.y[rows]):
+            raise ValueError("rows is empty")
+        task = None if self.task is None else self.task[rows]
+        weights = self.sample_weight[rows]
+        return self._with(X=self.X[rows], y=self.y[rows], task=task, sample_weight=weights)
+
+    def stacked(self) -> Self:
+        """The same data with one row for each observed target, task after task."""
+        if self.task is not None:
+            return self
+        task, rows = np.nonzero(self.observed.T)
+        weights = self.sample_weight[rows]
+        return self._with(X=self.X[rows], y=self.y[rows, task], task=task, sample_weight=weights)
+
+    def _with(self, **changes: Any) -> Self:
+        other = copy.copy(self)
+        vars(other).pop("observed", None)
+        vars(other).update(changes)
+        return other
+
+    def __repr__(self) -> str:
+        layout = "shared" if self.shared else "stacked"
+        return (
+            f"Tasks({self.n_tasks} tasks, {self.n_rows} {layout} rows, {self.n_features} features)"
+        )
+
+
+def real_targets(data: Tasks) -> Array:
+    """The targets as numbers, 0 where unobserved."""
+    return np.nan_to_num(as_floats(data.y, "y, for a regression loss,", allow_nan=True))
+
+
+def class_signs(data: Tasks) -> tuple[Array, Array]:
+    """The labels as -1 and +1 in sorted order (0 where unobserved), and the two classes."""
+    classes, index = distinct(data.y[data.observed], "y")
+    if len(classes) != 2:
+        raise ValueError(f"y must hold two classes, but holds {len(classes)}: {preview(classes)}")
+    signs = np.zeros(data.y.shape)
+    signs[data.observed] = 2.0 * index - 1.0
+    return signs, np.array(classes)
+
+
+def _checked_targets(y: Any, n_rows: int, *, stacked: bool) -> Array:
+    targets = np.array(dense(y))
+    if stacked and targets.ndim == 2 and targets.shape[1] == 1:
+        targets = targets[:, 0]
+    if targets.ndim not in ((1,) if stacked else (1, 2)) or 0 in targets.shape[1:]:
+        wanted = "a vector when task is given" if stacked else "a vector or have a column a task"
+        raise ValueError(f"y must be {wanted}, but has shape {targets.shape}")
+    if len(targets) != n_rows:
+        raise ValueError(f"y has {len(targets)} rows, but X has {n_rows}")
+    if targets.dtype.kind in "fc":
+        targets = as_floats(targets, "y", allow_nan=targets.ndim == 2)
+        if np.isnan(targets).all():
+            raise ValueError("y is empty: every target is NaN")
+    elif targets.dtype.kind == "O" and targets.ndim == 1:
+        distinct(targets, "y")
+    return frozen(targets)
+
+
+def _checked_weights(sample_weight: Any, n_rows: int) -> Array:
+    if sample_weight is None:
+        return frozen(np.ones(n_rows))
+    weights = as_floats(sample_weight, "sample_weight")
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows")
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight is negative at row {weights.argmin()}")
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row")
+    return frozen(weights)
+
+
+def _column_names(names: Any, Y: Array) -> tuple[Any, ...]:
+    if names is None:
+        return tuple(range(Y.shape[1]))
+    labels = tuple(name.item() if isinstance(name, np.generic) else name for name in names)
+    if len(labels) != Y.shape[1] or len(set(labels)) != len(labels):
+        raise ValueError(f"names must be {Y.shape[1]} distinct names, one for each column of y")
+    return labels
+
+
+def _stacked_tasks(task: Any, names: Any, n_rows: int) -> tuple[tuple[Any, ...], Array]:
+    declared = () if names is None else task_labels(list(names))[0]
+    if task is None:
+        if len(declared) > 1:
+            raise ValueError("task is required when names lists several tasks")
+        return declared or (0,), frozen(np.zeros(n_rows, dtype=np.intp))
+    labels, index = task_labels(task)
+    if len(index) != n_rows:
+        raise ValueError(f"task has {len(index)} entries, but X has {n_rows} rows")
+    every = task_labels(np.array([*labels, *declared], dtype=object))[0]
+    return every, frozen(positions(labels, every)[index])

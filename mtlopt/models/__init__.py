@@ -1,0 +1,1 @@
+"""What a solution leaves behind to predict with, and its file format."""

@@ -1,0 +1,83 @@
+"""The user's handle on a problem: it joins the judge to the solvers."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mtlopt.arrays import Array, positive_number
+from mtlopt.problems.program import Program
+from mtlopt.problems.solution import Record, Solution
+from mtlopt.solvers import driver
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+class Recipe(NamedTuple):
+    """The call of a named formulation that made a problem, with its defaults filled in."""
+
+    formulation: str
+    arguments: Mapping[str, Any]
+
+
+class Problem:
+    """The minimisation of a sum of terms. The named formulations return one too."""
+
+    def __init__(self, objective: Any) -> None:
+        self._program: Program = objective
+        self._recipe: Recipe | None = None
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The methods of this kind of problem, besides "auto"."""
+        return tuple(driver.methods(self._program))
+
+    def solve(
+        self,
+        tol: float = 1e-6,
+        method: str = "auto",
+        *,
+        time_limit: float | None = None,
+        max_iter: int | None = None,
+        callback: Callable[[Record], object] | None = None,
+        start: Solution | Mapping[str, Array] | None = None,
+        progress: bool = False,
+        **options: Any,
+    ) -> Solution:
+        """Find a point, and prove how far it is from the optimum.
+
+        Args:
+            tol: The relative gap at which to stop.
+            method: "auto", "reference" (CVXPY), or another of `methods`.
+            time_limit: Seconds, checked between steps.
+            max_iter: The most points to judge. A method may take several steps for each.
+            callback: Called with each record of the history; returning True stops the solve.
+            start: An earlier solution, or arrays by name, to start from.
+            progress: Whether to show a bar on the terminal.
+            **options: The method's own, such as `solver="SCS"` for the reference.
+        """
+        with ExitStack() as stack:
+            if progress:
+                from mtlopt.solvers.progress import progress_bar
+
+                callback = stack.enter_context(progress_bar(positive_number(tol, "tol"), callback))
+            return driver.solve(
+                self._program,
+                tol=tol,
+                method=method,
+                time_limit=time_limit,
+                max_iter=max_iter,
+                callback=callback,
+                start=start,
+                **options,
+            )
+
+    def to_cvxpy(self) -> "cp.Problem":
+        """An ordinary CVXPY minimisation in the user's units, with variables named as here."""
+        return self._program.to_cvxpy()
+
+    def __repr__(self) -> str:
+        return f"minimize {self._program.formula()}"
+
+    def _repr_latex_(self) -> str:
+        return rf"$$\min\; {self._program.latex()}$$"

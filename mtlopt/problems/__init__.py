@@ -1,0 +1,1 @@
+"""Each kind of problem's objective, proven bound and CVXPY model. Nothing here solves."""

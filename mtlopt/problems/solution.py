@@ -1,0 +1,109 @@
+"""The result of a solve."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from mtlopt.arrays import Array, preview
+from mtlopt.models.base import Model
+
+
+class Status(StrEnum):
+    """How a solve ended."""
+
+    OPTIMAL = "optimal"  #: The gap is proved to be within the tolerance.
+    UNPROVED = "unproved"  #: The method finished without that proof.
+    LIMIT = "limit"  #: A limit on time or iterations stopped it.
+
+
+class Record(NamedTuple):
+    """The best objective and bound known after some proposals."""
+
+    iteration: int
+    seconds: float
+    objective: float
+    bound: float
+    gap: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """A feasible point with `bound <= optimum <= objective`. Index it by name: `solution["V"]`.
+
+    Attributes:
+        objective: The value of the returned point.
+        bound: A proven lower bound on the optimum; -inf where there is none.
+        gap: `(objective - bound) / |objective|`.
+        status: "optimal", "unproved" or "limit".
+        method: The method that ran.
+        reason: Why that method was chosen.
+        seconds: The time that the solve took.
+        history: A record for each point that was judged.
+        values: The point's arrays, by name.
+        model: What predicts, where the problem defines predictions.
+    """
+
+    objective: float
+    bound: float
+    gap: float
+    status: Status
+    method: str
+    reason: str
+    seconds: float
+    history: tuple[Record, ...]
+    values: Mapping[str, Array]
+    model: Model | None
+    #: What the method left for a warm start.
+    _memory: Mapping[str, Any] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self.values:
+            raise KeyError(f"the solution has no {name!r}: it has {preview(self.values)}")
+        return self.values[name]
+
+    def predict(self, X: Any, task: Any = None) -> Array:
+        """Targets, or the user's own class labels, from raw inputs."""
+        return self._fitted().predict(X, task)
+
+    def decision_function(self, X: Any, task: Any = None) -> Array:
+        """Real-valued scores, from raw inputs."""
+        return self._fitted().decision_function(X, task)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a file that `mtlopt.load` opens."""
+        from mtlopt.models.storage import save
+
+        save(self._fitted(), path)
+
+    @property
+    def center(self) -> Array:
+        """A ball's centre."""
+        return self._attribute("center")
+
+    @property
+    def radius(self) -> float:
+        """A ball's radius."""
+        return float(self._attribute("radius"))
+
+    @property
+    def support(self) -> Array:
+        """Zero-based indices: of the features in use, or of a kernel model's or ball's points."""
+        return self._attribute("support")
+
+    def _attribute(self, name: str) -> Array:
+        if name not in self.values:
+            raise AttributeError(f"this kind of problem has no {name}")
+        return self.values[name]
+
+    def _fitted(self) -> Model:
+        if self.model is None:
+            raise ValueError("this problem defines no predictions")
+        return self.model
+
+    def __repr__(self) -> str:
+        return (
+            f"Solution({self.status}, objective={self.objective:.9g}, gap={self.gap:.1e}, "
+            f"method={self.method!r})"
+        )

@@ -1,0 +1,1 @@
+"""Algorithms. They propose points, and the problem judges them."""

@@ -1,0 +1,50 @@
+"""The CVXPY back end of every reference method."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from mtlopt.solvers.run import Run
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+def solve_conic(model: "cp.Problem", solver: str, run: Run) -> Iterator[None]:
+    """Solve ever more tightly, and yield whenever the model's variables hold a new point.
+
+    The solver's status is not consulted: the point is judged like any other.
+    """
+    import cvxpy as cp
+
+    run.reason = f"CVXPY with {solver}"
+    for attempt, tightening in enumerate((1e-3, 1e-5, 1e-7)):
+        accuracy = max(min(run.tol, 1e-4) * tightening, 1e-14)
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Solution may be inaccurate")
+                options = _options(solver, accuracy, attempt, run.seconds_left)
+                model.solve(solver=solver, warm_start=False, **options)
+        except cp.SolverError:
+            continue
+        if all(variable.value is not None for variable in model.variables()):
+            yield
+        if run.seconds_left <= 0:
+            run.give_up("the time limit")
+            return
+
+
+def _options(solver: str, accuracy: float, attempt: int, seconds: float) -> dict[str, Any]:
+    options: dict[str, Any]
+    if solver == "CLARABEL":
+        options = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), accuracy)
+        # Shorter steps get it past most stalls on exponential and PSD cones.
+        options.update(max_iter=300, max_step_fraction=(0.99, 0.9, 0.7)[attempt])
+        options.update(accept_unknown=True)
+    else:
+        options = dict.fromkeys(("eps_abs", "eps_rel"), accuracy)
+        options["max_iters" if solver == "SCS" else "max_iter"] = 100_000
+    if math.isfinite(seconds):
+        options["time_limit_secs" if solver == "SCS" else "time_limit"] = max(seconds, 1e-3)
+    return options

@@ -1,0 +1,1 @@
+"""The parts of an objective: losses, penalties, constraints, kernels and task structures."""

@@ -1,0 +1,22 @@
+"""Keeping thread pools out of each other's way."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller sees it)
+from threadpoolctl import ThreadpoolController
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Run BLAS serially: for small matrices, and beside threads of our own.
+
+    NumPy and SciPy each bring a pool whose idle threads spin, so code that alternates between
+    them is slower on two threads than on one.
+    """
+    return _controller().limit(limits=1, user_api="blas")
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
