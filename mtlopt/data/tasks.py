@@ -34,6 +34,8 @@ class Tasks:
 
     #: True where the rows only stand in for summed statistics, which fix the squared loss alone.
     summarized = False
+    #: False for statistics without column sums, which say nothing of an intercept.
+    supports_intercept = True
 
     def __init__(
         self,
