@@ -1,0 +1,236 @@
+"""Kernels, and the check that a user's own really is one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.linalg as la
+import scipy.sparse as sp
+
+from mtlopt.arrays import (
+    Array,
+    Matrix,
+    as_floats,
+    dense,
+    nonnegative_number,
+    positive_integer,
+    positive_number,
+)
+
+# Expanding gamma |x - z|^2 into products loses about this factor of the precision.
+_MOST_CANCELLATION = 1e3
+# Asymmetry or a negative eigenvalue below this share of a matrix's norm is rounding.
+_ROUNDING = 1e-11
+_MOST_CHECKED_ROWS = 6_000
+_SAMPLED_ROWS = 1_000
+_DIAGONAL_BLOCK = 128
+
+
+class Kernel(ABC):
+    """A positive semidefinite function of two rows."""
+
+    @abstractmethod
+    def __call__(self, X: Matrix, Z: Matrix) -> Array:
+        """A new dense block, with a row for each row of X and a column for each anchor in Z."""
+
+    @abstractmethod
+    def diagonal(self, X: Matrix) -> Array:
+        """k(x, x) for every training row."""
+
+    def anchors(self, X: Matrix, rows: Array) -> Matrix:
+        """What stands for some training rows as the second argument of a call."""
+        return X[rows]
+
+    def gram(self, X: Matrix) -> Array:
+        """The whole matrix of the training rows."""
+        return self(X, self.anchors(X, np.arange(X.shape[0])))
+
+
+@dataclass(frozen=True)
+class Linear(Kernel):
+    """k(x, z) = x . z."""
+
+    def __call__(self, X: Matrix, Z: Matrix) -> Array:
+        return dense(X @ Z.T)
+
+    def diagonal(self, X: Matrix) -> Array:
+        return squared_norms(X)
+
+
+@dataclass(frozen=True)
+class RBF(Kernel):
+    """k(x, z) = exp(-gamma |x - z|^2)."""
+
+    gamma: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "gamma", positive_number(self.gamma, "gamma"))
+
+    def __call__(self, X: Matrix, Z: Matrix) -> Array:
+        if sp.issparse(X) and sp.issparse(Z):
+            block = self._sparse_exponents(sp.csr_array(X), sp.csr_array(Z))
+        else:
+            block = self._dense_exponents(dense(X), dense(Z))
+        return np.exp(block, out=block)
+
+    def diagonal(self, X: Matrix) -> Array:
+        return np.ones(X.shape[0])
+
+    def _dense_exponents(self, X: Array, Z: Array) -> Array:
+        center = Z.sum(axis=0, dtype=np.float64) / max(len(Z), 1)
+        left, right = np.ones((2 + X.shape[1], len(X))), np.ones((2 + Z.shape[1], len(Z)))
+        for row, (rows, padded) in enumerate([(X, left), (Z, right)]):
+            np.subtract(rows.T, center[:, None], out=padded[2:])
+            padded[row] = -self.gamma * squared_norms(padded[2:].T)
+        if -right[1].min(initial=0) > _MOST_CANCELLATION:
+            from scipy.spatial.distance import cdist
+
+            return -self.gamma * cdist(X, Z, "sqeuclidean")
+        # The two padding rows add both squared norms within the one product.
+        right[2:] *= 2 * self.gamma
+        return left.T @ right
+
+    def _sparse_exponents(self, X: Matrix, Z: Matrix) -> Array:
+        # Only the columns without a zero can be centred without filling them in.
+        stored = sum(np.bincount(M.indices, minlength=M.shape[1]) for M in (X, Z))
+        if (full := stored == X.shape[0] + Z.shape[0]).any():
+            center = full * Z.sum(axis=0) / max(Z.shape[0], 1)
+            X, Z = (
+                sp.csr_array((M.data - center[M.indices], M.indices, M.indptr), shape=M.shape)
+                for M in (X, Z)
+            )
+        block = (X @ Z.T).toarray()
+        block *= 2 * self.gamma
+        block -= self.gamma * squared_norms(X)[:, None]
+        block -= self.gamma * squared_norms(Z)
+        return np.minimum(block, 0, out=block)
+
+
+@dataclass(frozen=True)
+class Polynomial(Kernel):
+    """k(x, z) = (gamma x . z + coef0)^degree."""
+
+    degree: int = 3
+    gamma: float = 1.0
+    coef0: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "degree", positive_integer(self.degree, "degree"))
+        object.__setattr__(self, "gamma", positive_number(self.gamma, "gamma"))
+        object.__setattr__(self, "coef0", nonnegative_number(self.coef0, "coef0"))
+
+    def __call__(self, X: Matrix, Z: Matrix) -> Array:
+        return self._of_products(dense(X @ Z.T))
+
+    def diagonal(self, X: Matrix) -> Array:
+        return self._of_products(squared_norms(X))
+
+    def _of_products(self, products: Array) -> Array:
+        base = self.gamma * products + self.coef0
+        power = base.copy()
+        for _ in range(self.degree - 1):  # many times faster than pow()
+            power *= base
+        return power
+
+
+@dataclass(frozen=True)
+class Precomputed(Kernel):
+    """X holds the kernel's values: a column for each training row, also when predicting."""
+
+    def __call__(self, X: Matrix, Z: Matrix) -> Array:
+        return dense(X[:, Z[:, 0]])
+
+    def diagonal(self, X: Matrix) -> Array:
+        return np.array(X.diagonal())
+
+    def anchors(self, X: Matrix, rows: Array) -> Matrix:
+        return np.arange(X.shape[0])[rows, None]
+
+
+@dataclass(frozen=True)
+class Custom(Kernel):
+    """A user's function k(X, Z), which returns the block for two tables of rows."""
+
+    function: Callable[[Matrix, Matrix], Any]
+
+    def __call__(self, X: Matrix, Z: Matrix) -> Array:
+        shape = X.shape[0], Z.shape[0]
+        if 0 in shape:
+            return np.zeros(shape)
+        block = as_floats(self.function(X, Z), "the block that kernel returned")
+        if block.shape != shape:
+            raise ValueError(f"kernel(X, Z) must return shape {shape}, but returned {block.shape}")
+        return block
+
+    def diagonal(self, X: Matrix) -> Array:
+        blocks = (X[i : i + _DIAGONAL_BLOCK] for i in range(0, X.shape[0], _DIAGONAL_BLOCK))
+        return np.concatenate([self(rows, rows).diagonal() for rows in blocks])
+
+
+def as_kernel(value: Any) -> Kernel:
+    """The kernel that an argument means. None is the linear one."""
+    if value is None:
+        return Linear()
+    if isinstance(value, Kernel):
+        return value
+    if callable(value) and not isinstance(value, type):
+        return Custom(value)
+    raise ValueError(
+        "kernel must be Linear(), RBF(gamma), Polynomial(degree), Precomputed() or a function "
+        f"k(X, Z), not {value!r:.60}"
+    )
+
+
+def check_kernel(kernel: Kernel, X: Matrix) -> None:
+    """Refuse a kernel that is not positive semidefinite on X: every bound rests on that."""
+    n_rows = X.shape[0]
+    if isinstance(kernel, Linear | RBF | Polynomial):
+        with np.errstate(over="ignore"):
+            if not np.isfinite(kernel.diagonal(X).sum() + squared_norms(X).sum()):
+                raise ValueError(f"kernel {kernel} overflows on X: scale the features")
+        return
+    if isinstance(kernel, Precomputed):
+        if X.shape[1] != n_rows:
+            raise ValueError(f"X must be square for a precomputed kernel, but has shape {X.shape}")
+    elif getattr(getattr(kernel, "function", kernel), "positive_semidefinite", False):
+        X = X[:: -(-n_rows // _SAMPLED_ROWS)]
+    elif n_rows > _MOST_CHECKED_ROWS:
+        raise ValueError(
+            f"kernel is a function, which can be checked on at most {_MOST_CHECKED_ROWS:,} rows, "
+            f"and X has {n_rows:,}: use a built-in kernel, or vouch for your function k by "
+            "setting k.positive_semidefinite = True"
+        )
+    check_semidefinite(kernel.gram(X), "kernel")
+
+
+def check_semidefinite(matrix: Array, name: str) -> None:
+    """Refuse a square matrix that is asymmetric or indefinite beyond rounding for its size."""
+    allowance = _ROUNDING * la.norm(matrix.ravel(order="K"))
+    if allowance == 0:
+        return
+    work = np.subtract(matrix, matrix.T, order="C")
+    i, j = np.unravel_index(work.argmax(), work.shape)
+    if work[i, j] > allowance:
+        raise ValueError(
+            f"{name} is asymmetric: entry ({i}, {j}) is {matrix[i, j]:.12g}, but ({j}, {i}) is "
+            f"{matrix[j, i]:.12g}"
+        )
+    work[:] = matrix
+    np.fill_diagonal(work, matrix.diagonal() + allowance)
+    try:
+        la.cholesky(work.T, overwrite_a=True, check_finite=False)
+    except la.LinAlgError:
+        values = la.eigvalsh(matrix)
+        raise ValueError(
+            f"{name} is indefinite: it has the eigenvalue {values[0]:.3g}, and its largest is "
+            f"{values[-1]:.3g} (if that is rounding, compute it in float64)"
+        ) from None
+
+
+def squared_norms(X: Matrix) -> Array:
+    """The squared length of each row."""
+    if sp.issparse(X):
+        return np.asarray(X.power(2).sum(axis=1)).ravel()
+    return np.einsum("ij,ij->i", X, X)
