@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, as_matrix, preview
+from mtlopt.data.encoding import Column, encoded, is_missing, matching_columns, raw_columns
 
 
 class Step(Protocol):
@@ -18,28 +20,46 @@ class Step(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """The tasks' names, the raw columns, and the steps from those columns to the features."""
+    """The tasks' names, the raw columns, and the steps from those columns to the features.
+
+    Attributes:
+        names: The tasks.
+        n_inputs: The number of numeric inputs, which the first step takes.
+        input_names: Their names, where the data had any.
+        steps: The maps from those inputs to the features, in order.
+        shared: Whether the tasks shared one design.
+        encoding: How a table's raw columns became the inputs; None where they are the inputs.
+        task_column: The column that named each row's task, where the data came from a table.
+    """
 
     names: tuple[Any, ...]
     n_inputs: int
     input_names: tuple[str, ...] | None = None
     steps: tuple[Step, ...] = ()
     shared: bool = False
+    encoding: tuple[Column, ...] | None = None
+    task_column: str | None = None
 
     @property
     def feature_names(self) -> tuple[str, ...]:
+        return self.names_after(len(self.steps))
+
+    def names_after(self, n_steps: int) -> tuple[str, ...]:
+        """The columns' names once the first `n_steps` steps have been taken."""
         names = self.input_names or tuple(f"x{j}" for j in range(self.n_inputs))
-        for step in self.steps:
+        for step in self.steps[:n_steps]:
             names = step.output_names(names)
         return names
 
     def features(self, X: Any) -> Matrix:
-        """The features of raw rows. A DataFrame's columns are matched by name."""
-        if self.input_names and hasattr(X, "columns"):
-            present = {str(column): column for column in X.columns}
-            if missing := [name for name in self.input_names if name not in present]:
-                raise ValueError(f"X lacks the columns {preview(missing)}")
-            X = X[[present[name] for name in self.input_names]]
+        """The features of raw rows. A DataFrame's columns are matched by name.
+
+        Where there is an encoding, a matrix of `n_inputs` numbers a row counts as encoded already.
+        """
+        if self.encoding and not self._is_encoded(X):
+            X = encoded(self.encoding, raw_columns(X, [column.name for column in self.encoding]))
+        elif self.input_names and hasattr(X, "columns"):
+            X = X[matching_columns(X, self.input_names)]
         matrix = as_matrix(X, "X")
         if matrix.shape[1] != self.n_inputs:
             raise ValueError(f"X has {matrix.shape[1]} columns, but the model has {self.n_inputs}")
@@ -64,6 +84,13 @@ class Schema:
             raise ValueError(f"task has {len(task)} entries, but X has {n_rows} rows")
         return positions(task, self.names)
 
+    def _is_encoded(self, X: Any) -> bool:
+        if hasattr(X, "columns") or sp.issparse(X):
+            return bool(sp.issparse(X))
+        rows = np.asarray(X)
+        numeric = rows.dtype.kind in "biuf" and rows.shape[1:] == (self.n_inputs,)
+        return numeric and any(column.categories for column in self.encoding or ())
+
 
 def distinct(labels: Any, name: str) -> tuple[tuple[Any, ...], Array]:
     """The sorted distinct labels, as Python values, and each entry's position among them."""
@@ -71,7 +98,7 @@ def distinct(labels: Any, name: str) -> tuple[tuple[Any, ...], Array]:
     if array.ndim != 1:
         raise ValueError(f"{name} must be 1-D, but has shape {array.shape}")
     if array.dtype.kind in "fO":
-        missing = np.isnan(array) if array.dtype.kind == "f" else [_is_missing(x) for x in array]
+        missing = np.isnan(array) if array.dtype.kind == "f" else [is_missing(x) for x in array]
         if np.any(missing):
             raise ValueError(f"{name} is missing at row {np.argmax(missing)}")
     try:
@@ -101,8 +128,3 @@ def positions(task: Any, names: tuple[Any, ...]) -> Array:
     if unknown := [label for label in labels if label not in position]:
         raise ValueError(f"unknown task {preview(unknown)}: the tasks are {preview(names)}")
     return np.array([position[label] for label in labels], dtype=np.intp)[index]
-
-
-def _is_missing(label: Any) -> bool:
-    # pandas' NA is recognised by name, so that pandas need not be imported.
-    return label is None or type(label).__name__ == "NAType" or label != label

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from mtlopt.arrays import Array, Matrix, as_floats, as_matrix, dense, frozen, preview
+from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema, Step, distinct, positions, task_labels
 
 
@@ -91,11 +92,26 @@ class Tasks:
 
     def transformed(self, step: Step) -> Self:
         """The same tasks on mapped features. Models of them still predict from raw inputs."""
+        self.require_rows("transforming the features")
         schema = replace(self.schema, steps=(*self.schema.steps, step))
         return self._with(X=as_matrix(step(self.X), "the transformed X"), schema=schema)
 
+    def standardized(self) -> Self:
+        """The same tasks on z-scores of the pooled rows. Models still predict from raw inputs.
+
+        Constant columns are left alone. Sparse columns are scaled but not centred.
+        """
+        self.require_rows("standardized")
+        return self.transformed(Scaling.fit(self.X, self.sample_weight))
+
+    def require_rows(self, purpose: str) -> None:
+        """Refuse data whose rows only stand in for statistics."""
+        if self.summarized:
+            raise ValueError(f"{purpose} needs the rows, but data holds only their statistics")
+
     def take(self, rows: Any) -> Self:
         """Some of the rows, by index or mask. Every task stays declared."""
+        self.require_rows("take")
         if not len(self.y[rows]):
             raise ValueError("rows is empty")
         task = None if self.task is None else self.task[rows]

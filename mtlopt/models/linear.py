@@ -1,12 +1,13 @@
 """A linear model for each task."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, Matrix
-from mtlopt.data.schema import Schema
+from mtlopt.arrays import Array, Matrix, preview
+from mtlopt.data.schema import Schema, positions
 from mtlopt.models.base import Model
 
 _BLOCK_ENTRIES = 1 << 17
@@ -34,3 +35,15 @@ class LinearModel(Model):
             block = slice(start, start + step)
             scores[block] += np.einsum("ij,ij->i", features[block], self.weights.T[task[block]])
         return scores
+
+    def rules(self, task: Any = None) -> str:
+        """A TSK model's IF-THEN rules in the inputs' own units, for one task or for every task."""
+        from mtlopt.models.rules import written_rules  # loads scipy.spatial
+
+        names = self.schema.names
+        if np.ndim(task):
+            raise ValueError(f"task must be one of the labels {preview(names)}")
+        return "\n\n".join(
+            f"Task {names[t]}\n{written_rules(self.schema, self.weights[:, t], self.intercept[t])}"
+            for t in (range(len(names)) if task is None else positions([task], names))
+        )

@@ -1,0 +1,144 @@
+"""TSK features: fuzzy c-means, and the Gaussian rule antecedents that it gives."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.spatial.distance import cdist
+from scipy.special import log_softmax, softmax
+
+from mtlopt.arrays import Array, Matrix, dense, positive_integer, positive_number
+
+_VARIANCE_FLOOR = 1e-3  # of the column's own variance
+_HORIZON = 1e6  # in standard deviations
+_MOST_STEPS = 300
+_SETTLED = 1e-7  # a centre's move, relative to the spread of the rows
+_MOST_DENSIFIED = 250_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Antecedents:
+    """The step from x to [g_1 (1, x), ..., g_K (1, x)], where g_k is rule k's strength.
+
+    Attributes:
+        columns: The inputs that the rules test: those that vary.
+        centers: A row for each rule, a column for each of `columns`.
+        variances: Laid out like `centers`.
+    """
+
+    columns: Array
+    centers: Array
+    variances: Array
+
+    @classmethod
+    def fit(
+        cls,
+        X: Matrix,
+        rules: int = 5,
+        *,
+        fuzzifier: float = 2.0,
+        width: float = 1.0,
+        seed: int = 0,
+        sample_weight: Array | None = None,
+    ) -> "Antecedents":
+        """Cluster the rows of a checked matrix, and fit a Gaussian to each cluster."""
+        rules, width = positive_integer(rules, "rules"), positive_number(width, "width")
+        if positive_number(fuzzifier, "fuzzifier") <= 1:
+            raise ValueError(f"fuzzifier must be above 1, not {fuzzifier!r}")
+        rows, weights = _distinct_rows(_densified(X, rules), sample_weight)
+        if rules > len(rows):
+            raise ValueError(f"rules is {rules}, but X has only {len(rows)} distinct rows")
+        columns = np.flatnonzero(np.ptp(rows, axis=0))
+        rows = rows[:, columns]
+        if not len(columns):
+            return cls(columns, rows, rows)
+        centers, log_memberships = fuzzy_c_means(rows, weights, rules, fuzzifier, seed)
+        shares = softmax(log_memberships + np.log(weights), axis=1)
+        variances = [
+            share @ (rows - center) ** 2 for share, center in zip(shares, centers, strict=True)
+        ]
+        floor = _VARIANCE_FLOOR * (weights @ (rows - weights @ rows) ** 2)
+        return cls(columns, centers, width * np.maximum(variances, floor))
+
+    def strengths(self, X: Array) -> Array:
+        """How strongly each rule fires on each row. A row's strengths sum to 1."""
+        if len(self.centers) == 1:
+            return np.ones((len(X), 1))
+        origin = self.centers.mean(axis=0)
+        offsets = X[:, self.columns] - origin
+        # Far out, squared distances overflow or round to one value. Sliding a row back along its
+        # ray to the horizon keeps the rule that wins in that direction.
+        horizon = _HORIZON * np.sqrt(self.variances.max(axis=0))
+        offsets *= (horizon / np.maximum(np.abs(offsets), horizon)).min(axis=1, keepdims=True)
+        distances = [
+            (offsets - center) ** 2 @ (0.5 / variances)
+            for center, variances in zip(self.centers - origin, self.variances, strict=True)
+        ]
+        return softmax(-np.transpose(distances), axis=1)
+
+    def __call__(self, X: Matrix) -> Array:
+        X = _densified(X, len(self.centers))
+        extended = np.column_stack([np.ones(len(X)), X])
+        return (self.strengths(X)[:, :, None] * extended[:, None, :]).reshape(len(X), -1)
+
+    def output_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        rules = range(1, len(self.centers) + 1)
+        return tuple(f"rule {k}: {name}" for k in rules for name in ("1", *names))
+
+
+def fuzzy_c_means(
+    rows: Array, weights: Array, count: int, fuzzifier: float, seed: int
+) -> tuple[Array, Array]:
+    """The centres of distinct rows whose weights sum to 1, and the log-memberships by centre.
+
+    Logarithms keep a fuzzifier near 1 finite, where the memberships themselves underflow.
+    """
+    origin = weights @ rows
+    spread = np.sqrt(weights @ ((rows - origin) ** 2).sum(axis=1))
+    points = (rows - origin) / spread
+    centers = _spread_out(points, weights, count, np.random.default_rng(seed))
+    log_weights = np.log(weights)
+    for _ in range(_MOST_STEPS):
+        pull = fuzzifier * _log_memberships(points, centers, fuzzifier) + log_weights
+        previous, centers = centers, softmax(pull, axis=1) @ points
+        if np.abs(centers - previous).max() <= _SETTLED:
+            break
+    return origin + spread * centers, _log_memberships(points, centers, fuzzifier)
+
+
+def _log_memberships(points: Array, centers: Array, fuzzifier: float) -> Array:
+    return log_softmax(np.log(_squared_distances(centers, points)) / (1 - fuzzifier), axis=0)
+
+
+def _squared_distances(centers: Array, points: Array) -> Array:
+    return np.maximum(cdist(centers, points, "sqeuclidean"), np.finfo(float).tiny)
+
+
+def _spread_out(points: Array, weights: Array, count: int, rng: Any) -> Array:
+    """The k-means++ start, with each centre moved halfway to the mean of the rows nearest it."""
+    distances = np.empty((count, len(points)))
+    chosen, odds = [], weights
+    for k in range(count):
+        chosen.append(rng.choice(len(points), p=odds / odds.sum()))
+        distances[k] = _squared_distances(points[chosen[-1:]], points)
+        odds = weights * distances[: k + 1].min(axis=0)
+    # A centre left on a row owns it wholly, and in many dimensions never gets away from it.
+    cells = (distances == distances.min(axis=0)) * weights + np.finfo(float).tiny
+    return (points[chosen] + cells @ points / cells.sum(axis=1, keepdims=True)) / 2
+
+
+def _distinct_rows(X: Array, sample_weight: Array | None) -> tuple[Array, Array]:
+    """Merge repeated rows, so that the rules depend on neither order nor how weight is given."""
+    rows, index = np.unique(X, axis=0, return_inverse=True)
+    weights = np.bincount(index.ravel(), sample_weight)
+    return rows[weights > 0], weights[weights > 0] / weights.sum()
+
+
+def _densified(X: Matrix, rules: int) -> Array:
+    if sp.issparse(X) and (size := X.shape[0] * (X.shape[1] + 1) * rules) > _MOST_DENSIFIED:
+        raise ValueError(
+            f"X is sparse, but its TSK features are dense and would take {size * 8e-9:.1f} GB: "
+            "select features first, or use fewer rules"
+        )
+    return dense(X)
