@@ -1,0 +1,84 @@
+"""What a cell of text means: a number, a gap, a label or a word."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from mtlopt.arrays import Array
+from mtlopt.data.encoding import category_text
+from mtlopt.data.readers.options import Layout
+
+#: Among numbers these all mark a gap. Among words only "?" does, since "NA" may be a name.
+GAPS = frozenset({"", "?", "na", "n/a", "nan", "null", "none", "#n/a"})
+
+_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE | re.ASCII)
+_INTEGER = re.compile(r"([+-]?\d+)(\.0*)?", re.ASCII)
+_TRUTHS = {"false": 0.0, "true": 1.0}
+_PLAIN = Layout()
+
+
+def number(text: str, layout: Layout = _PLAIN) -> float | None:
+    """The number that `text` spells, or None."""
+    text = text.replace("\N{MINUS SIGN}", "-")
+    if layout.thousands and layout.thousands in text:
+        mark, point = re.escape(layout.thousands), re.escape(layout.decimal)
+        if not re.fullmatch(rf"[+-]?\d{{1,3}}({mark}\d{{3}})+({point}\d*)?", text):
+            return None
+        text = text.replace(layout.thousands, "")
+    if layout.decimal != ".":
+        if "." in text:
+            return None
+        text = text.replace(layout.decimal, ".")
+    return float(text) if _NUMBER.fullmatch(text) else None
+
+
+def integer(text: str) -> int | None:
+    match = _INTEGER.fullmatch(text)
+    return int(match[1]) if match else None
+
+
+def as_text(values: Iterable[Any]) -> Array:
+    """Stripped text, with None for gaps."""
+    texts = (category_text(value) for value in values)
+    return np.array([None if text == "?" else text for text in texts], dtype=object)
+
+
+def typed(values: Array, layout: Layout = _PLAIN) -> Array:
+    """A column as numbers with NaN for gaps if it is all numbers, and otherwise as text."""
+    if values.dtype.kind in "biuf":
+        return values
+    texts = as_text(values)
+    meanings: dict[str | None, float | None] = {None: np.nan}
+    for value, text in zip(values, texts, strict=True):
+        if text not in meanings:
+            # A spreadsheet's own numbers know nothing of the decimal mark in its text.
+            parsed = number(text, layout if isinstance(value, str) else _PLAIN)
+            word = text.lower()
+            meanings[text] = np.nan if word in GAPS else _TRUTHS.get(word, parsed)
+            if meanings[text] is None:
+                return texts
+    return np.array([meanings[text] for text in texts], dtype=float)
+
+
+def integer_labels(texts: Iterable[str]) -> dict[str, int]:
+    """The texts that spell integers; none of them if two, such as "1" and "01", would merge."""
+    found = {text: value for text in texts if (value := integer(text)) is not None}
+    return found if len(set(found.values())) == len(found) else {}
+
+
+def as_labels(texts: Iterable[str], known: Iterable[Any] = ()) -> Array:
+    """Task labels: those of the `known` tasks, else integers if every text spells one."""
+    texts = list(texts)
+    different = set(texts)
+    if known := list(known):
+        by_text = {str(name): name for name in known}
+        meaning = {
+            text: by_text.get(text, by_text.get(str(integer(text)), text)) for text in different
+        }
+        return np.array([meaning[text] for text in texts], dtype=object)
+    integers = integer_labels(different)
+    return np.array(
+        [integers[text] for text in texts] if len(integers) == len(different) else texts
+    )

@@ -1,0 +1,125 @@
+"""Deciding what a table's columns are, and refusing those that would be misread."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Array, preview
+from mtlopt.data.encoding import Column
+from mtlopt.data.readers.cells import GAPS, number
+from mtlopt.data.readers.options import Layout
+from mtlopt.data.readers.table import Table
+
+_MOST_CATEGORIES = 100
+# Digits dressed with marks or a unit: 1,5  $12  40%  (3)  2024-01-31  12 kg
+_DRESSED_NUMBER = re.compile(r"\W*\d[\d\W]*([eE][+-]?\d+| [^\W\d]{1,3})?")
+_SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
+
+
+def feature_columns(
+    table: Table, names: Sequence[str], categorical: Collection[str], layout: Layout, *, fill: bool
+) -> tuple[Column, ...]:
+    """How to encode each feature. With `fill`, gaps take the mean or the commonest category."""
+    if not names:
+        raise ValueError("no feature columns are left")
+    columns = []
+    for name in names:
+        values = table.columns[name]
+        if table.headed and name in table.unnamed:
+            raise ValueError(
+                f"column {name[1:]} has values but no name in the header: name it, pass "
+                f"ignore=[{name!r}], or pass skip_rows= if the header is lower down"
+            )
+        if values.dtype == object:
+            if name not in categorical and name not in table.nominal:
+                refuse_misread_numbers(table, name, layout)
+            counts = Counter(value for value in values if value is not None)
+            if name not in categorical:
+                _refuse_identifiers(name, counts)
+            commonest = counts.most_common(1)[0][0] if fill and counts else None
+            columns.append(Column(name, tuple(sorted(counts)), commonest))
+        else:
+            refuse_infinite(table, name)
+            columns.append(Column(name, fill=_mean(table, name) if fill else None))
+    return tuple(columns)
+
+
+def refuse_misread_numbers(table: Table, name: str, layout: Layout) -> None:
+    """Refuse a column of text that is really numbers, one or more of them misspelt."""
+    values = table.columns[name]
+    different = dict.fromkeys(value for value in values if value is not None)
+    words = [text for text in different if number(text, layout) is None]
+    odd = [text for text in words if text.lower() not in GAPS] or list(different)
+    dressed = [text for text in odd if _DRESSED_NUMBER.fullmatch(text)]
+    if len(words) == len(different) and 2 * len(dressed) <= len(odd):
+        return
+    raise not_a_number(table, name, (dressed or odd)[0], layout)
+
+
+def not_a_number(table: Table, name: str, text: str, layout: Layout) -> ValueError:
+    advice = "correct it (or pass skip_rows= if it is part of the header)"
+    if re.fullmatch(r"[+-]?\d[\d.,' \xa0\u202f]*([eE][+-]?\d+)?", text):
+        advice = (
+            f"the decimal mark is taken to be {layout.decimal!r}; pass decimal= or thousands= to "
+            "say how numbers are written, as in decimal=','"
+        )
+    row = int(np.argmax(table.columns[name] == text))
+    return ValueError(
+        f"column {name!r} looks numeric, but {text!r} at {table.where(row)} is not a number: "
+        f"{advice}. Or leave the column out with ignore=, or list it in categorical="
+    )
+
+
+def refuse_infinite(table: Table, name: str) -> None:
+    values = table.columns[name]
+    if np.isinf(values.data if sp.issparse(values) else values).any():
+        row = int(np.isinf(table.values(name)).argmax())
+        raise ValueError(f"column {name!r} has an infinite value at {table.where(row)}")
+
+
+def refuse_summary_row(table: Table, name: str) -> None:
+    """Refuse a spreadsheet's last line of totals, which would pass for a task or a category."""
+    values = table.columns[name]
+    last = values[-1] if values.dtype == object else None
+    if last and _SUMMARY.fullmatch(last) and np.count_nonzero(values == last) == 1:
+        raise ValueError(
+            f"{last!r} at {table.where(len(values) - 1)} looks like a summary of the rows above: "
+            f"delete that row, or list {name!r} in categorical= if it is data"
+        )
+
+
+def gaps_in(table: Table, names: Sequence[str], advice: str | None) -> Array:
+    """The rows that lack a value in any of these columns. Given `advice`, they are an error."""
+    rows = np.zeros(len(table.places), dtype=bool)
+    for name in names:
+        if sp.issparse(table.columns[name]):
+            continue
+        gaps = table.gaps(name)
+        if advice and gaps.any():
+            raise ValueError(
+                f"column {name!r} has a missing value at {table.where(int(gaps.argmax()))} "
+                f"({gaps.sum()} in all): {advice}"
+            )
+        rows |= gaps
+    return rows
+
+
+def _refuse_identifiers(name: str, counts: Counter[str]) -> None:
+    n_rows, n_values = counts.total(), len(counts)
+    if n_values > min(_MOST_CATEGORIES, max(10, n_rows // 2)) or n_values == n_rows > 4:
+        raise ValueError(
+            f"column {name!r} has {n_values} different texts in {n_rows} rows, such as "
+            f"{preview(list(counts)[:3])}: pass ignore=[{name!r}] if it is an id, or "
+            f"categorical=[{name!r}] to give each its own feature"
+        )
+
+
+def _mean(table: Table, name: str) -> float:
+    if sp.issparse(values := table.columns[name]):
+        return float(values.mean())
+    if np.isnan(values).all():
+        raise ValueError(f"column {name!r} is empty: pass ignore=[{name!r}]")
+    return float(np.nanmean(values, dtype=float))

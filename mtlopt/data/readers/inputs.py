@@ -1,0 +1,123 @@
+"""Rows without targets: those to predict for, and point sets."""
+
+from typing import Any
+
+from mtlopt.arrays import Array, Matrix, preview
+from mtlopt.data.encoding import Column, encoded
+from mtlopt.data.readers import columns
+from mtlopt.data.readers.cells import GAPS, as_labels, as_text, number, typed
+from mtlopt.data.readers.files import Files
+from mtlopt.data.readers.frames import Wanted
+from mtlopt.data.readers.options import Layout, listed
+from mtlopt.data.readers.table import Table
+from mtlopt.data.schema import Schema
+
+
+def read_inputs(
+    source: Any,
+    schema: Schema,
+    task: Any = None,
+    *,
+    features: Any = None,
+    ignore: Any = (),
+    **options: Any,
+) -> tuple[Matrix, Array | None]:
+    """Read the `X` and `task` to hand to a model's `predict`. Other columns are passed over.
+
+    Args:
+        source: A file, or a list or folder of files that are named after their tasks.
+        schema: The model's `schema`. Columns are matched to it by name where both have names.
+        task: The column of task labels; by default the one that the model was trained with.
+        features: For MATLAB and `.npz`, the variable that holds the rows.
+        ignore: Columns to leave out where they can only be matched by order.
+        **options: As for `read`.
+
+    Returns:
+        The inputs, and each row's task or None if the files give none.
+    """
+    files = Files(source, Layout.of(options))
+    if files.tabular:
+        X, labels, file = _from_table(files, schema, task, listed(ignore))
+    else:
+        rows, file = files.rows(features, None, task or schema.task_column, labelled=False)
+        X, labels = rows.X, rows.task
+        if files.format == "libsvm":  # columns that training never saw were zero throughout it
+            X.resize(X.shape[0], schema.n_inputs)
+    if labels is None and len(schema.names) > 1 and not schema.shared:
+        named = files.task_names(schema.names)
+        if len(named) > 1 or named[0] in schema.names:
+            labels = named[file]
+    return X, labels
+
+
+def read_points(source: Any, *, features: Any = None, ignore: Any = (), **options: Any) -> Matrix:
+    """Read a point a row, from any format of `read` or from a file whose first line is `n d`.
+
+    Args:
+        source: A file, or a list or folder of files to stack.
+        features: The coordinate columns, by default all; or a variable, by default `X`.
+        ignore: Columns to leave out.
+        **options: As for `read`.
+    """
+    files = Files(source, Layout.of(options))
+    if not files.tabular:
+        return files.rows(features, None, None, labelled=False)[0].X
+    features, ignore = listed(features), listed(ignore)
+    table = files.table(Wanted([key for key in features + ignore if isinstance(key, str)], ()))
+    ignored = set(table.select(ignore, "ignore"))
+    names = [x for x in table.select(features, "features") or table.columns if x not in ignored]
+    values = [_numbers(table, name, files.layout) for name in names]
+    return encoded(
+        columns.feature_columns(table, names, (), files.layout, fill=False), values, table.where
+    )
+
+
+def _from_table(
+    files: Files, schema: Schema, task: Any, ignore: list[Any]
+) -> tuple[Matrix, Array | None, Array]:
+    encoding = schema.encoding or tuple(map(Column, schema.names_after(0)))
+    text = [column.name for column in encoding if column.categories is not None]
+    task_column = schema.task_column if task is None else task
+    table = files.table(Wanted({column.name for column in encoding}, [task_column, *text]))
+    known = task is not None or task_column in table.columns
+    task_names = table.select(task_column, "task") if known else []
+    names = _matched(table, encoding, schema, {*task_names, *table.select(ignore, "ignore")})
+    values = [
+        _numbers(table, name, files.layout) if column.categories is None else table.values(name)
+        for name, column in zip(names, encoding, strict=True)
+    ]
+    columns.gaps_in(table, task_names, "every row needs its task")
+    labels = as_labels(as_text(table.values(task_names[0])), schema.names) if known else None
+    return encoded(encoding, values, table.where), labels, table.places[:, 0]
+
+
+def _matched(
+    table: Table, encoding: tuple[Column, ...], schema: Schema, taken: set[str]
+) -> list[str]:
+    """The table's column for each of the model's: by name, or in order if one side has no names."""
+    wanted = [column.name for column in encoding]
+    free = [name for name in table.columns if name not in taken]
+    if not (table.headed and schema.input_names) and len(free) == len(wanted):
+        return free
+    if schema.input_names is None:
+        raise ValueError(
+            f"the model has {len(wanted)} unnamed inputs, but the file has {len(free)} columns: "
+            "pass ignore= with the others"
+        )
+    if lacking := [name for name in wanted if name not in table.columns]:
+        raise ValueError(
+            f"the file lacks the columns {preview(lacking)}: it has {preview(table.columns)}"
+        )
+    return wanted
+
+
+def _numbers(table: Table, name: str, layout: Layout) -> Any:
+    values = table.columns[name]
+    if values.dtype == object and (values := typed(values, layout)).dtype == object:
+        word = next(x for x in values if x and x.lower() not in GAPS and number(x, layout) is None)
+        raise ValueError(
+            f"column {name!r} must hold numbers, but has {word!r} at "
+            f"{table.where(int((values == word).argmax()))}: correct it, or see decimal=, "
+            "thousands= and ignore="
+        )
+    return values

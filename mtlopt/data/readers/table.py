@@ -1,0 +1,112 @@
+"""Named columns that remember where each row came from."""
+
+import numbers
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Array, dense, preview
+from mtlopt.data.readers.cells import as_text
+from mtlopt.data.readers.options import listed
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The contents of one or more files.
+
+    Attributes:
+        columns: By name: numbers with NaN for gaps, text with None, or a sparse n x 1 array.
+        sources: For each file, how a message names a place in it, such as "a.csv, line".
+        places: For each row, its file's position and its line in that file.
+        unnamed: The columns whose names we made up.
+        nominal: The columns that the file itself declares to be categories.
+    """
+
+    columns: dict[str, Any]
+    sources: tuple[str, ...]
+    places: Array
+    unnamed: frozenset[str] = frozenset()
+    nominal: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(
+        cls, names: Sequence[str], columns: Sequence[Any], source: str, lines: Array, **facts: Any
+    ) -> "Table":
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"several columns are called {preview(repeated)}: rename them")
+        if not len(lines):
+            raise ValueError("it has no rows of data")
+        places = np.column_stack([np.zeros_like(lines), lines])
+        return cls(dict(zip(names, columns, strict=True)), (source,), places, **facts)
+
+    @property
+    def headed(self) -> bool:
+        return len(self.unnamed) < len(self.columns)
+
+    def where(self, row: int) -> str:
+        file, line = self.places[row]
+        return f"{self.sources[file]} {line}"
+
+    def select(self, selection: Any, argument: str) -> list[str]:
+        return selected(list(self.columns), selection, argument)
+
+    def values(self, name: str) -> Array:
+        return dense(self.columns[name]).ravel()
+
+    def gaps(self, name: str) -> Array:
+        values = self.values(name)
+        return np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
+
+    def take(self, rows: Array) -> "Table":
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        return replace(self, columns=columns, places=self.places[rows])
+
+
+def selected(names: list[str], selection: Any, argument: str) -> list[str]:
+    """The names of columns given by name or position."""
+    known, found = set(names), []
+    for column in listed(selection):
+        if isinstance(column, str) and column in known:
+            found.append(column)
+        elif _is_position(column) and -len(names) <= column < len(names):
+            found.append(names[column])
+        else:
+            raise ValueError(
+                f"{argument} names the column {column!r}, but the {len(names)} columns are "
+                f"{preview(names, 12)}. If those are not the header's names, see separator=, "
+                "skip_rows= and header="
+            )
+    if len(set(found)) < len(found):
+        raise ValueError(f"{argument} names a column twice: {preview(found)}")
+    return found
+
+
+def joined(tables: Sequence[Table], files: Sequence[str]) -> Table:
+    """Several files' rows, one after another. Their columns are matched by name."""
+    first = tables[0]
+    if len(tables) == 1:
+        return first
+    for table, file in zip(tables, files, strict=True):
+        if odd := sorted(table.columns.keys() ^ first.columns.keys()):
+            raise ValueError(f"{files[0]} and {file} differ in the columns {preview(odd)}")
+    return replace(
+        first,
+        columns={name: _end_to_end(tables, name) for name in first.columns},
+        sources=tuple(table.sources[0] for table in tables),
+        places=np.vstack([table.places + np.array([k, 0]) for k, table in enumerate(tables)]),
+    )
+
+
+def _end_to_end(tables: Sequence[Table], name: str) -> Any:
+    if all(sp.issparse(table.columns[name]) for table in tables):
+        return sp.vstack([table.columns[name] for table in tables], format="csc")
+    values = np.concatenate([table.values(name) for table in tables])
+    return as_text(values) if values.dtype == object else values
+
+
+def _is_position(column: Any) -> bool:
+    return isinstance(column, numbers.Integral) and not isinstance(column, bool)
