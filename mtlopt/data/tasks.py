@@ -1,7 +1,7 @@
 """The data of a multi-task problem."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,8 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from mtlopt.arrays import Array, Matrix, as_floats, as_matrix, dense, frozen, preview
+from mtlopt.data.partitions import summarize
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema, Step, distinct, positions, task_labels
+from mtlopt.data.statistics import Summary, summaries_of_sums
 
 
 class Tasks:
@@ -58,6 +60,71 @@ class Tasks:
             labels, self.task = _stacked_tasks(task, names, n_rows)
         columns = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
         self.schema = Schema(labels, n_inputs, columns, shared=self.task is None)
+
+    @classmethod
+    def from_statistics(
+        cls,
+        XtX: Any,
+        Xty: Any,
+        yty: Any,
+        *,
+        counts: Any = None,
+        X_sums: Any = None,
+        y_sums: Any = None,
+        names: Sequence[Any] | None = None,
+        feature_names: Sequence[str] | None = None,
+    ) -> Self:
+        """Tasks for the squared loss, from sums over each task's rows.
+
+        Args:
+            XtX: Each task's X'X, with shape (T, d, d).
+            Xty: Each task's X'y, with shape (T, d).
+            yty: Each task's y'y.
+            counts: Each task's number of rows. With `X_sums` and `y_sums`, it allows intercepts.
+            X_sums: Each task's column sums, with shape (T, d).
+            y_sums: Each task's sum of targets.
+            names: The tasks' labels, in the order given; by default 0, 1, ...
+            feature_names: The columns' names, by which a DataFrame is matched for prediction.
+        """
+        summaries = summaries_of_sums(XtX, Xty, yty, counts, X_sums, y_sums)
+        labels = list(range(len(summaries)) if names is None else names)
+        if not len(labels) == len(set(labels)) == len(summaries):
+            raise ValueError(f"names must be {len(summaries)} distinct labels, one for each task")
+        return cls._from_summaries(dict(zip(labels, summaries, strict=True)), feature_names)
+
+    @classmethod
+    def from_dask(
+        cls, source: Any, target: str, task: str | None = None, *, ignore: Any = ()
+    ) -> Self:
+        """Tasks for the squared loss, from one pass over rows that need not fit in memory.
+
+        Args:
+            source: A Dask DataFrame, or a Parquet file or folder. Dask's current scheduler runs it.
+            target: The name of the target column.
+            task: The name of the column of task labels. Without it there is one task.
+            ignore: Names of columns to leave out. All others are features, and must be numeric.
+        """
+        data = cls._from_summaries(*summarize(source, target, task, ignore))
+        data.schema = replace(data.schema, task_column=None if task is None else str(task))
+        return data
+
+    @classmethod
+    def _from_summaries(cls, summaries: Mapping[Any, Summary], feature_names: Any) -> Self:
+        blocks, weights = zip(*(summary.stand_ins() for summary in summaries.values()), strict=True)
+        if not len(rows := np.vstack(blocks)):
+            raise ValueError("the statistics are all zero")
+        labels = np.array(list(summaries), dtype=object)
+        task = np.repeat(labels, [len(block) for block in blocks])
+        weight = np.concatenate(weights)
+        data = cls(rows[:, :-1], rows[:, -1], task, sample_weight=weight, names=list(labels))
+        data.summarized = True
+        data.supports_intercept = any(summary.mean is not None for summary in summaries.values())
+        if feature_names is not None:
+            columns = tuple(map(str, feature_names))
+            if not len(columns) == len(set(columns)) == data.n_features:
+                raise ValueError(f"feature_names must be {data.n_features} distinct names")
+            data.schema = replace(data.schema, input_names=columns)
+        return data
 
     @property
     def names(self) -> tuple[Any, ...]:
@@ -133,7 +200,7 @@ class Tasks:
         return other
 
     def __repr__(self) -> str:
-        layout = "shared" if self.shared else "stacked"
+        layout = "shared" if self.shared else "stand-in" if self.summarized else "stacked"
         return (
             f"Tasks({self.n_tasks} tasks, {self.n_rows} {layout} rows, {self.n_features} features)"
         )
