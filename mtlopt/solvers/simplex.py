@@ -59,6 +59,7 @@ class SimplexQP:
         self._lift = float(diagonal.max()) or float(np.abs(linear).max()) or 1.0
         self._rounding = 4 * EPSILON * (self._lift + float(np.abs(linear).max()))
         self.weights = np.zeros(len(diagonal))
+        self.support: Array = np.empty(0, dtype=np.intp)
         if start is not None and (start > 0).any():
             self._begin_at(start)
         else:

@@ -1,0 +1,45 @@
+"""Minimum enclosing balls."""
+
+from typing import Any
+
+from mtlopt.formulations.recipes import formulation
+from mtlopt.problem import Problem
+from mtlopt.problems.ball_euclidean import EuclideanBall
+from mtlopt.problems.ball_kernel import KernelBall
+from mtlopt.terms.kernels import Linear, as_kernel
+
+
+@formulation
+def meb(points: Any, kernel: Any = None) -> Problem:
+    """The minimum enclosing ball: min R^2 subject to |phi(x_i) - c|^2 <= R^2.
+
+    A solution has `radius`, `support`, `["alpha"]` and, in Euclidean space, `center`. It scores a
+    new point by R^2 - |phi(x) - c|^2, and predicts +1 inside the ball and -1 outside.
+
+    Args:
+        points: A row for each point: dense, sparse or a DataFrame. A float64 array of over 4 MB is
+            read in place, and changing it before the solve is an error.
+        kernel: `RBF`, `Polynomial`, `Precomputed` or a function k(X, Z). By default, Euclidean.
+    """
+    return _ball(points, None, kernel)
+
+
+@formulation
+def ccmeb(points: Any, delta: Any, kernel: Any = None) -> Problem:
+    """The centre-constrained ball: min R^2 subject to |phi(x_i) - c|^2 + delta_i^2 <= R^2.
+
+    Args:
+        points: A row for each point: dense, sparse or a DataFrame.
+        delta: Each point's coordinate along one more axis, on which the centre stays at 0.
+        kernel: As for `meb`.
+    """
+    if delta is None:
+        raise ValueError("delta is required: a ball without it is meb(points)")
+    return _ball(points, delta, kernel)
+
+
+def _ball(points: Any, delta: Any, kernel: Any) -> Problem:
+    kernel = as_kernel(kernel)
+    if isinstance(kernel, Linear):
+        return Problem(EuclideanBall(points, delta))
+    return Problem(KernelBall(points, kernel, delta))
