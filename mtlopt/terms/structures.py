@@ -14,8 +14,8 @@ from mtlopt.arrays import Array, Matrix, as_floats, nonnegative_number, positive
 from mtlopt.terms.graphs import checked_graph, checked_tree, task_edges, task_tree
 from mtlopt.terms.kernels import check_semidefinite
 
-#: Up to this many tasks, M is held as a dense matrix.
-FEW_TASKS = 256
+# Up to this many tasks, M is held as a dense matrix.
+_FEW_TASKS = 256
 
 
 class TaskKernel(ABC):
@@ -23,23 +23,29 @@ class TaskKernel(ABC):
 
     n_tasks: int
 
-    @abstractmethod
     def __matmul__(self, B: Array) -> Array:
         """M B, for a vector or a matrix with a row for each task."""
+        return self.matrix @ B if self.n_tasks <= _FEW_TASKS else self._apply(B)
 
     def columns(self, tasks: Array) -> Array:
         """M[:, tasks]."""
+        if self.n_tasks <= _FEW_TASKS:
+            return self.matrix[:, tasks]
         units = np.zeros((self.n_tasks, len(tasks)))
         units[tasks, np.arange(len(tasks))] = 1
-        return self @ units
+        return self._apply(units)
 
-    def block(self, rows: Array, columns: Array) -> Array:
-        """M[s, t] for each task s in `rows` and t in `columns`."""
-        tasks, index = np.unique(columns, return_inverse=True)
-        return self.columns(tasks)[:, index][rows]
+    def factors(self) -> tuple[Matrix, Matrix]:
+        """CSR matrices A and B with M = A B', as sparse as the structure allows."""
+        return sp.eye_array(self.n_tasks, format="csr"), sp.csr_array(self.matrix)
 
-    def toarray(self) -> Array:
-        return self.columns(np.arange(self.n_tasks))
+    @abstractmethod
+    def _apply(self, B: Array) -> Array: ...
+
+    @cached_property
+    def matrix(self) -> Array:
+        """M itself."""
+        return self._apply(np.eye(self.n_tasks))
 
     def absolute_form(self, e: Array) -> float:
         """e'|M|e. The M of a tree or a graph has no negative entry."""
@@ -47,7 +53,7 @@ class TaskKernel(ABC):
 
     @cached_property
     def diagonal(self) -> Array:
-        batches = np.array_split(np.arange(self.n_tasks), -(-self.n_tasks // FEW_TASKS))
+        batches = np.array_split(np.arange(self.n_tasks), -(-self.n_tasks // _FEW_TASKS))
         return np.concatenate([self.columns(tasks)[tasks].diagonal() for tasks in batches])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -58,16 +64,16 @@ class TaskKernel(ABC):
 @dataclass(frozen=True, eq=False)
 class DenseKernel(TaskKernel):
     n_tasks: int
-    matrix: Array
-
-    def __matmul__(self, B: Array) -> Array:
-        return self.matrix @ B
+    entries: Array
 
     def columns(self, tasks: Array) -> Array:
-        return self.matrix[:, tasks]
+        return self.entries[:, tasks]
 
     def absolute_form(self, e: Array) -> float:
-        return float(e @ np.abs(self.matrix) @ e)
+        return float(e @ np.abs(self.entries) @ e)
+
+    def _apply(self, B: Array) -> Array:
+        return self.entries @ B
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +84,26 @@ class TreeKernel(TaskKernel):
     parent: Array
     variance: Array
 
-    def __matmul__(self, B: Array) -> Array:
+    def factors(self) -> tuple[Matrix, Matrix]:
+        tasks = nodes = np.arange(self.n_tasks)
+        pairs = []
+        while len(nodes):
+            pairs.append((tasks, nodes))
+            above = self.parent[nodes]
+            tasks, nodes = tasks[above >= 0], above[above >= 0]
+        tasks, nodes = np.concatenate(pairs, axis=1)
+        shape = self.n_tasks, len(self.parent)
+        root = sp.csr_array((np.sqrt(self.variance[nodes]), (tasks, nodes)), shape=shape)
+        return root, root
+
+    @cached_property
+    def levels(self) -> list[Array]:
+        """The nodes at each depth, the root first."""
+        depth = np.rint(self._factor.solve(np.ones(len(self.parent))))
+        order = np.argsort(depth, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(depth[order])) + 1)
+
+    def _apply(self, B: Array) -> Array:
         padded = np.zeros((len(self.parent), *B.shape[1:]), order="F")
         padded[: self.n_tasks] = B
         subtree_sums = self._factor.solve(padded, trans="T")
@@ -103,7 +128,7 @@ class GraphKernel(TaskKernel):
     n_tasks: int
     precision: Matrix
 
-    def __matmul__(self, B: Array) -> Array:
+    def _apply(self, B: Array) -> Array:
         return self._factor.solve(B)
 
     @cached_property
@@ -198,8 +223,7 @@ def task_kernel(structure: Any, names: Sequence[Any]) -> TaskKernel:
     """The M of a Star, Tree, Graph or T x T matrix. A DataFrame is matched to the tasks by name."""
     T = len(names)
     if isinstance(structure, Star | Tree | Graph):
-        kernel = structure._kernel(names)
-        return DenseKernel(T, kernel.toarray()) if T <= FEW_TASKS else kernel
+        return structure._kernel(names)
     if hasattr(structure, "loc"):
         if not set(structure.index) == set(structure.columns) == set(names):
             raise ValueError(f"structure's index and columns must be the tasks {preview(names)}")

@@ -1,0 +1,89 @@
+"""Products with a kernel matrix, a tile at a time, on as many threads as BLAS may use."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+from threadpoolctl import ThreadpoolController
+
+from mtlopt.arrays import Array, Matrix, dense
+from mtlopt.terms.kernels import Custom, Kernel
+from mtlopt.terms.structures import TaskKernel
+from mtlopt.threads import one_blas_thread
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+#: A tile of this many entries stays in a core's cache.
+TILE_ENTRIES = 1 << 17
+TILE_COLUMNS = 512
+# Below this many entries, starting threads costs more than it saves.
+_THREADED_ENTRIES = 1 << 21
+
+
+def threads_for(kernel: Kernel) -> int:
+    """The user's limit on BLAS threads, or 1 for a function that may not be thread-safe."""
+    if isinstance(kernel, Custom):
+        return 1
+    return min((pool.num_threads for pool in _blas_pools().lib_controllers), default=1)
+
+
+def mapped(
+    work: Callable[[Item], Result], items: Sequence[Item], threads: int, entries: int
+) -> list[Result]:
+    """`work` on every item, where the whole job touches about `entries` numbers."""
+    if threads == 1 or entries < _THREADED_ENTRIES:
+        return [work(item) for item in items]
+    with one_blas_thread():
+        pool = ThreadPoolExecutor(threads)
+        try:
+            return list(pool.map(work, items))
+        finally:
+            pool.shutdown(cancel_futures=True)  # so that Ctrl-C waits for one item only
+
+
+def spans(length: int, most: int) -> list[slice]:
+    """Consecutive slices of about equal length, none longer than `most`."""
+    count = -(-length // max(most, 1))
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+def expansion(
+    kernel: Kernel,
+    X: Matrix,
+    task: Array | None,
+    anchors: Matrix,
+    coefficients: Matrix,
+    task_kernel: TaskKernel,
+    threads: int,
+) -> Array:
+    """The entry (i, task[i]) of k(X, anchors) @ coefficients @ M; all of it if `task` is None."""
+    n_rows, (n_anchors, n_tasks) = X.shape[0], coefficients.shape
+    if sp.issparse(coefficients) and n_anchors * n_tasks <= 8 * TILE_ENTRIES:
+        coefficients = dense(coefficients)
+    panels = [(part, anchors[part]) for part in spans(n_anchors, TILE_COLUMNS)]
+    order = np.arange(n_rows) if task is None else np.argsort(task, kind="stable")
+    scores = np.zeros((n_rows, n_tasks) if task is None else n_rows)
+
+    def fill(span: slice) -> None:
+        rows = order[span]
+        tasks = np.arange(n_tasks) if task is None else np.unique(task[rows])
+        weights, inputs = coefficients @ task_kernel.columns(tasks), X[rows]
+        total = np.zeros((len(rows), len(tasks)))
+        for part, panel in panels:
+            total += kernel(inputs, panel) @ weights[part]
+        if task is not None:
+            total = total[np.arange(len(rows)), np.searchsorted(tasks, task[rows])]
+        scores[rows] = total
+
+    width = max(min(max(n_anchors, n_tasks), TILE_COLUMNS), 1)
+    mapped(fill, spans(n_rows, TILE_ENTRIES // width), threads, n_rows * n_anchors)
+    return scores
+
+
+@cache
+def _blas_pools() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
