@@ -1,0 +1,13 @@
+"""A path with no warm starts: mtlopt on each point by itself."""
+
+from solvers.contenders import TOL, Contender, Score
+from solvers.contenders.ours import worst
+from solvers.instances import WeightPath
+
+
+def solve(path: WeightPath, tol: float) -> Score:
+    data = path.base.data()
+    return worst([path.base.scaled(data, factor).solve(tol) for factor in path.factors])
+
+
+SOLVES = Contender("cold solves", solve, lambda i: isinstance(i, WeightPath), [TOL], compiles=True)

@@ -1,0 +1,40 @@
+"""LIBLINEAR, through scikit-learn, on task-augmented features.
+
+Linear FrMTL is a squared-hinge SVM with cost C/2, whose multipliers are scaled to sum to 1.
+"""
+
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.svm import LinearSVC
+
+from mtlopt.arrays import Matrix
+from solvers.contenders import Answer, Contender, powers_of_ten
+from solvers.instances import Instance, Machine
+
+
+def solve(dual: bool, instance: Machine, tol: float) -> Answer:
+    features = augmented(instance)
+    model = LinearSVC(
+        C=instance.C / 2, dual=dual, tol=tol, fit_intercept=False, max_iter=10**5, random_state=0
+    ).fit(features, instance.y)
+    slack = np.maximum(1 - instance.y * (features @ model.coef_[0]), 0)
+    return {"alpha": slack / slack.sum()}
+
+
+def augmented(instance: Machine) -> Matrix:
+    """Each row, with a 1 for the bias: once in the shared columns and once in its task's."""
+    X = sp.hstack([instance.X, sp.csr_array(np.ones((len(instance.y), 1)))], format="csr")
+    width, T = X.shape[1], instance.n_tasks
+    shift = np.repeat(width * instance.task.astype(np.int32), np.diff(X.indptr))
+    entries = np.sqrt(T / instance.lam) * X.data, X.indices + shift, X.indptr
+    return sp.hstack([X, sp.csr_array(entries, shape=(X.shape[0], width * T))], format="csr")
+
+
+def accepts(instance: Instance) -> bool:
+    return isinstance(instance, Machine) and not instance.gamma and not instance.hinge
+
+
+DUAL = Contender("LIBLINEAR, dual", partial(solve, True), accepts, powers_of_ten(-1, -9))
+PRIMAL = Contender("LIBLINEAR, primal", partial(solve, False), accepts, powers_of_ten(-4, -10))

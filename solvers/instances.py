@@ -1,0 +1,138 @@
+"""The kinds of problem on the bench, as the raw arrays that every contender starts from."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import mtlopt as mo
+from mtlopt import formulations as F
+from mtlopt.arrays import Array, Matrix
+
+
+class Instance(ABC):
+    @abstractmethod
+    def problem(self) -> mo.Problem:
+        """Our statement of it. Building this counts toward our time."""
+
+
+@dataclass(frozen=True)
+class Supervised(Instance):
+    """Stacked rows, whose tasks are numbered from 0; or, with no `task`, a shared design."""
+
+    X: Matrix
+    y: Array
+    task: Any
+
+    @property
+    def n_tasks(self) -> int:
+        return self.y.shape[1] if self.task is None else int(self.task.max()) + 1
+
+    def data(self) -> mo.Tasks:
+        return mo.Tasks(self.X, self.y, task=self.task)
+
+
+@dataclass(frozen=True)
+class LowRank(Supervised):
+    """Low-rank plus row-sparse regression, on TSK features if there are `rules`."""
+
+    alpha: float
+    beta: float
+    rules: int | None = None
+
+    def problem(self) -> mo.Problem:
+        return self.scaled(self.data(), 1.0)
+
+    def scaled(self, data: mo.Tasks, factor: float) -> mo.Problem:
+        alpha, beta = factor * self.alpha, factor * self.beta
+        if self.rules is None:
+            return F.low_rank_row_sparse(data, alpha=alpha, beta=beta)
+        return F.tsk(data, rules=self.rules, alpha=alpha, beta=beta)
+
+
+@dataclass(frozen=True)
+class Lasso(Supervised):
+    """The squared loss, with no 1/2, plus alpha times the sum of row norms."""
+
+    alpha: float
+
+    def problem(self) -> mo.Problem:
+        return self.scaled(self.data(), 1.0)
+
+    def scaled(self, data: mo.Tasks, factor: float) -> mo.Problem:
+        return F.multi_task_lasso(data, factor * self.alpha)
+
+
+@dataclass(frozen=True)
+class OnGraph(Supervised):
+    """Squared loss + l1 + graph_fused; or, if `logistic`, that loss + row_sparse + graph_smooth."""
+
+    edges: list[tuple[int, int]]
+    sparsity: float
+    coupling: float
+    logistic: bool
+
+    def problem(self) -> mo.Problem:
+        import networkx as nx
+
+        data, graph, W = self.data(), nx.Graph(self.edges), mo.Block("W")
+        if self.logistic:
+            penalty = self.sparsity * mo.row_sparse(W) + self.coupling * mo.graph_smooth(W, graph)
+            return mo.Problem(mo.logistic_loss(data, W) + penalty)
+        penalty = self.sparsity * mo.l1(W) + self.coupling * mo.graph_fused(W, graph)
+        return mo.Problem(mo.squared_loss(data, W) + penalty)
+
+
+@dataclass(frozen=True)
+class Machine(Supervised):
+    """FrMTL or, if `hinge`, rMTL with a shared bias. Labels are -1 and +1; gamma 0 is linear."""
+
+    gamma: float
+    lam: float
+    C: float = 1.0
+    hinge: bool = False
+
+    def task_kernel(self) -> Array:
+        return 1 + self.n_tasks / self.lam * np.eye(self.n_tasks)
+
+    def problem(self) -> mo.Problem:
+        kernel = mo.RBF(self.gamma) if self.gamma else mo.Linear()
+        common: dict[str, Any] = {"C": self.C, "kernel": kernel, "structure": mo.Star(self.lam)}
+        if self.hinge:
+            return F.rmtl(self.data(), bias="shared", **common)
+        return F.frmtl(self.data(), **common)
+
+
+@dataclass(frozen=True)
+class Ball(Instance):
+    points: Array
+
+    def problem(self) -> mo.Problem:
+        return F.meb(self.points)
+
+
+@dataclass(frozen=True)
+class Selection(Instance):
+    """CIP in sample space."""
+
+    X: Array
+    labels: Array
+    k: int
+    ridge: float = 1.0
+
+    def problem(self) -> mo.Problem:
+        return F.cip(self.X, self.labels, k=self.k, lam=0, ridge=self.ridge, space="sample")
+
+
+@dataclass(frozen=True)
+class WeightPath(Instance):
+    """One problem at each of several multiples of its weights."""
+
+    base: Lasso | LowRank
+    factors: Array
+
+    def problem(self) -> mo.Problem:
+        return self.base.scaled(self.base.data(), self.factors[-1])

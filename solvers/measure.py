@@ -1,0 +1,81 @@
+"""Timing a contender at the loosest of its tolerances that reaches the gap."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+
+from solvers.contenders import TOL
+from solvers.instances import Instance
+from solvers.scoring import score
+from solvers.worker import ContenderError, Worker
+
+_MOST_SECONDS_TO_COMPILE = 60
+_LEAST_SECONDS_OF_LADDER = 15
+# No further run starts once the runs at one tolerance have taken this long.
+_SECONDS_OF_REPEATS = 10
+
+
+@dataclass
+class Measurement:
+    """What one contender did on one instance.
+
+    Attributes:
+        times: The seconds of each run at tolerance `tol`; or, if `capped`, the cap that ended it.
+        gap, objective: By our certificate. If `capped`, of the last looser run that finished.
+        error: Why there is no measurement.
+    """
+
+    label: str
+    times: list[float] = field(default_factory=list)
+    tol: float | None = None
+    capped: bool = False
+    gap: float | None = None
+    objective: float | None = None
+    peak_mb: float | None = None
+    note: str = ""
+    error: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.times)
+
+    @property
+    def reached(self) -> bool:
+        return not self.error and self.gap is not None and self.gap <= TOL
+
+
+def measure(name: str, build: Callable[[], Instance], repeats: int, cap: float) -> Measurement:
+    """Climb the contender's ladder, then repeat the last rung.
+
+    A run stops at `cap` seconds, and the climb once its runs add up to about as long.
+    """
+    result = Measurement(name)
+    try:
+        with Worker(name, build) as worker:
+            result.label = worker.label
+            try:
+                _climb(worker, cache(build), result, cap)
+                while len(result.times) < repeats and sum(result.times) < _SECONDS_OF_REPEATS:
+                    result.times.append(worker.run(result.tol, 2 * cap)[0])
+            except TimeoutError:
+                if not result.times:
+                    result.times, result.capped = [cap], True
+            result.peak_mb = worker.peak_mb()
+    except (ContenderError, TimeoutError) as error:
+        result.error = str(error)
+    return result
+
+
+def _climb(worker: Worker, build: Callable[[], Instance], result: Measurement, cap: float) -> None:
+    if worker.compiles:
+        worker.run(worker.ladder[0], cap + _MOST_SECONDS_TO_COMPILE)
+    spent = 0.0
+    for tol in worker.ladder:
+        result.tol, result.times = tol, []
+        seconds, answer = worker.run(tol, cap)
+        result.times = [seconds]
+        result.objective, result.gap, result.note = score(build(), answer)
+        spent += seconds
+        if result.reached or spent > max(cap, _LEAST_SECONDS_OF_LADDER):
+            return

@@ -1,0 +1,1 @@
+"""What the bench can measure. Each module has `run(options)`, which writes its own page."""

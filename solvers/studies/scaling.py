@@ -1,0 +1,56 @@
+"""Time and memory of each family at ten times the rows, the features and the tasks."""
+
+from solvers import pages
+from solvers.cases import OURS, spec
+from solvers.measure import Measurement, measure
+from solvers.options import Options
+from solvers.pages import figure
+from solvers.sources import Sources
+
+#: Each family's generator, and its usual N, d and T.
+FAMILIES = {
+    "Low-rank + row-sparse": ("related", (4000, 30, 20)),
+    "l2,1, shared design": ("correlated", (200, 1000, 10)),
+    "Graph-fused": ("grid", (2000, 30, 10)),
+    "FrMTL, RBF": ("blobs", (5000, 2, 3)),
+    "FrMTL, linear and sparse": ("documents", (20_000, 5000, 5)),
+    "Ball": ("cloud", (100_000, 10)),
+    "CIP": ("classes", (200, 500, 5)),
+}
+_CAP = 15
+_MOST_REPEATS = 3
+
+
+def run(options: Options) -> None:
+    rows = []
+    for family, (method, usual) in FAMILIES.items():
+        idle = measure(OURS, spec(method, *usual).builder(Sources(quick=True)), 1, _CAP)
+        base = None
+        for grown in [None, *range(len(usual))]:
+            sizes = [size * 10 if axis == grown else size for axis, size in enumerate(usual)]
+            build = spec(method, *sizes).builder(options.sources)
+            taken = measure(OURS, build, min(options.repeats, _MOST_REPEATS), options.cap or _CAP)
+            base = base or taken
+            shape = ", ".join(f"{size:,}" for size in sizes)
+            change = "usual" if grown is None else f"10 x {'NdT'[grown]}"
+            rows.append([family, change, shape, *_cells(taken, base, idle)])
+            print(" | ".join(rows[-1]), flush=True)
+    pages.write(
+        options.output / "scaling.md",
+        "# Scaling",
+        f"Written by `python -m solvers.bench --study scaling`, on {pages.machine()}.",
+        "N is all the rows, d the features and T the tasks (for CIP, the classes); one grows at a "
+        "time. Memory is the process's peak, data included, above that of a tiny solve of the same "
+        "family. CIP's default search has a fixed budget, so its gap need not close.",
+        pages.table(["Family", "Size", "N, d, T", "Seconds", "Over usual", "MB", "Gap"], rows),
+    )
+
+
+def _cells(taken: Measurement, base: Measurement, idle: Measurement) -> list[str]:
+    if taken.error:
+        return ["", "", "", f"failed: {taken.error}"]
+    bound = "at least " if taken.capped else ""
+    ratio = "" if base.error or base.capped else bound + figure(taken.seconds / base.seconds)
+    extra = max(taken.peak_mb - idle.peak_mb, 0) if taken.peak_mb and idle.peak_mb else None
+    gap = "stopped" if taken.gap is None else f"{taken.gap:.1e}"
+    return [bound + figure(taken.seconds), ratio, "" if extra is None else f"{extra:,.0f}", gap]
