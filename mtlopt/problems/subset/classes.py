@@ -1,0 +1,145 @@
+"""From features and labels to the matrices of CIP."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mtlopt.arrays import EPSILON, Array, as_floats, as_matrix, dense, preview
+from mtlopt.data.schema import Schema, distinct
+from mtlopt.problems.subset.design import Design, unit_columns
+
+_MOST_CLASSES = 2_000
+# Relative to the similarity's size; loose enough for a matrix computed in float32.
+_SIMILARITY_SLACK = 1e-6
+
+
+class LabelledFeatures:
+    """Standardised features, a 0/1 label matrix C, and a similarity S between the classes."""
+
+    def __init__(self, X: Any, labels: Any, similarity: Any = None) -> None:
+        matrix = as_matrix(X, "X")
+        names, indicator = _label_matrix(labels, matrix.shape[0])
+        columns = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
+        self.schema = Schema(names, matrix.shape[1], columns, shared=True)
+        self.features = unit_columns(matrix)
+        self.varies = self.features.squared_norms > 0
+        if not self.varies.any():
+            raise ValueError("X has no feature to choose: every column is constant")
+        self.similarity = (
+            _default_similarity(indicator)
+            if similarity is None
+            else _checked_similarity(similarity, names)
+        )
+        self._centred_labels = (indicator - indicator.mean(axis=0)) / np.sqrt(len(indicator))
+
+    @cached_property
+    def profiles(self) -> Array:
+        """C'Z/n, whose column a_j is feature j's profile over the classes."""
+        profiles = self.features.correlate(self._centred_labels)
+        # An unregularised fit would take a column of rounding errors for a direction.
+        profiles[:, np.abs(profiles).max(axis=0) < 16 * EPSILON] = 0
+        return profiles
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether the labels only split the rows in two."""
+        labels = self._centred_labels
+        return labels.shape[1] == 2 and np.linalg.matrix_rank(labels) == 1
+
+    def regression(self, space: str) -> tuple[Design, Array]:
+        """A and B."""
+        eigenvalues, vectors = np.linalg.eigh(self.similarity)
+        root = (vectors * np.sqrt(np.maximum(eigenvalues, 0))) @ vectors.T
+        if space == "class":
+            return Design(self.profiles), root
+        return self.features, self._centred_labels @ root
+
+    def single_feature_costs(self) -> Array:
+        """|a_j a_j' - S|^2 - |S|^2 for each feature: the criterion's change when it is alone."""
+        A = self.profiles
+        return (A * A).sum(axis=0) ** 2 - 2 * (A * (self.similarity @ A)).sum(axis=0)
+
+    def residual_similarity(self, support: Array) -> Array:
+        """S - sum_j a_j a_j'."""
+        chosen = self.profiles[:, support]
+        return self.similarity - chosen @ chosen.T
+
+
+def checked_support(support: Any, n_features: int) -> Array:
+    """Sorted feature indices, from indices or a boolean mask."""
+    given = np.asarray(support)
+    if given.dtype == bool and given.shape == (n_features,):
+        return np.flatnonzero(given)
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+        raise ValueError(f"support must be integer indices, or a boolean mask of {n_features}")
+    if len(outside := given[(given < 0) | (given >= n_features)]):
+        raise ValueError(f"support holds {preview(outside)}, but X has {n_features} columns")
+    indices, counts = np.unique(given, return_counts=True)
+    if len(indices) < len(given):
+        raise ValueError(f"support repeats {preview(indices[counts > 1])}")
+    return indices.astype(np.intp)
+
+
+def _label_matrix(labels: Any, n_rows: int) -> tuple[tuple[Any, ...], Array]:
+    given = dense(labels)
+    if given.ndim not in (1, 2) or 0 in given.shape[1:]:
+        raise ValueError(f"labels must be a vector or a 0/1 matrix, but has shape {given.shape}")
+    if len(given) != n_rows:
+        raise ValueError(f"labels has {len(given)} rows, but X has {n_rows}")
+    if given.size == n_rows:
+        return _one_hot(given.ravel())
+    _check_class_count(given.shape[1])
+    indicator = as_floats(given, "labels")
+    if len(bad := np.argwhere((indicator != 0) & (indicator != 1))):
+        row, column = bad[0]
+        raise ValueError(
+            f"labels, as a matrix, must hold 0 and 1 only, but has {indicator[row, column]:g} at "
+            f"row {row}, column {column}"
+        )
+    if (indicator == indicator[0]).all():
+        raise ValueError("labels is the same in every row, so no feature can be informative")
+    names = labels.columns.tolist() if hasattr(labels, "columns") else range(given.shape[1])
+    return tuple(names), indicator
+
+
+def _one_hot(labels: Array) -> tuple[tuple[Any, ...], Array]:
+    names, index = distinct(labels, "labels")
+    if fractions := [x for x in names if isinstance(x, float) and not x.is_integer()]:
+        raise ValueError(f"labels must be classes, but holds the continuous value {fractions[0]}")
+    if len(names) < 2:
+        raise ValueError(f"labels holds one class, {preview(names)}: it needs at least two")
+    _check_class_count(len(names))
+    return names, np.equal.outer(index, np.arange(len(names))).astype(np.float64)
+
+
+def _check_class_count(count: int) -> None:
+    if count > _MOST_CLASSES:
+        raise ValueError(f"labels has {count:,} classes, and the limit is {_MOST_CLASSES:,}")
+
+
+def _default_similarity(indicator: Array) -> Array:
+    overlap = indicator.T @ indicator
+    sizes = overlap.diagonal()
+    distances = sizes[:, None] + sizes - 2 * overlap
+    mean = distances.sum() / (len(sizes) * (len(sizes) - 1))
+    return np.exp(-distances / (2 * mean)) if mean else np.ones_like(distances)
+
+
+def _checked_similarity(similarity: Any, names: tuple[Any, ...]) -> Array:
+    if hasattr(similarity, "loc"):
+        if not set(similarity.index) == set(similarity.columns) == set(names):
+            raise ValueError(f"similarity's index and columns must be the classes {preview(names)}")
+        similarity = similarity.loc[list(names), list(names)]
+    S = as_floats(similarity, "similarity")
+    if S.shape != (len(names), len(names)):
+        raise ValueError(f"similarity has shape {S.shape}, but there are {len(names)} classes")
+    if (asymmetry := np.abs(S - S.T).max()) > _SIMILARITY_SLACK * np.abs(S).max():
+        raise ValueError(f"similarity is not symmetric: mirrored entries differ by {asymmetry:.3g}")
+    S = (S + S.T) / 2
+    least, most = np.linalg.eigvalsh(S)[[0, -1]]
+    if least < -_SIMILARITY_SLACK * most:
+        raise ValueError(f"similarity is not positive semidefinite: an eigenvalue is {least:.3g}")
+    if most == 0:
+        raise ValueError("similarity is all zero, so no feature can be informative")
+    return S

@@ -1,0 +1,113 @@
+"""Dual points for a node, from its relaxation: each feature is chosen by a share in [0, 1]."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mtlopt.arrays import Array
+from mtlopt.problems.subset.criterion import Criterion
+from mtlopt.problems.subset.program import OVERHEAD, Node, SubsetProgram
+from mtlopt.problems.subset.regression import Regression
+
+# Reweighting is multiplicative, so a row at exactly zero could never come back.
+_LEAST_LENGTH = 1e-3
+# Keeps the reweighted system invertible where the penalties all but vanish.
+_MOST_VARIANCE = 1e11
+
+
+class Relaxed(NamedTuple):
+    """A step towards a relaxation's optimum.
+
+    Attributes:
+        residual: The dual point.
+        value: An upper bound on the relaxation's optimum, and so on what any dual point proves.
+        scores: How much the relaxation leans on each feature.
+    """
+
+    residual: Array
+    value: float
+    scores: Array
+
+
+def relax(program: SubsetProgram, node: Node, scores: Array | None) -> Iterator[Relaxed]:
+    """Steps on a node's relaxation, warm-started from the scores of its parent."""
+    if isinstance(program, Regression):
+        return _reweight(program, node, scores)
+    assert isinstance(program, Criterion)
+    return _frank_wolfe(program, node, scores)
+
+
+def step_work(program: SubsetProgram, node: Node) -> float:
+    """An estimate of the work in one step and its bound."""
+    f = len(node.inside) + len(node.free)
+    if isinstance(program, Regression):
+        m, c = program.targets.shape
+        side = min(m, f)
+        return 3 * OVERHEAD + m * f * (side + 20) + side**3 + 4 * m * program.n_features * c
+    assert isinstance(program, Criterion)
+    c = len(program.data.similarity)
+    return 2 * OVERHEAD + f * c * (6 * c + 100)
+
+
+def _reweight(program: Regression, node: Node, scores: Array | None) -> Iterator[Relaxed]:
+    """The perspective relaxation, by alternating between the shares and a weighted ridge fit."""
+    allowed, n_inside = node.allowed, len(node.inside)
+    A, B = program.design.columns(allowed), program.targets
+    norms = program.design.squared_norms[allowed]
+    if scores is None:
+        lengths = np.full(len(allowed), np.sqrt(np.sum(B**2) / norms.sum()))
+    else:
+        lengths = scores[allowed]
+    least = _LEAST_LENGTH
+    while lengths.any():
+        lengths = np.maximum(lengths, least * lengths.max())
+        shares = np.concatenate([np.ones(n_inside), _shares(lengths[n_inside:], node.slots)])
+        weights = np.maximum(program.ridge / shares + program.lam / lengths, norms / _MOST_VARIANCE)
+        W, residual = _weighted_ridge(A, B, weights)
+        lengths = np.linalg.norm(W, axis=1)
+        smooth = np.sum(residual**2) + program.ridge * np.sum(lengths**2 / shares)
+        scores = np.zeros(program.n_features)
+        scores[allowed] = lengths
+        yield Relaxed(residual, smooth / 2 + program.lam * lengths.sum(), scores)
+        if not (program.ridge or program.lam):
+            return
+        least /= 2
+
+
+def _weighted_ridge(A: Array, B: Array, weights: Array) -> tuple[Array, Array]:
+    """The minimiser of |AW - B|^2 + sum_j weights_j |w_j|^2, and its residual."""
+    m, f = A.shape
+    if f <= m:
+        W = np.linalg.solve(A.T @ A + np.diag(weights), A.T @ B)
+        return W, B - A @ W
+    scaled = A / np.sqrt(weights)
+    residual = np.linalg.solve(scaled @ scaled.T + np.eye(m), B)
+    return (residual.T @ A / weights).T, residual
+
+
+def _shares(lengths: Array, slots: int) -> Array:
+    """The z in (0, 1] summing to `slots` with the least sum of lengths^2 / z."""
+    tail_sums = np.cumsum(np.sort(lengths))[::-1][:slots]
+    return np.minimum(lengths / np.min(tail_sums / np.arange(slots, 0, -1)), 1)
+
+
+def _frank_wolfe(program: Criterion, node: Node, scores: Array | None) -> Iterator[Relaxed]:
+    """The box relaxation, by moving towards the best support of the linearised objective."""
+    A = program.data.profiles[:, node.free]
+    left = program.data.residual_similarity(node.inside)
+    shares = _shares(
+        np.ones(A.shape[1]) if scores is None else scores[node.free] + 1e-6, node.slots
+    )
+    residual = left - (A * shares) @ A.T
+    while True:
+        best = np.argsort(-(A * (residual @ A)).sum(axis=0))[: node.slots]
+        direction = left - A[:, best] @ A[:, best].T - residual
+        curvature = np.sum(direction**2)
+        step = np.clip(-np.sum(residual * direction) / curvature, 0, 1) if curvature else 0.0
+        residual = residual + step * direction
+        shares *= 1 - step
+        shares[best] += step
+        scores = np.zeros(program.n_features)
+        scores[node.free] = shares
+        yield Relaxed(residual, float(np.sum(residual**2)), scores)
