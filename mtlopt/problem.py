@@ -5,9 +5,11 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mtlopt.arrays import Array, positive_number
+from mtlopt.problems.composite.program import Composite
 from mtlopt.problems.program import Program
 from mtlopt.problems.solution import Record, Solution
-from mtlopt.solvers import driver
+from mtlopt.solvers import dispatch
+from mtlopt.terms.algebra import Objective, Term, terms_of
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -23,14 +25,16 @@ class Recipe(NamedTuple):
 class Problem:
     """The minimisation of a sum of terms. The named formulations return one too."""
 
-    def __init__(self, objective: Any) -> None:
-        self._program: Program = objective
+    def __init__(self, objective: Term | Objective | Program) -> None:
+        self._program = (
+            objective if isinstance(objective, Program) else Composite(terms_of(objective))
+        )
         self._recipe: Recipe | None = None
 
     @property
     def methods(self) -> tuple[str, ...]:
         """The methods of this kind of problem, besides "auto"."""
-        return tuple(driver.methods(self._program))
+        return tuple(dispatch.methods(self._program))
 
     def solve(
         self,
@@ -61,7 +65,7 @@ class Problem:
                 from mtlopt.solvers.progress import progress_bar
 
                 callback = stack.enter_context(progress_bar(positive_number(tol, "tol"), callback))
-            return driver.solve(
+            return dispatch.solve(
                 self._program,
                 tol=tol,
                 method=method,

@@ -9,6 +9,7 @@ from .fuzzy import tsk as tsk
 from .linear import calibrated as calibrated
 from .linear import clustered as clustered
 from .linear import dirty_model as dirty_model
+from .linear import lasso as lasso
 from .linear import low_rank_row_sparse as low_rank_row_sparse
 from .linear import mean_regularized as mean_regularized
 from .linear import multi_task_lasso as multi_task_lasso

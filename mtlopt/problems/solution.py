@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from mtlopt.arrays import Array, preview
 from mtlopt.models.base import Model
+from mtlopt.models.linear import LinearModel
 
 
 class Status(StrEnum):
@@ -70,6 +71,12 @@ class Solution:
     def decision_function(self, X: Any, task: Any = None) -> Array:
         """Real-valued scores, from raw inputs."""
         return self._fitted().decision_function(X, task)
+
+    def rules(self, task: Any = None) -> str:
+        """A TSK system's rules in readable form: for one task, or for all."""
+        if not isinstance(self.model, LinearModel):
+            raise ValueError("only a TSK system has rules")
+        return self.model.rules(task)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `mtlopt.load` opens."""

@@ -27,6 +27,7 @@ class Run:
     tol: float
     deadline: float = math.inf
     reason: str = ""
+    began: float = field(default_factory=time.perf_counter)
     #: An earlier solution's arrays. They may come from other data, so check their shapes.
     start: Mapping[str, Array] = field(default_factory=dict)
     #: What an earlier solve left for a warm start, and what this one leaves for the next.

@@ -1,0 +1,187 @@
+"""Linear models that share features or a subspace.
+
+Each takes `loss` ("squared", "huber", "logistic", "hinge" or "squared_hinge") and `intercept`.
+A weight left as None gets a default in the units of the data.
+"""
+
+from mtlopt.arrays import nonnegative_number
+from mtlopt.data.tasks import Tasks
+from mtlopt.formulations.defaults import (
+    default_weight,
+    light_ridge,
+    named_loss,
+    penalized,
+    weighted,
+)
+from mtlopt.formulations.recipes import formulation
+from mtlopt.problem import Problem
+from mtlopt.terms import clustering, quadratics
+from mtlopt.terms.algebra import Block
+from mtlopt.terms.losses import residual_norm
+from mtlopt.terms.norms import column_sparse, l1, nuclear, row_max, row_sparse
+
+W, V, E = Block("W"), Block("V"), Block("E")
+
+
+@formulation
+def low_rank_row_sparse(
+    data: Tasks,
+    alpha: float | None = None,
+    beta: float | None = None,
+    *,
+    loss: str = "squared",
+    intercept: bool = False,
+) -> Problem:
+    """`loss(V + E) + alpha nuclear(V) + beta row_sparse(E)`, of Zhao et al. (2021).
+
+    Both blocks are in use only if `1 / sqrt(d) < beta / alpha < 1`. A missing weight is set so
+    that the ratio is the middle of that range, `d ** -0.25`.
+    """
+    fit, ratio = named_loss(loss, data, V + E, intercept), data.n_features**-0.25
+    if alpha is None:
+        alpha = (
+            default_weight(nuclear(V), fit)
+            if beta is None
+            else nonnegative_number(beta, "beta") / ratio
+        )
+    low_rank = weighted(nuclear(V), alpha, "alpha", fit)
+    return Problem(
+        fit
+        + low_rank
+        + weighted(row_sparse(E), ratio * alpha if beta is None else beta, "beta", fit)
+    )
+
+
+@formulation
+def multi_task_lasso(
+    data: Tasks, alpha: float | None = None, *, loss: str = "squared", intercept: bool = False
+) -> Problem:
+    """`loss(W) + alpha row_sparse(W)`: all tasks use the same few features."""
+    return penalized(data, loss, intercept, alpha=(alpha, row_sparse(W)))
+
+
+@formulation
+def lasso(
+    data: Tasks, alpha: float | None = None, *, loss: str = "squared", intercept: bool = False
+) -> Problem:
+    """`loss(W) + alpha l1(W)`: each task on its own."""
+    return penalized(data, loss, intercept, alpha=(alpha, l1(W)))
+
+
+@formulation
+def trace_norm(
+    data: Tasks, alpha: float | None = None, *, loss: str = "squared", intercept: bool = False
+) -> Problem:
+    """`loss(W) + alpha nuclear(W)`: the tasks lie in a small subspace."""
+    return penalized(data, loss, intercept, alpha=(alpha, nuclear(W)))
+
+
+@formulation
+def dirty_model(
+    data: Tasks,
+    alpha: float | None = None,
+    beta: float | None = None,
+    *,
+    loss: str = "squared",
+    intercept: bool = False,
+) -> Problem:
+    """`loss(V + E) + alpha row_max(V) + beta l1(E)`: shared features, plus each task's own."""
+    return penalized(data, loss, intercept, alpha=(alpha, row_max(V)), beta=(beta, l1(E)))
+
+
+@formulation
+def robust_feature_learning(
+    data: Tasks,
+    alpha: float | None = None,
+    beta: float | None = None,
+    *,
+    loss: str = "squared",
+    intercept: bool = False,
+) -> Problem:
+    """`loss(V + E) + alpha row_sparse(V) + beta column_sparse(E)`: E marks outlier tasks."""
+    return penalized(
+        data, loss, intercept, alpha=(alpha, row_sparse(V)), beta=(beta, column_sparse(E))
+    )
+
+
+@formulation
+def robust_low_rank(
+    data: Tasks,
+    alpha: float | None = None,
+    beta: float | None = None,
+    *,
+    loss: str = "squared",
+    intercept: bool = False,
+) -> Problem:
+    """`loss(V + E) + alpha nuclear(V) + beta column_sparse(E)`: E marks outlier tasks."""
+    return penalized(
+        data, loss, intercept, alpha=(alpha, nuclear(V)), beta=(beta, column_sparse(E))
+    )
+
+
+@formulation
+def sparse_low_rank(
+    data: Tasks,
+    alpha: float | None = None,
+    beta: float | None = None,
+    *,
+    loss: str = "squared",
+    intercept: bool = False,
+) -> Problem:
+    """`loss(V + E) + alpha nuclear(V) + beta l1(E)`."""
+    return penalized(data, loss, intercept, alpha=(alpha, nuclear(V)), beta=(beta, l1(E)))
+
+
+@formulation
+def mean_regularized(
+    data: Tasks,
+    alpha: float | None = None,
+    ridge: float | None = None,
+    *,
+    loss: str = "squared",
+    intercept: bool = False,
+) -> Problem:
+    """`loss(W) + alpha mean_regularized(W) + ridge ridge(W)`: every task is near the mean task."""
+    fit = named_loss(loss, data, W, intercept)
+    return Problem(
+        fit
+        + weighted(quadratics.mean_regularized(W), alpha, "alpha", fit)
+        + light_ridge(ridge, fit)
+    )
+
+
+@formulation
+def clustered(
+    data: Tasks,
+    alpha: float | None = None,
+    k: int = 2,
+    eta: float = 0.1,
+    *,
+    loss: str = "squared",
+    intercept: bool = False,
+) -> Problem:
+    """`loss(W) + alpha clustered(W, k, eta)`: convex clustered multi-task learning (CMTL)."""
+    return penalized(data, loss, intercept, alpha=(alpha, clustering.clustered(W, k, eta)))
+
+
+@formulation
+def shared_subspace(
+    data: Tasks,
+    alpha: float | None = None,
+    k: int = 2,
+    eta: float = 0.1,
+    *,
+    loss: str = "squared",
+    intercept: bool = False,
+) -> Problem:
+    """`loss(W) + alpha shared_subspace(W, k, eta)`: convex alternating structure optimisation."""
+    return penalized(data, loss, intercept, alpha=(alpha, clustering.shared_subspace(W, k, eta)))
+
+
+@formulation
+def calibrated(
+    data: Tasks, alpha: float | None = None, ridge: float = 0.0, *, intercept: bool = False
+) -> Problem:
+    """`residual_norm(W) + alpha row_sparse(W) + ridge ridge(W)`: for tasks of unequal noise."""
+    fit = residual_norm(data, W, intercept=intercept)
+    return Problem(fit + weighted(row_sparse(W), alpha, "alpha", fit) + light_ridge(ridge, fit))

@@ -1,0 +1,66 @@
+"""Multi-stage multi-task feature learning (MSMTFL), of Gong, Ye and Zhang."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mtlopt.arrays import nonnegative_number, positive_integer, positive_number
+from mtlopt.data.tasks import Tasks
+from mtlopt.formulations.defaults import named_loss
+from mtlopt.problem import Problem
+from mtlopt.problems.program import relative_gap
+from mtlopt.problems.solution import Solution, Status
+from mtlopt.terms.algebra import Block
+from mtlopt.terms.norms import l1
+
+
+def msmtfl(
+    data: Tasks,
+    alpha: float,
+    cap: float,
+    stages: int = 10,
+    *,
+    loss: str = "squared",
+    intercept: bool = False,
+    **options: Any,
+) -> Solution:
+    """Reweight a lasso to lower `loss(W) + alpha sum_j min(|W[j, :]|_1, cap)`.
+
+    Each stage stops penalising the rows that reached `cap` in the stage before, until they no
+    longer change. The objective is not convex, so this returns a `Solution` and not a `Problem`:
+    its objective is the capped one, its bound is 0, and its status is "unproved" unless a stage
+    hit a limit. Each stage's own convex problem is certified.
+
+    Args:
+        data: The tasks.
+        alpha: The weight of the penalty.
+        cap: The l1 norm beyond which a row costs no more.
+        stages: The most lasso problems to solve.
+        loss: "squared", "huber", "logistic", "hinge" or "squared_hinge".
+        intercept: Whether each task gets an unpenalised intercept.
+        **options: For each stage's `Problem.solve`.
+    """
+    alpha, cap = nonnegative_number(alpha, "alpha"), positive_number(cap, "cap")
+    W = Block("W")
+    fit = named_loss(loss, data, W, intercept)
+    penalized = np.ones(data.n_features, dtype=bool)
+    solved: list[Solution] = []
+    for _ in range(positive_integer(stages, "stages")):
+        problem = Problem(fit + alpha * l1(W, penalized))
+        solved.append(last := problem.solve(start=solved[-1] if solved else None, **options))
+        sizes = np.abs(last["W"]).sum(axis=1)
+        objective = last.objective + alpha * (np.minimum(sizes, cap).sum() - sizes @ penalized)
+        previous, penalized = penalized, sizes < cap
+        if np.array_equal(previous, penalized):
+            break
+    return replace(
+        last,
+        objective=objective,
+        bound=0.0,
+        gap=relative_gap(objective, 0.0, 0.0),
+        status=Status.LIMIT if any(s.status is Status.LIMIT for s in solved) else Status.UNPROVED,
+        reason=f"the capped penalty is not convex; {len(solved)} reweighted stages",
+        seconds=sum(s.seconds for s in solved),
+        history=(),
+    )

@@ -1,0 +1,108 @@
+"""Regularisation paths."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Array
+from mtlopt.data.tasks import Tasks
+from mtlopt.problem import Problem
+from mtlopt.problems.composite.program import Composite
+from mtlopt.problems.composite.structure import Structure
+from mtlopt.problems.solution import Solution
+from mtlopt.solvers.composite.convex import CONVEX_METHODS, choose_convex
+from mtlopt.solvers.driver import pursue
+from mtlopt.solvers.run import Run
+from mtlopt.terms.algebra import Objective, Term, terms_of
+from mtlopt.terms.constraints import box
+from mtlopt.terms.losses import squared_loss
+from mtlopt.terms.penalty import Norm, Part, Penalty
+
+_TIGHT = 1e-10
+
+
+def path(
+    make_problem: Callable[[Any], Problem], weights: Iterable[Any], **options: Any
+) -> list[Solution]:
+    """Solve `make_problem(weight)` for each weight in turn, every one to its own certificate.
+
+    Each solve starts from the one before, and problems on one `Tasks` object share its
+    factorisations. Go from large weights to small.
+
+    Args:
+        make_problem: Builds the problem for one weight.
+        weights: What to pass to it.
+        **options: For `Problem.solve`.
+    """
+    solutions: list[Solution] = []
+    start = options.pop("start", None)
+    for weight in weights:
+        start = make_problem(weight).solve(start=start, **options)
+        solutions.append(start)
+    return solutions
+
+
+def vanishing_weight(rest: Term | Objective, penalty: Penalty) -> float:
+    """The least c for which `rest + c * penalty` has a minimum where the penalty is zero.
+
+    Where `rest` is not differentiable at that point, c suffices but may not be the least.
+
+    Args:
+        rest: A loss, or a sum of terms.
+        penalty: A norm or a group lasso.
+    """
+    structure = Structure([*terms_of(rest), penalty])
+    parts = penalty._parts(structure.layout)
+    if (
+        not penalty.weight
+        or not parts
+        or any(p.differences or not isinstance(p.function, Norm) for p in parts)
+    ):
+        raise ValueError(f"no weight of {penalty.name} makes its block vanish: it must be a norm")
+    reached = np.any([part.function._reach(structure.layout.n_features) for part in parts], axis=0)
+    slope = _slope_at_zero(rest, penalty, reached) * reached[:, None]
+    if len(parts) == 1:
+        return parts[0].function._gauge(slope) / penalty.weight
+    return _dual_norm_of_sum(slope, penalty, parts, structure.layout.tasks) / penalty.weight
+
+
+def _slope_at_zero(rest: Term | Objective, penalty: Penalty, reached: Array) -> Array:
+    """The multiplier of the constraint that holds the penalised rows at zero."""
+    limit = np.where(reached, 0.0, np.inf)
+    program = Composite([*terms_of(rest), box(penalty.block, -limit, limit)])
+    structure = program.structure
+    *others, held = structure.parts
+    loss = structure.losses[0]
+    if (
+        not others
+        and reached.all()
+        and len(structure.losses) == 1
+        and penalty.block == loss.block
+        and not loss.intercept
+    ):
+        return -loss.weight * loss.design.adjoint(loss.derivative(np.zeros(loss.y.shape)))
+    run, latest = Run(_TIGHT), []
+
+    def recorded() -> Any:
+        for proposal in CONVEX_METHODS[choose_convex(program).method](program, run):
+            latest[:] = [proposal]
+            yield proposal
+
+    pursue(program, recorded(), run)
+    return latest[0].duals[held]
+
+
+def _dual_norm_of_sum(
+    G: Array, penalty: Penalty, parts: list[Part], tasks: tuple[Any, ...]
+) -> float:
+    """Dinkelbach's iteration for the largest `<G, W> / penalty(W)`, through the penalty's prox."""
+    fit = squared_loss(Tasks(sp.eye_array(len(G)), G, names=tasks), penalty.block) / 2
+    W, ratio = G, 0.0
+    while (size := sum(part.function.value(W) for part in parts)) > 1e-6 * np.linalg.norm(G):
+        previous, ratio = ratio, max(ratio, float(np.vdot(G, W)) / size)
+        if ratio <= previous * (1 + _TIGHT):
+            break
+        W = Problem(fit + ratio / penalty.weight * penalty).solve(1e-14, warn=False).model.weights
+    return ratio

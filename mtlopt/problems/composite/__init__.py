@@ -1,0 +1,1 @@
+"""Sums of terms over matrix blocks."""

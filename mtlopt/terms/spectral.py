@@ -1,0 +1,57 @@
+"""Singular values, in NumPy and in CVXPY."""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from mtlopt.arrays import Array
+
+# The Gram matrix squares the ratio of the largest singular value to the threshold, and its error.
+_GRAM_RANGE = 300.0
+_SMALL_CONE_ENTRIES = 30_000_000
+
+
+def svd(W: Array, *, vectors: bool = True) -> Any:
+    """The thin SVD, by LAPACK's slower driver if the fast one fails to converge."""
+    try:
+        return np.linalg.svd(W, full_matrices=False, compute_uv=vectors)
+    except np.linalg.LinAlgError:
+        return scipy.linalg.svd(W, full_matrices=False, compute_uv=vectors, lapack_driver="gesvd")
+
+
+def spectral_norm(G: Array) -> float:
+    gram = G @ G.T if G.shape[0] <= G.shape[1] else G.T @ G
+    return float(np.sqrt(max(np.linalg.eigvalsh(gram)[-1], 0.0)))
+
+
+def shrink_singular_values(W: Array, threshold: float) -> Array:
+    if W.shape[0] > W.shape[1]:
+        return shrink_singular_values(W.T, threshold).T
+    gram = W @ W.T
+    if np.linalg.norm(gram) > (_GRAM_RANGE * threshold) ** 2:
+        U, sigma, Vt = svd(W)
+        rank = np.count_nonzero(sigma > threshold)
+        return (U[:, :rank] * (sigma[:rank] - threshold)) @ Vt[:rank]
+    squares, U = np.linalg.eigh(gram)
+    first = np.searchsorted(squares, threshold**2, side="right")
+    U = U[:, first:]
+    return (U * (1 - threshold / np.sqrt(squares[first:]))) @ (U.T @ W)
+
+
+def fraction_cones(shape: tuple[int, int]) -> tuple[int, int]:
+    """The order and number of the PSD cones that `matrix_fraction` uses for a matrix."""
+    rows, columns = shape
+    # An interior-point solver's work grows with the fourth power of each cone's order.
+    by_row, whole = rows * (columns + 1) ** 4 / 4, (rows + columns) ** 4 / 4
+    small = rows + columns > 16 and by_row < min(whole, _SMALL_CONE_ENTRIES)
+    return (columns + 1, rows) if small else (rows + columns, 1)
+
+
+def matrix_fraction(A: Any, P: Any) -> Any:
+    """tr(A inv(P) A') in CVXPY; a small cone for each row where that is cheaper than one."""
+    import cvxpy as cp
+
+    if fraction_cones(A.shape)[1] == 1:
+        return cp.matrix_frac(A.T, P)
+    return cp.sum([cp.matrix_frac(A[j], P) for j in range(A.shape[0])])
