@@ -12,6 +12,7 @@ from mtlopt.arrays import Array, Matrix, dense, positive_integer, positive_numbe
 
 _VARIANCE_FLOOR = 1e-3  # of the column's own variance
 _HORIZON = 1e6  # in standard deviations
+_CANDIDATES = 5
 _MOST_STEPS = 300
 _SETTLED = 1e-7  # a centre's move, relative to the spread of the rows
 _MOST_DENSIFIED = 250_000_000
@@ -116,13 +117,16 @@ def _squared_distances(centers: Array, points: Array) -> Array:
 
 
 def _spread_out(points: Array, weights: Array, count: int, rng: Any) -> Array:
-    """The k-means++ start, with each centre moved halfway to the mean of the rows nearest it."""
+    """Greedy k-means++, with each centre then moved halfway to the mean of its nearest rows."""
     distances = np.empty((count, len(points)))
-    chosen, odds = [], weights
+    chosen, odds, nearest = [], weights, np.full(len(points), np.inf)
     for k in range(count):
-        chosen.append(rng.choice(len(points), p=odds / odds.sum()))
-        distances[k] = _squared_distances(points[chosen[-1:]], points)
-        odds = weights * distances[: k + 1].min(axis=0)
+        candidates = rng.choice(len(points), _CANDIDATES, p=odds / odds.sum())
+        trials = _squared_distances(points[candidates], points)
+        best = np.argmin(np.minimum(trials, nearest) @ weights)
+        chosen.append(candidates[best])
+        distances[k], nearest = trials[best], np.minimum(trials[best], nearest)
+        odds = weights * nearest
     # A centre left on a row owns it wholly, and in many dimensions never gets away from it.
     cells = (distances == distances.min(axis=0)) * weights + np.finfo(float).tiny
     return (points[chosen] + cells @ points / cells.sum(axis=1, keepdims=True)) / 2

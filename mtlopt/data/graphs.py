@@ -120,23 +120,27 @@ def _edge_list(text: str) -> _Entries:
         for count, line in enumerate(text.splitlines(), 1)
         if line.strip(" \t,;") and not line.lstrip().startswith("#")
     }
-    separator = next((mark for mark in "\t;,|" if any(mark in x for x in lines.values())), " ")
-    for count, line in lines.items():
-        # networkx writes a weight as a dictionary.
-        line = re.sub(r"\{(?:'weight': (\S+))?\}\s*$", r"\1", line)
-        cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
-        cells = [cell.strip() for cell in cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if count == next(iter(lines)) and [cell.lower() for cell in cells[:2]] in _HEADERS:
-            continue
-        if (
-            not 1 <= len(cells) <= 3
-            or not all(cells)
-            or (len(cells) == 1 and " " in line.strip() and '"' not in line)
-        ):
-            raise ValueError(f"line {count} must hold two nodes and perhaps a weight: {line!r}")
-        yield f"line {count}", cells[:2], cells[2] if len(cells) == 3 else "1"
+    counts = {mark: sum(mark in line for line in lines.values()) for mark in "\t;,|"}
+    separator = max(counts, key=counts.__getitem__) if any(counts.values()) else " "
+    rows = {count: _cells(line, separator) for count, line in lines.items()}
+    if rows and [cell.lower() for cell in rows[min(rows)][:2]] in _HEADERS:
+        del rows[min(rows)]
+    weighted = any(any(cells[2:]) for cells in rows.values())
+    for count, cells in rows.items():
+        nodes = [cell for cell in cells[:2] if cell]
+        # Among other separators, a lone name with a space is more likely a title or an edge.
+        lone = len(nodes) == 1 and (" " in nodes[0] or any(cells[2:]))
+        if not cells[0] or any(cells[3:]) or (lone and not lines[count].startswith('"')):
+            raise ValueError(
+                f"line {count} must hold two nodes and perhaps a weight: {lines[count]!r}"
+            )
+        yield f"line {count}", nodes, cells[2] if weighted and len(cells) > 2 else "1"
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = re.sub(r"\{(?:'weight': (\S+))?\}\s*$", r"\1", line)  # as networkx writes a weight
+    reader = csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(reader, [""])]
 
 
 def _graphml(path: Path, *, directed: bool) -> _Entries:
@@ -154,7 +158,7 @@ def _graphml(path: Path, *, directed: bool) -> _Entries:
 
 
 def _newick(text: str) -> _Entries:
-    trees = newick.loads(text, strip_comments=True)
+    trees = newick.loads(text.strip(), strip_comments=True)
     if len(trees) != 1:
         raise ValueError(f"it must hold one tree, but holds {len(trees)}")
     names: dict[int, str] = {}

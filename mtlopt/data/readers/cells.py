@@ -65,7 +65,8 @@ def typed(values: Array, layout: Layout = _PLAIN) -> Array:
 def integer_labels(texts: Iterable[str]) -> dict[str, int]:
     """The texts that spell integers; none of them if two, such as "1" and "01", would merge."""
     found = {text: value for text in texts if (value := integer(text)) is not None}
-    return found if len(set(found.values())) == len(found) else {}
+    spellings = {text.partition(".")[0] for text in found}
+    return found if len(set(found.values())) == len(spellings) else {}
 
 
 def as_labels(texts: Iterable[str], known: Iterable[Any] = ()) -> Array:

@@ -1,6 +1,7 @@
 """Deciding what a table's columns are, and refusing those that would be misread."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 
@@ -80,6 +81,20 @@ def refuse_infinite(table: Table, name: str) -> None:
         raise ValueError(f"column {name!r} has an infinite value at {table.where(row)}")
 
 
+def refuse_lookalikes(table: Table, name: str) -> None:
+    """Refuse two spellings of one word, which would become two tasks, classes or categories."""
+    values = table.columns[name]
+    spellings: dict[str, str] = {}
+    for text in filter(None, dict.fromkeys(values)) if values.dtype == object else ():
+        plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+        if (other := spellings.setdefault(plain, text)) != text:
+            first, second = (table.where(int(np.argmax(values == x))) for x in (other, text))
+            raise ValueError(
+                f"column {name!r} has {other!a} at {first} and {text!a} at {second}: spell them "
+                "alike, or list the column in categorical= if they differ"
+            )
+
+
 def refuse_summary_row(table: Table, name: str) -> None:
     """Refuse a spreadsheet's last line of totals, which would pass for a task or a category."""
     values = table.columns[name]
@@ -98,6 +113,8 @@ def gaps_in(table: Table, names: Sequence[str], advice: str | None) -> Array:
         if sp.issparse(table.columns[name]):
             continue
         gaps = table.gaps(name)
+        if gaps.all():
+            raise ValueError(f"column {name!r} is empty: leave it out, or choose another")
         if advice and gaps.any():
             raise ValueError(
                 f"column {name!r} has a missing value at {table.where(int(gaps.argmax()))} "

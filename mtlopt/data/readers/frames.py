@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mtlopt.arrays import preview
+from mtlopt.arrays import Array, preview
 from mtlopt.data.readers.cells import as_text, typed
 from mtlopt.data.readers.header import SAMPLE, column_names
 from mtlopt.data.readers.options import Layout
@@ -58,7 +58,6 @@ def read_delimited(path: Path, layout: Layout, wanted: Wanted) -> Table:
             skip_blank_lines=False,
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
             low_memory=False,
         )
     return _table(frame, names, f"{path.name}, line", skipped + 1, layout, wanted)
@@ -68,7 +67,9 @@ def read_workbook(path: Path, layout: Layout, wanted: Wanted) -> Table:
     with pd.ExcelFile(path, engine="openpyxl") as book:
         if layout.sheet is None and len(book.sheet_names) > 1:
             raise ValueError(f"it has the sheets {preview(book.sheet_names)}: pass sheet=")
-        frame = book.parse(layout.sheet or 0, header=None, dtype=object, keep_default_na=False)
+        frame = pd.read_excel(
+            book, layout.sheet or 0, header=None, dtype=object, keep_default_na=False
+        )
     frame = frame.iloc[layout.skip_rows :]
     top = [[text or "" for text in as_text(row)] for row in frame.iloc[:SAMPLE].to_numpy()]
     if not (filled := [i for i, row in enumerate(top) if any(row)]):
@@ -128,26 +129,31 @@ def _table(
     wanted: Wanted,
     **facts: Any,
 ) -> Table:
-    """Type the columns, and drop blank rows and columns that have neither a name nor a value."""
-    text = wanted.text_positions(names)
-    columns, filled, unnamed = [], np.zeros(len(frame), dtype=bool), set()
-    for j, (name, (_, series)) in enumerate(itertools.zip_longest(names, frame.items())):
-        numeric = series.dtype.kind in "biuf" and j not in text
-        values = series.to_numpy() if numeric else series.to_numpy(dtype=object)
-        present = pd.notna(values)
-        if values.dtype == object:
-            present[present] = [bool(str(value).strip()) for value in values[present]]
-        if name or present.any():
-            filled |= present
-            columns.append(
-                (name or f"x{j}", as_text(values) if j in text else typed(values, layout))
-            )
-            unnamed |= set() if name else {f"x{j}"}
+    """Type the columns. Drop blank rows, and empty columns past the header's last name."""
+    cells = [
+        series.to_numpy(dtype=None if series.dtype.kind in "biuf" else object)
+        for _, series in frame.items()
+    ]
+    present = [_present(values) for values in cells]
+    names = names + [""] * (len(cells) - len(names))
+    while any(names) and not names[-1] and not present[len(names) - 1].any():
+        names = names[:-1]
+    text, filled = wanted.text_positions(names), np.any(present, axis=0)
     return Table.of(
-        [name for name, _ in columns],
-        [values[filled] for _, values in columns],
+        [name or f"x{j}" for j, name in enumerate(names)],
+        [
+            as_text(cells[j][filled]) if j in text else typed(cells[j][filled], layout)
+            for j in range(len(names))
+        ],
         source,
         first_line + np.flatnonzero(filled),
-        unnamed=frozenset(unnamed),
+        unnamed=frozenset(f"x{j}" for j, name in enumerate(names) if not name),
         **facts,
     )
+
+
+def _present(values: Array) -> Array:
+    present = pd.notna(values)
+    if values.dtype == object:
+        present[present] = [bool(str(value).strip()) for value in values[present]]
+    return present

@@ -65,7 +65,7 @@ def read_points(source: Any, *, features: Any = None, ignore: Any = (), **option
     features, ignore = listed(features), listed(ignore)
     table = files.table(Wanted([key for key in features + ignore if isinstance(key, str)], ()))
     ignored = set(table.select(ignore, "ignore"))
-    names = [x for x in table.select(features, "features") or table.columns if x not in ignored]
+    names = [x for x in table.select(features, "features") or table.occupied if x not in ignored]
     values = [_numbers(table, name, files.layout) for name in names]
     return encoded(
         columns.feature_columns(table, names, (), files.layout, fill=False), values, table.where
@@ -96,7 +96,7 @@ def _matched(
 ) -> list[str]:
     """The table's column for each of the model's: by name, or in order if one side has no names."""
     wanted = [column.name for column in encoding]
-    free = [name for name in table.columns if name not in taken]
+    free = [name for name in table.occupied if name not in taken]
     if not (table.headed and schema.input_names) and len(free) == len(wanted):
         return free
     if schema.input_names is None:

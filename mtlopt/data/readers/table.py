@@ -47,6 +47,11 @@ class Table:
     def headed(self) -> bool:
         return len(self.unnamed) < len(self.columns)
 
+    @property
+    def occupied(self) -> list[str]:
+        """The columns that have a name or a value. The others only count towards positions."""
+        return [x for x in self.columns if x not in self.unnamed or not self.gaps(x).all()]
+
     def where(self, row: int) -> str:
         file, line = self.places[row]
         return f"{self.sources[file]} {line}"

@@ -100,7 +100,7 @@ def _roles(table: Table, *selections: list[Any]) -> _Roles:
     if both := set(target) & set(task) or set(features) & {*target, *task}:
         raise ValueError(f"column {preview(both)} can be only one of target, task and features")
     taken = {*target, *task, *ignore}
-    features = [name for name in features or table.columns if name not in taken]
+    features = [name for name in features or table.occupied if name not in taken]
     return _Roles(target, task, features, categorical)
 
 
@@ -111,8 +111,9 @@ def _from_table(files: Files, table: Table, roles: _Roles, missing: str) -> Task
             f"files: choose one target of {preview(roles.target)}"
         )
     for name in (*roles.target, *roles.task, *roles.features):
-        if name not in roles.categorical:
+        if name not in roles.categorical and name not in table.nominal:
             columns.refuse_summary_row(table, name)
+            columns.refuse_lookalikes(table, name)
     for name in roles.target:
         _check_target(table, name, roles, files.layout)
     table = _complete_rows(table, roles, missing)

@@ -1,0 +1,178 @@
+"""The file format of saved models: a zip of NumPy arrays and one JSON manifest, never a pickle."""
+
+import dataclasses
+import io
+import json
+import math
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Array
+from mtlopt.atomic import replacing
+from mtlopt.data.encoding import Column
+from mtlopt.data.fuzzy import Antecedents
+from mtlopt.data.scaling import Scaling
+from mtlopt.data.schema import Schema
+from mtlopt.models.ball import EuclideanBallModel, KernelBallModel
+from mtlopt.models.base import Model
+from mtlopt.models.kernel import KernelModel
+from mtlopt.models.linear import LinearModel
+from mtlopt.models.path_sum import PathSumModel
+from mtlopt.models.selection import SelectionModel
+from mtlopt.terms.kernels import RBF, Custom, Linear, Polynomial, Precomputed
+from mtlopt.terms.structures import DenseKernel, GraphKernel, TreeKernel
+
+FORMAT = "mtlopt-model"
+VERSION = 1
+_MANIFEST = "manifest.json"
+
+#: All that a file may hold. These names, and the classes' field names, are part of the format.
+_TYPES: dict[str, type] = {
+    "schema": Schema,
+    "column": Column,
+    "step.scaling": Scaling,
+    "step.tsk": Antecedents,
+    "kernel.linear": Linear,
+    "kernel.rbf": RBF,
+    "kernel.polynomial": Polynomial,
+    "kernel.precomputed": Precomputed,
+    "tasks.dense": DenseKernel,
+    "tasks.tree": TreeKernel,
+    "tasks.graph": GraphKernel,
+    "model.linear": LinearModel,
+    "model.kernel": KernelModel,
+    "model.path_sum": PathSumModel,
+    "model.ball": EuclideanBallModel,
+    "model.kernel_ball": KernelBallModel,
+    "model.selection": SelectionModel,
+}
+_NAMES = {kind: name for name, kind in _TYPES.items()}
+# What zipfile, json, NumPy and the dataclasses raise between them on a damaged file.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write a model to exactly `path`. If that fails, any file already there is left whole."""
+    if not isinstance(model, Model):
+        raise ValueError(f"model must be a solution's model, not a {type(model).__name__}")
+    arrays: dict[str, Array] = {}
+    manifest = {"format": FORMAT, "version": VERSION, "model": _packed(model, arrays)}
+    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        # A ZipInfo has a fixed date, so one model always gives the same bytes.
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open a model that `Solution.save` wrote. It predicts from raw inputs, as the solution did.
+
+    Raises:
+        ValueError: If the file is damaged, is not a model, or is of a newer format.
+    """
+    with Path(path).open("rb") as file:
+        zipped = file.read(2) == b"PK"
+        try:
+            if not zipped:
+                raise _Refusal("it is not a saved mtlopt model")
+            with zipfile.ZipFile(file) as archive:
+                model = _unpacked(_manifest(archive)["model"], archive)
+            if not isinstance(model, Model):
+                raise _Refusal("it holds no model")
+        except _Refusal as refusal:
+            raise ValueError(f"cannot load {path}: {refusal}") from None
+        except _DAMAGE as error:
+            raise ValueError(f"cannot load {path}: it is truncated or damaged ({error})") from None
+    return model
+
+
+class _Refusal(Exception):
+    """The file is whole, but not one for us."""
+
+
+def _manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
+    manifest = json.loads(archive.read(_MANIFEST)) if _MANIFEST in archive.namelist() else None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise _Refusal("it is not a saved mtlopt model")
+    if manifest["version"] > VERSION:
+        raise _Refusal(
+            f"its format is version {manifest['version']}, newer than this mtlopt's {VERSION}: "
+            "upgrade mtlopt"
+        )
+    return manifest
+
+
+def _packed(value: Any, arrays: dict[str, Array]) -> Any:
+    """The JSON form of a value. Its arrays are set aside in `arrays`."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, tuple):
+        return [_packed(item, arrays) for item in value]
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return {"objects": _packed(tuple(value), arrays)}
+    if isinstance(value, np.ndarray):
+        arrays[name := f"{len(arrays)}.npy"] = value
+        return {"array": name}
+    if sp.issparse(value):
+        rows = sp.csr_array(value)
+        layout = "csc" if value.format == "csc" else "csr"
+        parts = _packed((rows.data, rows.indices, rows.indptr), arrays)
+        return {"csr": parts, "shape": _packed(rows.shape, arrays), "as": layout}
+    if type(value) in _NAMES:
+        fields = {
+            f.name: _packed(getattr(value, f.name), arrays) for f in dataclasses.fields(value)
+        }
+        return {"type": _NAMES[type(value)], "fields": fields}
+    if isinstance(value, Custom):
+        raise ValueError(
+            "cannot save a model whose kernel is a Python function, since a saved model holds no "
+            "code: use a built-in kernel, or Precomputed()"
+        )
+    raise ValueError(
+        f"cannot save a model that holds a {type(value).__name__}: only built-in steps and "
+        "kernels, and labels that are numbers or text, can be saved"
+    )
+
+
+def _unpacked(node: Any, archive: zipfile.ZipFile) -> Any:
+    match node:
+        case list():
+            return tuple(_unpacked(item, archive) for item in node)
+        case {"float": text}:
+            return float(text)
+        case {"objects": items}:
+            return np.array(_unpacked(items, archive), dtype=object)
+        case {"array": name}:
+            # Reading the member whole checks its CRC before NumPy trusts the header.
+            return np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+        case {"csr": parts, "shape": shape, "as": layout}:
+            rows = sp.csr_array(_unpacked(parts, archive), shape=tuple(shape))
+            rows.check_format(full_check=True)
+            return rows.asformat(layout)
+        case {"type": name, "fields": dict(fields)} if name in _TYPES:
+            return _TYPES[name](**{key: _unpacked(item, archive) for key, item in fields.items()})
+        case {"type": name} if name not in _TYPES:
+            raise _Refusal(f"it holds a {name!r}, which this mtlopt does not know: upgrade mtlopt")
+        case dict():
+            raise ValueError(f"an entry has the keys {list(node)}")
+    return node
