@@ -155,10 +155,8 @@ class Span(Features):
         residual = self.examples.kernel_diagonal.copy()
 
         def subtract(task: int, rows: Array, block: Array) -> None:
-            # Three panels skip a third of the product: the zeros of the triangle.
-            for part in spans(block.shape[1], max(64, -(-block.shape[1] // 3))):
-                columns = block[:, : part.stop] @ self._inverse[part, : part.stop].T
-                residual[rows] -= np.einsum("ij,ij->i", columns, columns)
+            columns = self._from_raw(block)
+            residual[rows] -= np.einsum("ij,ij->i", columns, columns)
 
         self._each_batch(subtract)
         # A negative entry can only be rounding, and shows its size.
@@ -185,7 +183,11 @@ class Span(Features):
         return self.examples.kernel(self.examples.inputs(rows), self._anchors)
 
     def _from_raw(self, block: Array) -> Array:
-        return block @ self._inverse.T
+        columns, rank = np.empty(block.shape), len(self.pivots)
+        # Four panels skip most zeros of the triangle, and unlike SciPy's trmm release the GIL.
+        for part in spans(rank, max(48, -(-rank // 4))):
+            np.matmul(block[:, : part.stop], self._inverse[part, : part.stop].T, columns[:, part])
+        return columns
 
 
 def linear_features(examples: Examples) -> Features:

@@ -3,22 +3,19 @@
 import scipy.sparse as sp
 
 from mtlopt.problems.machine.program import Machine
-from mtlopt.solvers.machine.coordinate import coordinate
-from mtlopt.solvers.machine.cvm import cvm
-from mtlopt.solvers.machine.linear import dual_cd, newton
-from mtlopt.solvers.machine.low_rank import adaptive, low_rank
+from mtlopt.solvers.machine import coordinate, cvm, linear, low_rank, reference
 from mtlopt.solvers.machine.newton_system import has_direct_solve
-from mtlopt.solvers.machine.reference import reference
+from mtlopt.solvers.machine.options import on_own_threads
 from mtlopt.solvers.run import Choice, Method
 
 METHODS: dict[str, Method] = {
-    "reference": reference,
-    "cvm": cvm,
-    "newton": newton,
-    "dual_cd": dual_cd,
-    "adaptive": adaptive,
-    "low_rank": low_rank,
-    "coordinate": coordinate,
+    "reference": reference.reference,
+    "cvm": cvm.cvm,
+    "newton": on_own_threads(linear.newton),
+    "dual_cd": linear.dual_cd,
+    "adaptive": on_own_threads(low_rank.adaptive),
+    "low_rank": on_own_threads(low_rank.low_rank),
+    "coordinate": on_own_threads(coordinate.coordinate),
 }
 
 _MOST_NEWTON_FEATURES = {"dense": 300, "sparse": 60}

@@ -51,16 +51,16 @@ def dual_cd(program: Machine, run: Run, memory_limit: float = MEMORY_LIMIT) -> I
         kept, gap, slack = linear_sweep(
             rows, table, X.indices, X.data, *arrays, e.constant, state, balance, slack
         )
-        rows, dual = rows[:kept], table[:, 0].copy()
+        rows, dual = rows[:kept], table[:, 0]
         close = gap <= wanted * (e.target @ dual) / 2
         overdue = passes - max(reported, 0) >= _PASSES_PER_REPORT or run.seconds_left <= 0
         if close or overdue:
-            yield Proposal(dual)
+            yield Proposal(dual.copy())
             reported = passes
             if close and whole:
                 wanted /= 2
             rows, slack = every, np.inf
-    yield Proposal(dual)
+    yield Proposal(dual.copy())
     run.reason += "; then Newton's method, as coordinate descent was slow"
     yield from _newton_from(dual, program, run, memory)
 

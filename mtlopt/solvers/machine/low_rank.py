@@ -18,6 +18,7 @@ _FIRST_RANK = 48
 _GROWTH = 2.5
 _CANDIDATES_PER_PIVOT = 3
 _MOST_ROUNDS = 16
+_TRIAL_SHARE = 1 / 6
 _STEPS_PER_REPORT = 10
 # While the span is too small to certify, Newton's method need only find the rough shape.
 _ROUGH_GAP = 1e-2
@@ -61,67 +62,71 @@ def _raise_rank(
     weights = np.zeros((examples.n_tasks, span.size))
     if dual.any():
         weights = span.gather(examples.sign * dual)
-    history: list[tuple[int, float]] = []
+    iterate = yield from _solve_in(span, program, run, weights, dual, memory / 2)
+    solved = span
     for _ in range(_MOST_ROUNDS):
-        iterate, missed = yield from _solve_in(span, program, run, weights, dual, memory / 2)
-        dual, _, weights = iterate.proposal  # type: ignore[assignment]
-        history.append((len(span.pivots), missed))
-        if len(span.pivots) >= most or _is_stuck(history):
+        dual, rank = iterate.dual, len(span.pivots)
+        if rank >= most:
             break
-        if impatient and _forecast(history, run.tol) > most:
+        allowed = 2 * run.tol * iterate.objective
+        wider = _widened(span, dual, allowed, most, memory / 4, rng)
+        before, after = span.missed_curvature(dual), wider.missed_curvature(dual)
+        added = len(wider.pivots) - rank
+        if added <= 0 and after >= before / 2:
             break
-        # If every residual were this small, the span would miss a third of the tolerance.
-        whole = examples.task_kernel.absolute_form(examples.task_sums(dual))
-        enough = run.tol * iterate.objective / whole / 1.5 if whole else 0.0
-        enough = min(enough, float(span.residual.max()) / 4)
-        rank = min(most, max(_FIRST_RANK, int(_GROWTH * len(span.pivots))))
-        wider = Span(examples, _candidates(span, dual, rank, rng), rank, enough, memory / 4)
-        span, weights = wider, wider.projected(span, weights)
+        # Early ranks say little of the tail, so a forecast counts only once they cost something.
+        forecast = impatient and len(wider.pivots) >= most * _TRIAL_SHARE and after > allowed > 0
+        if forecast and before / after < (before / allowed) ** (added / (most - rank)):
+            return iterate.proposal
+        span = wider
+        if after <= allowed or run.seconds_left <= 0:
+            weights = span.projected(solved, iterate.weights)
+            iterate = yield from _solve_in(span, program, run, weights, dual, memory / 2)
+            solved = span
+    weights = span.projected(solved, iterate.weights)
+    iterate = yield from _solve_in(span, program, run, weights, iterate.dual, memory / 2, 0.0)
     return iterate.proposal
 
 
 def _solve_in(
-    span: Span, program: Machine, run: Run, weights: Array, dual: Array, memory: float
-) -> Generator[Proposal, None, tuple[Iterate, float]]:
-    """Solve as well as the span deserves, and return the share of the objective that it misses."""
-    missed = math.inf
+    span: Span,
+    program: Machine,
+    run: Run,
+    weights: Array,
+    dual: Array,
+    memory: float,
+    rough_gap: float = _ROUGH_GAP,
+) -> Generator[Proposal, None, Iterate]:
+    """Solve to the tolerance if the span can certify it, and else to `rough_gap`."""
     for step, iterate in enumerate(newton_steps(program, span, weights, dual, memory), start=1):
-        missed = span.missed_curvature(iterate.proposal.dual) / 2 / (iterate.objective or 1.0)
-        promising = iterate.gap + missed <= run.tol
-        if promising or step % _STEPS_PER_REPORT == 0 or run.seconds_left <= 0:
+        missed = span.missed_curvature(iterate.dual) / 2 / (iterate.objective or 1.0)
+        hopeless = missed >= run.tol and iterate.gap <= max(min(missed, rough_gap), run.tol / 10)
+        due = step % _STEPS_PER_REPORT == 0 or run.seconds_left <= 0
+        if iterate.gap + missed <= run.tol or due or (hopeless and not rough_gap):
             yield iterate.proposal
-        if missed > run.tol / 1.1 and iterate.gap <= min(missed, _ROUGH_GAP):
+        if hopeless:
             break
-    return iterate, missed
+    return iterate
 
 
-def _candidates(span: Span, dual: Array, rank: int, rng: np.random.Generator) -> Array:
-    """The pivots so far, the worst described examples, and a sample of those that weigh most."""
-    n, count = len(dual), (_CANDIDATES_PER_PIVOT * rank - len(span.pivots)) // 2
-    if n <= 2 * count + len(span.pivots):
-        return np.arange(n)
-    worst = np.argpartition(span.residual, n - count // 2)[n - count // 2 :]
+def _widened(
+    span: Span, dual: Array, allowed: float, most: int, memory: float, rng: np.random.Generator
+) -> Span:
+    """A span with more pivots, but no more than it takes to miss under `allowed` of a'Qa."""
+    examples, n = span.examples, len(dual)
+    rank = min(most, max(_FIRST_RANK, int(_GROWTH * len(span.pivots))))
+    whole = examples.task_kernel.absolute_form(examples.task_sums(dual))
+    enough = min(allowed / whole if whole else 0.0, float(span.residual.max()) / 4)
+    fresh = _CANDIDATES_PER_PIVOT * rank - len(span.pivots)
+    if n <= _CANDIDATES_PER_PIVOT * rank:
+        return Span(examples, np.arange(n), rank, enough, memory)
+    # The pivots so far, the worst described examples, and a sample of those that weigh most.
+    cut = n - max(fresh // 4, 1)
+    worst = np.argpartition(span.residual, cut)[cut:]
     share = np.cumsum(np.sqrt(span.residual) * (dual + dual.mean() / 10))
-    sampled = np.searchsorted(share, share[-1] * rng.random(3 * count // 2))
-    return np.unique(np.concatenate([span.pivots, worst, sampled]))
-
-
-def _forecast(history: list[tuple[int, float]], tol: float) -> float:
-    """The rank at which the missed share would reach `tol`, if it kept its latest decay."""
-    if len(history) < 2 or history[-1][1] <= tol:
-        return 0.0
-    (rank_before, before), (rank, missed) = history[-2:]
-    if missed >= before:
-        return math.inf
-    return rank + (rank - rank_before) * math.log(missed / tol) / math.log(before / missed)
-
-
-def _is_stuck(history: list[tuple[int, float]]) -> bool:
-    """Whether a new round brought neither more pivots nor a much smaller miss."""
-    if len(history) < 2:
-        return False
-    (rank_before, before), (rank, missed) = history[-2:]
-    return rank <= rank_before and missed >= before / 2
+    sampled = np.searchsorted(share, share[-1] * rng.random(fresh - len(worst)))
+    candidates = np.unique(np.concatenate([span.pivots, worst, sampled]))
+    return Span(examples, candidates, rank, enough, memory)
 
 
 def _affordable_rank(program: Machine, memory: float) -> int:

@@ -1,10 +1,16 @@
 """The settings that every fast method reads the same way."""
 
+import functools
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
 import numpy as np
 
 from mtlopt.arrays import Array, as_floats, positive_number
 from mtlopt.problems.machine.program import Machine
-from mtlopt.solvers.run import Run
+from mtlopt.solvers.run import Method, Run
+from mtlopt.threads import one_blas_thread
 
 #: The default for the bytes that a method may spend on caches and factors.
 MEMORY_LIMIT = 1 << 30
@@ -29,3 +35,14 @@ def starting_dual(program: Machine, run: Run) -> Array:
     rho = as_floats(run.start.get("rho", 0.0), "start's rho")
     # At the optimum, rho = alpha'H alpha and a = alpha / rho.
     return dual / (rho if rho > 0 else -2 * program.dual_value(run.start["alpha"]))
+
+
+def on_own_threads(method: Method) -> Method:
+    """Spend the user's threads on tiles of the kernel, and keep BLAS's idle ones from spinning."""
+
+    @functools.wraps(method)
+    def wrapped(program: Machine, run: Run, **options: Any) -> Iterator[Any]:
+        with one_blas_thread() if program.examples.threads > 1 else nullcontext():
+            yield from method(program, run, **options)
+
+    return wrapped

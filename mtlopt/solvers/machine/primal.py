@@ -23,11 +23,17 @@ _STEEPEST = 1e6
 
 
 class Iterate(NamedTuple):
-    """A proposal, with its objective and relative gap as an SVM on these features alone."""
+    """A point, with its objective and relative gap as an SVM on these features alone."""
 
-    proposal: Proposal
+    dual: Array
+    features: Features
+    weights: Array
     objective: float
     gap: float
+
+    @property
+    def proposal(self) -> Proposal:
+        return Proposal(self.dual, self.features, self.weights)
 
 
 def newton_steps(
@@ -39,7 +45,7 @@ def newton_steps(
     for step in range(_MOST_STEPS):
         objective, stationarity, complementarity = state.measure()
         gap = (stationarity + complementarity) / objective if objective > 0 else 0.0
-        yield Iterate(Proposal(state.dual, features, state.weights), objective, gap)
+        yield Iterate(state.dual, features, state.weights, objective, gap)
         if gap < 0.99 * best_gap:
             best_gap, best_step = gap, step
         if gap <= EPSILON or step - best_step > _MOST_STEPS_WITHOUT_GAIN:

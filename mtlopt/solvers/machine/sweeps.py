@@ -4,59 +4,84 @@
 multipliers, which lets one coordinate move at a time. It is all zero where the bias is not free.
 """
 
+from typing import Any
+
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
 
 from mtlopt.arrays import Array
 
 Csr = tuple[Array, Array, Array]
 
+MOST_COORDINATES = 1 << 16
+_BIAS_RATE = 0.02
+# How many visits ahead to ask for an example's data, and the most entries of it to ask for.
+_AHEAD, _PREFETCHED = 4, 128
+
 _compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 
 
 @_compiled
-def gram_sweeps(
+def greedy_steps(
     gram: Array,
-    order: Array,
     x: Array,
     gradient: Array,
     bounds: tuple[Array, Array],
     ridge: Array,
     balance: Array,
+    relaxation: float,
     tolerance: float,
     most_steps: int,
-) -> float:
-    """Minimise a QP in a box, moving only the coordinates that are nearly the worst.
-
-    That does almost as well as the greedy rule, and leaves a step as one vectorised update.
-
-    Returns:
-        The largest violation of the optimality conditions that is left.
-    """
+) -> bool:
+    """Minimise a QP in a box by always moving the worst coordinate; say if `tolerance` was met."""
     lower, upper = bounds
     bias, total, pull = balance
-    threshold, worst, steps = np.inf, np.inf, 0
-    while worst > tolerance and steps < most_steps:
-        worst = abs(pull * total)
-        for i in order:
-            slope = gradient[i] + bias + pull * total
-            if x[i] <= lower[i] if slope > 0 else x[i] >= upper[i]:
-                continue
-            worst = max(worst, abs(slope))
-            if abs(slope) > threshold:
-                row = gram[i]
-                moved = min(max(x[i] - slope / (row[i] + ridge[i] + pull), lower[i]), upper[i])
-                change, x[i] = moved - x[i], moved
-                for j in range(len(gradient)):
-                    gradient[j] += change * row[j]
-                gradient[i] += change * ridge[i]
-                total += change
-                steps += 1
-        bias += pull * total
-        threshold = worst / 3
-        steps += 1
+    may_fall, may_rise = (x > lower).astype(gram.dtype), (x < upper).astype(gram.dtype)
+    urge = np.empty(len(x), np.float32)
+    # Positive floats sort like their bits. With the index in the low bits, finding the worst
+    # coordinate is an integer maximum, which vectorises where an argmax does not.
+    bits = urge.view(np.int32)
+    i, change, met = 0, gram.dtype.type(0), False
+    for _ in range(most_steps):
+        row, shift = gram[i], gram.dtype.type(bias + pull * total)
+        for j in range(len(x)):
+            gradient[j] += change * row[j]
+            slope = gradient[j] + shift
+            urge[j] = abs(max(slope * may_fall[j], -slope * may_rise[j]))
+        best = np.int32(0)
+        for j in range(len(x)):
+            best = max(best, np.int32(bits[j] & -MOST_COORDINATES | j))
+        i, change = best & (MOST_COORDINATES - 1), gram.dtype.type(0)
+        met = urge[i] <= tolerance and abs(pull * total) <= tolerance
+        if met:
+            break
+        if urge[i] > 0:
+            step = relaxation * (gradient[i] + shift) / (gram[i, i] + ridge[i] + pull)
+            moved = min(max(x[i] - step, lower[i]), upper[i])
+            total += moved - x[i]
+            change, x[i] = gram.dtype.type(moved - x[i]), moved
+            gradient[i] += change * ridge[i]
+            may_fall[i], may_rise[i] = moved > lower[i], moved < upper[i]
+        bias += _BIAS_RATE * pull * total
+    for j in range(len(x)):
+        gradient[j] += change * gram[i, j]
     balance[0], balance[1] = bias, total
-    return worst
+    return met
+
+
+@intrinsic
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    """Start loading the cache line at an address. It is a hint, and cannot fault."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(hint, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
+
+    return types.void(types.intp), emit
 
 
 @_compiled
@@ -74,7 +99,7 @@ def linear_sweep(
 ) -> tuple[int, float, float]:
     """One pass over some examples, for weights `reads @ state` and M = reads writes'.
 
-    An example's numbers share a row of `table`, so that a random visit misses the cache once.
+    An example's numbers share a row of `table`, since random visits mostly wait for memory.
     Those at a bound with more than `slack` to spare are dropped from `rows`.
 
     Returns:
@@ -82,7 +107,15 @@ def linear_sweep(
     """
     bias, total, pull = balance
     kept, gap, worst = 0, 0.0, 0.0
-    for i in rows:
+    for visit, i in enumerate(rows):
+        if visit + 2 * _AHEAD < len(rows):
+            later = table.ctypes.data + rows[visit + 2 * _AHEAD] * table.strides[0]
+            _prefetch(later)
+            _prefetch(later + table.strides[0] - 1)
+            first, last = int(table[rows[visit + _AHEAD], -2]), int(table[rows[visit + _AHEAD], -1])
+            for k in range(first, min(last, first + _PREFETCHED) + 7, 8):
+                _prefetch(entries.ctypes.data + k * entries.itemsize)
+                _prefetch(columns.ctypes.data + k * columns.itemsize)
         dual, sign, target, ridge, upper, diagonal, task, begin, end = table[i]
         t = int(task)
         where, values = columns[int(begin) : int(end)], entries[int(begin) : int(end)]

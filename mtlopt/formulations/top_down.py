@@ -1,0 +1,127 @@
+"""Training down a task tree, each node after its parent."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mtlopt.arrays import Array, one_of
+from mtlopt.data.tasks import Tasks
+from mtlopt.models.base import Model
+from mtlopt.models.path_sum import PathSumModel
+from mtlopt.problem import Problem
+from mtlopt.problems.machine.examples import Examples, examples_of
+from mtlopt.problems.machine.losses import RMTL
+from mtlopt.problems.solution import Solution, Status
+from mtlopt.terms.graphs import task_tree
+from mtlopt.terms.kernels import Linear
+from mtlopt.terms.structures import DenseKernel, Tree, TreeKernel
+
+_LINEAR = Linear()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TopDownFit:
+    """The result of a sequence of problems. It has no objective or bound as a whole.
+
+    Attributes:
+        solutions: For each node with rows under it, the certified fit of its difference from its
+            parent. Its "alpha" has an entry for each of those rows' labels, in their order.
+        model: What predicts: for each task, the sum of the fits on its path from the root.
+    """
+
+    solutions: Mapping[Any, Solution]
+    model: Model
+
+    @property
+    def gap(self) -> float:
+        """The largest gap of any node."""
+        return max(solution.gap for solution in self.solutions.values())
+
+    @property
+    def status(self) -> Status:
+        """The worst status of any node: "optimal" means that every one is proved."""
+        statuses = {solution.status for solution in self.solutions.values()}
+        return next(s for s in (Status.LIMIT, Status.UNPROVED, Status.OPTIMAL) if s in statuses)
+
+    def predict(self, X: Any, task: Any = None) -> Array:
+        """The user's own class labels, from raw inputs."""
+        return self.model.predict(X, task)
+
+    def decision_function(self, X: Any, task: Any = None) -> Array:
+        """Real-valued scores, from raw inputs."""
+        return self.model.decision_function(X, task)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a file that `mtlopt.load` opens."""
+        from mtlopt.models.storage import save
+
+        save(self.model, path)
+
+    def __repr__(self) -> str:
+        return f"TopDownFit({self.status}, {len(self.solutions)} nodes, largest gap={self.gap:.1e})"
+
+
+def top_down_tree(
+    data: Tasks,
+    structure: Tree,
+    C: float = 1.0,
+    kernel: Any = _LINEAR,
+    bias: str = "penalized",
+    **solve_options: Any,
+) -> TopDownFit:
+    """Train an SVM at each node of a tree, pulled toward its already trained parent.
+
+    Node u minimises lam a_u |w_u - w_parent(u)|^2 / 2 + C sum_i max(0, 1 - y_i f_u(x_i)) over the
+    rows of all tasks under it; the root has |w|^2 / 2 instead. This is a sequence of problems, so
+    it is solved at once and returns no `Problem`. For the joint optimum, give `rmtl` the same tree.
+
+    Args:
+        data: Tasks with two classes.
+        structure: A `Tree(tree, lam)`.
+        C: The weight of the loss. Sample weights multiply it.
+        kernel: As for `frmtl`.
+        bias: "penalized" or "none".
+        **solve_options: Passed to each node's `solve`, such as `tol` or `method`.
+    """
+    if not isinstance(structure, Tree):
+        raise ValueError(f"structure must be a Tree(tree, lam), not a {type(structure).__name__}")
+    examples = examples_of(data, C, kernel, structure, one_of(bias, "bias", ["penalized", "none"]))
+    tree = examples.task_kernel
+    assert isinstance(tree, TreeKernel)
+    names = task_tree(structure.tree, data.names).nodes
+    tasks_under = tree.factors()[0].T.tocsr()
+    rows_of = dict(examples.by_task(np.arange(len(examples)), len(examples)))
+    target, solutions, steps, served = examples.target.copy(), {}, [], []
+    for node in np.concatenate(tree.levels):
+        tasks = tasks_under.indices[tasks_under.indptr[node] : tasks_under.indptr[node + 1]]
+        if not (groups := [rows_of[task] for task in tasks if task in rows_of]):
+            continue
+        rows = np.sort(np.concatenate(groups))
+        pooled = _pooled(examples, rows, target[rows], names[node], tree.variance[node])
+        solution = solutions[names[node]] = Problem(RMTL(pooled)).solve(**solve_options)
+        assert solution.model is not None
+        # The children need only make up the margin that this node leaves short.
+        target[rows] -= pooled.sign * solution.model.scores(examples.inputs(rows), pooled.task)
+        steps.append(solution.model)
+        served.append(tasks)
+    model = PathSumModel(data.schema, tuple(steps), tuple(served), examples.classes)
+    return TopDownFit(solutions, model)
+
+
+def _pooled(examples: Examples, rows: Array, target: Array, name: Any, variance: float) -> Examples:
+    """Some examples as one task, whose penalty is |w|^2 / (2 variance)."""
+    return replace(
+        examples,
+        schema=replace(examples.schema, names=(str(name),), shared=False),
+        task_kernel=DenseKernel(1, np.array([[variance]])),
+        point=examples.point[rows],
+        task=np.zeros(len(rows), dtype=np.intp),
+        sign=examples.sign[rows],
+        cost=examples.cost[rows],
+        target=target,
+        slot=np.arange(len(rows)),
+        shape=(len(rows),),
+    )
