@@ -1,0 +1,115 @@
+"""What each family of problems must supply for a stranger's answer to be judged."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from mtlopt.arrays import Array
+from mtlopt.problems.program import Program, relative_gap
+from mtlopt.problems.solution import Record, Solution
+
+Answer: TypeAlias = Mapping[str, Array]
+
+
+class Violation(NamedTuple):
+    """A broken constraint, and by how much relative to the answer's size."""
+
+    size: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What an answer is worth, once it is moved onto the constraints.
+
+    Attributes:
+        objective: The value of the feasible point that it gives.
+        bound: The lower bound that it proves.
+        values: That point's arrays.
+        violations: What had to be repaired.
+        is_dual: Whether it claims to maximise the bound, and not to minimise the objective.
+        doubt: How much lower the objective might be, had we completed the answer exactly.
+    """
+
+    objective: float = math.inf
+    bound: float = -math.inf
+    values: Answer = field(default_factory=dict)
+    violations: tuple[Violation, ...] = ()
+    is_dual: bool = False
+    doubt: float = 0.0
+
+    @property
+    def infeasibility(self) -> float:
+        return max((violation.size for violation in self.violations), default=0.0)
+
+    def interval(self, known: Solution | Record) -> tuple[float, float]:
+        """The answer's own value, paired with the best known one from the other side."""
+        if self.is_dual:
+            return min(self.objective, known.objective), self.bound
+        return self.objective, max(self.bound, known.bound)
+
+    def gap(self, known: Solution | Record, rounding_level: float) -> float:
+        """The most by which the answer can miss the optimum."""
+        return relative_gap(*self.interval(known), rounding_level)
+
+    def shortfall(self, known: Solution | Record, rounding_level: float) -> float:
+        """The least by which it does miss: how far a known point beats it."""
+        if self.is_dual:
+            scale = max(abs(min(self.objective, known.objective)), rounding_level)
+            lead = known.bound - self.bound
+            return max(lead, 0.0) / scale if scale else math.inf * (lead > 0)
+        return relative_gap(self.objective - self.doubt, known.objective, rounding_level)
+
+
+class Rival(NamedTuple):
+    """A problem that a faulty solver may have solved, or another reading of its answer.
+
+    Attributes:
+        cause: A short, stable name for the fault.
+        text: Completes "The answer is optimal ...".
+        examiner: The judge of that problem.
+        answer: The answer, as read for it.
+        weights: The multiples of the weights that make it, by name.
+    """
+
+    cause: str
+    text: str
+    examiner: "Examiner"
+    answer: Answer
+    weights: Mapping[str, float] = {}
+
+
+class Examiner(ABC):
+    """Reads, values and explains answers to one program."""
+
+    program: Program
+
+    @abstractmethod
+    def read(self, candidate: Any) -> Answer:
+        """The arrays that matter. A missing name or a wrong shape is a ValueError."""
+
+    @abstractmethod
+    def assess(self, answer: Answer, tol: float) -> Assessment:
+        """Value a finite answer, with an error far below `tol`."""
+
+    @abstractmethod
+    def residuals(self, own: Assessment, best: Solution) -> dict[str, float]:
+        """The KKT residual of each block, relative to its scale."""
+
+    @abstractmethod
+    def rivals(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
+        """Guesses at the fault. None is reported until it is proved."""
+
+    def remarks(self, own: Assessment, best: Solution) -> list[str]:
+        """Facts that may help where no cause is proved."""
+        return []
+
+    def doubts(self, rival: Rival, own: Assessment, best: Solution, within: float) -> bool:
+        """Whether a rival can be dismissed without solving it."""
+        return False
+
+    def decoy(self, rival: Rival, own: Assessment, best: Solution) -> Rival | None:
+        """The same guess, made for an answer known to be merely unfinished."""
+        return None

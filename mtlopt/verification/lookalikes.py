@@ -1,0 +1,158 @@
+"""Sums of terms that are easily solved by mistake for a given one."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mtlopt.arrays import Array, dense
+from mtlopt.problems.composite.program import Composite
+from mtlopt.terms.algebra import BlockSum, Term
+from mtlopt.terms.constraints import Constraint
+from mtlopt.terms.fused import graph_fused
+from mtlopt.terms.graphs import task_edges
+from mtlopt.terms.losses import Loss, huber_loss
+from mtlopt.terms.norms import column_sparse, l1, nuclear, row_max, row_sparse
+from mtlopt.terms.penalty import Layout, Penalty
+from mtlopt.terms.quadratics import graph_smooth, ridge
+
+_ALIKE: dict[type[Penalty], str] = {
+    row_sparse: "rows",
+    column_sparse: "columns",
+    l1: "single entries",
+    row_max: "each row's largest entry",
+    nuclear: "singular values",
+    ridge: "squared entries",
+}
+_MOST_DENSE_TASKS = 500
+
+
+class Lookalike(NamedTuple):
+    """`refit` names a term whose weight may differ too."""
+
+    cause: str
+    text: str
+    program: Composite
+    refit: str | None = None
+
+
+def of(program: Composite) -> Iterator[Lookalike]:
+    """The programs that differ from this one by one slip in one term."""
+    terms = program.structure.terms
+    for term in terms:
+        for cause, text, other in _slips(term, program.structure.layout) if term.weight else ():
+            other = other._with(weight=term.weight, name=term.name)
+            with suppress(ValueError):  # a slip can leave a problem with no minimum
+                changed = Composite(other if t is term else t for t in terms)
+                yield Lookalike(cause, text, changed, term.name if type(term) in _ALIKE else None)
+
+
+def rescaled(program: Composite, multiples: Mapping[str, float]) -> Composite:
+    return Composite(multiples.get(term.name, 1.0) * term for term in program.structure.terms)
+
+
+def penalty_names(program: Composite) -> list[str]:
+    parts = program.structure.parts
+    return list(dict.fromkeys(p.term.name for p in parts if not isinstance(p.function, Constraint)))
+
+
+def usual_multiples(program: Composite) -> dict[float, str]:
+    """The slips in the loss's constant that multiply every penalty's weight alike."""
+    data = program.structure.losses[0].data
+    slips = {}
+    for count, what in [
+        (data.n_tasks, "tasks"),
+        (int(data.observed.sum()), "targets"),
+        (data.n_rows, "rows"),
+    ]:
+        slips[float(count)] = f"a mean over the {count} {what} in place of a sum"
+        slips[2.0 * count] = f"half the mean over the {count} {what} in place of a sum"
+    slips[2.0] = "a lost 1/2: the gradient of a sum of squares has a factor 2"
+    slips[0.5] = "a 1/2 too many on the penalties, or a 2 too many on the loss"
+    return {multiple: text for multiple, text in slips.items() if multiple != 1}
+
+
+def usual_cause(program: Composite, multiples: Mapping[str, float]) -> str:
+    for usual, text in usual_multiples(program).items():
+        if all(math.isclose(multiple, usual, rel_tol=2e-3) for multiple in multiples.values()):
+            return f" (the usual cause is {text})"
+    return ""
+
+
+def _slips(term: Term, layout: Layout) -> Iterator[tuple[str, str, Term]]:
+    if isinstance(term, Loss):
+        for cause, text, weights in _row_slips(term):
+            if weights.any() and not np.array_equal(weights, term.data.sample_weight):
+                data = term.data._with(sample_weight=weights)
+                options = {"delta": term.delta} if isinstance(term, huber_loss) else {}
+                yield cause, text, type(term)(data, term.block, intercept=term.intercept, **options)
+    elif isinstance(term, graph_smooth | graph_fused):
+        yield from _graph_slips(term, layout)
+    elif type(term) in _ALIKE:
+        for kind, what in _ALIKE.items():
+            if kind is not type(term):
+                other = kind(term.block)
+                cause = f"{other.name} for {term.name}"
+                yield cause, f"with {other.name}, a penalty on {what}, for {term.name}", other
+
+
+def _row_slips(loss: Loss) -> Iterator[tuple[str, str, Array]]:
+    data = loss.data
+    if data.summarized:
+        return
+    weights, rows = data.sample_weight, np.arange(data.n_rows)
+    yield "last row dropped", "without the last row of the data", weights * (rows < rows[-1])
+    yield "first row dropped", "without the first row of the data", weights * (rows > 0)
+    yield "sample weights ignored", "without the sample weights", np.ones(data.n_rows)
+    if data.task is not None and data.n_tasks > 1:
+        counts = np.bincount(data.task)[data.task]
+        if np.ptp(counts):
+            yield "mean per task", "for each task's mean loss in place of its sum", weights / counts
+
+
+def _graph_slips(
+    term: graph_smooth | graph_fused, layout: Layout
+) -> Iterator[tuple[str, str, Term]]:
+    weights = [weight for *_, weight in term.graph.edges(data="weight", default=1)]
+    if any(weight != 1 for weight in weights):
+        for cause, power in [("edge weights ignored", 0), ("edge weights squared", 2)]:
+            yield (
+                cause,
+                f"with the {cause} in {term.name}",
+                term._with(graph=_powered(term.graph, power)),
+            )
+    if isinstance(term, graph_smooth) and weights and len(layout.tasks) <= _MOST_DENSE_TASKS:
+        signless = np.abs(dense(task_edges(term.graph, layout.tasks).laplacian()))
+        text = f"with sums for differences in {term.name}, as an unoriented incidence matrix gives"
+        yield "unoriented incidence", text, _QuadraticForm(term.block, signless)
+
+
+def _powered(graph: Any, power: int) -> Any:
+    """A copy of a graph with each edge's weight raised to a power."""
+    graph = graph.copy()
+    for *_, attributes in graph.edges(data=True):
+        attributes["weight"] = attributes.get("weight", 1) ** power
+    return graph
+
+
+class _QuadraticForm(Penalty):
+    """tr(W Q W'), with Q's eigenvalues lifted just off zero so that the conjugate is finite."""
+
+    def __init__(self, block: BlockSum, Q: Array) -> None:
+        super().__init__(block)
+        values, self.vectors = np.linalg.eigh(Q)
+        self.values = np.maximum(values, 1e-11 * values[-1])
+
+    def value(self, W: Array) -> float:
+        return float(np.sum((W @ self.vectors) ** 2 * self.values))
+
+    def gradient(self, W: Array) -> Array:
+        return 2 * (W @ self.vectors * self.values) @ self.vectors.T
+
+    def prox(self, W: Array, step: float) -> Array:
+        return (W @ self.vectors / (1 + 2 * step * self.values)) @ self.vectors.T
+
+    def conjugate(self, G: Array) -> float:
+        return float(np.sum((G @ self.vectors) ** 2 / (4 * self.values)))

@@ -1,0 +1,205 @@
+"""A report's figures. Only this module needs Matplotlib."""
+
+import io
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from mtlopt.arrays import EPSILON, Array, dense
+from mtlopt.path import path
+from mtlopt.problem import Problem
+from mtlopt.problems.ball_euclidean import EuclideanBall
+from mtlopt.problems.composite.program import Composite
+from mtlopt.problems.solution import Solution
+from mtlopt.terms import spectral
+from mtlopt.verification import lookalikes
+
+try:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Circle
+    from matplotlib.ticker import MaxNLocator
+except ImportError:
+    raise ImportError("figures need Matplotlib: install mtlopt with the extra [plot]") from None
+
+Values = Mapping[str, Array]
+
+_MOST_DRAWN = 2000
+_MOST_NODES, _MOST_LABELS = 300, 40
+_MOST_SPECTRAL_WORK = 1e10
+_PATH_MULTIPLES = np.geomspace(30, 0.1, 12)
+_MOST_PATH_SECONDS = 1.0
+
+
+def figures(problem: Problem, solutions: Mapping[str, Solution], judged: Values) -> dict[str, Any]:
+    """The figures that suit the problem, comparing the judged point with our own."""
+    program, ours = problem._program, solutions["fast"].values
+    other = solutions.get("reference") if judged is ours else None
+    points = {"fast": ours} | ({"reference": other.values} if other else {})
+    if judged and judged is not ours:
+        points = {"candidate": judged} | points
+    names = program.structure.blocks if isinstance(program, Composite) else ("W",)
+    blocks = [name for name in names if all(name in values for values in points.values())]
+    # Names are the user's text, in which a dollar sign is no formula.
+    with rc_context({"text.parse_math": False, "font.size": 9}):
+        drawn = {f"Heat map of {name}": _heat_maps(name, points) for name in blocks}
+        if blocks and min(shape := ours[blocks[0]].shape) * np.prod(shape) < _MOST_SPECTRAL_WORK:
+            drawn["Singular values"] = _singular_values(blocks, points)
+        if all("alpha" in values for values in points.values()):
+            drawn["Dual weights"] = _dual_weights(points)
+        if isinstance(program, EuclideanBall) and len(program.origin) > 1:
+            drawn["The ball, on the first two axes"] = _balls(program, points)
+        for name, graph in _graphs(problem).items():
+            drawn[f"Task graph of {name}"] = _task_graph(graph)
+        is_quick = solutions["fast"].seconds < _MOST_PATH_SECONDS
+        if isinstance(program, Composite) and lookalikes.penalty_names(program) and is_quick:
+            drawn |= {"Path": _path(program)} if program.certifiable else {}
+        return {"Gap against time": _convergence(solutions)} | drawn
+
+
+def as_svg(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return buffer.getvalue()
+
+
+def _axes(**labels: Any) -> Any:
+    axes = Figure(figsize=(4.5, 3.1), layout="constrained").add_subplot(**labels)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _logarithmic(axis: Any) -> None:
+    """Matplotlib's own labels for a log scale are formulas, which are switched off."""
+    axis.axes.set(**{f"{axis.axis_name}scale": "log"})
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")
+
+
+def _convergence(solutions: Mapping[str, Solution]) -> Figure:
+    axes = _axes(xlabel="seconds", ylabel="proven gap")
+    for name, solution in solutions.items():
+        seconds, gaps = np.array([(r.seconds, r.gap) for r in solution.history]).T
+        axes.plot(seconds, gaps.clip(EPSILON, 10), ".-", label=name)
+    _logarithmic(axes.yaxis)
+    axes.set_xlim(left=0)
+    axes.legend(frameon=False)
+    return axes.figure
+
+
+def _heat_maps(name: str, points: Mapping[str, Values]) -> Figure:
+    panels = {label: _pooled(values[name]) for label, values in points.items()}
+    limit = max(np.abs(block).max() for block in panels.values()) or 1.0
+    figure = Figure(figsize=(4.5, 3.1), layout="constrained")
+    row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, (label, block) in zip(row, panels.items(), strict=True):
+        d, T = points[label][name].shape
+        style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, "interpolation": "nearest"}
+        image = axes.imshow(block, aspect="auto", extent=(-0.5, T - 0.5, d - 0.5, -0.5), **style)
+        axes.set(title=label, xlabel="column")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    row[0].set_ylabel("feature")
+    figure.colorbar(image, ax=row)
+    return figure
+
+
+def _pooled(block: Array, most: int = 200) -> Array:
+    """Few enough cells to see. Each shows its largest entry, so that no lone row is lost."""
+    for axis, size in enumerate(block.shape):
+        starts = np.arange(0, size, -(-size // most))
+        high, low = (f.reduceat(block, starts, axis) for f in (np.maximum, np.minimum))
+        block = np.where(high > -low, high, low)
+    return block
+
+
+def _compare(axes: Any, points: Mapping[str, Values], curve: Callable[..., Array], of: str) -> None:
+    for (label, values), style in zip(points.items(), ("o-", "x--"), strict=False):
+        heights = curve(values)
+        shown = np.arange(0, len(heights), -(-len(heights) // _MOST_DRAWN))
+        axes.plot(shown + 1, heights[shown], style, markersize=4, label=f"{label}'s {of}")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend(frameon=False)
+
+
+def _singular_values(blocks: list[str], points: Mapping[str, Values]) -> Figure:
+    axes = _axes(xlabel="index", ylabel="singular value")
+    for name in blocks:
+        _compare(axes, points, lambda v, n=name: spectral.svd(v[n], vectors=False), name)
+    return axes.figure
+
+
+def _dual_weights(points: Mapping[str, Values]) -> Figure:
+    axes = _axes(xlabel="rank", ylabel="alpha")
+    _compare(axes, points, lambda values: np.sort(values["alpha"], axis=None)[::-1], "alpha")
+    return axes.figure
+
+
+def _balls(program: EuclideanBall, points: Mapping[str, Values]) -> Figure:
+    axes = _axes(aspect="equal")
+    rows = np.union1d(
+        np.arange(0, program.n_points, -(-program.n_points // _MOST_DRAWN)),
+        points["fast"]["support"],
+    )
+    axes.plot(*(dense(program.offsets[rows][:, :2]) + program.origin[:2]).T, ".", color="grey")
+    for i, (label, values) in enumerate(points.items()):
+        radius = values.get("radius", np.sqrt(program.squared_radius(values["center"])))
+        style = {"fill": False, "color": f"C{i}", "linestyle": "--" if i else "-", "label": label}
+        axes.add_patch(Circle(tuple(values["center"][:2]), float(radius), **style))
+    axes.figure.legend(frameon=False, loc="outside right upper")
+    return axes.figure
+
+
+def _graphs(problem: Problem) -> dict[str, Any]:
+    if isinstance(program := problem._program, Composite):
+        holders: Mapping[str, Any] = {term.name: term for term in program.structure.terms}
+    else:
+        holders = {"the structure": problem._recipe and problem._recipe.arguments.get("structure")}
+    graphs = {name: getattr(h, "graph", getattr(h, "tree", ())) for name, h in holders.items()}
+    return {name: graph for name, graph in graphs.items() if 0 < len(graph) <= _MOST_NODES}
+
+
+def _task_graph(graph: Any) -> Figure:
+    import networkx as nx
+
+    axes = _axes()
+    if nx.is_directed(graph) and nx.is_arborescence(graph):
+        layers = dict(enumerate(reversed(list(nx.topological_generations(graph)))))
+        place = nx.multipartite_layout(graph, layers, align="horizontal")
+    else:
+        place = nx.spring_layout(graph, seed=0)
+    weights = np.array([weight for *_, weight in graph.edges(data="weight", default=1)])
+    is_small = len(graph) <= _MOST_LABELS
+    nx.draw_networkx(
+        graph,
+        place,
+        ax=axes,
+        arrows=False,
+        with_labels=is_small,
+        node_size=350 if is_small else 20,
+        node_color="lightsteelblue",
+        edge_color="grey",
+        font_size=8,
+        width=0.3 + 2.5 * weights / (weights.max(initial=0) or 1),
+    )
+    axes.margins(0.1)
+    axes.set_axis_off()
+    return axes.figure
+
+
+def _path(program: Composite) -> Figure:
+    names = lookalikes.penalty_names(program)
+    solutions = path(
+        lambda c: Problem(lookalikes.rescaled(program, dict.fromkeys(names, float(c)))),
+        _PATH_MULTIPLES,
+        tol=1e-4,
+        time_limit=_MOST_PATH_SECONDS,
+        warn=False,
+    )
+    norms = np.array([np.linalg.norm(program.model(s.values).weights, axis=1) for s in solutions])
+    axes = _axes(xlabel="multiple of every penalty's weight", ylabel="norm of each feature's row")
+    axes.plot(_PATH_MULTIPLES, norms[:, np.argsort(-norms.max(axis=0))[:_MOST_LABELS]], linewidth=1)
+    axes.axvline(1, color="grey", linestyle=":")
+    _logarithmic(axes.xaxis)
+    return axes.figure

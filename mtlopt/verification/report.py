@@ -1,0 +1,158 @@
+"""What `verify` returns."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from mtlopt.arrays import Array
+from mtlopt.atomic import replacing
+from mtlopt.problem import Problem
+from mtlopt.problems.solution import Solution
+from mtlopt.verification.layout import Grid, Sheet
+
+
+class Verdict(StrEnum):
+    """What was shown about an answer."""
+
+    PASS = "pass"  #: It is proved to be within the tolerance of the optimum.
+    FAIL = "fail"  #: It is infeasible, or a known point beats it by more than the tolerance.
+    INCONCLUSIVE = "inconclusive"  #: Neither could be shown.
+
+
+class Printable:
+    """Shows itself in a terminal and a notebook, and is true only if it passed."""
+
+    verdict: Verdict
+
+    def _sheet(self) -> Sheet:
+        raise NotImplementedError
+
+    def __bool__(self) -> bool:
+        return self.verdict is Verdict.PASS
+
+    def __repr__(self) -> str:
+        return self._sheet().text()
+
+    def __rich__(self) -> Any:
+        return self._sheet().rich()
+
+    def _repr_html_(self) -> str:
+        return self._sheet().fragment()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report(Printable):
+    """A verdict and its evidence. It prints as a table, and is true only if the verdict is "pass".
+
+    An alpha is judged by its dual value. Then `bound` is the answer's own, `objective` is the best
+    known, and `implied_objective` is that of the model that the alpha implies.
+
+    Attributes:
+        verdict: "pass", "fail" or "inconclusive".
+        objective: The answer's value, once it is moved onto the constraints.
+        bound: The best proven lower bound.
+        gap: `(objective - bound) / |objective|`.
+        tol: The tolerance of the verdict.
+        diagnosis: What was shown, in plain words.
+        best_objective: The least value of any feasible point seen.
+        solutions: Our own solves: "fast", "reference" if it ran, and any further methods.
+        values: The arrays of the point that was judged, such as the best split of a sum.
+        problem: The problem.
+        implied_objective: See above; None unless an alpha was judged.
+        infeasibility: The worst violation of a constraint, relative to the answer's size.
+        residuals: The relative KKT residual of each of a candidate's blocks.
+        causes: Short names of the demonstrated faults. Several mean that each fits the answer.
+        fitted_weights: The multiples of the weights for which the answer is optimal, or empty.
+    """
+
+    verdict: Verdict
+    objective: float
+    bound: float
+    gap: float
+    tol: float
+    diagnosis: str
+    best_objective: float
+    solutions: Mapping[str, Solution]
+    values: Mapping[str, Array]
+    problem: Problem
+    implied_objective: float | None = None
+    infeasibility: float = 0.0
+    residuals: Mapping[str, float] = field(default_factory=dict)
+    causes: tuple[str, ...] = ()
+    fitted_weights: Mapping[str, float] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the arrays, as plain values. A number that is not finite becomes None."""
+        numbers = ["objective", "bound", "gap", "tol", "best_objective", "implied_objective"]
+        return {
+            "verdict": str(self.verdict),
+            "problem": repr(self.problem),
+            **_finite({name: getattr(self, name) for name in [*numbers, "infeasibility"]}),
+            "residuals": _finite(self.residuals),
+            "diagnosis": self.diagnosis,
+            "causes": list(self.causes),
+            "fitted_weights": _finite(self.fitted_weights),
+            "solutions": {
+                name: {"method": s.method, "status": str(s.status), "seconds": s.seconds}
+                | _finite({"objective": s.objective, "bound": s.bound, "gap": s.gap})
+                for name, s in self.solutions.items()
+            },
+        }
+
+    def to_json(self) -> str:
+        """`to_dict` as strict JSON."""
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+    def figures(self) -> dict[str, Any]:
+        """Matplotlib figures by caption. They need the extra `mtlopt[plot]`."""
+        from mtlopt.verification import plots
+
+        return plots.figures(self.problem, self.solutions, self.values)
+
+    def to_html(self) -> str:
+        """One self-contained page, with the figures."""
+        from mtlopt.verification.plots import as_svg
+
+        return self._sheet().page((title, as_svg(f)) for title, f in self.figures().items())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as JSON or HTML, by the file's suffix."""
+        suffix = Path(path).suffix.lower()
+        if suffix not in (".json", ".html"):
+            raise ValueError(f"path must end in .json or .html, not {Path(path).name!r}")
+        text = self.to_json() + "\n" if suffix == ".json" else self.to_html()
+        with replacing(path) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+
+    def _sheet(self) -> Sheet:
+        if self.implied_objective is None:
+            values = {"objective": self.objective, "best known": self.best_objective}
+            values["proven bound"] = self.bound
+        else:
+            values = {"dual value": self.bound, "best known objective": self.objective}
+            values["objective that it implies"] = self.implied_objective
+        rows = [(name, f"{value:.10g}") for name, value in values.items()]
+        rows.append(("gap", f"{self.gap:.2g} (tolerance {self.tol:g})"))
+        if self.infeasibility:
+            rows.append(("infeasibility", f"{self.infeasibility:.2g}"))
+        rows += [(f"KKT residual of {name}", f"{r:.2g}") for name, r in self.residuals.items()]
+        solves = Grid(
+            ["solve", "status", "objective", "bound", "gap", "seconds"],
+            [_solve_row(name, solution) for name, solution in self.solutions.items()],
+        )
+        return Sheet(self.verdict, repr(self.problem), self.diagnosis, [Grid((), rows), solves])
+
+
+def _solve_row(name: str, s: Solution) -> list[str]:
+    label = name if name == s.method else f"{name} ({s.method})"
+    numbers = f"{s.objective:.10g}", f"{s.bound:.10g}", f"{s.gap:.1e}", f"{s.seconds:.3f}"
+    return [label, str(s.status), *numbers]
+
+
+def _finite(numbers: Mapping[str, float | None]) -> dict[str, float | None]:
+    return {k: None if x is None or not math.isfinite(x) else float(x) for k, x in numbers.items()}

@@ -1,0 +1,214 @@
+"""The verdict on an answer, or on the fast solver against the reference."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from mtlopt.arrays import positive_number
+from mtlopt.problem import Problem
+from mtlopt.problems.ball import BallProgram
+from mtlopt.problems.composite.program import Composite
+from mtlopt.problems.machine.program import Machine
+from mtlopt.problems.program import relative_gap
+from mtlopt.problems.solution import Record, Solution
+from mtlopt.problems.subset.program import SubsetProgram
+from mtlopt.verification.ball import BallExaminer
+from mtlopt.verification.composite import CompositeExaminer
+from mtlopt.verification.diagnosis import Diagnosis, diagnose
+from mtlopt.verification.examiner import Answer, Assessment, Examiner, Violation
+from mtlopt.verification.machine import MachineExaminer
+from mtlopt.verification.report import Report, Verdict
+from mtlopt.verification.subset import SubsetExaminer
+
+# Our own solve goes this much further than the tolerance, so that few answers are too close to call.
+_TIGHTER = 1e-2
+# After this many seconds it stops as soon as the verdict is settled.
+_PATIENCE = 3.0
+# Larger entries overflow when they are squared and summed.
+_LARGEST = 1e100
+
+
+def verify(
+    problem: Problem,
+    candidate: Any = None,
+    tol: float = 1e-6,
+    *,
+    methods: Iterable[str] = (),
+    solver: str | None = None,
+    time_limit: float | None = None,
+) -> Report:
+    """Judge anyone's answer to a problem or, with none, our fast solver against the reference.
+
+    The verdict is "pass" if the answer is proved to be within `tol` of the optimum, and "fail" if
+    it is infeasible or a known feasible point beats it by more than `tol`. Anything else is
+    "inconclusive". A candidate is judged without CVXPY, so at any size that the fast solver takes.
+
+    Args:
+        problem: The problem that was to be solved.
+        candidate: A dict of arrays by name, a tuple of them, one array or a `Solution`. For a sum
+            of terms, the blocks or only their sum "W", and any "intercept". For a kernel machine,
+            "alpha". For a ball, "center" or "alpha", and perhaps "radius". For a choice of
+            features, a zero-based "support", a mask, or "W".
+        tol: The relative gap, and the relative infeasibility, to allow.
+        methods: Further methods to run. They are listed, and may sharpen the bound.
+        solver: The CVXPY solver for the reference, which runs when there is no candidate.
+        time_limit: Seconds for each solve.
+
+    Raises:
+        ValueError: If the candidate's names or shapes are wrong, or the reference is too large.
+    """
+    if not isinstance(problem, Problem):
+        raise ValueError(f"problem must be a Problem, not a {type(problem).__name__}")
+    tol = positive_number(tol, "tol")
+    methods = [methods] if isinstance(methods, str) else list(methods)
+    if candidate is None:
+        return _against_reference(problem, tol, methods, solver, time_limit)
+    if solver is not None:
+        raise ValueError("solver is for the reference, which does not run to judge a candidate")
+    examiner = examiner_of(problem)
+    answer = examiner.read(candidate)
+    own = _assessment(examiner, answer, tol)
+    solutions = {"fast": _best_known(problem, own, tol, time_limit)}
+    for method in methods:
+        solutions[method] = problem.solve(tol, method, time_limit=time_limit, warn=False)
+    return _judgement(problem, examiner, answer, own, solutions, tol)
+
+
+def examiner_of(problem: Problem) -> Examiner:
+    match program := problem._program:
+        case Composite():
+            return CompositeExaminer(program)
+        case Machine():
+            recipe = problem._recipe
+            return MachineExaminer(program, recipe and recipe.arguments.get("structure"))
+        case BallProgram():
+            return BallExaminer(program)
+        case SubsetProgram():
+            return SubsetExaminer(program)
+    raise ValueError(f"answers to a {type(program).__name__} cannot be judged")
+
+
+def _assessment(examiner: Examiner, answer: Answer, tol: float) -> Assessment:
+    for name, array in answer.items():
+        if not (np.abs(array) < _LARGEST).all():
+            what = "NaN" if np.isnan(array).any() else "infinite or huge values"
+            return Assessment(violations=(Violation(math.inf, f"Its {name} holds {what}."),))
+    return examiner.assess(answer, tol)
+
+
+def _best_known(
+    problem: Problem, own: Assessment, tol: float, time_limit: float | None
+) -> Solution:
+    program = problem._program
+
+    def is_enough(known: Record) -> bool:
+        if known.seconds < _PATIENCE:
+            return False
+        level = program.rounding_level
+        is_beaten = own.infeasibility > tol or own.shortfall(known, level) > tol
+        return bool(own.gap(known, level) <= tol or (is_beaten and known.gap <= tol))
+
+    method = "auto" if _has_fast_method(problem) else "reference"
+    return problem.solve(
+        _TIGHTER * tol, method, time_limit=time_limit, callback=is_enough, warn=False
+    )
+
+
+def _has_fast_method(problem: Problem) -> bool:
+    return not isinstance(problem._program, Composite) or problem._program.certifiable
+
+
+def _judgement(
+    problem: Problem,
+    examiner: Examiner,
+    answer: Answer,
+    own: Assessment,
+    solutions: dict[str, Solution],
+    tol: float,
+) -> Report:
+    level = problem._program.rounding_level
+    best, known = min(solutions.values(), key=lambda s: s.objective), _pooled(solutions)
+    objective, bound = own.interval(known)
+    gap = own.gap(known, level)
+    residuals = examiner.residuals(own, best) if own.values else {}
+    if math.isinf(own.infeasibility):
+        verdict, finding = Verdict.FAIL, Diagnosis([own.violations[0].text])
+    elif own.infeasibility > tol or own.shortfall(known, level) > tol:
+        verdict, finding = Verdict.FAIL, diagnose(examiner, answer, own, best, residuals, tol)
+    elif gap <= tol:
+        verdict, finding = (
+            Verdict.PASS,
+            Diagnosis([f"It is proved within {gap:.2g} of the optimum."]),
+        )
+    else:
+        doubt = f"No known point beats it by {tol:g}, but the gap is proved only to {gap:.2g}."
+        verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([doubt])
+    return Report(
+        verdict=verdict,
+        objective=objective,
+        bound=min(bound, objective),
+        gap=gap,
+        tol=tol,
+        diagnosis=" ".join(finding.sentences),
+        best_objective=min(own.objective, known.objective),
+        solutions=solutions,
+        values=own.values,
+        problem=problem,
+        implied_objective=own.objective if own.is_dual else None,
+        infeasibility=own.infeasibility,
+        residuals=residuals,
+        causes=finding.causes,
+        fitted_weights=dict(finding.weights),
+    )
+
+
+def _pooled(solutions: dict[str, Solution]) -> Record:
+    objective = min(solution.objective for solution in solutions.values())
+    return Record(0, 0.0, objective, max(s.bound for s in solutions.values()), math.nan)
+
+
+def _against_reference(
+    problem: Problem, tol: float, methods: list[str], solver: str | None, time_limit: float | None
+) -> Report:
+    def solve(method: str, **options: Any) -> Solution:
+        return problem.solve(tol, method, time_limit=time_limit, warn=False, **options)
+
+    # The reference goes first, so that one that is too large is refused at once.
+    try:
+        reference = {"reference": solve("reference", **({"solver": solver} if solver else {}))}
+    except RuntimeError:
+        reference = {}
+    solutions = {"fast": solve("auto")} | reference
+    solutions |= {method: solve(method) for method in methods if method not in solutions}
+    fast, known = solutions["fast"], _pooled(solutions)
+    verdict, diagnosis = _comparison(solutions, tol, problem._program.rounding_level)
+    return Report(
+        verdict=verdict,
+        objective=fast.objective,
+        bound=min(known.bound, fast.objective),
+        gap=relative_gap(fast.objective, known.bound, problem._program.rounding_level),
+        tol=tol,
+        diagnosis=diagnosis,
+        best_objective=known.objective,
+        solutions=solutions,
+        values=fast.values,
+        problem=problem,
+    )
+
+
+def _comparison(solutions: dict[str, Solution], tol: float, level: float) -> tuple[Verdict, str]:
+    fast, known = solutions["fast"], _pooled(solutions)
+    if known.bound - known.objective > max(tol * abs(known.objective), level):
+        return Verdict.FAIL, "One method's bound exceeds another's objective: a term is wrong."
+    if (lead := relative_gap(fast.objective, known.objective, level)) > tol:
+        return Verdict.FAIL, f"Another method beats the fast solver by a relative {lead:.2g}."
+    if (gap := relative_gap(fast.objective, known.bound, level)) > tol:
+        return Verdict.INCONCLUSIVE, f"The fast solver's gap is proved only to {gap:.2g}."
+    proved = f"The fast solver is proved within {gap:.2g} of the optimum"
+    if "reference" not in solutions:
+        return Verdict.INCONCLUSIVE, f"{proved}, but the reference found no point."
+    if (miss := relative_gap(solutions["reference"].objective, known.bound, level)) > tol:
+        return Verdict.INCONCLUSIVE, f"{proved}, but the reference only within {miss:.2g}."
+    return Verdict.PASS, f"{proved}, and the reference within {miss:.2g}."
