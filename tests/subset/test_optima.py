@@ -95,7 +95,8 @@ def test_the_search_betters_a_local_optimum():
 
 
 @pytest.mark.parametrize("space", ["class", "sample"])
-def test_no_single_swap_betters_the_heuristic(space):
+def test_no_single_swap_betters_the_heuristic(monkeypatch, space):
+    monkeypatch.setattr("mtlopt.solvers.subset.swaps._SHORTLIST", 2)
     X, C = labelled(3, d=25, classes=6, correlation=3)
     A, B = model.matrices(X, C, space)
     solution = F.cip(X, C, 5, 0, 0.01, space).solve(budget=0)

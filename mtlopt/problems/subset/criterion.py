@@ -73,4 +73,5 @@ class Criterion(SubsetProgram):
         return f"|S - sum_(j in J) a_j a_j'|^2 over sets J of {self.k} features"
 
     def latex(self) -> str:
-        return rf"\Big\|S - \sum_{{j \in J}} a_j a_j^\top\Big\|_F^2 \quad \text{{s.t. }} |J| = {self.k}"
+        residual = r"\Big\|S - \sum_{j \in J} a_j a_j^\top\Big\|_F^2"
+        return rf"{residual} \quad \text{{s.t. }} |J| = {self.k}"

@@ -36,6 +36,14 @@ class Design:
             return self.matrix.take(features, axis=1)
         return self.matrix[:, features].toarray() - self.offset[features]
 
+    def restricted(self, features: Array) -> "Design":
+        """Some columns, as sparse as they were. It is not a copy if they are all, in order."""
+        if np.array_equal(features, np.arange(self.shape[1])):
+            return self
+        if self.offset is None:
+            return Design(self.columns(features))
+        return Design(self.matrix[:, features], self.offset[features])
+
     def rows(self, rows: slice = slice(None)) -> Array:
         """Some rows, dense."""
         return self.matrix[rows] if self.offset is None else dense(self.matrix[rows]) - self.offset

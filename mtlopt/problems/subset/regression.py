@@ -75,7 +75,8 @@ class Regression(SubsetProgram):
     def minorant(self, node: Node, residual: Array) -> Minorant:
         if not (self.lam or self.ridge):
             return Minorant(self._cost_with_all(node.allowed), np.zeros(len(node.free)))
-        lengths = np.linalg.norm(self.design.correlate(residual), axis=0)
+        correlations = self.design.correlate(residual)
+        lengths = np.sqrt(np.einsum("cj,cj->j", correlations, correlations))
         return self._dual(residual, lengths[node.allowed], len(node.inside), node.slots)
 
     def screen(self, heads: Array, tails: Array, wanted: Array, cutoff: float) -> Array:
@@ -117,7 +118,7 @@ class Regression(SubsetProgram):
         for start in range(0, m, step):
             rows = slice(start, start + step)
             block = np.hstack([self.design.rows(rows), self.targets[rows]])
-            factor = np.linalg.qr(np.vstack([factor, block]), mode="r")
+            factor = np.asarray(np.linalg.qr(np.vstack([factor, block]), mode="r"))
         other = copy.copy(self)
         other.design, other.targets = Design(factor[:, :d].copy()), factor[:, d:].copy()
         return other

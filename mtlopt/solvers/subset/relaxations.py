@@ -53,19 +53,19 @@ def step_work(program: SubsetProgram, node: Node) -> float:
 def _reweight(program: Regression, node: Node, scores: Array | None) -> Iterator[Relaxed]:
     """The perspective relaxation, by alternating between the shares and a weighted ridge fit."""
     allowed, n_inside = node.allowed, len(node.inside)
-    A, B = program.design.columns(allowed), program.targets
+    A, B = program.design.restricted(allowed).rows(), program.targets
     norms = program.design.squared_norms[allowed]
     if scores is None:
         lengths = np.full(len(allowed), np.sqrt(np.sum(B**2) / norms.sum()))
     else:
         lengths = scores[allowed]
-    least = _LEAST_LENGTH
+    least, scratch = _LEAST_LENGTH, np.empty_like(A)
     while lengths.any():
         lengths = np.maximum(lengths, least * lengths.max())
         shares = np.concatenate([np.ones(n_inside), _shares(lengths[n_inside:], node.slots)])
         weights = np.maximum(program.ridge / shares + program.lam / lengths, norms / _MOST_VARIANCE)
-        W, residual = _weighted_ridge(A, B, weights)
-        lengths = np.linalg.norm(W, axis=1)
+        W, residual = _weighted_ridge(A, B, weights, scratch)
+        lengths = np.sqrt(np.einsum("jc,jc->j", W, W))
         smooth = np.sum(residual**2) + program.ridge * np.sum(lengths**2 / shares)
         scores = np.zeros(program.n_features)
         scores[allowed] = lengths
@@ -75,13 +75,13 @@ def _reweight(program: Regression, node: Node, scores: Array | None) -> Iterator
         least /= 2
 
 
-def _weighted_ridge(A: Array, B: Array, weights: Array) -> tuple[Array, Array]:
+def _weighted_ridge(A: Array, B: Array, weights: Array, scratch: Array) -> tuple[Array, Array]:
     """The minimiser of |AW - B|^2 + sum_j weights_j |w_j|^2, and its residual."""
     m, f = A.shape
     if f <= m:
         W = np.linalg.solve(A.T @ A + np.diag(weights), A.T @ B)
         return W, B - A @ W
-    scaled = A / np.sqrt(weights)
+    scaled = np.multiply(A, weights**-0.5, out=scratch)
     residual = np.linalg.solve(scaled @ scaled.T + np.eye(m), B)
     return (residual.T @ A / weights).T, residual
 

@@ -16,7 +16,7 @@ from mtlopt.solvers.subset.swaps import improve
 
 _BUDGET_UNIT = 1e9
 _DEFAULT_BUDGET = 30
-_SWAPS_A_PROPOSAL = 16
+_SWAPS_A_PROPOSAL = 50
 _WORK_A_PROPOSAL = 2e8
 _MOST_LISTING_WORK = 1e12
 _MOST_STEPS = 40

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,72 +13,115 @@ from mtlopt.problems.subset.regression import Regression
 from mtlopt.solvers.subset.forward import steady_ridge
 
 _LEAST_IMPROVEMENT = 1e-10
+# Pricing so many likely entrants costs about as little as refitting a support.
+_SHORTLIST = 192
+
+#: The change in the objective when each chosen feature gives way to each feature of a pool.
+Pricer: TypeAlias = Callable[[Fit], Array]
 
 
 def improve(program: SubsetProgram, support: Array) -> Iterator[Array]:
-    """Ever better supports, each one exchange from the last, up to a local optimum."""
-    price = _pricer(program)
-    barred = np.setdiff1d(np.arange(program.n_features), program.candidates)
-    fit = program.fit(np.sort(support))
-    while len(fit.support) < len(program.candidates):
-        changes = price(fit)
-        changes[:, barred] = changes[:, fit.support] = np.inf
-        leaving, entering = np.unravel_index(np.argmin(changes), changes.shape)
-        kept = fit.support if len(fit.support) < program.k else np.delete(fit.support, leaving)
-        trial = program.fit(np.sort(np.append(kept, entering)))
-        if not trial.objective < fit.objective * (1 - _LEAST_IMPROVEMENT):
-            return
-        fit = trial
-        yield fit.support
+    """Ever better supports, each one exchange from the last, up to a local optimum.
 
-
-def _pricer(program: SubsetProgram) -> Callable[[Fit], Array]:
-    """What gives the change in the objective when each chosen feature gives way to each other."""
-    if isinstance(program, Regression):
-        return partial(_regression_changes, program, {})
-    assert isinstance(program, Criterion)
-    return partial(_criterion_changes, program)
-
-
-def _criterion_changes(program: Criterion, fit: Fit) -> Array:
-    A = program.data.profiles
-    overlaps = 2 * (A[:, fit.support].T @ A) ** 2
-    joining = program.single_costs + overlaps.sum(axis=0)
-    leaving = joining[fit.support] - overlaps[:, fit.support].diagonal()
-    return joining - overlaps - leaving[:, None]
-
-
-def _regression_changes(program: Regression, gram_rows: dict[int, Array], fit: Fit) -> Array:
-    """Exact at lam = 0. Otherwise an upper bound: the rows that stay pay a quadratic majorant.
-
-    Where the support has room, there is a single row, for adding a feature.
+    Every feature is priced only when the shortlist from the last such pricing has run dry.
     """
-    support, lam, ridge = fit.support, program.lam, steady_ridge(program)
-    gram = _gram(program, support, gram_rows)
-    lengths = np.linalg.norm(fit.values["W"][support], axis=1)
-    inverse = np.linalg.inv(gram[:, support] + np.diag(ridge + lam / lengths))
-    W = inverse @ program.correlations[:, support].T
-    left = program.correlations - W.T @ gram
-    mix = inverse @ gram
-    pivots = program.design.squared_norms + ridge - np.einsum("ij,ij->j", gram, mix)
-    pivots = np.maximum(pivots, ridge)
-    squares = np.einsum("cj,cj->j", left, left)
-    if len(support) < program.k:
-        return -_gains(squares, pivots, lam)[None]
+    fit = program.fit(np.sort(support))
+    everything = np.arange(program.n_features)
+    price_everything = _pricer(program, everything)
+    barred = np.ones(program.n_features, dtype=bool)
+    barred[program.candidates] = False
+    while len(fit.support) < len(program.candidates):
+        changes = price_everything(fit)
+        changes[:, barred] = changes[:, fit.support] = np.inf
+        better = _exchange(program, fit, changes, everything)
+        if better is None:
+            return
+        likely = np.argsort(changes.min(axis=0))[:_SHORTLIST]
+        pool = np.union1d(likely[~barred[likely]], fit.support)
+        price = _pricer(program, pool)
+        while better is not None:
+            fit = better
+            yield fit.support
+            changes = price(fit)
+            changes[:, np.searchsorted(pool, fit.support)] = np.inf
+            better = _exchange(program, fit, changes, pool)
 
-    # Dropping row i adds mix[i, j] * released[i] to feature j's correlation with the residual.
-    diagonal = inverse.diagonal()[:, None]
-    released = W / diagonal
-    released_squares = (released**2).sum(axis=1, keepdims=True)
-    after = (2 * released) @ left
-    after += np.multiply(mix, released_squares, out=gram)
-    after *= mix
-    after += squares
-    mix *= mix
-    mix /= diagonal
-    mix += pivots
-    losses = (released_squares * diagonal - lam * lengths[:, None]) / 2
-    return np.subtract(losses, _gains(after, mix, lam), out=after)
+
+def _exchange(program: SubsetProgram, fit: Fit, changes: Array, pool: Array) -> Fit | None:
+    """The fit after the most promising exchange, if it really is better."""
+    leaving, entering = np.unravel_index(np.argmin(changes), changes.shape)
+    if changes[leaving, entering] == np.inf:
+        return None
+    kept = fit.support if len(fit.support) < program.k else np.delete(fit.support, leaving)
+    trial = program.fit(np.sort(np.append(kept, pool[entering])))
+    return trial if trial.objective < fit.objective * (1 - _LEAST_IMPROVEMENT) else None
+
+
+def _pricer(program: SubsetProgram, pool: Array) -> Pricer:
+    """`pool` is sorted, and holds every support that will be priced."""
+    if isinstance(program, Regression):
+        return _RegressionPricer(program, pool)
+    assert isinstance(program, Criterion)
+    return partial(_criterion_changes, program, pool)
+
+
+def _criterion_changes(program: Criterion, pool: Array, fit: Fit) -> Array:
+    A, costs = program.data.profiles, program.single_costs
+    chosen = A[:, fit.support]
+    overlaps, among = 2 * (chosen.T @ A[:, pool]) ** 2, 2 * (chosen.T @ chosen) ** 2
+    leaving = costs[fit.support] + among.sum(axis=0) - among.diagonal()
+    return costs[pool] + overlaps.sum(axis=0) - overlaps - leaving[:, None]
+
+
+class _RegressionPricer:
+    """Exact at lam = 0. Otherwise an upper bound: the rows that stay pay a quadratic majorant."""
+
+    def __init__(self, program: Regression, pool: Array) -> None:
+        self._program, self._ridge = program, steady_ridge(program)
+        self._features = pool
+        self._design = program.design.restricted(pool)
+        self._correlations = program.correlations[:, pool]
+        self._gram_rows: dict[int, Array] = {}
+
+    def __call__(self, fit: Fit) -> Array:
+        """Where the support has room, there is a single row, for adding a feature."""
+        lam, ridge = self._program.lam, self._ridge
+        chosen = np.searchsorted(self._features, fit.support)
+        gram = self._gram(chosen)
+        lengths = np.linalg.norm(fit.values["W"][fit.support], axis=1)
+        inverse = np.linalg.inv(gram[:, chosen] + np.diag(ridge + lam / lengths))
+        W = inverse @ self._correlations[:, chosen].T
+        left = self._correlations - W.T @ gram
+        mix = inverse @ gram
+        pivots = (
+            np.maximum(self._design.squared_norms - np.einsum("ij,ij->j", gram, mix), 0) + ridge
+        )
+        squares = np.einsum("cj,cj->j", left, left)
+        if len(chosen) < self._program.k:
+            return -_gains(squares, pivots, lam)[None]
+
+        # Dropping row i adds mix[i, j] * released[i] to feature j's correlation with the residual.
+        diagonal = inverse.diagonal()[:, None]
+        released = W / diagonal
+        released_squares = (released**2).sum(axis=1, keepdims=True)
+        after = (2 * released) @ left
+        after += np.multiply(mix, released_squares, out=gram)
+        after *= mix
+        after += squares
+        mix *= mix
+        mix /= diagonal
+        mix += pivots
+        losses = (released_squares * diagonal - lam * lengths[:, None]) / 2
+        return np.subtract(losses, _gains(after, mix, lam), out=after)
+
+    def _gram(self, chosen: Array) -> Array:
+        """The chosen rows of A'A, most of them kept from the last exchange."""
+        known, wanted = self._gram_rows, chosen.tolist()
+        new = np.array([j for j in wanted if j not in known], dtype=np.intp)
+        rows = self._design.correlate(self._design.columns(new))
+        known.update(zip(new.tolist(), rows, strict=True))
+        self._gram_rows = {j: known[j] for j in wanted}
+        return np.array([known[j] for j in wanted]).reshape(len(wanted), len(self._features))
 
 
 def _gains(squares: Array, pivots: Array, lam: float) -> Array:
@@ -87,12 +131,3 @@ def _gains(squares: Array, pivots: Array, lam: float) -> Array:
     squares /= pivots
     squares *= 0.5
     return squares
-
-
-def _gram(program: Regression, support: Array, known: dict[int, Array]) -> Array:
-    """The support's rows of A'A. `known` keeps them from one exchange to the next."""
-    for feature in known.keys() - set(support):
-        del known[feature]
-    new = np.array([j for j in support if j not in known], dtype=np.intp)
-    known.update(zip(new, program.design.correlate(program.design.columns(new)), strict=True))
-    return np.array([known[j] for j in support]).reshape(len(support), program.n_features)
