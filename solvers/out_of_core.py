@@ -2,8 +2,8 @@
 
     python -m solvers.out_of_core [--rows 20000000]
 
-Worker processes on this machine write generated rows to a temporary Parquet folder (about 90 bytes a
-row), then reduce it to each task's statistics. Peak memory is read from a Unix system.
+Worker processes on this machine write generated rows to a temporary Parquet folder (about 90
+bytes a row), then reduce it to each task's statistics. Peak memory is read from a Unix system.
 """
 
 import argparse
@@ -64,9 +64,8 @@ def main():
         workers = sorted(client.run(peak_megabytes).values())
     solution = F.low_rank_row_sparse(data, 2 * rows**0.5, rows**0.5, intercept=True).solve()
     error = np.abs(solution["V"] + solution["E"] - true_weights()).max()
-    print(
-        f"rows: {data.sample_weight.sum():,.0f}, or {rows * (FEATURES + 2) * 8e-6:,.0f} MB as float64"
-    )
+    megabytes = rows * (FEATURES + 2) * 8e-6
+    print(f"rows: {data.sample_weight.sum():,.0f}, or {megabytes:,.0f} MB as float64")
     print(f"peak memory of each worker: {', '.join(f'{peak:.0f} MB' for peak in workers)}")
     print(f"peak memory of this process: {peak_megabytes():.0f} MB")
     print(f"status: {solution.status}, certified gap {solution.gap:.1e}")

@@ -62,6 +62,13 @@ class Antecedents:
         floor = _VARIANCE_FLOOR * (weights @ (rows - weights @ rows) ** 2)
         return cls(columns, centers, width * np.maximum(variances, floor))
 
+    @property
+    def distinct_rules(self) -> int:
+        """How many rules differ from all the earlier ones, by a hundredth of their width."""
+        centers = self.centers / np.sqrt(self.variances.max(axis=0))
+        gaps = np.abs(centers[:, None] - centers).max(axis=2, initial=0)
+        return int((~np.tril(gaps < 0.01, -1).any(axis=1)).sum())
+
     def strengths(self, X: Array) -> Array:
         """How strongly each rule fires on each row. A row's strengths sum to 1."""
         if len(self.centers) == 1:

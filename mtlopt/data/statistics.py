@@ -33,7 +33,7 @@ class Summary:
         offsets = rows - rows[0]
         mean = offsets.mean(axis=0)
         offsets -= mean
-        return cls(np.linalg.qr(offsets, mode="r"), len(rows), rows[0] + mean)
+        return cls(_triangle(offsets), len(rows), rows[0] + mean)
 
     @classmethod
     def merged(cls, parts: Sequence["Summary"]) -> "Summary":
@@ -42,7 +42,7 @@ class Summary:
         offsets = means - means[0]
         mean = counts @ offsets / counts.sum()
         between = np.sqrt(counts)[:, None] * (offsets - mean)
-        factor = np.linalg.qr(np.vstack([*(p.factor for p in parts), between]), mode="r")
+        factor = _triangle(np.vstack([*(p.factor for p in parts), between]))
         return cls(factor, counts.sum(), means[0] + mean)
 
     def stand_ins(self) -> tuple[Array, Array]:
@@ -77,6 +77,10 @@ def summaries_of_sums(
     counts = _shaped(counts, "counts", (T,))
     sums = np.column_stack([_shaped(X_sums, "X_sums", (T, d)), _shaped(y_sums, "y_sums", (T,))])
     return [_centred(gram[t], counts[t], sums[t], t) for t in range(T)]
+
+
+def _triangle(rows: Array) -> Array:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 def _centred(gram: Array, count: float, sums: Array, task: int) -> Summary:

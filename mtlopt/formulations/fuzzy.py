@@ -1,5 +1,7 @@
 """Multi-task Takagi-Sugeno-Kang fuzzy systems."""
 
+import warnings
+
 from mtlopt.data.fuzzy import Antecedents
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.linear import low_rank_row_sparse
@@ -29,7 +31,7 @@ def tsk(
         rules: The number of rules, found by fuzzy c-means on the pooled rows.
         alpha: The weight of the nuclear norm; by default chosen from the data.
         beta: The weight of the sum of row norms; by default chosen from the data.
-        fuzzifier: Above 1. Nearer 1 the clusters are crisper.
+        fuzzifier: Above 1. Nearer 1 the clusters are crisper. If rules merge, it warns.
         width: A multiplier of each rule's variances.
         seed: Fixes the start of the clustering.
         intercept: Whether each task also gets an unpenalised intercept.
@@ -40,4 +42,10 @@ def tsk(
     antecedents = Antecedents.fit(
         data.X, rules, fuzzifier=fuzzifier, width=width, seed=seed, sample_weight=data.sample_weight
     )
+    if antecedents.distinct_rules < rules:
+        warnings.warn(
+            f"fuzzy c-means merged the {rules} rules into {antecedents.distinct_rules}, as it does "
+            f"with many inputs: pass a fuzzifier nearer 1 than {fuzzifier}, or fewer rules",
+            stacklevel=3,
+        )
     return low_rank_row_sparse(data.transformed(antecedents), alpha, beta, intercept=intercept)

@@ -108,6 +108,14 @@ def test_the_printed_rules_reproduce_the_predictions_in_raw_units():
     assert model.rules() == f"{model.rules('a')}\n\n{text}"
 
 
+def test_rules_that_merge_are_reported(recwarn):
+    data = related_tasks(2, 100, 30)
+    F.tsk(data, 3, fuzzifier=1.02)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="merged the 3 rules into 1"):
+        F.tsk(data, 3)
+
+
 def test_a_plain_linear_model_has_no_rules():
     with pytest.raises(ValueError, match="no fuzzy rules"):
         F.low_rank_row_sparse(related_tasks(2, 10, 2), 1, 0.8).solve().model.rules()

@@ -39,7 +39,7 @@ MODELS = {
     "tree": lambda: machine(mo.RBF(0.5), mo.Tree(TREE, 1)),
     "graph": lambda: machine(mo.Polynomial(2), mo.Graph(nx.path_graph("uvw"), 1)),
     "matrix": lambda: machine(mo.RBF(0.5), np.eye(3) + 1),
-    "top-down": lambda: F.top_down_tree(tasks("label"), TREE).model,
+    "top-down": lambda: F.top_down_tree(tasks("label"), mo.Tree(TREE, 1)).model,
     "ball": lambda: F.meb(POINTS).solve().model,
     "kernel-ball": lambda: F.meb(POINTS, kernel=mo.RBF(0.5)).solve().model,
     "selection": lambda: F.cip(POINTS, ROWS.site, k=1).solve().model,

@@ -151,6 +151,7 @@ def test_an_id_column_never_becomes_categories_silently(file):
 
 def test_a_missing_header_is_noticed_and_a_doubtful_one_refused(file):
     assert mo.read(file("1,0.5,g\n2,0.25,b\n3,1,g\n"), -1).y.tolist() == ["g", "b", "g"]
+    assert mo.read(file("low,big,g\nlow,small,b\nhigh,big,g\n"), -1).n_rows == 3
     for doubtful in ("0,1,2\n5,3,1\n", "400,450,label\n5,3,g\n"):
         with pytest.raises(ValueError, match="header=True or header=False"):
             mo.read(file(doubtful), -1)

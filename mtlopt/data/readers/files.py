@@ -87,11 +87,13 @@ class Files:
             for part in parts:
                 part.X.resize(part.X.shape[0], width)
         X = matrices.stacked_rows([part.X for part in parts], [path.name for path in self.paths])
-        y, task = (
-            None if column[0] is None else np.concatenate(column)
-            for column in ([part.y for part in parts], [part.task for part in parts])
+        return Rows(
+            X, _chained([part.y for part in parts]), _chained([part.task for part in parts])
         )
-        return Rows(X, y, task)
+
+
+def _chained(arrays: list[Any]) -> Array | None:
+    return None if arrays[0] is None else np.concatenate(arrays)
 
 
 @contextmanager

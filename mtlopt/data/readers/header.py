@@ -39,7 +39,7 @@ def column_names(
 def _is_header(rows: Sequence[Sequence[str]], layout: Layout, expected: Collection[str]) -> bool:
     first, *below = rows
     numbers = [value for cell in first if (value := _any_number(cell, layout)) is not None]
-    if not numbers or any(cell in expected for cell in first):
+    if any(cell in expected for cell in first):
         return True
     # A row of data has no word that its column never repeats, and does not count 0, 1, 2, ...
     lone_words = [
@@ -49,6 +49,8 @@ def _is_header(rows: Sequence[Sequence[str]], layout: Layout, expected: Collecti
         and _any_number(cell, layout) is None
         and not any(cell in row[j : j + 1] for row in below)
     ]
+    if not numbers:
+        return 2 * len(lone_words) >= sum(map(bool, first))
     counts = len(numbers) > 2 and (np.diff(numbers) == 1).all()
     if lone_words or counts:
         raise ValueError(

@@ -128,7 +128,7 @@ def _from_cells(X: Array, y: Array | None, features: str, target: str) -> Rows:
 
 
 def _per_row(variable: Any, n_rows: int, name: str) -> Array:
-    """A vector however it is oriented, or a matrix with `n_rows` rows; in a type that won't wrap."""
+    """A vector in any orientation, or a matrix of `n_rows` rows, in a type that won't wrap."""
     values = dense(variable)
     if values.size == n_rows and sum(side > 1 for side in values.shape) <= 1:
         values = values.ravel()

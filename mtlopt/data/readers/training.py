@@ -82,7 +82,7 @@ def read(
     return _from_table(files, table, roles, missing)
 
 
-def _from_matrices(files: Files, *selections: list[Any]) -> Tasks:
+def _from_matrices(files: Files, *selections: Any) -> Tasks:
     features, target, task = (keys[0] if len(keys) == 1 else keys or None for keys in selections)
     rows, file = files.rows(features, target, task, labelled=True)
     by_file = rows.task is None and len(files.paths) > 1

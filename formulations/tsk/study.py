@@ -1,0 +1,202 @@
+"""Does sharing across tasks help TSK systems? Test errors on School and Parkinsons.
+
+    python -m formulations.tsk.study DATA_FOLDER
+
+Writes docs/results/tsk-*. docs/formulations/tsk.md describes the protocol and the findings.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import mtlopt as mo
+from formulations.tsk.tuning import Candidate, normalised_error, split, tuned
+from mtlopt import formulations as F
+from mtlopt.data.fuzzy import Antecedents
+
+RULES, FUZZIFIER, WIDTHS = 3, 1.2, (1.0, 10.0)
+SPLITS, EXTENSION_SPLITS = 5, 30
+V, E, W = mo.Block("V"), mo.Block("E"), mo.Block("W")
+
+
+class DataSet(NamedTuple):
+    name: str
+    data: mo.Tasks
+    standardize: bool
+    intercept: bool
+    #: Norms' weights, as shares of the weight at which their block vanishes.
+    shares: np.ndarray
+    ridges: np.ndarray
+
+
+def school(folder):
+    stored = mo.read(folder / "school" / "school.mat")
+    # Two columns are percentages; as fractions they match the others, which are 0 or 1.
+    X = stored.X / np.where(stored.X.max(axis=0) > 1, 100, 1)
+    data = mo.Tasks(X, stored.y, task=stored.task)
+    return DataSet(
+        "School", data, False, False, 0.08 / 2.0 ** np.arange(5), 10 / 3.0 ** np.arange(6)
+    )
+
+
+def parkinsons(folder):
+    file = folder / "parkinsons" / "parkinsons_updrs.data"
+    data = mo.read(file, target="total_UPDRS", task="subject#", features=range(-16, 0))
+    return DataSet(
+        "Parkinsons", data, True, True, 0.8 / 2.0 ** np.arange(6), 1e4 / 4.0 ** np.arange(8)
+    )
+
+
+def features(source, rows, width):
+    """Linear features where `width` is None, and otherwise TSK features."""
+    rows = rows.standardized() if source.standardize else rows
+    if width is None:
+        return rows
+    return rows.transformed(Antecedents.fit(rows.X, RULES, fuzzifier=FUZZIFIER, width=width))
+
+
+def ridge_path(source, width, rows, pooled=False):
+    rows = features(source, mo.Tasks(rows.X, rows.y) if pooled else rows, width)
+    loss = mo.squared_loss(rows, W, intercept=source.intercept)
+    return lambda weight: mo.Problem(loss + weight * mo.ridge(W))
+
+
+def norm_path(source, width, rows, norm):
+    loss = mo.squared_loss(features(source, rows, width), W, intercept=source.intercept)
+    vanishing = mo.vanishing_weight(loss, norm(W))
+    return lambda share: mo.Problem(loss + share * vanishing * norm(W))
+
+
+def paper_path(source, width, rows, ratio):
+    rows = features(source, rows, width)
+    loss = mo.squared_loss(rows, V, intercept=source.intercept)
+    vanishing = mo.vanishing_weight(loss, mo.nuclear(V))
+    return lambda share: F.low_rank_row_sparse(
+        rows, share * vanishing, ratio * share * vanishing, intercept=source.intercept
+    )
+
+
+def candidates(source, widths):
+    """For each method, the paths that it is tuned over."""
+
+    def over(path, weights, *settings):
+        return [
+            Candidate(partial(path, source, width, **setting), weights)
+            for width in widths
+            for setting in settings or [{}]
+        ]
+
+    return {
+        "Independent (ridge)": over(ridge_path, source.ridges),
+        "Pooled (ridge)": over(ridge_path, source.ridges, {"pooled": True}),
+        "Low-rank only": over(norm_path, source.shares, {"norm": mo.nuclear}),
+        "Row-sparse only": over(norm_path, source.shares, {"norm": mo.row_sparse}),
+        "Both": over(paper_path, source.shares, {"ratio": 0.5}, {"ratio": 0.8}),
+    }
+
+
+def extended_path(rows, alpha):
+    """The paper's objective, extended by a pull of every task towards the mean task."""
+    paper = mo.squared_loss(rows, V + E) + alpha * (mo.nuclear(V) + 0.5 * mo.row_sparse(E))
+    return lambda pull: mo.Problem(paper + pull * mo.mean_regularized(V + E))
+
+
+def evaluate(data, paths, n_splits):
+    """The table's cell for one method, and its solution on the first split."""
+    errors, solutions = [], []
+    for seed in range(n_splits):
+        train, fold, test = split(data, seed)
+        solutions.append(tuned(paths, train, fold))
+        errors.append(normalised_error(solutions[-1], test))
+    if unproved := [solution for solution in solutions if solution.status != "optimal"]:
+        raise RuntimeError(f"a fit was not certified: {unproved[0]}")
+    return summary(errors), solutions[0]
+
+
+def task_mean_error(train, _, test):
+    means = np.bincount(train.task, train.y) / np.bincount(train.task)
+    return np.mean((means[test.task] - test.y) ** 2) / test.y.var()
+
+
+def summary(errors):
+    return f"{np.mean(errors):.4f} ± {np.std(errors, ddof=1) / len(errors) ** 0.5:.4f}"
+
+
+def write_table(path, header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    text = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+    path.write_text(text, encoding="utf-8")
+    print(text, flush=True)
+
+
+def compare_methods(sources, output):
+    header, cells = ["Method"], {}
+    for source in sources:
+        baseline = summary([task_mean_error(*split(source.data, seed)) for seed in range(SPLITS)])
+        cells.setdefault("Each task's mean", []).extend([baseline, baseline])
+        for kind, widths in (("linear", [None]), ("TSK", WIDTHS)):
+            header.append(f"{source.name}, {kind}")
+            for method, paths in candidates(source, widths).items():
+                cell, solution = evaluate(source.data, paths, SPLITS)
+                cells.setdefault(method, []).append(cell)
+                if (kind, method) == ("TSK", "Both"):
+                    draw_blocks(source.name, solution, output / f"tsk-{source.name.lower()}.png")
+    write_table(output / "tsk-errors.md", header, [[name, *row] for name, row in cells.items()])
+
+
+def compare_extension(source, output):
+    pulls = [120, 85, 60, 42, 30]
+    methods = {
+        "Low-rank + row-sparse": candidates(source, [None])["Both"],
+        "The same + `mean_regularized`": [
+            Candidate(partial(extended_path, alpha=alpha), pulls) for alpha in (10, 100)
+        ],
+        "`F.mean_regularized`": [Candidate(lambda rows: partial(F.mean_regularized, rows), pulls)],
+    }
+    rows = [
+        [name, evaluate(source.data, paths, EXTENSION_SPLITS)[0]] for name, paths in methods.items()
+    ]
+    write_table(output / "tsk-extension.md", ["Linear objective", "School"], rows)
+
+
+def draw_blocks(name, solution, path):
+    low_rank, sparse = solution["V"], solution["E"]
+    titles = (
+        f"V: rank {np.linalg.matrix_rank(low_rank)}",
+        f"E: {sparse.any(axis=1).sum()} of {len(sparse)} rows are non-zero",
+    )
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    figure.suptitle(f"{name}: the tuned multi-task TSK consequents")
+    per_rule = len(sparse) // RULES
+    for axes, block, title in zip(figure.subplots(1, 2), (low_rank, sparse), titles, strict=True):
+        limit = np.abs(block).max() or 1.0
+        image = axes.imshow(
+            block, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="none"
+        )
+        axes.set(title=title, xlabel="task")
+        axes.set_yticks(
+            per_rule * (np.arange(RULES) + 0.5) - 0.5, [f"rule {k + 1}" for k in range(RULES)]
+        )
+        for k in range(1, RULES):
+            axes.axhline(k * per_rule - 0.5, color="black", linewidth=0.6)
+        figure.colorbar(image, label="weight")
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data_folder", type=Path)
+    parser.add_argument("--output", type=Path, default=Path(__file__).parents[2] / "docs/results")
+    arguments = parser.parse_args()
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    sources = school(arguments.data_folder), parkinsons(arguments.data_folder)
+    compare_methods(sources, arguments.output)
+    compare_extension(sources[0], arguments.output)
+
+
+if __name__ == "__main__":
+    main()
