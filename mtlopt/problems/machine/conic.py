@@ -15,6 +15,8 @@ from mtlopt.terms.structures import TreeKernel
 if TYPE_CHECKING:
     import cvxpy as cp
 
+_LARGEST_SCALED_COST = 1e7
+
 
 class Reference(NamedTuple):
     """A scaled model, and how to read its dual point and its weights U once it is solved."""
@@ -71,11 +73,7 @@ def scaled_dual(examples: Examples, unit: float, *, squared: bool, free_bias: bo
         constraints = [x >= 0, cp.sum(x) == n]
     else:
         objective = cp.quad_form(x, cp.psd_wrap(unit * Q)) / 2 - examples.target @ x
-        constraints = [
-            x >= 0,
-            cp.multiply(np.minimum(unit / examples.cost, 1), x)
-            <= np.minimum(examples.cost / unit, 1),
-        ]
+        constraints = [x >= 0, x <= _scaled_cost(examples, unit)]
         constraints += [examples.sign @ x == 0] if free_bias else []
     return Reference(
         cp.Problem(cp.Minimize(objective), constraints), lambda: (unit * x.value, None)
@@ -101,7 +99,7 @@ def scaled_primal(examples: Examples, unit: float, *, squared: bool, free_bias: 
         objective += cp.sum_squares(slack) / 2 - n * rho
         reach = margins + cp.multiply(np.sqrt(unit / examples.cost), slack) >= rho
     else:
-        objective += examples.cost / unit @ slack
+        objective += _scaled_cost(examples, unit) @ slack
         reach = margins + slack >= examples.target
         constraints.append(slack >= 0)
 
@@ -111,6 +109,12 @@ def scaled_primal(examples: Examples, unit: float, *, squared: bool, free_bias: 
         return unit * reach.dual_value, U
 
     return Reference(cp.Problem(cp.Minimize(objective), [reach, *constraints]), read)
+
+
+def _scaled_cost(examples: Examples, unit: float) -> Array:
+    # A cost that dwarfs the multipliers changes nothing but the conditioning. If `unit` was a bad
+    # guess and the cap does matter, the judge sees the gap.
+    return np.minimum(examples.cost / unit, _LARGEST_SCALED_COST)
 
 
 def _signed_design(examples: Examples, constant: float) -> Matrix:

@@ -101,7 +101,11 @@ class Machine(Program):
             fit = self._fit(features.scores(W), max(float(np.vdot(U, W)), 0.0) / 2)
             bias = W[:, -1]
             values = {"W": fit.scale * W[:, :-1].T}
-            if isinstance(features, Span):
+            if isinstance(features, Span) and self.is_linear:
+                values = {
+                    "W": fit.scale * (features.raw_weights(W) @ examples.inputs(features.pivots)).T
+                }
+            elif isinstance(features, Span):
                 on_pivots = fit.scale * features.raw_weights(U).T
                 values = {"pivots": examples.point[features.pivots], "coefficients": on_pivots}
         values["b"] = fit.scale * examples.constant * bias + fit.offset

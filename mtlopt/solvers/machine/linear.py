@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array
 from mtlopt.problems.machine.program import Machine, Proposal
-from mtlopt.solvers.machine.options import MEMORY_LIMIT, checked_memory, starting_dual
+from mtlopt.solvers.machine.options import MEMORY_LIMIT, balance_pull, checked_memory, starting_dual
 from mtlopt.solvers.machine.primal import newton_steps
 from mtlopt.solvers.run import Run
 
@@ -32,12 +32,10 @@ def dual_cd(program: Machine, run: Run, memory_limit: float = MEMORY_LIMIT) -> I
     state = np.zeros((writes.shape[1], program.features.size))
     if dual.any():
         state += writes.T @ program.features.gather(e.sign * dual)
-    # The free bias is the multiplier of y'a = 0, with a quadratic pull toward that plane.
-    pull = float(e.diagonal.mean() or 1 / e.cost.mean()) / 10 if program.free_bias else 0.0
-    balance = np.array([0.0, e.sign @ dual, pull])
+    balance = np.array([0.0, e.sign @ dual, balance_pull(program)])
+    extent = X.indptr[e.point], X.indptr[e.point + 1]
     table = np.column_stack(
-        [dual, e.sign, e.target, program.ridge, program.upper, e.diagonal, e.task]
-        + [X.indptr[e.point], X.indptr[e.point + 1]]
+        [dual, e.sign, e.target, program.ridge, program.upper, e.diagonal, e.task, *extent]
     )
     arrays = [
         (A.indptr.astype(np.intp), A.indices.astype(np.intp), A.data) for A in (reads, writes)

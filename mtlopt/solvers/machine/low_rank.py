@@ -38,7 +38,7 @@ def adaptive(program: Machine, run: Run, memory_limit: float = MEMORY_LIMIT) -> 
     """Raise the rank while the spectrum falls fast enough, then turn to coordinate descent."""
     memory, n, T = checked_memory(memory_limit), len(program.examples), program.examples.n_tasks
     # A Newton step costs about n r^2 + 3 T r^3, and coordinate descent some hundreds of n^2.
-    worthwhile = min(12 * math.sqrt(n), (30 * n**2 / T) ** (1 / 3))
+    worthwhile = min(12 * math.sqrt(n), (30 * n**2 / T) ** (1 / 3), 4 * n / T)
     most = min(_affordable_rank(program, memory), int(worthwhile))
     if most >= _FIRST_RANK:
         last = yield from _raise_rank(program, run, most, memory, impatient=True)
@@ -47,7 +47,7 @@ def adaptive(program: Machine, run: Run, memory_limit: float = MEMORY_LIMIT) -> 
         run.reason = "a non-linear kernel whose spectrum falls slowly: coordinate descent"
     else:
         dual = starting_dual(program, run)
-        run.reason = "a non-linear kernel with no room for a low-rank factor: coordinate descent"
+        run.reason = "too few rows or too little memory for a low-rank factor: coordinate descent"
     yield from descend(program, run, dual, memory)
 
 

@@ -37,6 +37,12 @@ def starting_dual(program: Machine, run: Run) -> Array:
     return dual / (rho if rho > 0 else -2 * program.dual_value(run.start["alpha"]))
 
 
+def balance_pull(program: Machine) -> float:
+    """The weight of the quadratic pull toward y'a = 0, whose multiplier is the free bias."""
+    e = program.examples
+    return float(e.diagonal.mean() + 2 / e.cost.mean()) / 50 if program.free_bias else 0.0
+
+
 def on_own_threads(method: Method) -> Method:
     """Spend the user's threads on tiles of the kernel, and keep BLAS's idle ones from spinning."""
 

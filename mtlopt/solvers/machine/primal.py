@@ -1,10 +1,11 @@
 """Newton's method on the weights of explicit features.
 
-Both machines have multipliers of the form a = clip(center + slope cost (target - margin), 0, upper).
+Both machines have multipliers a = clip(center + slope cost (target - margin), 0, upper).
 With center 0 and slope 1, that is FrMTL's squared hinge itself. For rMTL it is the hinge with its
 corner rounded, and moving the center to a is the method of multipliers, which ends at the hinge.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ _MOST_STEPS_WITHOUT_GAIN = 60
 _MOST_LINE_STEPS = 40
 _SLOPE_GROWTH = 4.0
 _STEEPEST = 1e6
+_STIFFEST_START = 1e4
 
 
 class Iterate(NamedTuple):
@@ -41,13 +43,13 @@ def newton_steps(
 ) -> Iterator[Iterate]:
     """Yield the starting point and every step after it, until rounding stops the progress."""
     state = _State(program, features, weights, dual, memory)
-    best_gap, best_step = np.inf, 0
+    best, best_step = np.inf, 0
     for step in range(_MOST_STEPS):
         objective, stationarity, complementarity = state.measure()
         gap = (stationarity + complementarity) / objective if objective > 0 else 0.0
         yield Iterate(state.dual, features, state.weights, objective, gap)
-        if gap < 0.99 * best_gap:
-            best_gap, best_step = gap, step
+        if gap * objective < 0.99 * best:
+            best, best_step = gap * objective, step
         if gap <= EPSILON or step - best_step > _MOST_STEPS_WITHOUT_GAIN:
             return
         if not program.squared and (stationarity <= 0.2 * complementarity or state.settled):
@@ -62,7 +64,12 @@ class _State:
         self.program, self.examples, self.features = program, program.examples, features
         self.M = self.examples.task_kernel
         self.system = NewtonSystem(features, self.examples.cost, memory)
-        self.center, self.slope = 0.0 if program.squared else dual, 1.0
+        self.center: Array | float = 0.0
+        self.slope = 1.0
+        if not program.squared:
+            # Multipliers may be as small as 1 / G_ii, which a steep first slope cannot resolve.
+            stiffness = float(np.mean(self.examples.cost * self.examples.diagonal))
+            self.center, self.slope = dual, 1 / (2 + stiffness / _STIFFEST_START)
         self.weights, self.bias = weights, 0.0
         self.shortfall = self.examples.target.copy()
         if weights.any():
@@ -142,5 +149,5 @@ class _State:
             curvature = quadratic + float((rate * (dual == unclipped)) @ gain)
             length -= derivative / curvature if curvature > 0 else np.inf
             if not low < length < high:
-                length = (low + high) / 2 if high < np.inf else 2 * low
+                length = 2 * low if high == np.inf else math.sqrt(low * high) or high / 8
         return low

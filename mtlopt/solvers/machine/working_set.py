@@ -7,6 +7,7 @@ import scipy.linalg as la
 
 from mtlopt.arrays import Array
 from mtlopt.problems.machine.program import Machine
+from mtlopt.solvers.machine.options import balance_pull
 from mtlopt.solvers.machine.sweeps import MOST_COORDINATES, greedy_steps
 from mtlopt.solvers.run import Run
 
@@ -41,7 +42,8 @@ class WorkingSet:
         self.store = np.empty(self.capacity**2, dtype)
         self.rows, self.gram = np.empty(0, dtype=np.intp), self.store[:0].reshape(0, 0)
         self.bias = 0.0
-        self.pull = float(e.diagonal.mean() or 1 / e.cost.mean()) / 50 if program.free_bias else 0.0
+        self.pull = balance_pull(program)
+        self.rng = np.random.default_rng(0)
 
     def improve(self, x: Array, gradient: Array, allowed_gap: float, run: Run) -> None:
         """Move x, in place, toward the minimum over a well-chosen set."""
@@ -82,6 +84,9 @@ class WorkingSet:
         size = min(n_free + room, int(np.count_nonzero(wanted)) + _SMALL_SET // 2, self.capacity)
         if n_free < 0.9 * size:
             urge = np.where(free, np.inf, urge)
+        else:
+            # The very worst examples tend to be neighbours, which mend little beyond each other.
+            urge = urge / self.rng.exponential(size=len(urge))
         rows = np.argpartition(-urge, size - 1)[:size]
         self.rows = rows[np.lexsort((rows, self.examples.task[rows]))]
         self.gram = self.store[: size**2].reshape(size, size)
@@ -97,7 +102,7 @@ class WorkingSet:
 
     def _tolerance(self, urge: Array, free: Array, allowed_gap: float) -> float:
         """There is no use in solving much better inside the set than things stand outside it."""
-        worst = max(float(urge.max()), 0.0)
+        worst = max(float(urge[self.rows].max()), 0.0)
         outside = np.delete(urge, self.rows).max(initial=0.0)
         # A free example adds its cost times its violation to the gap; in FrMTL, times the square.
         cost = self.examples.cost
