@@ -1,0 +1,232 @@
+"""What the supervised estimators share. Each of them only adds parameters and a `_problem`.
+
+They are dataclasses, so that a parameter is declared once and inherited.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags, check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from mtlopt.arrays import Array, dense, preview
+from mtlopt.data.schema import distinct
+from mtlopt.data.tasks import Tasks
+from mtlopt.estimators.columns import TaskColumnEstimator
+from mtlopt.estimators.metrics import task_scores
+from mtlopt.estimators.repeats import merged
+from mtlopt.estimators.weights import Point, weights_of
+from mtlopt.path import path
+from mtlopt.problem import Problem
+from mtlopt.problems.solution import Solution
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TaskEstimator(TaskColumnEstimator):
+    """The parameters and attributes of every regressor and classifier.
+
+    Args:
+        task: The name or position of X's column of task labels. With None there is one task, or
+            one for each column of a 2-D y, where NaN means unobserved.
+        task_names: Further tasks, which have no training rows but may be predicted.
+        standardize: Whether the problem is posed on z-scores. Predictions take raw inputs.
+        tol: The relative gap at which to stop.
+        method: As in `Problem.solve`.
+        time_limit: Seconds for each solve.
+
+    Attributes:
+        solution_: The `Solution`. With three classes or more, a tuple with one for each class.
+        gap_: Its proven relative gap, or the largest of theirs.
+        tasks_: The tasks, in the order of the solution's columns.
+    """
+
+    task: str | int | None = None
+    task_names: Sequence[Any] | None = None
+    standardize: bool = True
+    tol: float = 1e-6
+    method: str = "auto"
+    time_limit: float | None = None
+
+    #: The parameters that can change along a warm path, since `_prepared` does not read them.
+    _path_parameters: ClassVar[tuple[str, ...]]
+
+    def _problem(self, data: Tasks) -> Problem:
+        raise NotImplementedError
+
+    def _targets(self, y: Any) -> Array:
+        raise NotImplementedError
+
+    def _subproblems(self, data: Tasks) -> list[Tasks]:
+        return [data]
+
+    def _prepared(self, data: Tasks) -> Tasks:
+        return data.standardized() if self.standardize else data
+
+    def _declared_tasks(self) -> list[Any]:
+        return [] if self.task_names is None else list(self.task_names)
+
+    def _weights(self, data: Tasks) -> Point:
+        """The weights in use, on which a default grid is centred."""
+        return weights_of(self._problem(data))
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve the problem. `sample_weight` multiplies each row's loss."""
+        return next(self._fit_path(X, y, sample_weight, [{}], self.tol))
+
+    def _fit_path(
+        self, X: Any, y: Any, sample_weight: Any, points: Sequence[Point], tol: float
+    ) -> Iterator[Self]:
+        """This estimator, fitted with each point's parameters in turn."""
+        paths = [self._path(data, points, tol) for data in self._data(X, y, sample_weight)]
+        for solutions in zip(*paths, strict=True):
+            self._solutions = tuple(map(self._kept, solutions))
+            self.solution_ = self._solutions if len(solutions) > 1 else self._solutions[0]
+            self.gap_ = max(solution.gap for solution in solutions)
+            yield self
+
+    def _path(self, data: Tasks, points: Sequence[Point], tol: float) -> list[Solution]:
+        return path(
+            lambda point: replace(self, **point)._problem(data),
+            points,
+            tol=tol,
+            method=self.method,
+            time_limit=self.time_limit,
+        )
+
+    def _kept(self, solution: Solution) -> Solution:
+        """The solution without the solver's working state, which would swell a pickle."""
+        return replace(solution, _memory={})
+
+    def _data(self, X: Any, y: Any, sample_weight: Any) -> list[Tasks]:
+        """The prepared tasks of each problem to solve. They share one matrix of features."""
+        features, labels = self._split(X, reset=True)
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        targets = self._targets(y)
+        if targets.ndim == 2:
+            names = getattr(y, "columns", None)
+        else:
+            names = None if labels is None else self._declared_tasks()
+        data = Tasks(features, targets, labels, sample_weight=sample_weight, names=names)
+        if hasattr(self, "feature_names_in_"):
+            columns = self._without_task(self.feature_names_in_)
+            data.schema = replace(data.schema, input_names=columns)
+        if labels is not None and isinstance(self.task, str):
+            data.schema = replace(data.schema, task_column=self.task)
+        self.tasks_ = data.names
+        data, self._repeats = merged(data)
+        return self._subproblems(self._prepared(data))
+
+    def _scores(self, X: Any) -> Array:
+        features, labels = self._split(X, reset=False)
+        scores = [solution.decision_function(features, labels) for solution in self._solutions]
+        return np.column_stack(scores) if len(scores) > 1 else scores[0]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "solution_")
+
+
+class TaskRegressor(RegressorMixin, TaskEstimator):
+    """A real target for each row, or a column of them for each task."""
+
+    def _targets(self, y: Any) -> Array:
+        targets = check_array(
+            y, ensure_2d=False, dtype=np.float64, ensure_all_finite="allow-nan", input_name="y"
+        )
+        return targets if self.task is None else column_or_1d(targets, warn=True)
+
+    def predict(self, X: Any) -> Array:
+        """Each row's target under its task; for a shared design, a column for each task."""
+        return self._scores(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R^2 over all rows; for a shared design, its mean over the tasks' observed targets."""
+        predicted = self.predict(X)
+        if predicted.ndim == 1:
+            return float(r2_score(y, predicted, sample_weight=sample_weight))
+        scores = task_scores(r2_score, y, predicted, sample_weight=sample_weight)
+        return float(np.nanmean(list(scores.values())))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self.task is None
+        return tags
+
+
+class TaskClassifier(ClassifierMixin, TaskEstimator):
+    """Two classes; more, each against the rest; or a matrix of two-class labels."""
+
+    def _targets(self, y: Any) -> Array:
+        labels = dense(y)
+        if labels.ndim != 2 or labels.shape[1] == 1:
+            labels = column_or_1d(labels, warn=True)
+        known = labels if labels.ndim == 1 else labels[labels == labels]
+        self._labels = np.array(distinct(known, "y")[0], dtype=labels.dtype)
+        check_classification_targets(known)
+        if len(self._labels) < 2:
+            raise ValueError(f"y has one class, {preview(self._labels)}: it needs at least two")
+        # For a label matrix, scikit-learn's tools expect the columns' positions.
+        self.classes_ = self._labels if labels.ndim == 1 else np.arange(labels.shape[1])
+        if labels.ndim == 2 and len(self._labels) > 2:
+            raise ValueError(f"y, as a matrix, must hold two classes, not {preview(self._labels)}")
+        return labels
+
+    def _subproblems(self, data: Tasks) -> list[Tasks]:
+        if len(self._labels) == 2:
+            return [data]
+        return [data._with(y=(data.y == label).astype(int)) for label in self._labels]
+
+    def decision_function(self, X: Any) -> Array:
+        """Scores, positive for the second class; or a column for each class, or for each label."""
+        return self._scores(X)
+
+    def predict(self, X: Any) -> Array:
+        """Each row's class under its task; for a label matrix, a column for each label."""
+        scores = self._scores(X)
+        return self._labels[scores.argmax(axis=1) if len(self._labels) > 2 else 1 * (scores > 0)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. In a label matrix, a row is right if all its observed labels are."""
+        predicted, labels = self.predict(X), dense(y)
+        if predicted.ndim == 2 and labels.shape == predicted.shape:
+            labels = np.where(labels == labels, labels, predicted)
+            return float(np.average((labels == predicted).all(axis=1), weights=sample_weight))
+        return super().score(X, y, sample_weight)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self.task is None
+        return tags
+
+
+class LinearCoefficients:
+    """The weights of a linear model, in the units of X."""
+
+    _solutions: tuple[Any, ...]
+
+    @property
+    def coef_(self) -> Array:
+        """A row for each task. With three classes or more, one such matrix for each class."""
+        return self._in_raw_units()[0]
+
+    @property
+    def intercept_(self) -> Array:
+        """A value for each task. With three classes or more, a row of them for each class."""
+        return self._in_raw_units()[1]
+
+    def _in_raw_units(self) -> tuple[Array, Array]:
+        check_is_fitted(self)
+        models = [solution.model for solution in self._solutions]
+        slopes = np.array([model.weights.T for model in models])
+        constants = np.array([model.intercept for model in models])
+        for scaling in models[0].schema.steps:
+            slopes = slopes / scaling.scale
+            constants = constants - slopes @ scaling.offset
+        return (slopes, constants) if len(models) > 1 else (slopes[0], constants[0])

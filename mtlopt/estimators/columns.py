@@ -1,0 +1,93 @@
+"""The task as a column of X: finding it, and taking it out."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from mtlopt.arrays import Array, Matrix, dense, preview
+from mtlopt.data.schema import task_labels
+
+
+def as_table(X: Any) -> Any:
+    """A DataFrame as it is; anything else as a 2-D array or CSR matrix, which may hold text."""
+    if hasattr(X, "iloc") and X.ndim == 2:
+        return X
+    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
+
+
+def task_position(table: Any, task: Any) -> int | None:
+    """Where the column `task`, a name or a position, stands."""
+    width = table.shape[1]
+    if task is None:
+        return None
+    if isinstance(task, str):
+        if not hasattr(table, "columns"):
+            raise ValueError(
+                f"task={task!r} names a column, but X is no DataFrame: give a position, or keep "
+                'the names with set_output(transform="pandas") on the earlier steps'
+            )
+        if task not in (names := list(table.columns)):
+            raise ValueError(f"task={task!r} is not among X's columns {preview(names)}")
+        return names.index(task)
+    if not isinstance(task, numbers.Integral) or isinstance(task, bool):
+        raise ValueError(f"task must be the name or position of a column of X, not {task!r:.60}")
+    if not -width <= int(task) < width:
+        raise ValueError(f"task={task} is out of range: X has {width} columns")
+    return int(task) % width
+
+
+def column_at(table: Any, position: int | None) -> Array | None:
+    """The task labels in a column, checked."""
+    if position is None:
+        return None
+    column = table.iloc[:, position] if hasattr(table, "iloc") else table[:, [position]]
+    labels = dense(column).ravel()
+    task_labels(labels)
+    return labels
+
+
+def task_column(X: Any, task: Any) -> Array | None:
+    table = as_table(X)
+    return column_at(table, task_position(table, task))
+
+
+class TaskColumnEstimator(BaseEstimator):
+    """Reads X as numeric features plus the column `task`."""
+
+    task: str | int | None
+
+    def _split(self, X: Any, *, reset: bool) -> tuple[Matrix, Array | None]:
+        """The features and the task labels. With `reset`, X's columns are remembered."""
+        if not reset:
+            check_is_fitted(self)
+        table = as_table(X)
+        validate_data(self, table, reset=reset, skip_check_array=True)
+        if reset:
+            self._position = task_position(table, self.task)
+        labels = column_at(table, self._position)
+        if labels is not None:
+            others = np.delete(np.arange(table.shape[1]), self._position)
+            table = table.iloc[:, others] if hasattr(table, "iloc") else table[:, others]
+        return self._numbers(table), labels
+
+    def _numbers(self, table: Any) -> Matrix:
+        try:
+            return check_array(table, accept_sparse="csr", dtype=np.float64, input_name="X")
+        except ValueError as error:
+            if "could not convert" not in str(error):
+                raise
+            raise ValueError(
+                f"X must hold numbers outside the task column (task={self.task!r}): {error}"
+            ) from None
+
+    def _without_task(self, names: Any) -> tuple[str, ...]:
+        return tuple(name for j, name in enumerate(names) if j != self._position)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

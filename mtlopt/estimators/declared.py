@@ -1,0 +1,117 @@
+"""Linear estimators under any declared penalty."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import expit, log_expit, softmax
+from sklearn.utils.metaestimators import available_if
+
+from mtlopt.arrays import Array, nonnegative_number, one_of
+from mtlopt.data.tasks import Tasks
+from mtlopt.estimators.base import LinearCoefficients, TaskClassifier, TaskEstimator, TaskRegressor
+from mtlopt.estimators.weights import Point, column_variances
+from mtlopt.formulations.defaults import named_loss
+from mtlopt.problem import Problem
+from mtlopt.problems.solution import Solution
+from mtlopt.terms.algebra import Block, BlockSum, Objective, Term, terms_of
+from mtlopt.terms.quadratics import mean_regularized, ridge
+
+# The default ridge, over all tasks, as a share of one task's pull toward the mean.
+_LIGHT = 0.1
+
+
+@dataclass(eq=False, repr=False)
+class _Declared(LinearCoefficients, TaskEstimator):
+    penalty: Term | Objective | None = None
+    _: KW_ONLY
+    alpha: float = 1.0
+    loss: str
+    fit_intercept: bool | str
+
+    _losses: ClassVar[tuple[str, ...]]
+    _path_parameters = ("alpha", "penalty")
+
+    def _problem(self, data: Tasks) -> Problem:
+        if not isinstance(self.penalty, Term | Objective | None):
+            raise ValueError(
+                "penalty must be a sum of terms, such as 10 * row_sparse(Block('W')), "
+                f"not {self.penalty!r:.60}"
+            )
+        penalty, W = self.penalty, Block("W")
+        blocks = [W] if penalty is None else [term.block for term in terms_of(penalty)]
+        total = BlockSum(tuple(dict.fromkeys(name for block in blocks for name in block.names)))
+        free = bool(self.fit_intercept) and self.fit_intercept != "penalized"
+        fit = named_loss(one_of(self.loss, "loss", self._losses), data, total, free)
+        if penalty is None:
+            spread = float(column_variances(data.X, data.sample_weight).sum()) or 1.0
+            penalty = spread * (mean_regularized(W) + _LIGHT / data.n_tasks * ridge(W))
+        return Problem(fit + nonnegative_number(self.alpha, "alpha") * penalty)
+
+    def _weights(self, data: Tasks) -> Point:
+        return {"alpha": self.alpha}
+
+    def _prepared(self, data: Tasks) -> Tasks:
+        if self.fit_intercept not in (True, False, "penalized"):
+            raise ValueError(
+                f"fit_intercept must be True, False or 'penalized', not {self.fit_intercept!r}"
+            )
+        data = super()._prepared(data)
+        if self.fit_intercept != "penalized":
+            return data
+        columns = [data.X, np.ones((data.n_rows, 1))]
+        extended = sp.hstack(columns, format="csr") if sp.issparse(data.X) else np.hstack(columns)
+        return data._with(X=extended)
+
+    def _kept(self, solution: Solution) -> Solution:
+        model: Any = solution.model
+        if self.fit_intercept == "penalized":
+            model = replace(model, weights=model.weights[:-1], intercept=model.weights[-1])
+        return replace(super()._kept(solution), model=model)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MultiTaskRegressor(_Declared, TaskRegressor):
+    """Linear regression for each task, under any penalty: `loss + alpha * penalty`.
+
+    It also takes the parameters of `TaskEstimator`.
+
+    Args:
+        penalty: A sum of penalties and constraints. The loss acts on the sum of their blocks. By
+            default, `mean_regularized` times the sum of the features' variances, and a light ridge.
+        alpha: A multiplier of the whole penalty.
+        loss: "squared" or "huber".
+        fit_intercept: True for an unpenalised intercept in each task; "penalized" for a last
+            feature of ones, which the penalty sees; or False.
+    """
+
+    loss: str = "squared"
+    fit_intercept: bool | str = True
+
+    _losses = ("squared", "huber")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MultiTaskClassifier(_Declared, TaskClassifier):
+    """A linear classifier for each task, under any penalty.
+
+    It takes the parameters of `MultiTaskRegressor`, with two changes.
+
+    Args:
+        loss: "logistic", "hinge" or "squared_hinge".
+        fit_intercept: By default "penalized", so that a task that lacks a class still trains.
+    """
+
+    loss: str = "logistic"
+    fit_intercept: bool | str = "penalized"
+
+    _losses = ("logistic", "hinge", "squared_hinge")
+
+    @available_if(lambda self: self.loss == "logistic")
+    def predict_proba(self, X: Any) -> Array:
+        """A column for each class; for a label matrix, the chance of each label."""
+        scores = self._scores(X)
+        if len(self._solutions) > 1:
+            return softmax(log_expit(scores), axis=1)
+        return expit(scores if scores.ndim == 2 else np.column_stack([-scores, scores]))

@@ -1,0 +1,45 @@
+"""Kernels and task structures from plain parameters, with defaults that suit the data."""
+
+from dataclasses import replace
+from typing import Any
+
+from mtlopt.arrays import Array, Matrix, one_of
+from mtlopt.estimators.weights import column_variances
+from mtlopt.terms.kernels import RBF, Linear, Polynomial, Precomputed
+from mtlopt.terms.structures import Graph, Star, Tree
+
+
+def kernel_for(
+    X: Matrix, sample_weight: Array, kernel: Any, gamma: float | None, degree: int
+) -> Any:
+    """A kernel by name. The default gamma is one over the sum of the columns' variances."""
+    if isinstance(kernel, Precomputed):
+        raise ValueError("a precomputed kernel has no feature columns: use the formulation itself")
+    if not isinstance(kernel, str):
+        return kernel
+    if one_of(kernel, "kernel", ("rbf", "linear", "poly")) == "linear":
+        return Linear()
+    if gamma is None:
+        gamma = 1 / (float(column_variances(X, sample_weight).sum()) or 1.0)
+    return RBF(gamma) if kernel == "rbf" else Polynomial(degree, gamma)
+
+
+def structure_for(structure: Any, lam: float | None, n_tasks: int) -> Any:
+    """A structure at strength `lam`. In the default star, shared and own parts weigh the same."""
+    if structure is None:
+        structure = Star(n_tasks)
+    elif hasattr(structure, "is_directed"):
+        structure = Tree(structure) if structure.is_directed() else Graph(structure)
+    if lam is None:
+        return structure
+    if not isinstance(structure, Star | Tree | Graph):
+        raise ValueError("lam applies to a star, a tree or a graph, but structure is a matrix")
+    return replace(structure, lam=lam)
+
+
+def tasks_in(structure: Any) -> list[Any]:
+    """The tasks that a structure declares: a graph's nodes, or a tree's leaves."""
+    structure = structure_for(structure, None, 1)
+    if isinstance(structure, Tree):
+        return [node for node, children in structure.tree.out_degree if not children]
+    return list(structure.graph) if isinstance(structure, Graph) else []

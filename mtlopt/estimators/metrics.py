@@ -1,0 +1,87 @@
+"""Metrics, task by task."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_consistent_length
+
+from mtlopt.arrays import dense, one_of
+from mtlopt.data.schema import task_labels
+from mtlopt.estimators.columns import task_column
+
+
+def task_scores(
+    metric: Callable[..., float],
+    y_true: Any,
+    y_pred: Any,
+    task: Any = None,
+    *,
+    sample_weight: Any = None,
+) -> dict[Any, float]:
+    """Each task's value of a metric, by the task's name.
+
+    Args:
+        metric: A function of `(y_true, y_pred)`, such as `sklearn.metrics.r2_score`.
+        y_true: The targets.
+        y_pred: Predictions or scores, as the metric needs.
+        task: Each row's task label. Without it, each column of `y_true` is a task, and its NaN
+            entries are left out.
+        sample_weight: Passed on to the metric, if given.
+    """
+    check_consistent_length(y_true, y_pred, task, sample_weight)
+    true, predicted = dense(y_true), dense(y_pred)
+
+    def score(rows: Any, *column: int) -> float:
+        weights = {} if sample_weight is None else {"sample_weight": dense(sample_weight)[rows]}
+        return float(metric(true[rows, *column], predicted[rows, *column], **weights))
+
+    if task is not None:
+        names, index = task_labels(task)
+        rows = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])
+        return dict(zip(names, map(score, rows), strict=True))
+    if true.ndim != 2 or true.shape != predicted.shape:
+        raise ValueError(
+            "task is required, unless y_true and y_pred both have a column for each task: their "
+            f"shapes are {true.shape} and {predicted.shape}"
+        )
+    observed = (true == true).T
+    columns = getattr(y_true, "columns", range(true.shape[1]))
+    return {name: score(observed[t], t) for t, name in enumerate(columns) if observed[t].any()}
+
+
+def make_task_scorer(
+    metric: Callable[..., float],
+    task: str | int | None = None,
+    *,
+    response_method: str = "predict",
+    greater_is_better: bool = True,
+) -> Callable[..., float]:
+    """A `scoring=` that averages a metric over the tasks, leaving out those where it is NaN.
+
+    Args:
+        metric: A function of `(y_true, y_pred)`.
+        task: The name or position of X's column of task labels; None for a 2-D y.
+        response_method: "predict", "decision_function" or "predict_proba".
+        greater_is_better: False for a loss, which is then negated.
+    """
+    one_of(response_method, "response_method", ("predict", "decision_function", "predict_proba"))
+    return partial(_mean_score, metric, task, response_method, 1 if greater_is_better else -1)
+
+
+def _mean_score(
+    metric: Callable[..., float],
+    task: str | int | None,
+    response_method: str,
+    sign: int,
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+) -> float:
+    response = getattr(estimator, response_method)(X)
+    if response_method == "predict_proba" and np.ndim(y) == 1 and response.shape[1] == 2:
+        response = response[:, 1]
+    scores = task_scores(metric, y, response, task_column(X, task), sample_weight=sample_weight)
+    return sign * float(np.nanmean(list(scores.values())))

@@ -1,0 +1,80 @@
+"""Novelty detection by an enclosing ball."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, OutlierMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from mtlopt.arrays import Array, Matrix, nonnegative_number
+from mtlopt.estimators.kernels import kernel_for
+from mtlopt.formulations.balls import meb
+
+
+@dataclass(eq=False, repr=False)
+class BallNoveltyDetector(OutlierMixin, BaseEstimator):
+    """Calls a point novel if it is far from the centre of the training points' smallest ball.
+
+    Solves `formulations.meb`. The ball encloses every training point, so train on clean data.
+
+    Args:
+        kernel: "rbf", "linear", "poly", a kernel such as `RBF(0.25)`, or a function `k(X, Z)`.
+        gamma: For "rbf" and "poly"; by default one over the sum of the features' variances.
+        degree: For "poly".
+        contamination: The least share of training points to call novel, starting with all those
+            on the surface. With 0, only points outside the ball are novel.
+        tol: The relative gap at which to stop.
+
+    Attributes:
+        offset_: The threshold on `score_samples`.
+        solution_: The `Solution`, with the ball's `radius` and `support`.
+        gap_: Its proven relative gap.
+    """
+
+    kernel: Any = "rbf"
+    _: KW_ONLY
+    gamma: float | None = None
+    degree: int = 3
+    contamination: float = 0.01
+    tol: float = 1e-6
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the ball."""
+        if nonnegative_number(self.contamination, "contamination") > 0.5:
+            raise ValueError(f"contamination must be at most 0.5, not {self.contamination}")
+        points = validate_data(self, X, accept_sparse="csr", dtype=np.float64)
+        kernel = kernel_for(points, np.ones(points.shape[0]), self.kernel, self.gamma, self.degree)
+        self.solution_ = meb(points, kernel).solve(self.tol)
+        self.gap_ = self.solution_.gap
+        self._thickness = 2 * self.tol * self.solution_.objective
+        self.offset_ = 0.0
+        if self.contamination:
+            quantile = np.quantile(self._scores(points), self.contamination)
+            self.offset_ = max(float(quantile), self._thickness)
+        return self
+
+    def _scores(self, points: Matrix) -> Array:
+        """Points on the surface tie exactly, so that rounding never decides between them."""
+        scores = self.solution_.decision_function(points)
+        return np.where(np.abs(scores) <= self._thickness, 0.0, scores)
+
+    def score_samples(self, X: Any) -> Array:
+        """The squared radius less each point's squared distance from the centre."""
+        check_is_fitted(self)
+        points = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
+        return self._scores(points)
+
+    def decision_function(self, X: Any) -> Array:
+        """Scores that are negative for novel points."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> Array:
+        """-1 for a novel point, else +1."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

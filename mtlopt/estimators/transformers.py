@@ -1,0 +1,139 @@
+"""Transformers that pass the task column through untouched."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import TransformerMixin, clone
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
+
+from mtlopt.arrays import Array, Matrix, as_matrix, dense
+from mtlopt.data.fuzzy import Antecedents
+from mtlopt.data.tasks import _checked_weights
+from mtlopt.estimators.columns import TaskColumnEstimator, as_table
+
+
+class _AroundTask(TransformerMixin, TaskColumnEstimator):
+    """Maps the features, and puts the task column where the same `task` finds it again."""
+
+    def _mapped(self, features: Matrix) -> Matrix:
+        raise NotImplementedError
+
+    def _mapped_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return names
+
+    def transform(self, X: Any) -> Any:
+        """The mapped features and the task column. A DataFrame stays a DataFrame."""
+        features, labels = self._split(X, reset=False)
+        mapped = self._mapped(features)
+        if labels is None:
+            return mapped
+        table, place = as_table(X), self._place(mapped.shape[1])
+        if hasattr(table, "iloc"):
+            names = list(self.get_feature_names_out())
+            task = names.pop(place)
+            frame = type(table)(dense(mapped), index=table.index, columns=names)
+            frame.insert(place, task, table.iloc[:, self._position].array)
+            return frame
+        if sp.issparse(mapped):
+            return sp.hstack([mapped[:, :place], labels[:, None], mapped[:, place:]], format="csr")
+        kind = np.float64 if labels.dtype.kind in "biuf" else object
+        return np.insert(mapped.astype(kind, copy=False), place, labels, axis=1)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the output's columns."""
+        check_is_fitted(self)
+        inputs = _check_feature_names_in(self, input_features)
+        names = list(self._mapped_names(self._without_task(inputs)))
+        if self._position is not None:
+            names.insert(self._place(len(names)), inputs[self._position])
+        return np.array(names, dtype=object)
+
+    def _place(self, width: int) -> Any:
+        return self._position if isinstance(self.task, str | None) else self.task % (width + 1)
+
+
+@dataclass(eq=False, repr=False)
+class TaskScaler(_AroundTask):
+    """Scales the features over the pooled rows, and leaves the task column alone.
+
+    Args:
+        task: The name or position of X's column of task labels.
+        scaler: Any scikit-learn transformer that keeps the columns. By default a
+            `StandardScaler`, which does not centre sparse input.
+
+    Attributes:
+        scaler_: The fitted scaler.
+    """
+
+    task: str | int | None = None
+    scaler: Any = None
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the scaler to the features."""
+        features, _ = self._split(X, reset=True)
+        default = StandardScaler(with_mean=not sp.issparse(features))
+        scaler = default if self.scaler is None else clone(self.scaler)
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        self.scaler_ = scaler.set_output(transform="default").fit(features, **weights)
+        return self
+
+    def _mapped(self, features: Matrix) -> Matrix:
+        return self.scaler_.transform(features)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FuzzyRules:
+    """The parameters of a TSK system's antecedents."""
+
+    rules: int = 3
+    fuzzifier: float = 2.0
+    width: float = 1.0
+    random_state: int = 0
+
+    def _antecedents(self, X: Matrix, sample_weight: Array) -> Antecedents:
+        if X.shape[0] == 1 and self.rules != 1:
+            raise ValueError(f"rules is {self.rules}, but X has only 1 sample")
+        return Antecedents.fit(
+            X,
+            self.rules,
+            fuzzifier=self.fuzzifier,
+            width=self.width,
+            seed=self.random_state,
+            sample_weight=sample_weight,
+        )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TSKFeatures(_AroundTask, FuzzyRules):
+    """Maps x to `[g_1 (1, x), ..., g_K (1, x)]`, where g_k is fuzzy rule k's strength.
+
+    Clustering uses Euclidean distance, so scale mixed units first.
+
+    Args:
+        task: The name or position of X's column of task labels, which is passed through.
+        rules: The number of rules, found by fuzzy c-means on the pooled rows.
+        fuzzifier: Above 1. Nearer 1 the clusters are crisper.
+        width: A multiplier of each rule's variances.
+        random_state: Fixes the start of the clustering.
+
+    Attributes:
+        antecedents_: The rules' `centers` and `variances`.
+    """
+
+    task: str | int | None = None
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the rules."""
+        features = as_matrix(self._split(X, reset=True)[0], "X")
+        weights = _checked_weights(sample_weight, features.shape[0])
+        self.antecedents_ = self._antecedents(features, weights)
+        return self
+
+    def _mapped(self, features: Matrix) -> Matrix:
+        return self.antecedents_(features)
+
+    def _mapped_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return self.antecedents_.output_names(names)
