@@ -10,9 +10,14 @@ from mtlopt.terms.structures import Graph, Star, Tree
 
 
 def kernel_for(
-    X: Matrix, sample_weight: Array, kernel: Any, gamma: float | None, degree: int
+    X: Matrix,
+    sample_weight: Array,
+    kernel: Any,
+    gamma: float | None,
+    degree: int,
+    scale: float = 1.0,
 ) -> Any:
-    """A kernel by name. The default gamma is one over the sum of the columns' variances."""
+    """A kernel by name. The default gamma is `scale` over the sum of the columns' variances."""
     if isinstance(kernel, Precomputed):
         raise ValueError("a precomputed kernel has no feature columns: use the formulation itself")
     if not isinstance(kernel, str):
@@ -20,7 +25,7 @@ def kernel_for(
     if one_of(kernel, "kernel", ("rbf", "linear", "poly")) == "linear":
         return Linear()
     if gamma is None:
-        gamma = 1 / (float(column_variances(X, sample_weight).sum()) or 1.0)
+        gamma = scale / (float(column_variances(X, sample_weight).sum()) or 1.0)
     return RBF(gamma) if kernel == "rbf" else Polynomial(degree, gamma)
 
 

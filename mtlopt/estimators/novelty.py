@@ -12,6 +12,9 @@ from mtlopt.arrays import Array, Matrix, nonnegative_number
 from mtlopt.estimators.kernels import kernel_for
 from mtlopt.formulations.balls import meb
 
+# A classifier's narrower kernel would put nearly half the points on the surface.
+_GAMMA_SCALE = 0.1
+
 
 @dataclass(eq=False, repr=False)
 class BallNoveltyDetector(OutlierMixin, BaseEstimator):
@@ -21,7 +24,7 @@ class BallNoveltyDetector(OutlierMixin, BaseEstimator):
 
     Args:
         kernel: "rbf", "linear", "poly", a kernel such as `RBF(0.25)`, or a function `k(X, Z)`.
-        gamma: For "rbf" and "poly"; by default one over the sum of the features' variances.
+        gamma: For "rbf" and "poly"; by default 0.1 over the sum of the features' variances.
         degree: For "poly".
         contamination: The least share of training points to call novel, starting with all those
             on the surface. With 0, only points outside the ball are novel.
@@ -45,7 +48,8 @@ class BallNoveltyDetector(OutlierMixin, BaseEstimator):
         if nonnegative_number(self.contamination, "contamination") > 0.5:
             raise ValueError(f"contamination must be at most 0.5, not {self.contamination}")
         points = validate_data(self, X, accept_sparse="csr", dtype=np.float64)
-        kernel = kernel_for(points, np.ones(points.shape[0]), self.kernel, self.gamma, self.degree)
+        weights = np.ones(points.shape[0])
+        kernel = kernel_for(points, weights, self.kernel, self.gamma, self.degree, _GAMMA_SCALE)
         self.solution_ = meb(points, kernel).solve(self.tol)
         self.gap_ = self.solution_.gap
         self._thickness = 2 * self.tol * self.solution_.objective

@@ -1,0 +1,6 @@
+"""`python -m mtlopt`."""
+
+from mtlopt.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

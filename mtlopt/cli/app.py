@@ -1,0 +1,222 @@
+"""The commands, their help, and the one place where errors become exit codes.
+
+Each command imports its work when it runs, so that help needs none of NumPy.
+"""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mtlopt.cli.options import (
+    DataFile,
+    FileOptions,
+    FormulationName,
+    Json,
+    ModelOptions,
+    SolverOptions,
+    TargetOptions,
+    grouped,
+)
+from mtlopt.cli.output import ExitCode, complain
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+
+
+def _examples(*lines: str) -> str:
+    return "\n\n".join(["Examples:", *(f"mtlopt {line}" for line in lines)])
+
+
+def _command(*examples: str) -> Callable[[Callable[..., Any]], Any]:
+    return lambda command: app.command(epilog=_examples(*examples))(grouped(command))
+
+
+def _output(text: str) -> Any:
+    return typer.Option("-o", "--output", help=text)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"mtlopt {version('mtlopt')}")
+        raise typer.Exit
+
+
+@app.callback(
+    epilog=_examples(
+        "verify",
+        "solve trace_norm data.csv --target score --task site -o model.mtl",
+        "predict model.mtl new.csv",
+    )
+)
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Multi-task learning objectives: a CVXPY model, a fast solver and a proven gap."""
+
+
+@_command(
+    "solve low_rank_row_sparse school.mat --alpha 280 --beta 140 -o model.mtl",
+    "solve tsk data.csv --target y --task site --standardize --cv 5",
+    "solve frmtl data.csv --target label --task site --kernel rbf --tree t.nwk",
+)
+def solve(
+    formulation: FormulationName,
+    file: DataFile,
+    targets: TargetOptions,
+    reading: FileOptions,
+    model: ModelOptions,
+    solving: SolverOptions,
+    output: Annotated[Path | None, _output("Where to save the model.")] = None,
+    cv: Annotated[
+        int | None, typer.Option(metavar="FOLDS", help="Cross-validate the weights not given.")
+    ] = None,
+    score: Annotated[
+        str | None, typer.Option(help="For --cv on classes: accuracy (default) or auc.")
+    ] = None,
+    jobs: Annotated[int | None, typer.Option(help="Processes for --cv; -1 for all.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Solve a formulation on your data, and prove the gap.
+
+    Weights that you leave out are chosen from the data.
+    """
+    from mtlopt.cli import posing, solve, tuning
+
+    search = tuning.Search.of(cv, score, jobs)
+    request = posing.Request(formulation, file, targets, reading, model)
+    return solve.run(request, solving, search, output, as_json)
+
+
+@_command("predict model.mtl new.csv -o predictions.csv", "predict model.mtl new.csv --as-task 7")
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by solve.")],
+    file: DataFile,
+    reading: FileOptions,
+    output: Annotated[Path | None, _output("Where to write; by default, print.")] = None,
+    as_task: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Predict every row as this task.")
+    ] = None,
+    as_json: Json = False,
+) -> int:
+    """Predict from a saved model, as CSV with a line for each row."""
+    from mtlopt.cli import predict
+
+    return predict.run(model, file, reading, as_task, output, as_json)
+
+
+@_command("select genes.mat -k 20", "select data.csv --target label -k 5 -o chosen.csv")
+def select(
+    file: DataFile,
+    targets: TargetOptions,
+    reading: FileOptions,
+    solving: SolverOptions,
+    k: Annotated[int, typer.Option("-k", help="The most features to choose.")] = 20,
+    space: Annotated[str, typer.Option(help="sample, or the paper's class.")] = "sample",
+    ridge: Annotated[float, typer.Option(help="More tolerates more redundancy.")] = 1.0,
+    lam: Annotated[float, typer.Option(help="The weight of the rows' norms.")] = 0.0,
+    output: Annotated[Path | None, _output("Where to write the choice as CSV.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Choose the k features that best preserve the classes' relations (CIP)."""
+    from mtlopt.cli import posing, select
+
+    model = ModelOptions(k=k, space=space, ridge=ridge, lam=lam)
+    return select.run(
+        posing.Request("cip", file, targets, reading, model), solving, output, as_json
+    )
+
+
+@_command(
+    "verify",
+    "verify trace_norm data.csv --target y --task site --alpha 10",
+    "verify instance.mat --candidate answer.mat --report report.html",
+)
+def verify(
+    targets: TargetOptions,
+    reading: FileOptions,
+    model: ModelOptions,
+    solving: SolverOptions,
+    subject: Annotated[
+        str | None,
+        typer.Argument(metavar="[FORMULATION|INSTANCE]", help="A name, or an exported instance."),
+    ] = None,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="The formulation's data.")
+    ] = None,
+    candidate: Annotated[
+        Path | None, typer.Option(metavar="ANSWER", help="Your solver's arrays: .npz or .mat.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(help="Save the report: .json or .html.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Check the fast solvers against CVXPY, or judge your own solver's answer.
+
+    With no arguments, it checks every paper's objective on built-in data.
+
+    Exit codes: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 internal error.
+    """
+    from mtlopt.cli import verify
+
+    return verify.run(subject, file, (targets, reading, model), solving, candidate, report, as_json)
+
+
+@_command("export low_rank_row_sparse school.mat --alpha 280 --beta 140 -o instance.mat")
+def export(
+    formulation: FormulationName,
+    file: DataFile,
+    output: Annotated[Path, _output("The instance to write: .npz or .mat.")],
+    targets: TargetOptions,
+    reading: FileOptions,
+    model: ModelOptions,
+    as_json: Json = False,
+) -> int:
+    """Write a problem as arrays, for a solver in another language."""
+    from mtlopt.cli import posing, verify
+
+    return verify.export(
+        posing.Request(formulation, file, targets, reading, model), output, as_json
+    )
+
+
+@_command("formulations")
+def formulations(as_json: Json = False) -> int:
+    """List the formulations, and the options that each takes."""
+    from mtlopt.cli import catalogue
+
+    return catalogue.run(as_json)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit code."""
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain("warning", message)
+            return int(app(words, prog_name="mtlopt", standalone_mode=False))
+    except (typer.Abort, KeyboardInterrupt):
+        return 130
+    except Exception as error:
+        if os.environ.get("MTLOPT_TRACEBACK"):
+            raise
+        code, message = _explained(error)
+        complain("error", message)
+        return code
+
+
+def _explained(error: Exception) -> tuple[ExitCode, str]:
+    # Typer's usage errors have no public base class in every version that we support.
+    if hasattr(error, "format_message"):
+        return ExitCode.BAD_INPUT, f"{error.format_message()} (see --help)"
+    if isinstance(error, OSError) and error.filename:
+        return ExitCode.BAD_INPUT, f"{error.filename}: {error.strerror}"
+    if isinstance(error, ValueError | OSError | ImportError):
+        return ExitCode.BAD_INPUT, str(error)
+    return ExitCode.CRASH, f"{type(error).__name__}: {error} (set MTLOPT_TRACEBACK=1 for details)"

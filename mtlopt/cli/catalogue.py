@@ -1,0 +1,58 @@
+"""The formulations that the command line offers, and the options of each."""
+
+import difflib
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+
+from mtlopt import formulations
+from mtlopt.cli.options import ModelOptions, flag
+from mtlopt.cli.output import ExitCode, print_facts, print_json
+from mtlopt.problem import Problem
+
+#: The options that stand for an argument which has none of its own name.
+_STAND_INS = {
+    "data": ("standardize",),
+    "points": ("standardize",),
+    "kernel": ("gamma", "degree"),
+    "structure": ("lam", "graph", "tree"),
+}
+
+
+def catalogue() -> dict[str, Callable[..., Problem]]:
+    """Every public function that poses a problem, by name."""
+    public = {name: getattr(formulations, name) for name in formulations.__all__}
+    return {
+        name: function
+        for name, function in sorted(public.items())
+        if inspect.isfunction(function) and inspect.signature(function).return_annotation is Problem
+    }
+
+
+def formulation_named(name: str) -> Callable[..., Problem]:
+    known, spelt = catalogue(), name.lower().replace("-", "_")
+    if spelt in known:
+        return known[spelt]
+    hint = "".join(f"did you mean {x}? " for x in difflib.get_close_matches(spelt, known, 1))
+    raise ValueError(f"unknown formulation {name!r}: {hint}'mtlopt formulations' lists them all")
+
+
+def options_of(formulation: Callable[..., Problem]) -> list[str]:
+    arguments = inspect.signature(formulation).parameters
+    names = {*arguments, *(option for name in arguments for option in _STAND_INS.get(name, ()))}
+    return [field.name for field in fields(ModelOptions) if field.name in names]
+
+
+def run(as_json: bool) -> int:
+    listing = {
+        name: {
+            "summary": (inspect.getdoc(function) or "").partition("\n")[0].replace("`", ""),
+            "options": " ".join(map(flag, options_of(function))),
+        }
+        for name, function in catalogue().items()
+    }
+    if as_json:
+        print_json(listing)
+    else:
+        print_facts({name: "\n".join(entry.values()) + "\n" for name, entry in listing.items()})
+    return ExitCode.PASS

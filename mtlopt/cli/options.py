@@ -1,0 +1,141 @@
+"""Options that several commands share. Nothing heavy is imported, so that help is quick."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _in_panel(panel: str) -> Callable[..., Any]:
+    def option(text: str, *flags: str, metavar: str | None = None) -> Any:
+        return typer.Option(
+            *flags, help=text, metavar=metavar, rich_help_panel=panel, show_default=False
+        )
+
+    return option
+
+
+_columns, _file, _model, _solver = map(_in_panel, ("Columns", "File layout", "Model", "Solver"))
+
+Columns = list[str] | None
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DataFile = Annotated[
+    Path, typer.Argument(metavar="FILE", help="A data file, or a folder with a file for each task.")
+]
+FormulationName = Annotated[
+    str, typer.Argument(metavar="FORMULATION", help="A name from 'mtlopt formulations'.")
+]
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """What every reader takes."""
+
+    task: Annotated[str | None, _columns("The column of task labels.", metavar="COL")] = None
+    features: Annotated[Columns, _columns("Use only these. Repeatable.", metavar="COL")] = None
+    ignore: Annotated[Columns, _columns("Leave this out. Repeatable.", metavar="COL")] = None
+    format: Annotated[str | None, _file("csv, arff, mat, npz, libsvm, parquet or xlsx.")] = None
+    separator: Annotated[str | None, _file("Between cells; \\t for a tab.")] = None
+    decimal: Annotated[str | None, _file("The decimal mark.")] = None
+    thousands: Annotated[str | None, _file("The mark between thousands.")] = None
+    header: Annotated[bool | None, _file("Whether the first row holds names.")] = None
+    skip_rows: Annotated[int | None, _file("Lines above the table.")] = None
+    encoding: Annotated[str | None, _file("Such as cp1252; UTF-8 by default.")] = None
+    sheet: Annotated[str | None, _file("A workbook's sheet.")] = None
+    zero_based: Annotated[bool, _file("LIBSVM indices start at 0.", "--zero-based")] = False
+
+
+@dataclass(frozen=True)
+class TargetOptions:
+    """What reading data with targets adds."""
+
+    target: Annotated[
+        Columns,
+        _columns("The target, by name or position. Several are a task each.", metavar="COL"),
+    ] = None
+    categorical: Annotated[Columns, _columns("Take as categories.", metavar="COL")] = None
+    missing: Annotated[str | None, _columns("error (default), drop or mean.")] = None
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """A formulation's arguments. Each formulation takes only some."""
+
+    standardize: Annotated[bool, _model("Z-score the features.", "--standardize")] = False
+    intercept: Annotated[bool, _model("Give each task a free intercept.", "--intercept")] = False
+    alpha: Annotated[float | None, _model("The first penalty's weight.")] = None
+    beta: Annotated[float | None, _model("The second penalty's weight.")] = None
+    gamma: Annotated[float | None, _model("The kernel's gamma, or a third weight.")] = None
+    ridge: Annotated[float | None, _model("The ridge's weight.")] = None
+    loss: Annotated[str | None, _model("squared, huber, logistic, hinge or squared_hinge.")] = None
+    C: Annotated[float | None, _model("A kernel machine's loss weight.", "-C", "--C")] = None
+    lam: Annotated[float | None, _model("Task coupling; for cip, row sparsity.")] = None
+    kernel: Annotated[str | None, _model("linear (default), rbf or poly.")] = None
+    degree: Annotated[int | None, _model("For the poly kernel.")] = None
+    bias: Annotated[str | None, _model("penalized, none or (rmtl) shared.")] = None
+    graph: Annotated[Path | None, _model("A task graph: edge list or GraphML.")] = None
+    tree: Annotated[Path | None, _model("A task tree: edge list, GraphML or Newick.")] = None
+    rules: Annotated[int | None, _model("The number of fuzzy rules.")] = None
+    fuzzifier: Annotated[float | None, _model("For fuzzy c-means; above 1.")] = None
+    width: Annotated[float | None, _model("Scales the rules' variances.")] = None
+    k: Annotated[int | None, _model("Features (cip; 0: no limit) or clusters.", "-k")] = None
+    eta: Annotated[float | None, _model("For clustered and shared_subspace.")] = None
+    space: Annotated[str | None, _model("For cip: class or sample.")] = None
+
+
+@dataclass(frozen=True)
+class SolverOptions:
+    """How far to solve, and by what."""
+
+    tol: Annotated[float, _solver("The relative gap to prove; 1e-6 by default.")] = 1e-6
+    method: Annotated[str | None, _solver("A method by name, such as reference or cvm.")] = None
+    solver: Annotated[str | None, _solver("For the reference: CLARABEL, SCS or OSQP.")] = None
+    time_limit: Annotated[float | None, _solver("Seconds for each solve.")] = None
+
+
+GROUPS = (FileOptions, TargetOptions, ModelOptions, SolverOptions)
+
+
+def given(*groups: Any) -> dict[str, Any]:
+    """The options that differ from their defaults."""
+    return {
+        field.name: value
+        for group in groups
+        for field in fields(group)
+        if (value := getattr(group, field.name)) is not field.default
+    }
+
+
+def flag(name: str) -> str:
+    return f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
+
+
+def refuse(names: Any, subject: str) -> None:
+    """An option that would have no effect is an error, since the user expects one."""
+    if names:
+        raise ValueError(f"{subject} does not take {', '.join(map(flag, names))}")
+
+
+def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Show Typer the fields of each parameter that is a dataclass, and gather them again."""
+    parameters = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)
+    }
+    flat = [p for name, p in parameters.items() if name not in groups]
+    flat += [p for group in groups.values() for p in inspect.signature(group).parameters.values()]
+
+    @functools.wraps(command)
+    def gathered(**values: Any) -> Any:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        return command(**values)
+
+    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
+    vars(gathered)["__signature__"] = signature
+    gathered.__annotations__ = {p.name: p.annotation for p in flat}
+    return gathered

@@ -1,0 +1,110 @@
+"""What the commands print and write, and how they end."""
+
+import csv
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, TextIO
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from mtlopt.cli.options import GROUPS, flag
+
+_OPTIONS = "|".join(field.name for group in GROUPS[:2] for field in fields(group))
+_KEYWORD = re.compile(rf"(?<![\w'])({_OPTIONS})=(?:(True|False)|'(\w+)'|(?!\w))")
+_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+class ExitCode(IntEnum):
+    """How a command ended."""
+
+    PASS = 0
+    FAIL = 1
+    BAD_INPUT = 2
+    INCONCLUSIVE = 3
+    CRASH = 4
+
+
+def complain(kind: str, message: object) -> None:
+    """One line on stderr, with the library's keyword arguments spelt as options."""
+    line = _KEYWORD.sub(_as_option, " ".join(str(message).split()))
+    typer.echo(f"{kind}: {line}", err=True)
+
+
+def _as_option(keyword: re.Match[str]) -> str:
+    name, truth, value = keyword.groups()
+    return flag(f"no_{name}" if truth == "False" else name) + (f" {value}" if value else "")
+
+
+def on_terminal() -> bool:
+    return Console(stderr=True).is_terminal
+
+
+@contextmanager
+def working(message: str) -> Iterator[None]:
+    """A spinner, on a terminal only."""
+    with Console(stderr=True, quiet=not on_terminal()).status(message):
+        yield
+
+
+def tracked(items: Sequence[Any], description: str) -> Iterable[Any]:
+    """The items, with a progress bar on a terminal."""
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    return track(items, description, console=console, transient=True, disable=not on_terminal())
+
+
+def print_json(value: Any) -> None:
+    typer.echo(json.dumps(_finite(value), indent=2, allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    """Names and values in two columns. No text is read as markup."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in facts.items():
+        table.add_row(Text(name), Text(str(value)))
+    Console().print(table)
+
+
+def check_output(path: Path | None, *inputs: Path | None) -> None:
+    """Refuse, before any work, an output that cannot be written or would destroy an input."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise ValueError(f"cannot write {path}: it is a folder")
+    if not path.parent.is_dir():
+        raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
+    sources = [p for p in inputs if p is not None and p.exists()]
+    files = [file for p in sources for file in (p.iterdir() if p.is_dir() else [p])]
+    if path.exists() and any(map(path.samefile, files)):
+        raise ValueError(f"cannot write {path}: it is also an input")
+
+
+def write_csv(columns: Sequence[tuple[Any, Sequence[Any]]], file: TextIO) -> None:
+    """Named columns. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(_inert(name) for name, _ in columns)
+    writer.writerows(zip(*(map(_inert, values) for _, values in columns), strict=True))
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA) else cell

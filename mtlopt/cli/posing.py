@@ -1,0 +1,123 @@
+"""From a formulation's name, a file and some options to a problem."""
+
+import inspect
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mtlopt.arrays import as_floats
+from mtlopt.cli.catalogue import formulation_named, options_of
+from mtlopt.cli.options import FileOptions, ModelOptions, TargetOptions, flag, given, refuse
+from mtlopt.cli.reading import reader_arguments
+from mtlopt.data.fuzzy import Antecedents
+from mtlopt.data.graphs import read_graph, read_tree
+from mtlopt.data.readers import read, read_points
+from mtlopt.data.tasks import Tasks
+from mtlopt.estimators.kernels import kernel_for, structure_for, tasks_in
+from mtlopt.estimators.weights import Point, noise_aware
+from mtlopt.formulations.linear import low_rank_row_sparse
+from mtlopt.models.base import Model
+from mtlopt.problem import Problem
+
+_RULE_OPTIONS = ("rules", "fuzzifier", "width")
+
+
+class Request:
+    """A formulation with the user's options. It can be posed on the file's rows, or on a fold."""
+
+    def __init__(
+        self,
+        name: str,
+        file: Path,
+        targets: TargetOptions,
+        reading: FileOptions,
+        model: ModelOptions,
+    ) -> None:
+        formulation = formulation_named(name)
+        self.name, self.file, self.options = formulation.__name__, file, given(model)
+        self.inputs = (file, model.graph, model.tree)
+        self._columns = reader_arguments(targets, reading)
+        refuse([x for x in self.options if x not in options_of(formulation)], self.name)
+        # The rules are found while preparing the data, so that a path of weights shares them.
+        self._formulation = low_rank_row_sparse if self.name == "tsk" else formulation
+        self._arguments = list(inspect.signature(self._formulation).parameters)
+        for shape in {"graph", "tree"} & set(self._arguments) - set(self.options):
+            raise ValueError(f"{self.name} needs {flag(shape)}")
+        if model.graph and model.tree:
+            raise ValueError("give --graph or --tree, not both")
+        if "kernel" in self._arguments:
+            kernel = self.options.setdefault("kernel", "linear")
+            idle = {"linear": {"gamma", "degree"}, "rbf": {"degree"}}.get(kernel, set())
+            refuse(sorted(idle & set(self.options)), f"--kernel {kernel}")
+
+    @property
+    def has_tasks(self) -> bool:
+        """False for balls and feature selection, which pool their rows."""
+        return "data" in self._arguments
+
+    @cached_property
+    def data(self) -> Tasks:
+        """The file's rows. Tasks that only the graph or tree names are declared too."""
+        if self.name == "meb":
+            refuse(self._columns.keys() & {"target", "task", "categorical", "missing"}, "meb")
+            points = read_points(self.file, **self._columns)
+            return Tasks(points, np.zeros(points.shape[0]))
+        data = read(self.file, **self._columns)
+        if not self.has_tasks and not data.shared and data.n_tasks > 1:
+            refuse(self._columns.keys() & {"task"}, self.name)
+        if data.task is not None and (declared := tasks_in(self._coupling(data))):
+            labels = np.array(data.names, dtype=object)[data.task]
+            widened = Tasks(data.X, data.y, labels, names=declared)
+            widened.schema = replace(data.schema, names=widened.names)
+            return widened
+        return data
+
+    def prepared(self, data: Tasks) -> Tasks:
+        """The features that the problem is posed on."""
+        if self.options.get("standardize"):
+            data = data.standardized()
+        if self.name == "tsk":
+            rules = {name: self.options[name] for name in _RULE_OPTIONS if name in self.options}
+            data = data.transformed(Antecedents.fit(data.X, **rules))
+        return data
+
+    def problem(self, data: Tasks, weights: Point | None = None) -> Problem:
+        """The problem on prepared data, with `weights` beside the options."""
+        options = self.options | (weights or {})
+        arguments = {name: options[name] for name in self._arguments if name in options}
+        if "kernel" in arguments:
+            shape = options["kernel"], options.get("gamma"), options.get("degree", 3)
+            arguments["kernel"] = kernel_for(data.X, data.sample_weight, *shape)
+        for name in arguments.keys() & {"graph", "tree"}:
+            arguments[name] = self._coupling(data)
+        if "structure" in self._arguments:
+            coupling = self._coupling(data)
+            arguments["structure"] = structure_for(coupling, options.get("lam"), data.n_tasks)
+        if self.name == "cip" and arguments.get("k") == 0:
+            arguments["k"] = None
+        if self._formulation is low_rank_row_sparse:
+            return noise_aware(data, **arguments)
+        return self._formulation(*self._leading(data), **arguments)
+
+    def model(self, fitted: Any, data: Tasks) -> Model:
+        """A solution's model, made to read the file's raw columns."""
+        if self.has_tasks:
+            return fitted
+        schema = replace(data.schema, names=fitted.schema.names, shared=fitted.schema.shared)
+        return replace(fitted, schema=schema)
+
+    def _leading(self, data: Tasks) -> tuple[Any, ...]:
+        if self.has_tasks:
+            return (data,)
+        if self.name == "ccmeb":
+            return data.X, as_floats(data.y, "the target, which is ccmeb's delta,")
+        return (data.X,) if self.name == "meb" else (data.X, data.y)
+
+    def _coupling(self, data: Tasks) -> Any:
+        for name, reader in (("graph", read_graph), ("tree", read_tree)):
+            if name in self.options:
+                return reader(self.options[name], tasks=data.names)
+        return None

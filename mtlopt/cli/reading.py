@@ -1,0 +1,36 @@
+"""From the options on columns and layout to the readers' arguments."""
+
+import re
+from typing import Any
+
+from mtlopt.cli.options import given
+
+_SELECTIONS = ("target", "features", "ignore", "categorical")
+
+
+def reader_arguments(*groups: Any) -> dict[str, Any]:
+    arguments = given(*groups)
+    for name, value in arguments.items():
+        if name in _SELECTIONS:
+            arguments[name] = [column for text in value for column in _columns(text)]
+        elif name in ("task", "sheet"):
+            arguments[name] = _name_or_position(value)
+        elif name == "separator":
+            arguments[name] = value.replace("\\t", "\t")
+    # A MATLAB variable is given bare, and one column may be.
+    return {
+        name: x[0] if isinstance(x, list) and len(x) == 1 else x for name, x in arguments.items()
+    }
+
+
+def _columns(text: str) -> list[str | int]:
+    if span := re.fullmatch(r"(\d+):(\d+)", text):
+        if int(span[1]) >= int(span[2]):
+            raise ValueError(f"the range of columns {text} is empty: its end is left out")
+        return list(range(int(span[1]), int(span[2])))
+    return [_name_or_position(text)]
+
+
+def _name_or_position(text: str) -> str | int:
+    """A whole number is a position. `name:` in front marks a name that looks like one."""
+    return int(text) if re.fullmatch(r"-?\d+", text) else text.removeprefix("name:")

@@ -1,0 +1,31 @@
+"""`mtlopt select`."""
+
+from pathlib import Path
+
+from mtlopt.arrays import positive_integer
+from mtlopt.atomic import replacing
+from mtlopt.cli.options import SolverOptions
+from mtlopt.cli.output import check_output, print_facts, print_json, write_csv
+from mtlopt.cli.posing import Request
+from mtlopt.cli.solve import exit_code, in_words, outcome, solved
+from mtlopt.formulations.selection import cip_ranking
+
+
+def run(request: Request, solving: SolverOptions, output: Path | None, as_json: bool) -> int:
+    positive_integer(request.options["k"], "-k")
+    check_output(output, *request.inputs)
+    problem = request.problem(request.data)
+    solution = solved(problem, solving)
+    indices = cip_ranking(problem, solution.support)[: len(solution.support)].tolist()
+    every_name = request.data.feature_names
+    names = [every_name[j] for j in indices]
+    if output:
+        columns = [("rank", range(1, len(names) + 1)), ("index", indices), ("feature", names)]
+        with replacing(output) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+            write_csv(columns, file)
+    if as_json:
+        print_json({"features": names, "indices": indices} | outcome(solution))
+    else:
+        chosen = {"features": ", ".join(names), "indices": " ".join(map(str, indices))}
+        print_facts(chosen | in_words(outcome(solution)))
+    return exit_code(solution)

@@ -1,0 +1,82 @@
+"""`mtlopt solve`."""
+
+from pathlib import Path
+from typing import Any
+
+from mtlopt.cli.options import SolverOptions, given
+from mtlopt.cli.output import ExitCode, check_output, on_terminal, print_facts, print_json
+from mtlopt.cli.posing import Request
+from mtlopt.cli.tuning import Search
+from mtlopt.data.tasks import Tasks
+from mtlopt.estimators.weights import weights_of
+from mtlopt.models.storage import save
+from mtlopt.problem import Problem
+from mtlopt.problems.solution import Solution, Status
+
+
+def run(
+    request: Request,
+    solving: SolverOptions,
+    search: Search | None,
+    output: Path | None,
+    as_json: bool,
+) -> int:
+    check_output(output, *request.inputs)
+    data = request.prepared(request.data)
+    problem, searched = request.problem(data), None
+    if search:
+        weights, searched = search.run(request, problem, solving.time_limit)
+        problem = request.problem(data, weights)
+    solution = solved(problem, solving)
+    if output:
+        save(request.model(solution.model, data), output)
+    summary = described(request, data, problem) | outcome(solution)
+    summary |= {"cv": searched, "model": output and str(output)}
+    if "radius" in solution.values:
+        summary["radius"] = solution.radius
+    if as_json:
+        print_json(summary)
+    else:
+        print_facts(in_words(summary))
+    return exit_code(solution)
+
+
+def solved(problem: Problem, solving: SolverOptions) -> Solution:
+    method = {"method": "reference"} if solving.solver else {}
+    return problem.solve(progress=on_terminal(), **(method | given(solving)))
+
+
+def exit_code(solution: Solution) -> ExitCode:
+    return ExitCode.INCONCLUSIVE if solution.status is Status.LIMIT else ExitCode.PASS
+
+
+def described(request: Request, data: Tasks, problem: Problem) -> dict[str, Any]:
+    sizes = {"rows": data.n_rows, "features": data.n_features}
+    return {
+        "formulation": request.name,
+        "problem": repr(problem),
+        "data": ({"tasks": data.n_tasks} if request.has_tasks else {}) | sizes,
+        "weights": weights_of(problem),
+    }
+
+
+def outcome(solution: Solution) -> dict[str, Any]:
+    names = ("status", "objective", "bound", "gap", "method", "reason", "seconds")
+    return {name: getattr(solution, name) for name in names}
+
+
+_WORDS = {
+    "data": lambda sizes: ", ".join(f"{name} {count:,}" for name, count in sizes.items()),
+    "weights": lambda weights: ", ".join(f"{name} {w:.6g}" for name, w in weights.items()),
+    "objective": "{:.10g}".format,
+    "bound": "{:.10g}".format,
+    "radius": "{:.10g}".format,
+    "gap": "{:.1e}".format,
+    "seconds": "{:.3f}".format,
+    "cv": "{0[score]} {0[value]:.5g} over {0[folds]} folds, best of {0[tried]}".format,
+}
+
+
+def in_words(summary: dict[str, Any]) -> dict[str, str]:
+    shown = {name: value for name, value in summary.items() if value not in (None, {})}
+    return {name: _WORDS.get(name, str)(value) for name, value in shown.items()}
