@@ -3,15 +3,15 @@
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 
 from solvers.contenders import TOL
 from solvers.instances import Instance
-from solvers.scoring import score
+from solvers.scoring import Referee
 from solvers.worker import ContenderError, Worker
 
-_MOST_SECONDS_TO_COMPILE = 60
+_MOST_SECONDS_TO_COMPILE = 30
 _LEAST_SECONDS_OF_LADDER = 15
+_MOST_LOOSER_RUNGS = 3
 # No further run starts once the runs at one tolerance have taken this long.
 _SECONDS_OF_REPEATS = 10
 
@@ -55,7 +55,7 @@ def measure(name: str, build: Callable[[], Instance], repeats: int, cap: float) 
         with Worker(name, build) as worker:
             result.label = worker.label
             try:
-                _climb(worker, cache(build), result, cap)
+                _climb(worker, Referee(build), result, cap)
                 while len(result.times) < repeats and sum(result.times) < _SECONDS_OF_REPEATS:
                     result.times.append(worker.run(result.tol, 2 * cap)[0])
             except TimeoutError:
@@ -67,7 +67,7 @@ def measure(name: str, build: Callable[[], Instance], repeats: int, cap: float) 
     return result
 
 
-def _climb(worker: Worker, build: Callable[[], Instance], result: Measurement, cap: float) -> None:
+def _climb(worker: Worker, referee: Referee, result: Measurement, cap: float) -> None:
     if worker.compiles:
         worker.run(worker.ladder[0], cap + _MOST_SECONDS_TO_COMPILE)
     spent = 0.0
@@ -75,7 +75,20 @@ def _climb(worker: Worker, build: Callable[[], Instance], result: Measurement, c
         result.tol, result.times = tol, []
         seconds, answer = worker.run(tol, cap)
         result.times = [seconds]
-        result.objective, result.gap, result.note = score(build(), answer)
+        result.objective, result.gap, result.note = referee.score(answer)
         spent += seconds
         if result.reached or spent > max(cap, _LEAST_SECONDS_OF_LADDER):
+            break
+    if result.reached and len(worker.ladder) > 1 and result.tol == worker.ladder[0]:
+        _loosen(worker, referee, result, cap)
+
+
+def _loosen(worker: Worker, referee: Referee, result: Measurement, cap: float) -> None:
+    """Where even the first rung reached the gap, look for a looser one that does."""
+    for tol in [worker.ladder[0] * 10**power for power in range(1, _MOST_LOOSER_RUNGS + 1)]:
+        seconds, answer = worker.run(tol, 2 * cap)
+        score = referee.score(answer)
+        if not score.gap <= TOL:
             return
+        result.tol, result.times = tol, [seconds]
+        result.objective, result.gap, result.note = score

@@ -27,9 +27,8 @@ def speedups(results: Sequence[Result], path: Path) -> None:
         axes.plot(result.case.speedup, row, "|", color="black", markersize=12, label="target")
         axes.plot(result.speedup, row, "o", color=color, label=label)
         prefix = "" if result.finished(result.rival) else "≥ "
-        _annotate(
-            axes, prefix + figure(result.speedup), max(result.speedup, result.case.speedup), row
-        )
+        left = result.speedup < result.case.speedup
+        _annotate(axes, prefix + figure(result.speedup), result.speedup, row, left)
     _save(axes, path)
 
 
@@ -41,7 +40,7 @@ def times(results: Sequence[Result], path: Path) -> None:
         runs = [(result.ours, "mtlopt", _OURS)]
         if rival := result.rival:
             runs.append((rival, "fastest peer", _PEER))
-            _annotate(axes, rival.label, max(rival.seconds, result.ours.seconds), row)
+            _annotate(axes, rival.label, rival.seconds, row, rival.seconds < result.ours.seconds)
         for run, label, color in runs:
             marker, suffix = ("o", "") if result.finished(run) else (">", ", at least")
             axes.plot(run.seconds, row, marker, color=color, label=label + suffix)
@@ -54,14 +53,15 @@ def _rows(results: Sequence[Result], label: str) -> Axes:
     axes.set(xscale="log", xlabel=label, ylim=(height - 0.4, -0.6))
     axes.set_yticks(range(len(results)), [result.case.title for result in results])
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: figure(value)))
-    axes.margins(x=0.2)
+    axes.margins(x=0.25)
     axes.grid(color="#eeeeee")
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 
 
-def _annotate(axes: Axes, text: str, x: float, row: int) -> None:
-    axes.annotate(text, (x, row), (8, 0), textcoords="offset points", va="center", fontsize=9)
+def _annotate(axes: Axes, text: str, x: float, row: int, left: bool) -> None:
+    offset, side = ((-8, 0), "right") if left else ((8, 0), "left")
+    axes.annotate(text, (x, row), offset, textcoords="offset points", ha=side, va="center", size=9)
 
 
 def _save(axes: Axes, path: Path) -> None:

@@ -1,13 +1,56 @@
-"""Scoring any contender's answer by the problem's own certificate."""
+"""Scoring any contender's answer by the problem's own judge."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 import mtlopt as mo
+from mtlopt.arrays import Array
+from mtlopt.problems.machine.program import Proposal
+from mtlopt.problems.program import relative_gap
 from solvers.contenders import TOL, Answer, Score
 from solvers.instances import Instance
 
+_MOST_SECONDS = 30
 
-def score(instance: Instance, answer: Answer) -> Score:
-    """A peer's gap is against the best bound that we can prove, so it need prove nothing itself."""
-    if isinstance(answer, Score):
-        return answer
-    report = mo.verify(instance.problem(), answer, tol=TOL)
-    return Score(report.objective, report.gap)
+
+class Referee:
+    """Holds peers to a tight bound of ours, so that they need prove nothing themselves."""
+
+    def __init__(self, build: Callable[[], Instance]) -> None:
+        self._build = build
+
+    def score(self, answer: Answer) -> Score:
+        if isinstance(answer, Score):
+            return answer
+        program: Any = self._problem._program
+        if "alpha" in answer:
+            # A dual solver is judged by its dual value, against the best known model.
+            objective, bound = self._best.objective, program.dual_value(answer["alpha"])
+            return Score(bound, relative_gap(objective, bound, program.rounding_level))
+        objective = _objective(program, answer)
+        return Score(objective, relative_gap(objective, self._best.bound, program.rounding_level))
+
+    @cached_property
+    def _problem(self) -> mo.Problem:
+        return self._build().problem()
+
+    @cached_property
+    def _best(self) -> mo.Solution:
+        with warnings.catch_warnings(action="ignore", category=mo.LimitWarning):
+            return self._problem.solve(TOL / 100, time_limit=_MOST_SECONDS)
+
+
+def _objective(program: Any, answer: Mapping[str, Array]) -> float:
+    if program.family == "ball":
+        return program.squared_radius(answer["center"])
+    if program.family == "subset":
+        return program.refitted_objective(answer["support"])
+    if program.family == "machine":
+        weights = np.column_stack([answer["W"].T, answer["b"]])
+        U = np.linalg.solve(program.examples.task_kernel.matrix, weights)
+        return program.judge(Proposal(np.ones(len(program.examples)), weights=U)).objective
+    return program.judge(program.point(answer)).objective

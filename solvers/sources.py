@@ -89,13 +89,11 @@ class Sources:
 
     def wide_lasso(self, n: int, d: int, T: int) -> Lasso:
         X, y, task = self._words(n, d, T)
-        return Lasso(X, y, task, alpha=0.1 * _vanishing_weight(X, y, task))
+        return Lasso(X, y, task, alpha=0.01 * _vanishing_weight(X, y, task))
 
     def wide_low_rank(self, n: int, d: int, T: int) -> LowRank:
-        X, y, task = self._words(n, d, T)
-        G = _correlations(X, y, task)
-        alpha, beta = np.linalg.norm(G, 2), np.linalg.norm(G, axis=1).max()
-        return LowRank(X, y, task, alpha=0.3 * alpha, beta=0.1 * beta)
+        lasso = self.wide_lasso(n, d, T)
+        return LowRank(lasso.X, lasso.y, lasso.task, alpha=3 * lasso.alpha, beta=lasso.alpha)
 
     def cloud(self, n: int, d: int) -> Ball:
         return Ball(np.random.default_rng(0).standard_normal(self._sizes(n, d, 1)[:2]))

@@ -10,11 +10,14 @@ from solvers.instances import Selection
 
 
 def solve(instance: Selection, tol: None) -> Answer:
+    return {"support": np.flatnonzero(coefficients(instance).any(axis=1))}
+
+
+def coefficients(instance: Selection) -> Array:
     Z = (instance.X - instance.X.mean(axis=0)) / instance.X.std(axis=0)
-    # Its loss is ours, and its ridge term has no 1/2.
-    model = MultiTaskRegression(support_size=[instance.k], alpha=[instance.ridge / 2])
-    model.fit(Z, targets(instance.labels))
-    return {"support": np.flatnonzero(model.coef_.any(axis=1))}
+    # Its refit solves (Z'Z + alpha I) W = Z'Y, where ours has Z'Z / n.
+    model = MultiTaskRegression(support_size=[instance.k], alpha=[len(Z) * instance.ridge])
+    return model.fit(Z, targets(instance.labels)).coef_
 
 
 def targets(labels: Array) -> Array:

@@ -1,6 +1,6 @@
 """LIBLINEAR, through scikit-learn, on task-augmented features.
 
-Linear FrMTL is a squared-hinge SVM with cost C/2, whose multipliers are scaled to sum to 1.
+Linear FrMTL is a squared-hinge SVM with cost C/2, up to a scale that the judge finds.
 """
 
 from functools import partial
@@ -15,12 +15,12 @@ from solvers.instances import Instance, Machine
 
 
 def solve(dual: bool, instance: Machine, tol: float) -> Answer:
-    features = augmented(instance)
     model = LinearSVC(
         C=instance.C / 2, dual=dual, tol=tol, fit_intercept=False, max_iter=10**5, random_state=0
-    ).fit(features, instance.y)
-    slack = np.maximum(1 - instance.y * (features @ model.coef_[0]), 0)
-    return {"alpha": slack / slack.sum()}
+    ).fit(augmented(instance), instance.y)
+    parts = model.coef_.reshape(instance.n_tasks + 1, -1)
+    weights = parts[0] + np.sqrt(instance.n_tasks / instance.lam) * parts[1:]
+    return {"W": weights[:, :-1].T, "b": weights[:, -1]}
 
 
 def augmented(instance: Machine) -> Matrix:

@@ -18,7 +18,8 @@ peak of the whole process. Gaps are by our certificate, and the aim is 1e-6.
 A peer is timed at the loosest tolerance, in powers of ten, that reaches that gap. Where it fell
 short or was stopped, its time and the speed-up are lower bounds, marked "at least". Once one peer
 has reached the gap, the others are stopped at twice its time. LIBSVM runs at 1e-5 on the
-multi-task Gram matrix, and is scored on the problem that it solves: rMTL with a shared bias."""
+multi-task Gram matrix, and is scored on the problem that it solves: rMTL with a shared bias.
+A peer that returns multipliers is scored by their dual value, which is the objective shown."""
 
 
 def run(options: Options) -> None:
