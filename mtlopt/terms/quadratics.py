@@ -157,7 +157,9 @@ class _Energy(Quadratic):
     def prox(self, W: Array, step: float) -> Array:
         if self._prox_solver is None or self._prox_solver[0] != step:
             anchored = sp.diags_array(self._padded(np.ones((1, self.n_tasks)))[0])
-            self._prox_solver = step, right_solver(anchored + 2 * step * self.graph.laplacian)
+            # A stiffer pull would change nothing but make the system singular in floating point.
+            pull = min(2 * step, 1e14 / self.graph.laplacian.max())
+            self._prox_solver = step, right_solver(anchored + pull * self.graph.laplacian)
         return self._prox_solver[1](self._padded(W))[:, : self.n_tasks]
 
     def conjugate(self, G: Array) -> float:

@@ -55,10 +55,9 @@ class FreeDirections:
             return duals
         u = np.concatenate([duals[summand].ravel() for summand in self.summands])
         slack = np.concatenate([self._slack(s, duals[s]).ravel() for s in self.summands])
-        limit = _ROUNDING * self._lengths * np.sqrt(self.weights @ u**2)
         for _ in range(_MOST_ROUNDS):
             residual = self.matrix.T @ (self.weights * u)
-            if np.all(np.abs(residual) <= limit):
+            if np.all(np.abs(residual) <= _ROUNDING * self._lengths * np.sqrt(self.weights @ u**2)):
                 pieces = zip(self.summands, np.split(u, self._ends), strict=True)
                 return duals | {s: piece.reshape(duals[s].shape) for s, piece in pieces}
             u = u - slack * (self.matrix @ self._equations(slack).solve(residual))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import EPSILON, Array
 from mtlopt.models.linear import LinearModel
 from mtlopt.problems.composite.attainment import require_minimum
 from mtlopt.problems.composite.certificate import Certificate
@@ -53,7 +53,9 @@ class Composite(Program):
 
     @cached_property
     def rounding_level(self) -> float:
-        return sum(loss.resolution * value for loss, value in self.loss_at_zero.items())
+        # A fused norm of equal columns is off by a rounding error, where a square is off by its square.
+        least = math.sqrt(EPSILON) if any(p.differences for p in self.structure.parts) else 0.0
+        return sum(max(loss.resolution, least) * value for loss, value in self.loss_at_zero.items())
 
     def judge(self, proposal: Proposal) -> Evidence:
         structure = self.structure

@@ -43,7 +43,7 @@ class Link:
         return vector[self.span].reshape(self.shape)
 
     def norm(self, vector: Array) -> float:
-        return float(np.sqrt(np.sum(self.metric * self.of(vector) ** 2)))
+        return float(np.sqrt(self.rho * np.sum(self.metric * self.of(vector) ** 2)))
 
 
 @dataclass
@@ -119,6 +119,10 @@ class Network:
 
     def prepare(self) -> None:
         """Call after any link's rho has changed."""
+        #: Turns the metric in which both sides are proximal steps into the Euclidean one.
+        self.scale = np.empty(self.size)
+        for link in self.links:
+            link.of(self.scale)[...] = np.sqrt(link.rho * link.metric)
         weighted = self._copying.T * [link.rho for link in self.copies]
         inverse = np.linalg.inv(weighted @ self._copying)
         self._averaging = inverse @ weighted

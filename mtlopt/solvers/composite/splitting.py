@@ -10,7 +10,8 @@ from mtlopt.arrays import EPSILON, Array
 from mtlopt.problems.composite.program import Composite
 from mtlopt.problems.composite.structure import Proposal
 from mtlopt.solvers.composite.anderson import Anderson
-from mtlopt.solvers.composite.network import Link, Network
+from mtlopt.solvers.composite.balance import Balance, first_guesses
+from mtlopt.solvers.composite.network import Network
 from mtlopt.solvers.composite.suitability import require_proxes
 from mtlopt.solvers.run import Run
 
@@ -24,10 +25,10 @@ def splitting(program: Composite, run: Run) -> Iterator[Proposal]:
     state, warm = _initial_state(program, network, run)
     memory = 30 if network.size < 1000 else int(np.clip(_HISTORY_ENTRIES // network.size, 3, 10))
     anderson, schedule = Anderson(network.size, memory), _Schedule(run)
-    rebalance_at = 40 if warm else 5
-    scale = _metric(network)
+    balance = Balance(network, first=40 if warm else 5)
     for sweeps in range(1, MOST_SWEEPS + 1):
         near, far = network.sweep(state)
+        scale = network.scale
         residual = scale * (far - near)
         length = math.sqrt(residual @ residual)
         if schedule.is_due(sweeps, length):
@@ -42,13 +43,11 @@ def splitting(program: Composite, run: Run) -> Iterator[Proposal]:
             if length <= EPSILON * np.linalg.norm(scale * state):
                 run.give_up("the limit of floating-point precision")
                 return
-        if sweeps == rebalance_at:
-            rebalance_at += min(rebalance_at, 2000)
-            if (rebalanced := _rebalanced(network, state, near, far)) is not None:
-                state, scale = rebalanced, _metric(network)
-                anderson.reset()
-                continue
-        state = anderson.next(scale * state, residual, length) / scale
+        if sweeps == balance.due and (moved := balance.rebalanced(state, near, length)) is not None:
+            state = moved
+            anderson.reset()
+        else:
+            state = anderson.next(scale * state, residual, length) / scale
     run.give_up(f"{MOST_SWEEPS:,} iterations")
 
 
@@ -83,60 +82,8 @@ def _initial_state(program: Composite, network: Network, run: Run) -> tuple[Arra
     if warm := signature == _signature(network):
         state += old_state - old_near
     else:
-        rhos = _initial_rhos(network)
+        rhos = first_guesses(network)
     for link, rho in zip(network.links, rhos, strict=True):
         link.rho = rho
     network.prepare()
     return state, warm
-
-
-def _initial_rhos(network: Network) -> list[float]:
-    """The loss's curvature, as seen from each link."""
-
-    def curvature(loss: object) -> float:
-        return (
-            loss.weight
-            * (loss.value(0 * loss.y) / loss.design.task_weights.sum() or 1.0)
-            / loss.unit**2
-        )
-
-    loss = network.loss
-    d, T = loss.design.shape
-    on_blocks = (
-        0.1
-        * curvature(loss)
-        * loss.design.task_weights.sum()
-        / T
-        * loss.design.typical_row_norm**2
-        / d
-    )
-    return [
-        curvature(link.summand) if hasattr(link.summand, "design") else on_blocks
-        for link in network.links
-    ]
-
-
-def _metric(network: Network) -> Array:
-    scale = np.empty(network.size)
-    for link in network.links:
-        link.of(scale)[...] = np.sqrt(link.rho * link.metric)
-    return scale
-
-
-def _rebalanced(network: Network, state: Array, near: Array, far: Array) -> Array | None:
-    """Set each rho to |dual| / |primal|. Return the same point's new state, if any rho moved far."""
-    offset = state - near
-    groups: list[list[Link]] = [network.copies, *([link] for link in network.outputs)]
-    factors = []
-    for links in groups:
-        dual = math.hypot(*(link.norm(offset) for link in links))
-        primal = math.hypot(*(link.norm(near) for link in links))
-        factors.append(float(np.clip(dual / primal, 0.03, 30)) if dual and primal else 1.0)
-    if all(0.6 < factor < 1.6 for factor in factors):
-        return None
-    for links, factor in zip(groups, factors, strict=True):
-        for link in links:
-            link.rho *= factor
-            offset[link.span] /= factor
-    network.prepare()
-    return near + offset

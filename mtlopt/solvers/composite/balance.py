@@ -1,0 +1,79 @@
+"""The penalties rho of splitting, which set the scale of the duals against the primals."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mtlopt.arrays import Array
+from mtlopt.solvers.composite.network import Link, Network
+from mtlopt.terms.losses import Loss
+
+_RANGE = 1e10  # how far a rho may move from its first guess
+_LONGEST_INTERVAL = 100
+_STALLED = 0.3
+
+
+def first_guesses(network: Network) -> list[float]:
+    """The losses' curvature, as seen from each link."""
+    design = network.loss.design
+    gram_diagonal = design.task_weights.mean() * design.typical_row_norm**2 / design.shape[0]
+    on_blocks = 0.1 * _curvature(network.loss) * gram_diagonal
+    return [
+        _curvature(link.summand) if isinstance(link.summand, Loss) else on_blocks
+        for link in network.links
+    ]
+
+
+def _curvature(loss: Loss) -> float:
+    mean_at_zero = loss.value(np.zeros(loss.y.shape)) / loss.design.task_weights.sum()
+    return loss.weight * (mean_at_zero or 1.0) / loss.unit**2
+
+
+class _Snapshot(NamedTuple):
+    primal: Array
+    dual: Array  # over rho
+    length: float
+
+
+class Balance:
+    """Resets each rho to |dual| / |primal| at growing intervals.
+
+    That suits smooth and curved problems. Piecewise linear ones stall under it, drifting along a
+    face. From then on all rho move together, toward the ratio of the distances travelled.
+    """
+
+    def __init__(self, network: Network, first: int) -> None:
+        self.network, self.due = network, first
+        self._guesses = first_guesses(network)
+        self._last: _Snapshot | None = None
+        self._drifting = False
+
+    def rebalanced(self, state: Array, near: Array, length: float) -> Array | None:
+        """The same point's state under new penalties; None if they hardly changed."""
+        network, now, last = self.network, _Snapshot(near, state - near, length), self._last
+        self._drifting |= bool(last and self.due >= 80 and length > _STALLED * last.length)
+        self._last, self.due = now, self.due + min(self.due, max(_LONGEST_INTERVAL, self.due // 10))
+        if last and self._drifting:
+            groups = [network.links]
+            factors = [
+                math.sqrt(_ratio(network.links, now.dual - last.dual, near - last.primal, 100))
+            ]
+        else:
+            groups = [network.copies, *([link] for link in network.outputs)]
+            factors = [_ratio(links, now.dual, near, 30) for links in groups]
+        if all(0.6 < factor < 1.6 for factor in factors):
+            return None
+        guess = dict(zip(network.links, self._guesses, strict=True))
+        for links, factor in zip(groups, factors, strict=True):
+            for link in links:
+                rho = min(max(link.rho * factor, guess[link] / _RANGE), guess[link] * _RANGE)
+                now.dual[link.span] *= link.rho / rho
+                link.rho = rho
+        network.prepare()
+        return near + now.dual
+
+
+def _ratio(links: list[Link], dual: Array, primal: Array, most: float) -> float:
+    above, below = (math.hypot(*(link.norm(v) for link in links)) for v in (dual, primal))
+    return min(max(above / below, 1 / most), most) if above and below else 1.0
