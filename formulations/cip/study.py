@@ -1,0 +1,194 @@
+"""The CIP paper's experiments: python -m formulations.cip.study DATA_FOLDER
+
+Writes tables and figures to docs/results/. Scaling, tuning and selection see training rows only.
+"""
+
+import argparse
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
+from sklearn.metrics import hamming_loss, jaccard_score
+from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC, LinearSVC
+from threadpoolctl import threadpool_limits
+
+import mtlopt as mo
+from formulations.cip.methods import MULTI_LABEL, SELECTORS
+from mtlopt import formulations as F
+
+RESULTS = Path(__file__).parents[2] / "docs" / "results"
+SINGLE_LABEL_SETS = ("colon", "lung_small", "warpAR10P")
+MULTI_LABEL_SETS = ("emotions", "medical", "enron")
+SIZES, MULTI_LABEL_SIZES, TABLED_SIZE = (5, 10, 20, 35, 50), (10, 20, 50), 20
+SWEEP, INFORMATIVE, REPEATS = (30, 60, 120, 200, 300), 5, 10
+CLASSIFIERS = {
+    "linear SVM": SVC(kernel="linear"),
+    "naive Bayes": GaussianNB(),
+    "3-NN": KNeighborsClassifier(3),
+}
+
+
+def planted_features(n, m, seed):
+    """Four classes, m Gaussian features, and the five of them whose class means differ."""
+    rng = np.random.default_rng([n, m, seed])
+    C = np.eye(4)[np.arange(n) % 4]
+    X, informative = rng.standard_normal((n, m)), rng.permutation(m)[:INFORMATIVE]
+    means = rng.standard_normal((4, INFORMATIVE))
+    X[:, informative] += 0.3 * C @ ((means - means.mean(axis=0)) / means.std(axis=0))
+    return standardised(X, X)[0], C, informative
+
+
+def synthetic_ranks():
+    sweeps = [("rows n, at m = 50", n, n, 50) for n in SWEEP]
+    sweeps += [("features m, at n = 300", m, 300, m) for m in SWEEP]
+    for (sweep, x, n, m), seed in product(sweeps, range(REPEATS)):
+        Z, C, informative = planted_features(n, m, seed)
+        for name, selector in SELECTORS.items():
+            ranks = np.argsort(selector.order(Z, C, INFORMATIVE)) + 1
+            yield name, sweep, "mean rank", x, ranks[informative].mean()
+
+
+def standardised(train, test):
+    """Both z-scored by the training rows, without the columns that are constant there."""
+    varies = np.ptp(train, axis=0) > 0
+    mean, spread = train[:, varies].mean(axis=0), train[:, varies].std(axis=0)
+    return (train[:, varies] - mean) / spread, (test[:, varies] - mean) / spread
+
+
+def splits(X, C, folds):
+    """Standardised training features, their labels, and the same for the test rows."""
+    splitter = StratifiedKFold if is_single_label(C) else KFold
+    for train, test in splitter(folds, shuffle=True, random_state=0).split(X, C.argmax(axis=1)):
+        Z, Z_test = standardised(X[train], X[test])
+        yield Z, C[train], Z_test, C[test]
+
+
+def is_single_label(C):
+    return bool(np.all(C.sum(axis=1) == 1))
+
+
+def held_out_scores(Z, C, Z_test, C_test):
+    """Each classifier's accuracy, or the scores of binary relevance. The first is for tuning."""
+    if is_single_label(C):
+        y, y_test = C.argmax(axis=1), C_test.argmax(axis=1)
+        return {name: 100 * c.fit(Z, y).score(Z_test, y_test) for name, c in CLASSIFIERS.items()}
+    predicted = np.tile(C[0], (len(Z_test), 1))
+    for label in np.flatnonzero(np.ptp(C, axis=0)):
+        predicted[:, label] = LinearSVC(dual=False, tol=1e-2).fit(Z, C[:, label]).predict(Z_test)
+    return {
+        "accuracy": 100 * jaccard_score(C_test, predicted, average="samples"),
+        "Hamming loss": 100 * hamming_loss(C_test, predicted),
+    }
+
+
+def tuned_setting(selector, Z, C):
+    """The setting that does best on a third of the training rows, held out."""
+    if len(selector.settings) == 1:
+        return selector.untuned
+    fitting, labels, held, held_labels = next(splits(Z, C, 3))
+
+    def score(setting):
+        (J,) = selector.choose(fitting, labels, [TABLED_SIZE], setting)
+        return next(iter(held_out_scores(fitting[:, J], labels, held[:, J], held_labels).values()))
+
+    return max(selector.settings, key=score)
+
+
+def cross_validated(name, X, labels, methods, sizes, folds):
+    for (Z, C, Z_test, C_test), method in product(splits(X, labels, folds), methods):
+        selector = SELECTORS[method]
+        supports = selector.choose(Z, C, sizes, tuned_setting(selector, Z, C))
+        for k, J in zip(sizes, supports, strict=True):
+            scores = held_out_scores(Z[:, J], C, Z_test[:, J], C_test)
+            if k == TABLED_SIZE:
+                scores["redundancy"] = F.class_redundancy(Z, C, J)
+                scores["residual"] = F.residual_class_correlation(Z, C, J)
+            yield from ((method, name, measure, k, value) for measure, value in scores.items())
+
+
+def load(path):
+    data = mo.read(path)
+    X, y = data.X.toarray() if sp.issparse(data.X) else data.X, np.squeeze(data.y)
+    return X, (y[:, None] == np.unique(y) if y.ndim == 1 else y).astype(float)
+
+
+def real_results(folder):
+    for name in SINGLE_LABEL_SETS:
+        yield from cross_validated(name, *load(folder / name / f"{name}.mat"), SELECTORS, SIZES, 5)
+    for name in MULTI_LABEL_SETS:
+        X, C = load(folder / name / f"{name}.arff")
+        yield from cross_validated(name, X, C, MULTI_LABEL, MULTI_LABEL_SIZES, 3)
+
+
+def averaged(records):
+    table = pd.DataFrame(records, columns=["method", "data", "measure", "x", "value"])
+    return table.groupby(["method", "data", "measure", "x"], sort=False, as_index=False).mean()
+
+
+def write_table(name, results, heading, digits):
+    """A row for each method, and a column for each distinct `heading`, formatted from a result."""
+    results = results.assign(column=[heading.format(**row) for row in results.to_dict("records")])
+    table = results.pivot_table("value", "method", "column", sort=False)
+    table = table[results.column.unique()]
+    rows = [["Method", *table.columns], ["---", *["---:"] * table.shape[1]]]
+    for method, values in table.iterrows():
+        rows.append([method, *("" if np.isnan(x) else f"{x:.{digits}f}" for x in values)])
+    (RESULTS / f"cip-{name}.md").write_text("".join(f"| {' | '.join(row)} |\n" for row in rows))
+
+
+def draw(name, results, x_label, unit, scale="linear"):
+    """A panel for each measure and data set, with a line for each method."""
+    measures, sets = results.measure.unique(), results.data.unique()
+    figure = Figure(figsize=(11, 1 + 3 * len(measures)), layout="constrained")
+    panels = figure.subplots(len(measures), len(sets), squeeze=False)
+    for panel, (measure, data) in zip(panels.flat, product(measures, sets), strict=True):
+        shown = results[(results.measure == measure) & (results.data == data)]
+        for method, line in shown.groupby("method", sort=False):
+            index = list(SELECTORS).index(method)
+            style = {"lw": 2.2, "marker": "o"} if method.startswith("CIP") else {"ls": "--"}
+            panel.plot(line.x, line.value, color=f"C{index}", label=method, ms=4, **style)
+        panel.set(ylabel=measure + unit, yscale=scale)
+        panel.set(xlabel=x_label or data, title=data if x_label else "")
+        if scale == "log":
+            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+            panel.yaxis.set(major_formatter="{x:g}", minor_formatter="")
+        panel.grid(alpha=0.3)
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    figure.savefig(RESULTS / f"cip-{name}.png", dpi=90)
+
+
+def report(ranks, real):
+    draw("ranks", ranks, None, " of the informative features", scale="log")
+    ends = ranks[ranks.x.isin([SWEEP[0], SWEEP[2], SWEEP[-1]])]
+    write_table("ranks", ends.assign(data=ends.data.str.split().str[1].str[0]), "{data} = {x}", 1)
+    single, multi = real[real.measure.isin(CLASSIFIERS)], real[real.data.isin(MULTI_LABEL_SETS)]
+    multi = multi[multi.measure.isin(["accuracy", "Hamming loss"])]
+    draw("accuracy", single, "features chosen", " accuracy (%)")
+    draw("multi-label", multi, "features chosen", " (%)")
+    write_table("accuracy", single[single.x == TABLED_SIZE], "{data}, {measure}", 1)
+    write_table("multi-label", multi[multi.x == TABLED_SIZE], "{data}, {measure}", 2)
+    write_table("redundancy", real[real.measure == "redundancy"], "{data}", 4)
+    write_table("residual", real[real.measure == "residual"], "{data}", 2)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data_folder", type=Path, help="holds colon/colon.mat, and so on")
+    folder = parser.parse_args().data_folder
+    if missing := [s for s in SINGLE_LABEL_SETS + MULTI_LABEL_SETS if not (folder / s).is_dir()]:
+        parser.error(f"{folder} lacks the folders {', '.join(missing)}")
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    with threadpool_limits(1):
+        report(averaged(synthetic_ranks()), averaged(real_results(folder)))
+    print(f"Wrote {RESULTS}/cip-*")
+
+
+if __name__ == "__main__":
+    main()
