@@ -100,7 +100,7 @@ def top_down_tree(
         if not (groups := [rows_of[task] for task in tasks if task in rows_of]):
             continue
         rows = np.sort(np.concatenate(groups))
-        pooled = _pooled(examples, rows, target[rows], names[node], tree.variance[node])
+        pooled = _pooled(examples, rows, target[rows], names[node], float(tree.variance[node]))
         solution = solutions[names[node]] = Problem(RMTL(pooled)).solve(**solve_options)
         assert solution.model is not None
         # The children need only make up the margin that this node leaves short.

@@ -23,6 +23,7 @@ from mtlopt.arrays import (
 _MOST_CANCELLATION = 1e3
 # Asymmetry or a negative eigenvalue below this share of a matrix's norm is rounding.
 _ROUNDING = 1e-11
+_MOST_DENSIFIED_COLUMNS = 64
 _MOST_CHECKED_ROWS = 6_000
 _SAMPLED_ROWS = 1_000
 _DIAGONAL_BLOCK = 128
@@ -93,8 +94,10 @@ class RBF(Kernel):
         return left.T @ right
 
     def _sparse_exponents(self, X: Matrix, Z: Matrix) -> Array:
-        # Only the columns without a zero can be centred without filling them in.
         stored = sum(np.bincount(M.indices, minlength=M.shape[1]) for M in (X, Z))
+        if np.count_nonzero(stored) <= _MOST_DENSIFIED_COLUMNS:
+            return self._dense_exponents(dense(X[:, stored > 0]), dense(Z[:, stored > 0]))
+        # Only the columns without a zero can be centred without filling them in.
         if (full := stored == X.shape[0] + Z.shape[0]).any():
             center = full * Z.sum(axis=0) / max(Z.shape[0], 1)
             X, Z = (

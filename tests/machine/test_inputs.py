@@ -89,7 +89,13 @@ def test_callable_and_precomputed_kernels_equal_the_built_in(machine):
 @pytest.mark.parametrize("shift", [1e3, 1e4 * (np.arange(36)[:, None] % 2)])
 def test_rbf_is_exact_far_from_the_origin(form, shift):
     X = np.round(DATA.X * 256) / 256 + shift
-    np.testing.assert_allclose(mo.RBF(0.3).gram(form(X)), rbf(X, X), atol=1e-12)
+    np.testing.assert_allclose(mo.RBF(0.3).gram(form(X)), rbf(X, X), rtol=0, atol=1e-12)
+
+
+def test_rbf_on_wide_sparse_rows_with_one_far_column():
+    X = sp.random_array((20, 500), density=0.02, rng=0).toarray()
+    X[:, 7] = 1e6 + DATA.X[:20, 0]
+    np.testing.assert_allclose(mo.RBF(0.3).gram(sp.csr_array(X)), rbf(X, X), rtol=0, atol=1e-12)
 
 
 @every_machine

@@ -48,6 +48,7 @@ class NewtonSystem:
         """D for each B in `sides`, with the examples' weights multiplied by `slope`."""
         M, grams = self._M, self._grams
         if grams is not None and (isinstance(M, TreeKernel) or self._dense):
+            eliminate: Callable[..., Array]
             eliminate = _tree_solve if isinstance(M, TreeKernel) else _dense_solve
             try:
                 return list(np.moveaxis(eliminate(M, grams, slope, np.stack(sides, axis=2)), 2, 0))

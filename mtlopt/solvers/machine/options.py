@@ -27,7 +27,7 @@ def checked_memory(memory_limit: float) -> float:
 
 def starting_dual(program: Machine, run: Run) -> Array:
     """An earlier alpha that fits these data, in the solvers' scale; else zero."""
-    if np.shape(run.start.get("alpha")) != program.examples.shape:
+    if np.shape(run.start.get("alpha", 0.0)) != program.examples.shape:
         return np.zeros(len(program.examples))
     dual = program.feasible(program.read_alpha(run.start["alpha"]))
     if not program.squared:

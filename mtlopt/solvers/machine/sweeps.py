@@ -53,8 +53,9 @@ def greedy_steps(
         best = np.int32(0)
         for j in range(len(x)):
             best = max(best, np.int32(bits[j] & -MOST_COORDINATES | j))
-        i, change = best & (MOST_COORDINATES - 1), gram.dtype.type(0)
-        met = urge[i] <= tolerance and abs(pull * total) <= tolerance
+        i, change = int(best & (MOST_COORDINATES - 1)), gram.dtype.type(0)
+        # Repairing y'a moves the gradient by much more than the weak pull does.
+        met = urge[i] <= tolerance and abs(pull * total) <= tolerance / 100
         if met:
             break
         if urge[i] > 0:

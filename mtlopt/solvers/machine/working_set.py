@@ -73,7 +73,9 @@ class WorkingSet:
         wanted = free | (urge > 0)
         missing = np.setdiff1d(np.flatnonzero(wanted), self.rows, assume_unique=True)
         idle = np.flatnonzero(~wanted[self.rows])
-        if len(self.rows) and len(missing) <= min(len(idle), len(self.rows) // 8):
+        # Every step reads a whole row, so a set that is largely idle is cheaper to build again.
+        snug = 0 < len(self.rows) <= 2 * (len(self.rows) - len(idle)) + _SMALL_SET
+        if snug and len(missing) <= min(len(idle), len(self.rows) // 8):
             places = idle[np.argsort(urge[self.rows[idle]])[: len(missing)]]
             self.rows[places] = missing
             self.gram[places] = block = self.examples.block(missing, self.rows)
