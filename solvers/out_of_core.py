@@ -38,6 +38,17 @@ def write_partition(start, total, folder):
     frame.to_parquet(Path(folder, f"{start}.parquet"), use_dictionary=["task"])
 
 
+def local_cluster():
+    """Two worker processes on loopback. The scheduler's status port is any free one."""
+    return LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    )
+
+
 def peak_megabytes():
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / 1e6 * (1 if sys.platform == "darwin" else 1024)
@@ -49,13 +60,7 @@ def main():
     rows = parser.parse_args().rows
     with (
         tempfile.TemporaryDirectory() as folder,
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-        ) as cluster,
+        local_cluster() as cluster,
         Client(cluster) as client,
     ):
         starts = range(0, rows, PARTITION_ROWS)

@@ -96,18 +96,14 @@ def test_what_needs_the_rows_is_refused(use):
 
 def test_a_cluster_of_processes_gives_the_in_memory_optimum(tmp_path):
     distributed = pytest.importorskip("distributed")
+    from solvers.out_of_core import local_cluster
+
     data = related_tasks(4, 50, 3)
     frame = as_frame(data).assign(note="text")
     for k in range(10):
         frame[20 * k : 20 * (k + 1)].to_parquet(tmp_path / f"{k}.parquet")
     with (
-        distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-        ) as cluster,
+        local_cluster() as cluster,
         distributed.Client(cluster) as client,
     ):
         summarized = mo.Tasks.from_dask(tmp_path, "y", "site", ignore="note")
