@@ -13,7 +13,7 @@ METHODS: dict[str, Method] = {
     "reference": reference.reference,
     "cvm": cvm.cvm,
     "newton": on_own_threads(linear.newton),
-    "dual_cd": linear.dual_cd,
+    "dual_cd": on_own_threads(linear.dual_cd),
     "adaptive": on_own_threads(low_rank.adaptive),
     "low_rank": on_own_threads(low_rank.low_rank),
     "coordinate": on_own_threads(coordinate.coordinate),

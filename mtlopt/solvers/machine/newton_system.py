@@ -1,6 +1,7 @@
 """Newton's equations (I + G M) D = B, where G is block diagonal: a Gram matrix for each task."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -48,8 +49,7 @@ class NewtonSystem:
         """D for each B in `sides`, with the examples' weights multiplied by `slope`."""
         M, grams = self._M, self._grams
         if grams is not None and (isinstance(M, TreeKernel) or self._dense):
-            eliminate: Callable[..., Array]
-            eliminate = _tree_solve if isinstance(M, TreeKernel) else _dense_solve
+            eliminate: Any = _tree_solve if isinstance(M, TreeKernel) else _dense_solve
             try:
                 return list(np.moveaxis(eliminate(M, grams, slope, np.stack(sides, axis=2)), 2, 0))
             except np.linalg.LinAlgError:
