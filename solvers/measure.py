@@ -55,7 +55,8 @@ def measure(name: str, build: Callable[[], Instance], repeats: int, cap: float) 
         with Worker(name, build) as worker:
             result.label = worker.label
             try:
-                _climb(worker, Referee(build), result, cap)
+                choose = _pick_best if worker.heuristic else _climb
+                choose(worker, Referee(build), result, cap)
                 while len(result.times) < repeats and sum(result.times) < _SECONDS_OF_REPEATS:
                     result.times.append(worker.run(result.tol, 2 * cap)[0])
             except TimeoutError:
@@ -65,6 +66,12 @@ def measure(name: str, build: Callable[[], Instance], repeats: int, cap: float) 
     except (ContenderError, TimeoutError) as error:
         result.error = str(error)
     return result
+
+
+def _pick_best(worker: Worker, referee: Referee, result: Measurement, cap: float) -> None:
+    scores = {setting: referee.score(worker.run(setting, cap)[1]) for setting in worker.ladder}
+    result.tol = min(scores, key=lambda setting: scores[setting].objective)
+    result.objective, result.gap, result.note = scores[result.tol]
 
 
 def _climb(worker: Worker, referee: Referee, result: Measurement, cap: float) -> None:

@@ -24,7 +24,7 @@ class Worker:
     """Imports a contender and builds its instance, untimed; then runs it on request.
 
     Attributes:
-        label, ladder, compiles: The contender's, so that only its own process imports it.
+        label, ladder, compiles, heuristic: The contender's, which only its own process imports.
     """
 
     def __init__(
@@ -38,7 +38,8 @@ class Worker:
 
     def __enter__(self) -> Self:
         try:
-            self.label, self.ladder, self.compiles = self._receive(_MOST_SECONDS_TO_START)
+            traits = self._receive(_MOST_SECONDS_TO_START)
+            self.label, self.ladder, self.compiles, self.heuristic = traits
         except BaseException:
             self.__exit__()
             raise
@@ -82,7 +83,7 @@ def _serve(
     os.environ.update(environment or {})
     try:
         contender, instance = contenders.load(name), build()
-        pipe.send((contender.label, contender.ladder, contender.compiles))
+        pipe.send((contender.label, contender.ladder, contender.compiles, contender.heuristic))
         while True:
             tol = pipe.recv()
             began = time.perf_counter()

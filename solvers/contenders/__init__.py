@@ -35,6 +35,7 @@ class Contender:
         accepts: Whether it can take an instance.
         ladder: Tolerances, loosest first. The first that reaches the gap is the one timed.
         compiles: Whether a first, untimed run is needed to compile or load its kernels.
+        heuristic: Whether the ladder holds settings, of which the one of least objective is timed.
     """
 
     label: str
@@ -42,6 +43,7 @@ class Contender:
     accepts: Callable[[Instance], bool]
     ladder: Sequence[float | None]
     compiles: bool = False
+    heuristic: bool = False
 
 
 def load(name: str) -> Contender:

@@ -9,14 +9,13 @@ from solvers.contenders import Answer, Contender
 from solvers.instances import Selection
 
 
-def solve(instance: Selection, tol: None) -> Answer:
-    return {"support": np.flatnonzero(coefficients(instance).any(axis=1))}
+def solve(instance: Selection, alpha: float) -> Answer:
+    return {"support": np.flatnonzero(coefficients(instance, alpha).any(axis=1))}
 
 
-def coefficients(instance: Selection) -> Array:
+def coefficients(instance: Selection, alpha: float) -> Array:
     Z = (instance.X - instance.X.mean(axis=0)) / instance.X.std(axis=0)
-    # Its refit solves (Z'Z + alpha I) W = Z'Y, where ours has Z'Z / n.
-    model = MultiTaskRegression(support_size=[instance.k], alpha=[len(Z) * instance.ridge])
+    model = MultiTaskRegression(support_size=[instance.k], alpha=[alpha])
     return model.fit(Z, targets(instance.labels)).coef_
 
 
@@ -28,4 +27,6 @@ def targets(labels: Array) -> Array:
     return (C - C.mean(axis=0)) @ (vectors * np.sqrt(values.clip(0))) @ vectors.T
 
 
-ABESS = Contender("abess", solve, lambda instance: isinstance(instance, Selection), [None])
+# Its alpha is n times our ridge, but it often finds better supports with a far smaller one.
+_ALPHAS = 0, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300
+ABESS = Contender("abess", solve, lambda i: isinstance(i, Selection), _ALPHAS, heuristic=True)

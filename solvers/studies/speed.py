@@ -19,7 +19,8 @@ A peer is timed at the loosest tolerance, in powers of ten, that reaches that ga
 short or was stopped, its time and the speed-up are lower bounds, marked "at least". Once one peer
 has reached the gap, the others are stopped at twice its time. LIBSVM runs at 1e-5 on the
 multi-task Gram matrix, and is scored on the problem that it solves: rMTL with a shared bias.
-A peer that returns multipliers is scored by their dual value, which is the objective shown."""
+A peer that returns multipliers is scored by their dual value, which is the objective shown.
+abess is timed at the ridge, of those tried, whose support has the least objective once refitted."""
 
 
 def run(options: Options) -> None:
@@ -58,7 +59,7 @@ def write_page(folder: Path) -> None:
         "## Every contender",
         _METHOD,
         pages.table(
-            ["Case", "Contender", "Tolerance", "Seconds", "Runs", "Peak MB", "Objective", "Gap"],
+            ["Case", "Contender", "Setting", "Seconds", "Runs", "Peak MB", "Objective", "Gap"],
             [_details(each, run) for each in stored for run in (each.ours, *each.peers)],
         ),
     )
@@ -118,7 +119,7 @@ def _details(result: Result, run: Measurement) -> list[str]:
     return [
         name,
         run.label,
-        "" if run.tol is None else f"{run.tol:.0e}",
+        "" if run.tol is None else f"{run.tol:g}",
         _seconds(result, run),
         str(len(run.times)),
         figure(run.peak_mb),

@@ -1,5 +1,6 @@
 """The contract: whatever a contender accepts, it solves to a gap that our certificate confirms."""
 
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
@@ -57,9 +58,9 @@ def test_every_contender_reaches_the_certified_gap(file):
     named = {peer for case in CASES for peer in case.peers if peer.startswith(f"{file}.")}
     assert named == {f"{file}.{name}" for name in found}
     for name, contender in found.items():
-        accepted = {kind: i for kind, make in INSTANCES.items() if contender.accepts(i := make())}
+        accepted = [kind for kind, build in INSTANCES.items() if contender.accepts(build())]
         assert accepted
-        for kind, instance in accepted.items():
+        for kind in accepted:
             scores = map(Referee(INSTANCES[kind]).score, answers(file, name, INSTANCES[kind]))
             assert any(score.gap <= TOL for score in scores), (contender.label, kind)
 
@@ -68,7 +69,9 @@ def test_abess_is_given_our_regression():
     pytest.importorskip("abess")
     from solvers.contenders.abess_subset import coefficients
 
-    assert coefficients(planted()) == pytest.approx(planted().problem().solve()["W"], abs=1e-9)
+    instance = replace(planted(), ridge=1e-3)
+    theirs = coefficients(instance, alpha=len(instance.X) * instance.ridge)
+    assert theirs == pytest.approx(instance.problem().solve()["W"], abs=1e-9)
 
 
 @pytest.mark.parametrize(
