@@ -161,7 +161,7 @@ def test_large_clouds_are_enclosed_by_a_ball_that_its_support_proves(shape):
 
 def test_several_rounds_reach_the_core_set_optimum_with_a_small_cache():
     problem = F.meb(cloud(4000, 2), kernel=mo.RBF(0.5))
-    solution = problem.solve(cache_mb=0.2)
+    solution = problem.solve(memory_limit=200_000)
     assert len(solution.history) > 1
     assert_optimum(solution, problem.solve(method="cvm").objective)
     assert len(problem.solve(start=solution).history) == 1
@@ -290,7 +290,7 @@ def test_a_large_array_is_not_copied_and_must_not_change(change):
         (lambda: F.meb([[1, 0.5], [0, 1]], kernel=mo.Precomputed()), "asymmetric"),
         (lambda: F.meb(cloud()).solve(method="alm"), "unknown method 'alm'"),
         (lambda: F.meb(cloud()).solve(method="cvm", eps=-1), "eps must be"),
-        (lambda: F.meb(cloud()).solve(cache_mb=0), "cache_mb must be"),
+        (lambda: F.meb(cloud()).solve(memory_limit=0), "memory_limit must be"),
         (lambda: F.meb(cloud()).solve(method="reference", form="sdp"), "unknown form 'sdp'"),
         (lambda: F.meb(cloud()).solve(method="reference", form="socp", solver="OSQP"), "OSQP"),
         (lambda: F.meb(cloud(9000), kernel=mo.RBF(1)).solve(method="reference"), "too big"),

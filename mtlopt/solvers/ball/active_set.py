@@ -17,12 +17,12 @@ _MOST_SUPPORT = 5_000
 _SUPPORT_LIMIT = f"its limit of {_MOST_SUPPORT:,} support points (is the kernel too narrow?)"
 
 
-def working_set(program: BallProgram, run: Run, cache_mb: float = 1024) -> Iterator[Proposal]:
+def working_set(program: BallProgram, run: Run, memory_limit: float = 2**30) -> Iterator[Proposal]:
     """Solve exactly on the support and a batch of the farthest points, and repeat.
 
     The dual value rises every round, so no support comes twice and the method is finite.
     """
-    cache_bytes = _bytes(cache_mb)
+    cache_bytes = _bytes(memory_limit)
     ball = _start(program, run)
     rows = np.union1d(ball.support, _largest(program.heights, _LEAST_BATCH))
     value = -np.inf
@@ -44,10 +44,10 @@ def working_set(program: BallProgram, run: Run, cache_mb: float = 1024) -> Itera
 
 
 def cvm(
-    program: BallProgram, run: Run, eps: float = 0.0, cache_mb: float = 1024
+    program: BallProgram, run: Run, eps: float = 0.0, memory_limit: float = 2**30
 ) -> Iterator[Proposal]:
     """The core vector machine: one point a step, until all are within (1 + eps) R of the centre."""
-    eps, cache_bytes = nonnegative_number(eps, "eps"), _bytes(cache_mb)
+    eps, cache_bytes = nonnegative_number(eps, "eps"), _bytes(memory_limit)
     ball, start = _start(program, run), np.zeros(program.n_points)
     start[ball.support] = ball.weights
     qp, judged = _dual(program, slice(None), start, cache_bytes), 0
@@ -92,5 +92,5 @@ def _largest(values: Array, count: int) -> Array:
     return rows[np.argpartition(values[rows], -count)[-count:]]
 
 
-def _bytes(cache_mb: float) -> int:
-    return int(positive_number(cache_mb, "cache_mb") * 2**20)
+def _bytes(memory_limit: float) -> int:
+    return int(positive_number(memory_limit, "memory_limit"))
