@@ -1,5 +1,6 @@
 """Regularisation paths."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -83,15 +84,10 @@ def _slope_at_zero(rest: Term | Objective, penalty: Penalty, reached: Array) -> 
         and not loss.intercept
     ):
         return -loss.weight * loss.design.adjoint(loss.derivative(np.zeros(loss.y.shape)))
-    run, latest = Run(_TIGHT), []
-
-    def recorded() -> Any:
-        for proposal in CONVEX_METHODS[choose_convex(program).method](program, run):
-            latest[:] = [proposal]
-            yield proposal
-
-    pursue(program, recorded(), run)
-    return latest[0].duals[held]
+    run = Run(_TIGHT)
+    proposals, judged = itertools.tee(CONVEX_METHODS[choose_convex(program).method](program, run))
+    _, history = pursue(program, proposals, run)
+    return next(itertools.islice(judged, len(history) - 1, None)).duals[held]
 
 
 def _dual_norm_of_sum(
@@ -104,5 +100,6 @@ def _dual_norm_of_sum(
         previous, ratio = ratio, max(ratio, float(np.vdot(G, W)) / size)
         if ratio <= previous * (1 + _TIGHT):
             break
-        W = Problem(fit + ratio / penalty.weight * penalty).solve(1e-14, warn=False).model.weights
+        shrunk = Problem(fit + ratio / penalty.weight * penalty).solve(1e-14, warn=False)
+        W = np.sum([shrunk[name] for name in penalty.block.names], axis=0)
     return ratio

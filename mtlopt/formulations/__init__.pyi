@@ -23,6 +23,7 @@ from .machines import rmtl as rmtl
 from .multi_stage import msmtfl as msmtfl
 from .selection import cip as cip
 from .selection import cip_criterion as cip_criterion
+from .selection import cip_ranking as cip_ranking
 from .selection import class_redundancy as class_redundancy
 from .selection import residual_class_correlation as residual_class_correlation
 from .top_down import top_down_tree as top_down_tree

@@ -1,10 +1,9 @@
 """The one loop that judges proposals, keeps the best and decides when to stop."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from mtlopt.arrays import Array
 from mtlopt.problems.program import Evidence, Program, relative_gap
 from mtlopt.problems.solution import Record
 from mtlopt.solvers.run import Run
@@ -22,14 +21,13 @@ def pursue(
     callback: Callable[[Record], object] | None = None,
 ) -> tuple[Evidence, list[Record]]:
     """The best point and the best bound, once the gap closes, a limit bites or proposals end."""
-    values: Mapping[str, Array] = {}
     history: list[Record] = []
     try:
         for iteration, proposal in enumerate(proposals, start=1):
             evidence = program.judge(proposal)
             # Written as comparisons, so that a NaN never becomes the best.
             if evidence.objective <= run.objective and evidence.values:
-                run.objective, values = float(evidence.objective), evidence.values
+                run.objective, run.values = float(evidence.objective), evidence.values
             if evidence.bound > run.bound:
                 run.bound = float(evidence.bound)
             _update_gap(run, program.rounding_level)
@@ -45,7 +43,7 @@ def pursue(
                 break
     finally:
         getattr(proposals, "close", lambda: None)()  # releases a method's threads at once
-    return Evidence(run.objective, run.bound, values), history
+    return Evidence(run.objective, run.bound, run.values), history
 
 
 def _update_gap(run: Run, rounding_level: float) -> None:

@@ -22,7 +22,7 @@ class Choice(NamedTuple):
 
 @dataclass
 class Run:
-    """The state of one solve. The driver updates `objective`, `bound` and `gap`."""
+    """The state of one solve. The driver updates `values`, `objective`, `bound` and `gap`."""
 
     tol: float
     deadline: float = math.inf
@@ -32,6 +32,8 @@ class Run:
     start: Mapping[str, Array] = field(default_factory=dict)
     #: What an earlier solve left for a warm start, and what this one leaves for the next.
     memory: dict[str, Any] = field(default_factory=dict)
+    #: The best point so far.
+    values: Mapping[str, Array] = field(default_factory=dict)
     objective: float = math.inf
     bound: float = -math.inf
     gap: float = math.inf

@@ -76,7 +76,8 @@ class box(Constraint):
     def _parts(self, layout: Layout) -> list[Part]:
         if any(n not in (1, m) for n, m in zip(self.lower.shape, layout.shape, strict=True)):
             raise ValueError(
-                f"{self.name}'s bounds have shape {self.lower.shape}, but the block has {layout.shape}"
+                f"{self.name}'s bounds have shape {self.lower.shape}, "
+                f"but the block has {layout.shape}"
             )
         return super()._parts(layout)
 

@@ -45,16 +45,15 @@ class group_sparse(Penalty):
 
     def _parts(self, layout: Layout) -> list[Part]:
         """One part for each layer of groups that do not overlap."""
+        d = layout.n_features
         layers: list[Array] = []
         for index, group in enumerate(self.groups):
-            if group[-1] >= layout.n_features:
-                raise ValueError(
-                    f"groups holds the index {group[-1]}, but there are {layout.n_features} features"
-                )
+            if group[-1] >= d:
+                raise ValueError(f"groups holds the index {group[-1]}, but there are {d} features")
             if self.weights[index] > 0:
                 layer = next((layer for layer in layers if (layer[group] < 0).all()), None)
                 if layer is None:
-                    layers.append(layer := np.full(layout.n_features, -1))
+                    layers.append(layer := np.full(d, -1))
                 layer[group] = index
         return [Part(self, _DisjointGroups(self.block, layer, self.weights)) for layer in layers]
 

@@ -10,7 +10,6 @@ from mtlopt.arrays import EPSILON, Array, as_floats
 from mtlopt.terms.algebra import BlockSum, Term
 from mtlopt.terms.laplacian import Differences
 
-
 Shape = tuple[int, int]
 
 

@@ -12,7 +12,7 @@ _GRAM_RANGE = 300.0
 _SMALL_CONE_ENTRIES = 30_000_000
 
 
-def svd(W: Array, *, vectors: bool = True) -> Any:
+def svd(W: Array, *, vectors: Any = True) -> Any:
     """The thin SVD, by LAPACK's slower driver if the fast one fails to converge."""
     try:
         return np.linalg.svd(W, full_matrices=False, compute_uv=vectors)

@@ -55,7 +55,8 @@ def check_term(term: Term, shape: tuple[int, int] | None = None, *, seed: int = 
     """
     if isinstance(term, at_most_rows):
         return _check_row_budget(term, shape or (term.k + 3, 3), np.random.default_rng(seed))
-    rng, passed = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    passed: list[str] = []
     for subject in _subjects(term, shape):
         for size in (0.3, 1.0, 4.0):
             passed += _against_cvxpy(subject, size, rng)

@@ -149,7 +149,7 @@ def _penalty(kind, rng, block, W, constraints):
     if kind == "box":
         lower = rng.uniform(-1, 0.1, d)
         upper = np.where(rng.random(d) < 0.3, np.inf, rng.uniform(0.3, 1, d))
-        constraints += [W >= lower[:, None] * np.ones(T)]
+        constraints += [lower[:, None] * np.ones(T) <= W]
         constraints += [W[j] <= upper[j] for j in range(d) if upper[j] < np.inf]
         return make(block, lower, upper), 0
     radius = rng.uniform(0.7, 4)

@@ -46,14 +46,7 @@ class Certificate:
 
     def residual(self, duals: dict[Summand, Array]) -> Array:
         """What the duals lack to sum to zero, in each block."""
-        residual = np.zeros(self.structure.shape)
-        for summand, dual in duals.items():
-            pull = (
-                summand.design.adjoint(dual) if isinstance(summand, Loss) else summand.adjoint(dual)
-            )
-            for block in self.structure.members(summand):
-                residual[block] -= pull
-        return residual
+        return -self.structure.pull(duals)
 
     def _admissible(self, summand: Summand, dual: Array) -> Array:
         if isinstance(summand, Loss):

@@ -53,7 +53,7 @@ class Composite(Program):
 
     @cached_property
     def rounding_level(self) -> float:
-        # A fused norm of equal columns is off by a rounding error, where a square is off by its square.
+        # Between equal columns, a fused norm keeps a rounding error that a square would bury.
         least = math.sqrt(EPSILON) if any(p.differences for p in self.structure.parts) else 0.0
         return sum(max(loss.resolution, least) * value for loss, value in self.loss_at_zero.items())
 

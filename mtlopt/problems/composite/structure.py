@@ -1,6 +1,6 @@
 """A sum of terms, resolved against its data."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -83,6 +83,22 @@ class Structure:
     def predictions(self, loss: Loss, blocks: Array, intercept: Array | None = None) -> Array:
         f = loss.design.forward(self.total(loss, blocks))
         return f if intercept is None else f + loss.design.spread(intercept)
+
+    def argument(self, summand: Summand, point: Proposal) -> Array:
+        """What a summand's function sees of a point: predictions, a block or its differences."""
+        if isinstance(summand, Loss):
+            return self.predictions(summand, point.blocks, point.intercepts.get(summand))
+        return summand.argument(self.total(summand, point.blocks))
+
+    def pull(self, duals: Mapping[Summand, Array]) -> Array:
+        """The sum of the duals as they act on each block. It is zero at a feasible dual point."""
+        total = np.zeros(self.shape)
+        for summand, dual in duals.items():
+            adjoint = summand.design.adjoint if isinstance(summand, Loss) else summand.adjoint
+            on_sum = adjoint(dual)
+            for block in self.members(summand):
+                total[block] += on_sum
+        return total
 
     def intercept_name(self, loss: Loss) -> str:
         """The name of a loss's intercept in a solution."""

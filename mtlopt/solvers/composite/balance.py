@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.problems.composite.structure import Structure, Summand
 from mtlopt.solvers.composite.network import Link, Network
 from mtlopt.terms.losses import Loss
 
@@ -14,15 +15,15 @@ _LONGEST_INTERVAL = 100
 _STALLED = 0.3
 
 
-def first_guesses(network: Network) -> list[float]:
-    """The losses' curvature, as seen from each link."""
-    design = network.loss.design
-    gram_diagonal = design.task_weights.mean() * design.typical_row_norm**2 / design.shape[0]
-    on_blocks = 0.1 * _curvature(network.loss) * gram_diagonal
-    return [
-        _curvature(link.summand) if isinstance(link.summand, Loss) else on_blocks
-        for link in network.links
-    ]
+def first_guess(structure: Structure, summand: Summand | None) -> float:
+    """A loss's curvature in its predictions; for anything else, the first loss's in the blocks."""
+    if isinstance(summand, Loss):
+        return _curvature(summand)
+    loss = structure.losses[0]
+    gram_diagonal = (
+        loss.design.task_weights.mean() * loss.design.typical_row_norm**2 / structure.shape[1]
+    )
+    return 0.1 * _curvature(loss) * gram_diagonal
 
 
 def _curvature(loss: Loss) -> float:
@@ -45,7 +46,9 @@ class Balance:
 
     def __init__(self, network: Network, first: int) -> None:
         self.network, self.due = network, first
-        self._guesses = first_guesses(network)
+        self._guesses = {
+            link: first_guess(network.structure, link.summand) for link in network.links
+        }
         self._last: _Snapshot | None = None
         self._drifting = False
 
@@ -64,10 +67,10 @@ class Balance:
             factors = [_ratio(links, now.dual, near, 30) for links in groups]
         if all(0.6 < factor < 1.6 for factor in factors):
             return None
-        guess = dict(zip(network.links, self._guesses, strict=True))
         for links, factor in zip(groups, factors, strict=True):
             for link in links:
-                rho = min(max(link.rho * factor, guess[link] / _RANGE), guess[link] * _RANGE)
+                guess = self._guesses[link]
+                rho = min(max(link.rho * factor, guess / _RANGE), guess * _RANGE)
                 now.dual[link.span] *= link.rho / rho
                 link.rho = rho
         network.prepare()

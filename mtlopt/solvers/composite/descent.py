@@ -16,7 +16,7 @@ _FAST = {"reassoc", "contract", "nsz", "arcp"}
 
 @njit(cache=True, fastmath=_FAST)
 def gram_passes(gram: Array, slope: Array, W: Array, penalties: Array, passes: int) -> float:
-    """For one curvature matrix shared by all tasks. `slope` is the negative gradient, tasks x rows."""
+    """For one curvature matrix in all tasks. `slope` is the negative gradient, tasks x rows."""
     n_rows, n_tasks = W.shape
     row, moved = np.empty(n_tasks), 0.0
     for _ in range(passes):

@@ -17,11 +17,9 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array
 from mtlopt.problems.composite.structure import Proposal, Structure, Summand
 from mtlopt.solvers.composite.least_squares import least_squares
-from mtlopt.terms.constraints import nuclear_ball
+from mtlopt.solvers.composite.proxes import prox_of, structured_blocks
 from mtlopt.terms.laplacian import Differences, right_solver
 from mtlopt.terms.losses import Loss, squared_loss
-from mtlopt.terms.norms import nuclear
-from mtlopt.terms.penalty import Part
 
 Step = Callable[[Array, Array], None]  # reads one vector over all links, and writes another
 
@@ -97,8 +95,7 @@ class Network:
 
     def _add_prox(self, summand: Summand, shape: tuple[int, ...], steps: list[Step]) -> Link:
         link = self._add_link(shape, summand, 1 if steps is self._near else -1)
-        prox = summand.prox if isinstance(summand, Loss) else summand.function.prox
-        weight = self.structure.weight(summand)
+        prox, weight = prox_of(summand), self.structure.weight(summand)
 
         def step(source: Array, result: Array) -> None:
             link.of(result)[...] = prox(link.of(source), weight / link.rho)
@@ -172,13 +169,8 @@ class Network:
         vector = np.empty(self.size)
         vector[: self._copies_end] = np.tensordot(self._copying, point.blocks, 1).ravel()
         for link in self.outputs:
-            s = link.summand
-            if isinstance(s, Loss):
-                link.of(vector)[...] = self.structure.predictions(
-                    s, point.blocks, point.intercepts.get(s)
-                )
-            elif s is not None:
-                link.of(vector)[...] = s.argument(self.structure.total(s, point.blocks))
+            assert link.summand is not None
+            link.of(vector)[...] = self.structure.argument(link.summand, point)
         return vector
 
     def proposal(self, state: Array, near: Array, far: Array) -> Proposal:
@@ -188,7 +180,8 @@ class Network:
             if link.summand is not None:
                 taken = state - near if link.side > 0 else 2 * near - state - far
                 duals[link.summand] = link.rho * link.of(taken)
-        blocks, loss = self._structured_blocks(far), self.loss
+        proxes = {link.summand: link.of(far) for link in self.copies if link.summand is not None}
+        blocks, loss = structured_blocks(self.structure, self.blocks, proxes), self.loss
         if self._predictions is None:
             # The hub's gradient agrees better with the other duals than the structured point's.
             f = self._predict(loss, self.structure.total(loss, self.blocks), loss.y)
@@ -196,23 +189,6 @@ class Network:
             if loss.intercept:
                 self._predict(loss, self.structure.total(loss, blocks), loss.y)
         return Proposal(blocks, dict(self._intercepts), duals)
-
-    def _structured_blocks(self, far: Array) -> Array:
-        """The blocks with the exact rank and zeros that their proxes gave them."""
-        blocks = self.blocks.copy()
-        for index, block in enumerate(blocks):
-            own = [
-                (link.of(far), isinstance(link.summand.function, nuclear | nuclear_ball))
-                for link in self.copies
-                if isinstance(link.summand, Part)
-                and self.structure.members(link.summand) == [index]
-                and not link.summand.function._supplies("gradient")
-            ]
-            if own:
-                block[...] = max(own, key=lambda pair: pair[1])[0]
-                for copy, _ in own:
-                    block[copy == 0] = 0.0
-        return blocks
 
 
 def _pass_through(link: Link, source: Array, result: Array) -> None:

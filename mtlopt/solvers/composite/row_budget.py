@@ -55,7 +55,7 @@ class _Node:
 
 
 def branch_and_bound(program: Composite, run: Run, nodes: int = 200) -> Iterator[Proposal]:
-    """Best-first search. A node keeps some rows, forbids others, and ignores the budget on the rest.
+    """Best-first search. A node keeps some rows, forbids others, and relaxes the budget.
 
     Args:
         nodes: The budget of convex problems to solve.

@@ -10,23 +10,22 @@ from mtlopt.arrays import EPSILON, Array
 from mtlopt.problems.composite.program import Composite
 from mtlopt.problems.composite.structure import Proposal
 from mtlopt.solvers.composite.anderson import Anderson
-from mtlopt.solvers.composite.balance import Balance, first_guesses
+from mtlopt.solvers.composite.balance import Balance, first_guess
 from mtlopt.solvers.composite.network import Network
 from mtlopt.solvers.composite.suitability import require_proxes
 from mtlopt.solvers.run import Run
 
-MOST_SWEEPS = 100_000
 _HISTORY_ENTRIES = 50_000_000
 
 
-def splitting(program: Composite, run: Run) -> Iterator[Proposal]:
+def splitting(program: Composite, run: Run, most_sweeps: int) -> Iterator[Proposal]:
     require_proxes(program.structure)
     network = Network(program.structure)
     state, warm = _initial_state(program, network, run)
     memory = 30 if network.size < 1000 else int(np.clip(_HISTORY_ENTRIES // network.size, 3, 10))
     anderson, schedule = Anderson(network.size, memory), _Schedule(run)
     balance = Balance(network, first=40 if warm else 5)
-    for sweeps in range(1, MOST_SWEEPS + 1):
+    for sweeps in range(1, most_sweeps + 1):
         near, far = network.sweep(state)
         scale = network.scale
         residual = scale * (far - near)
@@ -48,7 +47,7 @@ def splitting(program: Composite, run: Run) -> Iterator[Proposal]:
             anderson.reset()
         else:
             state = anderson.next(scale * state, residual, length) / scale
-    run.give_up(f"{MOST_SWEEPS:,} iterations")
+    run.give_up(f"{most_sweeps:,} iterations")
 
 
 class _Schedule:
@@ -82,7 +81,7 @@ def _initial_state(program: Composite, network: Network, run: Run) -> tuple[Arra
     if warm := signature == _signature(network):
         state += old_state - old_near
     else:
-        rhos = first_guesses(network)
+        rhos = [first_guess(network.structure, link.summand) for link in network.links]
     for link, rho in zip(network.links, rhos, strict=True):
         link.rho = rho
     network.prepare()

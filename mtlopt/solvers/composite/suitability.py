@@ -21,6 +21,7 @@ def require_proxes(structure: Structure) -> None:
         }
         if lacking := [need for need, met in needs.items() if not met]:
             raise ValueError(
-                f"no fast method can take {part.term.name}, which has no {' and no '.join(lacking)}: "
+                f"no fast method can take {part.term.name}, which has no "
+                f"{' and no '.join(lacking)}: "
                 'add what it lacks, or use method="reference"'
             )

@@ -129,8 +129,7 @@ def _features(W: Array, slope: Array, penalties: Array, violation: Array) -> Arr
     room = max(_FIRST_SIZE, int(used.sum()))
     if len(wanting) > room:
         wanting = wanting[np.argpartition(-violation[wanting], room)[:room]]
-    used[wanting] = True
-    return np.flatnonzero(used)
+    return np.union1d(np.flatnonzero(used), wanting)
 
 
 def _line_search(
