@@ -1,7 +1,9 @@
 """Regularisation paths."""
 
 import itertools
-from collections.abc import Callable, Iterable
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,8 @@ from mtlopt.terms.losses import squared_loss
 from mtlopt.terms.penalty import Norm, Part, Penalty
 
 _TIGHT = 1e-10
+_ORDER = 3  # solutions to extrapolate from
+_LONGEST_STEP = 0.5  # in the weight's logarithm
 
 
 def path(
@@ -29,7 +33,7 @@ def path(
 ) -> list[Solution]:
     """Solve `make_problem(weight)` for each weight in turn, every one to its own certificate.
 
-    Each solve starts from the one before, and problems on one `Tasks` object share its
+    Each solve starts from the ones before, and problems on one `Tasks` object share its
     factorisations. Go from large weights to small.
 
     Args:
@@ -37,12 +41,48 @@ def path(
         weights: What to pass to it.
         **options: For `Problem.solve`.
     """
+    weights, start = list(weights), options.pop("start", None)
     solutions: list[Solution] = []
-    start = options.pop("start", None)
-    for weight in weights:
-        start = make_problem(weight).solve(start=start, **options)
+    for index, weight in enumerate(weights):
+        problem = make_problem(weight)
+        if index >= 2 and isinstance(problem._program, Composite):
+            start = _extrapolated(solutions[-_ORDER:], weights[: index + 1][-_ORDER - 1 :])
+        start = problem.solve(start=start, **options)
         solutions.append(start)
     return solutions
+
+
+def _extrapolated(solutions: list[Solution], weights: list[Any]) -> Solution:
+    """A guess at the solution for the last weight, by a polynomial in the weights' logarithms."""
+    last = solutions[-1]
+    if not all(isinstance(weight, numbers.Real) and float(weight) > 0 for weight in weights):
+        return last
+    steps = np.diff(logs := np.log(np.array(weights, dtype=float)))
+    if not (
+        (steps * steps[0] > 0).all() and abs(steps[-1]) <= min(_LONGEST_STEP, 2 * abs(steps).min())
+    ):
+        return last
+    mix = np.linalg.solve(np.vander(logs[:-1] - logs[-1], increasing=True).T, np.eye(len(steps))[0])
+
+    def guess(histories: list[Mapping[str, Any]]) -> dict[str, Any]:
+        guessed = dict(histories[-1])
+        for name, latest in histories[-1].items():
+            arrays = [history.get(name) for history in histories]
+            if all(
+                isinstance(a, np.ndarray) and a.dtype == float and a.shape == latest.shape
+                for a in arrays
+            ):
+                # An entry that was zero on the way has a kink there, which a line follows better.
+                line = latest + (latest - arrays[-2]) * (steps[-1] / steps[-2])
+                curve = np.where(arrays[0], np.tensordot(mix, np.array(arrays), 1), line)
+                guessed[name] = np.where(latest, curve, 0.0)
+        return guessed
+
+    return replace(
+        last,
+        values=guess([s.values for s in solutions]),
+        _memory=guess([s._memory for s in solutions]),
+    )
 
 
 def vanishing_weight(rest: Term | Objective, penalty: Penalty) -> float:

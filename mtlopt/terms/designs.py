@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, Matrix
+from mtlopt.arrays import Array, Matrix, frozen
 from mtlopt.data.tasks import Tasks
 
 _PADDING = 1.5
@@ -85,12 +85,24 @@ class SharedDesign(Design):
     def __init__(self, data: Tasks) -> None:
         self.X, self.y, self.weights = data.X, data.y, data.sample_weight[:, None]
         self.shape = data.n_features, data.n_tasks
+        self._latest: tuple[Array, Array] | None = None
 
     def forward(self, W: Array) -> Array:
+        if not sp.issparse(self.X) and 3 * len(used := np.flatnonzero(W.any(axis=1))) < len(W):
+            return self.columns[used].T @ W[used]
         return self.X @ W
 
     def adjoint(self, u: Array) -> Array:
-        return self.X.T @ (self.weights * u)
+        # A solver and then the judge ask for the same gradient, which is most of a round's cost.
+        weighted, latest = self.weights * u, self._latest
+        if latest is None or not np.array_equal(latest[0], weighted):
+            self._latest = latest = weighted, frozen(self.X.T @ weighted)
+        return latest[1]
+
+    @cached_property
+    def columns(self) -> Array:
+        """A dense X's columns as contiguous rows, to gather a few of them quickly."""
+        return np.ascontiguousarray(self.X.T)
 
     def task_sums(self, u: Array) -> Array:
         return self.weights[:, 0] @ u
@@ -111,6 +123,7 @@ class Batch(NamedTuple):
     tasks: Array
     rows: Array  #: tasks x length; padding repeats a row.
     real: Array  #: Which entries of `rows` are not padding.
+    slots: Array  #: `rows`, with -1 for padding.
 
 
 class StackedDesign(Design):
@@ -125,10 +138,10 @@ class StackedDesign(Design):
     def forward(self, W: Array) -> Array:
         if sp.issparse(self.X):
             return self._sparse @ W.ravel()
-        predictions = np.empty(len(self.y))
+        predictions = np.empty(len(self.y) + 1)  # padding lands in the last
         for batch, slab in zip(self.batches, self.slabs, strict=True):
-            predictions[batch.rows] = (slab @ W.T[batch.tasks, :, None])[:, :, 0]
-        return predictions
+            predictions[batch.slots] = (slab @ W.T[batch.tasks, :, None])[:, :, 0]
+        return predictions[:-1]
 
     def adjoint(self, u: Array) -> Array:
         weighted = self.weights * u
@@ -136,7 +149,7 @@ class StackedDesign(Design):
             return (self._sparse.T @ weighted).reshape(self.shape)
         G = np.zeros(self.shape)
         for batch, slab in zip(self.batches, self.slabs, strict=True):
-            G.T[batch.tasks] = ((weighted[batch.rows] * batch.real)[:, None, :] @ slab)[:, 0]
+            G.T[batch.tasks] = (weighted[batch.rows][:, None, :] @ slab)[:, 0]
         return G
 
     def task_sums(self, u: Array) -> Array:
@@ -159,15 +172,18 @@ class StackedDesign(Design):
         batches = []
         for tasks in _of_similar_size(self.sizes):
             sizes = self.sizes[tasks, None]
-            slots = np.arange(sizes.max())
-            rows = order[starts[tasks, None] + np.minimum(slots, sizes - 1)]
-            batches.append(Batch(tasks, rows, slots < sizes))
+            places = np.arange(sizes.max())
+            rows = order[starts[tasks, None] + np.minimum(places, sizes - 1)]
+            batches.append(Batch(tasks, rows, places < sizes, np.where(places < sizes, rows, -1)))
         return batches
 
     @cached_property
     def slabs(self) -> list[Array]:
-        """Each batch's rows of a dense X."""
-        return [self.X.take(batch.rows, axis=0) for batch in self.batches]
+        """Each batch's rows of a dense X, with zeros as padding."""
+        slabs = [self.X.take(batch.rows, axis=0) for batch in self.batches]
+        for batch, slab in zip(self.batches, slabs, strict=True):
+            slab[~batch.real] = 0.0
+        return slabs
 
     @cached_property
     def _sparse(self) -> Matrix:

@@ -1,4 +1,4 @@
-"""A path with no warm starts: mtlopt on each point by itself."""
+"""A path with no warm starts and no shared factorisations: mtlopt on each point by itself."""
 
 from solvers.contenders import TOL, Contender, Score
 from solvers.contenders.ours import worst
@@ -6,8 +6,7 @@ from solvers.instances import WeightPath
 
 
 def solve(path: WeightPath, tol: float) -> Score:
-    data = path.base.data()
-    return worst([path.base.scaled(data, factor).solve(tol) for factor in path.factors])
+    return worst([path.base.scaled(path.base.data(), factor).solve(tol) for factor in path.factors])
 
 
 SOLVES = Contender("cold solves", solve, lambda i: isinstance(i, WeightPath), [TOL], compiles=True)

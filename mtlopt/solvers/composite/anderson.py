@@ -18,40 +18,45 @@ class Anderson:
     """
 
     def __init__(self, size: int, memory: int) -> None:
-        self._residual_changes = np.empty((memory, size))
-        self._image_changes = np.empty((memory, size))
+        self._residual_changes, self._image_changes = np.empty((2, memory, size))
+        self._residual, self._image = np.empty((2, size))  # the latest
         self._products = np.zeros((memory, memory))
         self.reset()
 
     def reset(self) -> None:
-        self._count, self._shortest = 0, math.inf
-        self._last: tuple[Array, Array] | None = None
+        self._count, self._shortest = -1, math.inf
 
-    def next(self, point: Array, residual: Array, length: float) -> Array:
-        """`length` is the residual's norm."""
-        if self._count and self._last and not length <= _TOLERATED_GROWTH * self._shortest:
-            plain = self._last[0]
+    def advance(self, point: Array, residual: Array, length: float) -> None:
+        """Move `point`, in place. `length` is the residual's norm; the residual is overwritten."""
+        if self._count > 0 and not length <= _TOLERATED_GROWTH * self._shortest:
+            point[:] = self._image
             self.reset()
-            return plain
-        image, self._shortest = point + residual, min(self._shortest, length)
-        last, self._last = self._last, (image, residual)
-        if last is None or not length:
-            return image
-        memory = len(self._products)
-        slot, used = self._count % memory, min(self._count + 1, memory)
-        self._count += 1
-        changes = self._residual_changes[:used]
-        np.subtract(image, last[0], out=self._image_changes[slot])
-        np.subtract(residual, last[1], out=changes[slot])
-        self._products[slot, :used] = self._products[:used, slot] = changes @ changes[slot]
-        products = self._products[:used, :used].copy()
+            return
+        point += residual
+        self._record(point, residual, length)
+        if self._count > 0 and length and (weights := self._weights(length)) is not None:
+            correction = np.matmul(weights, self._image_changes[: len(weights)], out=residual)
+            point -= correction
+            # Every fixed point lies beyond the plain step, so never fall back from it.
+            if (retreat := correction @ self._residual) > 0:
+                point += np.multiply(retreat / length**2, self._residual, out=correction)
+
+    def _record(self, image: Array, residual: Array, length: float) -> None:
+        if self._count >= 0:
+            slot = self._count % len(self._products)
+            changes = self._residual_changes[: self._count + 1]
+            np.subtract(image, self._image, out=self._image_changes[slot])
+            np.subtract(residual, self._residual, out=changes[slot])
+            used = slice(len(changes))
+            self._products[slot, used] = self._products[used, slot] = changes @ changes[slot]
+        self._image[:], self._residual[:] = image, residual
+        self._count, self._shortest = self._count + 1, min(self._shortest, length)
+
+    def _weights(self, length: float) -> Array | None:
+        """The mix of the past changes that best cancels the latest residual."""
+        changes = self._residual_changes[: self._count]
+        products = self._products[: len(changes), : len(changes)].copy()
         # The residual's share keeps the weights bounded while the iteration merely drifts.
-        products.flat[:: used + 1] = products.diagonal() * (1 + 1e-10) + 1e-8 * length**2
-        _, weights, failed = dposv(products, changes @ residual)
-        if failed:
-            return image
-        correction = weights @ self._image_changes[:used]
-        # Every fixed point lies beyond the plain step, so never fall back from it.
-        if (retreat := correction @ residual) > 0:
-            correction -= retreat / length**2 * residual
-        return image - correction
+        products.flat[:: len(changes) + 1] = products.diagonal() * (1 + 1e-10) + 1e-8 * length**2
+        _, weights, failed = dposv(products, changes @ self._residual)
+        return None if failed else weights

@@ -54,7 +54,7 @@ class Balance:
 
     def rebalanced(self, state: Array, near: Array, length: float) -> Array | None:
         """The same point's state under new penalties; None if they hardly changed."""
-        network, now, last = self.network, _Snapshot(near, state - near, length), self._last
+        network, now, last = self.network, _Snapshot(near.copy(), state - near, length), self._last
         self._drifting |= bool(last and self.due >= 80 and length > _STALLED * last.length)
         self._last, self.due = now, self.due + min(self.due, max(_LONGEST_INTERVAL, self.due // 10))
         if last and self._drifting:

@@ -1,6 +1,7 @@
 """Compiled passes of block coordinate descent over the rows of W.
 
-Each minimises a quadratic model plus, for row j, `p[j, 0] |w|_1 + p[j, 1] |w|_2 + p[j, 2] |w|^2`.
+Each lowers `|slope|^2 / 2` plus, for row j, `p[j, 0] |w|_1 + p[j, 1] |w|_2 + p[j, 2] |w|^2`, where
+`slope` is the residual of a least-squares problem in W and `curvatures` its squared column norms.
 A pass returns the size of its moves, measured as changes of the gradient.
 """
 
@@ -15,67 +16,59 @@ _FAST = {"reassoc", "contract", "nsz", "arcp"}
 
 
 @njit(cache=True, fastmath=_FAST)
-def gram_passes(gram: Array, slope: Array, W: Array, penalties: Array, passes: int) -> float:
-    """For one curvature matrix in all tasks. `slope` is the negative gradient, tasks x rows."""
+def dense_pass(
+    columns: Array, curvatures: Array, slope: Array, W: Array, penalties: Array
+) -> float:
+    """For one dense design in all tasks, given as its columns. `slope` is tasks x samples."""
     n_rows, n_tasks = W.shape
     row, moved = np.empty(n_tasks), 0.0
-    for _ in range(passes):
-        moved = 0.0
-        for j in range(n_rows):
-            curvature, column = gram[j, j], gram[j]
-            for t in range(n_tasks):
-                row[t] = slope[t, j] + curvature * W[j, t]
-            length = _soft_threshold(row, penalties[j, 0])
-            kept = length - penalties[j, 1]
-            stiffness = curvature + 2 * penalties[j, 2]
-            factor = kept / (length * stiffness) if kept > 0 and stiffness > 0 else 0.0
-            for t in range(n_tasks):
-                move = factor * row[t] - W[j, t]
-                if move != 0.0:
-                    W[j, t] = factor * row[t]
-                    moved += (stiffness * move) ** 2
-                    line = slope[t]
-                    for k in range(n_rows):
-                        line[k] -= move * column[k]
+    for j in range(n_rows):
+        for t in range(n_tasks):
+            pull = 0.0
+            for i in range(columns.shape[1]):
+                pull += columns[j, i] * slope[t, i]
+            row[t] = pull + curvatures[j] * W[j, t]
+        length = _soft_threshold(row, penalties[j, 0])
+        kept, stiffness = length - penalties[j, 1], curvatures[j] + 2 * penalties[j, 2]
+        factor = kept / (length * stiffness) if kept > 0 and stiffness > 0 else 0.0
+        for t in range(n_tasks):
+            move = factor * row[t] - W[j, t]
+            if move != 0.0:
+                W[j, t] = factor * row[t]
+                moved += (stiffness * move) ** 2
+                for i in range(columns.shape[1]):
+                    slope[t, i] -= move * columns[j, i]
     return math.sqrt(moved)
 
 
 @njit(cache=True, fastmath=_FAST)
-def column_passes(
+def sparse_pass(
     starts: Array,
     rows: Array,
     entries: Array,
-    bent: Array,
     curvatures: Array,
     slope: Array,
     W: Array,
     penalties: Array,
-    passes: int,
 ) -> float:
-    """For a CSC matrix with a column for each entry of W.
-
-    `slope` is the negative derivative in each prediction, and `bent` is `entries` times the
-    curvature of their rows.
-    """
+    """For a CSC matrix with a column for each entry of W."""
     n_rows, n_tasks = W.shape
     row, stiffness, moved = np.empty(n_tasks), np.empty(n_tasks), 0.0
-    for _ in range(passes):
-        moved = 0.0
-        for j in range(n_rows):
-            for t in range(n_tasks):
-                pull = 0.0
+    for j in range(n_rows):
+        for t in range(n_tasks):
+            pull = 0.0
+            for k in range(starts[j * n_tasks + t], starts[j * n_tasks + t + 1]):
+                pull += entries[k] * slope[rows[k]]
+            row[t] = pull + curvatures[j, t] * W[j, t]
+            stiffness[t] = curvatures[j, t] + 2 * penalties[j, 2]
+        _minimize_row(row, stiffness, penalties[j, 0], penalties[j, 1])
+        for t in range(n_tasks):
+            move = row[t] - W[j, t]
+            if move != 0.0:
+                W[j, t] = row[t]
+                moved += (stiffness[t] * move) ** 2
                 for k in range(starts[j * n_tasks + t], starts[j * n_tasks + t + 1]):
-                    pull += entries[k] * slope[rows[k]]
-                row[t] = pull + curvatures[j, t] * W[j, t]
-                stiffness[t] = curvatures[j, t] + 2 * penalties[j, 2]
-            _minimize_row(row, stiffness, penalties[j, 0], penalties[j, 1])
-            for t in range(n_tasks):
-                move = row[t] - W[j, t]
-                if move != 0.0:
-                    W[j, t] = row[t]
-                    moved += (stiffness[t] * move) ** 2
-                    for k in range(starts[j * n_tasks + t], starts[j * n_tasks + t + 1]):
-                        slope[rows[k]] -= move * bent[k]
+                    slope[rows[k]] -= move * entries[k]
     return math.sqrt(moved)
 
 

@@ -139,6 +139,8 @@ def gram_matrices(design: Design, intercept: bool) -> Array:
         if sp.issparse(design.X):
             for t, rows, each in zip(batch.tasks, batch.rows, weights, strict=True):
                 grams[t] = _gram(design.X[rows], each, intercept)
+        elif not intercept and (design.weights == 1).all():
+            grams[batch.tasks] = design.slabs[index].mT @ design.slabs[index]
         else:
             grams[batch.tasks] = _gram(design.slabs[index], weights, intercept)
     return grams

@@ -84,6 +84,7 @@ class Network:
         else:
             self._predictions = self._add_prox(self.loss, self.loss.y.shape, self._far)
             self.outputs.append(self._predictions)
+        self._buffers = np.empty((3, self.size))
 
     def _add_link(
         self, shape: tuple[int, ...], summand: Summand | None = None, side: int = 0
@@ -128,11 +129,15 @@ class Network:
         self._sharing = (inverse @ indicator * self._stiffness)[:, None]
 
     def sweep(self, state: Array) -> tuple[Array, Array]:
-        """The near side's answer to the state, and the far side's to its reflection."""
-        near, far = np.empty(self.size), np.empty(self.size)
+        """The near side's answer to the state, and the far side's to its reflection.
+
+        Both are overwritten by the next sweep.
+        """
+        near, reflected, far = self._buffers
         for step in self._near:
             step(state, near)
-        reflected = 2 * near - state
+        np.subtract(near, state, out=reflected)
+        reflected += near
         for step in self._far:
             step(reflected, far)
         return near, far
@@ -173,13 +178,14 @@ class Network:
             link.of(vector)[...] = self.structure.argument(link.summand, point)
         return vector
 
-    def proposal(self, state: Array, near: Array, far: Array) -> Proposal:
+    def proposal(self, state: Array) -> Proposal:
         """The point of the latest sweep, with each prox's own subgradient as its dual."""
+        near, reflected, far = self._buffers
         duals: dict[Summand, Array] = {}
         for link in self.links:
             if link.summand is not None:
-                taken = state - near if link.side > 0 else 2 * near - state - far
-                duals[link.summand] = link.rho * link.of(taken)
+                before, after = (state, near) if link.side > 0 else (reflected, far)
+                duals[link.summand] = link.rho * (link.of(before) - link.of(after))
         proxes = {link.summand: link.of(far) for link in self.copies if link.summand is not None}
         blocks, loss = structured_blocks(self.structure, self.blocks, proxes), self.loss
         if self._predictions is None:

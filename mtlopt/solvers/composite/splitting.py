@@ -15,7 +15,7 @@ from mtlopt.solvers.composite.network import Network
 from mtlopt.solvers.composite.suitability import require_proxes
 from mtlopt.solvers.run import Run
 
-_HISTORY_ENTRIES = 50_000_000
+_HISTORY_ENTRIES = 25_000_000
 
 
 def splitting(program: Composite, run: Run, most_sweeps: int) -> Iterator[Proposal]:
@@ -25,19 +25,16 @@ def splitting(program: Composite, run: Run, most_sweeps: int) -> Iterator[Propos
     memory = 30 if network.size < 1000 else int(np.clip(_HISTORY_ENTRIES // network.size, 3, 10))
     anderson, schedule = Anderson(network.size, memory), _Schedule(run)
     balance = Balance(network, first=40 if warm else 5)
+    residual = np.empty(network.size)
     for sweeps in range(1, most_sweeps + 1):
         near, far = network.sweep(state)
         scale = network.scale
-        residual = scale * (far - near)
+        np.subtract(far, near, out=residual)
+        residual *= scale
         length = math.sqrt(residual @ residual)
         if schedule.is_due(sweeps, length):
-            run.memory["splitting"] = (
-                _signature(network),
-                [k.rho for k in network.links],
-                state,
-                near,
-            )
-            yield network.proposal(state, near, far)
+            _remember(network, state - near, run)
+            yield network.proposal(state)
             schedule.judged(sweeps, length)
             if length <= EPSILON * np.linalg.norm(scale * state):
                 run.give_up("the limit of floating-point precision")
@@ -46,7 +43,9 @@ def splitting(program: Composite, run: Run, most_sweeps: int) -> Iterator[Propos
             state = moved
             anderson.reset()
         else:
-            state = anderson.next(scale * state, residual, length) / scale
+            state *= scale
+            anderson.advance(state, residual, length)
+            state /= scale
     run.give_up(f"{most_sweeps:,} iterations")
 
 
@@ -56,33 +55,38 @@ class _Schedule:
     def __init__(self, run: Run) -> None:
         self._run, self._latest, self._promising = run, 8, 0.0
         self._earliest, self._patience = 0, time.perf_counter() + 1.0
+        self._asked = 0.0
 
     def is_due(self, sweeps: int, length: float) -> bool:
+        self._asked = time.perf_counter()
         if sweeps >= self._latest or (length <= self._promising and sweeps >= self._earliest):
             return True
-        return time.perf_counter() > min(self._patience, self._run.deadline)
+        return self._asked > min(self._patience, self._run.deadline)
 
     def judged(self, sweeps: int, length: float) -> None:
         run = self._run
         # A gap falls like the residual or like its square; expect something between.
         self._promising = length * min(run.tol / run.gap, 0.7) ** 0.8 if run.gap else 0.0
         self._earliest, self._latest = sweeps + 2, sweeps + min(sweeps + 20, 200)
-        self._patience = time.perf_counter() + 1.0
+        # A progress bar wants news every second, unless that would take much of the time.
+        now = time.perf_counter()
+        self._patience = now + max(1.0, 10 * (now - self._asked))
 
 
-def _signature(network: Network) -> list[tuple[int, ...]]:
-    return [link.shape for link in network.links]
+def _remember(network: Network, offset: Array, run: Run) -> None:
+    """Leave the penalties and the duals for a warm start."""
+    for link in network.links:
+        offset[link.span] *= link.rho
+    run.memory.update(links=[(link.shape, link.rho) for link in network.links], duals=offset)
 
 
 def _initial_state(program: Composite, network: Network, run: Run) -> tuple[Array, bool]:
     """The state, and whether its duals and penalties come from an earlier solve."""
-    state = network.embed(program.point(run.start))
-    signature, rhos, old_state, old_near = run.memory.get("splitting", (None,) * 4)
-    if warm := signature == _signature(network):
-        state += old_state - old_near
-    else:
-        rhos = [first_guess(network.structure, link.summand) for link in network.links]
-    for link, rho in zip(network.links, rhos, strict=True):
-        link.rho = rho
+    state, earlier = network.embed(program.point(run.start)), run.memory.get("links", [])
+    warm = [shape for shape, _ in earlier] == [link.shape for link in network.links]
+    for index, link in enumerate(network.links):
+        link.rho = earlier[index][1] if warm else first_guess(network.structure, link.summand)
+        if warm:
+            state[link.span] += run.memory["duals"][link.span] / link.rho
     network.prepare()
     return state, warm

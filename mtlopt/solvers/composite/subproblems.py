@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, dense
+from mtlopt.arrays import EPSILON, Array
 from mtlopt.solvers.composite import descent
 from mtlopt.terms.designs import SharedDesign
 from mtlopt.terms.losses import Loss, squared_loss
 from mtlopt.terms.norms import row_norms
 
 _EXTRAPOLATION_DEPTH = 5
-_LARGEST_GRAM = 4000
+_TALL = 8
 
 
 def penalty_value(W: Array, penalties: Array) -> float:
@@ -25,20 +25,16 @@ def penalty_value(W: Array, penalties: Array) -> float:
 
 
 class Subproblem(ABC):
-    """The last row of W is the intercept, if the loss has one. `slope` is affine in W."""
+    """The last row of W is the intercept, if the loss has one. `slope` is the model's residual."""
 
     slope: Array
 
     def __init__(self, W: Array, penalties: Array) -> None:
-        self.W, self.penalties, self._start = W.copy(), penalties, W
+        self.W, self.penalties = W.copy(), penalties
 
     @abstractmethod
     def _pass(self) -> float:
         """Update every row once, and return the size of the moves."""
-
-    @abstractmethod
-    def _smooth_value(self, W: Array, slope: Array) -> float:
-        """The quadratic model, up to a constant."""
 
     def minimize(self, accuracy: float, most_passes: int) -> int:
         """Descend until a pass moves the gradient by at most `accuracy`; return the passes made."""
@@ -62,45 +58,58 @@ class Subproblem(ABC):
         if not mix.sum() > 0:
             return
         W, slope = (np.tensordot(mix / mix.sum(), past[1:], 1) for past in (points, slopes))
-        if self._value(W, slope) < self._value(self.W, self.slope):
+        rise = np.vdot(slope - self.slope, slope + self.slope) / 2
+        if rise + penalty_value(W, self.penalties) < penalty_value(self.W, self.penalties):
             self.W, self.slope = W, slope
-
-    def _value(self, W: Array, slope: Array) -> float:
-        return self._smooth_value(W, slope) + penalty_value(W, self.penalties)
 
     def solution(self) -> Array:
         return self.W
 
 
-class _SharedGram(Subproblem):
-    """A squared loss on a shared design. The intercept is eliminated by centring."""
+class _Dense(Subproblem):
+    """A squared loss on a dense shared design. The intercept is eliminated by centring."""
 
     def __init__(self, loss: Loss, features: Array, W: Array, penalties: Array, u: Array) -> None:
         super().__init__(W[: len(features)], penalties[: len(features)])
-        X, weights = dense(loss.design.X[:, features]), loss.design.weights
+        assert isinstance(design := loss.design, SharedDesign)
+        columns, weights = design.columns[features], design.weights[:, 0]
+        residual = -u / (2 * loss.weight)
         self._intercept: Array | None = None
         if loss.intercept:
-            self._means = weights[:, 0] @ X / weights.sum()
-            self._intercept = W[-1] - loss.design.task_means(u) / (2 * loss.weight)
-            X -= self._means
-        self.slope = -(weights * u).T @ X
-        self._first_slope = self.slope.copy()
-        X *= np.sqrt(2 * loss.weight * weights)
-        self._gram = X.T @ X
+            self._means = columns @ weights / weights.sum()
+            self._intercept = W[-1] + design.task_means(residual) + self._means @ self.W
+            columns -= self._means[:, None]
+            residual -= design.task_means(residual)
+        roots = np.sqrt(2 * loss.weight * weights)
+        columns *= roots
+        self._columns, self.slope = _compressed(columns, np.ascontiguousarray(roots * residual.T))
+        self._curvatures = row_norms(self._columns) ** 2
 
     def _pass(self) -> float:
-        return descent.gram_passes(self._gram, self.slope, self.W, self.penalties, 1)
-
-    def _smooth_value(self, W: Array, slope: Array) -> float:
-        return -float(np.vdot((slope + self._first_slope).T, W - self._start)) / 2
+        return descent.dense_pass(
+            self._columns, self._curvatures, self.slope, self.W, self.penalties
+        )
 
     def solution(self) -> Array:
         if self._intercept is None:
             return self.W
-        return np.vstack([self.W, self._intercept - self._means @ (self.W - self._start)])
+        return np.vstack([self.W, self._intercept - self._means @ self.W])
 
 
-class _Columns(Subproblem):
+def _compressed(columns: Array, slope: Array) -> tuple[Array, Array]:
+    """The same least-squares problem on no more samples than columns, if that is far fewer."""
+    if columns.shape[1] < _TALL * len(columns):
+        return columns, slope
+    gram = columns @ columns.T
+    lengths = np.sqrt(gram.diagonal()) + np.finfo(float).tiny
+    values, vectors = np.linalg.eigh(gram / lengths / lengths[:, None])
+    seen = values > len(values) * EPSILON * values[-1]
+    roots, vectors = np.sqrt(values[seen]), vectors[:, seen]
+    short = np.ascontiguousarray(lengths[:, None] * vectors * roots)
+    return short, (slope @ columns.T / lengths) @ vectors / roots
+
+
+class _Sparse(Subproblem):
     """Any smooth loss, through the columns of its sparse matrix."""
 
     def __init__(
@@ -110,32 +119,23 @@ class _Columns(Subproblem):
         design = loss.design
         A = design.matrix(features)
         A = sp.csc_array(sp.hstack([A, design.intercept_matrix()]) if loss.intercept else A)
-        self._curvature = loss.weight * design.flat_weights * loss.curvature(f).ravel()
-        bent = A.data * self._curvature[A.indices]
-        diagonal = sp.csc_array((A.data * bent, A.indices, A.indptr), A.shape).sum(axis=0)
+        roots = np.sqrt(loss.weight * design.flat_weights * loss.curvature(f).ravel())
+        entries = A.data * roots[A.indices]
+        curvatures = sp.csc_array((entries**2, A.indices, A.indptr), A.shape).sum(axis=0)
+        # Unsigned indices spare the compiled loops a check for negative ones.
         starts, rows = A.indptr.astype(np.uint64), A.indices.astype(np.uint32)
-        self._matrix = starts, rows, A.data, bent, diagonal.reshape(W.shape)
-        self.slope = -design.flat_weights * u.ravel()
-        self._first_slope = self.slope.copy()
+        self._matrix = starts, rows, entries, curvatures.reshape(W.shape)
+        self.slope = -design.flat_weights * u.ravel() / roots
 
     def _pass(self) -> float:
-        return descent.column_passes(*self._matrix, self.slope, self.W, self.penalties, 1)
-
-    def _smooth_value(self, W: Array, slope: Array) -> float:
-        return (
-            float(
-                np.sum((slope - self._first_slope) * (slope + self._first_slope) / self._curvature)
-            )
-            / 2
-        )
+        return descent.sparse_pass(*self._matrix, self.slope, self.W, self.penalties)
 
 
 def subproblem(
     loss: Loss, features: Array, W: Array, penalties: Array, u: Array, f: Array
 ) -> Subproblem:
     """The model at predictions f, where the weighted loss has the derivative u."""
-    design = loss.design
-    shared = isinstance(design, SharedDesign) and not sp.issparse(design.X)
-    if shared and isinstance(loss, squared_loss) and len(features) <= _LARGEST_GRAM:
-        return _SharedGram(loss, features, W, penalties, u)
-    return _Columns(loss, features, W, penalties, u, f)
+    shared = isinstance(loss.design, SharedDesign) and not sp.issparse(loss.design.X)
+    if shared and isinstance(loss, squared_loss) and len(features):
+        return _Dense(loss, features, W, penalties, u)
+    return _Sparse(loss, features, W, penalties, u, f)

@@ -61,7 +61,9 @@ def working_set(program: Composite, run: Run, passes: int = 100_000) -> Iterator
         if not len(rows):
             break
         model = subproblem(loss, features, W[rows], penalties[rows], u, f)
-        progress = max(0.03, min(0.3 * run.tol / run.gap, 0.5)) if run.gap < 1e-2 else 0.03
+        # While many rows are entering, accuracy is wasted; once few are, aim straight at the end.
+        entering = 1 - np.count_nonzero(W[features].any(axis=1)) / max(len(features), 1)
+        progress = min(max(run.tol / run.gap, entering**2 / 2), 0.3)
         passes -= model.minimize(progress * float(np.linalg.norm(violation)), _PASSES_PER_ROUND)
         proposed = W.copy()
         proposed[rows] = model.solution()
@@ -97,8 +99,7 @@ def _beyond_l1(slope: Array, penalties: Array) -> Array:
 def _shared_out(structure: Structure, slope: Array, penalties: Array) -> dict[Summand, Array]:
     """The duals that take up the slope: l1 all that it can, then row_sparse, then ridge."""
     rest = _beyond_l1(slope, penalties)
-    last = rest * shrinkage(row_norms(rest), penalties[:, 1])[:, None]
-    by_kind = slope - rest, rest - last, last
+    passed_on = shrinkage(row_norms(rest), penalties[:, 1])
     duals: dict[Summand, Array] = {}
     for part in structure.parts:
         function = part.function
@@ -107,7 +108,8 @@ def _shared_out(structure: Structure, slope: Array, penalties: Array) -> dict[Su
         share = (
             function.weight * function.weights / np.where(penalties[:, kind], penalties[:, kind], 1)
         )
-        duals[part] = by_kind[kind] * share[:, None]
+        share *= (1.0, 1 - passed_on, passed_on)[kind]
+        duals[part] = (rest if kind else slope - rest) * share[:, None]
     return duals
 
 
