@@ -99,7 +99,7 @@ class BallExaminer(Examiner):
             rows = survey.rows[survey.reaches > radius**2 * (1 + tol)]
         return (
             f"It leaves {len(rows)} of {self.program.n_points} points outside (zero-based rows "
-            f"{preview(rows)}): its radius is {radius:.9g}, and its centre needs "
+            f"{preview(rows[:8])}{', ...' * (len(rows) > 8)}): its radius is {radius:.9g}, and its centre needs "
             f"{math.sqrt(needed):.9g}."
         )
 

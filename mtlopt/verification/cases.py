@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mtlopt.arrays import Array, dense
+from mtlopt.arrays import Array
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.defaults import default_weight
 from mtlopt.path import vanishing_weight
@@ -159,8 +159,11 @@ def _machine(build: Build, case: Case, rng: np.random.Generator, options: Option
     C, lam = 0.1 / case.strength, float(rng.uniform(2, 8))
     # A penalised bias has no units, so a C that made up for tiny features would all but free it.
     keeps_pace = case.scale > 1 or options.get("bias", "penalized") != "penalized"
+    scale = case.scale
     if isinstance(options["kernel"], Linear) and keeps_pace:
-        C /= case.scale**2
+        # With C held fixed, other units would make another and far harder problem.
+        scale = 1.0 if "C" in options else scale
+        C /= scale**2
     structure = options.get("structure", Star)
     if structure is Star:
         structure = Star(lam)
@@ -171,7 +174,7 @@ def _machine(build: Build, case: Case, rng: np.random.Generator, options: Option
             "structure must be Star(lam), or the class Star, Tree or Graph, since the suite makes "
             "its own tasks"
         )
-    return build(Tasks(case.scale * X, y, task), **{"C": C, **options, "structure": structure})
+    return build(Tasks(scale * X, y, task), **{"C": C, **options, "structure": structure})
 
 
 def _selection(build: Build, case: Case, rng: np.random.Generator, options: Options) -> Problem:
@@ -182,7 +185,7 @@ def _selection(build: Build, case: Case, rng: np.random.Generator, options: Opti
     arguments: dict[str, Any] = {"k": min(3, case.n_features // 2)}
     if "lam" in inspect.signature(build).parameters:
         A, B = LabelledFeatures(X, labels).regression(options.get("space", "class"))
-        vanishing = float(np.linalg.norm(dense(A.rows()).T @ B, axis=1).max())
+        vanishing = float(np.linalg.norm(A.rows().T @ B, axis=1).max())
         lam = 0.0 if case in _SHAPES else case.strength * vanishing
         arguments |= {"lam": lam, "ridge": float(rng.uniform(0.02, 0.2))}
     return build(case.scale * X, labels, **{**arguments, **options})
@@ -203,7 +206,7 @@ def _sum_of_terms(build: Build, case: Case, rng: np.random.Generator, options: O
     data = Tasks(x_unit * X, _signs(y, task) if has_classes else y_unit * y, task)
     fixed = {name: _network(name, T, rng) for name in ("graph", "tree") if name in parameters}
     fixed |= {"k": min(2, T)} if "k" in parameters else {}
-    fixed |= {"rules": 2} if "rules" in parameters else {}
+    fixed |= {"rules": 2, "fuzzifier": 1.2} if "rules" in parameters else {}
 
     def make(weights: Mapping[str, float]) -> Problem:
         return build(data, **{**fixed, **weights, **options})

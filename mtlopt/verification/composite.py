@@ -21,6 +21,9 @@ from mtlopt.verification.stationarity import block_residuals, stationary_multipl
 
 _SUM = "W"
 _MOST_SPLIT_STEPS = 60
+_MOST_SHORTENING = 0.3
+# No slip in the problem costs this many times the loss at zero.
+_DIVERGED = 1e3
 # A multiple nearer to 1 than this is within the error of its fit.
 _NOTICEABLE = 2e-3
 
@@ -28,8 +31,8 @@ _NOTICEABLE = 2e-3
 class CompositeExaminer(Examiner):
     program: Composite
 
-    def __init__(self, program: Composite) -> None:
-        self.program, self.structure = program, program.structure
+    def __init__(self, program: Composite, time_limit: float | None = None) -> None:
+        self.program, self.structure, self.time_limit = program, program.structure, time_limit
 
     def read(self, candidate: Any) -> Answer:
         structure, shape = self.structure, self.structure.layout.shape
@@ -66,21 +69,26 @@ class CompositeExaminer(Examiner):
         point = self.program.point(own.values if self._is_sum(answer) else answer)
         if not point.blocks.any():
             return  # zero is optimal for any problem whose weights are large enough
+        if self._has_diverged(own):
+            return
         yield from self._reweighted(answer, point)
-        for cause, text, program, refit in lookalikes.of(self.program):
-            rival = Rival(cause, text, CompositeExaminer(program), answer)
+        for cause, text, program, refit in lookalikes.of(self.program, point.blocks):
+            rival = Rival(cause, text, self._of(program), answer)
             yield self._refitted(rival, program, point, refit) if refit else rival
         d, T = self.structure.layout.shape
         if d == T > 1:
             flipped = {name: array.T for name, array in answer.items()}
             yield Rival("transposed", "once it is transposed", self, flipped)
 
-    def doubts(self, rival: Rival, own: Assessment, best: Solution, within: float) -> bool:
-        program = rival.examiner.program
-        assert isinstance(program, Composite)
-        if self._is_sum(rival.answer):
-            return False
-        point, optimum = program.point(rival.answer), program.point(best.values)
+    def remarks(self, own: Assessment, best: Solution) -> list[str]:
+        return ["It is far worse than all zeros, as if it diverged."] * self._has_diverged(own)
+
+    def doubts(self, answer: Answer, own: Assessment, hint: Solution, within: float) -> bool:
+        program = self.program
+        point, optimum = program.point(own.values), program.point(hint.values)
+        sizes = np.linalg.norm(point.blocks, axis=(1, 2))
+        if self._is_sum(answer) and sizes.min() <= _NOTICEABLE * sizes.max():
+            return True  # a block of zeros suits many penalties
         value = _value(program, point)
         # Near the trivial point, a small relative gap says nothing about the answer.
         if value > (1 - 1e3 * within) * _value(program, replace(point, blocks=0 * point.blocks)):
@@ -92,18 +100,28 @@ class CompositeExaminer(Examiner):
         )
 
     def decoy(self, rival: Rival, own: Assessment, best: Solution) -> Rival | None:
-        """With one feature in use, say, any multiple of the optimum is optimal for some weight."""
+        """With one row or singular value to a weight, blocks of any length fit some weights."""
+        if not rival.weights:
+            return None
         point, optimum = self.program.point(own.values), self.program.point(best.values)
-        if not rival.weights or not optimum.blocks.any():
+        errors, sizes = (
+            np.linalg.norm(blocks, axis=(1, 2), keepdims=True)
+            for blocks in (point.blocks - optimum.blocks, point.blocks)
+        )
+        shares = np.minimum(errors / np.where(sizes > 0, sizes, 1.0), _MOST_SHORTENING)
+        short = replace(point, blocks=(1 - shares) * point.blocks)
+        if (multiples := stationary_multiples(self.program, short)) is None:
             return None
-        distance = np.linalg.norm(point.blocks - optimum.blocks) / np.linalg.norm(optimum.blocks)
-        short = replace(optimum, blocks=(1 - min(float(distance), 0.1)) * optimum.blocks)
-        multiples = stationary_multiples(self.program, short)
-        if multiples is None:
-            return None
-        answer = dict(best.values) | dict(zip(self.structure.blocks, short.blocks, strict=True))
-        examiner = CompositeExaminer(lookalikes.rescaled(self.program, multiples))
+        answer = dict(own.values) | dict(zip(self.structure.blocks, short.blocks, strict=True))
+        examiner = self._of(lookalikes.rescaled(self.program, multiples))
         return rival._replace(examiner=examiner, answer=answer)
+
+    def _of(self, program: Composite) -> "CompositeExaminer":
+        return CompositeExaminer(program, self.time_limit)
+
+    def _has_diverged(self, own: Assessment) -> bool:
+        at_zero = sum(self.program.loss_at_zero.values())
+        return not self.structure.constraints and own.objective > _DIVERGED * at_zero > 0
 
     def _is_sum(self, answer: Answer) -> bool:
         return self.structure.blocks[0] not in answer
@@ -118,15 +136,42 @@ class CompositeExaminer(Examiner):
 
     def _assess_sum(self, answer: Answer, tol: float) -> Assessment:
         """Split the sum at the least cost. What the split leaves unproved is no fault of it."""
-        W = answer[_SUM]
-        held = box(self.structure.losses[0].block, W, W, name="the given sum")
-        try:
-            problem = Problem(Composite([*self.structure.terms, held]))
-            split = problem.solve(tol / 100, max_iter=_MOST_SPLIT_STEPS, warn=False)
-        except Conflict:
+        W, blocks = answer[_SUM], self.structure.blocks
+        even = self.assess({**answer, **dict.fromkeys(blocks, W / len(blocks))}, tol)
+        if (
+            not even.violations
+            and (saving := self._saving_at_most(even)) <= tol / 100 * even.objective
+        ):
+            return replace(even, doubt=saving)
+        leeway = tol * max(float(np.linalg.norm(W)), self.structure.unit) / math.sqrt(W.size)
+        if (split := self._split(W, W, tol) or self._split(W - leeway, W + leeway, tol)) is None:
             return Assessment(violations=(Violation(1.0, "No split of W meets the constraints."),))
         own = self.assess({**split.values, **answer}, tol)
-        return replace(own, doubt=own.doubt + split.objective - split.bound)
+        doubt = min(split.objective - split.bound, self._saving_at_most(own))
+        return replace(own, doubt=own.doubt + doubt)
+
+    def _split(self, lower: Array, upper: Array, tol: float) -> Solution | None:
+        held = box(self.structure.losses[0].block, lower, upper, name="the given sum")
+        try:
+            return Problem(Composite([*self.structure.terms, held])).solve(
+                tol / 100,
+                "auto" if self.program.certifiable else "reference",
+                max_iter=_MOST_SPLIT_STEPS,
+                time_limit=self.time_limit,
+                warn=False,
+            )
+        except Conflict:
+            return None
+
+    def _saving_at_most(self, own: Assessment) -> float:
+        """No split changes the losses, or takes a penalty below its least value."""
+        program, point = self.program, self.program.point(own.values)
+        if not program.certifiable:
+            return math.inf
+        predictions = program.predictions(point.blocks, point.intercepts)
+        duals = program.completed({}, point.blocks, predictions)
+        least = program.certificate.bound({summand: 0 * y for summand, y in duals.items()})
+        return own.objective - least - sum(s.weight * s.value(f) for s, f in predictions.items())
 
     def _multiples(
         self, program: Composite, answer: Answer, point: Proposal
@@ -145,7 +190,7 @@ class CompositeExaminer(Examiner):
             if multiples and (changed := _changed(multiples)):
                 text = f"for {_listing(multiples, changed)}"
                 text += lookalikes.usual_cause(self.program, multiples)
-                examiner = CompositeExaminer(lookalikes.rescaled(self.program, multiples))
+                examiner = self._of(lookalikes.rescaled(self.program, multiples))
                 yield Rival("weight of " + " and ".join(changed), text, examiner, answer, multiples)
 
     def _refitted(self, rival: Rival, program: Composite, point: Proposal, name: str) -> Rival:
@@ -153,7 +198,7 @@ class CompositeExaminer(Examiner):
         multiple = (self._multiples(program, rival.answer, point) or {}).get(name, 1.0)
         if multiple < _NOTICEABLE or not _changed({name: multiple}):
             return rival
-        examiner = CompositeExaminer(lookalikes.rescaled(program, {name: multiple}))
+        examiner = self._of(lookalikes.rescaled(program, {name: multiple}))
         return rival._replace(text=f"{rival.text}, its weight x {multiple:.3f}", examiner=examiner)
 
 

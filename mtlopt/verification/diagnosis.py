@@ -10,6 +10,8 @@ from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival
 
 # Under a rival the gap must fall by this factor, which an unfinished answer's does not.
 _COLLAPSE = 1e-3
+# And an answer that is spoiled on purpose must fit this much worse.
+_DECOY_MARGIN = 10
 _LEAST_GAP = 1e-12
 _MOST_STEPS = 100
 _LEAST_SECONDS, _MOST_SOLVES = 30.0, 20
@@ -60,20 +62,22 @@ def _proved(
     for rival in examiner.rivals(answer, own, best):
         if time.perf_counter() > deadline:
             break
-        if examiner.doubts(rival, own, best, within) or not _holds(rival, within, deadline):
+        if not _holds(rival, best, within, deadline):
             continue
         decoy = examiner.decoy(rival, own, best)
-        if decoy is not None and _holds(decoy, within, deadline):
+        if decoy is not None and _holds(decoy, best, _DECOY_MARGIN * within, deadline):
             return []  # this instance would have found a cause in an innocent answer too
         proved.append(rival)
     return proved
 
 
-def _holds(rival: Rival, within: float, deadline: float) -> bool:
+def _holds(rival: Rival, best: Solution, within: float, deadline: float) -> bool:
     """Whether the answer is proved to be within a gap of the rival's optimum."""
     program = rival.examiner.program
     own = rival.examiner.assess(rival.answer, within)
     if own.infeasibility > within or not own.values:
+        return False
+    if rival.examiner.doubts(rival.answer, own, best, within):
         return False
 
     def is_settled(known: Record) -> bool:

@@ -106,10 +106,10 @@ class Examiner(ABC):
         """Facts that may help where no cause is proved."""
         return []
 
-    def doubts(self, rival: Rival, own: Assessment, best: Solution, within: float) -> bool:
-        """Whether a rival can be dismissed without solving it."""
+    def doubts(self, answer: Answer, own: Assessment, hint: Solution, within: float) -> bool:
+        """Whether this program can be dismissed as a rival, unsolved. `hint` solves another."""
         return False
 
     def decoy(self, rival: Rival, own: Assessment, best: Solution) -> Rival | None:
-        """The same guess, made for an answer known to be merely unfinished."""
+        """The same guess, made for an answer that is spoiled on purpose, which it should not fit."""
         return None

@@ -38,11 +38,13 @@ class Lookalike(NamedTuple):
     refit: str | None = None
 
 
-def of(program: Composite) -> Iterator[Lookalike]:
-    """The programs that differ from this one by one slip in one term."""
+def of(program: Composite, blocks: Array) -> Iterator[Lookalike]:
+    """The programs that differ from this one by one slip in a term that `blocks` puts to use."""
     terms = program.structure.terms
     for term in terms:
-        for cause, text, other in _slips(term, program.structure.layout) if term.weight else ():
+        if not term.weight or not program.structure.total(term, blocks).any():
+            continue  # a block of zeros suits many penalties
+        for cause, text, other in _slips(term, program.structure.layout):
             other = other._with(weight=term.weight, name=term.name)
             with suppress(ValueError):  # a slip can leave a problem with no minimum
                 changed = Composite(other if t is term else t for t in terms)
@@ -61,11 +63,12 @@ def penalty_names(program: Composite) -> list[str]:
 def usual_multiples(program: Composite) -> dict[float, str]:
     """The slips in the loss's constant that multiply every penalty's weight alike."""
     data = program.structure.losses[0].data
-    slips = {}
+    sizes, slips = np.bincount([0] if data.task is None else data.task), {}
     for count, what in [
         (data.n_tasks, "tasks"),
         (int(data.observed.sum()), "targets"),
         (data.n_rows, "rows"),
+        *([(int(sizes[0]), "rows of each task")] if len(sizes) > 1 and not np.ptp(sizes) else []),
     ]:
         slips[float(count)] = f"a mean over the {count} {what} in place of a sum"
         slips[2.0 * count] = f"half the mean over the {count} {what} in place of a sum"

@@ -97,7 +97,7 @@ def _heat_maps(name: str, points: Mapping[str, Values]) -> Figure:
         d, T = points[label][name].shape
         style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, "interpolation": "nearest"}
         image = axes.imshow(block, aspect="auto", extent=(-0.5, T - 0.5, d - 0.5, -0.5), **style)
-        axes.set(title=label, xlabel="column")
+        axes.set(title=label, xlabel="task")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     row[0].set_ylabel("feature")
@@ -118,7 +118,7 @@ def _compare(axes: Any, points: Mapping[str, Values], curve: Callable[..., Array
     for (label, values), style in zip(points.items(), ("o-", "x--"), strict=False):
         heights = curve(values)
         shown = np.arange(0, len(heights), -(-len(heights) // _MOST_DRAWN))
-        axes.plot(shown + 1, heights[shown], style, markersize=4, label=f"{label}'s {of}")
+        axes.plot(shown + 1, heights[shown], style, markersize=4, label=f"{of}, {label}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend(frameon=False)
 

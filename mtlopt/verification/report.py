@@ -9,7 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import EPSILON, Array
 from mtlopt.atomic import replacing
 from mtlopt.problem import Problem
 from mtlopt.problems.solution import Solution
@@ -138,7 +138,7 @@ class Report(Printable):
             values["objective that it implies"] = self.implied_objective
         rows = [(name, f"{value:.10g}") for name, value in values.items()]
         rows.append(("gap", f"{self.gap:.2g} (tolerance {self.tol:g})"))
-        if self.infeasibility:
+        if self.infeasibility > EPSILON**0.75:  # anything less is rounding
             rows.append(("infeasibility", f"{self.infeasibility:.2g}"))
         rows += [(f"KKT residual of {name}", f"{r:.2g}") for name, r in self.residuals.items()]
         solves = Grid(

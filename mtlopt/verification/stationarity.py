@@ -19,6 +19,7 @@ from mtlopt.terms.penalty import Norm, Part
 _STEP = 1e-4
 _EXTRA_DIRECTIONS = 3
 _MOST_PROXIMAL_STEPS = 30
+_LEAST_SECONDS = 10.0
 
 
 def stationary_multiples(
@@ -72,8 +73,10 @@ def block_residuals(program: Composite, point: Proposal, best: Solution) -> dict
     rough = [part for part in structure.parts if not part.function._supplies("gradient")]
     if all(loss.smooth for loss in structure.losses) and _are_apart(structure, rough):
         moved = _gradient_step(program, point.blocks, predictions, rough, step)
+    elif (found := _proximal_step(program, point.blocks, step, best.seconds)) is not None:
+        moved = found
     else:
-        moved = _proximal_step(program, point.blocks, step)
+        return {}
     distances = np.linalg.norm(moved - point.blocks, axis=(1, 2)) / size
     residuals = dict(zip(structure.blocks, distances.tolist(), strict=True))
     for loss in structure.losses:
@@ -132,7 +135,8 @@ def _gradient_step(
     return moved
 
 
-def _proximal_step(program: Composite, blocks: Array, step: float) -> Array:
+def _proximal_step(program: Composite, blocks: Array, step: float, seconds: float) -> Array | None:
+    """The prox of the whole objective, if it is found in about the time that a solve takes."""
     structure = program.structure
     identity, tasks = sp.eye_array(structure.layout.n_features), structure.layout.tasks
     ties = [
@@ -141,5 +145,6 @@ def _proximal_step(program: Composite, blocks: Array, step: float) -> Array:
         for name, block in zip(structure.blocks, blocks, strict=True)
     ]
     tied = Problem(Composite([*structure.terms, *ties]))
-    solution = tied.solve(1e-11, max_iter=_MOST_PROXIMAL_STEPS, warn=False)
-    return program.point(solution.values).blocks
+    limit = max(_LEAST_SECONDS, 2 * seconds)
+    solution = tied.solve(1e-11, max_iter=_MOST_PROXIMAL_STEPS, time_limit=limit, warn=False)
+    return program.point(solution.values).blocks if solution.gap < 1e-7 else None

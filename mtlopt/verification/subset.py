@@ -88,7 +88,7 @@ class SubsetExaminer(Examiner):
         given, d = np.atleast_1d(numbers(support, "support").squeeze()), self.program.n_features
         # With more than two features, d distinct indices cannot all be 0 or 1.
         is_mask = np.asarray(support).dtype == bool or (len(given) == d > 2 and {*given} <= {0, 1})
-        if given.ndim > 1 or (is_mask and len(given) != d) or (given % 1 > 0).any():
+        if given.ndim > 1 or (is_mask and len(given) != d) or (given > np.floor(given)).any():
             raise ValueError(
                 f"candidate's support must be whole indices or a mask of shape ({d},), but has "
                 f"shape {given.shape} and holds {preview(given.ravel(), 4)}"

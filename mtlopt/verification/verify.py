@@ -67,7 +67,7 @@ def verify(
         return _against_reference(problem, tol, methods, solver, time_limit)
     if solver is not None:
         raise ValueError("solver is for the reference, which does not run to judge a candidate")
-    examiner = examiner_of(problem)
+    examiner = examiner_of(problem, time_limit)
     answer = examiner.read(candidate)
     own = _assessment(examiner, answer, tol)
     solutions = {"fast": _best_known(problem, own, tol, time_limit)}
@@ -76,10 +76,10 @@ def verify(
     return _judgement(problem, examiner, answer, own, solutions, tol)
 
 
-def examiner_of(problem: Problem) -> Examiner:
+def examiner_of(problem: Problem, time_limit: float | None = None) -> Examiner:
     match program := problem._program:
         case Composite():
-            return CompositeExaminer(program)
+            return CompositeExaminer(program, time_limit)
         case Machine():
             recipe = problem._recipe
             return MachineExaminer(program, recipe and recipe.arguments.get("structure"))
@@ -143,7 +143,8 @@ def _judgement(
             Diagnosis([f"It is proved within {gap:.2g} of the optimum."]),
         )
     else:
-        doubt = f"No known point beats it by {tol:g}, but the gap is proved only to {gap:.2g}."
+        proof = f"the gap is proved only to {gap:.2g}" if gap < math.inf else "there is no bound"
+        doubt = f"No known point beats it by {tol:g}, but {proof}."
         verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([doubt])
     return Report(
         verdict=verdict,
