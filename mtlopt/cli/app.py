@@ -63,9 +63,9 @@ def _root(
 
 
 @_command(
-    "solve low_rank_row_sparse school.mat --alpha 280 --beta 140 -o model.mtl",
+    "solve low_rank_row_sparse school.mat --alpha 280 --beta 140 -o m.mtl",
     "solve tsk data.csv --target y --task site --standardize --cv 5",
-    "solve frmtl data.csv --target label --task site --kernel rbf --tree t.nwk",
+    "solve frmtl data.csv --target y --task site --tree sites.nwk",
 )
 def solve(
     formulation: FormulationName,
@@ -168,7 +168,7 @@ def verify(
     return verify.run(subject, file, (targets, reading, model), solving, candidate, report, as_json)
 
 
-@_command("export low_rank_row_sparse school.mat --alpha 280 --beta 140 -o instance.mat")
+@_command("export low_rank_row_sparse school.mat --alpha 280 --beta 140 -o p.mat")
 def export(
     formulation: FormulationName,
     file: DataFile,

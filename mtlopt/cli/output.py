@@ -36,6 +36,7 @@ class ExitCode(IntEnum):
 def complain(kind: str, message: object) -> None:
     """One line on stderr, with the library's keyword arguments spelt as options."""
     line = _KEYWORD.sub(_as_option, " ".join(str(message).split()))
+    line = line.replace('use method="auto"', "use 'mtlopt solve' with its default method")
     typer.echo(f"{kind}: {line}", err=True)
 
 

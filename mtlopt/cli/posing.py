@@ -65,9 +65,8 @@ class Request:
             refuse(self._columns.keys() & {"target", "task", "categorical", "missing"}, "meb")
             points = read_points(self.file, **self._columns)
             return Tasks(points, np.zeros(points.shape[0]))
+        refuse([] if self.has_tasks else self._columns.keys() & {"task"}, self.name)
         data = read(self.file, **self._columns)
-        if not self.has_tasks and not data.shared and data.n_tasks > 1:
-            refuse(self._columns.keys() & {"task"}, self.name)
         if data.task is not None and (declared := tasks_in(self._coupling(data))):
             labels = np.array(data.names, dtype=object)[data.task]
             widened = Tasks(data.X, data.y, labels, names=declared)
@@ -98,9 +97,9 @@ class Request:
             arguments["structure"] = structure_for(coupling, options.get("lam"), data.n_tasks)
         if self.name == "cip" and arguments.get("k") == 0:
             arguments["k"] = None
-        if self._formulation is low_rank_row_sparse:
-            return noise_aware(data, **arguments)
-        return self._formulation(*self._leading(data), **arguments)
+        if self.has_tasks:
+            return noise_aware(self._formulation, data, **arguments)
+        return self._formulation(*self._pooled_inputs(data), **arguments)
 
     def model(self, fitted: Any, data: Tasks) -> Model:
         """A solution's model, made to read the file's raw columns."""
@@ -109,9 +108,7 @@ class Request:
         schema = replace(data.schema, names=fitted.schema.names, shared=fitted.schema.shared)
         return replace(fitted, schema=schema)
 
-    def _leading(self, data: Tasks) -> tuple[Any, ...]:
-        if self.has_tasks:
-            return (data,)
+    def _pooled_inputs(self, data: Tasks) -> tuple[Any, ...]:
         if self.name == "ccmeb":
             return data.X, as_floats(data.y, "the target, which is ccmeb's delta,")
         return (data.X,) if self.name == "meb" else (data.X, data.y)

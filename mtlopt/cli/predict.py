@@ -53,7 +53,7 @@ def run(
 
 def _predictions(model: Model, X: Matrix, task: Array | None) -> Columns:
     scores = model.decision_function(X, task)
-    predicted = scores if model.classes is None else model.classes[1 * (scores > 0)]
+    predicted = scores if model.classes is None else _plain(model.classes)[1 * (scores > 0)]
     if predicted.ndim == 2:
         return list(zip(model.schema.names, predicted.T.tolist(), strict=True))
     return [
@@ -61,6 +61,12 @@ def _predictions(model: Model, X: Matrix, task: Array | None) -> Columns:
         ("prediction", predicted.tolist()),
         *([] if model.classes is None else [("score", scores.tolist())]),
     ]
+
+
+def _plain(classes: Array) -> Array:
+    """Classes such as 0.0 and 1.0 as the integers that the file held."""
+    whole = classes.dtype.kind == "f" and all(x.is_integer() and abs(x) < 2**53 for x in classes)
+    return classes.astype(int) if whole else classes
 
 
 def _write_json(columns: Columns, file: TextIO) -> None:

@@ -16,6 +16,8 @@ from mtlopt.path import path
 from mtlopt.problem import Problem
 from mtlopt.problems.solution import Solution
 
+_REGRESSIONS = (None, "squared", "huber")
+
 
 @dataclass(frozen=True)
 class Search:
@@ -64,9 +66,6 @@ class Search:
             return self.score or "accuracy"
         refuse(["score"] if self.score else [], "a regression, which is scored by squared error,")
         return "mse"
-
-
-_REGRESSIONS = (None, "squared", "huber")
 
 
 def _score_path(

@@ -68,6 +68,11 @@ def _problem(subject: str, file: Path | None, options: DataOptions) -> Problem:
         return request.problem(request.prepared(request.data))
     if subject in catalogue():
         raise ValueError(f"{subject} needs a data file: mtlopt verify {subject} FILE")
+    if Path(subject).suffix.lower() not in (".npz", ".mat"):
+        raise ValueError(
+            f"{subject!r} is neither a formulation nor an instance from 'mtlopt export': to verify "
+            "on a data file, give FORMULATION FILE"
+        )
     refuse(given(*options), "an instance, which holds its own data and weights,")
     return load_instance(subject)
 

@@ -12,7 +12,7 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid, check_cv
 from sklearn.utils import _safe_indexing, indexable
 
-from mtlopt.arrays import Array, dense, one_of
+from mtlopt.arrays import Array, as_floats, dense, one_of
 from mtlopt.estimators.base import TaskEstimator
 from mtlopt.estimators.declared import MultiTaskClassifier, MultiTaskRegressor
 from mtlopt.estimators.folds import TaskKFold
@@ -60,7 +60,7 @@ class CrossValidated(TaskEstimator):
             paths = self._paths_through_grid()
         counted = isinstance(self.cv, numbers.Integral)
         splitter = TaskKFold(self.cv, task=self.task) if counted else check_cv(self.cv)
-        weights = None if sample_weight is None else data.sample_weight
+        weights = None if sample_weight is None else as_floats(sample_weight, "sample_weight")
         X, labels = indexable(X, y if hasattr(y, "iloc") else dense(y))
         template = replace(self, task_names=data.names)
         score_path = partial(_score_path, template, (X, labels, weights))

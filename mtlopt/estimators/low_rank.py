@@ -6,6 +6,7 @@ from mtlopt.data.tasks import Tasks
 from mtlopt.estimators.base import LinearCoefficients, TaskRegressor
 from mtlopt.estimators.transformers import FuzzyRules
 from mtlopt.estimators.weights import noise_aware
+from mtlopt.formulations.linear import low_rank_row_sparse
 from mtlopt.problem import Problem
 
 
@@ -19,7 +20,8 @@ class _LowRankRowSparse(TaskRegressor):
     _path_parameters = ("alpha", "beta")
 
     def _problem(self, data: Tasks) -> Problem:
-        return noise_aware(data, self.alpha, self.beta, intercept=self.fit_intercept)
+        weights = {"alpha": self.alpha, "beta": self.beta}
+        return noise_aware(low_rank_row_sparse, data, intercept=self.fit_intercept, **weights)
 
 
 class LowRankRowSparseRegressor(LinearCoefficients, _LowRankRowSparse):
@@ -28,8 +30,9 @@ class LowRankRowSparseRegressor(LinearCoefficients, _LowRankRowSparse):
     Solves `formulations.low_rank_row_sparse`. It also takes the parameters of `TaskEstimator`.
 
     Args:
-        alpha: The weight of the nuclear norm; by default set from the noise in a pilot fit.
-        beta: The weight of the sum of row norms; by default `alpha * d ** -0.25`.
+        alpha: The weight of the nuclear norm; if neither weight is given, both are set from the
+            noise in a pilot fit.
+        beta: The weight of the sum of row norms.
         fit_intercept: Whether each task gets an unpenalised intercept.
     """
 

@@ -1,5 +1,6 @@
 """Default weights, the weights that a problem has, and default grids around them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.tasks import Tasks, real_targets
-from mtlopt.formulations.linear import low_rank_row_sparse
 from mtlopt.problem import Problem
 from mtlopt.problems.composite.program import Composite
+from mtlopt.terms.losses import squared_loss
+from mtlopt.terms.penalty import Norm
 
 #: Values for some parameters, by name.
 Point = dict[str, Any]
@@ -18,30 +20,40 @@ _PENALTY_WEIGHTS = ("alpha", "beta", "gamma", "ridge")
 _PILOT_TOL, _PILOT_STEPS = 1e-3, 100
 _STRENGTHS = np.logspace(1.5, -2, 15)
 _BALANCES = (0.5, 1.0, 2.0)
-_COSTS = (0.1, 0.3, 1.0, 3.0, 10.0)
+_COSTS = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 _COUPLINGS = (0.1, 1.0, 10.0)
 
 
-def noise_aware(
-    data: Tasks, alpha: float | None = None, beta: float | None = None, **options: Any
-) -> Problem:
-    """`low_rank_row_sparse`, by default at the alpha that just keeps pure noise out of V.
+def noise_aware(formulation: Callable[..., Problem], data: Tasks, **arguments: Any) -> Problem:
+    """Pose a formulation. Norms on a squared loss get the weights that just keep noise out.
 
-    That is the expected spectral norm of the loss's gradient, if a pilot fit's residuals were
-    independent noise: about the length of its typical row plus that of a column.
+    Such a weight is the dual norm of the loss's gradient on noise as large as a pilot fit's
+    residuals. If any weight is given, or for other terms, the formulation's own defaults stand.
     """
-    problem = low_rank_row_sparse(data, alpha, beta, **options)
-    if alpha is not None or beta is not None or options.get("loss", "squared") != "squared":
+    problem = formulation(data, **arguments)
+    names, program = list(weights_of(problem)), problem._program
+    if not isinstance(program, Composite) or any(arguments.get(x) is not None for x in names):
         return problem
+    loss, *penalties = program.structure.terms
+    norms = [term for term in penalties if isinstance(term, Norm)]
+    if not isinstance(loss, squared_loss) or len(norms) < len(penalties):
+        return problem
+    if not (deviation := _gradient_noise(problem, data)):
+        return problem
+    gradient = deviation * np.random.default_rng(0).standard_normal(loss.layout.shape)
+    weights = {name: norm.dual_norm(gradient) for name, norm in zip(names, norms, strict=True)}
+    return formulation(data, **(arguments | weights))
+
+
+def _gradient_noise(problem: Problem, data: Tasks) -> float:
+    """The standard deviation of a typical entry of the squared loss's gradient."""
     pilot: Any = problem.solve(_PILOT_TOL, max_iter=_PILOT_STEPS, warn=False).model
     residuals = data.observed * (real_targets(data) - pilot.scores(data.X, data.task))
     noise = data.sample_weight * (residuals**2).reshape(data.n_rows, -1).sum(axis=1)
     if not noise.any() or not (variances := column_variances(data.X, noise)).any():
-        return problem
+        return 0.0
     # The median, so that a few columns in large units do not set the weight for all the rest.
-    row = 2 * np.sqrt(noise.sum() * np.median(variances[variances > 0]))
-    level = row * (1 + np.sqrt(data.n_features / data.n_tasks))
-    return low_rank_row_sparse(data, float(level), **options)
+    return 2 * float(np.sqrt(noise.sum() * np.median(variances[variances > 0]) / data.n_tasks))
 
 
 def column_variances(X: Matrix, weights: Array) -> Array:

@@ -1,0 +1,108 @@
+import os
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, KFold
+
+import mtlopt as mo
+from mtlopt import estimators as E
+from tests.estimators.samples import sites
+
+W = mo.Block("W")
+FOLDS = E.TaskKFold(2, task="site")
+
+
+@pytest.mark.parametrize(
+    ("name", "grid", "scoring"),
+    [
+        ("LowRankRowSparseRegressor", {"alpha": [30, 3], "beta": [20, 2]}, None),
+        ("TSKRegressor", {"alpha": [30, 3], "rules": [1, 2]}, "neg_mean_absolute_error"),
+        ("MultiTaskRegressor", {"penalty": [mo.l1(W), 9 * mo.nuclear(W)]}, None),
+        ("MultiTaskClassifier", [{"alpha": [1, 0.1]}, {"standardize": [False]}], "neg_log_loss"),
+        ("FrMTLClassifier", {"C": [0.1, 10], "gamma": [0.05, 1], "lam": [1]}, "roc_auc"),
+        ("RMTLClassifier", {"C": [0.1, 10]}, "roc_auc"),
+    ],
+)
+def test_warm_paths_score_as_cold_fits_do(name, grid, scoring):
+    X, y = sites(classes="Classifier" in name)
+    options = {"task": "site", "tol": 1e-9}
+    warm = getattr(E, f"{name}CV")(grid=grid, cv=2, scoring=scoring, cv_tol=1e-9, **options)
+    cold = GridSearchCV(getattr(E, name)(**options), grid, scoring=scoring, cv=FOLDS).fit(X, y)
+    ours = warm.fit(X, y).cv_results_
+    order = [ours["params"].index(point) for point in cold.cv_results_["params"]]
+    assert_allclose(ours["mean_test_score"][order], cold.cv_results_["mean_test_score"], atol=1e-3)
+    assert warm.best_params_ == cold.best_params_
+    assert warm.solution_.objective == pytest.approx(cold.best_estimator_.solution_.objective)
+    assert ours["max_gap"].max() <= 1e-9
+    assert warm.get_params()["grid"] is grid
+
+
+def test_each_point_of_a_path_starts_from_the_last(monkeypatch):
+    starts, solve = [], mo.Problem.solve
+
+    def recorded(problem, *args, **options):
+        starts.append(options["start"] is not None)
+        return solve(problem, *args, **options)
+
+    monkeypatch.setattr(mo.Problem, "solve", recorded)
+    E.LowRankRowSparseRegressorCV(grid={"alpha": [9, 3, 1]}, cv=2, task="site").fit(*sites())
+    assert starts == [False, True, True, False, True, True, False]
+
+
+def test_the_default_grid_recovers_from_a_poor_weight():
+    X, y = sites()
+    options = {"penalty": 900 * mo.row_sparse(W), "task": "site"}
+    assert E.MultiTaskRegressor(**options).fit(X, y).score(X, y) < 0.5
+    assert E.MultiTaskRegressorCV(cv=2, **options).fit(X, y).best_score_ > 0.95
+
+
+def test_a_fold_that_lacks_a_task_borrows_from_the_others():
+    X, y = sites()
+    fitted = E.MultiTaskRegressorCV(grid={"alpha": [1]}, cv=KFold(4), task="site").fit(X, y)
+    assert np.isfinite(fitted.best_score_)
+
+
+def test_a_misspelt_grid_parameter_is_named():
+    with pytest.raises(ValueError, match="unknown grid parameter 'alfa'"):
+        E.MultiTaskRegressorCV(grid={"alfa": [1]}, task="site").fit(*sites())
+
+
+def searches(n_jobs):
+    """Our own search and scikit-learn's, on a declared penalty, which must reach the workers."""
+    options = {"penalty": mo.nuclear(W) + mo.l1(W), "task": "site"}
+    grid = {"alpha": [10, 1, 0.1]}
+    return [
+        E.MultiTaskRegressorCV(grid=grid, cv=3, n_jobs=n_jobs, **options),
+        GridSearchCV(E.MultiTaskRegressor(**options), grid, cv=FOLDS, n_jobs=n_jobs),
+    ]
+
+
+def assert_same_as_serial():
+    X, y = sites()
+    for serial, spread in zip(searches(1), searches(2), strict=True):
+        scores = [search.fit(X, y).cv_results_["mean_test_score"] for search in (serial, spread)]
+        assert_allclose(*scores, rtol=1e-12)
+        assert_array_equal(serial.predict(X), spread.predict(X))
+    where = clone(searches(2)[0]).set_params(scoring=lambda *_: os.getpid()).fit(X, y)
+    return {where.cv_results_[f"split{k}_test_score"][0] for k in range(3)}
+
+
+def test_worker_processes_give_the_same_results():
+    assert os.getpid() not in assert_same_as_serial()
+
+
+def test_a_dask_cluster_gives_the_same_results():
+    distributed = pytest.importorskip("distributed")
+    cluster = distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    )
+    with cluster, distributed.Client(cluster) as client, joblib.parallel_config("dask"):
+        assert assert_same_as_serial() <= set(client.run(os.getpid).values())
