@@ -3,14 +3,12 @@
 Writes tables and figures to docs/results/. Scaling, tuning and selection see training rows only.
 """
 
-import argparse
+from functools import partial
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 from sklearn.metrics import hamming_loss, jaccard_score
 from sklearn.model_selection import KFold, StratifiedKFold
@@ -21,9 +19,9 @@ from threadpoolctl import threadpool_limits
 
 import mtlopt as mo
 from formulations.cip.methods import MULTI_LABEL, SELECTORS
+from formulations.reporting import Output, require_sets, study_parser
 from mtlopt import formulations as F
 
-RESULTS = Path(__file__).parents[2] / "docs" / "results"
 SINGLE_LABEL_SETS = ("colon", "lung_small", "warpAR10P")
 MULTI_LABEL_SETS = ("emotions", "medical", "enron")
 SIZES, MULTI_LABEL_SIZES, TABLED_SIZE = (5, 10, 20, 35, 50), (10, 20, 50), 20
@@ -132,21 +130,26 @@ def averaged(records):
     return table.groupby(["method", "data", "measure", "x"], sort=False, as_index=False).mean()
 
 
-def write_table(name, results, heading, digits):
+def write_table(output, name, results, heading, digits):
     """A row for each method, and a column for each distinct `heading`, formatted from a result."""
     results = results.assign(column=[heading.format(**row) for row in results.to_dict("records")])
     table = results.pivot_table("value", "method", "column", sort=False)
     table = table[results.column.unique()]
-    rows = [["Method", *table.columns], ["---", *["---:"] * table.shape[1]]]
-    for method, values in table.iterrows():
-        rows.append([method, *("" if np.isnan(x) else f"{x:.{digits}f}" for x in values)])
-    (RESULTS / f"cip-{name}.md").write_text("".join(f"| {' | '.join(row)} |\n" for row in rows))
+    rows = [
+        [method, *("" if np.isnan(x) else f"{x:.{digits}f}" for x in values)]
+        for method, values in table.iterrows()
+    ]
+    output.table(name, ["Method", *table.columns], rows)
 
 
-def draw(name, results, x_label, unit, scale="linear"):
+def write_figure(output, name, results, x_label, unit, scale="linear"):
+    with output.figure(name, (11, 1 + 3 * results.measure.nunique())) as figure:
+        draw(figure, results, x_label, unit, scale)
+
+
+def draw(figure, results, x_label, unit, scale):
     """A panel for each measure and data set, with a line for each method."""
     measures, sets = results.measure.unique(), results.data.unique()
-    figure = Figure(figsize=(11, 1 + 3 * len(measures)), layout="constrained")
     panels = figure.subplots(len(measures), len(sets), squeeze=False)
     for panel, (measure, data) in zip(panels.flat, product(measures, sets), strict=True):
         shown = results[(results.measure == measure) & (results.data == data)]
@@ -161,33 +164,30 @@ def draw(name, results, x_label, unit, scale="linear"):
             panel.yaxis.set(major_formatter="{x:g}", minor_formatter="")
         panel.grid(alpha=0.3)
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    figure.savefig(RESULTS / f"cip-{name}.png", dpi=90)
 
 
-def report(ranks, real):
-    draw("ranks", ranks, None, " of the informative features", scale="log")
+def report(output, ranks, real):
+    table, figure = partial(write_table, output), partial(write_figure, output)
+    figure("ranks", ranks, None, " of the informative features", scale="log")
     ends = ranks[ranks.x.isin([SWEEP[0], SWEEP[2], SWEEP[-1]])]
-    write_table("ranks", ends.assign(data=ends.data.str.split().str[1].str[0]), "{data} = {x}", 1)
+    table("ranks", ends.assign(data=ends.data.str.split().str[1].str[0]), "{data} = {x}", 1)
     single, multi = real[real.measure.isin(CLASSIFIERS)], real[real.data.isin(MULTI_LABEL_SETS)]
     multi = multi[multi.measure.isin(["accuracy", "Hamming loss"])]
-    draw("accuracy", single, "features chosen", " accuracy (%)")
-    draw("multi-label", multi, "features chosen", " (%)")
-    write_table("accuracy", single[single.x == TABLED_SIZE], "{data}, {measure}", 1)
-    write_table("multi-label", multi[multi.x == TABLED_SIZE], "{data}, {measure}", 2)
-    write_table("redundancy", real[real.measure == "redundancy"], "{data}", 4)
-    write_table("residual", real[real.measure == "residual"], "{data}", 2)
+    figure("accuracy", single, "features chosen", " accuracy (%)")
+    figure("multi-label", multi, "features chosen", " (%)")
+    table("accuracy", single[single.x == TABLED_SIZE], "{data}, {measure}", 1)
+    table("multi-label", multi[multi.x == TABLED_SIZE], "{data}, {measure}", 2)
+    table("redundancy", real[real.measure == "redundancy"], "{data}", 4)
+    table("residual", real[real.measure == "residual"], "{data}", 2)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data_folder", type=Path, help="holds colon/colon.mat, and so on")
-    folder = parser.parse_args().data_folder
-    if missing := [s for s in SINGLE_LABEL_SETS + MULTI_LABEL_SETS if not (folder / s).is_dir()]:
-        parser.error(f"{folder} lacks the folders {', '.join(missing)}")
-    RESULTS.mkdir(parents=True, exist_ok=True)
+    parser = study_parser(__doc__)
+    arguments = parser.parse_args()
+    require_sets(parser, arguments.data_folder, SINGLE_LABEL_SETS + MULTI_LABEL_SETS)
+    output = Output(arguments.output, "cip")
     with threadpool_limits(1):
-        report(averaged(synthetic_ranks()), averaged(real_results(folder)))
-    print(f"Wrote {RESULTS}/cip-*")
+        report(output, averaged(synthetic_ranks()), averaged(real_results(arguments.data_folder)))
 
 
 if __name__ == "__main__":

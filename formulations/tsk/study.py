@@ -5,15 +5,13 @@
 Writes docs/results/tsk-*. docs/formulations/tsk.md describes the protocol and the findings.
 """
 
-import argparse
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
 
 import mtlopt as mo
+from formulations.reporting import Output, mean_and_error, require_sets, study_parser
 from formulations.tsk.tuning import Candidate, normalised_error, split, tuned
 from mtlopt import formulations as F
 from mtlopt.data.fuzzy import Antecedents
@@ -114,7 +112,7 @@ def evaluate(data, paths, n_splits):
         errors.append(normalised_error(solutions[-1], test))
     if unproved := [solution for solution in solutions if solution.status != "optimal"]:
         raise RuntimeError(f"a fit was not certified: {unproved[0]}")
-    return summary(errors), solutions[0]
+    return mean_and_error(errors, 4), solutions[0]
 
 
 def task_mean_error(train, _, test):
@@ -122,30 +120,20 @@ def task_mean_error(train, _, test):
     return np.mean((means[test.task] - test.y) ** 2) / test.y.var()
 
 
-def summary(errors):
-    return f"{np.mean(errors):.4f} ± {np.std(errors, ddof=1) / len(errors) ** 0.5:.4f}"
-
-
-def write_table(path, header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    text = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-    path.write_text(text, encoding="utf-8")
-    print(text, flush=True)
-
-
 def compare_methods(sources, output):
     header, cells = ["Method"], {}
     for source in sources:
-        baseline = summary([task_mean_error(*split(source.data, seed)) for seed in range(SPLITS)])
-        cells.setdefault("Each task's mean", []).extend([baseline, baseline])
+        errors = [task_mean_error(*split(source.data, seed)) for seed in range(SPLITS)]
+        cells.setdefault("Each task's mean", []).extend([mean_and_error(errors, 4)] * 2)
         for kind, widths in (("linear", [None]), ("TSK", WIDTHS)):
             header.append(f"{source.name}, {kind}")
             for method, paths in candidates(source, widths).items():
                 cell, solution = evaluate(source.data, paths, SPLITS)
                 cells.setdefault(method, []).append(cell)
                 if (kind, method) == ("TSK", "Both"):
-                    draw_blocks(source.name, solution, output / f"tsk-{source.name.lower()}.png")
-    write_table(output / "tsk-errors.md", header, [[name, *row] for name, row in cells.items()])
+                    with output.figure(source.name.lower(), (10, 4), dpi=110) as figure:
+                        draw_blocks(figure, source.name, solution)
+    output.table("errors", header, [[name, *row] for name, row in cells.items()])
 
 
 def compare_extension(source, output):
@@ -160,16 +148,15 @@ def compare_extension(source, output):
     rows = [
         [name, evaluate(source.data, paths, EXTENSION_SPLITS)[0]] for name, paths in methods.items()
     ]
-    write_table(output / "tsk-extension.md", ["Linear objective", "School"], rows)
+    output.table("extension", ["Linear objective", "School"], rows)
 
 
-def draw_blocks(name, solution, path):
+def draw_blocks(figure, name, solution):
     low_rank, sparse = solution["V"], solution["E"]
     titles = (
         f"V: rank {np.linalg.matrix_rank(low_rank)}",
         f"E: {sparse.any(axis=1).sum()} of {len(sparse)} rows are non-zero",
     )
-    figure = Figure(figsize=(10, 4), layout="constrained")
     figure.suptitle(f"{name}: the tuned multi-task TSK consequents")
     per_rule = len(sparse) // RULES
     for axes, block, title in zip(figure.subplots(1, 2), (low_rank, sparse), titles, strict=True):
@@ -184,18 +171,16 @@ def draw_blocks(name, solution, path):
         for k in range(1, RULES):
             axes.axhline(k * per_rule - 0.5, color="black", linewidth=0.6)
         figure.colorbar(image, label="weight")
-    figure.savefig(path, dpi=110)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data_folder", type=Path)
-    parser.add_argument("--output", type=Path, default=Path(__file__).parents[2] / "docs/results")
+    parser = study_parser(__doc__)
     arguments = parser.parse_args()
-    arguments.output.mkdir(parents=True, exist_ok=True)
+    require_sets(parser, arguments.data_folder, ["school", "parkinsons"])
+    output = Output(arguments.output, "tsk")
     sources = school(arguments.data_folder), parkinsons(arguments.data_folder)
-    compare_methods(sources, arguments.output)
-    compare_extension(sources[0], arguments.output)
+    compare_methods(sources, output)
+    compare_extension(sources[0], output)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from formulations.frmtl import study, timing, tuning
+from formulations.reporting import Output
+from mtlopt.data.generators import related_tasks
+
+
+def column(path, index):
+    rows = [line.strip("| ").split(" | ") for line in path.read_text("utf-8").splitlines()[2:]]
+    return {row[0]: float(row[index].split()[0]) for row in rows}
+
+
+def test_every_part_runs_and_writes_sound_tables(tmp_path, monkeypatch):
+    monkeypatch.setattr(study, "PAPER_GRID", {"C": [0.1]})
+    monkeypatch.setattr(study, "LANDMINE_GRID", {"lam": [10.0]})
+    monkeypatch.setattr(timing, "REPEATS", 1)
+    output = Output(tmp_path, "frmtl")
+
+    study.compare_accuracy(output, n_sets=1, repeats=2)
+    accuracy = column(tmp_path / "frmtl-gains.md", 1)
+    assert len(accuracy) == 5 and all(86 < value < 90 for value in accuracy.values())
+
+    unrelated = related_tasks(4, 120, 3, rank=3, classes=True)
+    study.compare_structures(output, unrelated, {"a": range(2), "b": range(2, 4)}, n_splits=2)
+    aucs = column(tmp_path / "frmtl-landmine.md", 1)
+    assert aucs.pop("Pooled") < 85 < min(aucs.values())
+
+    timing.compare_times(output, sizes=(60, 120))
+    # The peers solve our problem: LIBSVM's one-hot columns do make the star's kernel.
+    for peer in (1, 2):
+        gaps = column(tmp_path / "frmtl-timing-gaps.md", peer)
+        assert list(gaps) == ["60", "120"] and max(gaps.values()) < 1e-5
+    assert len([*tmp_path.glob("*.png")]) == 3
+
+
+def test_the_search_follows_a_valley_to_its_floor():
+    def score(setting):
+        C, lam = np.log10([setting.C, setting.lam])
+        return -((C - lam) ** 2) - 3 * (lam - 2) ** 2 - 0.1 * (setting.sigma - 8) ** 2
+
+    assert tuning.coordinate_search(score, study.PAPER_GRID) == (100, 8, 100)
+
+
+def test_auc_counts_ties_as_scikit_learn_does():
+    labels, scores = np.random.default_rng(0).integers([[2], [5]], size=(2, 50))
+    assert study.auc(labels, scores) == pytest.approx(roc_auc_score(labels, scores))
+
+
+def test_a_contender_stops_growing_past_the_cap(monkeypatch):
+    monkeypatch.setattr(timing, "CAP_SECONDS", 0)
+    (point,) = timing.curve(timing.CONTENDERS["FrMTL, our default"], (60, 120))
+    assert point.n_rows == 60
