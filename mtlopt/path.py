@@ -67,7 +67,7 @@ def _extrapolated(solutions: list[Solution], weights: list[Any]) -> Solution:
     def guess(histories: list[Mapping[str, Any]]) -> dict[str, Any]:
         guessed = dict(histories[-1])
         for name, latest in histories[-1].items():
-            arrays = [history.get(name) for history in histories]
+            arrays = [history.get(name, ()) for history in histories]
             if all(
                 isinstance(a, np.ndarray) and a.dtype == float and a.shape == latest.shape
                 for a in arrays

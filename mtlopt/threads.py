@@ -14,9 +14,14 @@ def one_blas_thread() -> AbstractContextManager[Any]:
     NumPy and SciPy each bring a pool whose idle threads spin, so code that alternates between
     them is slower on two threads than on one.
     """
-    return _controller().limit(limits=1, user_api="blas")
+    return _blas_pools().limit(limits=1)
+
+
+def blas_threads() -> int:
+    """How many threads BLAS may use now, which is also the limit on threads of our own."""
+    return min((pool.num_threads for pool in _blas_pools().lib_controllers), default=1)
 
 
 @cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController()
+def _blas_pools() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")

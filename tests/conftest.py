@@ -14,6 +14,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    # Parallel workers inherit this; a BLAS pool in each would only fight for the same cores.
+    if config.getoption("numprocesses", None):
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture(scope="session")
 def data_folder():
     """The folder of public data sets. Tests that ask for it skip where it is absent."""

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import TypeVar
 
 import numpy as np
 import scipy.sparse as sp
-from threadpoolctl import ThreadpoolController
 
 from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.terms.kernels import Custom, Kernel
 from mtlopt.terms.structures import TaskKernel
-from mtlopt.threads import one_blas_thread
+from mtlopt.threads import blas_threads, one_blas_thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,9 +24,7 @@ _THREADED_ENTRIES = 1 << 21
 
 def threads_for(kernel: Kernel) -> int:
     """The user's limit on BLAS threads, or 1 for a function that may not be thread-safe."""
-    if isinstance(kernel, Custom):
-        return 1
-    return min((pool.num_threads for pool in _blas_pools().lib_controllers), default=1)
+    return 1 if isinstance(kernel, Custom) else blas_threads()
 
 
 def mapped(
@@ -82,8 +78,3 @@ def expansion(
     width = max(min(max(n_anchors, n_tasks), TILE_COLUMNS), 1)
     mapped(fill, spans(n_rows, TILE_ENTRIES // width), threads, n_rows * n_anchors)
     return scores
-
-
-@cache
-def _blas_pools() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")

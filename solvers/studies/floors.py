@@ -10,12 +10,6 @@ from solvers.instances import Ball, Machine
 from solvers.options import Options
 from solvers.pages import figure
 
-_WORK = """\
-A floor is the larger of the flops over the GEMM speed and the bytes over the bandwidth. FrMTL's
-flops are those of one pass at the final rank r: N r^2 for the diagonal that certifies the factor,
-and r^2 for each support vector's part of the Newton matrix. The N r kernel values are not counted.
-The ball must read every point once."""
-
 
 def run(options: Options) -> None:
     sources = options.sources
@@ -31,12 +25,10 @@ def run(options: Options) -> None:
         rows.append([title, *map(figure, cells)])
     pages.write(
         options.output / "floors.md",
-        "# Floors",
-        f"Written by `python -m solvers.bench --study floors`, on {pages.machine()}.",
         f"This machine multiplies float64 matrices at {figure(speed / 1e9)} Gflop/s, and reads "
         f"memory at {figure(bandwidth / 1e9)} GB/s.",
         pages.table(["Problem", "Gflop", "MB", "Floor (s)", "mtlopt (s)", "Over the floor"], rows),
-        _WORK,
+        f"Measured on {pages.machine()}.",
     )
 
 

@@ -37,12 +37,8 @@ def run(options: Options) -> None:
             print(" | ".join(rows[-1]), flush=True)
     pages.write(
         options.output / "scaling.md",
-        "# Scaling",
-        f"Written by `python -m solvers.bench --study scaling`, on {pages.machine()}.",
-        "N is all the rows, d the features and T the tasks (for CIP, the classes); one grows at a "
-        "time. Memory is the process's peak, data included, above that of a tiny solve of the same "
-        "family. CIP's default search has a fixed budget, so its gap need not close.",
         pages.table(["Family", "Size", "N, d, T", "Seconds", "Over usual", "MB", "Gap"], rows),
+        f"Measured on {pages.machine()}.",
     )
 
 

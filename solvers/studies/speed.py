@@ -10,18 +10,6 @@ from solvers.options import Options
 from solvers.pages import figure
 from solvers.results import Result
 
-_METHOD = """\
-Each contender runs in its own process, from the raw arrays, with set-up counted and with imports
-and Numba's cache warm. A time is the median of the runs; slow contenders get fewer. Memory is the
-peak of the whole process. Gaps are by our certificate, and the aim is 1e-6.
-
-A peer is timed at the loosest tolerance, in powers of ten, that reaches that gap. Where it fell
-short or was stopped, its time and the speed-up are lower bounds, marked "at least". Once one peer
-has reached the gap, the others are stopped at twice its time. LIBSVM runs at 1e-5 on the
-multi-task Gram matrix, and is scored on the problem that it solves: rMTL with a shared bias.
-A peer that returns multipliers is scored by their dual value, which is the objective shown.
-abess is timed at the ridge, of those tried, whose support has the least objective once refitted."""
-
 
 def run(options: Options) -> None:
     file = options.output / "speed.json"
@@ -47,17 +35,14 @@ def write_page(folder: Path) -> None:
     plots.times(stored, folder / "times.png")
     pages.write(
         folder / "speed.md",
-        "# Speed",
-        "Written by `python -m solvers.bench DATA_FOLDER`; add `--only NAME` to rerun one case.",
-        *(f"Measured on {machine}." for machine in sorted({each.machine for each in stored})),
         pages.table(
             ["Problem", "mtlopt (s)", "Peer", "Peer (s)", "Speed-up", "Target", "Verdict"],
             map(_summary, stored),
         ),
-        "![Each speed-up beside its target](speedups.png)",
-        "![Our time and the fastest peer's](times.png)",
-        "## Every contender",
-        _METHOD,
+        *(f"Measured on {machine}." for machine in sorted({each.machine for each in stored})),
+    )
+    pages.write(
+        folder / "contenders.md",
         pages.table(
             ["Case", "Contender", "Setting", "Seconds", "Runs", "Peak MB", "Objective", "Gap"],
             [_details(each, run) for each in stored for run in (each.ours, *each.peers)],

@@ -33,12 +33,9 @@ def run(options: Options) -> None:
             print(" | ".join(rows[-1]), flush=True)
     pages.write(
         options.output / "startup.md",
-        "# Start-up",
-        f"Written by `python -m solvers.bench DATA_FOLDER --study startup`, on {pages.machine()}.",
         pages.table(["In a new process", "Seconds"], imports),
-        "A process's first solve also imports its solver, and compiles Numba's kernels unless they "
-        "are cached on disk. Compiling is the difference of the first two columns, in seconds.",
         pages.table(["Problem", "First, no cache", "First, cached", "Later", "Compiling"], rows),
+        f"Measured on {pages.machine()}.",
     )
 
 

@@ -71,7 +71,8 @@ class _Dense(Subproblem):
 
     def __init__(self, loss: Loss, features: Array, W: Array, penalties: Array, u: Array) -> None:
         super().__init__(W[: len(features)], penalties[: len(features)])
-        assert isinstance(design := loss.design, SharedDesign)
+        design = loss.design
+        assert isinstance(design, SharedDesign)
         columns, weights = design.columns[features], design.weights[:, 0]
         residual = -u / (2 * loss.weight)
         self._intercept: Array | None = None
