@@ -97,10 +97,10 @@ class BallExaminer(Examiner):
         else:
             survey = self.program.survey(Proposal.from_alpha(answer["alpha"]))
             rows = survey.rows[survey.reaches > radius**2 * (1 + tol)]
+        listed = preview(rows[:8]) + ", ..." * (len(rows) > 8)
         return (
             f"It leaves {len(rows)} of {self.program.n_points} points outside (zero-based rows "
-            f"{preview(rows[:8])}{', ...' * (len(rows) > 8)}): its radius is {radius:.9g}, and its centre needs "
-            f"{math.sqrt(needed):.9g}."
+            f"{listed}): its radius is {radius:.9g}, and its centre needs {math.sqrt(needed):.9g}."
         )
 
 

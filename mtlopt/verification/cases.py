@@ -14,7 +14,7 @@ from mtlopt.path import vanishing_weight
 from mtlopt.problem import Problem
 from mtlopt.problems.composite.program import Composite
 from mtlopt.problems.subset.classes import LabelledFeatures
-from mtlopt.terms.algebra import Block
+from mtlopt.terms.algebra import Block, Term
 from mtlopt.terms.kernels import RBF, Linear, Polynomial, Precomputed, as_kernel
 from mtlopt.terms.losses import Loss
 from mtlopt.terms.penalty import Norm, Penalty
@@ -134,8 +134,9 @@ def _in_units(kernel: Any, scale: float) -> Any:
     kernel = as_kernel(kernel)
     if isinstance(kernel, Precomputed):
         raise ValueError("kernel cannot be Precomputed, as the suite makes its own data: take K")
-    has_width = isinstance(kernel, RBF | Polynomial)
-    return replace(kernel, gamma=kernel.gamma / scale**2) if has_width else kernel  # type: ignore[type-var,attr-defined]
+    if isinstance(kernel, RBF | Polynomial):
+        return replace(kernel, gamma=kernel.gamma / scale**2)
+    return kernel
 
 
 def _ball(build: Build, case: Case, rng: np.random.Generator, options: Options) -> Problem:
@@ -216,7 +217,7 @@ def _sum_of_terms(build: Build, case: Case, rng: np.random.Generator, options: O
     assert isinstance(program, Composite)
     loss, *penalties = program.structure.terms
     weights = {
-        name: case.strength * _natural_weight(loss, penalty)  # type: ignore[arg-type]
+        name: case.strength * _natural_weight(loss, penalty)
         for name, penalty in zip(names, penalties, strict=True)
     }
     if len(program.structure.blocks) == 2 and case not in _VANISHING:
@@ -224,8 +225,9 @@ def _sum_of_terms(build: Build, case: Case, rng: np.random.Generator, options: O
     return make(weights)
 
 
-def _natural_weight(loss: Loss, penalty: Penalty) -> float:
+def _natural_weight(loss: Term, penalty: Term) -> float:
     """Where a norm's block vanishes; for other penalties, a strong pull."""
+    assert isinstance(loss, Loss) and isinstance(penalty, Penalty)
     W = Block("W")
     loss, penalty = loss._with(block=W), penalty._with(block=W)
     parts = penalty._parts(loss.layout)

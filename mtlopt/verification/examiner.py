@@ -111,5 +111,5 @@ class Examiner(ABC):
         return False
 
     def decoy(self, rival: Rival, own: Assessment, best: Solution) -> Rival | None:
-        """The same guess, made for an answer that is spoiled on purpose, which it should not fit."""
+        """The same guess, made for an answer spoiled on purpose, which it should not fit."""
         return None

@@ -44,7 +44,7 @@ _MOST_EXTRA_ENTRIES = 4_000_000
 
 
 def named_formulation(name: str) -> Callable[..., Problem]:
-    known = [n for n in formulations.__all__ if hasattr(getattr(formulations, n), "__wrapped__")]
+    known = [n for n in dir(formulations) if hasattr(getattr(formulations, n), "__wrapped__")]
     return getattr(formulations, one_of(name, "formulation", known))
 
 

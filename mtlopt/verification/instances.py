@@ -106,7 +106,7 @@ def _for_matlab(value: Any) -> Any:
 
 
 def _without_sparse(flat: Mapping[str, Any]) -> dict[str, Any]:
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for key, value in flat.items():
         if sp.issparse(value):
             arrays |= {f"{key}_{part}": getattr(value, part) for part in _SPARSE_PARTS}

@@ -69,9 +69,8 @@ class Sheet(NamedTuple):
         for caption, image in figures:
             source = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}"
             title = html.escape(caption)
-            parts.append(
-                f'<figure><figcaption>{title}</figcaption><img alt="{title}" src="{source}"></figure>'
-            )
+            picture = f'<img alt="{title}" src="{source}">'
+            parts.append(f"<figure><figcaption>{title}</figcaption>{picture}</figure>")
         body = "\n".join(parts)
         return f'<style>{_STYLE}</style>\n<div class="mtlopt">\n{body}\n</div>'
 

@@ -89,8 +89,9 @@ def _slips(term: Term, layout: Layout) -> Iterator[tuple[str, str, Term]]:
         for cause, text, weights in _row_slips(term):
             if weights.any() and not np.array_equal(weights, term.data.sample_weight):
                 data = term.data._with(sample_weight=weights)
-                options = {"delta": term.delta} if isinstance(term, huber_loss) else {}
-                yield cause, text, type(term)(data, term.block, intercept=term.intercept, **options)
+                options: dict[str, Any] = {"intercept": term.intercept}
+                options |= {"delta": term.delta} if isinstance(term, huber_loss) else {}
+                yield cause, text, type(term)(data, term.block, **options)
     elif isinstance(term, graph_smooth | graph_fused):
         yield from _graph_slips(term, layout)
     elif type(term) in _ALIKE:

@@ -148,7 +148,7 @@ class MachineExaminer(Examiner):
 
 
 def _slopes(program: Machine, alpha: Array, scores: Array, rows: Array) -> Array:
-    """The Lagrangian's gradient on some rows: zero, at an optimum, where alpha is off its bounds."""
+    """The Lagrangian's gradient on some rows: zero where an optimal alpha is off its bounds."""
     examples, own = program.examples, alpha[rows]
     sign, room = examples.sign[rows], np.minimum(own, program.upper[rows] - own)
     margins = sign * scores + program.ridge[rows] * own

@@ -27,13 +27,11 @@ class Verdict(StrEnum):
 class Printable:
     """Shows itself in a terminal and a notebook, and is true only if it passed."""
 
-    verdict: Verdict
-
     def _sheet(self) -> Sheet:
         raise NotImplementedError
 
     def __bool__(self) -> bool:
-        return self.verdict is Verdict.PASS
+        return self._sheet().verdict == Verdict.PASS
 
     def __repr__(self) -> str:
         return self._sheet().text()

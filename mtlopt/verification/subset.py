@@ -110,7 +110,7 @@ class SubsetExaminer(Examiner):
 
 
 def _balance(program: Regression, values: Answer) -> tuple[Array, Array]:
-    """On the rows in use, the loss's pull, and a column for each penalty's slope per unit weight."""
+    """On the rows in use, the loss's pull, and each penalty's slope at weight 1 as a column."""
     columns, rows = program.design.columns(values["support"]), values["W"][values["support"]]
     directions = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(math.ulp(0))
     pull = columns.T @ (program.targets - columns @ rows)

@@ -60,7 +60,7 @@ class SuiteReport(Printable):
     saved: Path | None = None
 
     @property
-    def verdict(self) -> Verdict:  # type: ignore[override]
+    def verdict(self) -> Verdict:
         """The worst verdict on any instance."""
         seen = {outcome.verdict for outcome in self.outcomes}
         return next(v for v in (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS) if v in seen)
@@ -146,7 +146,7 @@ def check_solver(
 
 
 def assert_solver(fn: Callable[..., Any], formulation: Build | str, **options: Any) -> None:
-    """`check_solver` for pytest: an AssertionError with the diagnosis, unless all instances pass."""
+    """`check_solver` for pytest: an AssertionError with the diagnosis, unless it passes."""
     __tracebackhide__ = True
     if not (report := check_solver(fn, formulation, **options)):
         raise AssertionError(f"{report.diagnosis}\n\n{report}")

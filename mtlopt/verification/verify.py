@@ -22,7 +22,7 @@ from mtlopt.verification.machine import MachineExaminer
 from mtlopt.verification.report import Report, Verdict
 from mtlopt.verification.subset import SubsetExaminer
 
-# Our own solve goes this much further than the tolerance, so that few answers are too close to call.
+# Our own solve goes this much further than the tolerance, so few answers are too close to call.
 _TIGHTER = 1e-2
 # After this many seconds it stops as soon as the verdict is settled.
 _PATIENCE = 3.0

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def ball(points, delta=0.0, *, power=2, absolute=0.0, squared=False, n_dropped=0):
-    """Pairwise Frank-Wolfe steps on the dual: weight moves from the nearest point to the farthest."""
+    """Pairwise Frank-Wolfe on the dual: weight moves from the nearest point to the farthest."""
     points = points[n_dropped:]
     heights = np.broadcast_to(delta, len(points)) ** power
     alpha = np.full(len(points), 0.0)
