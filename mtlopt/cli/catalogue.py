@@ -21,11 +21,10 @@ _STAND_INS = {
 
 def catalogue() -> dict[str, Callable[..., Problem]]:
     """Every public function that poses a problem, by name."""
-    public = {name: getattr(formulations, name) for name in formulations.__all__}
     return {
         name: function
-        for name, function in sorted(public.items())
-        if inspect.isfunction(function) and inspect.signature(function).return_annotation is Problem
+        for name, function in inspect.getmembers(formulations, inspect.isfunction)
+        if inspect.signature(function).return_annotation is Problem
     }
 
 

@@ -42,7 +42,7 @@ def run(
 
 
 def solved(problem: Problem, solving: SolverOptions) -> Solution:
-    method = {"method": "reference"} if solving.solver else {}
+    method: dict[str, Any] = {"method": "reference"} if solving.solver else {}
     return problem.solve(progress=on_terminal(), **(method | given(solving)))
 
 

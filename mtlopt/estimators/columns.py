@@ -69,7 +69,7 @@ class TaskColumnEstimator(BaseEstimator):
         if reset:
             self._position = task_position(table, self.task)
         labels = column_at(table, self._position)
-        if labels is not None:
+        if self._position is not None:
             others = np.delete(np.arange(table.shape[1]), self._position)
             table = table.iloc[:, others] if hasattr(table, "iloc") else table[:, others]
         return self._numbers(table), labels

@@ -68,8 +68,10 @@ class CrossValidated(TaskEstimator):
         self.best_params_, self.best_score_ = best_of(self.cv_results_)
         best = TaskEstimator.fit(replace(self, **self.best_params_), X, y, sample_weight)
         parameters = self.get_params(deep=False)
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update({name: x for name, x in vars(best).items() if name not in parameters})
+        if hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        for name in vars(best).keys() - parameters:
+            setattr(self, name, getattr(best, name))
         return self
 
     def _paths_through_grid(self) -> list[list[Point]]:
