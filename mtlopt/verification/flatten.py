@@ -7,7 +7,7 @@ nodes come after the tasks. Two classes become -1 and +1.
 import inspect
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, is_dataclass
 from itertools import count, takewhile
 from typing import Any
 
@@ -58,11 +58,11 @@ def flatten(problem: Problem) -> dict[str, Any]:
     if "labels" in arguments:
         flat |= _selection(arguments.pop("labels"), arguments.pop("similarity"), arguments)
     elif isinstance(program, Composite):
-        loss, *penalties = program.structure.terms
+        _, *penalties = program.structure.terms
         names = [name for name in arguments if name in WEIGHTS]
         arguments |= {name: term.weight for name, term in zip(names, penalties, strict=True)}
         if recipe.formulation == "tsk":
-            flat["Phi"] = loss.data.X  # type: ignore[attr-defined]
+            flat["Phi"] = program.structure.losses[0].data.X
     data = arguments.pop("data", None)
     if data is not None:
         flat |= _data(data, program)
@@ -122,7 +122,8 @@ def _packed(name: str, value: Any, tasks: tuple[Any, ...]) -> dict[str, Any]:
                     "cannot export a kernel that is a Python function, since an instance holds no "
                     "code: use a built-in kernel, or Precomputed()"
                 )
-            return {"kernel": type(kernel).__name__.lower(), **asdict(kernel)}  # type: ignore[call-overload]
+            assert is_dataclass(kernel)
+            return {"kernel": type(kernel).__name__.lower(), **asdict(kernel)}
         case "structure":
             return _structure(value, tasks)
         case "graph":

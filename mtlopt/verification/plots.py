@@ -1,6 +1,7 @@
 """A report's figures. Only this module needs Matplotlib."""
 
 import io
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -32,7 +33,9 @@ _PATH_MULTIPLES = np.geomspace(30, 0.1, 12)
 _MOST_PATH_SECONDS = 1.0
 
 
-def figures(problem: Problem, solutions: Mapping[str, Solution], judged: Values) -> dict[str, Any]:
+def figures(
+    problem: Problem, solutions: Mapping[str, Solution], judged: Values, tol: float
+) -> dict[str, Any]:
     """The figures that suit the problem, comparing the judged point with our own."""
     program, ours = problem._program, solutions["fast"].values
     other = solutions.get("reference") if judged is ours else None
@@ -55,12 +58,15 @@ def figures(problem: Problem, solutions: Mapping[str, Solution], judged: Values)
         is_quick = solutions["fast"].seconds < _MOST_PATH_SECONDS
         if isinstance(program, Composite) and lookalikes.penalty_names(program) and is_quick:
             drawn |= {"Path": _path(program)} if program.certifiable else {}
-        return {"Gap against time": _convergence(solutions)} | drawn
+        return {"Gap against time": _convergence(solutions, tol)} | drawn
 
 
 def as_svg(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None})
+    # The browser draws the text, so a name may use letters that Matplotlib's font lacks.
+    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
     return buffer.getvalue()
 
 
@@ -77,13 +83,18 @@ def _logarithmic(axis: Any) -> None:
     axis.set_minor_formatter("")
 
 
-def _convergence(solutions: Mapping[str, Solution]) -> Figure:
+def _convergence(solutions: Mapping[str, Solution], tol: float) -> Figure:
     axes = _axes(xlabel="seconds", ylabel="proven gap")
     for name, solution in solutions.items():
         seconds, gaps = np.array([(r.seconds, r.gap) for r in solution.history]).T
-        axes.plot(seconds, gaps.clip(EPSILON, 10), ".-", label=name)
+        axes.plot(seconds, gaps.clip(EPSILON, 10), "o-", markersize=4, label=name)
+    axes.axhline(tol, color="grey", linestyle=":", label="tolerance")
+    _logarithmic(axes.xaxis)
     _logarithmic(axes.yaxis)
-    axes.set_xlim(left=0)
+    axes.yaxis.set_major_formatter("{x:.0e}")
+    # Whole decades, so that a solve of one step has labelled ticks too.
+    first, last = np.log10([axes.dataLim.minposx, axes.dataLim.xmax])
+    axes.set_xlim(10 ** np.floor(first - 0.05), 10 ** np.ceil(last + 0.05))
     axes.legend(frameon=False)
     return axes.figure
 
@@ -91,17 +102,26 @@ def _convergence(solutions: Mapping[str, Solution]) -> Figure:
 def _heat_maps(name: str, points: Mapping[str, Values]) -> Figure:
     panels = {label: _pooled(values[name]) for label, values in points.items()}
     limit = max(np.abs(block).max() for block in panels.values()) or 1.0
+    n_points = len(panels)
+    limits = dict.fromkeys(panels, limit)
+    if n_points == 2:  # on a scale of its own, since an error of 1% is invisible side by side
+        panels["difference"] = _pooled(np.subtract(*(v[name] for v in points.values())))
+        limits["difference"] = np.abs(panels["difference"]).max() or limit
+    d, T = points["fast"][name].shape
     figure = Figure(figsize=(4.5, 3.1), layout="constrained")
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (label, block) in zip(row, panels.items(), strict=True):
-        d, T = points[label][name].shape
-        style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, "interpolation": "nearest"}
-        image = axes.imshow(block, aspect="auto", extent=(-0.5, T - 0.5, d - 0.5, -0.5), **style)
+        style = {"cmap": "RdBu_r", "vmin": -limits[label], "vmax": limits[label], "aspect": "auto"}
+        axes.imshow(block, interpolation="nearest", extent=(-0.5, T - 0.5, d - 0.5, -0.5), **style)
         axes.set(title=label, xlabel="task")
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+            axis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     row[0].set_ylabel("feature")
-    figure.colorbar(image, ax=row)
+    for group in filter(len, (row[:n_points], row[n_points:])):
+        image = group[0].images[0]
+        ticks = np.array([-1, 1]) * float(f"{0.6 * image.norm.vmax:.1g}")
+        bar: dict[str, Any] = {"location": "bottom", "aspect": 12 * len(group), "pad": 0.03}
+        figure.colorbar(image, ax=group, ticks=ticks, format="{x:g}", **bar)
     return figure
 
 
@@ -118,7 +138,8 @@ def _compare(axes: Any, points: Mapping[str, Values], curve: Callable[..., Array
     for (label, values), style in zip(points.items(), ("o-", "x--"), strict=False):
         heights = curve(values)
         shown = np.arange(0, len(heights), -(-len(heights) // _MOST_DRAWN))
-        axes.plot(shown + 1, heights[shown], style, markersize=4, label=f"{of}, {label}")
+        # The name comes last: a legend drops a label that starts with an underscore.
+        axes.plot(shown + 1, heights[shown], style, markersize=4, label=f"{label}: {of}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend(frameon=False)
 
@@ -177,13 +198,14 @@ def _task_graph(graph: Any) -> Figure:
         ax=axes,
         arrows=False,
         with_labels=is_small,
-        node_size=350 if is_small else 20,
+        node_size=20,
+        bbox={"boxstyle": "round,pad=0.4", "facecolor": "lightsteelblue", "linewidth": 0},
         node_color="lightsteelblue",
         edge_color="grey",
         font_size=8,
         width=0.3 + 2.5 * weights / (weights.max(initial=0) or 1),
     )
-    axes.margins(0.1)
+    axes.margins(0.2, 0.1)
     axes.set_axis_off()
     return axes.figure
 

@@ -110,7 +110,7 @@ class Report(Printable):
         """Matplotlib figures by caption. They need the extra `mtlopt[plot]`."""
         from mtlopt.verification import plots
 
-        return plots.figures(self.problem, self.solutions, self.values)
+        return plots.figures(self.problem, self.solutions, self.values, self.tol)
 
     def to_html(self) -> str:
         """One self-contained page, with the figures."""

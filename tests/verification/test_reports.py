@@ -1,6 +1,8 @@
+import base64
 import io
 import json
 import re
+from xml.etree import ElementTree
 
 import networkx as nx
 import numpy as np
@@ -11,7 +13,7 @@ import mtlopt as mo
 from mtlopt import formulations as F
 from mtlopt.data.generators import planar_tasks, related_tasks
 
-MARKUP = "<i>[/bold]$x^$"
+MARKUP = "_<i>[/bold]$x^$東京"
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +42,14 @@ def test_the_page_holds_its_figures_and_links_to_nothing(report, tmp_path):
     assert captions == ["Gap against time", "Heat map", "Singular values", "Task graph", "Path"]
     assert re.findall('(?:src|href)="(.{5})', page) == ["data:"] * 5
     assert "<i>" not in page
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_stay_text_in_the_figures(report):
+    pytest.importorskip("matplotlib")
+    images = map(base64.b64decode, re.findall('base64,(.*?)"', report.to_html()))
+    texts = {text for image in images for text in ElementTree.fromstring(image).itertext()}
+    assert {MARKUP, f"candidate: {MARKUP}", "difference"} <= texts
 
 
 def test_each_family_has_its_own_figures():
