@@ -90,6 +90,6 @@ CASES = (
     Case("path-school", "30-point path, School", spec("school_path"), ("cold.SOLVES",), 4),
     Case("wide-l21", "l2,1, sparse, 15 x 400 x 150,000", spec("wide_lasso", *_WIDE), most_mb=2000),
     Case("wide-low-rank", "Low-rank + row-sparse, sparse, 15 x 400 x 150,000",
-         spec("wide_low_rank", *_WIDE), most_mb=2000),
+         spec("wide_low_rank", *_WIDE), most_mb=2000, cap=60),
 )
 # fmt: on

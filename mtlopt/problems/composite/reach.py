@@ -58,6 +58,8 @@ class Band:
     def free(self) -> Matrix:
         """A sparse (B T) x k basis of the directions, in one row, that no part reaches."""
         blocks = _left_null_space(list(self._on_blocks.values()), self.n_blocks)
+        if not (blocks.size or self.cells.size):
+            return sp.csr_array((self.n_blocks * self.n_tasks, 0))
         basis = [sp.kron(blocks, sp.eye_array(self.n_tasks), "csr")]
         if n_cells := self.cells.shape[1]:
             counted = np.kron(blocks, np.eye(n_cells))

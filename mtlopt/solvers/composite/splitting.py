@@ -23,7 +23,7 @@ def splitting(program: Composite, run: Run, most_sweeps: int) -> Iterator[Propos
     network = Network(program.structure)
     state, warm = _initial_state(program, network, run)
     memory = 30 if network.size < 1000 else int(np.clip(_HISTORY_ENTRIES // network.size, 3, 10))
-    anderson, schedule = Anderson(network.size, memory), _Schedule(run)
+    anderson, schedule = Anderson(network.size, memory), _Schedule(run, warm)
     balance = Balance(network, first=40 if warm else 5)
     residual = np.empty(network.size)
     for sweeps in range(1, most_sweeps + 1):
@@ -34,7 +34,10 @@ def splitting(program: Composite, run: Run, most_sweeps: int) -> Iterator[Propos
         length = math.sqrt(residual @ residual)
         if schedule.is_due(sweeps, length):
             _remember(network, state - near, run)
-            yield network.proposal(state)
+            try:
+                yield network.proposal(state)
+            finally:  # the last proposal is judged too, and then this generator is closed
+                run.memory["judged"] = length, run.gap
             schedule.judged(sweeps, length)
             if length <= EPSILON * np.linalg.norm(scale * state):
                 run.give_up("the limit of floating-point precision")
@@ -52,8 +55,11 @@ def splitting(program: Composite, run: Run, most_sweeps: int) -> Iterator[Propos
 class _Schedule:
     """Judging costs several sweeps. So judge when the residual suggests that the gap has closed."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, self._latest, self._promising = run, 8, 0.0
+    def __init__(self, run: Run, warm: bool) -> None:
+        # A neighbouring problem has about the same gap for a given residual as the last one had.
+        length, gap = run.memory.get("judged", (0.0, 0.0)) if warm else (0.0, 0.0)
+        self._promising = length * min(0.7 * run.tol / gap, 4.0) if gap else 0.0
+        self._run, self._latest = run, 40 if self._promising else 8
         self._earliest, self._patience = 0, time.perf_counter() + 1.0
         self._asked = 0.0
 
