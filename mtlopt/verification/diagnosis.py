@@ -62,22 +62,23 @@ def _proved(
     for rival in examiner.rivals(answer, own, best):
         if time.perf_counter() > deadline:
             break
-        if not _holds(rival, best, within, deadline):
+        if not _holds(rival, within, deadline, screen=best):
             continue
+        # A decoy is never screened: doubting it would count in the rival's favour.
         decoy = examiner.decoy(rival, own, best)
-        if decoy is not None and _holds(decoy, best, _DECOY_MARGIN * within, deadline):
+        if decoy is not None and _holds(decoy, _DECOY_MARGIN * within, deadline):
             return []  # this instance would have found a cause in an innocent answer too
         proved.append(rival)
     return proved
 
 
-def _holds(rival: Rival, best: Solution, within: float, deadline: float) -> bool:
+def _holds(rival: Rival, within: float, deadline: float, screen: Solution | None = None) -> bool:
     """Whether the answer is proved to be within a gap of the rival's optimum."""
     program = rival.examiner.program
     own = rival.examiner.assess(rival.answer, within)
     if own.infeasibility > within or not own.values:
         return False
-    if rival.examiner.doubts(rival.answer, own, best, within):
+    if screen is not None and rival.examiner.doubts(rival.answer, own, screen, within):
         return False
 
     def is_settled(known: Record) -> bool:
