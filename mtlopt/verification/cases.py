@@ -36,6 +36,7 @@ class Case:
         strength: The penalties' weights, as a share of those at which the answer vanishes.
         scale: The unit of the data.
         rank: The rank of the features, where some columns repeat others.
+        n_factors: The rank of the weights that the tasks share.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Case:
     strength: float = 0.2
     scale: float = 1.0
     rank: int | None = None
+    n_factors: int = 2
 
 
 _SHAPES = [
@@ -61,6 +63,8 @@ _VANISHING = [
     Case("just above the vanishing weight", strength=1.05),
 ]
 _ONE_TASK = Case("one task", (16,), 6)
+# A truncated SVD is exact until the answer's rank exceeds what it keeps.
+_HIGH_RANK = Case("many tasks, of high rank", (24,) * 12, 12, strength=0.05, n_factors=12)
 _POINT_SETS = [
     Case("many points", (200,), 3),
     Case("on a sphere", (20,), 3),
@@ -77,7 +81,7 @@ def cases_of(build: Build) -> list[Case]:
         return [*_SHAPES, *_WEIGHTS, _ONE_TASK]
     if "labels" in parameters:
         return _SHAPES + (_WEIGHTS + _VANISHING if "lam" in parameters else [])
-    return [*_SHAPES, *_WEIGHTS, *_VANISHING, _ONE_TASK]
+    return [*_SHAPES, *_WEIGHTS, *_VANISHING, _ONE_TASK, _HIGH_RANK]
 
 
 def instance(build: Build, case: Case, seed: int, options: Options) -> Problem:
@@ -199,7 +203,7 @@ def _sum_of_terms(build: Build, case: Case, rng: np.random.Generator, options: O
         case = replace(case, sizes=tuple(max(size, 2) for size in case.sizes))
     X, task = _features(case, rng)
     T, d = len(case.sizes), case.n_features
-    W = rng.standard_normal((d, 2)) @ rng.standard_normal((2, T))
+    W = rng.standard_normal((d, case.n_factors)) @ rng.standard_normal((case.n_factors, T))
     W[:2] += 3 * rng.standard_normal((2, T))
     y = np.sum(X * W.T[task], axis=1) + rng.standard_normal(len(X))
     # Targets in small units make the answer tiny, and large data makes the gradient huge.
@@ -220,7 +224,9 @@ def _sum_of_terms(build: Build, case: Case, rng: np.random.Generator, options: O
         name: case.strength * _natural_weight(loss, penalty)
         for name, penalty in zip(names, penalties, strict=True)
     }
-    if len(program.structure.blocks) == 2 and case not in _VANISHING:
+    if len(program.structure.blocks) == 2 and case == _HIGH_RANK:
+        weights["beta"] *= 2  # or the second block would take most of the rank
+    elif len(program.structure.blocks) == 2 and case not in _VANISHING:
         weights = _balanced(make, weights)
     return make(weights)
 

@@ -170,7 +170,8 @@ def _best_multiple(vary: Callable[[float], Machine], alpha: Array) -> float | No
     """The multiple of a parameter at which the entries off their bounds are most nearly at rest."""
     margin = _ON_BOUND * alpha.max()
     free = np.flatnonzero((alpha > margin) & (alpha < vary(1.0).upper - margin))
-    if len(free) < 3:
+    # Equal entries may be one equation repeated, and some multiple solves any one equation.
+    if np.count_nonzero(np.diff(np.sort(alpha[free])) > margin) < 2:
         return None
     rows, support = free[:: -(-len(free) // _MOST_FITTED_EXAMPLES)], np.flatnonzero(alpha)
 

@@ -66,6 +66,7 @@ FAULTY = [
     _admm("columns shrunk", "column_sparse(E) for row_sparse(E)", shrink=regression.shrink_columns),
     _admm("entries shrunk", "l1(E) for row_sparse(E)", shrink=regression.shrink_entries),
     _admm("SVD truncated to rank 1", keep=1, steps=3000),
+    _admm("SVD truncated to rank 6", keep=6, steps=3000),
     _admm("an absolute tolerance", absolute=1e-6),
     _admm("stopped after 15 steps", steps=15),
     _admm("the last row dropped", "last row dropped", drop_last=True),

@@ -26,6 +26,15 @@ def test_a_fault_is_caught_and_no_wrong_cause_is_named(subject):
     assert not result.wrong
 
 
+@pytest.mark.parametrize(
+    ("fault", "seed"), [("mu grown by 1.5 a step", 1), ("stopped after 5 steps", 5)]
+)
+def test_stopping_short_is_not_blamed_on_weights_that_happen_to_fit(fault, seed):
+    result = tally(next(subject for subject in FAULTY if subject.name == fault), [seed])
+    assert result.suites == {"fail": 1}
+    assert not result.wrong
+
+
 @pytest.mark.parametrize("subject", CORRECT, ids=label)
 def test_a_correct_solver_passes(subject):
     assert tally(subject, [0]).suites == {"pass": 1}
