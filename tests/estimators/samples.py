@@ -21,3 +21,9 @@ def features(X):
 def numbered(X):
     """The table as an array, with the task's number last."""
     return np.column_stack([features(X), np.searchsorted(SITES, X["site"].to_numpy(str))])
+
+
+def distance(actual, expected):
+    """The largest difference, relative to the largest expected entry."""
+    assert actual.shape == expected.shape
+    return np.abs(actual - expected).max() / np.abs(expected).max()

@@ -14,7 +14,7 @@ from sklearn.svm import SVC
 import mtlopt as mo
 from mtlopt import estimators as E
 from mtlopt import formulations as F
-from tests.estimators.samples import features, numbered, sites
+from tests.estimators.samples import distance, features, numbered, sites
 
 V, W = mo.Block("V"), mo.Block("W")
 REGRESSORS = [
@@ -78,7 +78,7 @@ def test_a_matrix_of_targets_is_a_shared_design():
     Y = pd.DataFrame(X[:, :2] @ rng.standard_normal((2, 3)) + 1, columns=list("pqr"))
     ours = E.MultiTaskRegressor(8 * mo.row_sparse(W), standardize=False, tol=1e-12).fit(X, Y)
     assert ours.tasks_ == ("p", "q", "r")
-    assert_allclose(ours.coef_, MultiTaskLasso(0.1, tol=1e-12).fit(X, Y).coef_, atol=1e-6)
+    assert distance(ours.coef_, MultiTaskLasso(0.1, tol=1e-12).fit(X, Y).coef_) < 1e-6
     Y.iloc[::3, 0] = np.nan
     assert ours.fit(X, Y).score(X, Y) > 0.8
 
@@ -88,7 +88,7 @@ def test_logistic_probabilities_match_scikit_learn():
     X = (features(X) - features(X).mean()) / features(X).std()
     ours = E.MultiTaskClassifier(mo.ridge(W) / 2, fit_intercept=True, standardize=False, tol=1e-12)
     peer = LogisticRegression(tol=1e-10).fit(X, y)
-    assert_allclose(ours.fit(X, y).predict_proba(X), peer.predict_proba(X), atol=1e-5)
+    assert distance(ours.fit(X, y).predict_proba(X), peer.predict_proba(X)) < 1e-5
     assert not hasattr(ours.set_params(loss="hinge"), "predict_proba")
 
 
@@ -98,7 +98,7 @@ def test_rmtl_on_one_task_is_libsvm():
     ours = E.RMTLClassifier(2, gamma=0.5, structure=[[1.0]], bias="shared", standardize=False)
     peer = SVC(C=2, gamma=0.5, tol=1e-9).fit(X, y)
     ours.set_params(tol=1e-10).fit(X, y)
-    assert_allclose(ours.decision_function(X), peer.decision_function(X), atol=1e-3)
+    assert distance(ours.decision_function(X), peer.decision_function(X)) < 1e-3
 
 
 @pytest.mark.parametrize("kind", [F.frmtl, F.rmtl])
@@ -129,6 +129,21 @@ def test_a_task_with_no_rows_is_predicted_from_its_neighbours():
     graph = nx.Graph([("east", "new"), ("north", "south"), ("south", "west")])
     fitted = E.FrMTLClassifier(task="site", structure=graph, lam=5).fit(X, y)
     assert_array_equal(fitted.predict(X.assign(site="new")), fitted.predict(X.assign(site="east")))
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_a_task_with_no_rows_gets_the_level_of_the_others(standardize):
+    X, y = sites()
+    y = y + 100 * y.std()
+    model = E.MultiTaskRegressor(task="site", task_names=["new"], standardize=standardize).fit(X, y)
+    assert model.predict(X.assign(site="new")).mean() == pytest.approx(y.mean())
+
+
+def test_an_unobserved_column_of_targets_gets_the_level_of_the_others():
+    X, y = sites()
+    Y = np.column_stack([y + 50, y + 70, y * np.nan])
+    predicted = E.MultiTaskRegressor().fit(features(X), Y).predict(features(X))
+    assert_allclose(predicted.mean(axis=0), y.mean() + np.array([50, 70, 60]))
 
 
 def test_a_penalized_intercept_survives_saving(tmp_path):

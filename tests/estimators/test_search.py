@@ -33,7 +33,7 @@ def test_warm_paths_score_as_cold_fits_do(name, grid, scoring):
     cold = GridSearchCV(getattr(E, name)(**options), grid, scoring=scoring, cv=FOLDS).fit(X, y)
     ours = warm.fit(X, y).cv_results_
     order = [ours["params"].index(point) for point in cold.cv_results_["params"]]
-    assert_allclose(ours["mean_test_score"][order], cold.cv_results_["mean_test_score"], atol=1e-3)
+    assert_allclose(ours["mean_test_score"][order], cold.cv_results_["mean_test_score"], rtol=1e-3)
     assert warm.best_params_ == cold.best_params_
     assert warm.solution_.objective == pytest.approx(cold.best_estimator_.solution_.objective)
     assert ours["max_gap"].max() <= 1e-9

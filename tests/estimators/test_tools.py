@@ -12,7 +12,7 @@ from sklearn.preprocessing import MinMaxScaler
 
 from mtlopt import estimators as E
 from mtlopt.arrays import dense
-from tests.estimators.samples import features, numbered, sites
+from tests.estimators.samples import distance, features, numbered, sites
 
 
 @settings(max_examples=40)
@@ -69,7 +69,7 @@ def test_a_pipeline_of_the_parts_is_the_tsk_regressor():
     whole = E.TSKRegressor(9, 6, task="site", tol=1e-10)
     folds = E.TaskKFold(2, task="site")
     predictions = [cross_val_predict(model, X, y, cv=folds) for model in (parts, whole)]
-    assert_allclose(*predictions, atol=1e-3)
+    assert distance(*predictions) < 1e-4
 
 
 @pytest.mark.parametrize(
