@@ -20,6 +20,7 @@ from mtlopt.cli.options import GROUPS, flag
 
 _OPTIONS = "|".join(field.name for group in GROUPS[:2] for field in fields(group))
 _KEYWORD = re.compile(rf"(?<![\w'])({_OPTIONS})=(?:(True|False)|'(\w+)'|(?!\w))")
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -37,7 +38,13 @@ def complain(kind: str, message: object) -> None:
     """One line on stderr, with the library's keyword arguments spelt as options."""
     line = _KEYWORD.sub(_as_option, " ".join(str(message).split()))
     line = line.replace('use method="auto"', "use 'mtlopt solve' with its default method")
-    typer.echo(f"{kind}: {line}", err=True)
+    line = line.replace('space="sample"', "--space sample")
+    typer.echo(f"{kind}: {_visible(line)}", err=True)
+
+
+def _visible(text: str) -> str:
+    """Control characters spelt out, since a terminal would obey those in a column's name."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def _as_option(keyword: re.Match[str]) -> str:
@@ -82,7 +89,7 @@ def print_facts(facts: Mapping[str, object]) -> None:
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
     for name, value in facts.items():
-        table.add_row(Text(name), Text(str(value)))
+        table.add_row(Text(name), Text(_visible(str(value))))
     Console().print(table)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from mtlopt.arrays import as_floats
 from mtlopt.cli.catalogue import formulation_named, options_of
 from mtlopt.cli.options import FileOptions, ModelOptions, TargetOptions, flag, given, refuse
-from mtlopt.cli.reading import reader_arguments
+from mtlopt.cli.reading import point_names, reader_arguments
 from mtlopt.data.fuzzy import Antecedents
 from mtlopt.data.graphs import read_graph, read_tree
 from mtlopt.data.readers import read, read_points
@@ -23,6 +23,7 @@ from mtlopt.models.base import Model
 from mtlopt.problem import Problem
 
 _RULE_OPTIONS = ("rules", "fuzzifier", "width")
+_REGRESSIONS = (None, "squared", "huber")
 
 
 class Request:
@@ -40,7 +41,8 @@ class Request:
         self.name, self.file, self.options = formulation.__name__, file, given(model)
         self.inputs = (file, model.graph, model.tree)
         self._columns = reader_arguments(targets, reading)
-        refuse([x for x in self.options if x not in options_of(formulation)], self.name)
+        self._allowed = options_of(formulation)
+        refuse([x for x in self.options if x not in self._allowed], self.name)
         # The rules are found while preparing the data, so that a path of weights shares them.
         self._formulation = low_rank_row_sparse if self.name == "tsk" else formulation
         self._arguments = list(inspect.signature(self._formulation).parameters)
@@ -58,15 +60,28 @@ class Request:
         """False for balls and feature selection, which pool their rows."""
         return "data" in self._arguments
 
+    @property
+    def classifies(self) -> bool:
+        """Whether the tasks' targets are classes."""
+        return "structure" in self._arguments or self.options.get("loss") not in _REGRESSIONS
+
     @cached_property
     def data(self) -> Tasks:
         """The file's rows. Tasks that only the graph or tree names are declared too."""
         if self.name == "meb":
             refuse(self._columns.keys() & {"target", "task", "categorical", "missing"}, "meb")
             points = read_points(self.file, **self._columns)
-            return Tasks(points, np.zeros(points.shape[0]))
+            data = Tasks(points, np.zeros(points.shape[0]))
+            data.schema = replace(data.schema, input_names=point_names(self.file, **self._columns))
+            return data
         refuse([] if self.has_tasks else self._columns.keys() & {"task"}, self.name)
         data = read(self.file, **self._columns)
+        if self.has_tasks and not self.classifies and data.y.dtype.kind in "OU":
+            remedy = "pass --loss logistic, or " if "loss" in self._allowed else ""
+            raise ValueError(
+                f"{self.name} fits numbers, but the target holds {str(data.y.flat[0])!r}: "
+                f"for two classes, {remedy}use frmtl"
+            )
         if data.task is not None and (declared := tasks_in(self._coupling(data))):
             labels = np.array(data.names, dtype=object)[data.task]
             widened = Tasks(data.X, data.y, labels, names=declared)

@@ -8,7 +8,9 @@ from mtlopt.cli.output import ExitCode, check_output, on_terminal, print_facts, 
 from mtlopt.cli.posing import Request
 from mtlopt.cli.tuning import Search
 from mtlopt.data.tasks import Tasks
+from mtlopt.estimators.intercepts import with_borrowed_intercepts
 from mtlopt.estimators.weights import weights_of
+from mtlopt.models.selection import SelectionModel
 from mtlopt.models.storage import save
 from mtlopt.problem import Problem
 from mtlopt.problems.solution import Solution, Status
@@ -27,13 +29,16 @@ def run(
     if search:
         weights, searched = search.run(request, problem, solving.time_limit)
         problem = request.problem(data, weights)
-    solution = solved(problem, solving)
+    solution = with_borrowed_intercepts(solved(problem, solving), data)
+    model = request.model(solution.model, data)
     if output:
-        save(request.model(solution.model, data), output)
+        save(model, output)
     summary = described(request, data, problem) | outcome(solution)
     summary |= {"cv": searched, "model": output and str(output)}
     if "radius" in solution.values:
         summary["radius"] = solution.radius
+    if isinstance(model, SelectionModel):
+        summary["chosen"] = list(model.feature_names)
     if as_json:
         print_json(summary)
     else:
@@ -68,6 +73,7 @@ def outcome(solution: Solution) -> dict[str, Any]:
 _WORDS = {
     "data": lambda sizes: ", ".join(f"{name} {count:,}" for name, count in sizes.items()),
     "weights": lambda weights: ", ".join(f"{name} {w:.6g}" for name, w in weights.items()),
+    "chosen": ", ".join,
     "objective": "{:.10g}".format,
     "bound": "{:.10g}".format,
     "radius": "{:.10g}".format,

@@ -16,8 +16,6 @@ from mtlopt.path import path
 from mtlopt.problem import Problem
 from mtlopt.problems.solution import Solution
 
-_REGRESSIONS = (None, "squared", "huber")
-
 
 @dataclass(frozen=True)
 class Search:
@@ -29,6 +27,8 @@ class Search:
 
     @classmethod
     def of(cls, folds: int | None, score: str | None, jobs: int | None) -> "Search | None":
+        if jobs == 0:
+            raise ValueError("--jobs must be a number of processes, or -1 for all, not 0")
         if folds is not None:
             return cls(folds, score and one_of(score, "--score", ("accuracy", "auc")), jobs)
         idle = [name for name, value in (("score", score), ("jobs", jobs)) if value is not None]
@@ -57,12 +57,12 @@ class Search:
             partial(tracked, description="cross-validating"),
         )
         weights, best = best_of(results)
-        value = -best if score == "mse" else best
+        value = abs(best)  # errors were negated, so that higher is better
         tried = len(results["params"])
         return weights, {"folds": self.folds, "tried": tried, "score": score, "value": value}
 
     def _score_for(self, request: Request) -> str:
-        if "kernel" in request.options or request.options.get("loss") not in _REGRESSIONS:
+        if request.classifies:
             return self.score or "accuracy"
         refuse(["score"] if self.score else [], "a regression, which is scored by squared error,")
         return "mse"
