@@ -61,6 +61,8 @@ def task_folds(
 
 def _strata(y: Any, n_rows: int) -> Array:
     labels = dense(y)
+    if labels.shape == (n_rows, 1):
+        labels = labels[:, 0]
     if labels.ndim != 1 or (labels.dtype.kind == "f" and (labels != np.round(labels)).any()):
         return np.zeros(n_rows, int)
     return distinct(labels, "y")[1]

@@ -31,6 +31,13 @@ def test_folds_share_out_every_task_and_class(sizes, n_splits):
         assert np.ptp(counts, axis=0).max() <= 1
 
 
+def test_a_column_of_classes_is_shared_out_like_a_vector():
+    X, y = sites(classes=True)
+    folds = E.TaskKFold(3, task="site")
+    vector, column = ([list(test) for _, test in folds.split(X, z)] for z in (y, y[:, None]))
+    assert column == vector
+
+
 def test_too_many_folds_are_refused():
     with pytest.raises(ValueError, match="cannot make 5 folds"):
         list(E.TaskKFold().split(np.ones((4, 1))))
