@@ -2,8 +2,18 @@
 
 import numpy as np
 
+from mtlopt.arrays import Array
 
-def ball(points, delta=0.0, *, power=2, absolute=0.0, squared=False, n_dropped=0):
+
+def ball(
+    points: Array,
+    delta: Array | float = 0.0,
+    *,
+    power: int = 2,
+    absolute: float = 0.0,
+    squared: bool = False,
+    n_dropped: int = 0,
+) -> tuple[Array, float]:
     """Pairwise Frank-Wolfe on the dual: weight moves from the nearest point to the farthest."""
     points = points[n_dropped:]
     heights = np.broadcast_to(delta, len(points)) ** power
@@ -21,11 +31,11 @@ def ball(points, delta=0.0, *, power=2, absolute=0.0, squared=False, n_dropped=0
     return center, reaches[far] if squared else np.sqrt(reaches[far])
 
 
-def without_delta(points):
+def without_delta(points: Array) -> tuple[Array, float]:
     return ball(points)
 
 
-def fixed_steps(points):
+def fixed_steps(points: Array) -> Array:
     """A hundred steps of Badoiu and Clarkson's, whose error falls only like 1 / sqrt(steps)."""
     center = points[0]
     for step in range(1, 101):
@@ -34,7 +44,7 @@ def fixed_steps(points):
     return center
 
 
-def farthest_pair(points):
+def farthest_pair(points: Array) -> tuple[Array, float]:
     """The ball on the longest chord, which need not hold the other points."""
     lengths = np.linalg.norm(points[:, None] - points, axis=2)
     ends = points[list(np.unravel_index(lengths.argmax(), lengths.shape))]

@@ -1,44 +1,54 @@
 """Solvers for sums of terms. Each keyword's default is correct; other values plant a fault."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from mtlopt.arrays import Array
 
-def shrink_rows(E, threshold):
+Prox = Callable[[Array, float], Array]
+
+
+def shrink_rows(E: Array, threshold: float) -> Array:
     norms = np.linalg.norm(E, axis=1, keepdims=True)
     return E * (1 - threshold / np.maximum(norms, threshold))
 
 
-def shrink_rows_unguarded(E, threshold):
+def shrink_rows_unguarded(E: Array, threshold: float) -> Array:
     norms = np.linalg.norm(E, axis=1, keepdims=True)
     with np.errstate(invalid="ignore"):
         return E / norms * np.maximum(norms - threshold, 0)
 
 
-def shrink_columns(E, threshold):
+def shrink_columns(E: Array, threshold: float) -> Array:
     return shrink_rows(E.T, threshold).T
 
 
-def shrink_entries(E, threshold):
+def shrink_entries(E: Array, threshold: float) -> Array:
     return np.sign(E) * np.maximum(np.abs(E) - threshold, 0)
 
 
-def shrink_spectrum(V, threshold, rank=None):
+def shrink_spectrum(V: Array, threshold: float, rank: int | None = None) -> Array:
     U, s, Vt = np.linalg.svd(V, full_matrices=False)
     return (U[:, :rank] * np.maximum(s[:rank] - threshold, 0)) @ Vt[:rank]
 
 
-def moments(Xs, ys, task_weight=lambda n_rows: 1.0):
+def moments(
+    Xs: list[Array], ys: list[Array], task_weight: Callable[[int], float] = lambda n_rows: 1.0
+) -> tuple[Array, Array]:
     """The loss's Hessian for each task, and its negative gradient at zero."""
     weights = [2 * task_weight(len(y)) for y in ys]
     H = np.array([c * X.T @ X for c, X in zip(weights, Xs, strict=True)])
     return H, np.array([c * X.T @ y for c, X, y in zip(weights, Xs, ys, strict=True)]).T
 
 
-def each_task(matrices, W):
+def each_task(matrices: Array, W: Array) -> Array:
     return (matrices @ W.T[:, :, None])[:, :, 0].T
 
 
-def admm(H, pull, proxes, steps=20_000, absolute=0.0):
+def admm(
+    H: Array, pull: Array, proxes: list[Prox], steps: int = 20_000, absolute: float = 0.0
+) -> Array:
     """Minimise a quadratic of the sum of some blocks, plus a penalty on each."""
     n, identity = len(proxes), np.eye(H.shape[1])
     rho = 0.3 * np.trace(H.mean(axis=0)) / len(identity)
@@ -57,20 +67,20 @@ def admm(H, pull, proxes, steps=20_000, absolute=0.0):
 
 
 def low_rank_row_sparse(
-    Xs,
-    ys,
-    alpha,
-    beta,
+    Xs: list[Array],
+    ys: list[Array],
+    alpha: float,
+    beta: float,
     *,
-    factors=(1, 1),
-    shrink=shrink_rows,
-    keep=None,
-    task_weight=lambda n_rows: 1.0,
-    drop_last=False,
-    summed=False,
-    steps=20_000,
-    absolute=0.0,
-):
+    factors: tuple[float, float] = (1, 1),
+    shrink: Prox = shrink_rows,
+    keep: int | None = None,
+    task_weight: Callable[[int], float] = lambda n_rows: 1.0,
+    drop_last: bool = False,
+    summed: bool = False,
+    steps: int = 20_000,
+    absolute: float = 0.0,
+) -> Array | dict[str, Array]:
     if drop_last:
         Xs, ys = [*Xs[:-1], Xs[-1][:-1]], [*ys[:-1], ys[-1][:-1]]
     proxes = [
@@ -81,7 +91,9 @@ def low_rank_row_sparse(
     return V + E if summed else {"V": V, "E": E}
 
 
-def augmented_lagrangian(Xs, ys, alpha, beta, *, growth=1.0):
+def augmented_lagrangian(
+    Xs: list[Array], ys: list[Array], alpha: float, beta: float, *, growth: float = 1.0
+) -> tuple[Array, Array]:
     """The paper's three-block scheme, which stops when W = V + E and nothing moves."""
     H, pull = moments(Xs, ys)
     identity = np.eye(H.shape[1])
@@ -99,11 +111,22 @@ def augmented_lagrangian(Xs, ys, alpha, beta, *, growth=1.0):
     return V, E
 
 
-def multi_task_lasso(Xs, ys, alpha, *, shrink=shrink_rows):
+def multi_task_lasso(
+    Xs: list[Array], ys: list[Array], alpha: float, *, shrink: Prox = shrink_rows
+) -> Array:
     return admm(*moments(Xs, ys), [lambda W, step: shrink(W, alpha * step)], steps=3000)[0]
 
 
-def graph_regularized(Xs, ys, edges, alpha, ridge, *, second_end=-1.0, weighted=True):
+def graph_regularized(
+    Xs: list[Array],
+    ys: list[Array],
+    edges: Array,
+    alpha: float,
+    ridge: float,
+    *,
+    second_end: float = -1.0,
+    weighted: bool = True,
+) -> Array:
     """The normal equations, with an unknown for each task and feature."""
     H, pull = moments(Xs, ys)
     (d, T), incidence = pull.shape, np.zeros((len(Xs), len(edges)))
