@@ -18,18 +18,19 @@ from distributed import Client, LocalCluster
 
 import mtlopt as mo
 from mtlopt import formulations as F
+from mtlopt.arrays import Array
 
 TASKS, FEATURES, PARTITION_ROWS = 20, 10, 250_000
 
 
-def true_weights():
+def true_weights() -> Array:
     rng = np.random.default_rng(0)
     W = rng.standard_normal((FEATURES, 2)) @ rng.standard_normal((2, TASKS))
     W[0] += 3 * rng.standard_normal(TASKS)
     return W
 
 
-def write_partition(start, total, folder):
+def write_partition(start: int, total: int, folder: str) -> None:
     rng = np.random.default_rng([1, start])
     n_rows = min(PARTITION_ROWS, total - start)
     X, task = rng.standard_normal((n_rows, FEATURES)), rng.integers(TASKS, size=n_rows)
@@ -38,7 +39,7 @@ def write_partition(start, total, folder):
     frame.to_parquet(Path(folder, f"{start}.parquet"), use_dictionary=["task"])
 
 
-def local_cluster():
+def local_cluster() -> LocalCluster:
     """Two worker processes on loopback. The scheduler's status port is any free one."""
     return LocalCluster(
         n_workers=2,
@@ -49,12 +50,12 @@ def local_cluster():
     )
 
 
-def peak_megabytes():
+def peak_megabytes() -> float:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / 1e6 * (1 if sys.platform == "darwin" else 1024)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=20_000_000)
     rows = parser.parse_args().rows

@@ -16,27 +16,28 @@ from sklearn.neighbors import kneighbors_graph
 
 import mtlopt as mo
 from mtlopt import formulations as F
+from mtlopt.arrays import Array
 
 NEIGHBOURS = 5
 
 
-def fisher(Z, C, count):
+def fisher(Z: Array, C: Array, count: int) -> Array:
     """The F statistic is the Fisher score times a constant."""
     return np.argsort(-f_classif(Z, C.argmax(axis=1))[0])[:count]
 
 
-def laplacian(Z, C, count):
+def laplacian(Z: Array, C: Array, count: int) -> Array:
     """Unsupervised, on the nearest-neighbour graph. With labels it would be the Fisher score."""
     graph = kneighbors_graph(Z, NEIGHBOURS)
     return lap_score(Z, W=graph.maximum(graph.T), mode="index")[:count]
 
 
-def spec(Z, C, count):
+def spec(Z: Array, C: Array, count: int) -> Array:
     """SPEC's second score. Less is better, though the library's own ranking puts it last."""
     return np.argsort(spec_scores(Z, W=_sample_similarity(C), style=0, mode="raw"))[:count]
 
 
-def spfs(Z, C, count):
+def spfs(Z: Array, C: Array, count: int) -> Array:
     """Forward selection of unit features f that lower |K - sum f f'|, K the rows' similarity."""
     unit = Z / np.sqrt(len(Z))
     gains = (unit * (_sample_similarity(C) @ unit)).sum(axis=0)
@@ -48,7 +49,7 @@ def spfs(Z, C, count):
     return np.array(order)
 
 
-def mrmr(Z, C, count):
+def mrmr(Z: Array, C: Array, count: int) -> Array:
     """Mutual information with the class, less the mean with the chosen, on three levels."""
     levels = np.stack([Z < -0.5, np.abs(Z) <= 0.5, Z > 0.5]).astype(float)
     relevance, redundancy = _mutual_information(C, levels), np.zeros(Z.shape[1])
@@ -60,7 +61,7 @@ def mrmr(Z, C, count):
     return np.array(order)
 
 
-def relieff(Z, C, count):
+def relieff(Z: Array, C: Array, count: int) -> Array:
     """Distance to each row's nearest misses, weighted by class priors, less that to its hits."""
     scaled = Z / np.ptp(Z, axis=0)
     distances = cdist(scaled, scaled, "cityblock")
@@ -75,7 +76,7 @@ def relieff(Z, C, count):
     return np.argsort(-scores)[:count]
 
 
-def msmtfl(Z, C, count, strength):
+def msmtfl(Z: Array, C: Array, count: int, strength: float) -> Array:
     """Rows' sizes under capped-l1 learning, at a share `strength` of the weight that gives W = 0.
 
     The cap is half the largest weight of a one-feature fit. Zero rows follow, by their correlation
@@ -89,14 +90,14 @@ def msmtfl(Z, C, count, strength):
     return np.lexsort([-pull, -np.abs(W).sum(axis=1)])[:count]
 
 
-def _sample_similarity(C):
+def _sample_similarity(C: Array) -> Array:
     """The cosine of two rows' labels, normalised by degree: for classes, 1 / their size."""
     cosines = cosine_similarity(C)
     roots = np.sqrt(cosines.sum(axis=1))
     return cosines / roots / roots[:, None]
 
 
-def _mutual_information(one_hot, levels):
+def _mutual_information(one_hot: Array, levels: Array) -> Array:
     joint = one_hot.T @ levels / len(one_hot)
     independent = joint.sum(axis=0, keepdims=True) * joint.sum(axis=1, keepdims=True)
     return (xlogy(joint, joint) - xlogy(joint, independent)).sum(axis=(0, 1))

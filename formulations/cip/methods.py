@@ -1,16 +1,20 @@
 """The methods that the study compares, behind one interface."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 import mtlopt as mo
 from formulations.cip import baselines
 from mtlopt import formulations as F
+from mtlopt.arrays import Array
 from mtlopt.formulations.selection import cip_ranking
+
+Setting: TypeAlias = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -22,27 +26,36 @@ class Selector:
         sized: Whether it solves a problem of its own for each number of features, `k`.
     """
 
-    rank: Callable
-    settings: tuple[dict, ...] = ({},)
+    rank: Callable[..., Array]
+    settings: tuple[Setting, ...] = ({},)
     sized: bool = False
 
     @property
-    def untuned(self):
+    def untuned(self) -> Setting:
         return self.settings[len(self.settings) // 2]
 
-    def choose(self, Z, C, sizes, setting):
+    def choose(self, Z: Array, C: Array, sizes: Sequence[int], setting: Setting) -> list[Array]:
         """A support of each size."""
         if self.sized:
             return [self.rank(Z, C, k, k=k, **setting) for k in sizes]
         order = self.rank(Z, C, max(sizes), **setting)
         return [order[:k] for k in sizes]
 
-    def order(self, Z, C, k):
+    def order(self, Z: Array, C: Array, k: int) -> Array:
         """All features, best first, when k are wanted."""
         return self.rank(Z, C, Z.shape[1], **self.untuned, **({"k": k} if self.sized else {}))
 
 
-def _cip(Z, C, count, k, space, ridge, method="auto", strength=0.0):
+def _cip(
+    Z: Array,
+    C: Array,
+    count: int,
+    k: int,
+    space: str,
+    ridge: float,
+    method: str = "auto",
+    strength: float = 0.0,
+) -> Array:
     """`strength` is lam, as a share of the largest class profile's length."""
     lam = strength * np.linalg.norm(C.T @ Z / len(Z), axis=0).max()
     with warnings.catch_warnings():
@@ -54,7 +67,7 @@ def _cip(Z, C, count, k, space, ridge, method="auto", strength=0.0):
     return support if len(support) == count else cip_ranking(problem, support)[:count]
 
 
-def _strengths(*values):
+def _strengths(*values: float) -> tuple[Setting, ...]:
     return tuple({"strength": value} for value in values)
 
 

@@ -5,18 +5,22 @@ reconstructed from the paper's prose; the ridge, the sample space and the simila
 """
 
 from itertools import combinations
+from typing import TypeAlias
 
 import cvxpy as cp
 import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
 
 
-def class_similarity(C):
+def class_similarity(C: Floats) -> Floats:
     """exp(-D / (2 mean D)), where D holds the squared distances between the columns of C."""
     D = ((C[:, :, None] - C[:, None, :]) ** 2).sum(axis=0)
     return np.exp(-D / (2 * D[~np.eye(len(D), dtype=bool)].mean()))
 
 
-def matrices(X, C, space="class"):
+def matrices(X: Floats, C: Floats, space: str = "class") -> tuple[Floats, Floats]:
     """A and B, from features X (none constant) and a 0/1 label matrix C. B'B = S in class space."""
     n = len(X)
     Z = (X - X.mean(axis=0)) / X.std(axis=0)
@@ -27,14 +31,14 @@ def matrices(X, C, space="class"):
     return Z / np.sqrt(n), (C - C.mean(axis=0)) @ Gamma / np.sqrt(n)
 
 
-def convex_regression(A, B, lam, ridge):
+def convex_regression(A: Floats, B: Floats, lam: float, ridge: float) -> cp.Problem:
     """The regression with no limit on the number of features."""
     W = cp.Variable((A.shape[1], B.shape[1]), name="W")
     penalty = lam * cp.sum(cp.norm(W, 2, axis=1)) + ridge / 2 * cp.sum_squares(W)
     return cp.Problem(cp.Minimize(cp.sum_squares(A @ W - B) / 2 + penalty))
 
 
-def regression(A, B, k, lam, ridge):
+def regression(A: Floats, B: Floats, k: int, lam: float, ridge: float) -> cp.Problem:
     """The regression on at most k features, for ridge > 0. It needs a solver such as SCIP.
 
     A row costs |w|^2 / chosen, the perspective of its ridge. A big-M bound in its place would let
@@ -50,7 +54,7 @@ def regression(A, B, k, lam, ridge):
     return cp.Problem(cp.Minimize(cp.sum_squares(A @ W - B) / 2 + penalty), constraints)
 
 
-def criterion(X, C, k):
+def criterion(X: Floats, C: Floats, k: int) -> cp.Problem:
     """The paper's first equation: |S - sum_j chosen_j a_j a_j'|^2 with k features chosen."""
     A, _ = matrices(X, C)
     chosen = cp.Variable(A.shape[1], boolean=True, name="chosen")
@@ -58,7 +62,9 @@ def criterion(X, C, k):
     return cp.Problem(cp.Minimize(cp.sum_squares(residual)), [cp.sum(chosen) == k])
 
 
-def enumerate_regression(A, B, k, lam, ridge):
+def enumerate_regression(
+    A: Floats, B: Floats, k: int, lam: float, ridge: float
+) -> tuple[float, tuple[int, ...]]:
     """The least value of the regression, and its support, by solving it on every support."""
     return min(
         (convex_regression(A[:, list(J)], B, lam, ridge).solve(solver="CLARABEL"), J)

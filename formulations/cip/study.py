@@ -3,12 +3,16 @@
 Writes tables and figures to docs/results/. Scaling, tuning and selection see training rows only.
 """
 
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import product
+from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 from sklearn.metrics import hamming_loss, jaccard_score
 from sklearn.model_selection import KFold, StratifiedKFold
@@ -18,9 +22,13 @@ from sklearn.svm import SVC, LinearSVC
 from threadpoolctl import threadpool_limits
 
 import mtlopt as mo
-from formulations.cip.methods import MULTI_LABEL, SELECTORS
+from formulations.cip.methods import MULTI_LABEL, SELECTORS, Selector, Setting
 from formulations.reporting import Output, require_sets, study_parser
 from mtlopt import formulations as F
+from mtlopt.arrays import Array
+
+#: The method, the data, the measure, x and the value.
+Result: TypeAlias = tuple[str, str, str, int, float]
 
 SINGLE_LABEL_SETS = ("colon", "lung_small", "warpAR10P")
 MULTI_LABEL_SETS = ("emotions", "medical", "enron")
@@ -33,7 +41,7 @@ CLASSIFIERS = {
 }
 
 
-def planted_features(n, m, seed):
+def planted_features(n: int, m: int, seed: int) -> tuple[Array, Array, Array]:
     """Four classes, m Gaussian features, and the five of them whose class means differ."""
     rng = np.random.default_rng([n, m, seed])
     C = np.eye(4)[np.arange(n) % 4]
@@ -43,7 +51,7 @@ def planted_features(n, m, seed):
     return standardised(X, X)[0], C, informative
 
 
-def synthetic_ranks():
+def synthetic_ranks() -> Iterator[Result]:
     sweeps = [("rows n, at m = 50", n, n, 50) for n in SWEEP]
     sweeps += [("features m, at n = 300", m, 300, m) for m in SWEEP]
     for (sweep, x, n, m), seed in product(sweeps, range(REPEATS)):
@@ -53,14 +61,14 @@ def synthetic_ranks():
             yield name, sweep, "mean rank", x, ranks[informative].mean()
 
 
-def standardised(train, test):
+def standardised(train: Array, test: Array) -> tuple[Array, Array]:
     """Both z-scored by the training rows, without the columns that are constant there."""
     varies = np.ptp(train, axis=0) > 0
     mean, spread = train[:, varies].mean(axis=0), train[:, varies].std(axis=0)
     return (train[:, varies] - mean) / spread, (test[:, varies] - mean) / spread
 
 
-def splits(X, C, folds):
+def splits(X: Array, C: Array, folds: int) -> Iterator[tuple[Array, Array, Array, Array]]:
     """Standardised training features, their labels, and the same for the test rows."""
     splitter = StratifiedKFold if is_single_label(C) else KFold
     for train, test in splitter(folds, shuffle=True, random_state=0).split(X, C.argmax(axis=1)):
@@ -68,11 +76,11 @@ def splits(X, C, folds):
         yield Z, C[train], Z_test, C[test]
 
 
-def is_single_label(C):
+def is_single_label(C: Array) -> bool:
     return bool(np.all(C.sum(axis=1) == 1))
 
 
-def held_out_scores(Z, C, Z_test, C_test):
+def held_out_scores(Z: Array, C: Array, Z_test: Array, C_test: Array) -> dict[str, float]:
     """Each classifier's accuracy, or the scores of binary relevance. The first is for tuning."""
     if is_single_label(C):
         y, y_test = C.argmax(axis=1), C_test.argmax(axis=1)
@@ -86,20 +94,22 @@ def held_out_scores(Z, C, Z_test, C_test):
     }
 
 
-def tuned_setting(selector, Z, C):
+def tuned_setting(selector: Selector, Z: Array, C: Array) -> Setting:
     """The setting that does best on a third of the training rows, held out."""
     if len(selector.settings) == 1:
         return selector.untuned
     fitting, labels, held, held_labels = next(splits(Z, C, 3))
 
-    def score(setting):
+    def score(setting: Setting) -> float:
         (J,) = selector.choose(fitting, labels, [TABLED_SIZE], setting)
         return next(iter(held_out_scores(fitting[:, J], labels, held[:, J], held_labels).values()))
 
     return max(selector.settings, key=score)
 
 
-def cross_validated(name, X, labels, methods, sizes, folds):
+def cross_validated(
+    name: str, X: Array, labels: Array, methods: Iterable[str], sizes: Sequence[int], folds: int
+) -> Iterator[Result]:
     for (Z, C, Z_test, C_test), method in product(splits(X, labels, folds), methods):
         selector = SELECTORS[method]
         supports = selector.choose(Z, C, sizes, tuned_setting(selector, Z, C))
@@ -111,13 +121,13 @@ def cross_validated(name, X, labels, methods, sizes, folds):
             yield from ((method, name, measure, k, value) for measure, value in scores.items())
 
 
-def load(path):
+def load(path: Path) -> tuple[Array, Array]:
     data = mo.read(path)
     X, y = data.X.toarray() if sp.issparse(data.X) else data.X, np.squeeze(data.y)
     return X, (y[:, None] == np.unique(y) if y.ndim == 1 else y).astype(float)
 
 
-def real_results(folder):
+def real_results(folder: Path) -> Iterator[Result]:
     for name in SINGLE_LABEL_SETS:
         yield from cross_validated(name, *load(folder / name / f"{name}.mat"), SELECTORS, SIZES, 5)
     for name in MULTI_LABEL_SETS:
@@ -125,12 +135,14 @@ def real_results(folder):
         yield from cross_validated(name, X, C, MULTI_LABEL, MULTI_LABEL_SIZES, 3)
 
 
-def averaged(records):
+def averaged(records: Iterable[Result]) -> pd.DataFrame:
     table = pd.DataFrame(records, columns=["method", "data", "measure", "x", "value"])
     return table.groupby(["method", "data", "measure", "x"], sort=False, as_index=False).mean()
 
 
-def write_table(output, name, results, heading, digits):
+def write_table(
+    output: Output, name: str, results: pd.DataFrame, heading: str, digits: int
+) -> None:
     """A row for each method, and a column for each distinct `heading`, formatted from a result."""
     results = results.assign(column=[heading.format(**row) for row in results.to_dict("records")])
     table = results.pivot_table("value", "method", "column", sort=False)
@@ -142,12 +154,19 @@ def write_table(output, name, results, heading, digits):
     output.table(name, ["Method", *table.columns], rows)
 
 
-def write_figure(output, name, results, x_label, unit, scale="linear"):
+def write_figure(
+    output: Output,
+    name: str,
+    results: pd.DataFrame,
+    x_label: str | None,
+    unit: str,
+    scale: str = "linear",
+) -> None:
     with output.figure(name, (11, 1 + 3 * results.measure.nunique())) as figure:
         draw(figure, results, x_label, unit, scale)
 
 
-def draw(figure, results, x_label, unit, scale):
+def draw(figure: Figure, results: pd.DataFrame, x_label: str | None, unit: str, scale: str) -> None:
     """A panel for each measure and data set, with a line for each method."""
     measures, sets = results.measure.unique(), results.data.unique()
     panels = figure.subplots(len(measures), len(sets), squeeze=False)
@@ -166,7 +185,7 @@ def draw(figure, results, x_label, unit, scale):
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
 
 
-def report(output, ranks, real):
+def report(output: Output, ranks: pd.DataFrame, real: pd.DataFrame) -> None:
     table, figure = partial(write_table, output), partial(write_figure, output)
     figure("ranks", ranks, None, " of the informative features", scale="log")
     ends = ranks[ranks.x.isin([SWEEP[0], SWEEP[2], SWEEP[-1]])]
@@ -181,7 +200,7 @@ def report(output, ranks, real):
     table("residual", real[real.measure == "residual"], "{data}", 2)
 
 
-def main():
+def main() -> None:
     parser = study_parser(__doc__)
     arguments = parser.parse_args()
     require_sets(parser, arguments.data_folder, SINGLE_LABEL_SETS + MULTI_LABEL_SETS)

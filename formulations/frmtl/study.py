@@ -6,10 +6,12 @@ Writes docs/results/frmtl-*. docs/formulations/frmtl.md describes the protocol a
 """
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import networkx as nx
 import numpy as np
+from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 import mtlopt as mo
@@ -17,6 +19,7 @@ from formulations.frmtl.timing import CVM_EPS, compare_times, true_gap
 from formulations.frmtl.tuning import Machine, certified, folds, tuned_problem
 from formulations.reporting import Output, mean_and_error, require_sets, study_parser
 from mtlopt import formulations as F
+from mtlopt.arrays import Array
 from mtlopt.data.generators import planar_tasks
 from mtlopt.estimators import task_scores
 
@@ -35,11 +38,11 @@ LANDMINE_SPLITS = 5
 TERRAINS = {"first terrain": range(15), "second terrain": range(15, 29)}
 
 
-def accuracy(solution, rows):
+def accuracy(solution: mo.Solution, rows: mo.Tasks) -> float:
     return 100 * np.mean(solution.predict(rows.X, rows.task) == rows.y)
 
 
-def planar_trial(number, repeat):
+def planar_trial(number: int, repeat: int) -> tuple[dict[str, float], dict[str, float]]:
     """On one draw of set 1, 2, ...: each method's test accuracy, and the gaps that CVM left."""
     draw = partial(planar_tasks, degrees=5 * number, shift=0.05 * number)
     seed = 2 * (REPEATS * number + repeat)
@@ -56,7 +59,7 @@ def planar_trial(number, repeat):
     return {name: accuracy(fit, test) for name, fit in fits.items()}, gaps
 
 
-def compare_accuracy(output, n_sets=SETS, repeats=REPEATS):
+def compare_accuracy(output: Output, n_sets: int = SETS, repeats: int = REPEATS) -> None:
     numbers = range(1, n_sets + 1)
     trials = [planar_trial(number, repeat) for number in numbers for repeat in range(repeats)]
     scores, gaps = (by_method(records) for records in zip(*trials, strict=True))
@@ -79,17 +82,17 @@ def compare_accuracy(output, n_sets=SETS, repeats=REPEATS):
         draw_accuracy(figure, by_set, np.array(numbers))
 
 
-def by_method(records):
+def by_method(records: Sequence[Mapping[str, float]]) -> dict[str, Array]:
     return {name: np.array([record[name] for record in records]) for name in records[0]}
 
 
-def against(baseline, values):
+def against(baseline: Array, values: Array) -> tuple[str, str]:
     """Cells for a method's score, and for its gain over the baseline on the same splits."""
     gain = "" if values is baseline else mean_and_error(values - baseline, 2)
     return mean_and_error(values, 2), gain
 
 
-def draw_accuracy(figure, by_set, numbers):
+def draw_accuracy(figure: Figure, by_set: Mapping[str, Array], numbers: Array) -> None:
     axes = figure.subplots()
     offsets = np.linspace(-0.24, 0.24, len(by_set))
     for offset, (name, rows) in zip(offsets, by_set.items(), strict=True):
@@ -101,7 +104,7 @@ def draw_accuracy(figure, by_set, numbers):
     figure.legend(loc="outside lower center", ncols=3)
 
 
-def landmine_machines(terrains):
+def landmine_machines(terrains: Mapping[str, range]) -> dict[str, Machine]:
     tasks = [task for members in terrains.values() for task in members]
     tree = nx.DiGraph({"all": list(terrains), **{name: list(t) for name, t in terrains.items()}})
     graph = nx.union_all(nx.complete_graph(members) for members in terrains.values())
@@ -115,21 +118,26 @@ def landmine_machines(terrains):
     return {name: Machine(F.frmtl, structure) for name, structure in structures.items()}
 
 
-def auc(labels, scores):
+def auc(labels: Array, scores: Array) -> float:
     """`roc_auc_score`, whose checks of its input would take longer than all the fitting."""
     return (1 + np.sign(scores[labels > 0, None] - scores[labels <= 0]).mean()) / 2
 
 
-def task_aucs(solution, rows):
+def task_aucs(solution: mo.Solution, rows: mo.Tasks) -> Array:
     scores = solution.decision_function(rows.X, rows.task)
     return 100 * np.array([*task_scores(auc, rows.y, scores, rows.task).values()])
 
 
-def mean_auc(solution, rows):
+def mean_auc(solution: mo.Solution, rows: mo.Tasks) -> float:
     return task_aucs(solution, rows).mean()
 
 
-def compare_structures(output, data, terrains=TERRAINS, n_splits=LANDMINE_SPLITS):
+def compare_structures(
+    output: Output,
+    data: mo.Tasks,
+    terrains: Mapping[str, range] = TERRAINS,
+    n_splits: int = LANDMINE_SPLITS,
+) -> None:
     """Train on each of `n_splits` disjoint parts of the rows, and test on all the others."""
     aucs = defaultdict(list)
     for test, train in folds(data, n_splits):
@@ -151,7 +159,9 @@ def compare_structures(output, data, terrains=TERRAINS, n_splits=LANDMINE_SPLITS
         draw_task_gains(figure, by_task, terrains)
 
 
-def draw_task_gains(figure, by_task, terrains):
+def draw_task_gains(
+    figure: Figure, by_task: Mapping[str, Array], terrains: Mapping[str, range]
+) -> None:
     (_, single), *others = by_task.items()
     widths = [len(members) for members in terrains.values()]
     panels = figure.subplots(1, len(terrains), sharey=True, width_ratios=widths)
@@ -165,7 +175,7 @@ def draw_task_gains(figure, by_task, terrains):
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
 
 
-def main():
+def main() -> None:
     parser, parts = study_parser(__doc__), ("accuracy", "landmine", "timing")
     parser.add_argument("--part", choices=parts, help="run this part alone")
     arguments = parser.parse_args()

@@ -1,17 +1,20 @@
 """Training time against the number of rows, on the paper's first data set."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 import mtlopt as mo
 from formulations.frmtl import model
+from formulations.reporting import Output
 from mtlopt import formulations as F
+from mtlopt.arrays import Array
 from mtlopt.data.generators import planar_tasks
 
 C, GAMMA, LAM = 1.0, 0.125, 1.0
@@ -26,8 +29,8 @@ frmtl = partial(F.frmtl, C=C, kernel=mo.RBF(GAMMA), structure=mo.Star(LAM))
 class Contender(NamedTuple):
     """`solve(data)` returns a dual point of the problem `pose(data)`."""
 
-    pose: Callable
-    solve: Callable
+    pose: Callable[[mo.Tasks], mo.Problem]
+    solve: Callable[[mo.Tasks], Array]
 
 
 class Point(NamedTuple):
@@ -36,8 +39,9 @@ class Point(NamedTuple):
     gap: float
 
 
-def general_qp(data):
+def general_qp(data: mo.Tasks) -> Array:
     """Clarabel's interior-point method on the dense dual."""
+    assert data.task is not None
     M = 1 + data.n_tasks / LAM * np.eye(data.n_tasks)
     Q = model.signed_gram(rbf_kernel(data.X, gamma=GAMMA), M, data.y, data.task)
     dual = model.rmtl_dual(Q, data.y, C, shared_bias=True)
@@ -45,7 +49,7 @@ def general_qp(data):
     return dual.var_dict["alpha"].value
 
 
-def libsvm(data):
+def libsvm(data: mo.Tasks) -> Array:
     """SMO with LIBSVM's own RBF kernel and cache, so that it needs no N x N matrix.
 
     A star's kernel is `own` times the RBF within a task, and once the RBF across tasks. One-hot
@@ -59,7 +63,7 @@ def libsvm(data):
     return alpha
 
 
-def ours(pose, **options):
+def ours(pose: Callable[[mo.Tasks], mo.Problem], **options: Any) -> Contender:
     return Contender(pose, lambda data: pose(data).solve(**options)["alpha"])
 
 
@@ -72,14 +76,14 @@ CONTENDERS = {
 }
 
 
-def true_gap(problem, alpha):
+def true_gap(problem: mo.Problem, alpha: Array) -> float:
     """How far the dual value of `alpha` is from the optimum, as a share of the optimum."""
     return mo.verify(problem, {"alpha": alpha}).gap
 
 
-def best_time(solve, data):
+def best_time(solve: Callable[[mo.Tasks], Array], data: mo.Tasks) -> tuple[float, Array]:
     """The least time of a few runs, or the time of one slow run, and the answer."""
-    times = []
+    times: list[float] = []
     while len(times) < REPEATS and sum(times) < REPEAT_SECONDS:
         began = time.perf_counter()
         alpha = solve(data)
@@ -87,7 +91,7 @@ def best_time(solve, data):
     return min(times), alpha
 
 
-def curve(contender, sizes):
+def curve(contender: Contender, sizes: Sequence[int]) -> Iterator[Point]:
     """A point for each size, up to the first that takes longer than the cap."""
     contender.solve(planar_tasks())  # Imports and compiling stay off the clock.
     for n_rows in sizes:
@@ -98,7 +102,7 @@ def curve(contender, sizes):
             return
 
 
-def slope(points):
+def slope(points: Sequence[Point]) -> float:
     """Of log time against log N, over the largest sizes: fixed costs flatten the small ones."""
     if len(points) < 2:
         return np.nan
@@ -106,10 +110,10 @@ def slope(points):
     return np.polyfit(np.log(n_rows), np.log(seconds), 1)[0]
 
 
-def compare_times(output, sizes=SIZES):
+def compare_times(output: Output, sizes: Sequence[int] = SIZES) -> None:
     curves = {name: list(curve(contender, sizes)) for name, contender in CONTENDERS.items()}
 
-    def rows(field, style):
+    def rows(field: str, style: str) -> Iterator[list[str]]:
         longest = max(curves.values(), key=len)
         for i, point in enumerate(longest):
             cells = [format(getattr(c[i], field), style) if c[i:] else "" for c in curves.values()]
@@ -122,7 +126,7 @@ def compare_times(output, sizes=SIZES):
         draw_curves(figure, curves)
 
 
-def draw_curves(figure, curves):
+def draw_curves(figure: Figure, curves: Mapping[str, Sequence[Point]]) -> None:
     times, gaps = figure.subplots(1, 2, sharex=True)
     for index, (name, points) in enumerate(curves.items()):
         n_rows, seconds, gap = zip(*points, strict=True)

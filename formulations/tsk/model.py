@@ -5,12 +5,20 @@
 With Phi_t = X_t it is a linear model. With `tsk_features` it is the multi-task TSK fuzzy system.
 """
 
+from collections.abc import Sequence
+from typing import TypeAlias
+
 import cvxpy as cp
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
+Floats: TypeAlias = NDArray[np.float64]
 
-def low_rank_row_sparse(designs, targets, alpha, beta):
+
+def low_rank_row_sparse(
+    designs: Sequence[Floats], targets: Sequence[Floats], alpha: float, beta: float
+) -> tuple[cp.Problem, cp.Variable, cp.Variable]:
     """The problem, V and E, from a design matrix and a target vector for each task."""
     shape = designs[0].shape[1], len(designs)
     V, E = cp.Variable(shape, name="V"), cp.Variable(shape, name="E")
@@ -22,7 +30,7 @@ def low_rank_row_sparse(designs, targets, alpha, beta):
     return cp.Problem(cp.Minimize(loss + penalty)), V, E
 
 
-def tsk_features(X, centers, variances):
+def tsk_features(X: Floats, centers: Floats, variances: Floats) -> Floats:
     """[g_1 (1, x), ..., g_K (1, x)] for Gaussian rules, given a row of parameters for each."""
     strengths = softmax(-((X[:, None, :] - centers) ** 2 / (2 * variances)).sum(axis=2), axis=1)
     extended = np.column_stack([np.ones(len(X)), X])

@@ -5,15 +5,19 @@
 Writes docs/results/tsk-*. docs/formulations/tsk.md describes the protocol and the findings.
 """
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import mtlopt as mo
 from formulations.reporting import Output, mean_and_error, require_sets, study_parser
-from formulations.tsk.tuning import Candidate, normalised_error, split, tuned
+from formulations.tsk.tuning import Candidate, ProblemAtWeight, normalised_error, split, tuned
 from mtlopt import formulations as F
+from mtlopt.arrays import Array
 from mtlopt.data.fuzzy import Antecedents
 
 RULES, FUZZIFIER, WIDTHS = 3, 1.2, (1.0, 10.0)
@@ -27,11 +31,11 @@ class DataSet(NamedTuple):
     standardize: bool
     intercept: bool
     #: Norms' weights, as shares of the weight at which their block vanishes.
-    shares: np.ndarray
-    ridges: np.ndarray
+    shares: Array
+    ridges: Array
 
 
-def school(folder):
+def school(folder: Path) -> DataSet:
     stored = mo.read(folder / "school" / "school.mat")
     # Two columns are percentages; as fractions they match the others, which are 0 or 1.
     X = stored.X / np.where(stored.X.max(axis=0) > 1, 100, 1)
@@ -41,7 +45,7 @@ def school(folder):
     )
 
 
-def parkinsons(folder):
+def parkinsons(folder: Path) -> DataSet:
     file = folder / "parkinsons" / "parkinsons_updrs.data"
     data = mo.read(file, target="total_UPDRS", task="subject#", features=range(-16, 0))
     return DataSet(
@@ -49,7 +53,7 @@ def parkinsons(folder):
     )
 
 
-def features(source, rows, width):
+def features(source: DataSet, rows: mo.Tasks, width: float | None) -> mo.Tasks:
     """Linear features where `width` is None, and otherwise TSK features."""
     rows = rows.standardized() if source.standardize else rows
     if width is None:
@@ -57,19 +61,25 @@ def features(source, rows, width):
     return rows.transformed(Antecedents.fit(rows.X, RULES, fuzzifier=FUZZIFIER, width=width))
 
 
-def ridge_path(source, width, rows, pooled=False):
+def ridge_path(
+    source: DataSet, width: float | None, rows: mo.Tasks, pooled: bool = False
+) -> ProblemAtWeight:
     rows = features(source, mo.Tasks(rows.X, rows.y) if pooled else rows, width)
     loss = mo.squared_loss(rows, W, intercept=source.intercept)
     return lambda weight: mo.Problem(loss + weight * mo.ridge(W))
 
 
-def norm_path(source, width, rows, norm):
+def norm_path(
+    source: DataSet, width: float | None, rows: mo.Tasks, norm: Callable[[mo.Block], mo.Penalty]
+) -> ProblemAtWeight:
     loss = mo.squared_loss(features(source, rows, width), W, intercept=source.intercept)
     vanishing = mo.vanishing_weight(loss, norm(W))
     return lambda share: mo.Problem(loss + share * vanishing * norm(W))
 
 
-def paper_path(source, width, rows, ratio):
+def paper_path(
+    source: DataSet, width: float | None, rows: mo.Tasks, ratio: float
+) -> ProblemAtWeight:
     rows = features(source, rows, width)
     loss = mo.squared_loss(rows, V, intercept=source.intercept)
     vanishing = mo.vanishing_weight(loss, mo.nuclear(V))
@@ -78,10 +88,12 @@ def paper_path(source, width, rows, ratio):
     )
 
 
-def candidates(source, widths):
+def candidates(source: DataSet, widths: Sequence[float | None]) -> dict[str, list[Candidate]]:
     """For each method, the paths that it is tuned over."""
 
-    def over(path, weights, *settings):
+    def over(
+        path: Callable[..., ProblemAtWeight], weights: Array, *settings: Mapping[str, object]
+    ) -> list[Candidate]:
         return [
             Candidate(partial(path, source, width, **setting), weights)
             for width in widths
@@ -97,13 +109,13 @@ def candidates(source, widths):
     }
 
 
-def extended_path(rows, alpha):
+def extended_path(rows: mo.Tasks, alpha: float) -> ProblemAtWeight:
     """The paper's objective, extended by a pull of every task towards the mean task."""
     paper = mo.squared_loss(rows, V + E) + alpha * (mo.nuclear(V) + 0.5 * mo.row_sparse(E))
     return lambda pull: mo.Problem(paper + pull * mo.mean_regularized(V + E))
 
 
-def evaluate(data, paths, n_splits):
+def evaluate(data: mo.Tasks, paths: Sequence[Candidate], n_splits: int) -> tuple[str, mo.Solution]:
     """The table's cell for one method, and its solution on the first split."""
     errors, solutions = [], []
     for seed in range(n_splits):
@@ -115,13 +127,15 @@ def evaluate(data, paths, n_splits):
     return mean_and_error(errors, 4), solutions[0]
 
 
-def task_mean_error(train, _, test):
+def task_mean_error(train: mo.Tasks, _: Array, test: mo.Tasks) -> float:
+    assert train.task is not None
     means = np.bincount(train.task, train.y) / np.bincount(train.task)
     return np.mean((means[test.task] - test.y) ** 2) / test.y.var()
 
 
-def compare_methods(sources, output):
-    header, cells = ["Method"], {}
+def compare_methods(sources: Iterable[DataSet], output: Output) -> None:
+    header = ["Method"]
+    cells: dict[str, list[str]] = {}
     for source in sources:
         errors = [task_mean_error(*split(source.data, seed)) for seed in range(SPLITS)]
         cells.setdefault("Each task's mean", []).extend([mean_and_error(errors, 4)] * 2)
@@ -136,7 +150,7 @@ def compare_methods(sources, output):
     output.table("errors", header, [[name, *row] for name, row in cells.items()])
 
 
-def compare_extension(source, output):
+def compare_extension(source: DataSet, output: Output) -> None:
     pulls = [120, 85, 60, 42, 30]
     methods = {
         "Low-rank + row-sparse": candidates(source, [None])["Both"],
@@ -151,7 +165,7 @@ def compare_extension(source, output):
     output.table("extension", ["Linear objective", "School"], rows)
 
 
-def draw_blocks(figure, name, solution):
+def draw_blocks(figure: Figure, name: str, solution: mo.Solution) -> None:
     low_rank, sparse = solution["V"], solution["E"]
     titles = (
         f"V: rank {np.linalg.matrix_rank(low_rank)}",
@@ -173,7 +187,7 @@ def draw_blocks(figure, name, solution):
         figure.colorbar(image, label="weight")
 
 
-def main():
+def main() -> None:
     parser = study_parser(__doc__)
     arguments = parser.parse_args()
     require_sets(parser, arguments.data_folder, ["school", "parkinsons"])
