@@ -1,6 +1,7 @@
 import shlex
 from pathlib import Path
 
+import joblib
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -119,9 +120,11 @@ def test_cross_validation_reports_the_held_out_error_and_keeps_a_given_weight(ru
     assert error(alpha) < min(error(alpha / 10), error(alpha * 10))
 
 
-def test_cross_validation_by_auc_is_the_same_in_worker_processes(run, trial):
+def test_cross_validation_by_auc_is_the_same_over_several_jobs(run, trial):
     line = f"solve frmtl {CLASSES} --standardize --lam 2 --cv 3 --score auc --json"
-    serial, spread = run(line).json, run(f"{line} --jobs 2").json
+    # Threads, since starting processes would take longer than all the other tests here.
+    with joblib.parallel_config("threading"):
+        serial, spread = run(line).json, run(f"{line} --jobs 2").json
     assert (serial["weights"], serial["cv"]) == (spread["weights"], spread["cv"])
     model = E.FrMTLClassifier(**serial["weights"], kernel="linear", task="site")
     auc = E.make_task_scorer(roc_auc_score, "site", response_method="decision_function")
