@@ -11,10 +11,11 @@ import numpy as np
 from mtlopt.arrays import as_floats
 from mtlopt.cli.catalogue import formulation_named, options_of
 from mtlopt.cli.options import FileOptions, ModelOptions, TargetOptions, flag, given, refuse
-from mtlopt.cli.reading import point_names, reader_arguments
+from mtlopt.cli.reading import reader_arguments
 from mtlopt.data.fuzzy import Antecedents
 from mtlopt.data.graphs import read_graph, read_tree
-from mtlopt.data.readers import read, read_points
+from mtlopt.data.readers import read
+from mtlopt.data.readers.inputs import named_points
 from mtlopt.data.tasks import Tasks
 from mtlopt.estimators.kernels import kernel_for, structure_for, tasks_in
 from mtlopt.estimators.weights import Point, noise_aware
@@ -70,9 +71,9 @@ class Request:
         """The file's rows. Tasks that only the graph or tree names are declared too."""
         if self.name == "meb":
             refuse(self._columns.keys() & {"target", "task", "categorical", "missing"}, "meb")
-            points = read_points(self.file, **self._columns)
+            points, names = named_points(self.file, **self._columns)
             data = Tasks(points, np.zeros(points.shape[0]))
-            data.schema = replace(data.schema, input_names=point_names(self.file, **self._columns))
+            data.schema = replace(data.schema, input_names=names)
             return data
         refuse([] if self.has_tasks else self._columns.keys() & {"task"}, self.name)
         data = read(self.file, **self._columns)

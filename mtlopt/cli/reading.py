@@ -1,13 +1,9 @@
 """From the options on columns and layout to the readers' arguments."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from mtlopt.cli.options import given
-from mtlopt.data.readers.files import Files
-from mtlopt.data.readers.frames import Wanted
-from mtlopt.data.readers.options import Layout, listed
 
 _SELECTIONS = ("target", "features", "ignore", "categorical")
 
@@ -25,20 +21,6 @@ def reader_arguments(*groups: Any) -> dict[str, Any]:
     return {
         name: x[0] if isinstance(x, list) and len(x) == 1 else x for name, x in arguments.items()
     }
-
-
-def point_names(
-    file: Path, features: Any = None, ignore: Any = (), **options: Any
-) -> tuple[str, ...] | None:
-    """The header of the columns that `read_points` reads, so that `predict` can match by name."""
-    files = Files(file, Layout.of(options))
-    if not files.tabular:
-        return None
-    features, ignore = listed(features), listed(ignore)
-    table = files.table(Wanted([key for key in features + ignore if isinstance(key, str)], ()))
-    ignored = table.select(ignore, "ignore")
-    names = table.select(features, "features") or table.occupied
-    return tuple(name for name in names if name not in ignored) if table.headed else None
 
 
 def _columns(text: str) -> list[str | int]:

@@ -8,7 +8,6 @@ from mtlopt.cli.output import ExitCode, check_output, on_terminal, print_facts, 
 from mtlopt.cli.posing import Request
 from mtlopt.cli.tuning import Search
 from mtlopt.data.tasks import Tasks
-from mtlopt.estimators.intercepts import with_borrowed_intercepts
 from mtlopt.estimators.weights import weights_of
 from mtlopt.models.selection import SelectionModel
 from mtlopt.models.storage import save
@@ -29,7 +28,7 @@ def run(
     if search:
         weights, searched = search.run(request, problem, solving.time_limit)
         problem = request.problem(data, weights)
-    solution = with_borrowed_intercepts(solved(problem, solving), data)
+    solution = solved(problem, solving)
     model = request.model(solution.model, data)
     if output:
         save(model, output)

@@ -18,7 +18,6 @@ from mtlopt.arrays import Array, dense, preview
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks
 from mtlopt.estimators.columns import TaskColumnEstimator
-from mtlopt.estimators.intercepts import with_borrowed_intercepts
 from mtlopt.estimators.metrics import task_scores
 from mtlopt.estimators.repeats import merged
 from mtlopt.estimators.weights import Point, weights_of
@@ -91,14 +90,13 @@ class TaskEstimator(TaskColumnEstimator):
             yield self
 
     def _path(self, data: Tasks, points: Sequence[Point], tol: float) -> list[Solution]:
-        solutions = path(
+        return path(
             lambda point: replace(self, **point)._problem(data),
             points,
             tol=tol,
             method=self.method,
             time_limit=self.time_limit,
         )
-        return [with_borrowed_intercepts(solution, data) for solution in solutions]
 
     def _kept(self, solution: Solution) -> Solution:
         """The solution without the solver's working state, which would swell a pickle."""

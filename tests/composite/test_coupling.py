@@ -60,6 +60,12 @@ def test_a_task_without_data_is_predicted_from_its_neighbours():
     assert solution.predict(DATA.X, "new") == pytest.approx(between)
 
 
+def test_a_task_without_data_borrows_the_level_of_the_target():
+    data = mo.Tasks(DATA.X, DATA.y + 100, task=NAMES, names=["new"])
+    solution = optimum(mo.squared_loss(data, W, intercept=True) + mo.mean_regularized(W))
+    assert solution.predict(DATA.X, "new").mean() == pytest.approx(data.y.mean())
+
+
 def test_a_one_level_tree_is_mean_regularisation():
     star = nx.DiGraph([("root", name) for name in "abcd"])
     assert optimum(LOSS + 9 * mo.tree_smooth(W, star))["W"] == pytest.approx(

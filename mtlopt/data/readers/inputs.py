@@ -59,17 +59,23 @@ def read_points(source: Any, *, features: Any = None, ignore: Any = (), **option
         ignore: Columns to leave out.
         **options: As for `read`.
     """
+    return named_points(source, features=features, ignore=ignore, **options)[0]
+
+
+def named_points(
+    source: Any, *, features: Any = None, ignore: Any = (), **options: Any
+) -> tuple[Matrix, tuple[str, ...] | None]:
+    """What `read_points` reads, and its columns' names if the file has a header."""
     files = Files(source, Layout.of(options))
     if not files.tabular:
-        return files.rows(features, None, None, labelled=False)[0].X
+        return files.rows(features, None, None, labelled=False)[0].X, None
     features, ignore = listed(features), listed(ignore)
     table = files.table(Wanted([key for key in features + ignore if isinstance(key, str)], ()))
     ignored = set(table.select(ignore, "ignore"))
     names = [x for x in table.select(features, "features") or table.occupied if x not in ignored]
     values = [_numbers(table, name, files.layout) for name in names]
-    return encoded(
-        columns.feature_columns(table, names, (), files.layout, fill=False), values, table.where
-    )
+    encoding = columns.feature_columns(table, names, (), files.layout, fill=False)
+    return encoded(encoding, values, table.where), tuple(names) if table.headed else None
 
 
 def _from_table(

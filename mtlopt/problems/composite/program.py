@@ -17,6 +17,7 @@ from mtlopt.problems.composite.structure import Proposal, Structure, Summand
 from mtlopt.problems.program import Evidence, Program
 from mtlopt.terms.algebra import Objective, Term
 from mtlopt.terms.constraints import Constraint
+from mtlopt.terms.designs import Design
 from mtlopt.terms.losses import Loss, logistic_loss
 
 if TYPE_CHECKING:
@@ -72,7 +73,8 @@ class Composite(Program):
             bound = self.certificate.bound(self.completed(proposal.duals, blocks, predictions))
         else:
             bound = -math.inf
-        return Evidence(self.objective(blocks, predictions), bound, self._values(blocks, proposal))
+        values = self._values(blocks, proposal, predictions)
+        return Evidence(self.objective(blocks, predictions), bound, values)
 
     def predictions(self, blocks: Array, intercepts: Mapping[Loss, Array]) -> dict[Loss, Array]:
         structure = self.structure
@@ -123,13 +125,17 @@ class Composite(Program):
         }
         return Proposal(blocks, intercepts)
 
-    def _values(self, blocks: Array, proposal: Proposal) -> dict[str, Array]:
+    def _values(
+        self, blocks: Array, proposal: Proposal, predictions: Mapping[Loss, Array]
+    ) -> dict[str, Array]:
         structure = self.structure
         values = dict(zip(structure.blocks, blocks.copy(), strict=True))
         for loss in structure.losses:
             if loss.intercept:
                 intercept = proposal.intercepts.get(loss, np.zeros(structure.layout.shape[1]))
-                values[structure.intercept_name(loss)] = intercept.copy()
+                values[structure.intercept_name(loss)] = _with_borrowed(
+                    intercept, loss.design, structure.total(loss, blocks), predictions[loss]
+                )
         values["support"] = np.flatnonzero(structure.total(structure.losses[0], blocks).any(axis=1))
         return values
 
@@ -148,3 +154,16 @@ class Composite(Program):
 
     def latex(self) -> str:
         return " + ".join(term._latex() for term in self.structure.terms)
+
+
+def _with_borrowed(intercept: Array, design: Design, W: Array, predictions: Array) -> Array:
+    """Make each task with no rows score, on average over the pooled rows, as the others do.
+
+    The objective does not depend on such a task's intercept. Left at zero, it would put every
+    prediction off by the level of the target.
+    """
+    if design.task_weights.all():
+        return intercept.copy()
+    shares = design.weights / design.weights.sum()
+    borrowed = shares @ predictions - (shares @ design.X) @ W
+    return np.where(design.task_weights > 0, intercept, borrowed)
