@@ -1,5 +1,6 @@
 """`mtlopt verify` on the user's data or instance, and `mtlopt export`."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import typer
@@ -41,6 +42,8 @@ def run(
         return showcase.run(solving.tol, solving.time_limit, as_json)
     if report_file and report_file.suffix.lower() not in (".json", ".html"):
         raise ValueError(f"--report must end in .json or .html, not {report_file.name!r}")
+    if report_file and report_file.suffix.lower() == ".html" and not find_spec("matplotlib"):
+        raise ValueError("an HTML report needs the extra mtlopt[plot]")
     check_output(report_file, Path(subject), file, candidate)
     problem = _problem(subject, file, options)
     answer = None if candidate is None else read_candidate(candidate)

@@ -31,7 +31,7 @@ class Tasks:
     Attributes:
         X: The features as float64, dense or CSR, in the order given.
         y: The targets or labels, in the order given.
-        task: Each row's position in `names`; None for a shared design.
+        task: Each row's position in `names`, and not its label; None for a shared design.
         sample_weight: Each row's weight.
     """
 
@@ -49,6 +49,7 @@ class Tasks:
         sample_weight: Any = None,
         names: Sequence[Any] | None = None,
     ) -> None:
+        _refuse_other_forms(X, task)
         self.X: Matrix = as_matrix(X, "X")
         n_rows, n_inputs = self.X.shape
         self.y = _checked_targets(y, n_rows, stacked=task is not None)
@@ -221,6 +222,13 @@ def class_signs(data: Tasks) -> tuple[Array, Array]:
     return signs, np.array(classes)
 
 
+def _refuse_other_forms(X: Any, task: Any) -> None:
+    if isinstance(task, str):
+        raise ValueError(f"task must hold each row's label, such as frame[{task!r}], not a name")
+    if isinstance(X, list | tuple) and X and getattr(X[0], "ndim", None) == 2:
+        raise ValueError("X is a list of matrices: stack them, and give each row's task as task=")
+
+
 def _checked_targets(y: Any, n_rows: int, *, stacked: bool) -> Array:
     targets = np.array(dense(y))
     if stacked and targets.ndim == 2 and targets.shape[1] == 1:
@@ -271,4 +279,7 @@ def _stacked_tasks(task: Any, names: Any, n_rows: int) -> tuple[tuple[Any, ...],
     if len(index) != n_rows:
         raise ValueError(f"task has {len(index)} entries, but X has {n_rows} rows")
     every = task_labels(np.array([*labels, *declared], dtype=object))[0]
+    if getattr(getattr(task, "dtype", None), "ordered", False):  # a pandas Categorical
+        rank = {label: place for place, label in enumerate(task.dtype.categories)}
+        every = tuple(sorted(every, key=lambda label: rank.get(label, len(rank))))
     return every, frozen(positions(labels, every)[index])

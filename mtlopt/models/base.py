@@ -19,7 +19,13 @@ class Model(ABC):
         """Each row's score under its task, or a column for every task where `task` is None."""
 
     def decision_function(self, X: Any, task: Any = None) -> Array:
-        """Real-valued scores. `task` is one label, or a label for each row."""
+        """Real-valued scores. `task` is one label, or a label for each row.
+
+        A DataFrame that has the task column of the training file needs no `task`.
+        """
+        column = self.schema.task_column
+        if task is None and column is not None and column in getattr(X, "columns", ()):
+            task = X[column]
         features = self.schema.features(X)
         return self.scores(features, self.schema.task_index(task, features.shape[0]))
 

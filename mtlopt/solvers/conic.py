@@ -22,10 +22,7 @@ def solve_conic(model: "cp.Problem", solver: str, run: Run) -> Iterator[None]:
     for attempt, tightening in enumerate((1e-3, 1e-5, 1e-7)):
         accuracy = max(min(run.tol, 1e-4) * tightening, 1e-14)
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Solution may be inaccurate")
-                options = _options(solver, accuracy, attempt, run.seconds_left)
-                model.solve(solver=solver, warm_start=False, **options)
+            solve_once(model, solver, _options(solver, accuracy, attempt, run.seconds_left))
         except cp.SolverError:
             continue
         if all(variable.value is not None for variable in model.variables()):
@@ -33,6 +30,26 @@ def solve_conic(model: "cp.Problem", solver: str, run: Run) -> Iterator[None]:
         if run.seconds_left <= 0:
             run.give_up("the time limit")
             return
+
+
+def solve_once(model: "cp.Problem", solver: str, options: dict[str, Any]) -> None:
+    """`model.solve`, except that Ctrl-C is raised: CVXPY reports it as a solver's failure."""
+    data, chain, inverse = model.get_problem_data(solver, solver_opts=options)
+    result = chain.solve_via_data(model, data, warm_start=False, solver_opts=options)
+    if _was_interrupted(solver, result):
+        raise KeyboardInterrupt
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Solution may be inaccurate")
+        model.unpack_results(result, chain, inverse)
+
+
+def _was_interrupted(solver: str, result: Any) -> bool:
+    """These three trap the signal themselves. Clarabel leaves it to Python."""
+    if solver == "SCS":
+        return "interrupt" in result["info"]["status"]
+    if solver == "OSQP":
+        return "interrupt" in result.info.status
+    return solver == "SCIP" and "interrupt" in result["scip_status"]
 
 
 def _options(solver: str, accuracy: float, attempt: int, seconds: float) -> dict[str, Any]:

@@ -81,5 +81,7 @@ def _proposals(program: Program, name: str, run: Run, options: dict[str, Any]) -
     accepted = list(inspect.signature(method).parameters)[2:]
     if unknown := [option for option in options if option not in accepted]:
         known = f"its options are {preview(accepted)}" if accepted else "it has none"
+        if "solver" in unknown:
+            known += '; solver= goes with method="reference"'
         raise ValueError(f"method {name!r} has no option {preview(unknown)}: {known}")
     return method(program, run, **options)

@@ -9,7 +9,7 @@ from mtlopt.arrays import Array, nonnegative_number, positive_integer
 from mtlopt.terms import spectral
 from mtlopt.terms.algebra import BlockSum
 from mtlopt.terms.norms import nuclear, row_norms, water_level
-from mtlopt.terms.penalty import Layout, Part, Penalty, Shape
+from mtlopt.terms.penalty import Layout, Part, Penalty, Shape, labels_of
 
 
 class Constraint(Penalty):
@@ -48,6 +48,7 @@ class box(Constraint):
         super().__init__(block, name=name)
         self.lower, self.upper = self._checked(lower, "lower"), self._checked(upper, "upper")
         self.lower, self.upper = np.broadcast_arrays(self.lower, self.upper)
+        self._labels = labels_of(lower), labels_of(upper)
         if np.any((self.lower > self.upper) | np.isposinf(self.lower) | np.isneginf(self.upper)):
             raise ValueError(f"{self.name} is empty: lower exceeds upper")
 
@@ -79,11 +80,14 @@ class box(Constraint):
                 f"{self.name}'s bounds have shape {self.lower.shape}, "
                 f"but the block has {layout.shape}"
             )
+        for labels in self._labels:
+            layout.require_order(labels, f"{self.name}'s bounds")
         return super()._parts(layout)
 
     def _layout(self) -> Layout:
         d, T = self.lower.shape
-        return Layout(d if d > 1 else 6, tuple(range(T if T > 1 else 4)))
+        columns = [labels[1] for labels in self._labels if labels[1:] and labels[1]]
+        return Layout(d if d > 1 else 6, columns[0] if columns else tuple(range(T if T > 1 else 4)))
 
     def _reach(self, n_features: int) -> Array:
         return np.broadcast_to(np.isfinite(self.upper - self.lower).all(axis=1), n_features)

@@ -39,7 +39,8 @@ class Loss(Term, ABC):
         if intercept and not data.supports_intercept:
             raise ValueError("an intercept needs each task's count and sums, which data lacks")
         self.data, self.design, self.intercept = data, design_of(data), bool(intercept)
-        self.layout = Layout(data.n_features, data.names)
+        features = data.feature_names if data.schema.input_names else None
+        self.layout = Layout(data.n_features, data.names, features)
 
     @abstractmethod
     def value(self, f: Array) -> float: ...

@@ -6,22 +6,42 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mtlopt.arrays import EPSILON, Array, as_floats
+from mtlopt.arrays import EPSILON, Array, as_floats, preview
 from mtlopt.terms.algebra import BlockSum, Term
 from mtlopt.terms.laplacian import Differences
 
 Shape = tuple[int, int]
+Labels = tuple[tuple[str, ...] | None, ...]
 
 
 class Layout(NamedTuple):
-    """What a block's rows and columns are."""
+    """What a block's rows and columns are. `features` is None where the data named none."""
 
     n_features: int
     tasks: tuple[Any, ...]
+    features: tuple[str, ...] | None = None
 
     @property
     def shape(self) -> Shape:
         return self.n_features, len(self.tasks)
+
+    def require_order(self, labels: Labels, name: str) -> None:
+        """Arrays count by position, so refuse one whose rows or columns are labelled otherwise."""
+        axes = ("features", self.features), ("tasks", tuple(map(str, self.tasks)))
+        for given, (axis, own) in zip(labels, axes, strict=False):
+            if given and own and given != own:
+                raise ValueError(
+                    f"the labels of {name} are {preview(given)}, but the {axis} are "
+                    f"{preview(own)}: put them in that order, or pass a plain array"
+                )
+
+
+def labels_of(value: Any) -> Labels:
+    """The labels along each axis of a pandas object; None along one that only counts from 0."""
+    return tuple(
+        None if list(axis) == list(range(len(axis))) else tuple(map(str, axis))
+        for axis in getattr(value, "axes", ())
+    )
 
 
 class Penalty(Term):
@@ -155,6 +175,7 @@ class FeatureWeighted(Penalty):
         self.weights = checked_weights(
             1.0 if weights is None else weights, f"{self.name}'s weights"
         )
+        self._labels = labels_of(weights)
 
     def _parts(self, layout: Layout) -> "list[Part]":
         if self.weights.shape not in ((), (layout.n_features,)):
@@ -162,6 +183,7 @@ class FeatureWeighted(Penalty):
                 f"{self.name}'s weights have shape {self.weights.shape}, "
                 f"but there are {layout.n_features} features"
             )
+        layout.require_order(self._labels, f"{self.name}'s weights")
         return [Part(self, self)] if self.weights.any() else []
 
     def _layout(self) -> Layout:

@@ -230,8 +230,8 @@ def task_kernel(structure: Any, names: Sequence[Any]) -> TaskKernel:
         structure = structure.loc[list(names), list(names)]
     if not (hasattr(structure, "shape") or isinstance(structure, list | tuple)):
         raise ValueError(
-            "structure must be Star(lam), Tree(tree, lam), Graph(graph, lam) or a T x T matrix, "
-            f"not a {type(structure).__name__}"
+            "structure must be mo.Star(lam), mo.Tree(tree, lam), mo.Graph(graph, lam) or a T x T "
+            f"matrix, not a bare {type(structure).__name__}"
         )
     matrix = as_floats(structure, "structure")
     if matrix.shape != (T, T):

@@ -14,8 +14,9 @@ from mtlopt.problems.composite.program import Composite
 from mtlopt.problems.composite.structure import Proposal
 from mtlopt.problems.solution import Solution
 from mtlopt.terms.constraints import Constraint, box
+from mtlopt.terms.penalty import labels_of
 from mtlopt.verification import lookalikes
-from mtlopt.verification.candidates import named, picked
+from mtlopt.verification.candidates import named, numbers, picked
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Violation
 from mtlopt.verification.stationarity import block_residuals, stationary_multiples
 
@@ -45,7 +46,16 @@ class CompositeExaminer(Examiner):
             choices.append({_SUM: shape} | intercepts)
         bare = next(iter(choices[-1]))
         is_short = isinstance(candidate, tuple) and len(candidate) < len(choices[0])
-        answer = picked(named(candidate, list(choices[-is_short]), bare), *choices)
+        given = named(candidate, list(choices[-is_short]), bare)
+        answer = picked(given, *choices)
+        for name in answer:
+            labels = (None,) * (name in intercepts) + labels_of(given[name])
+            structure.layout.require_order(labels, f"candidate's {name}")
+        unused = given.keys() - answer.keys()
+        if "intercept" in unused and numbers(given["intercept"], "intercept").any():
+            raise ValueError(
+                "candidate has an intercept, but the problem has none: pose it with intercept=True"
+            )
         if len(structure.blocks) == 1 and self._is_sum(answer):
             answer[structure.blocks[0]] = answer.pop(_SUM)
         return answer

@@ -107,9 +107,8 @@ def reading(path: Path) -> Iterator[None]:
             "or format= if it is not text"
         ) from None
     except ImportError as error:
-        raise ImportError(
-            f"reading {path} needs an extra: install mtlopt[parquet] or mtlopt[xlsx] ({error})"
-        ) from None
+        extra = "xlsx" if "openpyxl" in str(error) else "parquet"
+        raise ImportError(f"reading {path} needs the extra mtlopt[{extra}] ({error})") from None
     except (ValueError, LookupError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"cannot read {path}: {str(error).strip()}") from None
 

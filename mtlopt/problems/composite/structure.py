@@ -42,6 +42,7 @@ class Structure:
         self.losses = [loss for loss in losses if loss.weight]
         if not self.losses:
             raise ValueError("the objective needs a loss of positive weight: shapes come from data")
+        _require_fitted(self.terms, losses)
         self.layout = _common_layout(losses)
         self.blocks = tuple(dict.fromkeys(name for term in self.terms for name in term.block.names))
         self.shape = (len(self.blocks), *self.layout.shape)
@@ -114,10 +115,24 @@ class Structure:
 def _common_layout(losses: list[Loss]) -> Layout:
     first, *others = (loss.layout for loss in losses)
     for loss, layout in zip(losses[1:], others, strict=True):
-        if layout != first:
+        if (layout.n_features, layout.tasks) != (first.n_features, first.tasks):
             raise ValueError(
                 f"{loss.name} and {losses[0].name} must have the same features and tasks, but have "
                 f"{layout.n_features} and {first.n_features} features, and the tasks "
                 f"({preview(layout.tasks)}) and ({preview(first.tasks)})"
             )
+        first.require_order((layout.features,), f"the columns of {loss.name}")
     return first
+
+
+def _require_fitted(terms: Iterable[Term], losses: list[Loss]) -> None:
+    """Refuse a term that no chain of shared blocks ties to a loss: its block is likely misspelt."""
+    tied, loose = {name for loss in losses for name in loss.block.names}, list(terms)
+    while joined := [term for term in loose if tied.intersection(term.block.names)]:
+        tied.update(name for term in joined for name in term.block.names)
+        loose = [term for term in loose if term not in joined]
+    if loose:
+        raise ValueError(
+            f"{loose[0].name} would change nothing, since no loss uses its block: "
+            f"the blocks in use are {preview(sorted(tied))}"
+        )

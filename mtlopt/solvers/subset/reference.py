@@ -1,7 +1,6 @@
 """The reference: a mixed-integer model under SCIP, and the enumeration of supports."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from importlib.util import find_spec
 
@@ -11,6 +10,7 @@ from mtlopt.arrays import Array, one_of
 from mtlopt.problems.subset.program import Selection, SubsetProgram
 from mtlopt.problems.subset.regression import Regression
 from mtlopt.problems.subset.tree import SearchTree
+from mtlopt.solvers.conic import solve_once
 from mtlopt.solvers.run import Run
 
 _MOST_ENUMERATION_WORK = 3e11
@@ -94,9 +94,7 @@ def _solve_with_scip(program: SubsetProgram, seconds: float) -> tuple[Array | No
     model = program.to_cvxpy()
     limits = {"limits/time": max(seconds, 0.0)}
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            model.solve(solver="SCIP", warm_start=False, scip_params=limits)
+        solve_once(model, "SCIP", {"scip_params": limits})
     except cp.SolverError:
         return None, False
     chosen = model.var_dict["chosen"].value
