@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 from scipy.special import log_softmax, softmax
 
-from mtlopt.arrays import Array, Matrix, dense, positive_integer, positive_number
+from mtlopt.arrays import EPSILON, Array, Matrix, dense, positive_integer, positive_number
 
 _VARIANCE_FLOOR = 1e-3  # of the column's own variance
 _HORIZON = 1e6  # in standard deviations
@@ -16,6 +16,7 @@ _CANDIDATES = 5
 _MOST_STEPS = 300
 _SETTLED = 1e-7  # a centre's move, relative to the spread of the rows
 _MOST_DENSIFIED = 250_000_000
+_TINY = np.finfo(float).tiny
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,21 +107,25 @@ def fuzzy_c_means(
     spread = np.sqrt(weights @ ((rows - origin) ** 2).sum(axis=1))
     points = (rows - origin) / spread
     centers = _spread_out(points, weights, count, np.random.default_rng(seed))
-    log_weights = np.log(weights)
+    log_weights, columns, squares = np.log(weights), points.T.copy(), (points**2).sum(axis=1)
     for _ in range(_MOST_STEPS):
-        pull = fuzzifier * _log_memberships(points, centers, fuzzifier) + log_weights
+        # By one product, which is several times quicker than by differences.
+        sizes = squares + (centers**2).sum(axis=1, keepdims=True)
+        distances = np.maximum(sizes - 2 * centers @ columns, EPSILON * sizes + _TINY)
+        pull = fuzzifier * _log_memberships(distances, fuzzifier) + log_weights
         previous, centers = centers, softmax(pull, axis=1) @ points
         if np.abs(centers - previous).max() <= _SETTLED:
             break
-    return origin + spread * centers, _log_memberships(points, centers, fuzzifier)
+    distances = _squared_distances(centers, points)
+    return origin + spread * centers, _log_memberships(distances, fuzzifier)
 
 
-def _log_memberships(points: Array, centers: Array, fuzzifier: float) -> Array:
-    return log_softmax(np.log(_squared_distances(centers, points)) / (1 - fuzzifier), axis=0)
+def _log_memberships(squared_distances: Array, fuzzifier: float) -> Array:
+    return log_softmax(np.log(squared_distances) / (1 - fuzzifier), axis=0)
 
 
 def _squared_distances(centers: Array, points: Array) -> Array:
-    return np.maximum(cdist(centers, points, "sqeuclidean"), np.finfo(float).tiny)
+    return np.maximum(cdist(centers, points, "sqeuclidean"), _TINY)
 
 
 def _spread_out(points: Array, weights: Array, count: int, rng: Any) -> Array:
@@ -135,7 +140,7 @@ def _spread_out(points: Array, weights: Array, count: int, rng: Any) -> Array:
         distances[k], nearest = trials[best], np.minimum(trials[best], nearest)
         odds = weights * nearest
     # A centre left on a row owns it wholly, and in many dimensions never gets away from it.
-    cells = (distances == distances.min(axis=0)) * weights + np.finfo(float).tiny
+    cells = (distances == distances.min(axis=0)) * weights + _TINY
     return (points[chosen] + cells @ points / cells.sum(axis=1, keepdims=True)) / 2
 
 

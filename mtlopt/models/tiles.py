@@ -1,50 +1,21 @@
 """Products with a kernel matrix, a tile at a time, on as many threads as BLAS may use."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.terms.kernels import Custom, Kernel
 from mtlopt.terms.structures import TaskKernel
-from mtlopt.threads import blas_threads, one_blas_thread
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from mtlopt.threads import blas_threads, mapped, spans
 
 #: A tile of this many entries stays in a core's cache.
 TILE_ENTRIES = 1 << 17
 TILE_COLUMNS = 512
-# Below this many entries, starting threads costs more than it saves.
-_THREADED_ENTRIES = 1 << 21
 
 
 def threads_for(kernel: Kernel) -> int:
     """The user's limit on BLAS threads, or 1 for a function that may not be thread-safe."""
     return 1 if isinstance(kernel, Custom) else blas_threads()
-
-
-def mapped(
-    work: Callable[[Item], Result], items: Sequence[Item], threads: int, entries: int
-) -> list[Result]:
-    """`work` on every item, where the whole job touches about `entries` numbers."""
-    if threads == 1 or entries < _THREADED_ENTRIES:
-        return [work(item) for item in items]
-    with one_blas_thread():
-        pool = ThreadPoolExecutor(threads)
-        try:
-            return list(pool.map(work, items))
-        finally:
-            pool.shutdown(cancel_futures=True)  # so that Ctrl-C waits for one item only
-
-
-def spans(length: int, most: int) -> list[slice]:
-    """Consecutive slices of about equal length, none longer than `most`."""
-    count = -(-length // max(most, 1))
-    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
 def expansion(

@@ -1,6 +1,8 @@
 """The methods, their choice, and the ways that solvers in this field go wrong."""
 
+import gc
 import itertools
+import weakref
 
 import networkx as nx
 import numpy as np
@@ -294,3 +296,15 @@ def test_an_unfinished_search_claims_no_more_than_it_proved():
     assert early.status == "unproved"
     assert early.bound < finished.objective <= early.objective * (1 + 1e-6)
     assert len(early.support) <= 3
+
+
+def test_a_solve_frees_its_data_without_waiting_for_the_cycle_collector():
+    gc.disable()
+    try:
+        data = related_tasks()
+        alive = weakref.ref(data)
+        F.low_rank_row_sparse(data).solve()
+        del data
+        assert alive() is None
+    finally:
+        gc.enable()

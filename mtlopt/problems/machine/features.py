@@ -14,8 +14,9 @@ import scipy.linalg as la
 import scipy.sparse as sp
 
 from mtlopt.arrays import EPSILON, Array, Matrix, dense
-from mtlopt.models.tiles import TILE_ENTRIES, mapped, spans
+from mtlopt.models.tiles import TILE_ENTRIES
 from mtlopt.problems.machine.examples import Examples
+from mtlopt.threads import mapped, spans
 
 # Fresh memory costs about as much as computing its contents again, so only little is kept.
 _MOST_KEPT_BYTES = 64 << 20

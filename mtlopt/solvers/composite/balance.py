@@ -13,6 +13,7 @@ from mtlopt.terms.losses import Loss
 _RANGE = 1e10  # how far a rho may move from its first guess
 _LONGEST_INTERVAL = 100
 _STALLED = 0.3
+_LEAN = 1.5  # too stiff a rho costs fewer sweeps than one as much too soft
 
 
 def first_guess(structure: Structure, summand: Summand | None) -> float:
@@ -38,7 +39,7 @@ class _Snapshot(NamedTuple):
 
 
 class Balance:
-    """Resets each rho to |dual| / |primal| at growing intervals.
+    """Resets each rho to about |dual| / |primal| at growing intervals.
 
     That suits smooth and curved problems. Piecewise linear ones stall under it, drifting along a
     face. From then on all rho move together, toward the ratio of the distances travelled.
@@ -64,7 +65,7 @@ class Balance:
             ]
         else:
             groups = [network.copies, *([link] for link in network.outputs)]
-            factors = [_ratio(links, now.dual, near, 30) for links in groups]
+            factors = [_ratio(links, _LEAN * now.dual, near, 30) for links in groups]
         if all(0.6 < factor < 1.6 for factor in factors):
             return None
         for links, factor in zip(groups, factors, strict=True):

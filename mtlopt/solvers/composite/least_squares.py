@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import EPSILON, Array, dense
 from mtlopt.terms.designs import Design, SharedDesign, StackedDesign
+from mtlopt.threads import blas_threads, mapped, spans
 
 #: `(W0, c) -> W`, the minimiser of the weighted `|XW + b - targets|^2 + c |W - W0|^2`.
 Fit = Callable[[Array, float], Array]
@@ -36,7 +37,7 @@ class _FeatureSpace(LeastSquares):
 
     def __init__(self, design: Design, intercept: bool) -> None:
         super().__init__(design, intercept)
-        values, vectors = np.linalg.eigh(gram_matrices(design, intercept))
+        values, vectors = _eigh_each(gram_matrices(design, intercept))
         seen = values > EPSILON * values[:, -1:]
         self._values = np.where(seen, values, 0.0)
         self._vectors = vectors * seen[:, None, :]
@@ -82,7 +83,7 @@ class _SampleSpace(LeastSquares):
             unit = (roots / np.linalg.norm(roots, axis=1, keepdims=True))[:, :, None]
             K -= unit @ (unit.mT @ K)
             K -= (K @ unit) @ unit.mT
-        values, vectors = np.linalg.eigh(K)
+        values, vectors = _eigh_each(K)
         seen = values > EPSILON * values[:, -1:]
         return np.where(seen, values, np.inf)[:, :, None], vectors * roots[:, :, None]
 
@@ -126,6 +127,19 @@ class _MatrixFree(LeastSquares):
             return W
 
         return fit
+
+
+def _eigh_each(matrices: Array) -> tuple[Array, Array]:
+    """Eigendecompose a stack, overwriting it. Given enough matrices, threads take whole ones."""
+    count, order, _ = matrices.shape
+    values, threads = np.empty((count, order)), blas_threads()
+
+    def decompose(span: slice) -> None:
+        values[span], matrices[span] = np.linalg.eigh(matrices[span])
+
+    batches = spans(count, count // (2 * threads))
+    mapped(decompose, batches, threads if count >= threads else 1, order * matrices.size)
+    return values, matrices
 
 
 def gram_matrices(design: Design, intercept: bool) -> Array:

@@ -52,7 +52,8 @@ class Network:
 
     def __post_init__(self) -> None:
         structure = self.structure
-        self._near: list[Step] = [self._hub]
+        # No step may refer to `self`: the cycle would keep the data alive long after the solve.
+        self._near: list[Step] = []
         self._far: list[Step] = []
         self._intercepts: dict[Loss, Array] = {}
         self.loss, *further = structure.losses
@@ -107,7 +108,7 @@ class Network:
     def _add_map(self, summand: Summand, source: Link) -> Link:
         if isinstance(summand, Loss):
             output = self._add_prox(summand, summand.y.shape, self._near)
-            self._far.append(partial(self._project_on_design, summand, source, output))
+            self._far.append(partial(_project_on_design, self._intercepts, summand, source, output))
         else:
             assert summand.differences is not None
             shape = source.shape[0], summand.differences.matrix.shape[1]
@@ -134,6 +135,7 @@ class Network:
         Both are overwritten by the next sweep.
         """
         near, reflected, far = self._buffers
+        self._hub(state, near)
         for step in self._near:
             step(state, near)
         np.subtract(near, state, out=reflected)
@@ -151,23 +153,9 @@ class Network:
             W = self._fit(W0, self._stiffness / (2 * loss.weight))
         else:
             W = self._least_squares.toward(link.of(source))(W0, self._stiffness / link.rho)
-            link.of(result)[...] = self._predict(loss, W, link.of(source))
+            link.of(result)[...] = _predict(self._intercepts, loss, W, link.of(source))
         flat += self._sharing * (W - W0).ravel()
         np.matmul(self._copying, flat, out=result[copies].reshape(len(self.copies), -1))
-
-    def _project_on_design(
-        self, loss: Loss, copy: Link, output: Link, source: Array, result: Array
-    ) -> None:
-        fit = least_squares(loss.design, loss.intercept).toward(output.of(source))
-        copy.of(result)[...] = W = fit(copy.of(source), copy.rho / output.rho)
-        output.of(result)[...] = self._predict(loss, W, output.of(source))
-
-    def _predict(self, loss: Loss, W: Array, targets: Array) -> Array:
-        f = loss.design.forward(W)
-        if not loss.intercept:
-            return f
-        self._intercepts[loss] = loss.design.task_means(targets - f)
-        return f + loss.design.spread(self._intercepts[loss])
 
     def embed(self, point: Proposal) -> Array:
         """What every link would carry at a point."""
@@ -190,11 +178,33 @@ class Network:
         blocks, loss = structured_blocks(self.structure, self.blocks, proxes), self.loss
         if self._predictions is None:
             # The hub's gradient agrees better with the other duals than the structured point's.
-            f = self._predict(loss, self.structure.total(loss, self.blocks), loss.y)
+            f = _predict(self._intercepts, loss, self.structure.total(loss, self.blocks), loss.y)
             duals[loss] = loss.weight * loss.derivative(f)
             if loss.intercept:
-                self._predict(loss, self.structure.total(loss, blocks), loss.y)
+                _predict(self._intercepts, loss, self.structure.total(loss, blocks), loss.y)
         return Proposal(blocks, dict(self._intercepts), duals)
+
+
+def _predict(intercepts: dict[Loss, Array], loss: Loss, W: Array, targets: Array) -> Array:
+    """W's predictions under the intercept that best fits the targets, which is recorded."""
+    f = loss.design.forward(W)
+    if not loss.intercept:
+        return f
+    intercepts[loss] = loss.design.task_means(targets - f)
+    return f + loss.design.spread(intercepts[loss])
+
+
+def _project_on_design(
+    intercepts: dict[Loss, Array],
+    loss: Loss,
+    copy: Link,
+    output: Link,
+    source: Array,
+    result: Array,
+) -> None:
+    fit = least_squares(loss.design, loss.intercept).toward(output.of(source))
+    copy.of(result)[...] = W = fit(copy.of(source), copy.rho / output.rho)
+    output.of(result)[...] = _predict(intercepts, loss, W, output.of(source))
 
 
 def _pass_through(link: Link, source: Array, result: Array) -> None:

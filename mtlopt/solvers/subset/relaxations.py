@@ -14,6 +14,8 @@ from mtlopt.problems.subset.regression import Regression
 _LEAST_LENGTH = 1e-3
 # Keeps the reweighted system invertible where the penalties all but vanish.
 _MOST_VARIANCE = 1e11
+# Rows keep growing or shrinking for many steps, so going this much further halves their number.
+_OVERSHOOT = 0.8
 
 
 class Relaxed(NamedTuple):
@@ -65,7 +67,7 @@ def _reweight(program: Regression, node: Node, scores: Array | None) -> Iterator
         shares = np.concatenate([np.ones(n_inside), _shares(lengths[n_inside:], node.slots)])
         weights = np.maximum(program.ridge / shares + program.lam / lengths, norms / _MOST_VARIANCE)
         W, residual = _weighted_ridge(A, B, weights, scratch)
-        lengths = np.sqrt(np.einsum("jc,jc->j", W, W))
+        previous, lengths = lengths, np.sqrt(np.einsum("jc,jc->j", W, W))
         smooth = np.sum(residual**2) + program.ridge * np.sum(lengths**2 / shares)
         scores = np.zeros(program.n_features)
         scores[allowed] = lengths
@@ -73,6 +75,7 @@ def _reweight(program: Regression, node: Node, scores: Array | None) -> Iterator
         if not (program.ridge or program.lam):
             return
         least /= 2
+        lengths = lengths * np.clip(lengths / previous, 1 / 3, 3) ** _OVERSHOOT
 
 
 def _weighted_ridge(A: Array, B: Array, weights: Array, scratch: Array) -> tuple[Array, Array]:
