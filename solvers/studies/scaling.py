@@ -5,7 +5,6 @@ from solvers.cases import OURS, spec
 from solvers.measure import Measurement, measure
 from solvers.options import Options
 from solvers.pages import figure
-from solvers.sources import Sources
 
 #: Each family's generator, and its usual N, d and T.
 FAMILIES = {
@@ -24,7 +23,6 @@ _MOST_REPEATS = 3
 def run(options: Options) -> None:
     rows = []
     for family, (method, usual) in FAMILIES.items():
-        idle = measure(OURS, spec(method, *usual).builder(Sources(quick=True)), 1, _CAP)
         base = None
         for grown in [None, *range(len(usual))]:
             sizes = [size * 10 if axis == grown else size for axis, size in enumerate(usual)]
@@ -33,20 +31,19 @@ def run(options: Options) -> None:
             base = base or taken
             shape = ", ".join(f"{size:,}" for size in sizes)
             change = "usual" if grown is None else f"10 x {'NdT'[grown]}"
-            rows.append([family, change, shape, *_cells(taken, base, idle)])
+            rows.append([family, change, shape, *_cells(taken, base)])
             print(" | ".join(rows[-1]), flush=True)
     pages.write(
         options.output / "scaling.md",
-        pages.table(["Family", "Size", "N, d, T", "Seconds", "Over usual", "MB", "Gap"], rows),
+        pages.table(["Family", "Size", "N, d, T", "Seconds", "Over usual", "Peak MB", "Gap"], rows),
         f"Measured on {pages.machine()}.",
     )
 
 
-def _cells(taken: Measurement, base: Measurement, idle: Measurement) -> list[str]:
+def _cells(taken: Measurement, base: Measurement) -> list[str]:
     if taken.error:
         return ["", "", "", f"failed: {taken.error}"]
     bound = "at least " if taken.capped else ""
     ratio = "" if base.error or base.capped else bound + figure(taken.seconds / base.seconds)
-    extra = max(taken.peak_mb - idle.peak_mb, 0) if taken.peak_mb and idle.peak_mb else None
     gap = "stopped" if taken.gap is None else f"{taken.gap:.1e}"
-    return [bound + figure(taken.seconds), ratio, "" if extra is None else f"{extra:,.0f}", gap]
+    return [bound + figure(taken.seconds), ratio, figure(taken.peak_mb), gap]
