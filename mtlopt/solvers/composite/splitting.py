@@ -22,7 +22,7 @@ def splitting(program: Composite, run: Run, most_sweeps: int) -> Iterator[Propos
     require_proxes(program.structure)
     network = Network(program.structure)
     state, warm = _initial_state(program, network, run)
-    memory = 30 if network.size < 1000 else int(np.clip(_HISTORY_ENTRIES // network.size, 3, 15))
+    memory = 30 if network.size < 1000 else int(np.clip(_HISTORY_ENTRIES // network.size, 3, 10))
     anderson, schedule = Anderson(network.size, memory), _Schedule(run, warm)
     balance = Balance(network, first=40 if warm else 5)
     residual = np.empty(network.size)
