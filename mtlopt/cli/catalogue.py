@@ -5,9 +5,9 @@ import inspect
 from collections.abc import Callable
 from dataclasses import fields
 
-from mtlopt import formulations
 from mtlopt.cli.options import ModelOptions, flag
 from mtlopt.cli.output import ExitCode, print_facts, print_json
+from mtlopt.formulations.catalogue import catalogue
 from mtlopt.problem import Problem
 
 #: The options that stand for an argument which has none of its own name.
@@ -17,15 +17,6 @@ _STAND_INS = {
     "kernel": ("gamma", "degree"),
     "structure": ("lam", "graph", "tree"),
 }
-
-
-def catalogue() -> dict[str, Callable[..., Problem]]:
-    """Every public function that poses a problem, by name."""
-    return {
-        name: function
-        for name, function in inspect.getmembers(formulations, inspect.isfunction)
-        if inspect.signature(function).return_annotation is Problem
-    }
 
 
 def formulation_named(name: str) -> Callable[..., Problem]:

@@ -7,7 +7,6 @@ import typer
 from rich.console import Console
 
 from mtlopt.cli import showcase
-from mtlopt.cli.catalogue import catalogue
 from mtlopt.cli.options import (
     FileOptions,
     ModelOptions,
@@ -19,6 +18,7 @@ from mtlopt.cli.options import (
 from mtlopt.cli.output import ExitCode, check_output, print_facts, print_json, working
 from mtlopt.cli.posing import Request
 from mtlopt.cli.solve import described, in_words
+from mtlopt.formulations.catalogue import catalogue
 from mtlopt.problem import Problem
 from mtlopt.verification.instances import load_instance, read_candidate, save_instance
 from mtlopt.verification.verify import verify

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt import formulations
 from mtlopt.arrays import Array, as_matrix, dense, one_of
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks, class_signs
+from mtlopt.formulations.catalogue import catalogue
 from mtlopt.problem import Problem
 from mtlopt.problems.composite.program import Composite
 from mtlopt.problems.machine.program import Machine
@@ -44,8 +44,8 @@ _MOST_EXTRA_ENTRIES = 4_000_000
 
 
 def named_formulation(name: str) -> Callable[..., Problem]:
-    known = [n for n in dir(formulations) if hasattr(getattr(formulations, n), "__wrapped__")]
-    return getattr(formulations, one_of(name, "formulation", known))
+    known = catalogue()
+    return known[one_of(name, "formulation", list(known))]
 
 
 def flatten(problem: Problem) -> dict[str, Any]:
