@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.atomic import replacing
@@ -27,11 +27,16 @@ class Verdict(StrEnum):
 class Printable:
     """Shows itself in a terminal and a notebook, and is true only if it passed."""
 
+    if TYPE_CHECKING:  # a field of one report, and a property of the other
+
+        @property
+        def verdict(self) -> Verdict: ...
+
     def _sheet(self) -> Sheet:
         raise NotImplementedError
 
     def __bool__(self) -> bool:
-        return self._sheet().verdict == Verdict.PASS
+        return self.verdict is Verdict.PASS
 
     def __repr__(self) -> str:
         return self._sheet().text()
