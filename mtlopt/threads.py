@@ -29,7 +29,7 @@ def one_blas_thread() -> Iterator[None]:
     """
     _serial_sections.append(None)
     try:
-        with _blas_pools().limit(limits=1):
+        with _limited(_blas_pools(), 1):
             yield
     finally:
         _serial_sections.pop()
@@ -43,7 +43,7 @@ def serial_if_small(entries: float) -> AbstractContextManager[None]:
 @contextmanager
 def one_blas_pool() -> Iterator[None]:
     """Leave NumPy's BLAS its threads, and run SciPy's serially if it is another library."""
-    with _scipy_pools().limit(limits=1):
+    with _limited(_scipy_pools(), 1):
         yield
 
 
@@ -51,7 +51,7 @@ def one_blas_pool() -> Iterator[None]:
 def both_blas_pools() -> Iterator[None]:
     """Within `one_blas_pool`, give SciPy's BLAS as many threads as NumPy's has, for one big job."""
     most = max((pool.num_threads for pool in _blas_pools().lib_controllers), default=1)
-    with _scipy_pools().limit(limits=most):
+    with _limited(_scipy_pools(), most):
         yield
 
 
@@ -80,6 +80,12 @@ def spans(length: int, most: int) -> list[slice]:
     """Consecutive slices of about equal length, none longer than `most`."""
     count = -(-length // max(most, 1))
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+def _limited(pools: ThreadpoolController, threads: int) -> AbstractContextManager[object]:
+    """Setting a limit takes longer than a small factorisation, so one in force is left alone."""
+    is_in_force = all(pool.num_threads == threads for pool in pools.lib_controllers)
+    return nullcontext() if is_in_force else pools.limit(limits=threads)
 
 
 def _allowed_threads() -> int:

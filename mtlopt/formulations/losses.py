@@ -10,6 +10,8 @@ from mtlopt.language.expressions import Expression
 from mtlopt.language.loss import Loss, is_entrywise
 from mtlopt.language.terms import built_in
 
+_COMMON = {*inspect.signature(Loss).parameters, "options"}
+
 
 def named_losses() -> dict[str, type[Loss]]:
     kinds = ((name, kind) for name, kind in built_in().items() if issubclass(kind, Loss))
@@ -29,8 +31,7 @@ def loss_kind(name: str) -> type[Loss]:
 
 def parameters_of(kind: type[Loss]) -> list[str]:
     """Its own, such as Huber's `delta`, beside those that every loss takes."""
-    common = {*inspect.signature(Loss).parameters, "options"}
-    return [name for name in inspect.signature(kind).parameters if name not in common]
+    return [name for name in inspect.signature(kind).parameters if name not in _COMMON]
 
 
 def loss_parameters() -> dict[str, str]:

@@ -17,8 +17,9 @@ from mtlopt.threads import both_blas_pools, one_blas_thread
 REGULARIZATION = 1e-13
 # Below this order, waking a second pool of threads costs more than it saves.
 _THREADED_ORDER = 1000
-# Up to this order, calling LAPACK for each matrix costs more than its arithmetic.
-_SMALL_ORDER = 16
+# Up to the first order, calling LAPACK for each matrix costs more than its arithmetic. Up to the
+# second, it uses no threads.
+_TINY_ORDER, _SMALL_ORDER = 16, 32
 
 
 def inverse_factors(matrices: Array) -> Array:
@@ -48,21 +49,26 @@ def inverses(matrices: Array, diagonals: Array) -> Array:
 
 
 def _at_once(matrices: Array) -> Array | None:
-    """F for many small matrices, a row at a time; None for others, or if one is indefinite."""
+    """F for many small matrices; None for others, or if one is indefinite."""
     n = matrices.shape[-1]
-    if matrices.ndim != 3 or n > _SMALL_ORDER or len(matrices) < 2 * n:
+    if matrices.ndim != 3 or n > _SMALL_ORDER or len(matrices) < 2 * min(n, _TINY_ORDER):
         return None
     check_time()
     try:
         L = np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
         return None
-    factors = np.zeros(L.shape)
-    for i in range(n):
-        factors[:, i, :i] = -np.einsum("tk,tkj->tj", L[:, i, :i], factors[:, :i, :i])
-        factors[:, i, i] = 1.0
-        factors[:, i, : i + 1] /= L[:, i, i, None]
-    return factors
+    if n > _TINY_ORDER:
+        for factor in L.mT:
+            dtrtri(factor, overwrite_c=True)
+        return L
+    # With the stack as the innermost axis, each operation runs along long rows.
+    L, factors = np.ascontiguousarray(L.transpose(1, 2, 0)), np.zeros((n, n, len(L)))
+    np.einsum("iit->it", factors)[...] = reciprocals = 1 / np.einsum("iit->it", L)
+    L *= -reciprocals[:, None]
+    for i in range(1, n):
+        np.einsum("kt,kjt->jt", L[i, :i], factors[:i, :i], out=factors[i, :i])
+    return np.ascontiguousarray(factors.transpose(2, 0, 1))
 
 
 def _upper_inverse(matrix: Array) -> Array:

@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import nnls
+from scipy.optimize import lsq_linear, nnls
 
 import mtlopt as mo
 from mtlopt import formulations as F
@@ -17,6 +17,7 @@ from mtlopt.data.generators import related_tasks
 from mtlopt.linalg.bordered import BorderedFactor
 from mtlopt.linalg.cholesky import inverse_factors, inverses
 from mtlopt.linalg.conjugate_gradients import bounded_minimum
+from mtlopt.linalg.quadratic_programs import partly_bounded_minimum
 from mtlopt.solvers.sums import convex, interior, row_scales
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtlopt.errors.InterceptWarning")
@@ -165,3 +166,56 @@ def test_a_bordered_factor_solves_its_system(seed, chained, width):
     below = blocks[(k + 1) % 4, :, k] if chained else None
     factor = BorderedFactor(blocks[k, :, k], below, K[:12, 12:].copy(), K[12:, 12:].copy())
     assert factor.solve(side) == pytest.approx(np.linalg.solve(K, side))
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(
+    ("block", "penalty"),
+    [
+        (W, 6 * mo.row_sparse(W)),
+        (W, 9 * mo.nuclear(W)),
+        (V + W, 9 * mo.nuclear(V) + 6 * mo.row_sparse(W)),
+        (2 * V - W / 3, 18 * mo.nuclear(V) + 2 * mo.row_sparse(W, weights=np.linspace(1, 2, 6))),
+    ],
+)
+def test_newton_steps_on_the_covariance_reach_the_optimum(block, penalty, layout, intercept):
+    weights = np.linspace(0.5, 2, len(DATA.y))
+    data = mo.Tasks(layout(DATA.X + 1), DATA.y, task=DATA.task, sample_weight=weights)
+    problem = mo.Problem(mo.squared_loss(data, block, intercept=intercept) + penalty)
+    solution = unaided(problem, method="covariance")
+    assert solution.objective == pytest.approx(optimum(problem), rel=2e-6)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(SEEDS, st.floats(-2, 2), st.floats(-1, 1))
+def test_the_covariance_agrees_with_splitting_at_any_weights(seed, power, ratio):
+    data = related_tasks(5, 12, 4, seed=seed)
+    problem = F.low_rank_row_sparse(data, 10**power, 10 ** (power + ratio))
+    ours, other = (problem.solve(method=method) for method in ("covariance", "splitting"))
+    assert ours.status == "optimal"
+    assert ours.objective == pytest.approx(other.objective, rel=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("objective", "cause"),
+    [
+        (mo.huber_loss(DATA, W) + mo.row_sparse(W), "not a sum of squares"),
+        (FIT + mo.row_sparse(W) + mo.nuclear(W), "blocks are not"),
+        (FIT + mo.row_sparse(W, weights=np.arange(6)), "no penalty"),
+    ],
+)
+def test_the_covariance_refuses_what_is_no_ridge_regression(objective, cause):
+    with pytest.raises(ValueError, match=cause):
+        mo.Problem(objective).solve(method="covariance")
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(SEEDS, st.integers(1, 6))
+def test_a_partly_bounded_minimum_is_bounded_least_squares(seed, bounded):
+    rng = np.random.default_rng(seed)
+    A, y = rng.standard_normal((12, 6)), rng.standard_normal(12)
+    floor = np.minimum(rng.standard_normal(bounded) / 5, 0.0)
+    lowest = np.append(np.full(6 - bounded, -np.inf), floor)
+    peer = lsq_linear(A, y, (lowest, np.inf), method="bvls").x
+    assert partly_bounded_minimum(A.T @ A, A.T @ y, floor) == pytest.approx(peer, abs=1e-7)

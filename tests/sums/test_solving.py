@@ -119,7 +119,7 @@ def test_bad_requests_are_refused(options, message):
 def test_a_limit_warns_and_returns_a_true_gap(limit):
     problem = F.low_rank_row_sparse(DATA, 20, 12)
     with pytest.warns(mo.LimitWarning):
-        stopped = problem.solve(**limit)
+        stopped = problem.solve(method="splitting", **limit)
     assert stopped.status == "limit"
     assert stopped.bound < problem.solve().objective < stopped.objective
 

@@ -6,7 +6,16 @@ from typing import Any
 
 from mtlopt.proof.form import Form, Summand
 from mtlopt.solvers.method import Choice, Method, Note, Progress, Steps
-from mtlopt.solvers.sums import direct, interior, newton, row_scales, rows, splitting, working_set
+from mtlopt.solvers.sums import (
+    covariance,
+    direct,
+    interior,
+    newton,
+    row_scales,
+    rows,
+    splitting,
+    working_set,
+)
 
 # Coordinate descent crawls on ill-conditioned data, which splitting's exact fit does not mind.
 _PASSES_ON_TALL_DATA, _PASSES_ON_WIDE_DATA = 150, 5000
@@ -40,6 +49,8 @@ def choose(form: Form) -> Choice:
     kinked = (s for s in form.summands if _is_fit(s) and not s.function.smooth)
     if (loss := next(kinked, None)) and interior.flops(form) <= _CHEAP_STEP:
         return Choice("interior_point", f"{loss.term} is not smooth, and Newton steps are cheap")
+    if covariance.suits(form):
+        return Choice("covariance", "the loss is squared, and few features share a covariance")
     if cause := rows.obstacle(form):
         return Choice("splitting", cause)
     if not any(summand.function.degree == 1 for summand in form.summands):
@@ -69,6 +80,15 @@ def _working_set(form: Form, progress: Progress, settings: Any) -> Steps:
         yield from _hand_over(progress, "coordinate descent", "them")
     yield from working_set.working_set(form, problem, progress, passes)
     yield from _hand_over(progress, "splitting", "its budget of passes")
+    return (yield from _splitting(form, progress, settings))
+
+
+def _covariance(form: Form, progress: Progress, settings: Any) -> Steps:
+    if splitting.was_last(progress):
+        yield Note(f"{progress.reason}; splitting went on from the start, which it had found")
+    else:
+        yield from covariance.covariance(form, progress)
+        yield from _hand_over(progress, "splitting", "its steps stalled or grew costly")
     return (yield from _splitting(form, progress, settings))
 
 
@@ -114,6 +134,7 @@ def _hand_over(progress: Progress, successor: str, cause: str) -> Generator[Note
 CONVEX_METHODS = {
     "direct": Method(_direct, lambda form: needs_proxes(form) or direct.obstacle(form)),
     "working_set": Method(_working_set, lambda form: needs_proxes(form) or rows.obstacle(form)),
+    "covariance": Method(_covariance, lambda form: needs_proxes(form) or covariance.obstacle(form)),
     "splitting": Method(_splitting, needs_proxes),
     "interior_point": Method(
         _interior_point, lambda form: needs_proxes(form) or interior.obstacle(form)

@@ -63,8 +63,8 @@ def _cheapest(design: Design) -> Callable[[Design, Array, Array], Move]:
 
 
 def _among_features(design: Design, weights: Array, c: Array) -> Move:
-    grams = _remembered(design, "grams", (weights,), lambda: gram_matrices(design, weights))
-    inverse = _remembered(design, "inverse", (weights, c), lambda: inverses(grams, c.T))
+    grams = remembered(design, "grams", (weights,), lambda: gram_matrices(design, weights))
+    inverse = remembered(design, "inverse", (weights, c), lambda: inverses(grams, c.T))
 
     def move(r: Array | None, D: Array) -> Array:
         pull = c * D if r is None else c * D + design.adjoint(weights * r)
@@ -90,11 +90,11 @@ def _among_rows(design: Design, weights: Array, c: Array) -> Move:
         ]
 
     def inverted() -> list[Array]:
-        kernels = _remembered(design, "products", (shape,), products)
+        kernels = remembered(design, "products", (shape,), products)
         pairs = zip(kernels, groups, strict=True)
         return [inverses(K, size / weights.ravel()[rows]) for K, (rows, _) in pairs]
 
-    inverse = _remembered(design, "row inverse", (weights, c), inverted)
+    inverse = remembered(design, "row inverse", (weights, c), inverted)
 
     def move(r: Array | None, D: Array) -> Array:
         left = -design.forward(D) if r is None else r - design.forward(D)
@@ -153,9 +153,8 @@ def _gram(X: Matrix, weights: Array) -> Array:
     return X.mT @ X
 
 
-def _remembered(
-    design: Design, name: str, given: tuple[Array, ...], make: Callable[[], Any]
-) -> Any:
+def remembered(design: Design, name: str, given: tuple[Array, ...], make: Callable[[], Any]) -> Any:
+    """What `make` gave when last asked by this name, if the given arrays are still the same."""
     kept = _kept.setdefault(design.key, {})
     if (entry := kept.get(name)) is None or not all(map(np.array_equal, given, entry[0])):
         entry = kept[name] = tuple(array.copy() for array in given), make()

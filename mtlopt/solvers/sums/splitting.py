@@ -30,6 +30,11 @@ _HISTORY_ENTRIES = 25_000_000
 _NOISE, _IDLE_JUDGINGS = 1e3, 10
 
 
+def was_last(progress: Progress) -> bool:
+    """Whether the start comes with splitting's own memory."""
+    return "links" in progress.memory
+
+
 class Splitting:
     def __init__(self, form: Form, progress: Progress) -> None:
         self._progress, self._sweeps, self._start = progress, 0, centred(form, progress.start)
