@@ -6,6 +6,7 @@ For an iteration x -> g(x) with residuals r = g(x) - x, and the last few changes
 """
 
 import math
+from typing import SupportsFloat
 
 import numpy as np
 from scipy.linalg.lapack import dposv
@@ -25,7 +26,8 @@ class Anderson:
     def __init__(self, size: int, memory: int) -> None:
         self._residual_changes, self._image_changes = np.empty((2, memory, size))
         self._residual, self._image = np.empty((2, size))  # the latest
-        self._products = np.zeros((memory, memory))
+        # Of the residual's changes with each other, and with the latest residual.
+        self._products, self._overlaps = np.zeros((memory, memory)), np.zeros(memory)
         self.reset()
 
     def reset(self) -> None:
@@ -39,7 +41,7 @@ class Anderson:
             return
         point += residual
         self._record(point, residual, length)
-        if self._count > 0 and length and (weights := self._weights()) is not None:
+        if self._count > 0 and length and (weights := self._weights(length)) is not None:
             correction = np.matmul(weights, self._image_changes[: len(weights)], out=residual)
             point -= correction
             # Every fixed point lies beyond the plain step, so never fall back from it.
@@ -52,26 +54,29 @@ class Anderson:
             changes = self._residual_changes[: self._count + 1]
             np.subtract(image, self._image, out=self._image_changes[slot])
             np.subtract(residual, self._residual, out=changes[slot])
-            used = slice(len(changes))
-            self._products[slot, used] = self._products[used, slot] = changes @ changes[slot]
+            # One pass gives both: a product with the change is the change of the products.
+            used, overlaps = slice(len(changes)), changes @ residual
+            products = overlaps - self._overlaps[used]
+            products[slot], self._overlaps[used] = changes[slot] @ changes[slot], overlaps
+            self._products[slot, used] = self._products[used, slot] = products
         self._image[:], self._residual[:] = image, residual
         self._count, self._shortest = self._count + 1, min(self._shortest, length)
 
-    def _weights(self) -> Array | None:
-        changes = self._residual_changes[: self._count]
-        return _cancelling(changes, self._products[: len(changes), : len(changes)], self._residual)
+    def _weights(self, length: float) -> Array | None:
+        used = slice(self._count)
+        return _cancelling(self._products[used, used], self._overlaps[used], length)
 
 
 def extrapolation(points: Array) -> Array | None:
     """For some plain iterates in a row, the weights of all but the first that make the next."""
     residuals = np.diff(points.reshape(len(points), -1), axis=0)
     changes = np.diff(residuals, axis=0)
-    gamma = _cancelling(changes, changes @ changes.T, residuals[-1])
+    gamma = _cancelling(changes @ changes.T, changes @ residuals[-1], np.linalg.norm(residuals[-1]))
     return None if gamma is None else np.diff(gamma, prepend=0.0, append=1.0)
 
 
-def _cancelling(changes: Array, products: Array, residual: Array) -> Array | None:
+def _cancelling(products: Array, overlaps: Array, length: SupportsFloat) -> Array | None:
     # The residual's share keeps gamma bounded while the iteration merely drifts.
-    damping = 1e-10 * products.diagonal() + 1e-8 * (residual @ residual)
-    _, gamma, failed = dposv(products + np.diag(damping), changes @ residual)
+    damping = 1e-10 * products.diagonal() + 1e-8 * float(length) ** 2
+    _, gamma, failed = dposv(products + np.diag(damping), overlaps)
     return None if failed else gamma

@@ -1,7 +1,7 @@
 """The one loop that has proposals judged, keeps the best and decides when to stop."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -48,7 +48,25 @@ def pursue(
     callback: Callable[[Record], object] | None = None,
 ) -> Outcome:
     """Go on until the gap closes, only rounding is left of it, a limit bites or proposals end."""
-    tol, outcome = progress.tol, Outcome(progress.reason)
+    outcome = Outcome(progress.reason)
+    with closing(pursuit(iterate, judge, progress, outcome, began)) as records:
+        for record in records:
+            if callback is not None and callback(record) is True:
+                outcome.limit = "the callback's request"
+            elif record.iteration == max_iter and not outcome.limit:
+                outcome.limit = f"max_iter={max_iter}"
+    return outcome
+
+
+def pursuit(
+    iterate: Callable[[Progress], Steps],
+    judge: Callable[[Any], Evidence],
+    progress: Progress,
+    outcome: Outcome,
+    began: float = 0.0,
+) -> Generator[Record, None, None]:
+    """Yields each record once `outcome` has it. To set the outcome's limit then is to end it."""
+    tol = progress.tol
     unloaded = progress.deadline - loading_seconds()  # loading compiled code moves the deadline
     futile = 0  # proposals since nothing but rounding was left of the gap
     with closing(iterate(progress)) as steps:  # closing releases a method's threads at once
@@ -57,7 +75,7 @@ def pursue(
                 step = next(steps)
             except StopIteration as end:
                 outcome.limit = end.value
-                return outcome
+                return
             if isinstance(step, Note):
                 outcome.reason = vars(progress)["reason"] = step.reason or outcome.reason
                 outcome.memory = outcome.memory if step.memory is None else step.memory
@@ -69,18 +87,14 @@ def pursue(
             _publish(progress, best, latest)
             count, now = len(outcome.history) + 1, time.perf_counter()
             outcome.history.append(Record(count, now - began, best.objective, best.bound, best.gap))
-            if callback is not None and callback(outcome.history[-1]) is True:
-                outcome.limit = "the callback's request"
-            elif now >= deadline:
-                outcome.limit = "the time limit"
-            elif count == max_iter:
-                outcome.limit = f"max_iter={max_iter}"
+            outcome.limit = "the time limit" if now >= deadline else None
+            yield outcome.history[-1]
             futile += tol < best.rounding and best.gap <= 2 * best.rounding
             if futile > (_CHANCES_OF_EXACT_FIT if best.bound == 0 else 0):
                 outcome.limit = None
-                return outcome
+                return
             if best.gap <= tol or outcome.limit:
-                return outcome
+                return
 
 
 def _publish(progress: Progress, best: Evidence, latest: Evidence) -> None:

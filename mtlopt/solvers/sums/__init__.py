@@ -6,14 +6,10 @@ from typing import Any
 from mtlopt.proof.form import Form
 from mtlopt.repair.points import centred
 from mtlopt.repair.sums import Proposal
-from mtlopt.solvers.method import Choice, Method, NoSettings, Progress, Steps, interruptible
+from mtlopt.solvers.method import Choice, Method, Progress, Steps, interruptible
 from mtlopt.solvers.sums import convex, row_budget
 from mtlopt.solvers.sums.whitening import whitening
 from mtlopt.threads import one_blas_pool
-
-
-def _fastest(form: Form, progress: Progress) -> Steps:
-    return convex.CONVEX_METHODS[convex.choose(form).method].iterate(form, progress, NoSettings())
 
 
 def _start(form: Form, progress: Progress) -> Proposal:
@@ -37,7 +33,7 @@ METHODS = {
 } | {
     "branch_and_bound": Method(
         lambda given, progress, settings: row_budget.search(
-            given, progress, _fastest, settings.nodes
+            given, progress, convex.fastest, settings.nodes
         ),
         row_budget.needs_budget,
         row_budget.SearchSettings,

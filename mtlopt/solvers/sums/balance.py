@@ -8,12 +8,15 @@ The second is the primal weight of Applegate and others' PDLP (2021), halfway on
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from mtlopt.arrays import Array
 from mtlopt.solvers.sums.network import Link, Network
 
 _RANGE = 1e10  # how far a rho may move from its first guess
 _LONGEST_INTERVAL = 100
 _STALLED = 0.3
+_LEAST_RESIDUAL = 0.1  # of its size at zero
 _LEAN = 1.5  # too stiff a rho costs fewer sweeps than one as much too soft
 
 
@@ -35,6 +38,12 @@ class Balance:
         self._guesses = {link: link.rho for link in network.links}
         self._last: _Snapshot | None = None
         self._drifting = False
+        # At a kink a residual can vanish, and a rho that followed it would cost the fit its digits.
+        zero = {name: np.zeros(shape) for name, shape in network.form.shapes.items()}
+        self._least = np.zeros(network.size)
+        for link in network.outputs:
+            if link.summand is not None and not link.summand.function.smooth:
+                link.of(self._least)[...] = _LEAST_RESIDUAL * np.abs(link.argument(zero))
 
     def rebalance(self, state: Array, near: Array, length: float) -> bool:
         """Restate the same point under new penalties, unless they would hardly change."""
@@ -49,7 +58,8 @@ class Balance:
         else:
             groups = [group.links for group in network.groups.values()]
             groups += [[link] for link in network.outputs]
-            factors = [_ratio(links, _LEAN * now.dual, near, 30) for links in groups]
+            sizes = np.maximum(np.abs(near), self._least)
+            factors = [_ratio(links, _LEAN * now.dual, sizes, 30) for links in groups]
         if all(0.6 < factor < 1.6 for factor in factors):
             return False
         for links, factor in zip(groups, factors, strict=True):

@@ -5,7 +5,7 @@ from collections.abc import Generator
 from typing import Any
 
 from mtlopt.proof.form import Form, Summand
-from mtlopt.solvers.method import Choice, Method, Note, Progress, Steps
+from mtlopt.solvers.method import Choice, Method, NoSettings, Note, Progress, Steps
 from mtlopt.solvers.sums import (
     covariance,
     direct,
@@ -13,6 +13,7 @@ from mtlopt.solvers.sums import (
     newton,
     row_scales,
     rows,
+    shrinking,
     splitting,
     working_set,
 )
@@ -25,6 +26,8 @@ _SWEEPS, _SWEEPS_BEFORE_NEWTON = 100_000, 600
 _SWEEPS_BEFORE_INTERIOR, _FLOPS_PER_SWEEP = 200, 5e6
 # Under a kinked loss splitting seldom wins, so steps as cheap as this go first.
 _CHEAP_STEP = 1e9
+# Steps as cheap as this end sooner than several smaller problems would.
+_TOO_CHEAP_TO_SHRINK = 2e8
 _STALLED = (
     "float64 has no more digits to gain: centre and rescale the data, or ask for a larger tol"
 )
@@ -56,6 +59,10 @@ def choose(form: Form) -> Choice:
     if not any(summand.function.degree == 1 for summand in form.summands):
         return Choice("splitting", "no penalty makes the weights sparse")
     return Choice("working_set", "the loss is smooth, and the penalties are sparse and separable")
+
+
+def fastest(form: Form, progress: Progress) -> Steps:
+    return CONVEX_METHODS[choose(form).method].iterate(form, progress, NoSettings())
 
 
 def _is_fit(summand: Summand) -> bool:
@@ -95,7 +102,11 @@ def _covariance(form: Form, progress: Progress, settings: Any) -> Steps:
 def _splitting(form: Form, progress: Progress, settings: Any) -> Steps:
     sweeps = splitting.Splitting(form, progress)
     if (yield from sweeps.run(_SWEEPS_BEFORE_INTERIOR)):
-        if (flops := interior.flops(form)) <= interior.MOST_FLOPS:
+        if (flops := interior.flops(form)) > _TOO_CHEAP_TO_SHRINK and (
+            yield from shrinking.shrinking(form, progress, sweeps.latest, sweeps.memory, fastest)
+        ):
+            yield from _hand_over(progress, "the whole problem", "them")
+        if flops <= interior.MOST_FLOPS:
             count = _SWEEPS_BEFORE_INTERIOR + int(flops / _FLOPS_PER_SWEEP)
             yield from sweeps.run(count)
             yield from _hand_over(progress, "interior-point steps", f"{count} sweeps")

@@ -65,8 +65,9 @@ def suits(form: Form) -> bool:
     """Without row_sparse, S must explain every difference among the tasks: its rank is high."""
     if obstacle(form):
         return False
-    rows = {type(summand.function): summand.argument.shape[0] for summand in form.summands}
-    return rows.get(RowNorms, math.inf) <= _MOST_FEATURES[Nuclear in rows]
+    shapes = {type(summand.function): summand.argument.shape for summand in form.summands}
+    d, T = shapes.get(RowNorms, (0, 0))
+    return T > 1 and d <= _MOST_FEATURES[Nuclear in shapes]
 
 
 def covariance(form: Form, progress: Progress) -> Generator[Any, None, None]:

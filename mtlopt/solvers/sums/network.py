@@ -222,6 +222,17 @@ class Network:
         """What every link would carry at a point."""
         return np.concatenate([link.argument(x).ravel() for link in self.links])
 
+    def carried(self, duals: Point) -> Array:
+        """What the summands' duals would add to the state, times each link's rho and metric."""
+        vector = np.zeros(self.size)
+        for link in (link for link in self.links if link.summand is not None):
+            link.of(vector)[...] = (1 if link.is_near else -1) * duals[link.summand.name]  # type: ignore[union-attr]
+        for each in self._others:
+            each.summand.argument.pull(duals[each.summand.name], pulled := dict[str, Array]())
+            for link in (link for link in each.inputs if link.argument.lone):
+                link.of(vector)[...] = -pulled[str(link.argument.lone)]
+        return vector
+
     def proposal(self, state: Array) -> Proposal:
         """The point of the latest sweep, with each step's own subgradient as its dual."""
         near, reflected, far = self._buffers

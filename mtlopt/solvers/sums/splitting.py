@@ -8,12 +8,13 @@ method accelerates the iteration.
 
 import math
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from typing import Any
 
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
+from mtlopt.linalg.affine import Point
 from mtlopt.proof.form import Form
 from mtlopt.repair.points import centred
 from mtlopt.repair.sums import Proposal
@@ -35,7 +36,14 @@ def was_last(progress: Progress) -> bool:
     return "links" in progress.memory
 
 
+def resumable(memory: Mapping[str, Any], duals: Point) -> dict[str, Any]:
+    """A memory for the same terms in other shapes: its penalties, and each summand's dual."""
+    return {"links": memory.get("links", []), "subgradients": duals}
+
+
 class Splitting:
+    """Once it has run, it has its `latest` proposal, and the `memory` that goes with that."""
+
     def __init__(self, form: Form, progress: Progress) -> None:
         self._progress, self._sweeps, self._start = progress, 0, centred(form, progress.start)
         self._form = form
@@ -62,9 +70,11 @@ class Splitting:
             residual *= network.scale
             length = math.sqrt(residual @ residual)
             if schedule.is_due(self._sweeps, length):
-                yield Note(memory=self._memory(state - near, length))
+                self.memory = self._memory(state - near, length)
+                yield Note(memory=self.memory)
                 whole = network.proposal(state)
-                yield (proposal := self._restricted(whole))
+                self.latest = proposal = self._restricted(whole)
+                yield proposal
                 if self._swamping:
                     yield self._restricted(self._with_fitted_rows(whole))
                 schedule.judged(self._sweeps, length)
@@ -90,17 +100,25 @@ class Splitting:
         self._network = network
         self._state = network.embed(unnested.extended(tiled.extended(self._start)))
         self._swamping = network.scales.swamping()
-        earlier = memory.get("links", [])
-        is_warm = [shape for shape, _ in earlier] == [link.argument.shape for link in network.links]
-        is_warm = is_warm and self._progress.gap == math.inf  # not after another method
+        duals = self._earlier_duals() if self._progress.gap == math.inf else None
+        is_warm = duals is not None  # not after another method
         self._balance = Balance(network, first=40 if is_warm else 5)
-        for link, (_, rho) in zip(network.links, earlier, strict=True) if is_warm else ():
+        for link, (_, rho) in zip(network.links, memory["links"], strict=True) if is_warm else ():
             link.rho = rho
-            link.of(self._state)[...] += link.of(memory["duals"]) / (rho * link.metric)
+            link.of(self._state)[...] += link.of(duals) / (rho * link.metric)  # type: ignore[arg-type]
         network.prepare()
         depth = 30 if network.size < 1000 else int(np.clip(_HISTORY_ENTRIES // network.size, 3, 10))
         self._anderson = Anderson(network.size, depth)
         self._schedule = _Schedule(self._progress, is_cold=is_cold, is_warm=is_warm)
+
+    def _earlier_duals(self) -> Array | None:
+        """Over all links, from either kind of memory, if it fits this form."""
+        network, memory = self._network, self._progress.memory
+        shapes = [shape for shape, _ in memory.get("links", [])]
+        if (given := memory.get("subgradients")) is None:
+            return memory["duals"] if shapes == [k.argument.shape for k in network.links] else None
+        fits = all(np.shape(given.get(s.name)) == s.argument.shape for s in network.form.summands)
+        return network.carried(given) if fits and len(shapes) == len(network.links) else None
 
     def _restricted(self, proposal: Proposal) -> Proposal:
         return self._tiled.restricted(self._unnested.restricted(proposal))
@@ -125,7 +143,7 @@ class _Schedule:
 
     def __init__(self, progress: Progress, *, is_cold: bool, is_warm: bool) -> None:
         # A neighbouring problem has about the same gap for a given residual as the last one had.
-        gap = progress.memory.get("gap", 0.0) if is_warm else 0.0
+        gap = progress.memory.get("gap", 0.0) if is_warm and "length" in progress.memory else 0.0
         self._promising = (
             progress.memory["length"] * min(0.7 * progress.tol / gap, 4.0) if gap else 0.0
         )
