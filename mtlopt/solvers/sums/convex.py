@@ -103,7 +103,7 @@ def _splitting(form: Form, progress: Progress, settings: Any) -> Steps:
     sweeps = splitting.Splitting(form, progress)
     if (yield from sweeps.run(_SWEEPS_BEFORE_INTERIOR)):
         if (flops := interior.flops(form)) > _TOO_CHEAP_TO_SHRINK and (
-            yield from shrinking.shrinking(form, progress, sweeps.latest, sweeps.memory, fastest)
+            yield from shrinking.shrinking(form, progress, sweeps.latest, sweeps.memory, _smaller)
         ):
             yield from _hand_over(progress, "the whole problem", "them")
         if flops <= interior.MOST_FLOPS:
@@ -114,6 +114,12 @@ def _splitting(form: Form, progress: Progress, settings: Any) -> Steps:
             yield from _hand_over(progress, "splitting", "them")
         return (yield from _persisting(form, progress, sweeps))
     return (yield from _stalled(progress))
+
+
+def _smaller(form: Form, progress: Progress) -> Steps:
+    """The methods that come before splitting have had their turn on the whole problem."""
+    method = _interior_point if choose(form).method == "interior_point" else _splitting
+    return method(form, progress, NoSettings())
 
 
 def _interior_point(form: Form, progress: Progress, settings: Any) -> Steps:

@@ -55,7 +55,11 @@ class Reducible:
         self.fit, function = fit, self.loss.function
         self.blocks = form.shapes.keys() - set(fit.intercept.names if fit.intercept else ())
         held = {s.argument.lone for s in self.penalties if s.function.is_norm}
-        self.by_rows = held >= set(fit.block.names) and all(map(self._takes_rows, self.penalties))
+        self.by_rows = (
+            held >= set(fit.block.names)
+            and all(form.shapes[name][:-1] == fit.block.shape[:1] for name in self.blocks)
+            and all(map(self._takes_rows, self.penalties))
+        )
         is_free = any(s.function.confined or not s.function.nonnegative for s in self.penalties)
         self.by_samples = isinstance(function, Margin) and function.attained and not is_free
 
