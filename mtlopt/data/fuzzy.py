@@ -135,11 +135,13 @@ def fuzzy_c_means(
     spread = np.sqrt(weights @ ((rows - origin) ** 2).sum(axis=1))
     points = (rows - origin) / spread
     centers = _spread_out(points, weights, count, np.random.default_rng(seed))
-    columns, squares = points.T.copy(), (points**2).sum(axis=1)
+    squares = (points**2).sum(axis=1)
+    # |x - c|^2 is one product with these, which is several times quicker than by differences.
+    columns = np.vstack([points.T, np.ones(len(points)), squares])
+    rounding = EPSILON * (squares + (centers**2).sum(axis=1).max()) + _TINY
     for _ in range(_MOST_STEPS):
-        # By one product, which is several times quicker than by differences.
-        sizes = squares + (centers**2).sum(axis=1, keepdims=True)
-        distances = np.maximum(sizes - 2 * centers @ columns, EPSILON * sizes + _TINY)
+        sides = np.column_stack([-2 * centers, (centers**2).sum(axis=1), np.ones(count)])
+        distances = np.maximum(sides @ columns, rounding)
         previous, centers = centers, _pulls(distances, weights, fuzzifier) @ points
         if np.abs(centers - previous).max() <= _SETTLED:
             break

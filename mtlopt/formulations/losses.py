@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from functools import cache
+from typing import Any, cast
 
 from mtlopt.arrays import one_of
 from mtlopt.data.tasks import Tasks
@@ -31,7 +32,12 @@ def loss_kind(name: str) -> type[Loss]:
 
 def parameters_of(kind: type[Loss]) -> list[str]:
     """Its own, such as Huber's `delta`, beside those that every loss takes."""
-    return [name for name in inspect.signature(kind).parameters if name not in _COMMON]
+    return [name for name in _parameters(cast(type, kind)) if name not in _COMMON]
+
+
+@cache
+def _parameters(kind: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(kind).parameters)
 
 
 def loss_parameters() -> dict[str, str]:

@@ -40,18 +40,19 @@ def conjugate_gradients(
     solution, size = np.zeros_like(direction), inner(residual, direction)
     enough = accuracy**2 * size
     for _ in range(most_steps):
-        if not np.any(active := size > enough):
+        # For one system these are scalars, where `any` and `where` cost as much as a small product.
+        if not np.count_nonzero(active := size > enough):
             break
         check_time()
         image = apply(direction)
         curvature = inner(image, direction)
         active = active & (curvature > 0)
-        step = active * size / np.where(active, curvature, 1.0)
+        step = size * active / (curvature * active + ~active)
         solution += step * direction
         residual -= step * image
         steepest = precondition(residual)
-        previous, size = size, active * inner(residual, steepest)
-        direction = steepest + size / np.where(active, previous, 1.0) * direction
+        previous, size = size, inner(residual, steepest) * active
+        direction = steepest + size / (previous + ~active) * direction
     return solution
 
 
