@@ -207,6 +207,8 @@ class Loss(Term):
             level, name = np.zeros(data.n_tasks), lowering.intercepts.get(self.name, "intercept")
             if (shift := self._shift(rows)) is not None and self._of_residuals:
                 level = -rows.task_means(shift)
+                # A second pass makes a constant's level exact, so that nothing is left to fit.
+                level -= rows.task_means(shift + level[rows.task_of_each])
             level = (
                 level
                 if self.intercept is True

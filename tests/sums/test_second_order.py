@@ -201,13 +201,43 @@ def test_the_covariance_agrees_with_splitting_at_any_weights(seed, power, ratio)
     ("objective", "cause"),
     [
         (mo.huber_loss(DATA, W) + mo.row_sparse(W), "not a sum of squares"),
-        (FIT + mo.row_sparse(W) + mo.nuclear(W), "blocks are not"),
+        (FIT + mo.row_sparse(W) + mo.nuclear(W), "each block under one penalty"),
         (FIT + mo.row_sparse(W, weights=np.arange(6)), "no penalty"),
     ],
 )
 def test_the_covariance_refuses_what_is_no_ridge_regression(objective, cause):
     with pytest.raises(ValueError, match=cause):
         mo.Problem(objective).solve(method="covariance")
+
+
+@pytest.mark.parametrize(("unit", "weight"), [(1e8, 5), (1e10, 5), (1, 1e-20), (1, 1e-160)])
+def test_a_covariance_that_float64_cannot_resolve_leaves_splitting_a_clean_start(unit, weight):
+    units = np.where(DATA.task == 0, unit, 1)
+    data = mo.Tasks(DATA.X * units[:, None], DATA.y * units, task=DATA.task)
+    problem = F.low_rank_row_sparse(data, 1.5 * weight, weight, intercept=True)
+    ours, other = problem.solve(), problem.solve(method="splitting")
+    assert (ours.method, ours.status) == ("covariance", other.status)
+    assert ours.objective == pytest.approx(other.objective, rel=2e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e9, 1e12])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_start_from_data_in_other_units_does_no_harm(unit, seed):
+    other = related_tasks(4, 20, 6, seed=seed)
+    far = F.multi_task_lasso(mo.Tasks(unit * other.X, other.y, task=other.task), 5, intercept=True)
+    start, problem = far.solve(method="splitting"), F.multi_task_lasso(DATA, 5, intercept=True)
+    assert problem.solve(method="splitting", start=start).status == "optimal"
+
+
+@pytest.mark.parametrize("constant", [0.1, 3.3, -1e9 / 7])
+@pytest.mark.parametrize("method", ["auto", "splitting"])
+def test_a_constant_target_is_fitted_exactly_by_the_intercept(constant, method):
+    weights = np.linspace(0.5, 2, len(DATA.y))
+    data = mo.Tasks(DATA.X, np.full(len(DATA.y), constant), task=DATA.task, sample_weight=weights)
+    solution = F.multi_task_lasso(data, 5, intercept=True).solve(method=method)
+    assert solution.status == "optimal"
+    assert (solution["intercept"] == constant).all()
+    assert not solution["W"].any()
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)

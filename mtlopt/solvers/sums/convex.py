@@ -91,11 +91,8 @@ def _working_set(form: Form, progress: Progress, settings: Any) -> Steps:
 
 
 def _covariance(form: Form, progress: Progress, settings: Any) -> Steps:
-    if splitting.was_last(progress):
-        yield Note(f"{progress.reason}; splitting went on from the start, which it had found")
-    else:
-        yield from covariance.covariance(form, progress)
-        yield from _hand_over(progress, "splitting", "its steps stalled or grew costly")
+    yield from covariance.covariance(form, progress)
+    yield from _hand_over(progress, "splitting", "its steps stalled or grew costly")
     return (yield from _splitting(form, progress, settings))
 
 

@@ -18,6 +18,7 @@ in `row_scales`, the scales first try Newton's step for 1 / |G'u| = 1 / a, which
 import math
 import time
 from collections.abc import Generator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,10 +36,14 @@ from mtlopt.threads import serial_if_small
 
 _MOST_STEPS = 40
 _MOST_ENTERING = 3
+_NEARLY_FINISHED = 1e-3
+# The least share of the largest singular value that a Gram matrix resolves.
+_RESOLVED = 1e-6
 # Past these, the steps together cost more than splitting's sweeps.
 _MOST_FEATURES = {False: 56, True: 40}  # by whether there is an S
 _MOST_TURNS = 200
 _MOST_ENTRIES = 20_000_000
+_STRICT = np.errstate(over="raise", invalid="raise")
 
 
 def obstacle(form: Form) -> str | None:
@@ -54,7 +59,7 @@ def obstacle(form: Form) -> str | None:
     blocks = sorted(str(summand.argument.lone) for summand in penalties)
     is_one_each = blocks == sorted(dict(fit.block.mix)) and len(kinds) == len(blocks)
     if not is_one_each or not kinds <= {Nuclear, RowNorms}:
-        return "the blocks are not one under nuclear, one under row_sparse, or their sum"
+        return "it needs each block under one penalty of positive weight: nuclear or row_sparse"
     if not all(np.all(summand.function.growth) for summand in penalties):
         return "some rows have no penalty"
     d, T = fit.block.shape
@@ -71,21 +76,28 @@ def suits(form: Form) -> bool:
 
 
 def covariance(form: Form, progress: Progress) -> Generator[Any, None, None]:
-    """It ends when its steps no longer descend, or the rank has made them costly."""
-    with serial_if_small(max(summand.argument.nonzeros for summand in form.summands)):
-        problem = _Problem(form)
-        at, news = problem.first(progress), time.perf_counter() + 1
+    """It ends when its steps no longer descend, or the rank has made them costly.
+
+    Unless time presses, it offers no point that it has not finished, since blocks that cancel at a
+    great size would be a worse start than none.
+    """
+    with (
+        serial_if_small(max(summand.argument.nonzeros for summand in form.summands)),
+        suppress(FloatingPointError, np.linalg.LinAlgError),
+    ):
+        problem, news = _Problem(form), time.perf_counter() + 1
+        at = problem.first(progress)
         for _ in range(_MOST_STEPS):
-            if problem.gap(at) <= progress.tol or time.perf_counter() > min(
-                news, progress.deadline
-            ):
+            is_due = time.perf_counter() > min(news, progress.deadline)
+            if problem.gap(at) <= progress.tol or is_due:
                 yield Note(memory={"rank": len(at.lam)})
                 yield problem.proposal(at)
                 news = time.perf_counter() + 1
             if at.U.size > _MOST_TURNS or (moved := _step(problem, at)) is None:
                 break
             at = moved
-        yield problem.proposal(at)
+        if problem.gap(at) <= _NEARLY_FINISHED:
+            yield problem.proposal(at)
 
 
 class _Point(NamedTuple):
@@ -126,6 +138,7 @@ class _Problem:
         B = np.hstack([U * roots, np.diag(np.sqrt(theta))[:, theta > 0]])
         return _Point(U, roots**2, theta, Ridges(self.grams, B))
 
+    @_STRICT
     def first(self, progress: Progress) -> _Point:
         """From the start's blocks; without any, from a ridge regression's leading direction."""
         V, E = (self._block(own, progress.start) for own in (self._low_rank, self._sparse))
@@ -138,7 +151,8 @@ class _Problem:
             V = self.at(V[:, :0], sizes / np.minimum(self.c, self.a)).ridges.W
         squares, U = np.linalg.eigh(V @ V.T)
         sigma, U = np.sqrt(np.maximum(squares[::-1], 0.0)), U[:, ::-1]
-        rank = 1 if is_cold else progress.memory.get("rank")
+        rank = int(np.count_nonzero(sigma > _RESOLVED * sigma[0]))
+        rank = 1 if is_cold else progress.memory.get("rank", rank)
         rank = 0 if self._low_rank is None else rank
         E = V - U[:, :rank] @ (U[:, :rank].T @ V) if is_cold else E
         return self.at((U * np.sqrt(sigma / self.a))[:, :rank], row_norms(E) / self.c)
@@ -153,6 +167,7 @@ class _Problem:
         by_direction = spectral.spectral_norm(G) / self.a if self._low_rank else 0.0
         return max(by_direction, float(np.max(row_norms(G) / self.c)), 1.0)
 
+    @_STRICT
     def gap(self, at: _Point) -> float:
         """What the check will find, once it has scaled the residual into the dual's domain."""
         ridges, used, penalty = at.ridges, at.theta > 0, 0.0
@@ -173,6 +188,7 @@ class _Problem:
         return Proposal(x, duals)
 
 
+@_STRICT
 def _step(problem: _Problem, at: _Point) -> _Point | None:
     """A point with a lower objective, if one is found."""
     G, a, (d, rank) = at.ridges.G, problem.a, at.U.shape

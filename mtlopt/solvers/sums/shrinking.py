@@ -56,7 +56,9 @@ def shrinking(
         if selection.is_like(kept) or selection.is_like(_EVERYTHING):
             return count > 0
         if not count:
-            yield Note(f"{progress.reason}; it went on with the rows and samples that matter")
+            pairs = zip(("features", "samples"), selection, strict=True)
+            kinds = " and ".join(kind for kind, chosen in pairs if chosen is not None)
+            yield Note(f"{progress.reason}; it went on with the {kinds} that matter")
         reduced = Reduced(whole, kept := selection)
         found = _solved(reduced.form, reduced.restricted(latest), memory, progress, solve)
         with closing(found):

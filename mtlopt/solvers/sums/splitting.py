@@ -27,13 +27,9 @@ from mtlopt.solvers.sums.unnesting import Unnested
 from mtlopt.threads import serial_if_small
 
 _HISTORY_ENTRIES = 25_000_000
+_OTHER_UNITS = 4  # powers of ten
 # Within so many roundings of the state, a residual that is judged this often will fall no further.
 _NOISE, _IDLE_JUDGINGS = 1e3, 10
-
-
-def was_last(progress: Progress) -> bool:
-    """Whether the start comes with splitting's own memory."""
-    return "links" in progress.memory
 
 
 def resumable(memory: Mapping[str, Any], duals: Point) -> dict[str, Any]:
@@ -97,13 +93,15 @@ class Splitting:
         self._tiled = tiled = Tiled(self._form)
         self._unnested = unnested = Unnested(tiled.form)
         network, memory = Network(unnested.form), self._progress.memory
-        self._network = network
+        self._network, self._guesses = network, [link.rho for link in network.links]
         self._state = network.embed(unnested.extended(tiled.extended(self._start)))
         self._swamping = network.scales.swamping()
         duals = self._earlier_duals() if self._progress.gap == math.inf else None
         is_warm = duals is not None  # not after another method
         self._balance = Balance(network, first=40 if is_warm else 5)
-        for link, (_, rho) in zip(network.links, memory["links"], strict=True) if is_warm else ():
+        for link, (_, rho, _) in (
+            zip(network.links, memory["links"], strict=True) if is_warm else ()
+        ):
             link.rho = rho
             link.of(self._state)[...] += link.of(duals) / (rho * link.metric)  # type: ignore[arg-type]
         network.prepare()
@@ -114,11 +112,17 @@ class Splitting:
     def _earlier_duals(self) -> Array | None:
         """Over all links, from either kind of memory, if it fits this form."""
         network, memory = self._network, self._progress.memory
-        shapes = [shape for shape, _ in memory.get("links", [])]
+        if len(earlier := memory.get("links", [])) != len(network.links):
+            return None
+        shapes, _, guesses = zip(*earlier, strict=True)
+        # The first guesses follow the data's units. In other units, a memory only misleads.
+        if not np.all(np.abs(np.log10(np.divide(guesses, self._guesses))) < _OTHER_UNITS):
+            return None
         if (given := memory.get("subgradients")) is None:
-            return memory["duals"] if shapes == [k.argument.shape for k in network.links] else None
+            fits = shapes == tuple(link.argument.shape for link in network.links)
+            return memory["duals"] if fits else None
         fits = all(np.shape(given.get(s.name)) == s.argument.shape for s in network.form.summands)
-        return network.carried(given) if fits and len(shapes) == len(network.links) else None
+        return network.carried(given) if fits else None
 
     def _restricted(self, proposal: Proposal) -> Proposal:
         return self._tiled.restricted(self._unnested.restricted(proposal))
@@ -134,7 +138,8 @@ class Splitting:
 
     def _memory(self, offset: Array, length: float) -> dict[str, Any]:
         """The penalties and the duals, for a warm start."""
-        links = [(link.argument.shape, link.rho) for link in self._network.links]
+        each = zip(self._network.links, self._guesses, strict=True)
+        links = [(link.argument.shape, link.rho, guess) for link, guess in each]
         return {"links": links, "duals": offset * self._network.scale**2, "length": length}
 
 

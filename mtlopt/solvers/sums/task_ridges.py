@@ -18,6 +18,9 @@ from mtlopt.proof.form import Form, Summand
 from mtlopt.solvers.sums.projections import as_fit
 from mtlopt.solvers.sums.ridge import gram_matrices, remembered
 
+# g is about this many times smaller than the b and A w that it is the difference of.
+_STIFFEST = 1e10
+
 
 class TaskGrams:
     """Of a sum of squares: each task's A and b, and y'y in all, with any intercept at its best."""
@@ -63,7 +66,9 @@ class Ridges:
     def __init__(self, grams: TaskGrams, B: Array) -> None:
         self._A, self._BA = grams.matrices, np.ascontiguousarray(B.T) @ grams.matrices
         system = self._BA @ B
-        np.einsum("tii->ti", system)[...] += 1
+        (diagonal := np.einsum("tii->ti", system))[...] += 1
+        if not diagonal.max(initial=1.0) <= _STIFFEST:
+            raise FloatingPointError("g would be lost in the rounding of b")
         self._F = inverse_factors(system) if B.size else system
         whitened = self._F @ (grams.sides @ B)[:, :, None]
         shares = self._F.mT @ whitened
