@@ -24,7 +24,7 @@ def write(path: Path, *paragraphs: str) -> None:
     That place is between the lines `<!-- measured: NAME -->` and `<!-- end: NAME -->`.
     """
     text = "\n\n".join(paragraphs) + "\n"
-    if path.parent.resolve() == RESULTS:
+    if path.parent.resolve() == RESULTS and path.suffix == ".md":
         path, text = _in_the_manual(path.stem, text) or (path, text)
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

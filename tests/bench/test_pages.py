@@ -38,7 +38,7 @@ def test_a_result_replaces_the_text_between_its_markers(page):
     assert not list(pages.RESULTS.iterdir())
 
 
-@pytest.mark.parametrize("name", ["speed.md", "results/unplaced.md"])
+@pytest.mark.parametrize("name", ["speed.md", "results/unplaced.md", "results/speed.json"])
 def test_another_folder_or_a_name_without_markers_gets_a_plain_file(page, tmp_path, name):
     pages.write(tmp_path / name, "One.", "Two.")
     assert (tmp_path / name).read_text() == "One.\n\nTwo.\n"
