@@ -124,7 +124,10 @@ class Logistic(Margin):
         v = self.signs * z
         mirrored = v < -step / 2
         v = np.where(mirrored, -v - step, v)
-        m = np.maximum(v, 0.0)
+        # As m - v >= step exp(-m) / 2, it is at least Lambert's W(e^L), and so L - log L if L > 1.
+        level = np.log(np.maximum(step / 2, 1e-300))
+        L = level - v
+        m = np.maximum(np.where(L > 1, level - np.log(np.maximum(L, 1.0)), v), 0.0)
         for _ in range(100):
             tail = np.exp(-m)
             share = tail / (1 + tail)

@@ -25,6 +25,7 @@ from mtlopt.solvers.sums.ridge import ridge_move
 # Past this ratio of the two weights, the system would be singular in floating point.
 _STIFFEST = 1e13
 _MOST_DENSE_GAIN = 1 << 14
+_MOST_KEPT_UP = 8
 
 
 class Fit(NamedTuple):
@@ -102,18 +103,19 @@ def projection(form: Form, summand: Summand, metric: Array, by_row: bool) -> Pro
 
 
 class ThroughDesign(Projection):
-    """A ridge regression. The weights fall by `response` for each unit of an intercept."""
+    """A ridge regression. For a unit of intercept, W falls by `response` and X W by `reply`."""
 
     def __init__(self, form: Form, summand: Summand, fit: Fit, metric: Array) -> None:
         super().__init__(form, summand, [p for p in (fit.block, fit.intercept) if p], metric)
         self.design, self._spread = fit.design, fit.spread
         rows = fit.design.target[:1] + (1,) * (fit.design.task is None)
         self._weights = np.broadcast_to(metric, rows)
-        #: Some weights and their predictions. Moving from there loses fewer digits than from zero.
-        self._W, self._f = np.zeros(fit.block.shape), np.zeros(fit.design.target)
+        #: Some weights, and their predictions if known. Moving from there loses fewer digits.
+        self._W = np.zeros(fit.block.shape)
+        self._f: Array | None = np.zeros(fit.design.target)
         #: For a sum of squares: such weights, and the answer when the source is at them.
         self._anchor: tuple[Array, Array] | None = None
-        self._is_current = True
+        self._sweeps = 0
 
     def prepare(self, stiffness: list[Array]) -> None:
         design, weights = self.design, self._weights
@@ -122,9 +124,10 @@ class ThroughDesign(Projection):
         if self._spread is not None:
             ones = np.ones(design.target)
             self._kappa, self._sums = others[0], design.adjoint(weights * ones)
-            self._response = self._move(ones, np.zeros(design.source))
+            self._response = self._move(ones, np.zeros(design.source)).S
+            self._reply = design.forward(self._response)
             counts = self._spread.adjoint(weights * ones)
-            left = self._spread.adjoint(weights * (1 - design.forward(self._response)))
+            left = self._spread.adjoint(weights * (1 - self._reply))
             self._curvature = np.maximum(left, EPSILON * counts) + self._kappa + (counts == 0)
 
     def __call__(self, sources: list[Array], target: Array | None) -> list[Array]:
@@ -132,9 +135,13 @@ class ThroughDesign(Projection):
         wanted = -self.offset if target is None else target - self.offset
         if target is None:
             source, answer = self._anchor = self._anchor or self._anchored()
-            W = answer + self._move(None, W0 - source)
+            W, self._f = answer + self._move(None, W0 - source).S, None
         else:
-            W = self._W + self._move(wanted - self._predictions(), W0 - self._W)
+            before = self._predictions()
+            change, image = self._move(wanted - before, W0 - self._W)
+            W, self._sweeps = self._W + change, self._sweeps + 1
+            # Predictions that are kept up in this way drift, so they are found afresh now and then.
+            self._f = before + image if image is not None and self._sweeps % _MOST_KEPT_UP else None
         values = [W]
         if self._spread is not None:
             fitted = np.einsum("jt,jt->t", self._sums, W)
@@ -142,7 +149,9 @@ class ThroughDesign(Projection):
             left -= (fitted if left.size > 1 else fitted.sum()).reshape(left.shape)
             b = (left + self._kappa * others[0]) / self._curvature
             values = [W - self._response * b.ravel(), b]
-        self._W, self._is_current = values[0], False
+            if self._f is not None:
+                self._f -= self._reply * self._spread.forward(b)
+        self._W = values[0]
         return self._recorded(values)
 
     def output(self, inputs: list[Array]) -> Array:
@@ -161,13 +170,13 @@ class ThroughDesign(Projection):
         return {}
 
     def _predictions(self) -> Array:
-        if not self._is_current:
-            self._f, self._is_current = self.design.forward(self._W), True
+        if self._f is None:
+            self._f = self.design.forward(self._W)
         return self._f
 
     def _anchored(self) -> tuple[Array, Array]:
         left = -self.offset - self._predictions()
-        return self._W, self._W + self._move(left, np.zeros(self._W.shape))
+        return self._W, self._W + self._move(left, np.zeros(self._W.shape)).S
 
 
 class ThroughRight(Projection):

@@ -4,12 +4,14 @@
                = (X'M X + C)^-1 (X'M r + C D)                       among the features
                = D + C^-1 X' (X C^-1 X' + M^-1)^-1 (r - X D)        among the rows
 
+Among the rows, r - X S is M^-1 times the inverse's product, so X S costs nothing more.
+
 The two are equal by Woodbury's identity (1950). The smaller matrix is inverted at each new C. Where
 neither fits, conjugate gradients solve the first.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -22,7 +24,7 @@ from mtlopt.linalg.conjugate_gradients import conjugate_gradients
 from mtlopt.linalg.designs import Design, Key, StackedDesign
 
 #: An r of None is zero.
-Move = Callable[[Array | None, Array], Array]
+Move = Callable[[Array | None, Array], "Moved"]
 
 _LARGEST_ORDER = 4000
 _MOST_ENTRIES = 100_000_000
@@ -33,6 +35,13 @@ _SWAMPING = 1e4
 
 # Problems on the same data share these for as long as the data lives. No proof rests on them.
 _kept: WeakKeyDictionary[Key, dict[str, tuple[tuple[Array, ...], Any]]] = WeakKeyDictionary()
+
+
+class Moved(NamedTuple):
+    """S; and X S, where the step gives that at no cost."""
+
+    S: Array
+    image: Array | None = None
 
 
 def ridge_move(design: Design, weights: Array, c: Array) -> Move:
@@ -66,9 +75,11 @@ def _among_features(design: Design, weights: Array, c: Array) -> Move:
     grams = remembered(design, "grams", (weights,), lambda: gram_matrices(design, weights))
     inverse = remembered(design, "inverse", (weights, c), lambda: inverses(grams, c.T))
 
-    def move(r: Array | None, D: Array) -> Array:
+    def move(r: Array | None, D: Array) -> Moved:
         pull = c * D if r is None else c * D + design.adjoint(weights * r)
-        return inverse[0] @ pull if len(inverse) == 1 else (inverse @ pull.T[:, :, None])[:, :, 0].T
+        if len(inverse) == 1:
+            return Moved(inverse[0] @ pull)
+        return Moved((inverse @ pull.T[:, :, None])[:, :, 0].T)
 
     return move
 
@@ -96,14 +107,15 @@ def _among_rows(design: Design, weights: Array, c: Array) -> Move:
 
     inverse = remembered(design, "row inverse", (weights, c), inverted)
 
-    def move(r: Array | None, D: Array) -> Array:
+    def move(r: Array | None, D: Array) -> Moved:
         left = -design.forward(D) if r is None else r - design.forward(D)
         if design.task is None:
-            return D + design.adjoint(inverse[0][0] @ left) / shape
-        u = np.empty(len(left))
-        for K, (rows, real) in zip(inverse, groups, strict=True):
-            u[rows[real]] = (K @ left[rows, None])[real, 0]
-        return D + design.adjoint(u) / shape
+            u = inverse[0][0] @ left
+        else:
+            u = np.empty(len(left))
+            for K, (rows, real) in zip(inverse, groups, strict=True):
+                u[rows[real]] = (K @ left[rows, None])[real, 0]
+        return Moved(D + design.adjoint(u) / shape, None if r is None else r - size / weights * u)
 
     return move
 
@@ -111,9 +123,9 @@ def _among_rows(design: Design, weights: Array, c: Array) -> Move:
 def _matrix_free(design: Design, weights: Array, c: Array) -> Move:
     diagonal = design.column_squares(weights) + c
 
-    def move(r: Array | None, D: Array) -> Array:
+    def move(r: Array | None, D: Array) -> Moved:
         left = -design.forward(D) if r is None else r - design.forward(D)
-        return D + conjugate_gradients(
+        more = conjugate_gradients(
             lambda S: design.adjoint(weights * design.forward(S)) + c * S,
             design.adjoint(weights * left),
             1e3 * EPSILON,
@@ -121,6 +133,7 @@ def _matrix_free(design: Design, weights: Array, c: Array) -> Move:
             lambda G: G / diagonal,
             lambda A, B: np.einsum("jt,jt->t", A, B),
         )
+        return Moved(D + more)
 
     return move
 
