@@ -11,8 +11,6 @@ from mtlopt.language.expressions import Expression
 from mtlopt.language.loss import Loss, is_entrywise
 from mtlopt.language.terms import built_in
 
-_COMMON = {*inspect.signature(Loss).parameters, "options"}
-
 
 def named_losses() -> dict[str, type[Loss]]:
     kinds = ((name, kind) for name, kind in built_in().items() if issubclass(kind, Loss))
@@ -32,7 +30,8 @@ def loss_kind(name: str) -> type[Loss]:
 
 def parameters_of(kind: type[Loss]) -> list[str]:
     """Its own, such as Huber's `delta`, beside those that every loss takes."""
-    return [name for name in _parameters(cast(type, kind)) if name not in _COMMON]
+    common = {*_parameters(cast(type, Loss)), "options"}
+    return [name for name in _parameters(cast(type, kind)) if name not in common]
 
 
 @cache

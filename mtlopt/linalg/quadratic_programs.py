@@ -1,4 +1,7 @@
-"""Small dense quadratic programs with lower bounds."""
+"""Small dense quadratic programs with lower bounds.
+
+SciPy's `nnls` would do, but importing its package takes longer than the solves that need this.
+"""
 
 import numpy as np
 from scipy.linalg.lapack import dposv

@@ -35,7 +35,6 @@ class Balance:
 
     def __init__(self, network: Network, first: int) -> None:
         self.network, self.due = network, first
-        self._guesses = {link: link.rho for link in network.links}
         self._last: _Snapshot | None = None
         self._drifting = False
         # At a kink a residual can vanish, and a rho that followed it would cost the fit its digits.
@@ -64,8 +63,7 @@ class Balance:
             return False
         for links, factor in zip(groups, factors, strict=True):
             for link in links:
-                guess = self._guesses[link]
-                rho = min(max(link.rho * factor, guess / _RANGE), guess * _RANGE)
+                rho = min(max(link.rho * factor, link.guess / _RANGE), link.guess * _RANGE)
                 now.dual[link.span] *= link.rho / rho
                 link.rho = rho
         network.prepare()

@@ -17,7 +17,7 @@ in `row_scales`, the scales first try Newton's step for 1 / |G'u| = 1 / a, which
 
 import math
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -26,8 +26,10 @@ import numpy as np
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.functions.norms import Nuclear, RowNorms, row_norms
 from mtlopt.linalg import spectral
+from mtlopt.linalg.affine import Point
 from mtlopt.linalg.quadratic_programs import partly_bounded_minimum
 from mtlopt.proof.form import Form, Summand
+from mtlopt.repair.points import centred
 from mtlopt.repair.sums import Proposal
 from mtlopt.solvers.method import Note, Progress
 from mtlopt.solvers.sums.projections import as_fit, private_variables
@@ -86,7 +88,7 @@ def covariance(form: Form, progress: Progress) -> Generator[Any, None, None]:
         suppress(FloatingPointError, np.linalg.LinAlgError),
     ):
         problem, news = _Problem(form), time.perf_counter() + 1
-        at = problem.first(progress)
+        at = problem.first(centred(form, progress.start), progress.memory)
         for _ in range(_MOST_STEPS):
             is_due = time.perf_counter() > min(news, progress.deadline)
             if problem.gap(at) <= progress.tol or is_due:
@@ -117,8 +119,8 @@ class _Problem:
     """A penalty that is absent has an infinite weight."""
 
     def __init__(self, form: Form) -> None:
-        self._loss, *penalties = sorted(form.summands, key=lambda s: not s.argument.routes)
-        self.grams = grams = TaskGrams(form, self._loss)
+        loss, *penalties = sorted(form.summands, key=lambda s: not s.argument.routes)
+        self.grams = grams = TaskGrams(form, loss)
         by_kind = {type(summand.function): summand for summand in penalties}
         self._low_rank, self._sparse = by_kind.get(Nuclear), by_kind.get(RowNorms)
         self._factors, self._d = dict(grams.fit.block.mix), grams.fit.block.shape[0]
@@ -139,9 +141,9 @@ class _Problem:
         return _Point(U, roots**2, theta, Ridges(self.grams, B))
 
     @_STRICT
-    def first(self, progress: Progress) -> _Point:
+    def first(self, start: Point, memory: Mapping[str, Any]) -> _Point:
         """From the start's blocks; without any, from a ridge regression's leading direction."""
-        V, E = (self._block(own, progress.start) for own in (self._low_rank, self._sparse))
+        V, E = (self._block(own, start) for own in (self._low_rank, self._sparse))
         if is_cold := not (V.any() or E.any()):
             zero = self.at(V[:, :0], np.zeros(self._d))
             if self._violation(zero) <= 1:
@@ -152,15 +154,15 @@ class _Problem:
         squares, U = np.linalg.eigh(V @ V.T)
         sigma, U = np.sqrt(np.maximum(squares[::-1], 0.0)), U[:, ::-1]
         rank = int(np.count_nonzero(sigma > _RESOLVED * sigma[0]))
-        rank = 1 if is_cold else progress.memory.get("rank", rank)
+        rank = 1 if is_cold else memory.get("rank", rank)
         rank = 0 if self._low_rank is None else rank
         E = V - U[:, :rank] @ (U[:, :rank].T @ V) if is_cold else E
         return self.at((U * np.sqrt(sigma / self.a))[:, :rank], row_norms(E) / self.c)
 
-    def _block(self, penalty: Summand | None, start: Any) -> Array:
-        shape, name = self.grams.fit.block.shape, str(penalty and penalty.argument.lone)
-        is_given = penalty and np.shape(start.get(name)) == shape and np.isfinite(start[name]).all()
-        return self._factors[name] * start[name] if is_given else np.zeros(shape)
+    def _block(self, penalty: Summand | None, x: Point) -> Array:
+        if penalty is None:
+            return np.zeros(self.grams.fit.block.shape)
+        return self._factors[str(penalty.argument.lone)] * penalty.argument(x)
 
     def _violation(self, at: _Point) -> float:
         G = at.ridges.G

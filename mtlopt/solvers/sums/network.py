@@ -43,6 +43,10 @@ class Link:
     summand: Summand | None = None
     is_near: bool = False
 
+    def __post_init__(self) -> None:
+        #: The first rho, which follows the data's units.
+        self.guess = self.rho
+
     def of(self, vector: Array) -> Array:
         return vector[self.span].reshape(self.argument.shape)
 

@@ -60,8 +60,8 @@ class Reducible:
             and all(form.shapes[name][:-1] == fit.block.shape[:1] for name in self.blocks)
             and all(map(self._takes_rows, self.penalties))
         )
-        is_free = any(s.function.confined or not s.function.nonnegative for s in self.penalties)
-        self.by_samples = isinstance(function, Margin) and function.attained and not is_free
+        are_costs = all(s.function.nonnegative and not s.function.confined for s in self.penalties)
+        self.by_samples = isinstance(function, Margin) and function.attained and are_costs
 
     def _takes_rows(self, penalty: Summand) -> bool:
         function, argument = penalty.function, penalty.argument

@@ -4,10 +4,9 @@
                = (X'M X + C)^-1 (X'M r + C D)                       among the features
                = D + C^-1 X' (X C^-1 X' + M^-1)^-1 (r - X D)        among the rows
 
-Among the rows, r - X S is M^-1 times the inverse's product, so X S costs nothing more.
-
 The two are equal by Woodbury's identity (1950). The smaller matrix is inverted at each new C. Where
-neither fits, conjugate gradients solve the first.
+neither fits, conjugate gradients solve the first. Among the rows, r - X S is M^-1 times the
+inverse's product, so X S costs nothing more.
 """
 
 from collections.abc import Callable

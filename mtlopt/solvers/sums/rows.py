@@ -111,10 +111,10 @@ class RowProblem:
         return duals
 
 
-def working_rows(used: Any, violation: Array, least: int) -> Array:
-    """The rows in use, and as many again at most of the worst violators, or `least`."""
+def working_rows(used: Any, violation: Array, least: int, share: float = 1.0) -> Array:
+    """The rows in use, and at most this share more of the worst violators, or `least`."""
     wanting = np.flatnonzero(~used & (violation > 0))
-    room = max(least, int(used.sum()))
+    room = max(least, int(share * used.sum()))
     if len(wanting) > room:
         wanting = wanting[np.argpartition(-violation[wanting], room)[:room]]
     return np.union1d(np.flatnonzero(used), wanting)

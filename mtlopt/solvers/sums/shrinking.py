@@ -22,6 +22,7 @@ from mtlopt.repair.sums import Proposal, Repair
 from mtlopt.solvers.driver import Outcome, pursuit
 from mtlopt.solvers.method import Note, Progress, Steps
 from mtlopt.solvers.sums.reduction import Reduced, Reducible, Selection
+from mtlopt.solvers.sums.rows import working_rows
 from mtlopt.solvers.sums.splitting import resumable
 
 Solve = Callable[[Form, Progress], Steps]
@@ -107,22 +108,19 @@ def _selected(
 ) -> Selection:
     rows = samples = None
     if whole.by_rows:
-        distances = np.where(shortfall > 0, -shortfall, np.inf)
-        rows = _with_spares(whole.rows_in_use(latest.x), distances, earlier and earlier.rows)
+        rows = _with_spares(whole.rows_in_use(latest.x), shortfall, earlier and earlier.rows)
         rows = rows if 0 < len(rows) <= _MOST_ROWS * len(shortfall) else None
     if whole.by_samples:
         margins, slopes = whole.margins(latest.x), np.abs(latest.duals[whole.loss.name].ravel())
         in_use = (margins < 1) | (slopes > 1e-6 * slopes.max())
-        samples = _with_spares(in_use, margins, earlier and earlier.samples)
+        samples = _with_spares(in_use, 1 / np.maximum(margins, 1), earlier and earlier.samples)
         samples = samples if _are_few(samples, whole.fit.design, rows) else None
     return Selection(rows, samples)
 
 
-def _with_spares(in_use: Array, distances: Array, earlier: Array | None) -> Array:
-    """Those in use, the nearest of the others, and any that were taken earlier."""
-    others = np.flatnonzero(~in_use & (distances < np.inf))
-    count = max(int(_SPARE * np.count_nonzero(in_use)), _LEAST_SPARE)
-    chosen = np.union1d(np.flatnonzero(in_use), others[np.argsort(distances[others])[:count]])
+def _with_spares(in_use: Array, urgency: Array, earlier: Array | None) -> Array:
+    """Those in use, the most urgent of the others, and any that were taken earlier."""
+    chosen = working_rows(in_use, urgency, _LEAST_SPARE, _SPARE)
     return chosen if earlier is None else np.union1d(chosen, earlier)
 
 

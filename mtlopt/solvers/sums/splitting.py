@@ -92,37 +92,36 @@ class Splitting:
     def _set_up(self, *, is_cold: bool) -> None:
         self._tiled = tiled = Tiled(self._form)
         self._unnested = unnested = Unnested(tiled.form)
-        network, memory = Network(unnested.form), self._progress.memory
-        self._network, self._guesses = network, [link.rho for link in network.links]
+        self._network = network = Network(unnested.form)
         self._state = network.embed(unnested.extended(tiled.extended(self._start)))
         self._swamping = network.scales.swamping()
-        duals = self._earlier_duals() if self._progress.gap == math.inf else None
-        is_warm = duals is not None  # not after another method
+        is_warm = self._progress.gap == math.inf and self._resume()  # not after another method
         self._balance = Balance(network, first=40 if is_warm else 5)
-        for link, (_, rho, _) in (
-            zip(network.links, memory["links"], strict=True) if is_warm else ()
-        ):
-            link.rho = rho
-            link.of(self._state)[...] += link.of(duals) / (rho * link.metric)  # type: ignore[arg-type]
         network.prepare()
         depth = 30 if network.size < 1000 else int(np.clip(_HISTORY_ENTRIES // network.size, 3, 10))
         self._anderson = Anderson(network.size, depth)
         self._schedule = _Schedule(self._progress, is_cold=is_cold, is_warm=is_warm)
 
-    def _earlier_duals(self) -> Array | None:
-        """Over all links, from either kind of memory, if it fits this form."""
+    def _resume(self) -> bool:
+        """Take up the penalties and duals of either kind of memory, if it fits this form."""
         network, memory = self._network, self._progress.memory
         if len(earlier := memory.get("links", [])) != len(network.links):
-            return None
-        shapes, _, guesses = zip(*earlier, strict=True)
-        # The first guesses follow the data's units. In other units, a memory only misleads.
-        if not np.all(np.abs(np.log10(np.divide(guesses, self._guesses))) < _OTHER_UNITS):
-            return None
+            return False
+        shapes, rhos, guesses = zip(*earlier, strict=True)
+        # In other units, a memory only misleads.
+        ratios = np.divide(guesses, [link.guess for link in network.links])
+        if not np.all(np.abs(np.log10(ratios)) < _OTHER_UNITS):
+            return False
         if (given := memory.get("subgradients")) is None:
-            fits = shapes == tuple(link.argument.shape for link in network.links)
-            return memory["duals"] if fits else None
-        fits = all(np.shape(given.get(s.name)) == s.argument.shape for s in network.form.summands)
-        return network.carried(given) if fits else None
+            if shapes != tuple(link.argument.shape for link in network.links):
+                return False
+        elif any(np.shape(given.get(s.name)) != s.argument.shape for s in network.form.summands):
+            return False
+        duals = memory["duals"] if given is None else network.carried(given)
+        for link, rho in zip(network.links, rhos, strict=True):
+            link.rho = rho
+            link.of(self._state)[...] += link.of(duals) / (rho * link.metric)
+        return True
 
     def _restricted(self, proposal: Proposal) -> Proposal:
         return self._tiled.restricted(self._unnested.restricted(proposal))
@@ -138,8 +137,7 @@ class Splitting:
 
     def _memory(self, offset: Array, length: float) -> dict[str, Any]:
         """The penalties and the duals, for a warm start."""
-        each = zip(self._network.links, self._guesses, strict=True)
-        links = [(link.argument.shape, link.rho, guess) for link, guess in each]
+        links = [(link.argument.shape, link.rho, link.guess) for link in self._network.links]
         return {"links": links, "duals": offset * self._network.scale**2, "length": length}
 
 
