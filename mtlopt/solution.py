@@ -47,6 +47,8 @@ class Solution(Readable):
         terms: In a sum of terms, the weighted value of each, by its name.
         stationarity: After convex stages, a proven limit on the share of the objective that any
             one more stage could gain; inf if a limit left it unmeasured. Otherwise None.
+        aliased: The names of the unpenalised columns that depend on others to within rounding,
+            and so were fixed at 0, as R's `lm` does. Usually there are none.
     """
 
     objective: float
@@ -64,6 +66,7 @@ class Solution(Readable):
     duals: Mapping[str, Array] = field(default_factory=dict)
     terms: Mapping[str, float] = field(default_factory=dict)
     stationarity: float | None = None
+    aliased: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         # The model carries how the solve ended, so that its file can still say so.

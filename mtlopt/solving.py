@@ -79,6 +79,7 @@ def solve(
         duals=program.duals(best.duals),
         terms=program.terms(best),
         stationarity=outcome.memory.get("stationarity"),
+        aliased=program.aliased(best),
     )
     return with_memory(solution, outcome.memory)
 

@@ -13,10 +13,10 @@ import mtlopt
 
 PACKAGE = Path(mtlopt.__file__).parent
 LAYERS = [
-    "errors", "arrays", "atomic", "threads", "clock", "compiled", "data", "linalg", "functions",
-    "proof", "language", "repair", "summaries", "models", "solvers", "effects", "reference",
-    "families", "solution", "solving", "problem", "path", "formulations", "tuning", "exchange",
-    "verification", "estimators", "cli", "__main__",
+    "recheck", "errors", "arrays", "atomic", "threads", "clock", "compiled", "data", "linalg",
+    "functions", "proof", "language", "repair", "summaries", "models", "solvers", "effects",
+    "reference", "certificates", "families", "solution", "solving", "problem", "path",
+    "formulations", "tuning", "exchange", "verification", "estimators", "cli", "__main__",
 ]  # fmt: skip
 
 

@@ -50,6 +50,10 @@ class Program(ABC):
         """The value of each term at its point, where the objective has terms."""
         return {}
 
+    def aliased(self, evidence: Evidence) -> tuple[str, ...]:
+        """The columns that its bound takes as fixed at 0, by the user's names."""
+        return evidence.aliased
+
     def uncentred(self) -> str | None:
         """What in the data calls for an intercept that the problem lacks."""
         return None

@@ -59,7 +59,10 @@ class Rows:
         centre = _centred_sparse if sp.issparse(self.X) else _centred_dense
         X, means = centre(self.X, group, count, self.weights.ravel())
         design = self.design if X is self.X else self._design_of(X)
-        return design, np.broadcast_to(means.T, design.source)
+        means = np.broadcast_to(means.T, design.source)
+        if X is not self.X:
+            design.uncentred = self.X, means
+        return design, means
 
     def _design_of(self, X: Matrix) -> Design:
         T = self.n_tasks

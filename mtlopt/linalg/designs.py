@@ -36,6 +36,8 @@ class Design(LinearMap):
     X: Matrix
     task: Array | None
     lengths: Array
+    #: If X was centred, and so rounded: the user's own rows, and each task's means, d x T.
+    uncentred: tuple[Matrix, Array] | None = None
 
     def _measure(self, squares: Array, longest: int) -> None:
         """From each column's sums of squares, and the most rows in any of those sums."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from mtlopt.arrays import Array
 from mtlopt.linalg.rounding import Rounded
@@ -19,6 +20,8 @@ class Evidence:
         cancellation: Where most of the rounding arises, and the remedy, in the user's words.
         terms: The value of each term at `point`.
         products: Costly by-products, of which the method gets a copy.
+        witness: All that the check read to prove `dual`, in its family's own record.
+        aliased: The names of the dependent columns that `dual` takes as fixed at 0.
     """
 
     primal: Rounded = field(default=Rounded(math.inf))
@@ -29,6 +32,8 @@ class Evidence:
     cancellation: str = ""
     products: Mapping[str, Array] = field(default_factory=dict)
     terms: Mapping[str, float] = field(default_factory=dict)
+    witness: Any = None
+    aliased: tuple[str, ...] = ()
 
     @property
     def objective(self) -> float:
@@ -63,4 +68,11 @@ def combined(best: Evidence, latest: Evidence) -> Evidence:
     standing = [each for each in (latest, best, Evidence()) if each.bound <= upper.objective]
     lower = max(standing, key=lambda each: each.bound)
     worst = upper if upper.primal.error >= lower.dual.error else lower
-    return replace(upper, dual=lower.dual, duals=lower.duals, cancellation=worst.cancellation)
+    return replace(with_bound_of(lower, upper), cancellation=worst.cancellation)
+
+
+def with_bound_of(lower: Evidence, upper: Evidence) -> Evidence:
+    """The point of `upper`, and the bound of `lower` with all that it rests on."""
+    return replace(
+        upper, dual=lower.dual, duals=lower.duals, witness=lower.witness, aliased=lower.aliased
+    )
