@@ -25,6 +25,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.data.tasks import Tasks
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.posteriors import Exact, Posterior, Sampled, posteriors
 from mtlopt.effects.prior import Hierarchy, Prior
@@ -81,6 +82,12 @@ class Fit:
     @cached_property
     def _predictions(self) -> Array:
         return self.seen.predictions(self.w[: self.seen.n_tasks])
+
+
+def pooled_fit(data: Tasks) -> Fit:
+    """Of the squared loss on a star, with one noise and the targets in the unit given."""
+    seen = Observations(data, False, True)
+    return likeliest(seen, Hierarchy(None, data.names))
 
 
 def likeliest(seen: Observations, hierarchy: Hierarchy) -> Fit:

@@ -22,6 +22,48 @@ class Certificate:
     stationarity: float | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """What random effects say of the tasks as a population, in the units of the raw inputs.
+
+    Attributes:
+        names: Of the coefficients. A category is measured from its column's first.
+        shared: The shared effects.
+        errors: Their standard errors; NaN for those that were not worked out.
+        sources: Of departures from them: "task", or each depth of a tree.
+        deviations: The departures' standard deviations, with a row for each source.
+        noises: Each task's standard deviation about its predictions; None for classes and counts.
+        dispersion: The counts' variance over their mean; 1 for other targets.
+        is_relative: Whether the targets have their own units. Then effects and deviations are in
+            standard deviations of each, and from its mean.
+        outliers: The positions of the tasks that depart far more than the rest, farthest first.
+    """
+
+    names: tuple[str, ...]
+    shared: Array
+    errors: Array
+    sources: tuple[str, ...]
+    deviations: Array
+    noises: Array | None = None
+    dispersion: float = 1.0
+    is_relative: bool = False
+    outliers: tuple[int, ...] = ()
+
+    def check(self, n_features: int, n_tasks: int) -> None:
+        """Refuse a record, as read from a file, that does not fit its model."""
+        n, noises = len(self.names), np.zeros(n_tasks) if self.noises is None else self.noises
+        arrays = self.shared, self.errors, self.deviations, noises, np.array(self.dispersion)
+        if not (
+            [array.shape for array in arrays]
+            == [(n,), (n,), (len(self.sources), n), (n_tasks,), ()]
+            and all(array.dtype.kind == "f" for array in arrays)
+            and all(isinstance(name, str) for name in (*self.names, *self.sources))
+            and all(type(t) is int and 0 <= t < n_tasks for t in self.outliers)
+            and n <= n_features + 1
+        ):
+            raise ValueError("its estimates are of another model")
+
+
 class Bars(NamedTuple):
     """Named heights."""
 
@@ -68,6 +110,7 @@ class Portrait:
     bars: Bars | None = None
     formula: str | None = None
     certificate: Certificate | None = None
+    estimates: Estimates | None = None
 
     @property
     def fitted(self) -> Array:
