@@ -1,15 +1,17 @@
 """Folds that keep every task, and share out every class."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, dense, positive_integer
+from mtlopt.arrays import Array, as_floats, dense, positive_integer
 from mtlopt.data.schema import distinct
 
 #: The training rows and the test rows.
 Split = tuple[Array, Array]
+USUAL_FOLDS = 5
 
 
 def task_folds(
@@ -22,11 +24,48 @@ def task_folds(
     is_generator = isinstance(random_state, np.random.RandomState)
     rng = random_state if is_generator else np.random.RandomState(random_state)
     stratum = _strata(y, len(task))
+    # Each task goes by its first row, so that the folds do not depend on its name.
+    first, position = np.unique(task, return_index=True, return_inverse=True)[1:]
+    task = np.argsort(np.argsort(first))[position]
     if groups is None:
         fold = _dealt_rows(task, stratum, n_splits, rng)
     else:
         fold = _dealt_groups(task, stratum, _group_index(groups, len(task)), n_splits, rng)
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_splits)]
+
+
+def given_splits(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> list[Split]:
+    """The folds of a splitter, or any iterable of pairs of rows, checked."""
+    if hasattr(cv, "split") and not isinstance(cv, str):
+        cv = list(cv.split(X, y, groups))
+    elif groups is not None:
+        raise ValueError("groups needs cv to be a number of folds or a splitter")
+    rows = np.arange(n_rows)
+    try:
+        splits = [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in cv]
+    except (TypeError, ValueError, IndexError):
+        splits = []
+    if not splits or not all(len(train) and len(test) for train, test in splits):
+        raise ValueError(
+            "cv must be a number of folds, a splitter, or pairs of training and test rows, each "
+            f"among the {n_rows} rows and none empty"
+            + " (a generator gives its pairs only once)"
+            * isinstance(cv, Iterator)
+        )
+    return splits
+
+
+def folds_keeping(
+    task: Array, needed: Any, n_splits: int, seed: Any, groups: Any, *, in_each_task: bool
+) -> list[Split]:
+    """`task_folds`, whose training sets all hold each class of `needed`. NaN is no class."""
+    splits = task_folds(task, needed, n_splits, seed, groups)
+    return keeping_classes(splits, needed, task if in_each_task else None, groups)
+
+
+def occurrences(counts: Any) -> Array:
+    """A class of the counts above zero, or the events. Without one, a rate has no best value."""
+    return np.where(as_floats(counts, "y", allow_nan=True) > 0, 1.0, np.nan)
 
 
 def keeping_classes(
@@ -37,7 +76,9 @@ def keeping_classes(
     In a label matrix, each column's classes count apart. So do each task's, given `task`, which a
     free intercept needs: without one of its classes it has no best value.
     """
-    members, kept = _class_members(dense(y), task), []
+    if not ((labels := dense(y)) == labels).any():
+        return splits
+    members, kept = _class_members(labels, task), []
     group = np.arange(members.shape[0]) if groups is None else _group_index(groups, len(y))
     for train, test in splits:
         lacking = np.flatnonzero(members[train].sum(axis=0) == 0)
@@ -127,8 +168,10 @@ def _strata(y: Any, n_rows: int) -> Array:
     known = labels[labels == labels]
     if labels.dtype.kind == "f" and (known != np.round(known)).any():
         return np.zeros(n_rows, int)
-    if labels.size == n_rows and len(known) == n_rows:
-        return distinct(known, "y")[1]
+    if labels.size == n_rows:
+        stratum = np.zeros(n_rows, int)
+        stratum[(labels == labels).ravel()] = distinct(known, "y")[1] + (len(known) < n_rows)
+        return stratum
     if len(distinct(known, "y")[0]) != 2:
         return np.zeros(n_rows, int)
     members = _class_members(labels)

@@ -12,33 +12,34 @@ from mtlopt.data.schema import Schema
 from mtlopt.data.tasks import Tasks, altered, real_targets
 from mtlopt.formulations.losses import loss_parameters, named_loss
 from mtlopt.language.expressions import Block
-from mtlopt.language.loss import Loss
-from mtlopt.language.losses import squared_loss
+from mtlopt.language.loss import Loss, counted_targets, entry_function, is_entrywise
+from mtlopt.language.losses import cox_loss, squared_loss
 from mtlopt.language.statement import Declaration
 from mtlopt.language.terms import varied
 from mtlopt.problem import Problem, program_of, recipe_of
 from mtlopt.solution import Solution
+from mtlopt.tuning.folds import Split
 
-_NAMES = ("loss", "mse", "mae", "accuracy", "auc")
+_NAMES = ("loss", "relative_loss", "mse", "mae", "accuracy", "auc")
 _SAMPLED_ROWS = 20
 
 
 class Score(NamedTuple):
-    """`of(solution, data, rows)` measures some rows; times `sign`, higher is better."""
+    """`of(solution, data, split)` measures the test rows; times `sign`, higher is better."""
 
     name: str
     sign: int
-    of: Callable[[Solution, Tasks, Array], float]
+    of: Callable[[Solution, Tasks, Split], float]
 
 
 def losses_of(problem: Problem, data: Tasks) -> list[Loss]:
-    """A sum's losses; or a kernel machine's, for a regression. None for one that classifies."""
+    """A sum's losses; or a kernel machine's. None for one that classifies by a margin."""
     program, recipe = program_of(problem), recipe_of(problem)
     if hasattr(program, "statement") and program.statement.losses:
         return program.statement.losses
     if program.family != "machine" or recipe is None:
         raise ValueError("the problem predicts no targets, so there is nothing to cross-validate")
-    if program.classes is not None:
+    if program.classes is not None and recipe.arguments.get("loss") != "logistic":
         return []
     parameters = {name: x for name, x in recipe.arguments.items() if name in loss_parameters()}
     return [named_loss(recipe.arguments["loss"], data, Block("W"), False, parameters)]
@@ -49,16 +50,21 @@ def classifies(losses: list[Loss]) -> bool:
 
 
 def score_for(scoring: Any, losses: list[Loss], data: Tasks) -> Score:
-    """By default the problem's own loss; accuracy for a kernel machine that classifies."""
+    """By default the problem's own loss; accuracy for a support vector machine."""
     if callable(scoring):
         return Score("score", 1, partial(_own_score, scoring))
     for loss in losses:
         _require_same_rows(loss.data, data)
+    by_target = len(losses) == 1 and _is_by_target(losses[0])
+    if scoring is None and by_target:
+        scoring = "relative_loss"
     if scoring is None:
         is_plain = len(losses) == 1 and type(losses[0]) is squared_loss and _is_plain(losses[0])
         scoring = "mse" if is_plain else "loss" if losses else "accuracy"
     if one_of(scoring, "scoring", _NAMES) == "loss" and losses:
         return Score(scoring, -1, partial(_mean_loss, losses))
+    if scoring == "relative_loss" and by_target:
+        return Score(scoring, -1, partial(_relative_loss, losses[0], _baselines(losses[0])))
     if scoring in ("accuracy", "auc") and classifies(losses):
         is_softmax = any(loss.link == "softmax" for loss in losses)
         accuracy = _softmax_accuracy if is_softmax else _accuracy
@@ -68,6 +74,7 @@ def score_for(scoring: Any, losses: list[Loss], data: Tasks) -> Score:
             raise ValueError(f'scoring={scoring!r} would leave out the offset: use scoring="loss"')
         return Score(scoring, -1, partial(_mean_error, 2 if scoring == "mse" else 1))
     suited = ["loss"] * bool(losses) + (["accuracy", "auc"] if classifies(losses) else [])
+    suited += ["relative_loss"] * by_target
     suited += ["mse", "mae"] * (not any(loss.classifies for loss in losses) and bool(losses))
     raise ValueError(f"scoring={scoring!r} does not suit this problem: use one of {suited}")
 
@@ -80,6 +87,12 @@ def on_features(data: Tasks) -> Tasks:
 
 def _is_plain(loss: Loss) -> bool:
     return loss.offset is None and loss.tasks is None and loss.reduce != "task_mean"
+
+
+def _is_by_target(loss: Loss) -> bool:
+    """Whether it is a regression on several columns of targets, which may differ in their units."""
+    is_regression = is_entrywise(type(loss)) and not loss.classifies and loss.link == "identity"
+    return is_regression and loss.data.shared and loss.data.n_tasks > 1 and loss.offset is None
 
 
 def _require_same_rows(posed: Tasks, given: Tasks) -> None:
@@ -113,30 +126,34 @@ def _mean(each: Array, data: Tasks, rows: Array) -> float:
 
 
 def _own_score(
-    scoring: Callable[..., float], solution: Solution, data: Tasks, rows: Array
+    scoring: Callable[..., float], solution: Solution, data: Tasks, split: Split
 ) -> float:
-    return float(scoring(solution, data.take(rows)))
+    return float(scoring(solution, data.take(split[1])))
 
 
-def _mean_error(power: int, solution: Solution, data: Tasks, rows: Array) -> float:
+def _mean_error(power: int, solution: Solution, data: Tasks, split: Split) -> float:
+    _, rows = split
     errors = _response(solution.predict, data, rows) - real_targets(data)[rows]
     return _mean(np.abs(errors) ** power, data, rows)
 
 
-def _accuracy(solution: Solution, data: Tasks, rows: Array) -> float:
+def _accuracy(solution: Solution, data: Tasks, split: Split) -> float:
+    _, rows = split
     return _mean(_response(solution.predict, data, rows) == data.y[rows], data, rows)
 
 
-def _softmax_accuracy(solution: Solution, data: Tasks, rows: Array) -> float:
+def _softmax_accuracy(solution: Solution, data: Tasks, split: Split) -> float:
+    _, rows = split
     chosen = _response(solution.decision_function, data, rows).argmax(axis=1)
     shares = real_targets(data)[rows, chosen]
     return _mean(np.repeat(shares[:, None], data.n_tasks, axis=1), data, rows)
 
 
-def _auc(solution: Solution, data: Tasks, rows: Array) -> float:
+def _auc(solution: Solution, data: Tasks, split: Split) -> float:
     """The mean over the tasks that hold both classes."""
     from sklearn.metrics import roc_auc_score
 
+    _, rows = split
     scores, y = _response(solution.decision_function, data, rows), data.y[rows]
     weights = (data.observed[rows].T * data.sample_weight[rows]).T
     task = np.arange(data.n_tasks) if data.task is None else data.task[rows]
@@ -148,28 +165,71 @@ def _auc(solution: Solution, data: Tasks, rows: Array) -> float:
     return float(np.mean(areas)) if areas else np.nan
 
 
-def _mean_loss(losses: list[Loss], solution: Solution, data: Tasks, rows: Array) -> float:
-    """The losses, posed on all rows, with the scores as their offset and weight on `rows` alone.
+def _mean_loss(losses: list[Loss], solution: Solution, data: Tasks, split: Split) -> float:
+    if not data.sample_weight[split[1]].any():
+        return np.nan
+    rows = np.union1d(*split) if any(isinstance(x, cox_loss) for x in losses) else split[1]
+    scores = np.zeros(data.y.shape)
+    scores[rows] = _response(solution.decision_function, data, rows)
+    total = sum(_held_out_loss(loss, scores, data, split) for loss in losses)
+    return total / sum(loss.weight for loss in losses)
+
+
+def _held_out_loss(loss: Loss, scores: Array, data: Tasks, split: Split) -> float:
+    train, test = split
+    if not isinstance(loss, cox_loss):
+        return _loss_on(loss, scores, data, test, "mean" if loss.reduce == "sum" else loss.reduce)
+    # A row alone in its risk set scores 0 under every model. So the test rows score what they add
+    # to the training rows' partial likelihood (Verweij and van Houwelingen).
+    both, alone = (_loss_on(loss, scores, data, x, "sum") for x in (np.union1d(*split), train))
+    return (both - alone) / float((data.observed[test].T * data.sample_weight[test]).sum())
+
+
+def _loss_on(loss: Loss, scores: Array, data: Tasks, rows: Array, reduce: str) -> float:
+    """The loss, posed on all rows, with the scores as its offset and weight on `rows` alone.
 
     So any loss is scored by its own definition, with its own offsets, events and parameters.
     """
-    scores, weights = np.zeros(data.y.shape), np.zeros(data.n_rows)
-    scores[rows] = _response(solution.decision_function, data, rows)
+    weights = np.zeros(data.n_rows)
     weights[rows] = data.sample_weight[rows]
-    if not weights.any():
-        return np.nan
     schema = replace(data.schema, n_inputs=1, input_names=None, steps=())
     featureless = altered(data, X=np.zeros((data.n_rows, 1)), sample_weight=weights, schema=schema)
-    held_out = Declaration(
-        varied(
-            loss,
-            data=featureless,
-            block=Block("W"),
-            intercept=False,
-            offset=scores if loss.offset is None else scores + loss.offset,
-            reduce="mean" if loss.reduce == "sum" else loss.reduce,
-        )
-        for loss in losses
+    offset = scores if loss.offset is None else scores + loss.offset
+    on_rows = varied(
+        loss, data=featureless, block=Block("W"), intercept=False, offset=offset, reduce=reduce
     )
-    values = held_out.defined_values({"W": np.zeros((1, data.n_tasks))}).values()
-    return sum(each.value for each in values) / sum(loss.weight for loss in losses)
+    (each,) = Declaration([on_rows]).defined_values({"W": np.zeros((1, data.n_tasks))}).values()
+    return each.value
+
+
+def _relative_loss(
+    loss: Loss, baselines: Array, solution: Solution, data: Tasks, split: Split
+) -> float:
+    """The mean over the targets of their loss, as a share of the loss of predicting their mean."""
+    _, rows = split
+    losses = _by_target(loss, _response(solution.decision_function, data, rows), rows)
+    counts = (baselines > 0) & ~np.isnan(losses)
+    return float(np.mean(losses[counts] / baselines[counts])) if counts.any() else np.nan
+
+
+def _baselines(loss: Loss) -> Array:
+    counted, Y = counted_targets(loss)
+    weights = counted * loss.data.sample_weight[:, None]
+    # Measured from a target, so that a constant column's mean is exact, and its baseline 0.
+    first = Y[weights.argmax(axis=0), np.arange(Y.shape[1])]
+    totals = weights.sum(axis=0)
+    means = first + (weights * (Y - first)).sum(axis=0) / np.where(totals > 0, totals, 1.0)
+    return _by_target(loss, np.broadcast_to(means, Y.shape), np.arange(len(Y)))
+
+
+def _by_target(loss: Loss, scores: Array, rows: Array) -> Array:
+    """Each column's mean loss on some rows; NaN where it has none."""
+    weights = counted_targets(loss)[0][rows] * loss.data.sample_weight[rows, None]
+    T = weights.shape[1]
+    means = np.full(T, np.nan)
+    for t in np.flatnonzero(weights.any(axis=0)):
+        own = np.flatnonzero(weights[:, t])
+        shares = weights[own, t] / weights[own, t].sum()
+        function, offset = entry_function(loss, rows[own] * T + t, np.full(len(own), t), shares)
+        means[t] = function.value(scores[own, t] + offset)
+    return means

@@ -13,10 +13,18 @@ from mtlopt.arrays import Array, boolean, positive_number, preview
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.mixed import RandomEffects
 from mtlopt.language.loss import Loss
+from mtlopt.language.losses import cox_loss
 from mtlopt.language.structures import Star
 from mtlopt.path import path
 from mtlopt.problem import Problem
-from mtlopt.tuning.folds import Split, keeping_classes, task_folds
+from mtlopt.tuning.folds import (
+    USUAL_FOLDS,
+    Split,
+    folds_keeping,
+    given_splits,
+    occurrences,
+    task_folds,
+)
 from mtlopt.tuning.result import Tuning
 from mtlopt.tuning.scores import Score, classifies, losses_of, on_features, score_for
 from mtlopt.tuning.trials import Point, Scored, best_of, cross_validate, warn_of_edges
@@ -54,9 +62,10 @@ def tune(
             default, a named formulation's weights are searched, except those that are given or 0.
         cv: A number of folds that keep every task; a scikit-learn splitter; or pairs of training
             and test rows.
-        scoring: "loss" (the problem's own, and the default), "mse", "mae", "accuracy" (the default
-            for a kernel machine that classifies) or "auc"; or a function `(solution, held_out)` of
-            a `Tasks`, which is higher for a better solution.
+        scoring: "loss" (the problem's own, and the default), "relative_loss" (the default for a
+            matrix of real targets), "mse", "mae", "accuracy" (the default for a support vector
+            machine) or "auc"; or a function `(solution, held_out)` of a `Tasks`, which is higher
+            for a better solution.
         groups: A label for each row. Rows with one label are held out together.
         by_row: Arguments of `make_problem` with an entry for each row, such as offsets or events.
             Each fold gets its own rows of them.
@@ -144,7 +153,8 @@ class _Fold:
             return self.poser.problem(self.training, point, self.train)
 
         fits = path(pose, points, start=start, **self.solving)
-        scores = [self.score.sign * self.score.of(fit, self.data, self.test) for fit in fits]
+        split = self.train, self.test
+        scores = [self.score.sign * self.score.of(fit, self.data, split) for fit in fits]
         return Scored(scores, [fit.gap for fit in fits], fits[-1])
 
 
@@ -176,25 +186,23 @@ def _checked_rows(by_row: Mapping[str, Any] | None, data: Tasks) -> dict[str, Ar
 
 
 def _splits(cv: Any, data: Tasks, losses: list[Loss], groups: Any, seed: int) -> list[Split]:
-    if isinstance(cv, numbers.Number):
-        task = np.zeros(data.n_rows, int) if data.task is None else data.task
-        if not classifies(losses):
-            return task_folds(task, None, cv, seed, groups)  # type: ignore[arg-type]
-        has_free_intercepts = any(loss.intercept is True for loss in losses)
-        splits = task_folds(task, data.y, cv, seed, groups)  # type: ignore[arg-type]
-        return keeping_classes(splits, data.y, task if has_free_intercepts else None, groups)
-    if hasattr(cv, "split") and not isinstance(cv, str):
-        cv = cv.split(data.X, data.y, groups)
-    elif groups is not None:
-        raise ValueError("groups needs cv to be a number of folds or a splitter")
-    rows = np.arange(data.n_rows)
-    try:
-        splits = [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in cv]
-    except (TypeError, ValueError, IndexError):
-        splits = []
-    if not splits or not all(len(train) and len(test) for train, test in splits):
-        raise ValueError(
-            "cv must be a number of folds, a splitter, or pairs of training and test rows, each "
-            f"among the {data.n_rows} rows and none empty"
-        )
-    return splits
+    if not isinstance(cv, numbers.Number | None):
+        return given_splits(cv, data.X, data.y, groups, data.n_rows)
+    count: Any = USUAL_FOLDS if cv is None else cv
+    task = np.zeros(data.n_rows, int) if data.task is None else data.task
+    if (needed := _needed_in_training(data, losses)) is None:
+        return task_folds(task, None, count, seed, groups)
+    has_free_intercepts = any(loss.intercept is True for loss in losses)
+    return folds_keeping(task, needed, count, seed, groups, in_each_task=has_free_intercepts)
+
+
+def _needed_in_training(data: Tasks, losses: list[Loss]) -> Array | None:
+    """The classes, counts or events, without any one of which the losses have no minimum."""
+    if classifies(losses):
+        return data.y
+    for loss in losses:
+        if isinstance(loss, cox_loss):
+            return occurrences(loss.event)
+        if loss.link == "exp":
+            return occurrences(data.y)
+    return None

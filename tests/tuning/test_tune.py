@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import logsumexp, xlogy
+from scipy.special import expit, logsumexp, xlogy
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, mean_pinball_loss
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
@@ -115,18 +115,62 @@ def test_each_loss_is_scored_by_its_own_definition():
     y, mean = counts[30:], np.exp(f + exposure[30:])
     assert score == pytest.approx(np.mean(xlogy(y, y / mean) - y + mean), rel=1e-4)
 
-    event = np.arange(60) % 3 > 0
-    score, f = held_out(
-        lambda data, event: mo.cox_loss(data, W, event), ONE, by_row={"event": event}
-    )
-    each = [logsumexp(f[Y[30:] >= time]) - own for time, own in zip(Y[30:], f, strict=True)]
-    assert score == pytest.approx(np.mean(each * event[30:]), rel=1e-4)
-
     classes = mo.Tasks(X, np.eye(3)[np.digitize(Y, [-2, 2])])
     score, f = held_out(lambda data: mo.multinomial_loss(data, W), classes)
     assert score == pytest.approx(np.mean(logsumexp(f, 1) - (f * classes.y[30:]).sum(1)), rel=1e-4)
     score, f = held_out(lambda data: mo.multinomial_loss(data, W), classes, scoring="accuracy")
     assert score == pytest.approx(np.mean(f.argmax(1) == classes.y[30:].argmax(1)))
+
+
+def cox(data, a, event):
+    return mo.Problem(
+        mo.cox_loss(data, mo.Block("w", shared=True), event)
+        + a * mo.ridge(mo.Block("w", shared=True))
+    )
+
+
+def test_cox_scores_what_the_test_rows_add_to_the_partial_likelihood():
+    event = np.arange(60) % 3 > 0
+    t = mo.tune(cox, ONE, {"a": [9]}, cv=HALVES, cv_tol=1e-10, by_row={"event": event})
+    f = cox(ONE.take(slice(30)), 9, event[:30]).solve(1e-10).decision_function(X)
+    whole, half = (
+        sum(logsumexp(f[:n][Y[:n] >= Y[i]]) - f[i] for i in np.flatnonzero(event[:n]))
+        for n in (60, 30)
+    )
+    assert t.score == pytest.approx((whole - half) / 30, rel=1e-4)
+
+
+def test_cox_is_tuned_on_matched_pairs_and_with_a_single_event():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(200, 1))
+    pairs = mo.Tasks(x, rng.exponential(np.exp(-x[:, 0])), np.arange(200) // 2)
+    t = mo.tune(cox, pairs, {"a": [1e4, 1]}, cv=4, by_row={"event": np.ones(200)})
+    assert t.best == {"a": 1} and t.solution["w"].item() == pytest.approx(1, abs=0.4)
+    t = mo.tune(cox, ONE, {"a": [1]}, cv=None, by_row={"event": np.arange(60) == 7})
+    assert np.isfinite(t.score) and t.table["folds"].item() == 5
+
+
+def test_a_task_or_a_column_with_one_count_keeps_it_in_training():
+    counts = np.column_stack([np.round(np.abs(Y)), 3.0 * (np.arange(60) == 7)])
+    for data in mo.Tasks(X, counts), mo.Tasks(X, counts).stacked():
+        t = mo.tune(F.lasso, data, {"alpha": [9]}, cv=3, loss="poisson", intercept=True)
+        assert np.isfinite(t.score)
+
+
+def test_targets_in_other_units_count_alike_in_the_default_score():
+    targets = np.column_stack([Y, np.where(Y > 2, np.nan, X[:, 0]), np.full(60, 0.1)])
+    for units in (1, [1, 1e4, 3]):
+        data = mo.Tasks(X, targets * units)
+        score, f = held_out(lambda data: mo.squared_loss(data, W), data)
+        errors = np.nanmean((f - data.y[30:]) ** 2, axis=0)[:2] / np.nanvar(data.y, axis=0)[:2]
+        assert score == pytest.approx(errors.mean(), rel=1e-4)
+
+
+def test_a_logistic_kernel_machine_is_scored_by_log_loss():
+    data = mo.Tasks(X, Y > 0)
+    t = mo.tune(F.kernel_machine, data, {"C": [0.1]}, cv=HALVES, cv_tol=1e-9, loss="logistic")
+    f = F.kernel_machine(data.take(slice(30)), "logistic", 0.1).solve(1e-9).decision_function(X)
+    assert t.score == pytest.approx(log_loss(Y[30:] > 0, expit(f[30:])), rel=1e-3)
 
 
 def test_a_kernel_machine_is_scored_by_its_loss_too():
