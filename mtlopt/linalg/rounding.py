@@ -9,8 +9,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
-from mtlopt.arrays import EPSILON, Array
+from mtlopt.arrays import EPSILON, Array, Matrix
 
 UNIT = EPSILON / 2
 
@@ -89,7 +90,45 @@ def accurate_product(A: Any, x: Array) -> tuple[Array, Array]:
     leading = (cut + products) - cut
     trailing = (products - leading) + lost
     sums = by_row(leading) + by_row(trailing)
-    return sums, UNIT * np.abs(sums) + gamma(counts + 1) * by_row(np.abs(trailing))
+    error = gamma(counts + 1) * by_row(np.abs(trailing))
+    if (is_pair := counts <= 2).any():  # of exact products, whose plain sum is rounded only once
+        is_pair &= by_row(np.abs(lost)) == 0
+        sums, error = np.where(is_pair, by_row(products), sums), error * ~is_pair
+    return sums, UNIT * np.abs(sums) + error
+
+
+def accurate_matmul(A: Matrix, B: Matrix) -> tuple[Matrix, Matrix]:
+    """A @ B with about twenty more bits, and its errors. Both are dense, or both sparse.
+
+    The leading bits of A's rows and of B's columns multiply and add exactly, so only the products
+    with their small remainders are rounded (Ozaki, Ogita, Oishi and Rump, 2012).
+    """
+    terms = int(np.diff(sp.csr_array(A).indptr).max(initial=1)) if sp.issparse(A) else A.shape[1]
+    bits = (52 - terms.bit_length()) // 2
+    # Powers of two even out A's columns, or one long column would take all the leading bits.
+    exponents = np.frexp(_largest_in_rows(A.T))[1]
+    A, B = A * np.ldexp(1.0, -exponents), B * np.ldexp(1.0, exponents)[:, None]
+    A_high, B_high = _leading_bits(A, bits), _leading_bits(B.T, bits).T
+    A_low, B_low = A - A_high, B - B_high
+    product = A_high @ B_high + (A_high @ B_low + A_low @ B)
+    rest = abs(A_high) @ abs(B_low) + abs(A_low) @ abs(B)
+    return product, UNIT * abs(product) + gamma(terms + 3) * rest
+
+
+def _largest_in_rows(A: Matrix) -> Array:
+    if not min(A.shape):
+        return np.zeros(A.shape[0])
+    return abs(A).max(axis=1).toarray().ravel() if sp.issparse(A) else np.abs(A).max(axis=1)
+
+
+def _leading_bits(A: Matrix, bits: int) -> Matrix:
+    """Each row, rounded to whole multiples of its largest entry's power of two over 2^bits."""
+    step = np.ldexp(1.0, np.frexp(_largest_in_rows(A))[1] - bits)
+    if not sp.issparse(A):
+        return np.rint(A / step[:, None]) * step[:, None]
+    A = sp.csr_array(A)
+    step = np.repeat(step, np.diff(A.indptr))
+    return sp.csr_array((np.rint(A.data / step) * step, A.indices, A.indptr), A.shape)
 
 
 def _halves(A: Array) -> tuple[Array, Array]:

@@ -22,6 +22,7 @@ class Evidence:
         products: Costly by-products, of which the method gets a copy.
         witness: All that the check read to prove `dual`, in its family's own record.
         aliased: The names of the dependent columns that `dual` takes as fixed at 0.
+        suspicion: Why there may be no minimum, or no feasible point, where no ray proves it.
     """
 
     primal: Rounded = field(default=Rounded(math.inf))
@@ -34,6 +35,7 @@ class Evidence:
     terms: Mapping[str, float] = field(default_factory=dict)
     witness: Any = None
     aliased: tuple[str, ...] = ()
+    suspicion: str = ""
 
     @property
     def objective(self) -> float:
@@ -68,7 +70,9 @@ def combined(best: Evidence, latest: Evidence) -> Evidence:
     standing = [each for each in (latest, best, Evidence()) if each.bound <= upper.objective]
     lower = max(standing, key=lambda each: each.bound)
     worst = upper if upper.primal.error >= lower.dual.error else lower
-    return replace(with_bound_of(lower, upper), cancellation=worst.cancellation)
+    suspicion = latest.suspicion or best.suspicion
+    both = with_bound_of(lower, upper)
+    return replace(both, cancellation=worst.cancellation, suspicion=suspicion)
 
 
 def with_bound_of(lower: Evidence, upper: Evidence) -> Evidence:

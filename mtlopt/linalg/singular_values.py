@@ -1,0 +1,92 @@
+"""A proven lower bound on a matrix's least singular value.
+
+For any C and any shift, Q'Q = shift I + C C' + E defines E. Since C C' is semidefinite, the least
+eigenvalue of Q'Q is at least shift - |E|. A Cholesky factor of Q'Q - shift I makes E small (Rump,
+"Verification of positive definiteness", 2006), and E is measured, so no factorisation is trusted.
+"""
+
+import math
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import splu
+
+from mtlopt.arrays import Array, Matrix
+from mtlopt.linalg.rounding import UNIT, gamma
+
+# Below this order, a dense factorisation is the quicker.
+_SMALL_ORDER = 150
+
+
+def least_singular_value(Q: Matrix) -> float:
+    """At most |Q x| / |x| for every x; 0 if nothing more is proved.
+
+    It resolves values down to about 1e-6 of the largest, so scale or precondition the columns.
+    """
+    if not Q.shape[1]:
+        return math.inf
+    if sp.issparse(Q) and 4 * Q.nnz >= math.prod(Q.shape):
+        Q = Q.toarray()
+    gram, error = Q.T @ Q, _product_error(Q.T)
+    if sp.issparse(gram) and (gram.shape[0] < _SMALL_ORDER or 4 * gram.nnz > gram.shape[0] ** 2):
+        gram = gram.toarray()
+    if not math.isfinite(error):
+        return 0.0
+    return math.sqrt(max(_least_eigenvalue(gram, error) - error, 0.0)) * (1 - 4 * UNIT)
+
+
+def _least_eigenvalue(gram: Matrix, floor: float) -> float:
+    """A lower bound. None below `floor` is looked for."""
+    order, diagonal = gram.shape[0], gram.diagonal()
+    discs = (2 * diagonal - abs(gram).sum(axis=1) * (1 + gamma(order + 4))).min()  # Gershgorin's
+    if discs >= diagonal.min() / 4:
+        return float(discs)
+    identity = sp.eye_array(order, format="csr") if sp.issparse(gram) else np.eye(order)
+    shift = _estimate(gram) / 2
+    while shift > floor:
+        shifted = gram - shift * identity
+        if (C := _cholesky(shifted)) is not None:
+            left = abs(shifted - C @ C.T)
+            missed = math.sqrt(left.sum(axis=0).max() * left.sum(axis=1).max())
+            missed += _product_error(C) + UNIT * diagonal.max()
+            return shift - missed * (1 + gamma(order + 8))
+        shift /= 8
+    return 0.0
+
+
+def _product_error(C: Matrix) -> float:
+    """At least the norm of the rounding in C C', by the row sums of |C| |C|'."""
+    terms = int(np.diff(sp.csr_array(C).indptr).max()) if sp.issparse(C) else C.shape[1]
+    sizes = abs(C)
+    return float(gamma(terms + 1) * (sizes @ sizes.sum(axis=0)).max() * (1 + gamma(sum(C.shape))))
+
+
+def _estimate(gram: Matrix) -> float:
+    """About the least eigenvalue."""
+    if not sp.issparse(gram):
+        return float(np.linalg.eigvalsh(gram)[0])
+    if (factor := _factorized(gram)) is None:
+        return 0.0
+    vector: Array = np.random.default_rng(0).standard_normal(gram.shape[0])
+    for _ in range(6):
+        vector = factor.solve(vector / np.linalg.norm(vector))
+    return float(1 / np.linalg.norm(vector))
+
+
+def _cholesky(matrix: Matrix) -> Matrix | None:
+    """Some C with C C' near the matrix, if that seems to be positive definite."""
+    if not sp.issparse(matrix):
+        try:
+            return np.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            return None
+    if (factor := _factorized(matrix)) is None or not (pivots := factor.U.diagonal()).min() > 0:
+        return None
+    return sp.csr_array(factor.L @ sp.diags_array(np.sqrt(pivots)))[factor.perm_c]
+
+
+def _factorized(matrix: Matrix) -> Matrix | None:
+    try:
+        return splu(sp.csc_array(matrix), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    except RuntimeError:  # a pivot was exactly zero
+        return None
