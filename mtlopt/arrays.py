@@ -1,5 +1,6 @@
 """Array types, and the checks that turn users' arguments into them."""
 
+import datetime
 import math
 import numbers
 from collections.abc import Iterable
@@ -13,12 +14,71 @@ Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # a float64 ndarray or a CSR array
 
 EPSILON = float(np.finfo(np.float64).eps)
+_TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 def frozen(array: Array) -> Array:
     """Make one of our own arrays read-only, so that what is cached from it stays true."""
     array.flags.writeable = False
     return array
+
+
+class _FrozenRows(sp.csr_array):
+    """A CSR array whose parts cannot be replaced. Its copies, slices and products are free."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("data", "indices", "indptr", "_shape") and "is_frozen" in vars(self):
+            raise ValueError("this matrix is read-only: change a copy")
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return sp.csr_array, ((self.data, self.indices, self.indptr), self.shape)
+
+
+def frozen_matrix(matrix: Matrix) -> Matrix:
+    """As `frozen`, for an array of ours that may be sparse."""
+    if not sp.issparse(matrix):
+        return frozen(matrix)
+    if "is_frozen" in vars(matrix):
+        return matrix
+    rows = _FrozenRows(matrix)
+    if not rows.has_canonical_format:  # SciPy would sort it in place, when it next needs to
+        rows = rows.copy()
+        rows.sum_duplicates()
+    for part in (rows.data, rows.indices, rows.indptr):
+        frozen(part)
+    rows.is_frozen = True
+    return rows
+
+
+def as_pandas(value: Any) -> Any:
+    """A table or column of Polars, pyarrow or the like as pandas's. Anything else as it is."""
+    if not hasattr(value, "__arrow_c_stream__") or hasattr(value, "iloc"):
+        return value
+    import narwhals as nw
+    import pandas as pd
+
+    def series(column: Any) -> Any:
+        if nw.is_ordered_categorical(column):
+            if not isinstance(column.dtype, nw.Enum):  # pyarrow's own dictionary
+                return column.to_pandas()
+            return pd.Series(pd.Categorical(column.to_list(), column.dtype.categories, True))
+        if column.dtype == nw.Categorical:
+            return pd.Series(pd.Categorical(column.to_list()))
+        return pd.Series(column.to_numpy())
+
+    table = nw.from_native(value, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(table, nw.Series):
+        return series(table).rename(table.name or None)
+    if not isinstance(table, nw.DataFrame):
+        table = nw.from_arrow(value, backend="pyarrow")
+    return pd.DataFrame({column.name: series(column) for column in table.iter_columns()})
+
+
+def column_names(table: Any) -> tuple[str, ...] | None:
+    """The header of any library's table, as text. None for an array."""
+    table = as_pandas(table)
+    return tuple(map(str, table.columns)) if hasattr(table, "columns") else None
 
 
 def dense(value: Any) -> Array:
@@ -29,7 +89,7 @@ def dense(value: Any) -> Array:
     """
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
-    if sp.issparse(value):
+    if sp.issparse(value := as_pandas(value)):
         return value.toarray()
     if isinstance(value, list | tuple) and any(map(np.ma.isMaskedArray, value)):
         return dense([dense(item).tolist() for item in value])
@@ -43,7 +103,8 @@ def dense(value: Any) -> Array:
     elif cells.dtype.kind == "O":
         gaps = gaps | np.fromiter(map(is_missing, cells.flat), bool).reshape(cells.shape)
     if gaps.any():
-        filler = cells.astype(float if cells.dtype.kind in "biufmM" else object)
+        cells = _in_seconds(cells) if cells.dtype.kind in "mM" else cells
+        filler = cells.astype(float if cells.dtype.kind in "biuf" else object)
         return _narrowed(np.where(gaps, np.nan, filler))
     return _narrowed(array) if hasattr(value, "dtypes") else array
 
@@ -58,9 +119,10 @@ def is_missing(value: Any) -> bool:
 
 
 def as_floats(value: Any, name: str, *, allow_nan: bool = False) -> Array:
-    """A finite float64 copy of `value`, in C order."""
+    """A finite float64 copy of `value`, in C order. Dates and durations are in seconds."""
+    value = as_pandas(value)
     try:
-        given = dense(value)
+        given = _in_seconds(dense(value))
         if given.dtype.kind == "c":
             raise TypeError("it is complex")
         array = np.array(given, dtype=np.float64, order="C")
@@ -129,6 +191,33 @@ def preview(items: Iterable[Any], most: int = 8) -> str:
     return ", ".join(shown[:most]) + (f", ... ({len(shown)} in all)" if len(shown) > most else "")
 
 
+def holds_times(value: Any) -> bool:
+    """Whether any entry is a date or a duration."""
+    cells = np.asarray(as_pandas(value))
+    is_objects = cells.dtype == object
+    return cells.dtype.kind in "mM" or (
+        is_objects and any(isinstance(x, _TIMES) for x in cells.flat)
+    )
+
+
+def _in_seconds(cells: Array) -> Array:
+    """With each duration in seconds, and each date in seconds from 1970 in UTC, from any unit."""
+    if cells.dtype.kind in "mM":
+        durations = cells - np.datetime64(0, "s") if cells.dtype.kind == "M" else cells
+        return durations / np.timedelta64(1, "s")
+    return np.frompyfunc(_seconds, 1, 1)(cells) if holds_times(cells) else cells
+
+
+def _seconds(cell: Any) -> Any:
+    if not isinstance(cell, _TIMES):
+        return cell
+    if isinstance(cell, datetime.datetime):
+        return (cell if cell.tzinfo else cell.replace(tzinfo=datetime.UTC)).timestamp()
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    return _in_seconds(np.asarray(np.datetime64(cell) if isinstance(cell, datetime.date) else cell))
+
+
 def _narrowed(array: Array) -> Array:
     """Objects that are all numbers, as pandas' nullable columns give, in a numeric type."""
     if array.dtype == object and all(isinstance(x, numbers.Real | np.bool_) for x in array.flat):
@@ -141,7 +230,7 @@ def _text_in(frame: Any) -> str | None:
     names = []
     for name in getattr(frame, "columns", ()):
         try:
-            dense(frame[name]).astype(complex)
+            _in_seconds(dense(frame[name])).astype(complex)
         except (OverflowError, TypeError, ValueError):
             names.append(name)
     advice = "drop them, or encode them, as pandas.get_dummies, mtlopt.read and the estimators do"

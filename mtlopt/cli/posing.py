@@ -16,7 +16,7 @@ from mtlopt.data.fuzzy import Antecedents
 from mtlopt.data.graphs import read_graph, read_tree
 from mtlopt.data.readers import read
 from mtlopt.data.readers.inputs import named_points
-from mtlopt.data.tasks import Tasks
+from mtlopt.data.tasks import Tasks, with_schema
 from mtlopt.estimators.kernels import kernel_for, structure_for, tasks_in
 from mtlopt.estimators.weights import noise_aware
 from mtlopt.formulations.catalogue import arguments_of, family_of
@@ -78,9 +78,7 @@ class Request:
         if self.name == "meb":
             refuse(self._columns.keys() & {"target", "task", "categorical", "missing"}, "meb")
             points, names = named_points(self.file, **self._columns)
-            data = Tasks(points, np.zeros(points.shape[0]))
-            data.schema = replace(data.schema, input_names=names)
-            return data
+            return with_schema(Tasks(points, np.zeros(points.shape[0])), input_names=names)
         refuse([] if self.has_tasks else self._columns.keys() & {"task"}, self.name)
         data = read(self.file, **self._columns)
         if not self.has_tasks and (data.sample_weight != 1).any():

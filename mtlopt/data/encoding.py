@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, Matrix, as_floats, dense, is_missing, preview
+from mtlopt.arrays import Array, Matrix, as_floats, as_pandas, dense, is_missing, preview
 
 _MOST_DENSE_CATEGORIES = 1000
 
@@ -89,7 +89,7 @@ def category_text(value: Any) -> str | None:
 
 def raw_columns(X: Any, names: Sequence[str]) -> list[Array]:
     """The named columns of a DataFrame, or the columns of an array in that order."""
-    if hasattr(X, "columns"):
+    if hasattr(X := as_pandas(X), "columns"):
         return [np.asarray(X[column]) for column in matching_columns(X, names)]
     is_numeric = type(X) is np.ndarray and X.dtype.kind in "iuf"
     rows = dense(X) if is_numeric or np.ma.isMaskedArray(X) else np.asarray(X, dtype=object)
@@ -109,6 +109,6 @@ def matching_columns(frame: Any, names: Sequence[str]) -> list[Any]:
 
 def in_order(Y: Any, names: Sequence[Any]) -> Any:
     """A DataFrame whose columns are `names` in any order, in that order. Anything else as it is."""
-    columns = list(getattr(Y, "columns", ()))
+    columns = list(getattr(Y := as_pandas(Y), "columns", ()))
     is_permutation = len(columns) == len(names) and set(columns) == set(names)
     return Y[list(names)] if is_permutation and columns != list(names) else Y

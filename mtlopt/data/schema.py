@@ -1,5 +1,6 @@
 """What a model must remember of its data to predict from raw inputs."""
 
+import datetime
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, Matrix, as_matrix, dense, preview
+from mtlopt.arrays import Array, Matrix, as_matrix, as_pandas, dense, preview
 from mtlopt.data.encoding import Column, encoded, matching_columns, raw_columns
 from mtlopt.data.scaling import Scaling
 
@@ -65,6 +66,7 @@ class Schema:
 
         Where there is an encoding, a matrix of `n_inputs` numbers a row counts as encoded already.
         """
+        X = as_pandas(X)
         if self.encoding and not self._is_encoded(X):
             X = encoded(self.encoding, raw_columns(X, [column.name for column in self.encoding]))
         elif self.input_names and hasattr(X, "columns"):
@@ -87,7 +89,7 @@ class Schema:
             if len(self.names) > 1:
                 raise ValueError(f"task is required: the tasks are {preview(self.names)}")
             return np.zeros(n_rows, dtype=np.intp)
-        if np.ndim(task) == 0:
+        if np.ndim(task := as_pandas(task)) == 0:
             return np.full(n_rows, positions([task], self.names)[0])
         if len(task) != n_rows:
             raise ValueError(f"task has {len(task)} entries, but X has {n_rows} rows")
@@ -108,6 +110,8 @@ def distinct(labels: Any, name: str) -> tuple[tuple[Any, ...], Array]:
         raise ValueError(f"{name} must be 1-D, but has shape {array.shape}")
     if array.dtype.kind in "fO" and (missing := array != array).any():
         raise ValueError(f"{name} is missing at row {missing.argmax()}")
+    if array.dtype.kind in "mM" and np.datetime_data(array.dtype)[0] == "ns":
+        array = array.astype(f"{array.dtype.kind}8[us]")  # nanoseconds would come out as integers
     try:
         values, index = np.unique(array, return_inverse=True)
     except TypeError:
@@ -133,11 +137,17 @@ def task_labels(task: Any) -> tuple[tuple[Any, ...], Array]:
 def positions(task: Any, names: tuple[Any, ...]) -> Array:
     """Where each task label stands in `names`."""
     labels, index = task_labels(task)
-    position = {name: t for t, name in enumerate(names)}
-    if unknown := [label for label in labels if label not in position]:
+    position = {label_key(name): t for t, name in enumerate(names)}
+    if unknown := [label for label in labels if label_key(label) not in position]:
         refuse_lookalikes(unknown, names)
         raise ValueError(f"unknown task {preview(unknown)}: the tasks are {preview(names)}")
-    return np.array([position[label] for label in labels], dtype=np.intp)[index]
+    return np.array([position[label_key(label)] for label in labels], dtype=np.intp)[index]
+
+
+def label_key(label: Any) -> Any:
+    """What a label is looked up by: a day is the same task as its midnight."""
+    is_day = type(label) is datetime.date
+    return datetime.datetime.combine(label, datetime.time()) if is_day else label
 
 
 def refuse_lookalikes(new: Iterable[Any], known: Iterable[Any]) -> None:

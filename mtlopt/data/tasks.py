@@ -1,32 +1,48 @@
 """The data of a multi-task problem."""
 
-import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from mtlopt.arrays import Array, Matrix, as_floats, as_matrix, dense, frozen, preview
-from mtlopt.data.encoding import in_order
+from mtlopt.arrays import (
+    Array,
+    Matrix,
+    as_floats,
+    as_matrix,
+    as_pandas,
+    column_names,
+    dense,
+    frozen,
+    frozen_matrix,
+    preview,
+)
+from mtlopt.data.encoding import Column, in_order
+from mtlopt.data.filling import Filled
 from mtlopt.data.partitions import summarize
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema, Step, distinct, positions, task_labels
 from mtlopt.data.statistics import Summary, summaries_of_sums
+from mtlopt.data.steps import FunctionStep
+
+_ARRAYS = ("X", "y", "task", "sample_weight", "observed")
 
 
 class Tasks:
-    """Rows of features and targets, for one or more tasks. The inputs are copied.
+    """Rows of features and targets, for one or more tasks. It holds read-only copies of them.
 
     `Tasks(X, y, task=labels)` stacks the rows of tasks of any sizes. `Tasks(X, Y)` shares one
     design among the columns of Y, where a gap means unobserved. A gap is NaN, None, NaT, pandas'
     NA or a masked entry; anywhere else it is an error that names its row.
 
     Args:
-        X: The features: dense, sparse or a DataFrame.
+        X: The features: dense, sparse, or a table of pandas, Polars or pyarrow. Dates and
+            durations count in seconds, dates from 1970.
         y: A target or class label for each row, or a matrix with a column for each task.
-        task: Each row's task label, an integer or text. Without it, a vector y is one task.
+        task: Each row's task label, an integer or text. Without it, a vector y is one task. An
+            ordered categorical column keeps its order; other labels are sorted.
         sample_weight: A non-negative multiplier of each row's loss.
         names: With `task`, further tasks that have no rows. With a matrix y, its columns' names;
             a DataFrame that has them in another order is matched by name.
@@ -36,8 +52,22 @@ class Tasks:
         y: The targets or labels, in the order given.
         task: Each row's position in `names`, and not its label; None for a shared design.
         sample_weight: Each row's weight.
+        ordered: Whether the order of `names` is the user's: that of Y's columns, of an ordered
+            column, or of numbers or dates. False for text that was sorted by the alphabet.
     """
 
+    X: Matrix
+    y: Array
+    task: Array | None
+    sample_weight: Array
+    schema: Schema
+    ordered: bool
+    #: The sample weight that counts as one row. Folds keep that of the whole.
+    weight_unit: float
+    #: What each task's stand-in rows were made from, in the order of `names`; () for real rows.
+    summaries: tuple[Summary, ...] = ()
+    #: Where missing values were filled in, if any were.
+    filled: Filled | None = None
     #: True where the rows only stand in for summed statistics, which fix the squared loss alone.
     summarized = False
     #: False for statistics without column sums, which say nothing of an intercept.
@@ -53,18 +83,42 @@ class Tasks:
         names: Sequence[Any] | None = None,
     ) -> None:
         _refuse_other_forms(X, task)
-        self.X: Matrix = as_matrix(X, "X")
-        n_rows, n_inputs = self.X.shape
+        X, y, task = map(as_pandas, (X, y, task))
+        matrix = as_matrix(X, "X")
+        n_rows, n_inputs = matrix.shape
         y = y if names is None else in_order(y, names)
-        self.y = _checked_targets(y, n_rows, stacked=task is not None)
-        self.sample_weight = checked_weights(sample_weight, n_rows)
-        self.task: Array | None = None
-        if self.y.ndim == 2:
-            labels = _column_names(getattr(y, "columns", None) if names is None else names, self.y)
+        targets = _checked_targets(y, n_rows, stacked=task is not None)
+        weights = checked_weights(sample_weight, n_rows)
+        index = None
+        if shared := targets.ndim == 2:
+            labels = _column_names(getattr(y, "columns", None) if names is None else names, targets)
         else:
-            labels, self.task = _stacked_tasks(task, names, n_rows)
-        columns = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
-        self.schema = Schema(labels, n_inputs, columns, shared=self.task is None)
+            labels, index = _stacked_tasks(task, names, n_rows)
+        is_alphabetical = len(labels) > 1 and isinstance(labels[0], str | bytes)
+        self.__setstate__(
+            {
+                "X": matrix,
+                "y": targets,
+                "task": index,
+                "sample_weight": weights,
+                "weight_unit": weight_unit(weights),
+                "schema": Schema(labels, n_inputs, column_names(X), shared=shared),
+                "ordered": shared or _is_ordered(task) or not is_alphabetical,
+            }
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The one way in, for copies and unpickling too. Solvers cache what they work out."""
+        arrays = (name for name in _ARRAYS if state.get(name) is not None)
+        vars(self).update(state | {name: frozen_matrix(state[name]) for name in arrays})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "schema":
+            return self.__setstate__({name: value})
+        raise AttributeError(f"Tasks cannot be changed: make new Tasks with that {name}")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"Tasks cannot be changed: make new Tasks without that {name}")
 
     @classmethod
     def from_statistics(
@@ -110,8 +164,7 @@ class Tasks:
             ignore: Names of columns to leave out. All others are features, and must be numeric.
         """
         data = cls._from_summaries(*summarize(source, target, task, ignore))
-        data.schema = replace(data.schema, task_column=None if task is None else str(task))
-        return data
+        return with_schema(data, task_column=None if task is None else str(task))
 
     @classmethod
     def _from_summaries(cls, summaries: Mapping[Any, Summary], feature_names: Any) -> Self:
@@ -122,18 +175,21 @@ class Tasks:
         task = np.repeat(labels, [len(block) for block in blocks])
         weight = np.concatenate(weights)
         data = cls(rows[:, :-1], rows[:, -1], task, sample_weight=weight, names=list(labels))
-        data.summarized = True
-        data.supports_intercept = any(summary.mean is not None for summary in summaries.values())
+        has_means = any(summary.mean is not None for summary in summaries.values())
+        each = tuple(summaries[name] for name in data.names)
+        data = altered(
+            data, summarized=True, summaries=each, supports_intercept=has_means, weight_unit=1.0
+        )
         if feature_names is not None:
             columns = tuple(map(str, feature_names))
             if not len(columns) == len(set(columns)) == data.n_features:
                 raise ValueError(f"feature_names must be {data.n_features} distinct names")
-            data.schema = replace(data.schema, input_names=columns)
+            data = with_schema(data, input_names=columns)
         return data
 
     @property
     def names(self) -> tuple[Any, ...]:
-        """The tasks, in the order of W's columns: the sorted labels, or the columns of Y."""
+        """The tasks, in the order of W's columns: the labels in order, or the columns of Y."""
         return self.schema.names
 
     @property
@@ -162,11 +218,20 @@ class Tasks:
         """Which entries of y are known."""
         return frozen(np.asarray(self.y == self.y, dtype=bool))
 
-    def transformed(self, step: Step) -> Self:
-        """The same tasks on mapped features. Models of them still predict from raw inputs."""
+    def transformed(self, step: Step | Callable[[Matrix], Any]) -> Self:
+        """The same tasks on mapped features. Models of them still predict from raw inputs.
+
+        `step` may be any function of a matrix that maps each row by itself, such as `np.tanh`.
+        """
         self.require_rows("transforming the features")
-        schema = replace(self.schema, steps=(*self.schema.steps, step))
-        return altered(self, X=as_matrix(step(self.X), "the transformed X"), schema=schema)
+        fitted: Any = step
+        if hasattr(step, "output_names"):
+            X = as_matrix(step(self.X), "the transformed X")
+        else:
+            fitted, X = FunctionStep.fit(step, self.X)
+        schema = replace(self.schema, steps=(*self.schema.steps, fitted))
+        filled = self.filled and replace(self.filled, steps=(*self.filled.steps, fitted))
+        return altered(self, X=X, schema=schema, filled=filled)
 
     def standardized(self) -> Self:
         """The same tasks on z-scores of the pooled rows. Models still predict from raw inputs.
@@ -186,17 +251,18 @@ class Tasks:
         self.require_rows("take")
         if not len(self.y[rows]):
             raise ValueError("rows is empty")
-        task = None if self.task is None else self.task[rows]
-        weights = self.sample_weight[rows]
-        return altered(self, X=self.X[rows], y=self.y[rows], task=task, sample_weight=weights)
+        return self._rows(rows, self.y[rows], None if self.task is None else self.task[rows])
 
     def stacked(self) -> Self:
         """The same data with one row for each observed target, task after task."""
         if self.task is not None:
             return self
         task, rows = np.nonzero(self.observed.T)
-        weights = self.sample_weight[rows]
-        return altered(self, X=self.X[rows], y=self.y[rows, task], task=task, sample_weight=weights)
+        return self._rows(rows, self.y[rows, task], task)
+
+    def _rows(self, rows: Any, y: Array, task: Array | None) -> Self:
+        weights, filled = self.sample_weight[rows], self.filled and self.filled.take(rows)
+        return altered(self, X=self.X[rows], y=y, task=task, sample_weight=weights, filled=filled)
 
     def __repr__(self) -> str:
         layout = "shared" if self.shared else "stand-in" if self.summarized else "stacked"
@@ -209,11 +275,35 @@ AnyTasks = TypeVar("AnyTasks", bound=Tasks)
 
 
 def altered(data: AnyTasks, **attributes: Any) -> AnyTasks:
-    """The same tasks with some attributes replaced. Nothing is checked, and no array is copied."""
-    other = copy.copy(data)
-    vars(other).pop("observed", None)
-    vars(other).update(attributes)
+    """The same tasks with some attributes replaced. Arrays are frozen, not checked or copied."""
+    stale = ("observed", "filled") if "X" in attributes else ("observed",)
+    other = object.__new__(type(data))
+    vars(other).update({name: x for name, x in vars(data).items() if name not in stale})
+    other.__setstate__(attributes)
     return other
+
+
+def with_schema(data: AnyTasks, **fields: Any) -> AnyTasks:
+    """The same tasks with some fields of their schema replaced."""
+    return altered(data, schema=replace(data.schema, **fields))
+
+
+def with_encoding(data: AnyTasks, encoding: Sequence[Column], missing: Sequence[Any]) -> AnyTasks:
+    """Tasks whose X is these raw columns, encoded. `missing` masks each one's filled rows."""
+    names = tuple(name for column in encoding for name in column.feature_names)
+    masks = {k: np.array(mask, dtype=bool) for k, mask in enumerate(missing) if np.any(mask)}
+    data = with_schema(data, input_names=names, encoding=tuple(encoding))
+    return altered(data, filled=Filled(data.X, tuple(encoding), masks) if masks else None)
+
+
+def filled_from(data: AnyTasks, rows: Any) -> AnyTasks:
+    """All the rows, with their missing values filled from `rows` alone, such as a fold's."""
+    if data.filled is None:
+        return data
+    counts = np.bincount(np.arange(data.n_rows)[rows], minlength=data.n_rows)
+    filled = data.filled.refilled(counts * data.sample_weight)
+    data = with_schema(data, encoding=filled.encoding) if data.schema.encoding else data
+    return altered(data, X=filled.features(), filled=filled)
 
 
 def real_targets(data: Tasks) -> Array:
@@ -270,6 +360,15 @@ def checked_weights(sample_weight: Any, n_rows: int) -> Array:
     return frozen(weights)
 
 
+def weight_unit(weights: Array) -> float:
+    """The least weight, if all are whole multiples of it and so count rows; else their mean."""
+    positive = weights[weights > 0]
+    multiples = positive / positive.min()
+    # Past 1e9, rounding makes any number look whole.
+    are_counts = multiples.max() < 1e9 and np.allclose(multiples, multiples.round(), 1e-12, 0)
+    return float(positive.min() if are_counts else positive.mean())
+
+
 def _column_names(names: Any, Y: Array) -> tuple[Any, ...]:
     if names is None:
         return tuple(range(Y.shape[1]))
@@ -277,6 +376,10 @@ def _column_names(names: Any, Y: Array) -> tuple[Any, ...]:
     if len(labels) != Y.shape[1] or len(set(labels)) != len(labels):
         raise ValueError(f"names must be {Y.shape[1]} distinct names, one for each column of y")
     return labels
+
+
+def _is_ordered(task: Any) -> bool:
+    return bool(getattr(getattr(task, "dtype", None), "ordered", False))
 
 
 def _stacked_tasks(task: Any, names: Any, n_rows: int) -> tuple[tuple[Any, ...], Array]:
@@ -289,7 +392,7 @@ def _stacked_tasks(task: Any, names: Any, n_rows: int) -> tuple[tuple[Any, ...],
     if len(index) != n_rows:
         raise ValueError(f"task has {len(index)} entries, but X has {n_rows} rows")
     every = task_labels(np.array([*labels, *declared], dtype=object))[0]
-    if getattr(getattr(task, "dtype", None), "ordered", False):  # a pandas Categorical
+    if _is_ordered(task):
         rank = {label: place for place, label in enumerate(task.dtype.categories)}
         every = tuple(sorted(every, key=lambda label: rank.get(label, len(rank))))
     return every, frozen(positions(labels, every)[index])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mtlopt.arrays import Array, Matrix, preview
+from mtlopt.arrays import Array, Matrix, as_pandas, preview
 from mtlopt.data.schema import Schema
 from mtlopt.models.makeup import Makeup
 from mtlopt.models.places import is_refused, shares_of
@@ -119,7 +119,7 @@ class Model(Extras, Readable, ABC):
 
     def inputs(self, X: Any, task: Any) -> tuple[Matrix, Array | None]:
         """The features of raw rows, and the position of each row's task."""
-        features = self.schema.features(X)
+        features = self.schema.features(X := as_pandas(X))
         return features, self.schema.task_index(self._labels(X, task), features.shape[0])
 
     def placed(self, X: Any, task: Any, unknown: Any) -> tuple[Matrix, Matrix] | None:
@@ -148,6 +148,6 @@ class Model(Extras, Readable, ABC):
         return np.concatenate([self.scores(features[b], None).mean(axis=1) for b in blocks])
 
     def _labels(self, X: Any, task: Any) -> Any:
-        column = self.schema.task_column
+        X, task, column = as_pandas(X), as_pandas(task), self.schema.task_column
         is_in_X = task is None and column is not None and column in getattr(X, "columns", ())
         return X[column] if is_in_X else task

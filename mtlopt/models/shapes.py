@@ -163,6 +163,7 @@ def _multiclass(model: Any) -> None:
 def _ball(model: Any) -> None:
     _numbers(model.center, "center", _sizes(model)[0])
     _number(model.squared_radius, "squared_radius")
+    _number(model.threshold, "threshold")
 
 
 def _kernel_ball(model: Any) -> None:
@@ -170,6 +171,7 @@ def _kernel_ball(model: Any) -> None:
     _require(len(weights), "weights is empty")
     _number(model.squared_center_norm, "squared_center_norm")
     _number(model.squared_radius, "squared_radius")
+    _number(model.threshold, "threshold")
 
 
 def _selection(model: Any) -> None:

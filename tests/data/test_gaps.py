@@ -23,7 +23,7 @@ NUMBERS = {
     "arrow": pd.Series([1, None, 3], dtype="float64[pyarrow]"),
     "category": pd.Categorical([1, None, 3]),
     "duration": np.array([1, "NaT", 3], dtype="m8[s]"),
-    "date": np.array([1, "NaT", 3], dtype="M8[D]"),
+    "date": np.array([1000, "NaT", 3000], dtype="M8[ms]"),
     "nat": [1, pd.NaT, 3],
 }
 WORDS = {
@@ -57,7 +57,7 @@ def test_a_gap_is_no_task_and_no_target(spelling):
         np.ma.masked_equal([[1, 4], [-1, 5], [3, 6]], -1),
         list(np.ma.masked_equal([[1, 4], [-1, 5], [3, 6]], -1)),
         pd.DataFrame({"a": [1, None, 3], "b": [4, 5, 6]}).convert_dtypes(),
-        pd.DataFrame({"a": pd.to_timedelta([1, None, 3]), "b": pd.to_timedelta([4, 5, 6])}),
+        pd.DataFrame({"a": [1, None, 3], "b": [4, 5, 6]}).apply(pd.to_timedelta, unit="s"),
     ],
 )
 def test_a_gap_in_a_matrix_is_an_unobserved_target_but_a_bad_feature(table):

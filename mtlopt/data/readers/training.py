@@ -1,6 +1,5 @@
 """From files to `Tasks`."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from mtlopt.data.readers.labels import declared_labels, presence
 from mtlopt.data.readers.options import Layout, listed
 from mtlopt.data.readers.table import Table, Wanted
 from mtlopt.data.readers.variables import Request
-from mtlopt.data.tasks import Tasks
+from mtlopt.data.tasks import Tasks, with_encoding, with_schema
 
 _DROP_ADVICE = "pass missing='drop' to drop such rows"
 _FEATURE_ADVICE = f"{_DROP_ADVICE}, missing='mean' to fill the gaps, or ignore= to drop the column"
@@ -91,9 +90,7 @@ def _from_matrices(files: Files, *selections: Any) -> Tasks:
     rows, file = files.rows(Request(features, target, task, labelled=True))
     by_file = rows.task is None and len(files.paths) > 1
     labels = files.task_names()[file] if by_file else rows.task
-    data = Tasks(rows.X, rows.y, labels, names=rows.names)
-    data.schema = replace(data.schema, task_column=task)
-    return data
+    return with_schema(Tasks(rows.X, rows.y, labels, names=rows.names), task_column=task)
 
 
 def _roles(table: Table, *selections: list[Any]) -> _Roles:
@@ -132,14 +129,11 @@ def _from_table(files: Files, table: Table, roles: _Roles, missing: str) -> Task
         y = table.values(roles.target[0])
         y = y.astype(str) if y.dtype == object else y
         data = Tasks(X, y, _tasks(files, table, roles), sample_weight=table.weights)
-    plain = all(column.categories is None and column.fill is None for column in encoding)
-    data.schema = replace(
-        data.schema,
-        input_names=tuple(name for column in encoding for name in column.feature_names),
-        encoding=None if plain else encoding,
-        task_column=roles.task[0] if roles.task else None,
-    )
-    return data
+    data = with_schema(data, task_column=roles.task[0] if roles.task else None)
+    if all(column.categories is None and column.fill is None for column in encoding):
+        return with_schema(data, input_names=tuple(roles.features))
+    filled = [missing == "mean" and table.gaps(name) for name in roles.features]
+    return with_encoding(data, encoding, filled)
 
 
 def _check_target(table: Table, name: str, roles: _Roles, layout: Layout) -> None:
