@@ -61,7 +61,7 @@ def as_pandas(value: Any) -> Any:
     def series(column: Any) -> Any:
         if nw.is_ordered_categorical(column):
             if not isinstance(column.dtype, nw.Enum):  # pyarrow's own dictionary
-                return column.to_pandas()
+                return column.to_native().to_pandas()
             return pd.Series(pd.Categorical(column.to_list(), column.dtype.categories, True))
         if column.dtype == nw.Categorical:
             return pd.Series(pd.Categorical(column.to_list()))

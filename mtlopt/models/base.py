@@ -10,7 +10,8 @@ from mtlopt.arrays import Array, Matrix, as_pandas, preview
 from mtlopt.data.schema import Schema
 from mtlopt.models.makeup import Makeup
 from mtlopt.models.places import is_refused, shares_of
-from mtlopt.summaries.portrait import Certificate, Portrait
+from mtlopt.models.uncertainty import Uncertainty
+from mtlopt.summaries.portrait import Certificate, Estimates, Portrait
 from mtlopt.summaries.readable import Readable
 from mtlopt.threads import spans
 
@@ -44,6 +45,8 @@ class Extras:
     ancestors: Ancestors | None = None
     makeup: Makeup | None = None
     certificate: Certificate | None = None
+    estimates: Estimates | None = None
+    uncertainty: Uncertainty | None = None
     #: The column that held the targets, where the command line or an estimator had its name.
     target: str | None = None
 
@@ -113,6 +116,7 @@ class Model(Extras, Readable, ABC):
             idle=makeup.idle,
             formula=makeup.formula,
             certificate=self.certificate,
+            estimates=self.estimates,
         )
         linear = self.linear_form()
         return portrait if linear is None else makeup.with_weights(portrait, linear[0])

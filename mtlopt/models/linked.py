@@ -1,7 +1,7 @@
 """A model whose tasks each predict in their own way."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.data.schema import Schema
-from mtlopt.models.base import Model
+from mtlopt.models.base import Extras, Model
 from mtlopt.summaries.portrait import Portrait
 
 #: From scores to predictions. These names are part of the saved format.
@@ -94,7 +94,5 @@ class LinkedModel(Model):
 
 def linked(scorer: Model, links: tuple[str | Array, ...]) -> LinkedModel:
     """The scorer's extras move to the model around it."""
-    inner = replace(scorer, ancestors=None, makeup=None)
-    return LinkedModel(
-        scorer.schema, inner, links, ancestors=scorer.ancestors, makeup=scorer.makeup
-    )
+    extras = {field.name: getattr(scorer, field.name) for field in fields(Extras)}
+    return LinkedModel(scorer.schema, replace(scorer, **dict.fromkeys(extras)), links, **extras)

@@ -194,6 +194,8 @@ def check_extras(model: Any) -> None:
         _require(is_alike, "its ancestors have other features")
     if model.makeup is not None:
         _makeup(model.makeup, *_sizes(model))
+    for record in filter(None, (model.estimates, model.uncertainty)):
+        record.check(*_sizes(model))
     if (solve := model.certificate) is not None:
         names, values = zip(*solve.terms, strict=True) if solve.terms else ((), ())
         _texts((solve.status, solve.method, *names), "a certificate's status, method or terms")

@@ -33,7 +33,8 @@ from mtlopt.models.multiclass import MulticlassModel
 from mtlopt.models.path_sum import PathSumModel
 from mtlopt.models.selection import SelectionModel
 from mtlopt.models.shapes import CHECKS, check_extras
-from mtlopt.summaries.portrait import Certificate
+from mtlopt.models.uncertainty import Uncertainty
+from mtlopt.summaries.portrait import Certificate, Estimates
 
 FORMAT = "mtlopt-model"
 VERSION = 1
@@ -65,6 +66,8 @@ _TYPES: dict[str, type] = {
     "ancestors": Ancestors,
     "makeup": Makeup,
     "certificate": Certificate,
+    "estimates": Estimates,
+    "uncertainty": Uncertainty,
 }
 _NAMES = {kind: name for name, kind in _TYPES.items()}
 #: These stand beside a record's "fields", where a reader that does not know them never looks.
