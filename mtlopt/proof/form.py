@@ -1,7 +1,7 @@
 """The one form of a sum of terms: min sum_i w_i f_i(A_i x + c_i)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -61,12 +61,14 @@ class Form:
 
     Attributes:
         hidden: The variables that a term brought for itself, such as a tree's inner nodes.
+        targets: By the name of each loss, the sizes of its centred targets, without any offset.
     """
 
     shapes: dict[str, Shape]
     summands: tuple[Summand, ...]
     centrings: tuple[Centring, ...] = ()
     hidden: frozenset[str] = frozenset()
+    targets: Mapping[str, Array] = field(default_factory=dict)
 
     def centred(self, point: Point) -> tuple[dict[str, Array], dict[str, Sized]]:
         """The user's point in the form's variables, and what bounds the error of each."""
