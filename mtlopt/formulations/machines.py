@@ -15,7 +15,7 @@ from mtlopt.language.expressions import Block
 from mtlopt.language.loss import counted_targets, entry_formula, entry_function
 from mtlopt.language.structures import Star
 from mtlopt.linalg.kernels import Linear
-from mtlopt.problem import Problem
+from mtlopt.problem import Problem, Recipe, with_recipe
 from mtlopt.proof.machine import Machine
 
 _LINEAR, _STAR = Linear(), Star(1.0)
@@ -33,7 +33,7 @@ def kernel_machine(
     C: float = 1.0,
     kernel: Any = _LINEAR,
     structure: Any = _STAR,
-    bias: str = "penalized",
+    bias: str | None = None,
     **parameters: Any,
 ) -> Problem:
     """A multi-task kernel machine with any loss: Omega(w) + C sum_i loss(y_i, f(x_i)).
@@ -49,10 +49,14 @@ def kernel_machine(
         C: The weight of the loss. Sample weights multiply it.
         kernel: As for `frmtl`.
         structure: As for `frmtl`.
-        bias: As for `rmtl`. Only "shared" leaves the target's level unpenalised.
+        bias: As for `rmtl`. Left out, it is "shared" in a regression, so that the target's level
+            is not penalised, and "penalized" for two classes.
         **parameters: The loss's own: `delta`, `epsilon` or `tau`.
     """
-    return Problem(_program(data, loss, C, kernel, structure, bias, parameters))
+    if bias is None:
+        bias = "penalized" if loss in loss_names(classifies=True) else "shared"
+    problem = Problem(_program(data, loss, C, kernel, structure, bias, parameters))
+    return with_recipe(problem, Recipe("", "machine", {"bias": bias}, {}))
 
 
 @formulation("machine")

@@ -262,3 +262,13 @@ ONE_CLASS = mo.Tasks(X, SIGNS, TASK, sample_weight=SIGNS > 0)
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber", "epsilon", "quantile"])
+def test_a_regression_follows_its_targets_level_by_default(loss):
+    y = np.sin(X[:, 0])
+    low, high = (
+        solved(F.kernel_machine(mo.Tasks(X, y + level, TASK), loss, kernel=mo.RBF(0.3)), 1e-9)
+        for level in (0, 5000)
+    )
+    np.testing.assert_allclose(high.predict(X, TASK) - 5000, low.predict(X, TASK), atol=1e-3)
