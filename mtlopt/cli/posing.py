@@ -18,8 +18,8 @@ from mtlopt.data.readers import read
 from mtlopt.data.readers.inputs import named_points
 from mtlopt.data.tasks import Tasks, with_schema
 from mtlopt.estimators.kernels import kernel_for, structure_for, tasks_in
-from mtlopt.estimators.weights import noise_aware
 from mtlopt.formulations.catalogue import arguments_of, family_of
+from mtlopt.formulations.defaults import noise_aware
 from mtlopt.formulations.linear import low_rank_row_sparse
 from mtlopt.formulations.losses import loss_kind, loss_parameters, parameters_of
 from mtlopt.models.base import Model

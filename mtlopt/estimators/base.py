@@ -3,33 +3,35 @@
 They are dataclasses, so that a parameter is declared once and inherited.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
 
-from mtlopt.arrays import Array, Matrix, boolean, dense, one_of, preview
+from mtlopt.arrays import Array, Matrix, as_pandas, boolean, dense, one_of, preview
+from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import distinct
-from mtlopt.data.tasks import Tasks, altered, checked_weights
+from mtlopt.data.tasks import Tasks, altered, checked_weights, with_schema
 from mtlopt.estimators.classes import ClassSolutions, class_weighted
 from mtlopt.estimators.columns import TaskColumnEstimator
+from mtlopt.estimators.kernels import tasks_in
 from mtlopt.estimators.metrics import aligned, task_scores
-from mtlopt.estimators.repeats import merged
+from mtlopt.estimators.repeats import Repeats, merged
 from mtlopt.estimators.tables import encoded_table, encoding_of, takes_encoding
+from mtlopt.estimators.targets import TargetUnits
 from mtlopt.models.places import is_refused
 from mtlopt.path import path
 from mtlopt.problem import Problem
 from mtlopt.solution import Solution, without_memory
 from mtlopt.tuning.trials import Point
-from mtlopt.tuning.weights import weights_of
+from mtlopt.tuning.weights import searchable, weights_of
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -40,6 +42,8 @@ class TaskEstimator(TaskColumnEstimator):
         task: The name or position of X's column of task labels. With None there is one task, or
             one for each column of a 2-D y, where NaN means unobserved.
         task_names: Further tasks, which have no training rows but may be predicted.
+        structure: How the tasks relate: a networkx graph (a tree if directed), `Star`, `Tree` or
+            `Graph`. By default a star, in which they are all alike.
         unknown: For a task never seen, "error"; or "average", or its neighbours, as in
             `Solution.predict`.
         missing: For a gap in a DataFrame's features, "mean" (the column's mean, or its commonest
@@ -58,6 +62,7 @@ class TaskEstimator(TaskColumnEstimator):
 
     task: str | int | None = None
     task_names: Sequence[Any] | None = None
+    structure: Any = None
     unknown: Any = "error"
     missing: str = "mean"
     standardize: bool = True
@@ -65,7 +70,7 @@ class TaskEstimator(TaskColumnEstimator):
     method: str = "auto"
     time_limit: float | None = None
 
-    #: The parameters that can change along a warm path, since `_prepared` does not read them.
+    #: The parameters that can change along a warm path: `_data` asks only whether they are None.
     _path_parameters: ClassVar[tuple[str, ...]]
 
     def _problem(self, data: Tasks) -> Problem:
@@ -77,21 +82,45 @@ class TaskEstimator(TaskColumnEstimator):
     def _subproblems(self, data: Tasks) -> list[Tasks]:
         return [data]
 
+    @property
+    def _has_level(self) -> bool:
+        """Whether the model has an intercept or a bias, without which nothing may be centred."""
+        return True
+
     def _prepared(self, data: Tasks) -> Tasks:
-        return data.standardized() if boolean(self.standardize, "standardize") else data
+        if not boolean(self.standardize, "standardize"):
+            return data
+        scaling = Scaling.fit(data.X, data.sample_weight)
+        return data.transformed(replace(scaling, offset=scaling.offset * self._has_level))
 
     def _declared_tasks(self) -> list[Any]:
-        return [] if self.task_names is None else list(self.task_names)
+        return [*(() if self.task_names is None else self.task_names), *tasks_in(self.structure)]
 
     def _weights(self, data: Tasks) -> Point:
         """The weights in use, from which a search starts."""
         return weights_of(self._problem(data))
 
+    def _search(self, data: Tasks) -> tuple[Point, dict[str, float]]:
+        """What a search holds fixed, so that its best point is a whole recipe; and its start."""
+        return {}, searchable(self._weights(data), data.n_tasks)
+
+    def _untuned(self) -> Point | None:
+        """The point of the untuned model, if that is not where a search starts."""
+        return None
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve the problem. `sample_weight` multiplies each row's loss."""
-        for solutions in self._solved(self._data(X, y, sample_weight), [{}], self.tol):
-            self._adopt(solutions)
-        return self
+        return self._fit(X, y, sample_weight)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, **by_row: Any) -> Self:
+        (solutions,) = self._solved(self._data(X, y, sample_weight, **by_row), [{}], self.tol)
+        return self._adopt(solutions)
+
+    def _at(self, point: Point) -> Self:
+        """With other parameters, and all that it has learnt of the data."""
+        other = copy.copy(self)
+        vars(other).update(point)
+        return other
 
     def _solved(
         self, parts: list[Tasks], points: Sequence[Point], tol: float, starts: Any = None
@@ -99,7 +128,7 @@ class TaskEstimator(TaskColumnEstimator):
         """For each point's parameters in turn, the solution of each problem."""
         paths = [
             path(
-                lambda point, data=data: replace(self, **point)._problem(data),  # type: ignore[misc]
+                lambda point, data=data: self._at(point)._problem(data),  # type: ignore[misc]
                 points,
                 tol=tol,
                 method=self.method,
@@ -125,12 +154,21 @@ class TaskEstimator(TaskColumnEstimator):
     def _weighted(self, data: Tasks) -> Tasks:
         return data
 
+    def _merged(self, data: Tasks) -> tuple[Tasks, Repeats | None]:
+        return merged(data)
+
     def _kept(self, solution: Solution) -> Solution:
         return without_memory(solution)
 
-    def _data(self, X: Any, y: Any, sample_weight: Any) -> list[Tasks]:
-        """The prepared tasks of each problem to solve. They share one matrix of features."""
+    def _data(
+        self, X: Any, y: Any, sample_weight: Any, weight_unit: float | None = None, **by_row: Any
+    ) -> list[Tasks]:
+        """The prepared tasks of each problem to solve. They share one matrix of features.
+
+        A fold passes the `weight_unit` of all the rows.
+        """
         is_refused(self.unknown)
+        X, y = as_pandas(X), as_pandas(y)
         fills = one_of(self.missing, "missing", ("mean", "error")) == "mean"
         table, labels = self._parted(X, reset=True)
         self._encoding = None
@@ -150,14 +188,14 @@ class TaskEstimator(TaskColumnEstimator):
         data = Tasks(features, targets, labels, sample_weight=sample_weight, names=names)
         if self._encoding is not None:
             columns = tuple(name for column in self._encoding for name in column.feature_names)
-            data.schema = replace(data.schema, input_names=columns, encoding=self._encoding)
+            data = with_schema(data, input_names=columns, encoding=self._encoding)
         elif hasattr(self, "feature_names_in_"):
-            columns = self._without_task(self.feature_names_in_)
-            data.schema = replace(data.schema, input_names=columns)
+            data = with_schema(data, input_names=self._without_task(self.feature_names_in_))
         if labels is not None and isinstance(self.task, str):
-            data.schema = replace(data.schema, task_column=self.task)
+            data = with_schema(data, task_column=self.task)
         self.tasks_, self._target = data.names, _target_name(y, X) if targets.ndim == 1 else None
-        data, self._repeats = merged(self._weighted(data))
+        data = altered(data, weight_unit=weight_unit or data.weight_unit)
+        data, self._repeats = self._merged(self._weighted(data, **by_row))
         return self._subproblems(self._prepared(data))
 
     def _numbers(self, table: Any) -> Matrix:
@@ -174,14 +212,58 @@ class TaskEstimator(TaskColumnEstimator):
         return hasattr(self, "solution_")
 
 
+def with_values(solution: Solution, **values: Array) -> Solution:
+    return replace(solution, values={**solution.values, **values})
+
+
 def _target_name(y: Any, X: Any) -> str | None:
     """The column that `mtlopt score` should read, unless a feature has the same name."""
     name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
     return name if isinstance(name, str) and name not in getattr(X, "columns", ()) else None
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TaskRegressor(RegressorMixin, TaskEstimator):
-    """A real target for each row, or a column of them for each task."""
+    """A real target for each row, or a column of them for each task.
+
+    Args:
+        standardize_targets: Whether the problem is posed on z-scores of each column of a matrix y.
+            By default it is, unless you give a parameter that has y's unit. Predictions are in y's
+            units. Random effects always give each column its own unit.
+    """
+
+    standardize_targets: bool | None = None
+
+    @property
+    def _is_free_of_units(self) -> bool:
+        """Whether the parameters given keep their meaning on z-scores of the targets."""
+        raise NotImplementedError
+
+    def _standardizes_targets(self) -> bool:
+        given = self.standardize_targets
+        return self._is_free_of_units if given is None else boolean(given, "standardize_targets")
+
+    def _prepared(self, data: Tasks) -> Tasks:
+        self._target_units = None
+        if self._standardizes_targets() and data.shared and data.n_tasks > 1:
+            self._target_units = TargetUnits.fit(data, centre=self._has_level)
+            data = self._target_units.standardized(data)
+        return super()._prepared(data)
+
+    def _search(self, data: Tasks) -> tuple[Point, dict[str, float]]:
+        fixed, starts = super()._search(data)
+        is_ours = data.shared and data.n_tasks > 1 and self.standardize_targets is None
+        if is_ours and self._is_free_of_units and not self._at(starts)._is_free_of_units:
+            fixed["standardize_targets"] = True
+        return fixed, starts
+
+    def _adopt(self, solutions: Sequence[Solution]) -> Self:
+        super()._adopt(solutions)
+        if self._target_units is not None:
+            model = self._target_units.restored(self.solution_.model)
+            self._solutions = (replace(self.solution_, model=model),)
+            self.solution_ = self._solutions[0]
+        return self
 
     def _targets(self, y: Any) -> Array:
         targets = check_array(
@@ -200,11 +282,11 @@ class TaskRegressor(RegressorMixin, TaskEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R^2 over all rows; for a shared design, its mean over the tasks' observed targets."""
-        predicted = self.predict(X)
-        targets, weights = (
-            aligned(y, predicted, self),
-            checked_weights(sample_weight, len(predicted)),
-        )
+        return self._r2(self.predict(X), y, sample_weight)
+
+    def _r2(self, predicted: Array, y: Any, sample_weight: Any) -> float:
+        targets = aligned(y, predicted, self)
+        weights = checked_weights(sample_weight, len(predicted))
         if predicted.ndim == 1:
             return float(r2_score(targets, predicted, sample_weight=weights))
         scores = task_scores(r2_score, targets, predicted, sample_weight=weights)
@@ -286,47 +368,3 @@ class TaskClassifier(ClassifierMixin, TaskEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = self.task is None
         return tags
-
-
-class LinearCoefficients:
-    """The weights of a linear model, in the units of X."""
-
-    _solutions: tuple[Any, ...]
-    _position: int | None
-    solution_: Any
-
-    @property
-    def coef_(self) -> Array:
-        """A row for each task. With three classes or more, one such matrix for each class.
-
-        Its columns are `coef_names_`, and not `feature_names_in_`, which has the task column too.
-        """
-        return self._in_raw_units()[0]
-
-    @property
-    def coef_names_(self) -> Array:
-        """The name of each column of `coef_`. A text column has one for each of its categories."""
-        check_is_fitted(self)
-        schema, position = self._solutions[0].model.schema, self._position
-        others = (j for j in range(schema.n_inputs + 1) if j != position)
-        return np.array(schema.input_names or [f"x{j}" for j in others][: schema.n_inputs], object)
-
-    @property
-    def intercept_(self) -> Array:
-        """A value for each task. With three classes or more, a row of them for each class."""
-        return self._in_raw_units()[1]
-
-    def coefficients(self) -> pd.DataFrame:
-        """`coef_` and `intercept_` by name: features x tasks, for each class if several."""
-        check_is_fitted(self)
-        return self.solution_.model.coefficients()
-
-    def _in_raw_units(self) -> tuple[Array, Array]:
-        check_is_fitted(self)
-        models = [getattr(s.model, "scorer", s.model) for s in self._solutions]
-        slopes = np.array([model.weights.T for model in models])
-        constants = np.array([model.intercept for model in models])
-        for scaling in models[0].schema.steps:
-            slopes = slopes / scaling.scale
-            constants = constants - slopes @ scaling.offset
-        return (slopes, constants) if len(models) > 1 else (slopes[0], constants[0])

@@ -8,7 +8,7 @@ import numpy as np
 
 from mtlopt.arrays import Array, nonnegative_number, preview
 from mtlopt.data.schema import distinct
-from mtlopt.data.tasks import Tasks, altered, checked_weights
+from mtlopt.data.tasks import Tasks, altered, checked_weights, weight_unit
 from mtlopt.models.multiclass import MulticlassModel
 from mtlopt.models.storage import save
 from mtlopt.solution import Solution
@@ -61,4 +61,13 @@ def class_weighted(data: Tasks, class_weight: Any) -> Tasks:
         raise ValueError(
             f'class_weight must be None, "balanced" or a dict by class, not {class_weight!r:.60}'
         )
-    return altered(rows, sample_weight=checked_weights(factors * rows.sample_weight, rows.n_rows))
+    weights = checked_weights(factors * rows.sample_weight, rows.n_rows)
+    return altered(rows, sample_weight=weights, weight_unit=rows.weight_unit * _unit(factors, rows))
+
+
+def _unit(factors: Array, rows: Tasks) -> float:
+    """Class weights count rows as sample weights do, on the rows as often as they are repeated."""
+    counts = (factors > 0) & (rows.sample_weight > 0)
+    factors, repeats = factors[counts], rows.sample_weight[counts]
+    are_whole = weight_unit(factors) == factors.min()
+    return float(factors.min() if are_whole else np.average(factors, weights=repeats))

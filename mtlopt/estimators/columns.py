@@ -9,18 +9,27 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mtlopt.arrays import Array, Matrix, dense, preview
+from mtlopt.arrays import Array, Matrix, as_floats, as_pandas, dense, holds_times, preview
+from mtlopt.data.encoding import in_order
 from mtlopt.data.schema import task_labels
 
 
 def as_table(X: Any) -> Any:
-    """A DataFrame as it is; anything else as a 2-D array or CSR matrix, which may hold text."""
-    if hasattr(X, "iloc") and X.ndim == 2:
+    """Any library's table as pandas's; all else as a 2-D array or CSR matrix, text included."""
+    if hasattr(X := as_pandas(X), "iloc") and X.ndim == 2:
         return X
     table = X if sp.issparse(X) or hasattr(X, "columns") else dense(X)
     return check_array(
         table, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X"
     )
+
+
+def fitted_table(estimator: Any, X: Any) -> Any:
+    """X as a table with the columns of the estimator's training. Named ones may be permuted."""
+    check_is_fitted(estimator)
+    table = in_order(as_table(X), getattr(estimator, "feature_names_in_", ()))
+    validate_data(estimator, table, reset=False, skip_check_array=True)
+    return table
 
 
 def as_features(table: Any, *, allow_nan: bool = False) -> Matrix:
@@ -30,7 +39,7 @@ def as_features(table: Any, *, allow_nan: bool = False) -> Matrix:
     """
     is_sparse = sp.issparse(table) or hasattr(table, "sparse")
     features = check_array(
-        table if is_sparse else dense(table),
+        table if is_sparse else _with_times_in_seconds(table),
         accept_sparse="csr",
         dtype=np.float64,
         ensure_all_finite="allow-nan" if allow_nan else True,
@@ -40,6 +49,10 @@ def as_features(table: Any, *, allow_nan: bool = False) -> Matrix:
         features = features.copy()
         features.sum_duplicates()
     return features
+
+
+def _with_times_in_seconds(table: Any) -> Array:
+    return as_floats(table, "X", allow_nan=True) if holds_times(table) else dense(table)
 
 
 def task_position(table: Any, task: Any) -> int | None:
@@ -63,14 +76,14 @@ def task_position(table: Any, task: Any) -> int | None:
     return int(task) % width
 
 
-def column_at(table: Any, position: int | None) -> Array | None:
-    """The task labels in a column, checked."""
+def column_at(table: Any, position: int | None) -> Any:
+    """The task labels in a column, checked. Ordered categories keep their order."""
     if position is None:
         return None
     column = table.iloc[:, position] if hasattr(table, "iloc") else table[:, [position]]
     labels = dense(column).ravel()
     task_labels(labels)
-    return labels
+    return column.array if getattr(column.dtype, "ordered", False) else labels
 
 
 def task_column(X: Any, task: Any) -> Array | None:
@@ -89,11 +102,9 @@ class TaskColumnEstimator(BaseEstimator):
         return self._numbers(table), labels
 
     def _parted(self, X: Any, *, reset: bool) -> tuple[Any, Array | None]:
-        if not reset:
-            check_is_fitted(self)
-        table = as_table(X)
-        validate_data(self, table, reset=reset, skip_check_array=True)
+        table = as_table(X) if reset else fitted_table(self, X)
         if reset:
+            validate_data(self, table, skip_check_array=True)
             self._position = task_position(table, self.task)
         labels = column_at(table, self._position)
         if self._position is not None:

@@ -2,25 +2,32 @@
 
 import numbers
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone, is_classifier
-from sklearn.metrics import check_scoring
-from sklearn.model_selection import ParameterGrid, check_cv
+from sklearn.base import is_classifier
+from sklearn.model_selection import ParameterGrid
 from sklearn.utils import _safe_indexing, indexable
 
-from mtlopt.arrays import Array, as_floats, dense, one_of
+from mtlopt.arrays import Array, as_floats, as_pandas, dense, one_of
+from mtlopt.errors import UnboundedError
 from mtlopt.estimators.base import TaskEstimator
 from mtlopt.estimators.declared import MultiTaskClassifier, MultiTaskRegressor
 from mtlopt.estimators.folds import task_positions
+from mtlopt.estimators.held_out import fold_score
 from mtlopt.estimators.low_rank import LowRankRowSparseRegressor, TSKRegressor
 from mtlopt.estimators.machines import FrMTLClassifier, KernelRegressor, RMTLClassifier
 from mtlopt.estimators.tables import with_categories
-from mtlopt.tuning.folds import Split, keeping_classes, task_folds
-from mtlopt.tuning.trials import Point, Scored, best_of, cross_validate, warn_of_edges
-from mtlopt.tuning.weights import searchable
+from mtlopt.tuning.folds import (
+    USUAL_FOLDS,
+    Split,
+    folds_keeping,
+    given_splits,
+    occurrences,
+    task_folds,
+)
+from mtlopt.tuning.trials import Point, Scored, Trial, best_of, cross_validate, warn_of_edges
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -31,9 +38,12 @@ class CrossValidated(TaskEstimator):
 
     Args:
         grid: Values to try by parameter name, or a list of such grids, as for `GridSearchCV`. By
-            default there is none: a search starts from the estimator's own weights.
-        cv: A number of folds for `TaskKFold`, or any splitter.
-        scoring: Any scorer; by default the estimator's `score`.
+            default there is none: a search starts from the estimator's own weights, and the
+            untuned estimator is a candidate too. A weight of None stands for it.
+        cv: A number of folds that keep every task, a splitter, or pairs of training and test rows.
+        scoring: Any scorer. By default it is minus the log loss for a classifier with
+            probabilities, the Poisson deviance, a quantile's pinball loss, or the absolute error
+            for Huber's and the epsilon loss; otherwise the estimator's `score`.
         cv_tol: The gap to which the folds are solved, where that is looser than `tol`.
         n_jobs: The number of joblib workers.
 
@@ -51,24 +61,33 @@ class CrossValidated(TaskEstimator):
     n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Search the grid, then solve the best problem on all rows. `groups` goes to `cv`."""
-        whole = clone(self)
-        data = whole._data(X, y, sample_weight)[0]
-        paths = [[Point()]] if self.grid is None else self._paths_through_grid()
-        starts = searchable(whole._weights(data), data.n_tasks) if self.grid is None else {}
-        weights = None if sample_weight is None else as_floats(sample_weight, "sample_weight")
-        table, labels = indexable(
+        """Choose the weights, then solve the best problem on all rows. `groups` goes to `cv`."""
+        return self._tuned(X, y, sample_weight, groups)
+
+    def _tuned(self, X: Any, y: Any, sample_weight: Any, groups: Any, **by_row: Any) -> Self:
+        X, y = as_pandas(X), as_pandas(y)
+        whole = replace(self, cv=None)  # a generator of folds can be neither copied nor sent
+        data = whole._data(X, y, sample_weight, **by_row)[0]
+        table, targets = indexable(
             with_categories(X, whole._encoding), y if hasattr(y, "iloc") else dense(y)
         )
-        template = replace(self, task_names=data.names)
+        arrays = {"X": table, "y": targets} | {
+            name: None if x is None else np.broadcast_to(as_floats(x, name), len(targets))
+            for name, x in ({"sample_weight": sample_weight} | by_row).items()
+        }
+        template = replace(whole, task_names=data.names)
         folds = [
-            _Fold(template, (table, labels, weights), *rows)
-            for rows in self._splits(table, labels, groups)
+            _Fold(template, arrays, data.weight_unit, *rows)
+            for rows in self._splits(table, targets, groups)
         ]
-        trials = cross_validate(folds, paths, starts, self.n_jobs)
-        self.best_params_, self.best_score_ = best_of(trials).point, best_of(trials).mean
-        warn_of_edges(trials, [name for name in self.best_params_ if name not in starts])
-        scores = np.transpose([trial.scores for trial in trials])
+        if self.grid is None:
+            trials = self._searched(folds, whole._untuned(), *whole._search(data))
+        else:
+            trials = cross_validate(folds, self._paths_through_grid(), {}, self.n_jobs)
+            warn_of_edges(trials, list(best_of(trials).point))
+        winner, scores = best_of(trials), np.transpose([trial.scores for trial in trials])
+        best = replace(whole, **winner.point)._fit(X, y, sample_weight, **by_row)
+        self.best_params_, self.best_score_ = winner.point, winner.mean
         self.cv_results_ = {
             "params": [trial.point for trial in trials],
             **{f"split{k}_test_score": row for k, row in enumerate(scores)},
@@ -76,69 +95,99 @@ class CrossValidated(TaskEstimator):
             "std_test_score": np.array([trial.std for trial in trials]),
             "max_gap": np.array([trial.gap for trial in trials]),
         }
-        best = TaskEstimator.fit(replace(self, **self.best_params_), X, y, sample_weight)
-        parameters = self.get_params(deep=False)
-        if hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
-        for name in vars(best).keys() - parameters:
+        vars(self).pop("feature_names_in_", None)
+        for name in vars(best).keys() - self.get_params(deep=False):
             setattr(self, name, getattr(best, name))
         return self
 
+    def _searched(
+        self, folds: list["_Fold"], untuned: Point | None, fixed: Point, starts: dict[str, float]
+    ) -> list[Trial]:
+        """The untuned model comes first, so that it wins a tie."""
+        trials = [] if untuned is None else cross_validate(folds, [[untuned]], {}, self.n_jobs)
+        try:
+            return trials + cross_validate(folds, [[fixed]], starts, self.n_jobs)
+        except UnboundedError:
+            # A task of one class, or of zero counts, has no free intercept. A shrunk one it has.
+            if not trials:
+                raise
+            return trials
+
     def _splits(self, X: Any, y: Any, groups: Any) -> list[Split]:
-        if not isinstance(self.cv, numbers.Integral):
-            return list(check_cv(self.cv).split(X, y, groups))
-        task = task_positions(X, self.task)
-        splits = task_folds(task, y, int(self.cv), groups=groups)
-        if not is_classifier(self):
-            return splits
-        has_free_intercepts = getattr(self, "fit_intercept", None) is True
-        return keeping_classes(splits, y, task if has_free_intercepts else None, groups)
+        if not isinstance(self.cv, numbers.Number | None):
+            return given_splits(self.cv, X, y, groups, len(y))
+        count: Any = USUAL_FOLDS if self.cv is None else self.cv
+        task, intercept = task_positions(X, self.task), getattr(self, "fit_intercept", False)
+        if is_classifier(self):
+            return folds_keeping(task, y, count, 0, groups, in_each_task=intercept is True)
+        if getattr(self, "loss", None) == "poisson":
+            are_free = intercept in (None, True)
+            return folds_keeping(task, occurrences(y), count, 0, groups, in_each_task=are_free)
+        return task_folds(task, None, count, 0, groups)
 
     def _paths_through_grid(self) -> list[list[Point]]:
         """The grid's points, grouped by the parameters that change more than a weight."""
-        settings: dict[tuple[Any, ...], list[Point]] = {}
+        paths: dict[Hashable, list[Point]] = {}
         for point in ParameterGrid(self.grid):
             for name in point:
                 one_of(name, "grid parameter", self.get_params(deep=False))
-            key = tuple(
-                (name, x if isinstance(x, Hashable) else id(x))
-                for name, x in self._fixed_along_path(point).items()
-            )
-            settings.setdefault(key, []).append(point)
-        return list(settings.values())
+            paths.setdefault(self._setting(point), []).append(point)
+        return list(paths.values())
 
-    def _fixed_along_path(self, point: Point) -> Point:
-        return {name: x for name, x in point.items() if name not in self._path_parameters}
+    def _setting(self, point: Point) -> Hashable:
+        """Equal for points whose problems are posed on the same prepared data."""
+
+        def key(name: str, value: Any) -> Hashable:
+            if name in self._path_parameters:
+                return value is None
+            return value if isinstance(value, Hashable) else id(value)
+
+        return tuple((name, key(name, value)) for name, value in point.items())
+
+
+class _CrossValidatedCounts(CrossValidated):
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, exposure: Any = None
+    ) -> Self:
+        """Choose the weights, then solve the best problem on all rows. `groups` goes to `cv`."""
+        return self._tuned(X, y, sample_weight, groups, exposure=exposure)
 
 
 @dataclass(eq=False)
 class _Fold:
     template: CrossValidated
-    arrays: tuple[Any, ...]
+    #: The arguments of `fit` that have an entry for each row.
+    arrays: dict[str, Any]
+    weight_unit: float
     train: Array
     test: Array
-    #: An estimator and its prepared data, which all the points of a search share.
-    _shared: list[Any] = field(default_factory=list)
+    #: The last setting, its estimator and its prepared data, which the points of a search share.
+    _last: tuple[Hashable, CrossValidated, Any] | None = None
 
     def __call__(self, points: list[Point], start: Any) -> Scored:
-        X, y, weights = self._rows(self.test)
+        test = self._rows(self.test)
+        X, y, weights = test["X"], test["y"], test["sample_weight"]
         if weights is not None and not np.any(weights):
             return Scored([np.nan] * len(points), [0.0] * len(points))
-        estimator, parts = self._shared or self._prepared(points[0])
-        if self.template.grid is None:
-            self._shared = [estimator, parts]
-        scorer = check_scoring(estimator, self.template.scoring)
-        options = {} if weights is None else {"sample_weight": weights}
+        estimator, parts = self._prepared(points[0])
         fits = estimator._solved(parts, points, max(estimator.tol, estimator.cv_tol), start)
-        scores = [scorer(estimator._adopt(fit), X, y, **options) for fit in fits]
+        scoring, exposure = self.template.scoring, test.get("exposure")
+        fitted = (estimator._at(x)._adopt(fit) for x, fit in zip(points, fits, strict=True))
+        scores = [fold_score(each, scoring, X, y, weights, exposure) for each in fitted]
         return Scored(scores, [max(each.gap for each in fit) for fit in fits], fits[-1])
 
     def _prepared(self, point: Point) -> tuple[CrossValidated, Any]:
-        estimator = replace(self.template, **self.template._fixed_along_path(point))
-        return estimator, estimator._data(*self._rows(self.train))
+        setting = self.template._setting(point)
+        if self._last is not None and self._last[0] == setting:
+            return self._last[1:]
+        estimator = replace(self.template, **point)
+        parts = estimator._data(**self._rows(self.train), weight_unit=self.weight_unit)
+        if self.template.grid is None:
+            self._last = setting, estimator, parts
+        return estimator, parts
 
-    def _rows(self, rows: Array) -> list[Any]:
-        return [None if array is None else _safe_indexing(array, rows) for array in self.arrays]
+    def _rows(self, rows: Array) -> dict[str, Any]:
+        return {k: None if x is None else _safe_indexing(x, rows) for k, x in self.arrays.items()}
 
 
 @dataclass(eq=False, repr=False)
@@ -152,7 +201,7 @@ class TSKRegressorCV(CrossValidated, TSKRegressor):
 
 
 @dataclass(eq=False, repr=False)
-class MultiTaskRegressorCV(CrossValidated, MultiTaskRegressor):
+class MultiTaskRegressorCV(_CrossValidatedCounts, MultiTaskRegressor):
     """`MultiTaskRegressor`, with `alpha` chosen as in `CrossValidated`."""
 
 
@@ -172,5 +221,5 @@ class RMTLClassifierCV(CrossValidated, RMTLClassifier):
 
 
 @dataclass(eq=False, repr=False)
-class KernelRegressorCV(CrossValidated, KernelRegressor):
+class KernelRegressorCV(_CrossValidatedCounts, KernelRegressor):
     """`KernelRegressor`, with `C` and `lam` chosen as in `CrossValidated`."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -14,26 +14,24 @@ from sklearn.utils.validation import check_is_fitted
 from mtlopt.arrays import Array, boolean, nonnegative_number, one_of
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.effects.intervals import Intervals
-from mtlopt.estimators.base import LinearCoefficients, TaskClassifier, TaskEstimator, TaskRegressor
-from mtlopt.estimators.softmax import SoftmaxOption
-from mtlopt.estimators.weights import column_variances, with_values
-from mtlopt.formulations.defaults import stiffness
+from mtlopt.estimators.base import TaskClassifier, with_values
+from mtlopt.estimators.coefficients import LinearCoefficients
+from mtlopt.estimators.counts import ExposureOption
+from mtlopt.estimators.kernels import linear_structure
+from mtlopt.estimators.repeats import Repeats
+from mtlopt.estimators.softmax import softmax_problem, solutions_by_class
+from mtlopt.formulations.defaults import default_penalty, loss_widths, stiffness
 from mtlopt.formulations.losses import loss_names, named_loss
 from mtlopt.formulations.mixed import LOSSES, intervals_of, random_effects
-from mtlopt.language.couplings import mean_regularized
-from mtlopt.language.expressions import Block, sum_of_blocks
-from mtlopt.language.penalties import ridge
+from mtlopt.language.expressions import sum_of_blocks
 from mtlopt.language.terms import Objective, Term, terms_of
 from mtlopt.problem import Problem
 from mtlopt.solution import Solution
 from mtlopt.tuning.trials import Point
 
-# With no penalty given, the ridge over all tasks, as a share of one task's pull toward the mean.
-_LIGHT = 0.1
-
 
 @dataclass(eq=False, repr=False)
-class _Declared(LinearCoefficients, TaskEstimator):
+class _Declared(LinearCoefficients):
     penalty: Term | Objective | None = None
     _: KW_ONLY
     alpha: float | None = None
@@ -43,57 +41,70 @@ class _Declared(LinearCoefficients, TaskEstimator):
     #: What `fit_intercept=None` means beside a penalty or an alpha.
     _usual_intercept: ClassVar[bool | str]
     _path_parameters = ("alpha", "penalty")
+    _mean_exposure = 1.0
 
     @property
-    def _chooses(self) -> bool:
-        """Whether the problem is random effects."""
-        given = (self.penalty, self.alpha, self.fit_intercept)
-        return all(value is None for value in given) and self.loss in LOSSES
+    def _loss_name(self) -> str:
+        return self.loss
+
+    @property
+    def _is_random_effects(self) -> bool:
+        return self.penalty is None and self.alpha is None and self._loss_name in LOSSES
 
     @property
     def _intercept(self) -> bool | str:
-        return self._usual_intercept if self.fit_intercept is None else self.fit_intercept
+        given = self._usual_intercept if self.fit_intercept is None else self.fit_intercept
+        if given not in (True, False, "penalized"):
+            raise ValueError(f"fit_intercept must be True, False or 'penalized', not {given!r}")
+        return given if isinstance(given, str) else boolean(given, "fit_intercept")
 
     @property
-    def _alpha(self) -> float:
-        return 1.0 if self.alpha is None else self.alpha
+    def _has_level(self) -> bool:
+        return bool(self._intercept)
 
     def _problem(self, data: Tasks) -> Problem:
-        loss = one_of(self.loss, "loss", loss_names(classifies=isinstance(self, TaskClassifier)))
-        if self._chooses:
-            # The ones are there for any other point of a path.
-            data = altered(data, X=data.X[:, :-1]) if self._intercept == "penalized" else data
-            return random_effects(data, loss=loss, **self._loss_parameters())
-        if not isinstance(self.penalty, Term | Objective | None):
+        names = loss_names(classifies=isinstance(self, TaskClassifier))
+        loss, parameters = one_of(self._loss_name, "loss", names), self._loss_parameters()
+        if self._is_random_effects:
+            options = {"loss": loss, "intercept": self._has_level, **parameters}
+            return random_effects(data, self.structure, **options)
+        penalty = self._penalty(data)
+        total = sum_of_blocks(name for term in terms_of(penalty) for name in term.block.names)
+        parameters = loss_widths(loss, data, parameters)
+        fit = named_loss(loss, data, total, self._intercept is True, parameters)
+        unit = stiffness(fit) * self._mean_exposure if self.penalty is None else 1.0
+        return Problem(fit + unit * penalty)
+
+    def _penalty(self, data: Tasks) -> Term | Objective:
+        """Times alpha."""
+        alpha = nonnegative_number(self._weights(data)["alpha"], "alpha")
+        if self.penalty is None:
+            return alpha * default_penalty(data, linear_structure(self.structure))
+        if not isinstance(self.penalty, Term | Objective):
             raise ValueError(
                 "penalty must be a sum of terms, such as 10 * row_sparse(Block('W')), "
                 f"not {self.penalty!r:.60}"
             )
-        penalty, W = self.penalty, Block("W")
-        blocks = [W] if penalty is None else [term.block for term in terms_of(penalty)]
-        total = sum_of_blocks(name for block in blocks for name in block.names)
-        free = self._intercept != "penalized" and boolean(self._intercept, "fit_intercept")
-        fit = named_loss(loss, data, total, free, self._loss_parameters())
-        if penalty is None:
-            spread = float(column_variances(data.X, data.sample_weight).sum()) or 1.0
-            penalty = (
-                spread * stiffness(fit) * (mean_regularized(W) + _LIGHT / data.n_tasks * ridge(W))
+        if self.structure is not None:
+            raise ValueError(
+                "structure and penalty both say how the tasks relate: leave out structure, and add "
+                "graph_smooth or tree_smooth to the penalty"
             )
-        return Problem(fit + nonnegative_number(self._alpha, "alpha") * penalty)
+        return alpha * self.penalty
 
     def _loss_parameters(self) -> dict[str, Any]:
         return {}
 
     def _weights(self, data: Tasks) -> Point:
-        return {"alpha": self._alpha}
+        default = data.weight_unit if self.penalty is None else 1.0
+        return {"alpha": default if self.alpha is None else self.alpha}
+
+    def _untuned(self) -> Point | None:
+        return {"alpha": None} if self._is_random_effects else None
 
     def _prepared(self, data: Tasks) -> Tasks:
-        if self._intercept not in (True, False, "penalized"):
-            raise ValueError(
-                f"fit_intercept must be True, False or 'penalized', not {self.fit_intercept!r}"
-            )
         data = super()._prepared(data)
-        if self._intercept != "penalized":
+        if self._intercept != "penalized" or self._is_random_effects:
             return data
         columns = [data.X, np.ones((data.n_rows, 1))]
         extended = sp.hstack(columns, format="csr") if sp.issparse(data.X) else np.hstack(columns)
@@ -113,23 +124,24 @@ class _Declared(LinearCoefficients, TaskEstimator):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MultiTaskRegressor(_Declared, TaskRegressor):
+class MultiTaskRegressor(_Declared, ExposureOption):
     """Linear regression for each task: by default random effects, which need no tuning.
 
-    It solves `formulations.random_effects`. Given `penalty`, `alpha` or `fit_intercept`, it solves
-    `loss + alpha * penalty` instead. It also takes the parameters of `TaskEstimator`.
+    It solves `formulations.random_effects`. Given `penalty` or `alpha`, it solves
+    `loss + alpha * penalty` instead. It also takes the parameters of `TaskRegressor`.
 
     Args:
         penalty: A sum of penalties and constraints. The loss acts on the sum of their blocks.
-            Left out, it is `mean_regularized` times the features' total variance, and a light
-            ridge.
+            Left out beside an `alpha`, it pulls the tasks together along `structure`, as hard as
+            the features' total variance, with a light ridge.
         alpha: A multiplier of the whole penalty; 1 if left out.
-        loss: "squared" or "huber"; or "epsilon", "quantile" or "poisson", which have no random
-            effects and always take a penalty.
-        fit_intercept: True for an unpenalised intercept in each task, as if left out; "penalized"
-            for a last feature of ones, which the penalty sees; or False.
-        delta: Where Huber's loss turns linear; 1 by default.
-        epsilon: The residual that "epsilon" ignores; 0.1 by default.
+        loss: "squared", "huber", "epsilon", "quantile", or for counts "poisson", which takes an
+            `exposure` in `fit` and `predict`.
+        fit_intercept: Whether each task has one; by default it has. Random effects shrink the
+            intercepts toward a shared one. Beside a penalty they are free, unless this is
+            "penalized", which adds a last feature of ones that the penalty sees.
+        delta: Where Huber's loss turns linear; by default in step with the targets' spread.
+        epsilon: The residual that "epsilon" ignores; by default in step with that spread too.
         tau: The quantile, or one for each task; 0.5 by default.
     """
 
@@ -140,13 +152,40 @@ class MultiTaskRegressor(_Declared, TaskRegressor):
 
     _usual_intercept = True
 
-    def _loss_parameters(self) -> dict[str, Any]:
-        return {"delta": self.delta, "epsilon": self.epsilon, "tau": self.tau}
+    @property
+    def _is_free_of_units(self) -> bool:
+        in_units = (self.penalty, self.delta, self.epsilon)
+        return all(x is None for x in in_units) and (self.alpha is None or self.standardize)
 
-    def prediction_intervals(self, X: Any, level: float = 0.9) -> Array:
+    def _standardizes_targets(self) -> bool:
+        is_left_to_us = not self._is_random_effects and self.loss != "poisson"
+        return super()._standardizes_targets() and is_left_to_us
+
+    def _loss_parameters(self) -> dict[str, Any]:
+        offset = {} if self._offset is None else {"offset": self._offset}
+        return {"delta": self.delta, "epsilon": self.epsilon, "tau": self.tau} | offset
+
+    def _weighted(self, data: Tasks, exposure: Any = None) -> Tasks:
+        self._offset = None
+        if exposure is None or not self._is_random_effects:
+            return super()._weighted(data, exposure)
+        # The likelihood counts the rows by their weights, so these cannot take in the exposure.
+        data, exposure = self._exposed(data, exposure)
+        self._offset = np.log(exposure)
+        return data
+
+    def _merged(self, data: Tasks) -> tuple[Tasks, Repeats | None]:
+        return super()._merged(data) if self._offset is None else (data, None)
+
+    def prediction_intervals(self, X: Any, level: float = 0.9, exposure: Any = None) -> Array:
         """Bounds on new targets: the shape of `predict`, and a last axis for lower and upper."""
         intervals, (features, labels) = self._fitted_intervals(), self._split(X, reset=False)
-        return intervals.of_predictions(features, labels, level, self.unknown)
+        if exposure is None:
+            return intervals.of_predictions(features, labels, level, self.unknown)
+        exposure = self._checked_exposure(exposure, features.shape[0])
+        offset = np.log(np.where(exposure > 0, exposure, 1.0))
+        bounds = intervals.of_predictions(features, labels, level, self.unknown, offset)
+        return (bounds.T * (exposure > 0)).T
 
     def coefficient_intervals(self, level: float = 0.9, *, contrasts: bool = False) -> pd.DataFrame:
         """A row for each task and feature, with "estimate", "lower" and "upper" in raw units.
@@ -165,7 +204,8 @@ class MultiTaskRegressor(_Declared, TaskRegressor):
         check_is_fitted(self)
         if self._intervals is None:
             raise ValueError(
-                "intervals need random effects: leave out penalty, alpha, fit_intercept and loss"
+                "intervals need random effects under the squared or the Poisson loss: leave out "
+                "penalty and alpha"
             )
         return self._intervals
 
@@ -173,7 +213,7 @@ class MultiTaskRegressor(_Declared, TaskRegressor):
         self, parts: list[Tasks], points: Sequence[Point], tol: float, starts: Any = None
     ) -> list[tuple[Solution, ...]]:
         self._intervals: Intervals | None = None
-        if any(points) or not self._chooses or self.loss != "squared":
+        if any(points) or not self._is_random_effects or self.loss not in ("squared", "poisson"):
             return super()._solved(parts, points, tol, starts)
         problem = self._problem(parts[0])
         self._intervals = intervals_of(problem)
@@ -181,7 +221,7 @@ class MultiTaskRegressor(_Declared, TaskRegressor):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MultiTaskClassifier(SoftmaxOption, _Declared, TaskClassifier):
+class MultiTaskClassifier(_Declared, TaskClassifier):
     """A linear classifier for each task: by default random effects, or under any penalty.
 
     It takes the parameters of `MultiTaskRegressor` but the loss's own, with two changes.
@@ -196,6 +236,25 @@ class MultiTaskClassifier(SoftmaxOption, _Declared, TaskClassifier):
     loss: str = "logistic"
 
     _usual_intercept = "penalized"
+
+    @property
+    def _loss_name(self) -> str:
+        """Over two classes, a softmax is the logistic."""
+        return "logistic" if self.loss == "multinomial" and len(self._labels) == 2 else self.loss
+
+    def _subproblems(self, data: Tasks) -> list[Tasks]:
+        self._schema = data.schema
+        return [data] if self._loss_name == "multinomial" else super()._subproblems(data)
+
+    def _problem(self, data: Tasks) -> Problem:
+        if self._loss_name != "multinomial":
+            return super()._problem(data)
+        return softmax_problem(data, self._penalty(data), self._intercept is True)
+
+    def _adopt(self, solutions: Sequence[Solution]) -> Self:
+        if self._loss_name == "multinomial":
+            solutions = solutions_by_class(solutions[0], self._schema, self._intercept is True)
+        return super()._adopt(solutions)
 
     @available_if(lambda self: self.loss in ("logistic", "multinomial"))
     def predict_proba(self, X: Any) -> Array:

@@ -1,7 +1,7 @@
 """Folds that keep every task."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator
@@ -24,6 +24,9 @@ class TaskKFold(BaseCrossValidator):
         task: The name or position of X's column of task labels; None for one task.
         random_state: Fixes the shuffle.
     """
+
+    # Under metadata routing, a splitter that does not ask for the groups is silently given none.
+    __metadata_request__split: ClassVar = {"groups": True}
 
     def __init__(
         self, n_splits: int = 5, *, task: str | int | None = None, random_state: Any = 0

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from mtlopt.arrays import Array, Matrix, one_of
-from mtlopt.estimators.weights import column_variances
+from mtlopt.formulations.defaults import total_variance
 from mtlopt.language.structures import Graph, Star, Tree
 from mtlopt.linalg.kernels import RBF, Linear, Polynomial, Precomputed
 
@@ -25,7 +25,7 @@ def kernel_for(
     if one_of(kernel, "kernel", ("rbf", "linear", "poly")) == "linear":
         return Linear()
     if gamma is None:
-        gamma = scale / (float(column_variances(X, sample_weight).sum()) or 1.0)
+        gamma = scale / total_variance(X, sample_weight)
     return RBF(gamma) if kernel == "rbf" else Polynomial(degree, gamma)
 
 
@@ -42,9 +42,14 @@ def structure_for(structure: Any, lam: float | None, n_tasks: int) -> Any:
     return replace(structure, lam=lam)
 
 
+def linear_structure(structure: Any) -> Any:
+    """A structure as the linear models take it: by default a star, of strength 1."""
+    return structure_for(structure, None, 1)
+
+
 def tasks_in(structure: Any) -> list[Any]:
     """The tasks that a structure declares: a graph's nodes, or a tree's leaves."""
-    structure = structure_for(structure, None, 1)
+    structure = linear_structure(structure)
     if isinstance(structure, Tree):
         return [node for node, children in structure.tree.out_degree if not children]
     return list(structure.graph) if isinstance(structure, Graph) else []

@@ -1,14 +1,14 @@
 """Low-rank plus row-sparse regression, on the inputs or on fuzzy rules."""
 
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
 
 from mtlopt.arrays import boolean
-from mtlopt.data.fuzzy import USUAL_FUZZIFIER, separate_rules
 from mtlopt.data.tasks import Tasks
-from mtlopt.estimators.base import LinearCoefficients, TaskRegressor
+from mtlopt.estimators.base import TaskRegressor, with_values
+from mtlopt.estimators.coefficients import LinearCoefficients
+from mtlopt.estimators.shared_part import with_shared_part
 from mtlopt.estimators.transformers import FuzzyRules
-from mtlopt.estimators.weights import noise_aware, with_shared_part, with_values
+from mtlopt.formulations.defaults import noise_aware
 from mtlopt.formulations.linear import low_rank_row_sparse
 from mtlopt.problem import Problem
 from mtlopt.solution import Solution
@@ -26,21 +26,36 @@ class _LowRankRowSparse(TaskRegressor):
     _path_parameters = ("alpha", "beta")
 
     @property
-    def _chooses(self) -> bool:
-        return self.alpha is None and self.beta is None and self.fit_intercept is None
+    def _chooses_weights(self) -> bool:
+        return self.alpha is None and self.beta is None
+
+    @property
+    def _is_free_of_units(self) -> bool:
+        return self._chooses_weights
+
+    @property
+    def _intercept(self) -> bool:
+        return self.fit_intercept is None or boolean(self.fit_intercept, "fit_intercept")
 
     def _problem(self, data: Tasks) -> Problem:
-        if self._chooses and data.n_tasks > 1:
-            return with_shared_part(data)
-        return self._named_problem(data)
+        if self._chooses_weights and data.n_tasks > 1:
+            return self._with_shared_part(data)
+        return self._at_given_weights(data)
 
-    def _named_problem(self, data: Tasks) -> Problem:
+    def _with_shared_part(self, data: Tasks) -> Problem:
+        return with_shared_part(data, self.structure, self._intercept, self.alpha, self.beta)
+
+    def _at_given_weights(self, data: Tasks) -> Problem:
+        if self.structure is not None:
+            return self._with_shared_part(data)
         weights = {"alpha": self.alpha, "beta": self.beta}
-        intercept = self.fit_intercept is None or boolean(self.fit_intercept, "fit_intercept")
-        return noise_aware(low_rank_row_sparse, data, intercept=intercept, **weights)
+        return noise_aware(low_rank_row_sparse, data, intercept=self._intercept, **weights)
 
     def _weights(self, data: Tasks) -> Point:
-        return weights_of(self._named_problem(data))
+        return weights_of(self._at_given_weights(data))
+
+    def _untuned(self) -> Point | None:
+        return {"alpha": None, "beta": None} if self._chooses_weights else None
 
     def _kept(self, solution: Solution) -> Solution:
         kept = super()._kept(solution)
@@ -52,16 +67,20 @@ class LowRankRowSparseRegressor(LinearCoefficients, _LowRankRowSparse):
 
     With several tasks, by default it is `V - w0` that has low rank, and the intercepts are shrunk
     toward a shared one. That shared model and every weight come from
-    `formulations.random_effects`. Given any parameter below, it solves
-    `formulations.low_rank_row_sparse`. It also takes the parameters of `TaskEstimator`.
+    `formulations.random_effects`; under a `structure`, a task's `w0` is its parent, or the mean of
+    its neighbours. Given `alpha` or `beta`, and no `structure`, it solves
+    `formulations.low_rank_row_sparse`. It also takes the parameters of `TaskRegressor`.
 
     Args:
         alpha: The weight of the nuclear norm; if neither weight is given, both are set from the
             noise in a pilot fit.
         beta: The weight of the sum of row norms.
-        fit_intercept: Whether each task gets an unpenalised intercept, as it does if only a weight
-            is given.
+        fit_intercept: Whether each task has an intercept; by default it has.
     """
+
+    @property
+    def _has_level(self) -> bool:
+        return self._intercept
 
 
 @dataclass(eq=False, repr=False)
@@ -70,20 +89,16 @@ class TSKRegressor(_LowRankRowSparse, FuzzyRules):
 
     It is `LowRankRowSparseRegressor` on `TSKFeatures`, and takes the parameters of both.
     `solution_.rules(task)` writes the rules out. The default `fuzzifier` is low enough to keep the
-    rules apart; given `alpha`, `beta`, `fit_intercept` or a `grid`, it is 2.
+    rules apart; beside a given `alpha` or `beta` it is 2, as in `formulations.tsk`.
     """
 
     fuzzifier: float | None = field(default=None, kw_only=True)  # type: ignore[assignment]
 
     def _prepared(self, data: Tasks) -> Tasks:
         data = super()._prepared(data)
-        # A search with no grid fills in the weights, and must keep the rules that it scored.
-        is_free = self.grid is None if hasattr(self, "grid") else self._chooses
-        if self.fuzzifier is None and is_free and data.n_rows > 1:
-            options: dict[str, Any] = {"width": self.width, "seed": self.random_state}
-            rules, _ = separate_rules(
-                data.X, self.rules, sample_weight=data.sample_weight, **options
-            )
-            return data.transformed(rules)
-        given = replace(self, fuzzifier=USUAL_FUZZIFIER) if self.fuzzifier is None else self
-        return data.transformed(given._antecedents(data.X, data.sample_weight))
+        rules, self._fuzzifier = self._rules(data.X, data.sample_weight, self._chooses_weights)
+        return data.transformed(rules)
+
+    def _search(self, data: Tasks) -> tuple[Point, dict[str, float]]:
+        fixed, starts = super()._search(data)
+        return fixed | {"fuzzifier": self._fuzzifier}, starts

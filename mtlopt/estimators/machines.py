@@ -8,10 +8,13 @@ import numpy as np
 
 from mtlopt.arrays import one_of
 from mtlopt.data.tasks import Tasks
-from mtlopt.estimators.base import TaskClassifier, TaskEstimator, TaskRegressor
-from mtlopt.estimators.kernels import kernel_for, structure_for, tasks_in
-from mtlopt.formulations.losses import loss_names
+from mtlopt.estimators.base import TaskClassifier, TaskEstimator
+from mtlopt.estimators.counts import ExposureOption
+from mtlopt.estimators.kernels import kernel_for, structure_for
+from mtlopt.formulations.defaults import default_cost, loss_widths
+from mtlopt.formulations.losses import loss_names, named_loss
 from mtlopt.formulations.machines import frmtl, kernel_machine, rmtl
+from mtlopt.language.expressions import Block
 from mtlopt.problem import Problem
 from mtlopt.solution import Solution
 
@@ -20,12 +23,11 @@ _PUBLIC_VALUES = ("alpha", "support", "rho", "b", "W")
 
 @dataclass(eq=False, repr=False)
 class _Machine(TaskEstimator):
-    C: float = 1.0
+    C: float | None = None
     _: KW_ONLY
     kernel: Any = "rbf"
     gamma: float | None = None
     degree: int = 3
-    structure: Any = None
     lam: float | None = None
     bias: str = "penalized"
 
@@ -35,11 +37,11 @@ class _Machine(TaskEstimator):
     def _problem(self, data: Tasks) -> Problem:
         kernel = kernel_for(data.X, data.sample_weight, self.kernel, self.gamma, self.degree)
         structure = structure_for(self.structure, self.lam, data.n_tasks)
-        common = {"C": self.C, "kernel": kernel, "structure": structure, "bias": self.bias}
-        return type(self)._formulation(data, **common, **self._loss_arguments())
+        common = {"kernel": kernel, "structure": structure, "bias": self.bias}
+        return type(self)._formulation(data, **common, **self._loss_arguments(data))
 
-    def _loss_arguments(self) -> dict[str, Any]:
-        return {}
+    def _loss_arguments(self, data: Tasks) -> dict[str, Any]:
+        return {"C": default_cost(data) if self.C is None else self.C}
 
     def _kept(self, solution: Solution) -> Solution:
         """The solution, with "alpha" and "support" for the rows as they were given."""
@@ -49,9 +51,6 @@ class _Machine(TaskEstimator):
             values["support"] = np.flatnonzero(values["alpha"])
         return replace(super()._kept(solution), values=values)
 
-    def _declared_tasks(self) -> list[Any]:
-        return super()._declared_tasks() + tasks_in(self.structure)
-
 
 @dataclass(eq=False, repr=False)
 class FrMTLClassifier(_Machine, TaskClassifier):
@@ -60,7 +59,7 @@ class FrMTLClassifier(_Machine, TaskClassifier):
     Solves `formulations.frmtl`. It also takes the parameters of `TaskClassifier`.
 
     Args:
-        C: The weight of the loss.
+        C: The weight of the loss; by default 1, with the sample weights scaled to count rows.
         kernel: "rbf", "linear", "poly", a kernel such as `RBF(0.25)`, or a function `k(X, Z)`.
         gamma: For "rbf" and "poly"; by default one over the sum of the features' variances.
         degree: For "poly".
@@ -88,16 +87,18 @@ class RMTLClassifier(_Machine, TaskClassifier):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class KernelRegressor(_Machine, TaskRegressor):
+class KernelRegressor(_Machine, ExposureOption):
     """Multi-task kernel ridge, support vector, robust, quantile or Poisson regression.
 
-    Solves `formulations.kernel_machine`. It also takes the parameters of `FrMTLClassifier`.
+    Solves `formulations.kernel_machine`. It also takes the parameters of `FrMTLClassifier` and
+    `TaskRegressor`. Under the epsilon and quantile losses, the default `C` is in the targets' unit.
 
     Args:
-        loss: "squared", "huber", "epsilon", "quantile" or "poisson".
+        loss: "squared", "huber", "epsilon", "quantile", or for counts "poisson", which takes an
+            `exposure` in `fit` and `predict`.
         bias: "shared" (one free bias, so the target need not be centred), "penalized" or "none".
-        delta: Where Huber's loss turns linear; 1 by default.
-        epsilon: The residual that "epsilon" ignores; 0.1 by default.
+        delta: Where Huber's loss turns linear; by default the targets' spread within tasks.
+        epsilon: The residual that "epsilon" ignores; by default a tenth of that spread.
         tau: The quantile, or one for each task; 0.5 by default.
     """
 
@@ -109,6 +110,20 @@ class KernelRegressor(_Machine, TaskRegressor):
 
     _formulation = kernel_machine
 
-    def _loss_arguments(self) -> dict[str, Any]:
+    @property
+    def _is_free_of_units(self) -> bool:
+        is_free = self.C is None or (self.loss in ("squared", "huber") and self.standardize)
+        return is_free and self.delta is None and self.epsilon is None
+
+    def _standardizes_targets(self) -> bool:
+        return super()._standardizes_targets() and self.loss != "poisson"
+
+    def _loss_arguments(self, data: Tasks) -> dict[str, Any]:
         loss = one_of(self.loss, "loss", loss_names(classifies=False))
-        return {"loss": loss, "delta": self.delta, "epsilon": self.epsilon, "tau": self.tau}
+        own = loss_widths(
+            loss, data, {"delta": self.delta, "epsilon": self.epsilon, "tau": self.tau}
+        )
+        C = self.C
+        if C is None:
+            C = default_cost(data, named_loss(loss, data, Block("f"), False, own))
+        return {"loss": loss, "C": C, **own}

@@ -1,13 +1,14 @@
 """Metrics, task by task."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import check_consistent_length
+from sklearn.utils.metadata_routing import MetadataRequest
 
-from mtlopt.arrays import Array, as_floats, boolean, dense, one_of, preview
+from mtlopt.arrays import Array, as_floats, as_pandas, boolean, dense, one_of, preview
 from mtlopt.data.encoding import in_order
 from mtlopt.data.schema import task_labels
 from mtlopt.estimators.columns import task_column
@@ -29,11 +30,14 @@ def task_scores(
         y_pred: Predictions or scores, as the metric needs.
         task: Each row's task label. Without it, each column of `y_true` is a task, and its NaN
             entries are left out.
-        sample_weight: Passed on to the metric, if given.
+        sample_weight: Passed on to the metric, if given. A task with no weight is left out.
     """
+    y_true, y_pred, task = map(as_pandas, (y_true, y_pred, task))
     check_consistent_length(y_true, y_pred, task, sample_weight)
     true, predicted = dense(y_true), dense(in_order(y_pred, getattr(y_true, "columns", ())))
     weight = None if sample_weight is None else as_floats(sample_weight, "sample_weight")
+
+    counts = np.ones(len(true), bool) if weight is None else weight > 0
 
     def score(rows: Any, *column: int) -> float:
         weights = {} if weight is None else {"sample_weight": weight[rows]}
@@ -42,7 +46,9 @@ def task_scores(
     if task is not None:
         names, index = task_labels(task)
         rows = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])
-        return dict(zip(names, map(score, rows), strict=True))
+        return {
+            name: score(own) for name, own in zip(names, rows, strict=True) if counts[own].any()
+        }
     if true.ndim != 2 or true.shape != predicted.shape:
         raise ValueError(
             "task is required, unless y_true and y_pred both have a column for each task: their "
@@ -50,7 +56,9 @@ def task_scores(
         )
     observed = (true == true).T
     columns = getattr(y_true, "columns", range(true.shape[1]))
-    return {name: score(observed[t], t) for t, name in enumerate(columns) if observed[t].any()}
+    return {
+        name: score(observed[t], t) for t, name in enumerate(columns) if observed[t, counts].any()
+    }
 
 
 def make_task_scorer(
@@ -70,13 +78,13 @@ def make_task_scorer(
     """
     one_of(response_method, "response_method", ("predict", "decision_function", "predict_proba"))
     sign = 1 if boolean(greater_is_better, "greater_is_better") else -1
-    return partial(_mean_score, metric, task, response_method, sign)
+    return _TaskScorer(metric, task, response_method, sign)
 
 
 def aligned(y: Any, predicted: Array, estimator: Any) -> Array:
     """True targets laid out as an estimator's predictions are, with columns matched by name."""
     tasks = getattr(estimator[-1] if hasattr(estimator, "steps") else estimator, "tasks_", ())
-    columns = list(getattr(y, "columns", ()))
+    columns = list(getattr(y := as_pandas(y), "columns", ()))
     are_named = all(names != list(range(len(names))) for names in (columns, list(tasks)))
     if len(columns) > 1 and are_named and set(columns) != set(tasks):
         raise ValueError(f"y has the columns {preview(columns)}, not the tasks {preview(tasks)}")
@@ -85,19 +93,32 @@ def aligned(y: Any, predicted: Array, estimator: Any) -> Array:
     return targets.reshape(predicted.shape) if is_one_column else targets
 
 
-def _mean_score(
-    metric: Callable[..., float],
-    task: str | int | None,
-    response_method: str,
-    sign: int,
-    estimator: Any,
-    X: Any,
-    y: Any,
-    sample_weight: Any = None,
-) -> float:
-    response = getattr(estimator, response_method)(X)
-    if response_method == "predict_proba" and np.ndim(y) == 1 and response.shape[1] == 2:
-        response = response[:, 1]
-    y = aligned(y, np.asarray(response), estimator)
-    scores = task_scores(metric, y, response, task_column(X, task), sample_weight=sample_weight)
-    return sign * float(np.nanmean(list(scores.values())))
+@dataclass(eq=False)
+class _TaskScorer:
+    metric: Callable[..., float]
+    task: str | int | None
+    response_method: str
+    sign: int
+    weights_request: bool | str | None = True
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        response = getattr(estimator, self.response_method)(X)
+        if self.response_method == "predict_proba" and np.ndim(y) == 1 and response.shape[1] == 2:
+            response = response[:, 1]
+        y, task = aligned(y, np.asarray(response), estimator), task_column(X, self.task)
+        scores = task_scores(self.metric, y, response, task, sample_weight=sample_weight)
+        return self.sign * float(np.nanmean(list(scores.values())))
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """As for scikit-learn's scorers. Unlike them, it asks for the weights by default."""
+        self.weights_request = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner="make_task_scorer")
+        request.score.add_request(param="sample_weight", alias=self.weights_request)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """What a search asks of each of several scorers, when routing is off."""
+        return True

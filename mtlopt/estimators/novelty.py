@@ -1,15 +1,16 @@
 """Novelty detection by an enclosing ball."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
-from mtlopt.arrays import Array, Matrix, nonnegative_number
-from mtlopt.estimators.columns import as_features, as_table
+from mtlopt.arrays import Array, boolean, column_names, nonnegative_number
+from mtlopt.data.scaling import Scaling
+from mtlopt.estimators.columns import as_features, as_table, fitted_table
 from mtlopt.estimators.kernels import kernel_for
 from mtlopt.formulations.balls import meb
 
@@ -32,11 +33,14 @@ class BallNoveltyDetector(OutlierMixin, BaseEstimator):
             gives the nu of a one-class SVM.
         contamination: The least share of training points to call novel, starting with all those
             on the surface or beyond it. With 0, only points outside the ball are novel.
+        standardize: Whether the ball is of z-scores. By default it is where `gamma` is chosen for
+            you: not for a linear kernel, a `gamma` or a kernel object, which are in X's units.
         tol: The relative gap at which to stop.
 
     Attributes:
         offset_: The threshold on `score_samples`.
-        solution_: The `Solution`, with the ball's `radius` and `support`.
+        solution_: The `Solution`, with the ball's `radius` and `support`. It predicts as the
+            detector does, and so does the file that it saves.
         gap_: Its proven relative gap.
     """
 
@@ -46,35 +50,44 @@ class BallNoveltyDetector(OutlierMixin, BaseEstimator):
     degree: int = 3
     C: float | None = None
     contamination: float = 0.01
+    standardize: bool | None = None
     tol: float = 1e-6
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the ball."""
         if nonnegative_number(self.contamination, "contamination") > 0.5:
             raise ValueError(f"contamination must be at most 0.5, not {self.contamination}")
-        points = as_features(X)
-        validate_data(self, X, skip_check_array=True)
-        weights = np.ones(points.shape[0])
+        raw = as_features(table := as_table(X))
+        validate_data(self, table, skip_check_array=True)
+        weights = np.ones(raw.shape[0])
+        steps = (Scaling.fit(raw, weights),) if self._standardizes else ()
+        points = steps[0](raw) if steps else raw
         kernel = kernel_for(points, weights, self.kernel, self.gamma, self.degree, _GAMMA_SCALE)
-        self.solution_ = meb(points, kernel, self.C).solve(self.tol)
-        self.gap_ = self.solution_.gap
-        self._thickness = 2 * self.tol * self.solution_.objective
-        self.offset_ = 0.0
+        solution = meb(points, kernel, self.C).solve(self.tol)
+        self.gap_, self._thickness = solution.gap, 2 * self.tol * solution.objective
+        # The threshold keeps clear of the surface and of the quantile, where training points lie.
+        self.offset_, threshold = 0.0, -self._thickness
         if self.contamination:
-            quantile = np.quantile(self._scores(points), self.contamination)
-            self.offset_ = max(float(quantile), self._thickness)
+            quantile = float(np.quantile(solution.decision_function(points), self.contamination))
+            self.offset_ = threshold = max(quantile - self._thickness, self._thickness)
+        ball: Any = solution.model
+        schema = replace(ball.schema, input_names=column_names(table), steps=steps)
+        self.solution_ = replace(solution, model=replace(ball, schema=schema, threshold=threshold))
         return self
 
-    def _scores(self, points: Matrix) -> Array:
-        """Points on the surface tie exactly, so that rounding never decides between them."""
-        scores = self.solution_.decision_function(points)
-        return np.where(np.abs(scores) <= self._thickness, 0.0, scores)
+    @property
+    def _standardizes(self) -> bool:
+        if self.standardize is None:
+            return isinstance(self.kernel, str) and self.kernel != "linear" and self.gamma is None
+        return boolean(self.standardize, "standardize")
 
     def score_samples(self, X: Any) -> Array:
         """The squared radius less each point's squared distance from the centre."""
-        check_is_fitted(self)
-        validate_data(self, as_table(X), reset=False, skip_check_array=True)
-        return self._scores(as_features(X))
+        points = as_features(fitted_table(self, X))
+        model: Any = self.solution_.model
+        scores = replace(model, threshold=0.0).decision_function(points)
+        # Points on the surface tie exactly, so that rounding never decides between them.
+        return np.where(np.abs(scores) <= self._thickness, 0.0, scores)
 
     def decision_function(self, X: Any) -> Array:
         """Scores that are negative for novel points."""

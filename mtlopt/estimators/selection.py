@@ -8,7 +8,8 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mtlopt.arrays import Array, dense, positive_integer
+from mtlopt.arrays import Array, as_pandas, dense, positive_integer
+from mtlopt.data.encoding import in_order
 from mtlopt.estimators.columns import as_features
 from mtlopt.formulations.selection import cip, cip_ranking
 
@@ -55,7 +56,7 @@ class CIPSelector(SelectorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Choose the features."""
         # The formulation gets the original X, whose column names it keeps.
-        as_features(X)
+        as_features(X := as_pandas(X))
         y = None if y is None else dense(y)
         validate_data(self, X, y, accept_sparse="csr", multi_output=True, ensure_min_samples=2)
         k = positive_integer(self.k, "k")
@@ -64,6 +65,10 @@ class CIPSelector(SelectorMixin, BaseEstimator):
         self.gap_ = self.solution_.gap
         self.ranking_ = np.argsort(cip_ranking(problem, self.solution_.support)) + 1
         return self
+
+    def transform(self, X: Any) -> Any:
+        """The kept columns. Those of a table are found by name."""
+        return super().transform(in_order(X, getattr(self, "feature_names_in_", ())))
 
     def _get_support_mask(self) -> Array:
         check_is_fitted(self)

@@ -7,71 +7,32 @@ and with every row's features moved to its task's d columns, the loss is `multin
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import boolean, nonnegative_number, preview
+from mtlopt.arrays import preview
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks
 from mtlopt.errors import UnboundedError
-from mtlopt.estimators.base import TaskClassifier
-from mtlopt.estimators.weights import column_variances
 from mtlopt.families.sums import Sum
-from mtlopt.language.couplings import mean_regularized
 from mtlopt.language.expressions import Block, Expression, sum_of_blocks
 from mtlopt.language.layout import Layout
 from mtlopt.language.losses import multinomial_loss
-from mtlopt.language.penalties import ridge
 from mtlopt.language.staging import needs_stages
 from mtlopt.language.terms import Objective, Term, terms_of, varied
 from mtlopt.models.linear import LinearModel
 from mtlopt.problem import Problem
 from mtlopt.solution import Solution
 
-# The default ridge, over all tasks, as a share of one task's pull toward the mean.
-_LIGHT = 0.1
 _FREE = "intercepts"
-
-
-class SoftmaxOption(TaskClassifier):
-    """Gives a linear classifier `loss="multinomial"`, which for two classes is the logistic."""
-
-    penalty: Any
-    loss: str
-    _alpha: Any
-    _intercept: Any
-
-    def _is_softmax(self, data: Tasks) -> bool:
-        is_vector = not data.schema.shared
-        return self.loss == "multinomial" and is_vector and len(distinct(data.y, "y")[0]) > 2
-
-    def _subproblems(self, data: Tasks) -> list[Tasks]:
-        self._softmax_schema = data.schema if self._is_softmax(data) else None
-        return super()._subproblems(data) if self._softmax_schema is None else [data]
-
-    def _problem(self, data: Tasks) -> Problem:
-        if self.loss != "multinomial":
-            return super()._problem(data)
-        if not self._is_softmax(data):
-            return replace(self, loss="logistic")._problem(data)  # type: ignore[call-arg]
-        penalty = _default_penalty(data) if self.penalty is None else self.penalty
-        if not isinstance(penalty, Term | Objective) or needs_stages(terms_of(penalty)):
-            raise ValueError(
-                f"a softmax needs a convex sum of terms as penalty, not {penalty!r:.60}"
-            )
-        free = self._intercept != "penalized" and boolean(self._intercept, "fit_intercept")
-        return softmax_problem(data, nonnegative_number(self._alpha, "alpha") * penalty, free)
-
-    def _adopt(self, solutions: Sequence[Solution]) -> Self:
-        if self._softmax_schema is not None:
-            solutions = _by_class(solutions[0], self._softmax_schema, self._intercept is True)
-        return super()._adopt(solutions)
 
 
 def softmax_problem(data: Tasks, penalty: Term | Objective, has_intercepts: bool) -> Problem:
     """The softmax loss on the sum of the penalty's blocks, plus the penalty."""
+    if needs_stages(terms_of(penalty)):
+        raise ValueError(f"a softmax needs a convex sum of terms as penalty, not {penalty!r:.60}")
     classes, index = distinct(data.y, "y")
     d, T, K = data.n_features, data.n_tasks, len(classes)
     blocks = sum_of_blocks(name for term in terms_of(penalty) for name in term.block.names)
@@ -91,11 +52,6 @@ def softmax_problem(data: Tasks, penalty: Term | Objective, has_intercepts: bool
     return Problem(Sum([loss, *terms_of(penalty)], Layout(d * K, data.names)))
 
 
-def _default_penalty(data: Tasks) -> Objective:
-    W, spread = Block("W"), float(column_variances(data.X, data.sample_weight).sum()) or 1.0
-    return spread * (mean_regularized(W) + _LIGHT / data.n_tasks * ridge(W))
-
-
 def _require_every_class(data: Tasks, index: Any, classes: Sequence[Any]) -> None:
     totals = np.zeros((data.n_tasks, len(classes)))
     np.add.at(totals, (data.task, index), data.sample_weight)  # type: ignore[arg-type]
@@ -107,7 +63,7 @@ def _require_every_class(data: Tasks, index: Any, classes: Sequence[Any]) -> Non
         )
 
 
-def _by_class(solution: Solution, schema: Any, has_intercepts: bool) -> list[Solution]:
+def solutions_by_class(solution: Solution, schema: Any, has_intercepts: bool) -> list[Solution]:
     """The one solution, seen from each class: its d x T share of each block, and its scores."""
     model: Any = solution.model
     lifted, T = model.scorer.weights, len(schema.names)

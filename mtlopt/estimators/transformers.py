@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import TransformerMixin, clone
@@ -12,8 +13,10 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from mtlopt.arrays import Array, Matrix, as_matrix, dense
 from mtlopt.data.fuzzy import Antecedents
+from mtlopt.data.scaling import Scaling
 from mtlopt.data.tasks import checked_weights
-from mtlopt.estimators.columns import TaskColumnEstimator, as_table
+from mtlopt.estimators.columns import TaskColumnEstimator, fitted_table
+from mtlopt.formulations.fuzzy import fitted_rules
 
 
 class _AroundTask(TransformerMixin, TaskColumnEstimator):
@@ -26,18 +29,18 @@ class _AroundTask(TransformerMixin, TaskColumnEstimator):
         return names
 
     def transform(self, X: Any) -> Any:
-        """The mapped features and the task column. A DataFrame stays a DataFrame."""
+        """The mapped features and the task column. A table stays one of its library."""
         features, labels = self._split(X, reset=False)
         mapped = self._mapped(features)
         if labels is None:
             return mapped
-        table, place = as_table(X), self._place(mapped.shape[1])
+        table, place = fitted_table(self, X), self._place(mapped.shape[1])
         if hasattr(table, "iloc"):
             names = list(self.get_feature_names_out())
             task = names.pop(place)
             frame = type(table)(dense(mapped), index=table.index, columns=names)
             frame.insert(place, task, table.iloc[:, self._position].array)
-            return frame
+            return frame if hasattr(X, "iloc") else _in_library_of(X, frame, task)
         if sp.issparse(mapped):
             return sp.hstack([mapped[:, :place], labels[:, None], mapped[:, place:]], format="csr")
         kind = np.float64 if labels.dtype.kind in "biuf" else object
@@ -54,6 +57,12 @@ class _AroundTask(TransformerMixin, TaskColumnEstimator):
 
     def _place(self, width: int) -> Any:
         return self._position if isinstance(self.task, str | None) else self.task % (width + 1)
+
+
+def _in_library_of(X: Any, frame: Any, task: str) -> Any:
+    given = nw.from_native(X, eager_only=True)
+    columns = {name: given[name] if name == task else frame[name].to_numpy() for name in frame}
+    return nw.from_dict(columns, backend=nw.get_native_namespace(given)).to_native()
 
 
 @dataclass(eq=False, repr=False)
@@ -104,24 +113,35 @@ class FuzzyRules:
     width: float = 1.0
     random_state: int = 0
 
-    def _antecedents(self, X: Matrix, sample_weight: Array) -> Antecedents:
+    def _rules(
+        self, X: Matrix, sample_weight: Array, is_untuned: bool = False
+    ) -> tuple[Antecedents, float]:
+        """The antecedents, and the fuzzifier that gave them."""
         if X.shape[0] == 1 and self.rules != 1:
             raise ValueError(f"rules is {self.rules}, but X has only 1 sample")
-        return Antecedents.fit(
-            X,
-            self.rules,
-            fuzzifier=self.fuzzifier,
-            width=self.width,
-            seed=self.random_state,
-            sample_weight=sample_weight,
+        order = _columns_by_shape(X, sample_weight)
+        options = {"width": self.width, "seed": self.random_state, "sample_weight": sample_weight}
+        found, fuzzifier = fitted_rules(
+            X[:, order], self.rules, self.fuzzifier, is_untuned, **options
         )
+        back = np.argsort(columns := order[found.columns])
+        rules = Antecedents(columns[back], found.centers[:, back], found.variances[:, back])
+        return rules, fuzzifier
+
+
+def _columns_by_shape(X: Matrix, sample_weight: Array) -> Array:
+    """An order of the columns that their values alone decide. The clustering's start follows it."""
+    Z = Scaling.fit(X, sample_weight)(X)
+    Z = sp.csr_array(Z) if sp.issparse(Z) else Z
+    moments = [sample_weight @ Z**power / sample_weight.sum() for power in (3, 4)]
+    return np.lexsort(np.round(moments, 6))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TSKFeatures(_AroundTask, FuzzyRules):
     """Maps x to `[g_1 (1, x), ..., g_K (1, x)]`, where g_k is fuzzy rule k's strength.
 
-    Clustering uses Euclidean distance, so scale mixed units first.
+    The clustering is on z-scores, so the strengths depend on no column's unit.
 
     Args:
         task: The name or position of X's column of task labels, which is passed through.
@@ -140,7 +160,11 @@ class TSKFeatures(_AroundTask, FuzzyRules):
         """Find the rules."""
         features = as_matrix(self._split(X, reset=True)[0], "X")
         weights = checked_weights(sample_weight, features.shape[0])
-        self.antecedents_ = self._antecedents(features, weights)
+        scaling = Scaling.fit(features, weights)
+        found, _ = self._rules(scaling(features), weights)
+        offset, scale = scaling.offset[found.columns], scaling.scale[found.columns]
+        centers, variances = offset + scale * found.centers, scale**2 * found.variances
+        self.antecedents_ = Antecedents(found.columns, centers, variances)
         return self
 
     def _mapped(self, features: Matrix) -> Matrix:

@@ -3,8 +3,11 @@
 They take `loss`, `intercept` and weights as the models in `linear` do.
 """
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
+from mtlopt.arrays import preview
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.catalogue import formulation
 from mtlopt.formulations.defaults import penalized
@@ -31,7 +34,8 @@ def temporal(
 ) -> Problem:
     """`loss(W) + alpha graph_smooth(W, chain) + beta row_sparse(W) + ridge ridge(W)`.
 
-    The temporal group lasso. The chain runs through the tasks in the order of `data.names`.
+    The temporal group lasso. The chain runs through the tasks in their order, which must be
+    known: numbers, dates, an ordered category, columns of Y, or text such as "week 2".
     """
     smooth = graph_smooth(W, _chain(data))
     return penalized(
@@ -58,7 +62,8 @@ def fused_temporal(
 ) -> Problem:
     """`loss(W) + alpha graph_fused(W, chain) + beta row_sparse(W) + gamma l1(W)`.
 
-    The fused sparse group lasso. The chain runs through the tasks in the order of `data.names`.
+    The fused sparse group lasso. The chain runs through the tasks in their order, which must be
+    known: numbers, dates, an ordered category, columns of Y, or text such as "week 2".
     """
     fused = graph_fused(W, _chain(data))
     return penalized(
@@ -132,4 +137,25 @@ def tree_guided(
 def _chain(data: Tasks) -> Any:
     import networkx as nx
 
-    return nx.path_graph(data.names)
+    return nx.path_graph(data.names if data.ordered else _by_their_numbers(data.names))
+
+
+def _by_their_numbers(names: tuple[Any, ...]) -> Sequence[Any]:
+    """Labels that differ in one number alone, or in several that start with a year."""
+    if len(names) < 3:  # either order is the same chain
+        return names
+    pieces = [re.split(r"(\d+)", str(name)) for name in names]
+    if len({tuple(each[::2]) for each in pieces}) == 1:
+        numbers = [tuple(map(int, each[1::2])) for each in pieces]
+        n_varying = sum(len(set(column)) > 1 for column in zip(*numbers, strict=True))
+        starts_with_year = all(len(each[1]) == 4 for each in pieces)
+        # A sign or a decimal point before a number would change its place.
+        is_plain = not re.search(r"(^|\W)-$", pieces[0][0]) and "." not in pieces[0][2:-1:2]
+        is_dated = starts_with_year and (is_plain or len(numbers[0]) == 3)
+        if len(set(numbers)) == len(names) and (is_dated or (is_plain and n_varying == 1)):
+            return [name for _, name in sorted(zip(numbers, names, strict=True))]
+    raise ValueError(
+        f"the tasks {preview(names)} are text, whose order in time is unknown: number them, or "
+        "give the task column as an ordered category, such as "
+        "pandas.Categorical(task, in_order, ordered=True)"
+    )

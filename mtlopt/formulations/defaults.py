@@ -1,25 +1,51 @@
-"""A loss plus penalties, and weights for users who give none."""
+"""Default weights. Every one that is not a likelihood's choice is set here, by one policy.
+
+A weight that the user gives is taken as it is. One left out is in the units of the data, so that
+the fit changes in step with the unit of X, of y, and of the sample weights:
+
+    a quadratic penalty   pulls as hard as a few rows do                     `default_weight`
+    a norm                is a share of the weight at which its block is 0   `default_weight`
+      in a fitted model   just keeps the noise out, under the squared loss   `noise_aware`
+    a kernel machine's C  makes a row pull as hard as the penalty does       `default_cost`
+    delta and epsilon     follow the targets' spread within tasks            `loss_widths`
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, nonnegative_number
-from mtlopt.data.tasks import Tasks
+from mtlopt.arrays import Array, Matrix, nonnegative_number
+from mtlopt.data.scaling import Scaling, varying
+from mtlopt.data.tasks import Tasks, real_targets
 from mtlopt.formulations.losses import named_loss
+from mtlopt.language.couplings import graph_smooth, mean_regularized, tree_smooth
 from mtlopt.language.expressions import Block, sum_of_blocks
 from mtlopt.language.loss import Loss, counted_rows, counted_targets, entry_function, is_entrywise
+from mtlopt.language.losses import squared_loss
+from mtlopt.language.penalties import ridge
 from mtlopt.language.penalty import Norm, Penalty
 from mtlopt.language.rows import rows_of
 from mtlopt.language.statement import Statement
-from mtlopt.language.terms import Objective, varied
-from mtlopt.problem import Problem, Recipe, with_recipe
+from mtlopt.language.structures import Graph, Star, Tree
+from mtlopt.language.terms import Objective, Term, varied
+from mtlopt.problem import Problem, Recipe, program_of, recipe_of, with_recipe
 
 _SHARE_OF_VANISHING = 0.03
 _PRIOR_ROWS = 5
+# The ridge over all tasks, as a share of one task's pull toward the others.
+_LIGHT = 0.1
+# Where the features can interpolate, the likelihood may find no noise, and the norms would vanish.
+# So the noise is taken to be at least this share of the targets' variance within tasks.
+_LEAST_NOISE = 1e-3
+_PILOT_TOL, _PILOT_STEPS = 1e-3, 100
+# A loss's width, in standard deviations of the targets.
+_WIDTHS = {"huber": ("delta", 1.0), "epsilon": ("epsilon", 0.1)}
+_DEVIATIONS_PER_MAD = 1.4826
+# Sums of weights that agree this nearly are tied, whatever the weights' unit.
+_TIED = 1e-9
 
 
 def penalized(
@@ -34,7 +60,7 @@ def penalized(
     return posed(named_loss(loss, data, total, intercept, parameters), **penalties)
 
 
-def posed(loss: Loss, **penalties: tuple[float | None, Penalty]) -> Problem:
+def posed(loss: Loss, *others: Term, **penalties: tuple[float | None, Penalty]) -> Problem:
     """Each keyword is the argument that weighs a penalty. A weight of None gets its default."""
     terms = {
         argument: term
@@ -45,7 +71,9 @@ def posed(loss: Loss, **penalties: tuple[float | None, Penalty]) -> Problem:
         )
         for argument, (weight, term) in penalties.items()
     }
-    return with_recipe(Problem(Objective([loss, *terms.values()])), Recipe("", "sum", {}, terms))
+    return with_recipe(
+        Problem(Objective([loss, *others, *terms.values()])), Recipe("", "sum", {}, terms)
+    )
 
 
 def default_weight(penalty: Penalty, loss: Loss, argument: str = "") -> float:
@@ -65,6 +93,87 @@ def default_weight(penalty: Penalty, loss: Loss, argument: str = "") -> float:
     if isinstance(penalty, Norm):
         return _SHARE_OF_VANISHING * penalty.dual_norm(slope)
     return _SHARE_OF_VANISHING * float(np.abs(slope).max()) / math.sqrt(T)
+
+
+def default_penalty(data: Tasks, structure: Any) -> Objective:
+    """Pulls W's columns together as hard as a row of the squared loss would, with a light ridge."""
+    W = Block("W")
+    if isinstance(structure, Tree):
+        coupling: Penalty = tree_smooth(W, structure.tree)
+    elif isinstance(structure, Graph):
+        coupling = graph_smooth(W, structure.graph)
+    elif isinstance(structure, Star):
+        coupling = mean_regularized(W)
+    else:
+        raise ValueError("a linear model's structure is a star, a tree or a graph, not a matrix")
+    spread = total_variance(data.X, data.sample_weight)
+    return spread * (structure.lam * coupling + _LIGHT / data.n_tasks * ridge(W))
+
+
+def default_cost(data: Tasks, loss: Loss | None = None) -> float:
+    """A kernel machine's C. Only a loss of the residuals has the targets' unit."""
+    has_unit = loss is not None and loss.link == "identity"
+    return 1 / (data.weight_unit * (stiffness(loss) if loss and has_unit else 1.0))
+
+
+def loss_widths(loss: str, data: Tasks, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters, with Huber's `delta` or the insensitive loss's `epsilon` filled in."""
+    if loss not in _WIDTHS or parameters.get(_WIDTHS[loss][0]) is not None:
+        return dict(parameters)
+    name, share = _WIDTHS[loss]
+    return {**parameters, name: share * _robust_spread(data)}
+
+
+def noise_aware(formulation: Callable[..., Problem], data: Tasks, **arguments: Any) -> Problem:
+    """A formulation whose norms on a squared loss keep out noise like a pilot fit's residuals.
+
+    If any weight is given, or for other terms, the formulation's own defaults stand.
+    """
+    problem = formulation(data, **arguments)
+    recipe = recipe_of(problem)
+    weights = recipe.weights if recipe else {}
+    norms = {name: term for name, term in weights.items() if isinstance(term, Norm)}
+    if not norms or len(norms) < len(weights) or any(arguments.get(x) is not None for x in norms):
+        return problem
+    statement = program_of(problem).statement
+    if not isinstance(loss := statement.losses[0], squared_loss):
+        return problem
+    pilot: Any = problem.solve(_PILOT_TOL, max_iter=_PILOT_STEPS, warn=False).model
+    posed_on = loss.data
+    residuals = data.observed * (real_targets(data) - pilot.scores(posed_on.X, posed_on.task))
+    noise = data.sample_weight * (residuals**2).reshape(data.n_rows, -1).sum(axis=1)
+    if not noise.any() or not column_variances(posed_on.X, noise).any():
+        return problem
+    found = noise_weights(norms.values(), data.weight_unit * noise.sum(), posed_on, noise)
+    return formulation(data, **(arguments | dict(zip(norms, found, strict=True))))
+
+
+def noise_weights(
+    norms: Iterable[Norm], noise: float, data: Tasks, shares: Array | None = None
+) -> list[float]:
+    """For each norm, the dual norm of the squared loss's gradient on noise alone.
+
+    Args:
+        norms: Of d x T blocks.
+        noise: The sum over the targets of each one's variance, times its squared sample weight.
+        data: The tasks.
+        shares: How the noise is shared among the rows; by default, as the sample weights are.
+    """
+    variances = column_variances(data.X, data.sample_weight if shares is None else shares)
+    # The median, so that a few columns in large units do not set the weight for all the rest.
+    typical = np.median(variances[variances > 0]) if variances.any() else 1.0
+    draw = np.random.default_rng(0).standard_normal((data.n_features, data.n_tasks))
+    gradient = 2 * np.sqrt(noise * typical / data.n_tasks) * draw
+    return [norm.dual_norm(gradient) for norm in norms]
+
+
+def noise_floor(variance: float, data: Tasks) -> float:
+    """An estimate of the noise's variance, raised so that the norms keep some weight."""
+    rows = rows_of(data)
+    y = rows.taken(real_targets(data))
+    offsets = y - rows.task_means(y)[rows.task_of_each]
+    within = float(np.average(offsets**2, weights=np.broadcast_to(rows.weights, y.shape)))
+    return max(variance, _LEAST_NOISE * within) or 1.0
 
 
 def stiffness(loss: Loss) -> float:
@@ -100,3 +209,38 @@ def slope_at_zero(loss: Loss) -> Array:
         u = u - rows.weights * (means if rows.task is None else means[rows.task])
     summand.argument.pull(u, total)
     return total["W"]
+
+
+def column_variances(X: Matrix, weights: Array) -> Array:
+    """Each column's weighted variance."""
+    if not weights.all():
+        X, weights = X[weights > 0], weights[weights > 0]
+    return varying(X) * Scaling.fit(X, weights).scale ** 2
+
+
+def total_variance(X: Matrix, weights: Array) -> float:
+    return float(column_variances(X, weights).sum()) or 1.0
+
+
+def _robust_spread(data: Tasks) -> float:
+    """From the median absolute deviation within tasks, or across them if no task has any."""
+    rows = rows_of(data)
+    y = rows.taken(real_targets(data))
+    y, weights, task = (a.ravel() for a in np.broadcast_arrays(y, rows.weights, rows.task_of_each))
+    pooled = np.zeros(len(y), int)
+    for group in (np.unique(task, return_inverse=True)[1], pooled):
+        deviations = np.abs(y - _medians(y, weights, group)[group])
+        # A task's middle row, or its only one, says nothing of the spread.
+        if (tells := deviations > 0).any():
+            median = _medians(deviations[tells], weights[tells], pooled[tells])[0]
+            return _DEVIATIONS_PER_MAD * float(median)
+    return 1.0
+
+
+def _medians(values: Array, weights: Array, group: Array) -> Array:
+    """Each group's weighted median. The groups count from 0."""
+    order, totals = np.lexsort((values, group)), np.bincount(group, weights)
+    reached = np.cumsum((weights / totals[group])[order])
+    middles = np.arange(len(totals)) + 0.5
+    lower, upper = (order[np.searchsorted(reached, middles + x)] for x in (-_TIED, _TIED))
+    return (values[lower] + values[upper]) / 2

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+from mtlopt.arrays import Matrix
 from mtlopt.data.fuzzy import USUAL_FUZZIFIER, Antecedents, separate_rules
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.catalogue import formulation
@@ -42,17 +43,26 @@ def tsk(
         raise ValueError(f"data must be Tasks, not a {type(data).__name__}")
     data.require_rows("tsk")
     options: dict[str, Any] = {"width": width, "seed": seed, "sample_weight": data.sample_weight}
-    if fuzzifier is None and alpha is None and beta is None:
-        antecedents, fuzzifier = separate_rules(data.X, rules, **options)
+    is_untuned = alpha is None and beta is None
+    antecedents, fuzzifier = fitted_rules(data.X, rules, fuzzifier, is_untuned, **options)
+    problem = low_rank_row_sparse(data.transformed(antecedents), alpha, beta, intercept=intercept)
+    weights = inner.weights if (inner := recipe_of(problem)) else {}
+    return with_recipe(problem, Recipe("", "sum", {"fuzzifier": fuzzifier}, weights))
+
+
+def fitted_rules(
+    X: Matrix, rules: int, fuzzifier: float | None, is_untuned: bool, **options: Any
+) -> tuple[Antecedents, float]:
+    """The rules and their fuzzifier. Given weights are taken to suit the paper's, which is 2."""
+    if fuzzifier is None and is_untuned:
+        antecedents, fuzzifier = separate_rules(X, rules, **options)
     else:
         fuzzifier = USUAL_FUZZIFIER if fuzzifier is None else fuzzifier
-        antecedents = Antecedents.fit(data.X, rules, fuzzifier=fuzzifier, **options)
+        antecedents = Antecedents.fit(X, rules, fuzzifier=fuzzifier, **options)
     if antecedents.distinct_rules < rules:
         warnings.warn(
             f"fuzzy c-means merged the {rules} rules into {antecedents.distinct_rules}, as it does "
             f"with many inputs: pass a fuzzifier nearer 1 than {fuzzifier}, or fewer rules",
-            stacklevel=3,
+            stacklevel=4,
         )
-    problem = low_rank_row_sparse(data.transformed(antecedents), alpha, beta, intercept=intercept)
-    weights = inner.weights if (inner := recipe_of(problem)) else {}
-    return with_recipe(problem, Recipe("", "sum", {"fuzzifier": fuzzifier}, weights))
+    return antecedents, fuzzifier

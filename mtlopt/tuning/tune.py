@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, boolean, positive_number, preview
-from mtlopt.data.tasks import Tasks
+from mtlopt.data.tasks import Tasks, filled_from
 from mtlopt.formulations.mixed import RandomEffects
 from mtlopt.language.loss import Loss
 from mtlopt.language.losses import cox_loss
@@ -144,9 +144,14 @@ class _Fold:
     solving: dict[str, Any]
 
     @cached_property
+    def rows(self) -> Tasks:
+        """With any missing values filled from the training rows alone."""
+        return filled_from(self.data, self.train)
+
+    @cached_property
     def training(self) -> Tasks:
         """One object for all points, so that they share its factorisations."""
-        return self.poser.prepared(self.data.take(self.train))
+        return self.poser.prepared(self.rows.take(self.train))
 
     def __call__(self, points: list[Point], start: Any) -> Scored:
         def pose(point: Point) -> Problem:
@@ -154,7 +159,7 @@ class _Fold:
 
         fits = path(pose, points, start=start, **self.solving)
         split = self.train, self.test
-        scores = [self.score.sign * self.score.of(fit, self.data, split) for fit in fits]
+        scores = [self.score.sign * self.score.of(fit, self.rows, split) for fit in fits]
         return Scored(scores, [fit.gap for fit in fits], fits[-1])
 
 

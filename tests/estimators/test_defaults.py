@@ -81,9 +81,7 @@ def test_small_tasks_keep_a_covariate_of_whole_tasks(regressor):
 # The optima and the keys that release 0.1.0 gave.
 RELEASED = [
     (E.MultiTaskRegressor, {"alpha": 1.0}, 148.3474836, "W intercept support"),
-    (E.MultiTaskRegressor, {"fit_intercept": True}, 148.3474836, "W intercept support"),
     (E.MultiTaskClassifier, {"alpha": 1.0}, 37.1129159, "W support"),
-    (E.MultiTaskClassifier, {"fit_intercept": "penalized"}, 37.1129159, "W support"),
     (E.LowRankRowSparseRegressor, {"alpha": 9}, 91.1277265, "V E intercept support"),
     (E.TSKRegressor, {"beta": 6}, 208.4120692, "V E intercept support"),
 ]
@@ -102,10 +100,20 @@ def test_an_argument_poses_the_released_problem_and_the_keys_stay(kind, given, o
     assert_allclose(blocks[: len(weights)], weights)
 
 
-@pytest.mark.parametrize("regressor", REGRESSORS[:2])
-def test_fit_intercept_alone_asks_for_free_intercepts(regressor):
-    solution = regressor(task="site", fit_intercept=True).fit(*sites()).solution_
-    assert list(solution.terms) == ["squared_loss(V + E)", "nuclear(V)", "row_sparse(E)"]
+@pytest.mark.parametrize("kind", [*REGRESSORS, E.MultiTaskClassifier])
+def test_asking_for_an_intercept_keeps_the_model(kind):
+    X, y = sites(classes=kind is E.MultiTaskClassifier)
+    default, asked = (kind(task="site", fit_intercept=x).fit(X, y) for x in (None, True))
+    assert asked.solution_.terms == default.solution_.terms
+
+
+@pytest.mark.parametrize("kind", [E.MultiTaskRegressor, E.LowRankRowSparseRegressor])
+@pytest.mark.parametrize("alpha", [None, 1e-3])
+def test_a_model_with_no_intercept_passes_through_the_origin(kind, alpha):
+    X, _ = sites()
+    y = 2 * X["a"] - X["d"]
+    fitted = kind(alpha=alpha, task="site", fit_intercept=False).fit(X, y)
+    assert not fitted.intercept_.any() and fitted.score(X, y) > 0.99
 
 
 def test_the_default_regressor_is_random_effects_with_their_intervals():

@@ -135,7 +135,7 @@ def test_a_task_with_no_rows_is_predicted_from_its_neighbours():
 def test_a_task_with_no_rows_gets_the_level_of_the_others(standardize):
     X, y = sites()
     y = y + 100 * y.std()
-    options = {"task_names": ["new"], "standardize": standardize, "fit_intercept": True}
+    options = {"task_names": ["new"], "standardize": standardize, "alpha": 1}
     model = E.MultiTaskRegressor(task="site", **options).fit(X, y)
     assert model.predict(X.assign(site="new")).mean() == pytest.approx(y.mean())
 
@@ -143,7 +143,7 @@ def test_a_task_with_no_rows_gets_the_level_of_the_others(standardize):
 def test_an_unobserved_column_of_targets_gets_the_level_of_the_others():
     X, y = sites()
     Y = np.column_stack([y + 50, y + 70, y * np.nan])
-    predicted = E.MultiTaskRegressor(fit_intercept=True).fit(features(X), Y).predict(features(X))
+    predicted = E.MultiTaskRegressor(alpha=1).fit(features(X), Y).predict(features(X))
     assert_allclose(predicted.mean(axis=0), y.mean() + np.array([50, 70, 60]))
 
 

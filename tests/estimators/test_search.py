@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.metrics import log_loss, make_scorer, mean_pinball_loss
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 
 import mtlopt as mo
 from mtlopt import estimators as E
@@ -114,3 +115,63 @@ def test_a_dask_cluster_gives_the_same_results():
     )
     with cluster, distributed.Client(cluster) as client, joblib.parallel_config("dask"):
         assert assert_same_as_serial() <= set(client.run(os.getpid).values())
+
+
+@pytest.mark.parametrize(
+    "name", ["MultiTaskRegressor", "LowRankRowSparseRegressor", "TSKRegressor"]
+)
+def test_the_untuned_model_is_a_candidate_and_each_point_is_a_whole_recipe(name):
+    X, y = sites(n_rows=12)
+    X, Y = features(X)[["a", "b"]], np.column_stack([y, 1e3 * (y + X["a"])])
+    folds, plain = list(KFold(2).split(X)), getattr(E, name)
+    search = getattr(E, f"{name}CV")(cv=iter(folds), cv_tol=1e-8, tol=1e-8).fit(X, Y)
+    points, scores = (search.cv_results_[key] for key in ("params", "mean_test_score"))
+    assert set(points[0].values()) == {None} and search.best_score_ == scores.max()
+    for point, score in zip(points[:2], scores, strict=False):
+        assert cross_val_score(plain(**point), X, Y, cv=folds).mean() == pytest.approx(
+            score, abs=2e-3
+        )
+    with pytest.raises(ValueError, match="only once"):
+        search.fit(X, Y)
+
+
+def test_probabilities_quantiles_and_counts_are_tuned_by_their_own_loss():
+    X, y = sites()
+    pinball = make_scorer(mean_pinball_loss, alpha=0.9, greater_is_better=False)
+    labels, counts = np.column_stack([y > 0, y > 2]), np.round(np.abs(y))
+
+    def by_label(model, X, Y):
+        return -log_loss(Y.ravel(), model.predict_proba(X).ravel())
+
+    for search, scoring, table, target in [
+        (E.MultiTaskClassifierCV(task="site"), "neg_log_loss", X, np.digitize(y, [-1, 1])),
+        (E.MultiTaskClassifierCV(), by_label, features(X), labels),
+        (E.MultiTaskRegressorCV(task="site", loss="quantile", tau=0.9), pinball, X, y),
+        (
+            E.MultiTaskRegressorCV(task="site", loss="poisson"),
+            "neg_mean_poisson_deviance",
+            X,
+            counts,
+        ),
+    ]:
+        default = search.set_params(grid={"alpha": [1]}, cv=2).fit(table, target).best_score_
+        assert search.set_params(scoring=scoring).fit(table, target).best_score_ == pytest.approx(
+            default
+        )
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_log_loss", "neg_brier_score"])
+def test_a_class_may_be_absent_from_a_test_fold(scoring):
+    X, y = sites(classes=True, n_rows=10)
+    y = np.where(np.arange(40) % 20 == 0, "odd", y)
+    search = E.MultiTaskClassifierCV(task="site", grid={"alpha": [1]}, cv=None, scoring=scoring)
+    assert -np.log(3) < search.fit(X, y).best_score_ < 0
+    assert np.isfinite([search.cv_results_[f"split{k}_test_score"] for k in range(5)]).all()
+
+
+def test_the_default_folds_depend_on_neither_the_tasks_names_nor_the_targets_unit():
+    X, y = sites()
+    renamed = X.assign(site=X["site"].replace({"east": "zz"}))
+    search = E.MultiTaskRegressorCV(task="site", grid={"alpha": [1]}, cv=3)
+    score = search.fit(X, np.round(y)).best_score_
+    assert search.fit(renamed, np.round(y) / 7).best_score_ == pytest.approx(score)

@@ -24,6 +24,9 @@ CHOSEN = {
     "LowRankRowSparse": {"fit_intercept"},
     "TSKRegressor": {"fit_intercept", "fuzzifier"},
     "tsk": {"fuzzifier"},
+    "FrMTLClassifier": {"C"},
+    "RMTLClassifier": {"C"},
+    "KernelRegressor": {"C"},
 }
 
 

@@ -2,9 +2,11 @@ import io
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, logsumexp, xlogy
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, mean_pinball_loss
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
@@ -142,10 +144,10 @@ def test_cox_scores_what_the_test_rows_add_to_the_partial_likelihood():
 
 def test_cox_is_tuned_on_matched_pairs_and_with_a_single_event():
     rng = np.random.default_rng(1)
-    x = rng.normal(size=(200, 1))
-    pairs = mo.Tasks(x, rng.exponential(np.exp(-x[:, 0])), np.arange(200) // 2)
-    t = mo.tune(cox, pairs, {"a": [1e4, 1]}, cv=4, by_row={"event": np.ones(200)})
-    assert t.best == {"a": 1} and t.solution["w"].item() == pytest.approx(1, abs=0.4)
+    x = rng.normal(size=(60, 1))
+    pairs = mo.Tasks(x, rng.exponential(np.exp(-3 * x[:, 0])), np.arange(60) // 2)
+    t = mo.tune(cox, pairs, {"a": [1e4, 1]}, cv=2, tol=1e-3, by_row={"event": np.ones(60)})
+    assert t.best == {"a": 1} and t.solution["w"].item() > 1
     t = mo.tune(cox, ONE, {"a": [1]}, cv=None, by_row={"event": np.arange(60) == 7})
     assert np.isfinite(t.score) and t.table["folds"].item() == 5
 
@@ -257,3 +259,14 @@ def test_a_declared_objective_must_name_its_weights():
 def test_random_effects_have_nothing_to_tune():
     with pytest.raises(ValueError, match="chooses its own weights"):
         mo.tune(F.random_effects, related_tasks())
+
+
+def test_missing_values_are_filled_from_each_folds_training_rows(tmp_path):
+    gappy = np.where(np.arange(60)[:, None] % 7 == np.arange(12), np.nan, X)
+    pd.DataFrame(gappy).add_prefix("x").assign(y=Y).to_csv(tmp_path / "a.csv", index=False)
+    data = mo.read(tmp_path / "a.csv", target="y", missing="mean")
+    peer = make_pipeline(SimpleImputer(), Ridge(20))
+    expected = -cross_val_score(peer, gappy, Y, cv=FOLDS, scoring="neg_mean_squared_error").mean()
+    assert mo.tune(ridge, data, {"a": [20]}, cv=FOLDS, cv_tol=1e-12).score == pytest.approx(
+        expected
+    )

@@ -1,0 +1,90 @@
+"""How a cross-validating estimator scores a fold. Higher is better."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import xlogy
+from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.utils import _safe_indexing
+
+from mtlopt.arrays import EPSILON, Array, dense
+from mtlopt.data.schema import positions
+from mtlopt.data.tasks import Tasks, checked_weights
+from mtlopt.estimators.classes import class_weighted
+from mtlopt.estimators.columns import task_column
+
+
+def fold_score(
+    estimator: Any, scoring: Any, X: Any, y: Any, weights: Array | None, exposure: Array | None
+) -> float:
+    """By default the loss that the predictions are meant to minimise, or else `score`."""
+    loss = getattr(estimator, "loss", "squared")
+    if scoring is None and hasattr(estimator, "predict_proba"):
+        return -_log_loss(estimator, X, dense(y), weights)
+    if scoring is None and loss != "squared" and not is_classifier(estimator):
+        return -_regression_loss(estimator, X, dense(y), weights, exposure)
+    if exposure is not None:  # a scorer sees rates, each weighing as much as its exposure
+        y = (dense(y).T / np.where(exposure > 0, exposure, 1.0)).T
+        weights = exposure if weights is None else exposure * weights
+    scorer = check_scoring(estimator, scoring)
+    try:
+        return scorer(estimator, X, y, **({} if weights is None else {"sample_weight": weights}))
+    except ValueError:
+        is_of_classes = is_classifier(estimator) and np.ndim(y) == 1
+        if not is_of_classes or not len(absent := np.setdiff1d(estimator.classes_, y)):
+            raise
+    # Scores of probabilities need every class in y, so each absent one gets a weightless row.
+    rows = np.append(np.arange(len(y)), np.zeros(len(absent), int))
+    padded = np.append(checked_weights(weights, len(y)), np.zeros(len(absent)))
+    return scorer(estimator, _safe_indexing(X, rows), np.append(y, absent), sample_weight=padded)
+
+
+def _log_loss(estimator: Any, X: Any, y: Array, weights: Array | None) -> float:
+    """With the estimator's class weights. A class that training lacked has almost no chance."""
+    chances = estimator.predict_proba(X)
+    if y.size == len(y):
+        y = y.ravel()
+        own = (chances * (y[:, None] == estimator.classes_)).sum(axis=1)
+    else:
+        own = np.where(y == estimator.predict(X), *_likelier_and_other(chances))
+    rows = Tasks(np.zeros((len(y), 1)), y, sample_weight=weights)
+    each = -np.log(np.maximum(own.T[rows.observed.T], EPSILON))
+    class_weight = estimator.class_weight
+    if hasattr(class_weight, "items"):
+        class_weight = {label: w for label, w in class_weight.items() if (y == label).any()}
+    rows = class_weighted(rows, class_weight).stacked()
+    return _mean_over_columns(each, rows.sample_weight, rows.task)
+
+
+def _likelier_and_other(chances: Array) -> tuple[Array, Array]:
+    return np.maximum(chances, 1 - chances), np.minimum(chances, 1 - chances)
+
+
+def _regression_loss(
+    estimator: Any, X: Any, y: Array, weights: Array | None, exposure: Array | None
+) -> float:
+    """Poisson's deviance, a quantile's pinball loss, or for a robust loss the absolute error."""
+    predicted = estimator.predict(X, exposure).reshape(len(y), -1)
+    y = y.reshape(predicted.shape).astype(float)
+    if estimator.loss == "poisson":
+        each = 2 * (xlogy(y, y / np.maximum(predicted, np.finfo(float).tiny)) - y + predicted)
+    elif estimator.loss == "quantile":
+        tau = np.asarray(0.5 if estimator.tau is None else estimator.tau)
+        if tau.ndim and estimator.task is not None:
+            tau = tau[positions(task_column(X, estimator.task), estimator.tasks_), None]
+        each = np.maximum(tau * (y - predicted), (tau - 1) * (y - predicted))
+    else:
+        each = np.abs(y - predicted)
+    if estimator.loss != "poisson" and y.shape[1] > 1:  # so that each target counts alike
+        spread = np.ma.masked_invalid(y).std(axis=0).filled(0.0)
+        each = each / np.where(
+            spread > EPSILON * np.nanmax(np.abs(y), 0, initial=0), spread, np.nan
+        )
+    rows, columns = np.nonzero(~np.isnan(each))
+    return _mean_over_columns(each[rows, columns], checked_weights(weights, len(y))[rows], columns)
+
+
+def _mean_over_columns(values: Array, weights: Array, column: Any) -> float:
+    sums, totals = np.bincount(column, weights * values), np.bincount(column, weights)
+    return float(np.mean(sums[totals > 0] / totals[totals > 0])) if totals.any() else np.nan
