@@ -84,7 +84,7 @@ class CrossValidated(TaskEstimator):
             trials = self._searched(folds, whole._untuned(), *whole._search(data))
         else:
             trials = cross_validate(folds, self._paths_through_grid(), {}, self.n_jobs)
-            warn_of_edges(trials, list(best_of(trials).point))
+            warn_of_edges(trials, list(best_of(trials).point), stacklevel=4)
         winner, scores = best_of(trials), np.transpose([trial.scores for trial in trials])
         best = replace(whole, **winner.point)._fit(X, y, sample_weight, **by_row)
         self.best_params_, self.best_score_ = winner.point, winner.mean

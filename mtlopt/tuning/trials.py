@@ -104,7 +104,7 @@ def best_of(trials: Sequence[Trial]) -> Trial:
     return max((trial for trial in trials if trial.folds == most), key=lambda trial: trial.mean)
 
 
-def warn_of_edges(trials: Sequence[Trial], names: Sequence[str]) -> None:
+def warn_of_edges(trials: Sequence[Trial], names: Sequence[str], stacklevel: int = 3) -> None:
     """Warn of each named parameter whose best value is the least or the greatest of its grid."""
     best = best_of(trials).point
     for name in (name for name in names if name in best):
@@ -115,7 +115,7 @@ def warn_of_edges(trials: Sequence[Trial], names: Sequence[str]) -> None:
             warnings.warn(
                 f"{name}={best[name]:g} won, and is the {side} value of its grid: a better one may "
                 "lie beyond that edge",
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
 
 

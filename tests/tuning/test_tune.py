@@ -146,7 +146,7 @@ def test_cox_is_tuned_on_matched_pairs_and_with_a_single_event():
     rng = np.random.default_rng(1)
     x = rng.normal(size=(60, 1))
     pairs = mo.Tasks(x, rng.exponential(np.exp(-3 * x[:, 0])), np.arange(60) // 2)
-    t = mo.tune(cox, pairs, {"a": [1e4, 1]}, cv=2, tol=1e-3, by_row={"event": np.ones(60)})
+    t = mo.tune(cox, pairs, {"a": [1e4, 1]}, cv=3, tol=1e-3, by_row={"event": np.ones(60)})
     assert t.best == {"a": 1} and t.solution["w"].item() > 1
     t = mo.tune(cox, ONE, {"a": [1]}, cv=None, by_row={"event": np.arange(60) == 7})
     assert np.isfinite(t.score) and t.table["folds"].item() == 5
