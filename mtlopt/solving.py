@@ -59,6 +59,7 @@ def solve(
     best, limit = outcome.best, outcome.limit
     if not best.point:
         cause = f" before {limit}" if limit else ""
+        cause += f"; {best.suspicion}" if best.suspicion else ""
         raise RuntimeError(f"method {name!r} ({outcome.reason}) found no feasible point{cause}")
     status = Status.OPTIMAL if best.gap <= tol else Status.LIMIT if limit else Status.UNPROVED
     if status is Status.LIMIT and warn:
@@ -113,6 +114,8 @@ def _earlier(start: Solution | Mapping[str, Array] | None) -> tuple[Any, Any]:
 
 def _account(outcome: Outcome, tol: float) -> str:
     best = outcome.best
+    if best.gap > tol and best.suspicion:
+        return f"{outcome.reason}; {best.suspicion}"
     is_noticeable = best.rounding >= _NOTICEABLE_ROUNDING * best.gap
     if best.gap <= tol or not (is_noticeable or (best.rounding > tol and not outcome.limit)):
         return outcome.reason
