@@ -9,6 +9,7 @@ import numpy as np
 from mtlopt.arrays import preview
 from mtlopt.data.schema import task_labels
 from mtlopt.data.statistics import Summary
+from mtlopt.data.triangles import Triangle
 
 _FAN_IN = 8
 
@@ -37,9 +38,9 @@ def summarize(
         parts = [
             dask.delayed(_merged)(parts[k : k + _FAN_IN]) for k in range(0, len(parts), _FAN_IN)
         ]
-    if not (summaries := parts[0].compute()):
+    if not (triangles := parts[0].compute()):
         raise ValueError("source has no rows")
-    return summaries, features
+    return {name: Summary.of_triangle(each) for name, each in triangles.items()}, features
 
 
 def _feature_columns(frame: Any, target: str, task: str | None, ignore: Any) -> list[Any]:
@@ -58,7 +59,7 @@ def _feature_columns(frame: Any, target: str, task: str | None, ignore: Any) -> 
     return features
 
 
-def _of_partition(frame: Any, numeric: list[Any], task: Any, k: int) -> dict[Any, Summary]:
+def _of_partition(frame: Any, numeric: list[Any], task: Any, k: int) -> dict[Any, Triangle]:
     rows = frame[numeric].to_numpy(dtype=np.float64, na_value=np.nan)
     if not np.isfinite(rows).all():
         row, column = np.argwhere(~np.isfinite(rows))[0]
@@ -67,18 +68,18 @@ def _of_partition(frame: Any, numeric: list[Any], task: Any, k: int) -> dict[Any
             "drop or impute it"
         )
     if task is None:
-        return {0: Summary.of_rows(rows)} if len(rows) else {}
+        return {0: Triangle.of_rows(rows)} if len(rows) else {}
     codes, labels = frame[task].factorize()
     if (codes < 0).any():
         raise ValueError(f"task is missing at row {codes.argmin()} of partition {k}")
     names, index = task_labels(np.asarray(labels))
     groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
-    return {names[t]: Summary.of_rows(rows[group]) for t, group in zip(index, groups, strict=False)}
+    return {names[t]: Triangle.of_rows(rows[own]) for t, own in zip(index, groups, strict=False)}
 
 
-def _merged(parts: list[dict[Any, Summary]]) -> dict[Any, Summary]:
+def _merged(parts: list[dict[Any, Triangle]]) -> dict[Any, Triangle]:
     by_task = defaultdict(list)
     for part in parts:
-        for name, summary in part.items():
-            by_task[name].append(summary)
-    return {name: Summary.merged(summaries) for name, summaries in by_task.items()}
+        for name, triangle in part.items():
+            by_task[name].append(triangle)
+    return {name: Triangle.merged(triangles) for name, triangles in by_task.items()}

@@ -1,5 +1,6 @@
 """Entrywise functions that are least at zero. They serve for residuals and for weights alike."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.functions.function import QUADRATIC_REACH
+from mtlopt.functions.groups import ResidualNorms
 from mtlopt.linalg.rounding import Rounded, added
 
 
@@ -198,14 +200,27 @@ class Insensitive(Entrywise):
 
 @dataclass(frozen=True, eq=False)
 class Refactored(Square):
-    """A sum of squares plus a constant, which stands for a quadratic that it was factored from."""
+    """A sum of squares s plus a constant, which stands for a quadratic q that was factored.
+
+    At every point, |q - (s + constant)| <= misfit * s + absolute. An infinite `misfit` means that
+    no such thing is proved: then there is no bound, and the value is only the stand-in's.
+
+    Attributes:
+        original: What q was given as: a matrix R, or each task's `Summary`.
+        of_rows: Whether q is a sum of squares itself.
+        reason: Why the misfit is as large as it is, and the remedy, in the user's words.
+    """
 
     misfit: float = 0.0
+    absolute: float = 0.0
     constant: float = 0.0
+    original: Any = None
+    of_rows: bool = False
+    reason: str = ""
 
     @property
     def nonnegative(self) -> bool:  # type: ignore[override]
-        return self.constant >= 0
+        return self.of_rows or (self.misfit < 1 and self.constant >= self.absolute)
 
     @property
     def degree(self) -> int | None:  # type: ignore[override]
@@ -215,10 +230,40 @@ class Refactored(Square):
         return super().value(z) + self.constant
 
     def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
-        return added(super().rounded_value(z, slip), Rounded(self.constant))
+        squares = super().rounded_value(z, slip)
+        return added(squares, Rounded(self.constant, _excess(self, squares)))
 
     def rounded_conjugate(self, y: Array) -> Rounded:
-        return added(super().rounded_conjugate(y), Rounded(-self.constant))
+        """That of (1 - misfit) s is the conjugate of s over 1 - misfit."""
+        squares, e = super().rounded_conjugate(y), self.misfit
+        error = squares.upper * e / (1 - e) + self.absolute if e < 1 else math.inf
+        return added(squares, Rounded(-self.constant, error))
 
     def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
         return super().cvxpy(z, unit)[0] + self.constant, []
+
+
+@dataclass(frozen=True, eq=False)
+class RefactoredNorms(ResidualNorms):
+    """Norms g that stand for the roots f of factored quadratics, with the fields of `Refactored`.
+
+    At every point, g - absolute <= f <= (1 + misfit) g + absolute.
+    """
+
+    misfit: float = 0.0
+    absolute: float = 0.0
+    original: Any = None
+    reason: str = ""
+
+    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
+        norms = super().rounded_value(z, slip)
+        return added(norms, Rounded(0.0, _excess(self, norms)))
+
+    def rounded_conjugate(self, y: Array) -> Rounded:
+        error = self.absolute if self.misfit < math.inf else math.inf
+        return added(super().rounded_conjugate(y), Rounded(0.0, error))
+
+
+def _excess(function: Refactored | RefactoredNorms, value: Rounded) -> float:
+    share = function.misfit if function.misfit < math.inf else 0.0
+    return share * value.upper + function.absolute

@@ -16,6 +16,7 @@ from mtlopt.functions.softmax import Softmax
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import labels_of
 from mtlopt.language.loss import Entries, Loss
+from mtlopt.language.summarized import summarized_norms, summarized_squares
 
 # Shares that were saved in single precision sum to 1 this nearly.
 _SUMS_TO_ONE = 1e-6
@@ -32,6 +33,8 @@ class squared_loss(Loss):
     _of_residuals = _takes_statistics = True
 
     def _function(self, entries: Entries) -> Function:
+        if self.data.summarized:
+            return summarized_squares(self.data, entries, self.intercept is not False)
         return Square(weights=entries.weights * entries.factors)
 
 
@@ -111,6 +114,8 @@ class residual_norm(Loss):
             _require_shared(self, 'over="rows"')
 
     def _function(self, entries: Entries) -> Function:
+        if self.data.summarized:
+            return summarized_norms(self.data, entries, self.intercept is not False)
         if not self._by_row:
             return ResidualNorms(entries.task, entries.weights * entries.factors**2)
         return ResidualNorms(

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from mtlopt.arrays import Array, as_floats, preview
+from mtlopt.language.convexity import convexified
 from mtlopt.language.expressions import Block, Expression, data_in, nodes_of, shape_of
 from mtlopt.language.layout import Layout, Lowering, layout_of_data
 from mtlopt.language.loss import Loss
-from mtlopt.language.quadratics import convexified
 from mtlopt.language.terms import Definition, Term, uniquely_named, varied
 from mtlopt.linalg.rounding import Rounded, scaled
 from mtlopt.proof.form import Form, Summand

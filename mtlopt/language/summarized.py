@@ -1,0 +1,163 @@
+"""Losses on rows that stand in for statistics, each with what the standing in may have changed.
+
+A given sum is taken to be right to 16 u of the most that its terms' sizes can add up to, which is
+the product of its two columns' lengths. Columns count as dependent where the statistics vanish
+along their null vector to that same accuracy. The target never does: its rounding is charged.
+"""
+
+import math
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import scipy.linalg as la
+
+from mtlopt.arrays import Array
+from mtlopt.data.statistics import Summary
+from mtlopt.data.tasks import Tasks
+from mtlopt.functions.residuals import Refactored, RefactoredNorms
+from mtlopt.language.loss import Entries
+from mtlopt.linalg.misfits import NULL, Misfit, excess_over, misfit_of, powers_of_two
+from mtlopt.linalg.quadratic_roots import NEGLIGIBLE
+from mtlopt.linalg.rounding import accurate_matmul, gamma
+
+# Up to this share of a task's least loss, its absolute error is restated as a relative one.
+_SLIGHT = 1e-6
+
+# Every solve on a path asks for them.
+_known: WeakKeyDictionary[Summary, dict[bool, Misfit]] = WeakKeyDictionary()
+
+
+def summarized_squares(data: Tasks, entries: Entries, has_intercept: bool) -> Refactored:
+    misfits, factors = _by_task(data, entries, has_intercept)
+    return Refactored(
+        misfit=max(misfit.relative for misfit in misfits.values()),
+        absolute=sum(factors[t] * misfit.absolute for t, misfit in misfits.items()),
+        original=data.summaries,
+        of_rows=True,
+        reason=_reason(data, misfits),
+        weights=entries.weights * entries.factors,
+    )
+
+
+def summarized_norms(data: Tasks, entries: Entries, has_intercept: bool) -> RefactoredNorms:
+    """The root of an absolute error is far larger than it, so it is made relative if it can be."""
+    misfits, factors = _by_task(data, entries, has_intercept)
+    relative, absolute = 0.0, 0.0
+    for t, (own, constant) in misfits.items():
+        if 0 < constant <= _SLIGHT * (least := _least_loss(data.summaries[t])):
+            own, constant = own + constant / least, 0.0
+        relative, absolute = max(relative, own), absolute + factors[t] * math.sqrt(constant)
+    weights = entries.weights * entries.factors**2 * (1 - relative if relative < 1 else 1)
+    reason = _reason(data, misfits)
+    return RefactoredNorms(entries.task, weights, 2 * relative, absolute, data.summaries, reason)
+
+
+def _by_task(data: Tasks, entries: Entries, has_intercept: bool) -> tuple[dict[int, Misfit], Array]:
+    """The misfit of each task that counts, and what `reduce` multiplies its loss by."""
+    factors, misfits = np.zeros(data.n_tasks), {}
+    factors[entries.task] = entries.factors
+    # A mean divides by the stand-ins' weights, which add up to the count only to rounding.
+    rounding = gamma(4 + (entries.task.size + 2) * bool(np.any(entries.factors != 1)))
+    for t in np.unique(entries.task).tolist():
+        relative, absolute = _misfit(data.summaries[t], has_intercept)
+        misfits[t] = Misfit(relative + 2 * rounding, absolute * (1 + rounding))
+    return misfits, factors
+
+
+def _misfit(summary: Summary, has_intercept: bool) -> Misfit:
+    """What holds with an intercept holds without one, but a constant column is then no trouble."""
+    if has_intercept not in (known := _known.setdefault(summary, {})):
+        if summary.triangle is not None:
+            found = _against_triangle(summary)
+        else:
+            found = _against_sums(summary, has_intercept)
+            if found.relative > NEGLIGIBLE and summary.mean is not None and not has_intercept:
+                found = min(found, _against_sums(summary, True))
+        known[has_intercept] = found
+    return known[has_intercept]
+
+
+def _against_sums(summary: Summary, with_ones: bool) -> Misfit:
+    rows, weights = summary.stand_ins()
+    sums = summary.sums
+    assert sums is not None
+    if with_ones:
+        rows = np.column_stack([np.ones(len(rows)), rows])
+    sums = sums[-rows.shape[1] :, -rows.shape[1] :]
+    lengths = np.sqrt(sums.diagonal())
+    basis = _basis(rows[: summary.rank, :-1])
+    kept = np.append(basis, -1)
+    Z = np.sqrt(weights)[:, None] * rows[:, kept]
+    excess, errors = excess_over(Z, sums[np.ix_(kept, kept)])
+    errors = np.hypot(errors, math.sqrt(NULL) * lengths[kept])
+    found = misfit_of(Z, excess, errors, gamma(2) * np.linalg.norm(Z, axis=0), 1)
+    if not found.is_proved:
+        return found
+    unit = powers_of_two(lengths)
+    null = _null_vectors(rows[: summary.rank] / unit, basis)
+    residual, errors = accurate_matmul(sums / unit / unit[:, None], null)
+    sizes = np.outer(lengths / unit, (lengths / unit) @ np.abs(null))
+    return found if np.all(np.abs(residual) + errors <= NULL * sizes) else _unproved(found)
+
+
+def _against_triangle(summary: Summary) -> Misfit:
+    (rows, weights), triangle = summary.stand_ins(), summary.triangle
+    assert triangle is not None
+    origin = np.append(0.0, triangle.origin)
+    rows = np.column_stack([np.ones(len(rows)), rows])
+    basis = np.append(0, 1 + _basis(summary.factor[:, :-1]))
+    kept = np.append(basis, -1)
+    Z, R = np.sqrt(weights)[:, None] * (rows - origin)[:, kept], triangle.R[:, kept]
+    excess, gram = excess_over(Z, np.zeros((len(kept), len(kept))), R)
+    own = gamma(3) * np.linalg.norm(Z, axis=0)
+    found = min(
+        misfit_of(Z, excess, gram, own + triangle.row_errors[kept], 1),
+        misfit_of(Z, excess, np.hypot(gram, triangle.gram_errors[kept]), own, 1),
+    )
+    if not found.is_proved:
+        return found
+    uncentred = triangle.R + np.outer(triangle.R[:, 0], origin)
+    lengths = np.linalg.norm(uncentred, axis=0)
+    unit = powers_of_two(lengths)
+    null = _null_vectors(rows[: summary.rank] / unit, basis)
+    residual = np.linalg.norm(accurate_matmul(uncentred / unit, null)[0], axis=0)
+    return found if np.all(residual <= NULL * (lengths / unit) @ np.abs(null)) else _unproved(found)
+
+
+def _basis(X: Array) -> Array:
+    """As many columns as there are rows, and as far from dependent as pivoting finds."""
+    if len(X) in (0, X.shape[1]):
+        return np.arange(len(X))
+    lengths = np.linalg.norm(X, axis=0)
+    return la.qr(X / np.where(lengths > 0, lengths, 1.0), mode="r", pivoting=True)[1][: len(X)]
+
+
+def _null_vectors(rows: Array, basis: Array) -> Array:
+    """Of the distinct stand-ins: one for each column that is not in the basis, nor the target."""
+    null = np.delete(np.eye(rows.shape[1])[:, :-1], basis, axis=1)
+    for _ in range(2 if null.size and len(basis) else 0):
+        null[basis] -= np.linalg.lstsq(rows[:, basis], accurate_matmul(rows, null)[0], 0)[0]
+    return null
+
+
+def _unproved(found: Misfit) -> Misfit:
+    return found._replace(relative=math.inf)
+
+
+def _least_loss(summary: Summary) -> float:
+    """At most that of the stand-ins, whose targets were rounded as the residual was added."""
+    rows, weights = summary.stand_ins()
+    return max(summary.residual - gamma(8) * math.sqrt(weights @ rows[:, -1] ** 2), 0.0) ** 2
+
+
+def _reason(data: Tasks, misfits: dict[int, Misfit]) -> str:
+    def share(t: int) -> float:
+        summary, (relative, absolute) = data.summaries[t], misfits[t]
+        spread = summary.residual**2 + float(np.sum(summary.factor[:, -1] ** 2))
+        return relative + (absolute / spread if spread else math.inf if absolute else 0.0)
+
+    return (
+        f"the statistics of task {data.names[max(misfits, key=share)]!r} hold too few digits: "
+        "centre the target and the columns before they are summed, drop those that are constant or "
+        "nearly dependent, or give the rows"
+    )
