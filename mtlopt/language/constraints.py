@@ -9,9 +9,18 @@ import numpy as np
 from mtlopt.arrays import Array, dense, nonnegative_number, positive_integer
 from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.sets import Box, NuclearBall, RowBudget
-from mtlopt.language.expressions import Comparison, Constant, Expression, shape_of
+from mtlopt.language.affine_maps import lowered
+from mtlopt.language.expressions import (
+    Addition,
+    Comparison,
+    Constant,
+    Expression,
+    operands_of,
+    shape_of,
+)
 from mtlopt.language.layout import Layout, Lowering, labels_of
 from mtlopt.language.loss import Loss
+from mtlopt.language.matching import Matching
 from mtlopt.language.penalty import Simple
 from mtlopt.language.shapes import broadcast
 from mtlopt.language.terms import Definition, Term
@@ -42,26 +51,37 @@ class box(Constraint):
         name: str | None = None,
     ) -> None:
         super().__init__(block, name=name)
-        self.lower, self.upper = self._checked(lower, "lower"), self._checked(upper, "upper")
-        self.lower, self.upper = np.broadcast_arrays(self.lower, self.upper)
+        self._given = self._checked(lower, "lower"), self._checked(upper, "upper")
         self._labels = labels_of(lower), labels_of(upper)
-        if np.any((self.lower > self.upper) | np.isposinf(self.lower) | np.isneginf(self.upper)):
+        self._take(*self._given)
+
+    def _take(self, lower: Array, upper: Array) -> None:
+        self.lower, self.upper = np.broadcast_arrays(lower, upper)
+        is_crossed = (lower > upper) & (not any(map(any, self._labels)))  # or not yet in order
+        if np.any(is_crossed | np.isposinf(lower) | np.isneginf(upper)):
             raise ValueError(f"{self.name} is empty: lower exceeds upper")
         self._function = Box(self.lower.copy(), self.upper.copy())
+
+    def _matched(self, matching: Matching) -> Term:
+        term: Any = super()._matched(matching)
+        if any(map(any, self._labels)):
+            axes, name = matching.axes(self.block), f"{self.name}'s bounds"
+            pairs = zip(self._given, self._labels, strict=True)
+            term._labels = (), ()
+            term._take(*(matching.array(bound, labels, axes, name) for bound, labels in pairs))
+        return term
 
     def _checked(self, bound: Any, side: str) -> Array:
         array = np.array(bound, dtype=float)
         if np.isnan(array).any() or array.ndim > 2:
             raise ValueError(f"{self.name}'s {side} must be a number, vector or matrix without NaN")
-        return array if array.ndim == 2 else array.reshape(-1, 1)
+        return array if array.ndim == 2 else array.reshape(array.size, 1)
 
     def _fits(self, shape: Shape, lowering: Lowering) -> bool:
         if any(n not in (1, m) for n, m in zip(self.lower.shape, shape, strict=True)):
             raise ValueError(
                 f"{self.name}'s bounds have shape {self.lower.shape}, but the block has {shape}"
             )
-        for labels in self._labels:
-            lowering.layout.require_order(labels, f"{self.name}'s bounds")
         return True
 
     def _layout(self) -> Layout:
@@ -91,6 +111,13 @@ class constraint(box):
     def _default_name(self) -> str:
         return repr(self.comparison)
 
+    def _matched(self, matching: Matching) -> Term:
+        given = Addition(self.comparison.left, self.comparison.right, -1)
+        if (both := matching.resolved(given)) is given:
+            return self
+        left, right = operands_of(both)
+        return constraint(Comparison(left, self.comparison.relation, right), name=self.name)
+
     def _latex(self) -> str:
         return str(self.symbol)
 
@@ -102,7 +129,9 @@ class constraint(box):
         return wide if len(shape) == 2 else wide.reshape(-1, 1)
 
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
-        return [(self._box(lowering), self._matrix(lowering)._lowered(lowering))]
+        argument = lowered(self._matrix(lowering), lowering)
+        is_free = np.isneginf(self.lower).all() and np.isposinf(self.upper).all()
+        return [] if is_free else [(self._box(lowering), argument)]
 
     def _definition(
         self, variables: Mapping[str, Any], lowering: Lowering, plain: bool

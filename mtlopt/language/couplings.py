@@ -15,6 +15,7 @@ from mtlopt.functions.function import Function
 from mtlopt.functions.groups import NestedNorms
 from mtlopt.functions.norms import ColumnNorms
 from mtlopt.functions.residuals import Absolute, Square
+from mtlopt.language.affine_maps import lowered
 from mtlopt.language.expressions import Expression
 from mtlopt.language.graphs import checked_graph, checked_tree, task_edges, task_tree
 from mtlopt.language.layout import Layout, Lowering
@@ -38,7 +39,7 @@ class Coupling(Penalty):
         return {task: t for t, task in enumerate(self._tasks or self._layout().tasks)}
 
     def _argument(self, lowering: Lowering) -> Affine:
-        argument, T = self._matrix(lowering)._lowered(lowering), len(lowering.layout.tasks)
+        argument, T = lowered(self._matrix(lowering), lowering), len(lowering.layout.tasks)
         if argument.shape[1] != T:
             raise ValueError(
                 f"{self.name} needs a column for each of the {T} tasks, but {self.block} has "
@@ -157,7 +158,7 @@ class mean_regularized(Coupling):
         return cp.sum_squares(W - cp.Variable((W.shape[0], 1)) @ np.ones((1, W.shape[1])))
 
     def _lowered(self, lowering: Lowering) -> Lowered:
-        argument = self._matrix(lowering)._lowered(lowering)
+        argument = lowered(self._matrix(lowering), lowering)
         return _energy(self.name, argument, RootedTree.star(argument.shape[1]), 0.0, lowering)
 
 

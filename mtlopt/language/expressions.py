@@ -1,11 +1,12 @@
 """Blocks, and the expressions of them that terms act on. Each means what it does in NumPy.
 
-Every kind is written twice: as it is defined, on arrays of NumPy or CVXPY; and as it is lowered to
-linear maps.
+Here each kind has its text, its shape and its definition, on arrays of NumPy or CVXPY. It is
+written again in `affine_maps`, as it is lowered, so that either can catch a mistake in the other.
 """
 
 import math
 import numbers
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -13,29 +14,21 @@ from operator import add
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from mtlopt.arrays import Array, Matrix, as_floats, as_matrix, boolean, dense, positive_integer
+from mtlopt.arrays import Array, Matrix, as_floats, boolean, dense, positive_integer
 from mtlopt.data.tasks import Tasks
 from mtlopt.functions.function import Shape
-from mtlopt.language.layout import Layout, Lowering, layout_of_data
-from mtlopt.language.rows import full_design, predicted
+from mtlopt.language import numpy_functions
+from mtlopt.language.constants import checked_constant, checked_factor
+from mtlopt.language.layout import Labels, Layout, labels_of, layout_of_data
+from mtlopt.language.likeness import is_alike
+from mtlopt.language.printing import index_text, latex_text
+from mtlopt.language.rows import predicted
 from mtlopt.language.shapes import Known, broadcast, is_known, matmul, shown
-from mtlopt.linalg.affine import Affine
-from mtlopt.linalg.designs import SharedDesign
-from mtlopt.linalg.maps import Explicit, RightProduct
 
 _RESERVED = ("intercept", "support")
-_LATEX_SPECIALS = str.maketrans(
-    {character: "\\" + character for character in "#$%&_{}"}
-    | {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}"}
-)
 # How tightly each kind binds, for its brackets.
 _SUM, _PRODUCT, _ATOM = range(3)
-
-
-def latex_text(text: str) -> str:
-    return rf"\text{{{text.translate(_LATEX_SPECIALS)}}}"
 
 
 class Expression:
@@ -67,6 +60,9 @@ class Expression:
     def sum(self, axis: int | None = None, keepdims: bool = False) -> "Expression":
         return Total(self, axis, boolean(keepdims, "keepdims"))
 
+    def mean(self, axis: int | None = None, keepdims: bool = False) -> "Expression":
+        return Mean(self, axis, boolean(keepdims, "keepdims"))
+
     def latex(self) -> str:
         return self._text(latex=True)
 
@@ -84,8 +80,11 @@ class Expression:
         """By its definition. The values may be NumPy's, CVXPY's, or other expressions."""
         raise NotImplementedError
 
-    def _lowered(self, lowering: Lowering) -> Affine:
-        raise NotImplementedError
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return numpy_functions.applied(function, arguments, options, self)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return numpy_functions.as_array(self, sys._getframe(1).f_globals.get("__name__", ""))
 
     def __add__(self, other: Any) -> "Expression":
         return Addition(self, expression_of(other), 1)
@@ -107,12 +106,12 @@ class Expression:
         return Elementwise(self, other) if isinstance(other, Expression) else self.__rmul__(other)
 
     def __rmul__(self, other: Any) -> "Expression":
-        return Elementwise(expression_of(other), self)
+        return Elementwise(expression_of(checked_factor(other)), self)
 
     def __truediv__(self, other: Any) -> "Expression":
         if isinstance(other, Expression) or not (divisor := as_floats(other, "a divisor")).all():
             raise ValueError(f"{self} can be divided only by constants other than zero")
-        return self * (1 / divisor)
+        return Elementwise(Constant(np.asarray(1 / divisor), labels_of(other)), self)
 
     def __matmul__(self, other: Any) -> "Expression":
         return MatrixProduct(self, expression_of(other))
@@ -121,8 +120,10 @@ class Expression:
         return MatrixProduct(expression_of(other), self)
 
     def __getitem__(self, key: Any) -> "Expression":
-        own = (np.array(k) if np.ndim(k) else k for k in (key if isinstance(key, tuple) else [key]))
-        return Rearranged(self, "index", tuple(own))
+        keys = key if isinstance(key, tuple) else (key,)
+        own = tuple(np.array(k) if np.ndim(k) else k for k in keys)
+        masks = tuple(labels_of(k) if np.asarray(k).dtype == bool else () for k in keys)
+        return Rearranged(self, "index", own, masks)
 
     def __le__(self, other: Any) -> "Comparison":
         return Comparison(self, "<=", expression_of(other, infinite=True))
@@ -157,7 +158,7 @@ class Comparison:
             raise TypeError(
                 f"{self} is neither true nor false: write a <= W <= b as two constraints"
             )
-        return repr(self.left) == repr(self.right)
+        return is_alike(self.left, self.right)
 
     def __repr__(self) -> str:
         return f"{self.left} {self.relation} {self.right}"
@@ -167,8 +168,8 @@ class Block(Expression):
     """An unknown matrix: by default, with a row for each feature and a column for each task.
 
     Blocks make expressions as NumPy's arrays do: `V - E`, `2 * W`, `M * W`, `A @ W @ B`, `W.T`,
-    `W[:3]`, `W.sum(axis=0)`, `W.reshape(m, n)`. Comparing one gives a constraint: `W >= 0`. Two
-    blocks of one name are the same block.
+    `W[:3]`, `W.sum(axis=0)`, `W.mean()`, `W.reshape(m, n)`. Comparing one gives a constraint:
+    `W >= 0`. Two blocks of one name are the same block.
 
     Args:
         name: Its key in a solution.
@@ -202,13 +203,12 @@ class Block(Expression):
     def _evaluated(self, values: Mapping[str, Any]) -> Any:
         return values[self._name]
 
-    def _lowered(self, lowering: Lowering) -> Affine:
-        return lowering.variable(self._name, shape_of(self, lowering.layout))
-
 
 class Constant(Expression):
-    def __init__(self, value: Matrix) -> None:
-        self.value = value
+    """Its labels count once `Matching` has met them with the data's."""
+
+    def __init__(self, value: Matrix, labels: Labels = ()) -> None:
+        self.value, self.labels = value, labels if any(labels) else ()
 
     def _text(self, latex: bool) -> str:
         return f"[{'x'.join(map(str, self.value.shape))}]" if self.value.ndim else f"{self.value:g}"
@@ -218,9 +218,6 @@ class Constant(Expression):
 
     def _evaluated(self, values: Mapping[str, Any]) -> Any:
         return dense(self.value)
-
-    def _lowered(self, lowering: Lowering) -> Affine:
-        return Affine(self.value.shape or (1,), offset=np.atleast_1d(dense(self.value)))
 
 
 class Addition(Expression):
@@ -244,11 +241,6 @@ class Addition(Expression):
         left, right = (part._evaluated(values) for part in self._operands)
         return left + right if self.sign > 0 else left - right
 
-    def _lowered(self, lowering: Lowering) -> Affine:
-        shape = shape_of(self, lowering.layout)
-        left, right = (spread(part._lowered(lowering), shape) for part in self._operands)
-        return left + (right if self.sign > 0 else right.scaled(-1.0))
-
 
 class Product(Expression):
     """Affine where one side is a constant. Where neither is, it is solved in convex stages."""
@@ -263,13 +255,6 @@ class Product(Expression):
         sign = {"*": r"\circ", "@": r"\,"}[self._sign] if latex else self._sign
         return f"{left._bracketed(_PRODUCT, latex)} {sign} {right._bracketed(_ATOM, latex)}"
 
-    def _constant(self) -> tuple[int, Matrix]:
-        """Which side is constant, and its value."""
-        for side, part in enumerate(self._operands):
-            if isinstance(part, Constant):
-                return side, part.value
-        raise ValueError(f"{self} is a product of blocks, which is not affine")
-
 
 class Elementwise(Product):
     def _shape(self, layout: Layout | None) -> Known:
@@ -282,14 +267,6 @@ class Elementwise(Product):
         import cvxpy as cp
 
         return cp.multiply(left, right)
-
-    def _lowered(self, lowering: Lowering) -> Affine:
-        (side, factor), shape = self._constant(), shape_of(self, lowering.layout)
-        inner = spread(self._operands[1 - side]._lowered(lowering), shape)
-        if not factor.ndim:
-            return inner.scaled(float(factor))
-        diagonal = sp.diags_array(np.broadcast_to(dense(factor), inner.shape).ravel())
-        return inner.through(Explicit(diagonal, inner.shape, inner.shape))
 
 
 class MatrixProduct(Product):
@@ -304,32 +281,21 @@ class MatrixProduct(Product):
         )
         return left @ right
 
-    def _lowered(self, lowering: Lowering) -> Affine:
-        (side, A), shape = self._constant(), shape_of(self, lowering.layout)
-        inner = self._operands[1 - side]._lowered(lowering)
-        # A vector is a row on the left of a product, and a column on its right.
-        if side == 0:
-            inner = _reshaped(inner, (inner.shape[0], math.prod(inner.shape[1:])))
-            product = inner.through(SharedDesign(A.reshape(-1, A.shape[-1]), inner.shape[1]))
-        else:
-            inner = _reshaped(inner, (math.prod(inner.shape[:-1]), inner.shape[-1]))
-            product = inner.through(RightProduct(A.reshape(A.shape[0], -1), inner.shape[0]))
-        return _reshaped(product, shape or (1,))
-
 
 class Rearranged(Expression):
-    """Entries picked or moved: `how` is "T", "reshape", "index", or "take" from the ravelled."""
+    """Entries picked or moved: `how` is "T", "reshape" or "index"."""
 
-    def __init__(self, operand: Expression, how: str, argument: Any) -> None:
+    def __init__(
+        self, operand: Expression, how: str, argument: Any, mask_labels: tuple[Labels, ...] = ()
+    ) -> None:
         self.how, self.argument = how, argument
+        self.mask_labels = mask_labels if any(map(any, mask_labels)) else ()
         self._of(operand)
 
     def _applied(self, array: Any) -> Any:
         if self.how == "T":
             return array.T
-        if self.how == "reshape":
-            return array.reshape(self.argument)
-        return array[self.argument] if self.how == "index" else array.reshape(-1)[self.argument]
+        return array[self.argument] if self.how == "index" else array.reshape(self.argument)
 
     def positions(self, shape: Shape) -> Array:
         """Where each entry of the result is in the ravelled operand."""
@@ -339,10 +305,8 @@ class Rearranged(Expression):
             raise ValueError(
                 f"{self} does not fit {self._operands[0]}, of shape {shape}: {error}"
             ) from None
-        if positions.ndim > 2 or not positions.size:
-            raise ValueError(
-                f"{self} has shape {positions.shape}: it needs entries, and at most two axes"
-            )
+        if positions.ndim > 2:
+            raise ValueError(f"{self} has shape {positions.shape}: it needs at most two axes")
         return positions
 
     def _text(self, latex: bool) -> str:
@@ -350,9 +314,9 @@ class Rearranged(Expression):
         if self.how == "T":
             return rf"{{{operand}}}^\top" if latex else f"{operand}.T"
         if self.how == "index":
-            rest = f"[{', '.join(map(_index_text, self.argument))}]"
+            rest = f"[{', '.join(map(index_text, self.argument))}]"
         else:
-            rest = f".reshape{self.argument}" if self.how == "reshape" else ".take(...)"
+            rest = f".reshape{self.argument}"
         return operand + (latex_text(rest) if latex else rest)
 
     def _shape(self, layout: Layout | None) -> Known:
@@ -368,22 +332,19 @@ class Rearranged(Expression):
         positions = self.positions(value.shape)
         return value.flatten(order="C")[positions.ravel()].reshape(positions.shape, order="C")
 
-    def _lowered(self, lowering: Lowering) -> Affine:
-        positions = self.positions(shape_of(self._operands[0], lowering.layout))
-        inner = self._operands[0]._lowered(lowering)
-        return inner.through(Explicit.taking(np.atleast_1d(positions), inner.shape))
-
 
 class Total(Expression):
+    _method = "sum"
+
     def __init__(self, operand: Expression, axis: int | None, keepdims: bool) -> None:
         self.axis, self.keepdims = axis, keepdims
         self._of(operand)
 
     def _text(self, latex: bool) -> str:
-        rest = f".sum({'' if self.axis is None else f'axis={self.axis}'})"
+        rest = f".{self._method}({'' if self.axis is None else f'axis={self.axis}'})"
         return self._operands[0]._bracketed(_ATOM, latex) + (latex_text(rest) if latex else rest)
 
-    def _shape(self, layout: Layout | None, keepdims: bool = False) -> Known:
+    def _shape(self, layout: Layout | None) -> Known:
         if (shape := self._operands[0]._shape(layout)) is None:
             return None
         if self.axis is not None and self.axis not in range(-len(shape), len(shape)):
@@ -391,18 +352,18 @@ class Total(Expression):
                 f"{self} has no such axis: {self._operands[0]} has shape {shown(shape)}"
             )
         gone = range(len(shape)) if self.axis is None else [self.axis % len(shape)]
-        kept = ((k, n) for k, n in enumerate(shape) if k not in gone or keepdims or self.keepdims)
+        kept = ((k, n) for k, n in enumerate(shape) if k not in gone or self.keepdims)
         return tuple(1 if k in gone else n for k, n in kept)
 
     def _evaluated(self, values: Mapping[str, Any]) -> Any:
-        return self._operands[0]._evaluated(values).sum(axis=self.axis, keepdims=self.keepdims)
+        method = getattr(self._operands[0]._evaluated(values), self._method)
+        return method(axis=self.axis, keepdims=self.keepdims)
 
-    def _lowered(self, lowering: Lowering) -> Affine:
-        inner, shape = self._operands[0]._lowered(lowering), shape_of(self, lowering.layout)
-        kept: Any = self._shape(lowering.layout, keepdims=True)
-        copies = np.broadcast_to(np.arange(math.prod(kept)).reshape(kept), inner.shape)
-        adding = Explicit.taking(copies, kept).matrix().T
-        return inner.through(Explicit(adding, inner.shape, shape or (1,)))
+
+class Mean(Total):
+    """`Matching` makes a sum of it, once the data has said how many entries there are."""
+
+    _method = "mean"
 
 
 class predictions(Expression):
@@ -431,28 +392,11 @@ class predictions(Expression):
             return predictions(data, W)
         return predicted(data.X, data.task, widened(W, data.n_tasks))
 
-    def _lowered(self, lowering: Lowering) -> Affine:
-        design = full_design(self._data)
-        return spread(self._operands[0]._lowered(lowering), design.source).through(design)
-
 
 def expression_of(value: Any, *, infinite: bool = False) -> Expression:
-    """A constant is copied, so changing it afterwards changes no problem."""
     if isinstance(value, Expression):
         return value
-    if sp.issparse(value) and value.ndim == 2:
-        return Constant(as_matrix(value, "a constant"))
-    if hasattr(value, "weight") or hasattr(value, "terms") or _is_cvxpy(value):
-        raise TypeError(f"an expression holds blocks and constants, not a {type(value).__name__}")
-    is_endless = np.isinf(value) if infinite and np.asarray(value).dtype.kind == "f" else False
-    array = as_floats(
-        np.where(is_endless, 0.0, value) if np.any(is_endless) else value, "a constant"
-    )
-    if array.ndim > 2 or not array.size:
-        raise ValueError(
-            f"a constant has shape {array.shape}: it needs entries, and at most two axes"
-        )
-    return Constant(np.where(is_endless, value, array) if np.any(is_endless) else array)
+    return Constant(checked_constant(value, infinite=infinite), labels_of(value))
 
 
 def shape_of(expression: Expression, layout: Layout | None) -> Shape:
@@ -473,18 +417,6 @@ def require_weights(block: Expression, layout: Layout, data: Tasks, user: object
             f"{user} needs a row for each of {d} features and a column for each of {T} tasks, but "
             f"{block} has shape {shape}"
         )
-
-
-def spread(inner: Affine, shape: Shape) -> Affine:
-    """Broadcast to a shape."""
-    if inner.shape == (shape := shape or (1,)):
-        return inner
-    if not inner.names and inner.offset is not None:
-        return Affine(shape, offset=np.broadcast_to(inner.offset, shape))
-    if len(shape) == 2 and inner.shape == (shape[0], 1):
-        return inner.through(RightProduct(np.ones((1, shape[1])), shape[0]))
-    positions = np.arange(math.prod(inner.shape)).reshape(inner.shape)
-    return inner.through(Explicit.taking(np.broadcast_to(positions, shape), inner.shape))
 
 
 def widened(W: Any, n_columns: int) -> Any:
@@ -522,19 +454,5 @@ def evaluated(expression: Expression, values: Mapping[str, Any]) -> Any:
     return expression._evaluated(values)
 
 
-def _reshaped(inner: Affine, shape: Shape) -> Affine:
-    positions = np.arange(math.prod(shape)).reshape(shape)
-    return inner if inner.shape == shape else inner.through(Explicit.taking(positions, inner.shape))
-
-
 def _is_cvxpy(value: Any) -> bool:
     return hasattr(value, "is_dcp")
-
-
-def _index_text(key: Any) -> str:
-    if isinstance(key, slice):
-        ends = key.start, key.stop, *([] if key.step is None else [key.step])
-        return ":".join("" if end is None else str(end) for end in ends)
-    if np.ndim(key):
-        return str(key.tolist()) if key.size <= 6 else f"[{key.size} indices]"
-    return "..." if key is Ellipsis else str(key)

@@ -8,6 +8,7 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.functions.function import Function
 from mtlopt.functions.groups import GroupNorms
+from mtlopt.language.affine_maps import lowered
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, Lowering
 from mtlopt.language.penalty import Penalty, checked_weights
@@ -56,7 +57,7 @@ class group_sparse(Penalty):
 
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
         """One function for each layer of groups that do not overlap."""
-        argument, uncovered = self._matrix(lowering)._lowered(lowering), len(self.groups)
+        argument, uncovered = lowered(self._matrix(lowering), lowering), len(self.groups)
         d = argument.shape[0]
         layers: list[Array] = []
         for index, group in enumerate(self.groups):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from mtlopt.arrays import preview
+from mtlopt.arrays import Array, preview
 from mtlopt.data.tasks import Tasks
 from mtlopt.functions.function import Shape
 from mtlopt.linalg.affine import Affine
@@ -56,6 +56,7 @@ class Lowering:
     intercepts: dict[str, str] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
     hidden: set[str] = field(default_factory=set)
+    targets: dict[str, Array] = field(default_factory=dict)
     centrings: list[Centring] = field(default_factory=list)
 
     def variable(self, name: str, shape: Shape) -> Affine:

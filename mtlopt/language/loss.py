@@ -13,20 +13,21 @@ from mtlopt.data.tasks import Tasks, altered, class_signs
 from mtlopt.functions.declared_loss import DeclaredLoss
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.functions.function import Function
+from mtlopt.language.affine_maps import lowered, spread
 from mtlopt.language.expressions import (
     Expression,
-    latex_text,
     require_weights,
     shape_of,
-    spread,
     widened,
 )
-from mtlopt.language.layout import Layout, Lowering, layout_of_data
+from mtlopt.language.layout import Labels, Layout, Lowering, labels_of, layout_of_data
+from mtlopt.language.matching import Matching
+from mtlopt.language.printing import latex_text
 from mtlopt.language.rows import Rows, predicted, rows_of
 from mtlopt.language.terms import Definition, Term
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.designs import Intercepts
-from mtlopt.linalg.rounding import Rounded, accurate_dots, gamma
+from mtlopt.linalg.rounding import Rounded, accurate_dots, accurate_product, gamma
 from mtlopt.proof.form import Centring
 
 _METHODS = ("value", "cvxpy", "gradient", "prox", "conjugate")
@@ -175,8 +176,8 @@ class Loss(Term):
     def _entries(self, weights: Array, task: Array, slots: Array) -> Entries:
         factors = np.ones(())
         if self.reduce != "sum":
-            sums = np.bincount(*(np.broadcast_to(a, slots.shape).ravel() for a in (task, weights)))
-            whole = self.data.sample_weight.sum() if self._by_row else sums.sum()
+            sums = _sums_by(*(np.broadcast_to(a, slots.shape).ravel() for a in (task, weights)))
+            whole = math.fsum(self.data.sample_weight if self._by_row else sums)
             own = sums[task] if self.reduce == "task_mean" and not self._by_row else np.array(whole)
             factors = 1 / np.where(own > 0, own, 1.0)
             factors = factors.max() if np.ptp(factors) == 0 else factors
@@ -199,10 +200,10 @@ class Loss(Term):
         require_weights(self.block, lowering.layout, data, self.name)
         is_centred = self.intercept is True or self._ignores_level
         design, means = rows.centred if is_centred else (rows.design, None)
-        block = spread(self.block._lowered(lowering), design.source)
+        block = spread(lowered(self.block, lowering), design.source)
         argument, level = block.through(design), np.zeros(1)
         if isinstance(self.intercept, Expression):
-            intercept = self.intercept._lowered(lowering)
+            intercept = lowered(self.intercept, lowering)
         elif self.intercept:
             level, name = np.zeros(data.n_tasks), lowering.intercepts.get(self.name, "intercept")
             if (shift := self._shift(rows)) is not None and self._of_residuals:
@@ -220,7 +221,11 @@ class Loss(Term):
             intercept = lowering.variable(name, level.shape)
         if self.intercept is not False:
             argument += intercept.through(Intercepts(design, intercept.shape))
-        shift = self._shift(rows, np.broadcast_to(level, data.n_tasks)[rows.task_of_each])
+        levels = np.broadcast_to(level, data.n_tasks)[rows.task_of_each]
+        shift = self._shift(rows, levels)
+        lowering.targets[self.name] = (
+            np.abs(rows.taken(self._y) - levels) if self._of_residuals else np.zeros(())
+        )
         function = self._function(self._entries(rows.weights, rows.task_of_each, rows.slots))
         return [(function, argument + Affine(argument.shape, offset=shift))]
 
@@ -301,8 +306,22 @@ def weights_and_intercept(
     return np.array(widened(loss.block._evaluated(values), T)), np.zeros(T) + np.ravel(b)
 
 
+def by_task(array: Array, labels: Labels, data: Tasks, name: str) -> Array:
+    """With its last axis in the order of the tasks, if `labels` has that axis's."""
+    matching, others = Matching(layout_of_data(data)), (None,) * (array.ndim - 1)
+    return matching.array(array, others + labels, (*others, matching.tasks), name)
+
+
 def _task_of_each(data: Tasks) -> Array:
     return np.arange(data.n_tasks)[None] if data.task is None else data.task
+
+
+def _sums_by(group: Array, weights: Array) -> Array:
+    """Each with one rounding, since the objective is divided by it."""
+    if (weights == 1).all():
+        return np.bincount(group).astype(float)
+    members = sp.csr_array((weights, (group, np.arange(len(group)))))
+    return accurate_product(members, np.ones(len(group)))[0]
 
 
 def _checked_intercept(intercept: Any, data: Tasks) -> Any:
@@ -322,6 +341,7 @@ def _checked_offset(offset: Any, data: Tasks) -> Array:
     given, shape = as_floats(offset, "offset"), data.y.shape
     if given.shape not in ((), shape, shape[:1], (shape[0], 1)):
         raise ValueError(f"offset must be shaped like y, {shape}, but has shape {given.shape}")
+    given = by_task(given, labels_of(offset)[1:], data, "offset")
     by_row = given.reshape(-1, *[1] * (len(shape) - 1)) if given.shape != shape else given
     return np.broadcast_to(by_row, shape).copy()
 

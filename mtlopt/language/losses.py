@@ -15,7 +15,7 @@ from mtlopt.functions.residuals import Huber, Insensitive, Quantile, Square
 from mtlopt.functions.softmax import Softmax
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import labels_of
-from mtlopt.language.loss import Entries, Loss
+from mtlopt.language.loss import Entries, Loss, by_task
 from mtlopt.language.summarized import summarized_norms, summarized_squares
 
 # Shares that were saved in single precision sum to 1 this nearly.
@@ -69,7 +69,7 @@ class quantile_loss(Loss):
             raise ValueError(
                 f"tau must be between 0 and 1: one number, or one for each of {data.n_tasks} tasks"
             )
-        self._layout().require_order((None, *labels_of(tau)), "tau")
+        self.tau = by_task(self.tau, labels_of(tau), data, "tau")
 
     def _function(self, entries: Entries) -> Function:
         tau = self.tau[entries.task] if self.tau.ndim else self.tau
@@ -193,7 +193,7 @@ class cox_loss(Loss):
             raise ValueError(
                 f"event must be true or false for each entry of y, of shape {data.y.shape}"
             )
-        self.event = given > 0
+        self.event = by_task(given, labels_of(event)[1:], data, "event") > 0
         if not np.any((self.event & self._counts()).T * data.sample_weight):
             raise ValueError(f"{self.name} has no event: every row is censored")
 

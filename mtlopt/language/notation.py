@@ -44,7 +44,7 @@ def written(expression: Expression, key_of: Callable[[Matrix | Tasks], Any]) -> 
             return ["T", *parts]
         case Rearranged(how="reshape" | "index" as how):
             return [how, *parts, [_written_key(key) for key in expression.argument]]
-        case Total():
+        case Total(_method="sum"):
             return ["sum", *parts, _written_key(expression.axis), expression.keepdims]
         case predictions():
             return ["predictions", *parts, key_of(expression._data)]

@@ -14,7 +14,9 @@ from mtlopt.functions.residuals import Absolute, Square
 from mtlopt.functions.squared import Exclusive
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, Lowering, labels_of
+from mtlopt.language.matching import Matching
 from mtlopt.language.penalty import Simple, SimpleNorm, checked_weights
+from mtlopt.language.terms import Term, varied
 
 
 class FeatureWeighted(Simple):
@@ -31,13 +33,21 @@ class FeatureWeighted(Simple):
         )
         self._function = type(self)._kind(weights=self.weights.reshape(-1, 1))
 
+    def _matched(self, matching: Matching) -> Term:
+        term = super()._matched(matching)
+        if not any(self._labels):
+            return term
+        axes = matching.axes(self.block)
+        weights = matching.array(self.weights, self._labels, axes, f"{self.name}'s weights")
+        function = type(self)._kind(weights=weights.reshape(-1, 1))
+        return varied(term, weights=weights, _labels=(), _function=function)
+
     def _fits(self, shape: Shape, lowering: Lowering) -> bool:
         if self.weights.shape not in ((), shape[:1]):
             raise ValueError(
                 f"{self.name}'s weights have shape {self.weights.shape}, "
                 f"but there are {shape[0]} features"
             )
-        lowering.layout.require_order(self._labels, f"{self.name}'s weights")
         return bool(self.weights.any())
 
     def _layout(self) -> Layout:
@@ -103,6 +113,7 @@ class k_support(SimpleNorm):
     """The square root of the least `tr(W inv(M) W')` over `0 <= M <= I` with `tr M <= k`.
 
     The spectral k-support norm: `nuclear` at k = 1, and the Frobenius norm once k reaches the rank.
+    So on one row or column it would ignore k, and it is refused there.
     """
 
     def __init__(self, block: Expression, k: int, *, name: str | None = None) -> None:
@@ -110,6 +121,14 @@ class k_support(SimpleNorm):
         self.k = positive_integer(k, "k")
         self.symbol = rf"\|%\|_{{({self.k})}}"
         self._function = KSupport(self.k)
+
+    def _fits(self, shape: Shape, lowering: Lowering) -> bool:
+        if min(shape) == 1 and self.k < max(shape):
+            raise ValueError(
+                f"{self.name} acts on singular values, and {self.block} has only one, so it would "
+                "be the l2 norm whatever k: for a sparse vector use l1 with ridge, or at_most_rows"
+            )
+        return True
 
     def _layout(self) -> Layout:
         return Layout(self.k + 3, tuple(range(self.k + 2)))

@@ -9,6 +9,7 @@ from mtlopt.arrays import Array, as_floats
 from mtlopt.functions.declared import Declared, prox_by_descent
 from mtlopt.functions.function import Function, as_form, rescaled
 from mtlopt.functions.squared import Squared, cvxpy_square, rounded_square
+from mtlopt.language.affine_maps import lowered
 from mtlopt.language.expressions import Expression, shape_of
 from mtlopt.language.layout import Layout, Lowering
 from mtlopt.language.terms import Definition, Term, varied
@@ -68,7 +69,7 @@ class Penalty(Term):
         return weight * SquaredNorm(self)
 
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
-        argument = self._matrix(lowering)._lowered(lowering)
+        argument = lowered(self._matrix(lowering), lowering)
         return [(Declared(self, self._supplied(), argument.shape), argument)]
 
     def _matrix(self, lowering: Lowering) -> Expression:
@@ -186,7 +187,7 @@ class Simple(Penalty):
         return True
 
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
-        argument = self._matrix(lowering)._lowered(lowering)
+        argument = lowered(self._matrix(lowering), lowering)
         if not self._fits(argument.shape, lowering):
             return []
         return super()._lowered(lowering) if self._is_altered() else [(self._function, argument)]

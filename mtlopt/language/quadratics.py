@@ -7,10 +7,13 @@ import numpy as np
 from mtlopt.arrays import Array, as_floats
 from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.linear import Linear
+from mtlopt.language.affine_maps import lowered
 from mtlopt.language.convexity import Quadratic
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, Lowering, labels_of
+from mtlopt.language.matching import Matching
 from mtlopt.language.penalty import Penalty, Simple
+from mtlopt.language.terms import Term, varied
 from mtlopt.linalg.affine import Affine
 
 
@@ -25,12 +28,18 @@ class inner(Simple):
         self.C, self._labels = as_floats(C, f"{self.name}'s C"), labels_of(C)
         self._function = Linear(self.C.reshape(len(np.atleast_1d(self.C)), -1))
 
+    def _matched(self, matching: Matching) -> Term:
+        term = super()._matched(matching)
+        if not any(self._labels):
+            return term
+        C = matching.array(self.C, self._labels, matching.axes(self.block), f"{self.name}'s C")
+        return varied(term, C=C, _labels=(), _function=Linear(C.reshape(len(C), -1)))
+
     def _fits(self, shape: Shape, lowering: Lowering) -> bool:
         if self.C.ndim > 2 or self._function.gradient(self.C).shape != shape:
             raise ValueError(
                 f"{self.name}'s C has shape {self.C.shape}, but {self.block} has {shape}"
             )
-        lowering.layout.require_order(self._labels, f"{self.name}'s C")
         return bool(self.C.any())
 
     def _layout(self) -> Layout:
@@ -52,8 +61,19 @@ class quad_form(Penalty):
         given, self._labels = as_floats(R, f"{self.name}'s R"), labels_of(R)
         if given.ndim != 2 or len(given) != len(given.T):
             raise ValueError(f"{self.name}'s R must be square, but has shape {given.shape}")
-        self.R = (given + given.T) / 2
-        self._sizes, self._operations = np.abs(self.R), int((given != given.T).any())
+        rows, columns = self._labels or (None, None)
+        if rows and columns and rows != columns and set(rows) == set(columns):
+            given, self._labels = given[:, [columns.index(row) for row in rows]], (rows, rows)
+        self.R, self._operations = (given + given.T) / 2, int((given != given.T).any())
+
+    def _matched(self, matching: Matching) -> Term:
+        term = super()._matched(matching)
+        if not any(self._labels):
+            return term
+        rows, columns = self._labels
+        axes = matching.axes(self.block)[1:] * 2
+        R = matching.array(self.R, (rows or columns, columns or rows), axes, f"{self.name}'s R")
+        return varied(term, R=R, _labels=())
 
     def value(self, W: Array) -> float:
         return float(np.vdot(W @ self.R, W))
@@ -65,14 +85,12 @@ class quad_form(Penalty):
         return cp.sum_squares(W @ (vectors * np.sqrt(np.maximum(values, 0.0))))
 
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
-        argument = self._matrix(lowering)._lowered(lowering)
+        argument = lowered(self._matrix(lowering), lowering)
         if len(self.R) != argument.shape[1]:
             raise ValueError(
                 f"{self.name}'s R has shape {self.R.shape}, but {self.block} has {argument.shape}"
             )
-        for labels in self._labels:
-            lowering.layout.require_order((None, labels), f"{self.name}'s R")
-        form = Quadratic(self.R, self._sizes, self._operations)
+        form = Quadratic(self.R, np.abs(self.R), self._operations)
         return [(form, argument)] if self.R.any() else []
 
     def _layout(self) -> Layout:

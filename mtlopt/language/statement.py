@@ -1,13 +1,20 @@
 """A sum of terms resolved against its data: as it is defined, and lowered to the form."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
+from operator import add
 from typing import Any
 
 from mtlopt.arrays import Array, as_floats, preview
+from mtlopt.language.affine_maps import lowered
+from mtlopt.language.constraints import constraint
 from mtlopt.language.convexity import convexified
-from mtlopt.language.expressions import Block, Expression, data_in, nodes_of, shape_of
+from mtlopt.language.expressions import Addition, Block, Expression, data_in, nodes_of, shape_of
 from mtlopt.language.layout import Layout, Lowering, layout_of_data
 from mtlopt.language.loss import Loss
+from mtlopt.language.matching import Matching
+from mtlopt.language.penalties import ridge
 from mtlopt.language.terms import Definition, Term, uniquely_named, varied
 from mtlopt.linalg.rounding import Rounded, scaled
 from mtlopt.proof.form import Form, Summand
@@ -24,12 +31,14 @@ class Declaration:
     """
 
     def __init__(self, terms: Iterable[Term], layout: Layout | None = None) -> None:
-        self.terms = uniquely_named(terms)
-        losses = [term for term in self.terms if isinstance(term, Loss)]
-        self.losses = [loss for loss in losses if loss.weight]
-        self.layout = layout or _layout(self.terms, losses)
+        given = uniquely_named(terms)
+        losses = [term for term in given if isinstance(term, Loss)]
+        self.layout = layout or _layout(given, losses)
         if layout is None and losses:
-            _require_fitted(self.terms, losses)
+            _require_fitted(given, losses)
+        matching = Matching(self.layout)
+        self.terms = tuple(_resolved(term, matching) for term in given)
+        self.losses = [term for term in self.terms if isinstance(term, Loss) and term.weight]
         self.blocks = tuple(dict.fromkeys(name for term in self.terms for name in _names(term)))
         self.intercepts = {
             loss.name: "intercept" if loss is self.losses[0] else f"intercept of {loss.name}"
@@ -75,14 +84,18 @@ class Statement(Declaration):
     def __init__(self, terms: Iterable[Term], layout: Layout | None = None) -> None:
         super().__init__(terms, layout)
         lowering = self._lowering
-        lowered = [summand for term in self.terms for summand in self._summands(term)]
-        summands, self.merged = convexified(lowered)
+        each = [summand for term in self.terms for summand in self._summands(term)]
+        summands, self.merged = convexified(each)
         if not summands:
             raise ValueError("the objective needs a term of positive weight")
         if len(budgets := [s.term for s in summands if not s.function.convex]) > 1:
             raise ValueError(f"only one row budget is supported: {preview(budgets)}")
         self.form = Form(
-            lowering.shapes, summands, tuple(lowering.centrings), frozenset(lowering.hidden)
+            lowering.shapes,
+            summands,
+            tuple(lowering.centrings),
+            frozenset(lowering.hidden),
+            targets=lowering.targets,
         )
 
     @classmethod
@@ -94,8 +107,8 @@ class Statement(Declaration):
 
     def active(self) -> Iterator[tuple[Term, float]]:
         """The terms that count for anything, with their weights."""
-        lowered = {summand.term for summand in self.form.summands}
-        return ((term, _weight(term)) for term in self.terms if term.name in lowered)
+        used = {summand.term for summand in self.form.summands}
+        return ((term, _weight(term)) for term in self.terms if term.name in used)
 
     def definition(self, term: Term, variables: Mapping[str, Any], *, plain: bool) -> Definition:
         return term._definition(variables, self._lowering, plain)
@@ -103,7 +116,7 @@ class Statement(Declaration):
     def _summands(self, term: Term) -> list[Summand]:
         if not (weight := _weight(term)):
             for expression in term._expressions():
-                expression._lowered(self._lowering)
+                lowered(expression, self._lowering)
             term._lowered(Lowering(self.layout))  # so that its mistakes are still named
             return []
         pieces = term._lowered(self._lowering)
@@ -113,6 +126,18 @@ class Statement(Declaration):
         return [
             Summand(term.name, n, weight, *piece) for n, piece in zip(names, pieces, strict=True)
         ]
+
+
+def _resolved(term: Term, matching: Matching) -> Term:
+    """A term on no entries is zero, and a constraint on none holds, but each keeps its name."""
+    compared = term.comparison if isinstance(term, constraint) else None
+    whole = Addition(compared.left, compared.right, -1) if compared is not None else term.block
+    if isinstance(term, Loss) or 0 not in shape_of(whole, matching.layout):
+        return term._matched(matching)
+    blocks = reduce(add, (node.sum() for node in nodes_of(whole) if isinstance(node, Block)))
+    if term._constrains:
+        return constraint(blocks <= math.inf, name=term.name)
+    return 0 * ridge(blocks, name=term.name)
 
 
 def _weight(term: Term) -> float:

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from mtlopt.arrays import Array, nonnegative_number, positive_number
 from mtlopt.functions.function import Function
-from mtlopt.language.expressions import Comparison, Expression, latex_text
+from mtlopt.language.expressions import Comparison, Expression
 from mtlopt.language.layout import Layout, Lowering
+from mtlopt.language.matching import Matching
+from mtlopt.language.printing import latex_text
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.rounding import Rounded
 
@@ -37,6 +39,7 @@ class Term:
     NumPy and in CVXPY; and as it is lowered to the form.
     """
 
+    _is_of_objective = True
     __array_ufunc__ = None  # so that a NumPy number times a term reaches __rmul__
 
     #: The formula in LaTeX, with % for the block. By default, the class's name.
@@ -64,6 +67,16 @@ class Term:
 
     def _expressions(self) -> tuple[Expression, ...]:
         return (self.block,)
+
+    def _matched(self, matching: Matching) -> "Term":
+        """The same, with its labelled arrays in the order of the data."""
+        changes: dict[str, Any] = {}
+        for key, part in vars(self).items():
+            if isinstance(part, Expression):
+                changes[key] = matching.resolved(part)
+            elif isinstance(part, Term):
+                changes[key] = part._matched(matching)
+        return varied(self, **changes)
 
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
         """Functions of affine arguments that add up to it, without its weight."""
@@ -128,7 +141,7 @@ class Term:
 class Objective:
     """A sum of terms."""
 
-    __array_ufunc__ = None
+    _is_of_objective, __array_ufunc__ = True, None
 
     def __init__(self, terms: Iterable[Term]) -> None:
         self.terms = tuple(terms)
