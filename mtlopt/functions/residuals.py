@@ -207,6 +207,7 @@ class Refactored(Square):
 
     Attributes:
         original: What q was given as: a matrix R, or each task's `Summary`.
+        aliased: The features that some task's statistics take as dependent on the others.
         of_rows: Whether q is a sum of squares itself.
         reason: Why the misfit is as large as it is, and the remedy, in the user's words.
     """
@@ -215,6 +216,7 @@ class Refactored(Square):
     absolute: float = 0.0
     constant: float = 0.0
     original: Any = None
+    aliased: tuple[int, ...] = ()
     of_rows: bool = False
     reason: str = ""
 
@@ -253,6 +255,7 @@ class RefactoredNorms(ResidualNorms):
     misfit: float = 0.0
     absolute: float = 0.0
     original: Any = None
+    aliased: tuple[int, ...] = ()
     reason: str = ""
 
     def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:

@@ -6,6 +6,7 @@ along their null vector to that same accuracy. The target never does: its roundi
 """
 
 import math
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,17 +24,26 @@ from mtlopt.linalg.rounding import accurate_matmul, gamma
 # Up to this share of a task's least loss, its absolute error is restated as a relative one.
 _SLIGHT = 1e-6
 
+
+class _Measured(NamedTuple):
+    """One task's misfit, and the features that it takes as dependent, other than those all zero."""
+
+    misfit: Misfit
+    aliased: tuple[int, ...] = ()
+
+
 # Every solve on a path asks for them.
-_known: WeakKeyDictionary[Summary, dict[bool, Misfit]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Summary, dict[bool, _Measured]] = WeakKeyDictionary()
 
 
 def summarized_squares(data: Tasks, entries: Entries, has_intercept: bool) -> Refactored:
-    misfits, factors = _by_task(data, entries, has_intercept)
+    misfits, factors, aliased = _by_task(data, entries, has_intercept)
     return Refactored(
         misfit=max(misfit.relative for misfit in misfits.values()),
         absolute=sum(factors[t] * misfit.absolute for t, misfit in misfits.items()),
         original=data.summaries,
         of_rows=True,
+        aliased=aliased,
         reason=_reason(data, misfits),
         weights=entries.weights * entries.factors,
     )
@@ -41,43 +51,57 @@ def summarized_squares(data: Tasks, entries: Entries, has_intercept: bool) -> Re
 
 def summarized_norms(data: Tasks, entries: Entries, has_intercept: bool) -> RefactoredNorms:
     """The root of an absolute error is far larger than it, so it is made relative if it can be."""
-    misfits, factors = _by_task(data, entries, has_intercept)
+    misfits, factors, aliased = _by_task(data, entries, has_intercept)
     relative, absolute = 0.0, 0.0
     for t, (own, constant) in misfits.items():
         if 0 < constant <= _SLIGHT * (least := _least_loss(data.summaries[t])):
             own, constant = own + constant / least, 0.0
         relative, absolute = max(relative, own), absolute + factors[t] * math.sqrt(constant)
     weights = entries.weights * entries.factors**2 * (1 - relative if relative < 1 else 1)
-    reason = _reason(data, misfits)
-    return RefactoredNorms(entries.task, weights, 2 * relative, absolute, data.summaries, reason)
+    return RefactoredNorms(
+        entries.task,
+        weights,
+        misfit=2 * relative,
+        absolute=absolute,
+        original=data.summaries,
+        aliased=aliased,
+        reason=_reason(data, misfits),
+    )
 
 
-def _by_task(data: Tasks, entries: Entries, has_intercept: bool) -> tuple[dict[int, Misfit], Array]:
-    """The misfit of each task that counts, and what `reduce` multiplies its loss by."""
-    factors, misfits = np.zeros(data.n_tasks), {}
+def _by_task(
+    data: Tasks, entries: Entries, has_intercept: bool
+) -> tuple[dict[int, Misfit], Array, tuple[int, ...]]:
+    """The misfit of each task that counts, what `reduce` multiplies its loss by, and the aliased."""
+    factors, misfits, aliased = np.zeros(data.n_tasks), {}, set[int]()
     factors[entries.task] = entries.factors
     # A mean divides by the stand-ins' weights, which add up to the count only to rounding.
     rounding = gamma(4 + (entries.task.size + 2) * bool(np.any(entries.factors != 1)))
     for t in np.unique(entries.task).tolist():
-        relative, absolute = _misfit(data.summaries[t], has_intercept)
+        (relative, absolute), dependent = _measured(data.summaries[t], has_intercept)
+        aliased.update(dependent)
         misfits[t] = Misfit(relative + 2 * rounding, absolute * (1 + rounding))
-    return misfits, factors
+    return misfits, factors, tuple(sorted(aliased))
 
 
-def _misfit(summary: Summary, has_intercept: bool) -> Misfit:
+def _measured(summary: Summary, has_intercept: bool) -> _Measured:
     """What holds with an intercept holds without one, but a constant column is then no trouble."""
     if has_intercept not in (known := _known.setdefault(summary, {})):
         if summary.triangle is not None:
             found = _against_triangle(summary)
         else:
             found = _against_sums(summary, has_intercept)
-            if found.relative > NEGLIGIBLE and summary.mean is not None and not has_intercept:
+            if (
+                found.misfit.relative > NEGLIGIBLE
+                and summary.mean is not None
+                and not has_intercept
+            ):
                 found = min(found, _against_sums(summary, True))
         known[has_intercept] = found
     return known[has_intercept]
 
 
-def _against_sums(summary: Summary, with_ones: bool) -> Misfit:
+def _against_sums(summary: Summary, with_ones: bool) -> _Measured:
     rows, weights = summary.stand_ins()
     sums = summary.sums
     assert sums is not None
@@ -85,27 +109,28 @@ def _against_sums(summary: Summary, with_ones: bool) -> Misfit:
         rows = np.column_stack([np.ones(len(rows)), rows])
     sums = sums[-rows.shape[1] :, -rows.shape[1] :]
     lengths = np.sqrt(sums.diagonal())
-    basis = _basis(rows[: summary.rank, :-1])
+    basis = _basis_with_ones(summary) if with_ones else _basis(rows[: summary.rank, :-1])
     kept = np.append(basis, -1)
     Z = np.sqrt(weights)[:, None] * rows[:, kept]
     excess, errors = excess_over(Z, sums[np.ix_(kept, kept)])
     errors = np.hypot(errors, math.sqrt(NULL) * lengths[kept])
     found = misfit_of(Z, excess, errors, gamma(2) * np.linalg.norm(Z, axis=0), 1)
     if not found.is_proved:
-        return found
+        return _Measured(found)
     unit = powers_of_two(lengths)
     null = _null_vectors(rows[: summary.rank] / unit, basis)
     residual, errors = accurate_matmul(sums / unit / unit[:, None], null)
     sizes = np.outer(lengths / unit, (lengths / unit) @ np.abs(null))
-    return found if np.all(np.abs(residual) + errors <= NULL * sizes) else _unproved(found)
+    is_null = bool(np.all(np.abs(residual) + errors <= NULL * sizes))
+    return _concluded(found, is_null, basis - with_ones, lengths[int(with_ones) : -1])
 
 
-def _against_triangle(summary: Summary) -> Misfit:
+def _against_triangle(summary: Summary) -> _Measured:
     (rows, weights), triangle = summary.stand_ins(), summary.triangle
     assert triangle is not None
     origin = np.append(0.0, triangle.origin)
     rows = np.column_stack([np.ones(len(rows)), rows])
-    basis = np.append(0, 1 + _basis(summary.factor[:, :-1]))
+    basis = _basis_with_ones(summary)
     kept = np.append(basis, -1)
     Z, R = np.sqrt(weights)[:, None] * (rows - origin)[:, kept], triangle.R[:, kept]
     excess, gram = excess_over(Z, np.zeros((len(kept), len(kept))), R)
@@ -115,13 +140,18 @@ def _against_triangle(summary: Summary) -> Misfit:
         misfit_of(Z, excess, np.hypot(gram, triangle.gram_errors[kept]), own, 1),
     )
     if not found.is_proved:
-        return found
+        return _Measured(found)
     uncentred = triangle.R + np.outer(triangle.R[:, 0], origin)
     lengths = np.linalg.norm(uncentred, axis=0)
     unit = powers_of_two(lengths)
     null = _null_vectors(rows[: summary.rank] / unit, basis)
     residual = np.linalg.norm(accurate_matmul(uncentred / unit, null)[0], axis=0)
-    return found if np.all(residual <= NULL * (lengths / unit) @ np.abs(null)) else _unproved(found)
+    is_null = bool(np.all(residual <= NULL * (lengths / unit) @ np.abs(null)))
+    return _concluded(found, is_null, basis - 1, lengths[1:-1])
+
+
+def _basis_with_ones(summary: Summary) -> Array:
+    return np.append(0, 1 + _basis(summary.factor[:, :-1]))
 
 
 def _basis(X: Array) -> Array:
@@ -140,8 +170,11 @@ def _null_vectors(rows: Array, basis: Array) -> Array:
     return null
 
 
-def _unproved(found: Misfit) -> Misfit:
-    return found._replace(relative=math.inf)
+def _concluded(found: Misfit, is_null: bool, basis: Array, lengths: Array) -> _Measured:
+    """`found` holds on the basis, and so everywhere if the other features are dependent."""
+    if not is_null:
+        return _Measured(found._replace(relative=math.inf))
+    return _Measured(found, tuple(np.setdiff1d(np.flatnonzero(lengths), basis).tolist()))
 
 
 def _least_loss(summary: Summary) -> float:

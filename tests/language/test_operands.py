@@ -23,7 +23,9 @@ LOSS = mo.squared_loss(DATA, W)
 
 
 def value_of(term, point=POINT):
-    return mo.Problem(LOSS + term).value({"W": point}) - np.sum((X.to_numpy() @ point - Y) ** 2, None)
+    return mo.Problem(LOSS + term).value({"W": point}) - np.sum(
+        (X.to_numpy() @ point - Y) ** 2, None
+    )
 
 
 @pytest.mark.parametrize(
