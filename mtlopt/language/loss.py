@@ -195,6 +195,19 @@ class Loss(Term):
         stack = np.reshape(parts, (3, -1))
         return accurate_dots(stack, np.ones(stack.shape))[0].reshape(rows.slots.shape)
 
+    def _level(self, rows: Rows, values: Array | None) -> Array:
+        """What a free intercept takes up of these: each task's mean, or the mean of those."""
+        level = np.zeros(self.data.n_tasks)
+        if isinstance(self.intercept, Expression) or not self.intercept:
+            return level
+        if values is not None and self._of_residuals:
+            level = rows.task_means(values)
+            # A second pass makes a constant's level exact, so that nothing is left to fit.
+            level += rows.task_means(values - level[rows.task_of_each])
+        if self.intercept is True:
+            return level
+        return level[np.unique(rows.design.row_tasks())].mean(keepdims=True)
+
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
         rows, data = counted_rows(self), self.data
         require_weights(self.block, lowering.layout, data, self.name)
@@ -205,27 +218,17 @@ class Loss(Term):
         if isinstance(self.intercept, Expression):
             intercept = lowered(self.intercept, lowering)
         elif self.intercept:
-            level, name = np.zeros(data.n_tasks), lowering.intercepts.get(self.name, "intercept")
-            if (shift := self._shift(rows)) is not None and self._of_residuals:
-                level = -rows.task_means(shift)
-                # A second pass makes a constant's level exact, so that nothing is left to fit.
-                level -= rows.task_means(shift + level[rows.task_of_each])
-            level = (
-                level
-                if self.intercept is True
-                else level[np.unique(design.row_tasks())].mean(keepdims=True)
-            )
+            name = lowering.intercepts.get(self.name, "intercept")
+            level = -self._level(rows, self._shift(rows))
             lowering.centrings.append(
                 Centring(name, level, block, means if self.intercept is True else None)
             )
             intercept = lowering.variable(name, level.shape)
         if self.intercept is not False:
             argument += intercept.through(Intercepts(design, intercept.shape))
-        levels = np.broadcast_to(level, data.n_tasks)[rows.task_of_each]
-        shift = self._shift(rows, levels)
-        lowering.targets[self.name] = (
-            np.abs(rows.taken(self._y) - levels) if self._of_residuals else np.zeros(())
-        )
+        shift = self._shift(rows, _for_each(rows, level, data))
+        y = rows.taken(self._y) * self._of_residuals
+        lowering.targets[self.name] = np.abs(y - _for_each(rows, self._level(rows, y), data))
         function = self._function(self._entries(rows.weights, rows.task_of_each, rows.slots))
         return [(function, argument + Affine(argument.shape, offset=shift))]
 
@@ -314,6 +317,10 @@ def by_task(array: Array, labels: Labels, data: Tasks, name: str) -> Array:
 
 def _task_of_each(data: Tasks) -> Array:
     return np.arange(data.n_tasks)[None] if data.task is None else data.task
+
+
+def _for_each(rows: Rows, level: Array, data: Tasks) -> Array:
+    return np.broadcast_to(level, data.n_tasks)[rows.task_of_each]
 
 
 def _sums_by(group: Array, weights: Array) -> Array:

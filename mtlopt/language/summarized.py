@@ -72,7 +72,7 @@ def summarized_norms(data: Tasks, entries: Entries, has_intercept: bool) -> Refa
 def _by_task(
     data: Tasks, entries: Entries, has_intercept: bool
 ) -> tuple[dict[int, Misfit], Array, tuple[int, ...]]:
-    """The misfit of each task that counts, what `reduce` multiplies its loss by, and the aliased."""
+    """Each counted task's misfit, what `reduce` multiplies its loss by, and the aliased."""
     factors, misfits, aliased = np.zeros(data.n_tasks), {}, set[int]()
     factors[entries.task] = entries.factors
     # A mean divides by the stand-ins' weights, which add up to the count only to rounding.

@@ -87,7 +87,7 @@ def _checked(form: Form, witness: Witness) -> Evidence:
     for summand, value in values.items():
         terms[summand.term] += value.value
     worst = max(values, key=lambda summand: values[summand].error)
-    cancellation = (
+    cancellation = getattr(worst.function, "reason", "") or (
         f"what makes up {worst.term} is far larger than its value: centre the target and the "
         "columns or use intercept=True, drop nearly dependent columns, or ask for a larger tol"
     )
@@ -131,9 +131,7 @@ def _value(
     # One more operation, since a function looks for its steepest slope at z +- slip, rounded.
     slip = np.broadcast_to(gamma(operations + 1) * size, z.shape) if operations else None
     if not function.confined:
-        return added(
-            scaled(summand.weight, function.rounded_value(z, slip)), _misfit(summand, sizes)
-        )
+        return scaled(summand.weight, function.rounded_value(z, slip))
     anchor = z if anchor is None else anchor
     usual = {name: Sized(u) for name, u in form.sizes.items()}
     least, operations = summand.argument.size(usual)
@@ -158,7 +156,6 @@ def _dual(form: Form, duals: Point, largest: Point) -> Rounded:
     for summand in form.summands:
         y, function, argument = duals[summand.name], summand.function, summand.argument
         pieces.append(scaled(-summand.weight, function.rounded_conjugate(y / summand.weight)))
-        pieces.append(_misfit(summand, {name: Sized(size) for name, size in largest.items()}))
         # A dual that rounding let into its domain is inside once divided by 1 + gamma of these.
         shrinking = 8 + y.size * (function.separable != "entry")
         domain_operations = max(domain_operations, shrinking)
@@ -199,17 +196,6 @@ def _dual(form: Form, duals: Point, largest: Point) -> Rounded:
 def _error(terms: list[Sized]) -> Array:
     size, operations = summed(terms)
     return gamma(operations) * size
-
-
-def _misfit(summand: Summand, sizes: Mapping[str, Sized]) -> Rounded:
-    """What a factorisation in the lowering may have changed."""
-    if not (function := summand.function).misfit:
-        return Rounded(0.0)
-    squares = (
-        function.metric
-        * np.broadcast_to(summand.argument.size(sizes).size, summand.argument.shape) ** 2
-    )
-    return Rounded(0.0, summand.weight * function.misfit * float(squares.sum()))
 
 
 def _is_rounding(form: Form, summand: Summand, value: Rounded) -> bool:

@@ -1,5 +1,7 @@
 """What is written with NumPy, SciPy and pandas means what it does there, or is refused."""
 
+# ruff: noqa: SIM300 (which side a constant is on is what is tested)
+
 import pickle
 
 import numpy as np

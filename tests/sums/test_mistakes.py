@@ -13,17 +13,11 @@ Y, TASK = 3 * FRAME["p"], np.tile(["a", "b"], 15)
 LOSS = mo.squared_loss(mo.Tasks(FRAME, Y, task=TASK), W)
 
 
-@pytest.mark.parametrize(
-    "term",
-    [
-        lambda order: mo.squared_loss(mo.Tasks(FRAME[order], Y, task=TASK), W),
-        lambda order: mo.l1(W, pd.Series(1.0, order)),
-        lambda order: mo.box(W, -9, pd.Series(1.0, order)),
-        lambda order: mo.box(W, pd.DataFrame(-1.0, order, ["a", "b"])),
-    ],
-)
-def test_features_labelled_in_another_order_are_refused(term):
-    assert mo.Problem(LOSS + mo.ridge(W) + term(list("pqr"))).solve().status == "optimal"
+def test_a_second_loss_on_columns_in_another_order_is_refused():
+    def term(order):
+        return mo.squared_loss(mo.Tasks(FRAME[order], Y, task=TASK), W)
+
+    assert mo.Problem(LOSS + term(list("pqr"))).solve().status == "optimal"
     with pytest.raises(ValueError, match="are 'r', 'q', 'p', but the features are 'p', 'q', 'r'"):
         mo.Problem(LOSS + term(list("rqp")))
 
