@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from mtlopt.arrays import Array, preview
 from mtlopt.language.expressions import Expression, evaluated
+from mtlopt.language.layout import Layout
+from mtlopt.language.matching import Matching
 from mtlopt.models.base import Model
 from mtlopt.models.linear import LinearModel
 from mtlopt.solvers.driver import Record
@@ -67,6 +69,10 @@ class Solution(Readable):
     terms: Mapping[str, float] = field(default_factory=dict)
     stationarity: float | None = None
     aliased: tuple[str, ...] = ()
+    #: What a block's rows and columns are, for a sum of terms.
+    _layout: Layout | None = None
+    #: Why its losses make no one model, if they do not.
+    _ambiguity: str = ""
 
     def __post_init__(self) -> None:
         # The model carries how the solve ended, so that its file can still say so.
@@ -75,7 +81,10 @@ class Solution(Readable):
 
     def __getitem__(self, name: str | Expression) -> Array:
         if isinstance(name, Expression):
-            return evaluated(name, {block: self[block] for block in name.names})
+            values = {block: self[block] for block in name.names}
+            return evaluated(
+                Matching(self._layout).resolved(name) if self._layout else name, values
+            )
         if name not in self.values:
             raise KeyError(f"the solution has no {name!r}: it has {preview(self.values)}")
         return self.values[name]
@@ -108,7 +117,8 @@ class Solution(Readable):
             part: One addend of the weights, such as `V` in `V + E`. It has no intercept.
         """
         if self.model is None:
-            raise ValueError("this problem has no features or tasks: its variables are in `values`")
+            lack = "this problem has no features or tasks: its variables are in `values`"
+            raise ValueError(self._ambiguity or lack)
         return self.model.named_weights(part)
 
     def portrait(self) -> Portrait:
@@ -158,7 +168,7 @@ class Solution(Readable):
 
     def _fitted(self) -> Model:
         if self.model is None:
-            raise ValueError("this problem defines no predictions")
+            raise ValueError(self._ambiguity or "this problem defines no predictions")
         return self.model
 
     def __repr__(self) -> str:
@@ -171,6 +181,10 @@ class Solution(Readable):
 
 def memory_of(solution: Solution) -> Mapping[str, Any]:
     return solution._memory
+
+
+def with_terms(solution: Solution, layout: Layout, ambiguity: str) -> Solution:
+    return replace(solution, _layout=layout, _ambiguity=ambiguity)
 
 
 def with_memory(solution: Solution, memory: Mapping[str, Any]) -> Solution:

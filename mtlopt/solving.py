@@ -9,9 +9,11 @@ from typing import Any
 
 from mtlopt.arrays import Array, one_of, positive_integer, positive_number, preview
 from mtlopt.errors import InterceptWarning, LimitWarning
+from mtlopt.families.declared import Declared
+from mtlopt.families.predictors import ambiguity
 from mtlopt.families.program import Program
 from mtlopt.proof.isolation import detached
-from mtlopt.solution import Solution, Status, memory_of, with_memory
+from mtlopt.solution import Solution, Status, memory_of, with_memory, with_terms
 from mtlopt.solvers.driver import Outcome, Record, pursue
 from mtlopt.solvers.method import Choice, Method, Progress
 
@@ -82,6 +84,8 @@ def solve(
         stationarity=outcome.memory.get("stationarity"),
         aliased=program.aliased(best),
     )
+    if isinstance(program, Declared):
+        solution = with_terms(solution, program.statement.layout, ambiguity(program.statement))
     return with_memory(solution, outcome.memory)
 
 

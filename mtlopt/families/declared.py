@@ -7,6 +7,13 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.families.makeup import makeup_of
+from mtlopt.families.predictors import (
+    ambiguity,
+    has_one_list_of_tasks,
+    joined_model,
+    support_of,
+    tasks_of,
+)
 from mtlopt.families.program import Program
 from mtlopt.families.sharing import ancestors_of
 from mtlopt.language.centring import missing_intercept
@@ -30,16 +37,18 @@ class Declared(Program):
         for loss in (loss for loss in statement.losses if loss.intercept is True):
             W, _ = weights_and_intercept(loss, values, statement.intercepts)
             _lend_intercept(loss, W, values[statement.intercepts[loss.name]])
-        if (linear := self._linear_model(values)) is not None:
-            values["support"] = np.flatnonzero(linear[0].weights.any(axis=1))
+        if (support := support_of(statement, values)) is not None:
+            values["support"] = support
         return values
 
     def model(self, values: Mapping[str, Array]) -> Model | None:
-        if (linear := self._linear_model(values)) is None:
+        if not self.statement.losses or ambiguity(self.statement):
             return None
-        scorer, owners = linear
+        if not has_one_list_of_tasks(self.statement.losses):
+            return joined_model(self.statement, values)
+        scorer, owners = self._linear_model(values)
         served = {
-            loss: np.array([t for t in _tasks_of(loss) if owners[t] is loss], dtype=np.intp)
+            loss: np.array([t for t in tasks_of(loss) if owners[t] is loss], dtype=np.intp)
             for loss in dict.fromkeys(owners)
         }
         scorer = replace(
@@ -54,17 +63,13 @@ class Declared(Program):
             return replace(scorer, classes=owners[0].classes)
         return linked(scorer, links)
 
-    def _linear_model(self, values: Mapping[str, Array]) -> tuple[LinearModel, list[Loss]] | None:
+    def _linear_model(self, values: Mapping[str, Array]) -> tuple[LinearModel, list[Loss]]:
         """Each task takes the weights of the first loss that has rows of it; and that loss."""
-        if not (losses := self.statement.losses):
-            return None
-        first, names = losses[0], self.statement.intercepts
+        losses, names = self.statement.losses, self.statement.intercepts
+        first = losses[0]
         (W, b), owners = weights_and_intercept(first, values, names), [first] * first.data.n_tasks
-        alike = [
-            s for s in losses if (s.data.names, s.data.n_features) == (first.data.names, len(W))
-        ]
-        for loss in reversed(alike if len(alike) > 1 else []):
-            own = _tasks_of(loss)
+        for loss in reversed(losses if len(losses) > 1 else []):
+            own = tasks_of(loss)
             W[:, own], b[own] = (
                 part[..., own] for part in weights_and_intercept(loss, values, names)
             )
@@ -84,11 +89,6 @@ class Declared(Program):
 
     def latex(self) -> str:
         return self.statement.latex()
-
-
-def _tasks_of(loss: Loss) -> Array:
-    """Those of which it has rows."""
-    return np.flatnonzero(np.bincount(counted_rows(loss).task_of_each.ravel()))
 
 
 def _lend_intercept(loss: Loss, W: Array, intercept: Array) -> None:
