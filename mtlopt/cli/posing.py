@@ -15,8 +15,8 @@ from mtlopt.cli.reading import reader_arguments
 from mtlopt.data.fuzzy import Antecedents
 from mtlopt.data.graphs import read_graph, read_tree
 from mtlopt.data.readers import read
-from mtlopt.data.readers.inputs import named_points
-from mtlopt.data.tasks import Tasks, with_schema
+from mtlopt.data.readers.inputs import points_and_schema
+from mtlopt.data.tasks import Tasks, altered, with_schema
 from mtlopt.estimators.kernels import kernel_for, structure_for, tasks_in
 from mtlopt.formulations.catalogue import arguments_of, family_of
 from mtlopt.formulations.defaults import noise_aware
@@ -77,8 +77,8 @@ class Request:
         """The file's rows. Tasks that only the graph or tree names are declared too."""
         if self.name == "meb":
             refuse(self._columns.keys() & {"target", "task", "categorical", "missing"}, "meb")
-            points, names = named_points(self.file, **self._columns)
-            return with_schema(Tasks(points, np.zeros(points.shape[0])), input_names=names)
+            points, schema = points_and_schema(self.file, **self._columns)
+            return altered(Tasks(points, np.zeros(points.shape[0])), schema=schema)
         refuse([] if self.has_tasks else self._columns.keys() & {"task"}, self.name)
         data = read(self.file, **self._columns)
         if not self.has_tasks and (data.sample_weight != 1).any():
@@ -94,8 +94,7 @@ class Request:
             widened = Tasks(
                 data.X, data.y, labels, sample_weight=data.sample_weight, names=declared
             )
-            widened.schema = replace(data.schema, names=widened.names)
-            return widened
+            return with_schema(widened, **vars(data.schema) | {"names": widened.names})
         return data
 
     def prepared(self, data: Tasks) -> Tasks:

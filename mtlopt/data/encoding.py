@@ -1,5 +1,6 @@
 """From a table's raw columns to numbers: one-hot text, and filled gaps."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +49,10 @@ class Column:
     def _one_hot(
         self, categories: tuple[str, ...], values: Any, where: Callable[[int], str]
     ) -> Matrix:
-        position: dict[Any, int] = {category: j for j, category in enumerate(categories)}
+        # A table's number 1.5 is the level that a file spelt 1.50.
+        position: dict[Any, int] = {_as_number(text): j for j, text in enumerate(categories)}
+        position = position if len(position) == len(categories) else {}
+        position |= {category: j for j, category in enumerate(categories)}
         texts = [category_text(value) or self.fill for value in values]
         codes = np.array([position.get(text, -1) for text in texts])
         if codes[row := int(codes.argmin())] < 0:
@@ -85,6 +89,10 @@ def category_text(value: Any) -> str | None:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
     return str(value).strip() or None
+
+
+def _as_number(text: str) -> str | None:
+    return category_text(float(text)) if re.fullmatch(r"-?\d+\.\d*", text) else text
 
 
 def raw_columns(X: Any, names: Sequence[str]) -> list[Array]:

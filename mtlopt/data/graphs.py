@@ -4,6 +4,7 @@ import io
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -82,7 +83,7 @@ def _read(path: Path, graph: Any, tasks: Sequence[Any], format: str | None, enco
     text = "" if format == "graphml" else text_of(path, encoding)
     format = one_of(format, "format", _FORMATS) if format else _signed_format(text)
     if format == "graphml":
-        entries = _graphml(path, directed=graph.is_directed())
+        entries = _graphml(path, tasks, directed=graph.is_directed())
     else:
         entries = _text_entries(text, format, tasks, directed=graph.is_directed())
     for place, nodes, weight in entries:
@@ -144,7 +145,7 @@ def _add_edge(graph: Any, nodes: Sequence[str], weight: str, place: str) -> None
     graph.add_edge(*nodes, weight=value)
 
 
-def _graphml(path: Path, *, directed: bool) -> Iterable[Entry]:
+def _graphml(path: Path, tasks: Sequence[Any], *, directed: bool) -> Iterable[Entry]:
     with opened(path) as file:
         content = io.BytesIO(file.read())
     try:
@@ -153,6 +154,7 @@ def _graphml(path: Path, *, directed: bool) -> Iterable[Entry]:
         raise ValueError(f"it is not GraphML ({error})") from None
     if directed and not graph.is_directed():
         raise ValueError("its edges are undirected, but a tree's run from parent to child")
+    graph = nx.relabel_nodes(graph, _node_names(graph, tasks))
     defaults = graph.graph.get("edge_default", {})
     for node in graph:
         yield "a node", [node], ""
@@ -160,3 +162,27 @@ def _graphml(path: Path, *, directed: bool) -> Iterable[Entry]:
         attributes = defaults | own
         weight = attributes.get("weight", attributes.get("Weight", 1))  # Gephi has written both
         yield f"the edge {preview([first, second])}", [first, second], str(weight)
+
+
+def _node_names(graph: Any, tasks: Sequence[Any]) -> dict[str, str]:
+    """By id, or by the attribute `name` or `label`: whichever names the most tasks.
+
+    Without tasks to tell, ids count unless they are the n0, n1, ... that igraph and yEd make up.
+    """
+    ids = {node: node for node in graph}
+    attributes = [
+        {node: str(own.get(key, "")).strip() or node for node, own in graph.nodes(data=True)}
+        for key in ("name", "label", "Name", "Label")
+    ]
+    are_made_up = all(re.fullmatch(r"n\d+", node) for node in graph)
+    choices = [x for x in attributes if x != ids]
+    choices.insert(len(choices) if are_made_up else 0, ids)
+    known = set(tasks)
+    names = max(
+        choices, key=lambda x: len(known.intersection(as_labels(x.values(), tasks).tolist()))
+    )
+    counts = Counter(names.values())
+    repeated = [name for name, count in counts.items() if count > 1]
+    if twice := [label for label in as_labels(repeated, tasks).tolist() if label in known]:
+        raise ValueError(f"it has several nodes called {preview(twice)}")
+    return {node: name for node, name in names.items() if counts[name] == 1}

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, Matrix, as_matrix, as_pandas, dense, preview
+from mtlopt.arrays import Array, Matrix, as_matrix, as_pandas, dense, holds_times, preview
 from mtlopt.data.encoding import Column, encoded, matching_columns, raw_columns
 from mtlopt.data.scaling import Scaling
 
@@ -35,6 +35,8 @@ class Schema:
         shared: Whether the tasks shared one design.
         encoding: How a table's raw columns became the inputs; None where they are the inputs.
         task_column: The column that named each row's task, where the data came from a table.
+        reading: The options with which the data's file was read, as pairs of a name and a value.
+        takes_dates: False for a model from before dates counted in seconds, whose unit is unknown.
     """
 
     names: tuple[Any, ...]
@@ -44,6 +46,8 @@ class Schema:
     shared: bool = False
     encoding: tuple[Column, ...] | None = None
     task_column: str | None = None
+    reading: tuple[tuple[str, Any], ...] = ()
+    takes_dates: bool = True
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -71,6 +75,11 @@ class Schema:
             X = encoded(self.encoding, raw_columns(X, [column.name for column in self.encoding]))
         elif self.input_names and hasattr(X, "columns"):
             X = X[matching_columns(X, self.input_names)]
+        if not self.takes_dates and holds_times(X):
+            raise ValueError(
+                "X holds dates or durations, but this model's file does not say in what unit it "
+                "learnt them: give them as integers in that unit, or fit the model again"
+            )
         matrix = as_matrix(X, "X")
         if matrix.shape[1] != self.n_inputs:
             raise ValueError(f"X has {matrix.shape[1]} columns, but the model has {self.n_inputs}")

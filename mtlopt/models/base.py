@@ -49,6 +49,8 @@ class Extras:
     uncertainty: Uncertainty | None = None
     #: The column that held the targets, where the command line or an estimator had its name.
     target: str | None = None
+    #: The column by which counts were divided. The model predicts rates, for an exposure of 1.
+    exposure: str | None = None
 
 
 class Model(Extras, Readable, ABC):

@@ -17,6 +17,8 @@ from mtlopt.arrays import Array, boolean, positive_integer
 from mtlopt.linalg.kernels import Precomputed
 from mtlopt.models.linked import LINKS
 
+_HIGHEST_POWER = 1000
+
 
 def _require(condition: Any, complaint: str) -> None:
     if not condition:
@@ -64,6 +66,10 @@ def _schema(schema: Any) -> None:
     _require(isinstance(names, tuple) and 0 < len(names) == len(set(names)), "tasks are misnamed")
     _require(isinstance(schema.task_column, str | None), "task_column is not text")
     boolean(schema.shared, "shared")
+    boolean(schema.takes_dates, "takes_dates")
+    reading = dict(schema.reading)
+    _texts(tuple(reading), "reading")
+    _require(all(isinstance(x, str | int) for x in reading.values()), "reading is not of options")
     if schema.input_names is not None:
         _texts(schema.input_names, "input_names")
         _require(len(schema.input_names) == width, f"input_names does not name {width} inputs")
@@ -137,6 +143,14 @@ def _kernel(model: Any) -> None:
     _require(model.task_kernel.n_tasks == n_tasks, f"the task kernel is not for {n_tasks} tasks")
 
 
+def _polynomial(model: Any) -> None:
+    n_features, n_tasks = _sizes(model)
+    exponents = _numbers(model.exponents, "exponents", None, n_features)
+    _indices(exponents.ravel(), "exponents", _HIGHEST_POWER + 1)
+    _numbers(model.weights, "weights", len(exponents), n_tasks)
+    _numbers(model.intercept, "intercept", n_tasks)
+
+
 def _path_sum(model: Any) -> None:
     n_features, n_tasks = _sizes(model)
     _require(len(model.steps) == len(model.served), "steps and served differ in length")
@@ -201,7 +215,8 @@ def check_extras(model: Any) -> None:
         _texts((solve.status, solve.method, *names), "a certificate's status, method or terms")
         figures = (solve.objective, solve.bound, solve.gap, solve.stationarity or 0.0, *values)
         _require(all(isinstance(x, numbers.Real) for x in figures), "a certificate is not numbers")
-    _require(isinstance(model.target, str | None), "target is not text")
+    for name in ("target", "exposure"):
+        _require(isinstance(getattr(model, name), str | None), f"{name} is not text")
 
 
 def _makeup(makeup: Any, n_features: int, n_tasks: int) -> None:
@@ -229,6 +244,7 @@ CHECKS: dict[str, Callable[[Any], None]] = {
     "tasks.graph": _graph_tasks,
     "model.linear": _linear,
     "model.kernel": _kernel,
+    "model.polynomial": _polynomial,
     "model.path_sum": _path_sum,
     "model.linked": _linked,
     "model.multiclass": _multiclass,

@@ -1,6 +1,7 @@
 """The file format of saved models: a zip of NumPy arrays and one JSON manifest, never a pickle."""
 
 import dataclasses
+import datetime
 import functools
 import json
 import math
@@ -31,13 +32,14 @@ from mtlopt.models.linked import LinkedModel
 from mtlopt.models.makeup import Makeup
 from mtlopt.models.multiclass import MulticlassModel
 from mtlopt.models.path_sum import PathSumModel
+from mtlopt.models.polynomial import PolynomialModel
 from mtlopt.models.selection import SelectionModel
 from mtlopt.models.shapes import CHECKS, check_extras
 from mtlopt.models.uncertainty import Uncertainty
 from mtlopt.summaries.portrait import Certificate, Estimates
 
 FORMAT = "mtlopt-model"
-VERSION = 1
+VERSION = 2
 _MANIFEST = "manifest.json"
 #: Each array with its name in the archive, by its id, so that one held twice is written once.
 _Members = dict[int, tuple[str, Array]]
@@ -57,6 +59,7 @@ _TYPES: dict[str, type] = {
     "tasks.graph": GraphKernel,
     "model.linear": LinearModel,
     "model.kernel": KernelModel,
+    "model.polynomial": PolynomialModel,
     "model.path_sum": PathSumModel,
     "model.linked": LinkedModel,
     "model.multiclass": MulticlassModel,
@@ -72,6 +75,8 @@ _TYPES: dict[str, type] = {
 _NAMES = {kind: name for name, kind in _TYPES.items()}
 #: These stand beside a record's "fields", where a reader that does not know them never looks.
 _EXTRAS = tuple(field.name for field in dataclasses.fields(Extras))
+#: Where a field that version 1 lacks does not take its default.
+_IMPLIED_BY_VERSION_1 = {"schema": {"takes_dates": False}}
 # What zipfile, json, NumPy and the dataclasses raise between them on a damaged file.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -153,6 +158,8 @@ def _packed(value: Any, arrays: _Members) -> Any:
         return {"float": str(value)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, datetime.date):
+        return {"datetime" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
     if isinstance(value, tuple):
         return [_packed(item, arrays) for item in value]
     if isinstance(value, np.ndarray) and value.dtype == object:
@@ -177,7 +184,7 @@ def _packed(value: Any, arrays: _Members) -> Any:
         )
     raise ValueError(
         f"cannot save a model that holds a {type(value).__name__}: only built-in steps and "
-        "kernels, and labels that are numbers or text, can be saved"
+        "kernels, and labels that are numbers, text or dates, can be saved"
     )
 
 
@@ -188,6 +195,10 @@ def _unpacked(node: Any, array: Callable[[str], Array], file_size: int) -> Any:
             return tuple(map(unpacked, node))
         case {"float": text}:
             return float(text)
+        case {"date": text}:
+            return datetime.date.fromisoformat(text)
+        case {"datetime": text}:
+            return datetime.datetime.fromisoformat(text)
         case {"objects": list(items)}:
             return np.fromiter(unpacked(items), dtype=object)
         case {"array": name}:
@@ -200,7 +211,8 @@ def _unpacked(node: Any, array: Callable[[str], Array], file_size: int) -> Any:
             check_indices(rows)
             return rows.asformat(layout)
         case {"type": name, "fields": dict(fields)} if name in _TYPES:
-            fields = fields | {key: node[key] for key in _EXTRAS if key in node}
+            extras = {key: node[key] for key in _EXTRAS if key in node}
+            fields = _IMPLIED_BY_VERSION_1.get(name, {}) | fields | extras
             record = _TYPES[name](**{key: unpacked(item) for key, item in fields.items()})
             if name in CHECKS:
                 CHECKS[name](record)

@@ -41,9 +41,15 @@ def test_arff_with_mulan_labels(tmp_path, rows):
     )
     data = mo.read(path, ignore="id")
     assert data.names == ("first", "second")
-    assert data.feature_names == ("it's a %", "smokes often=NO", "smokes often=YES", "level")
+    assert data.feature_names == (
+        "it's a %",
+        "smokes often=NO",
+        "smokes often=YES",
+        "level=2",
+        "level=5",
+    )
     assert sp.issparse(data.X) == rows.startswith("{")
-    assert dense(data.X).tolist() == [[1.5, 0, 1, 5], [0, 1, 0, 2]]
+    assert dense(data.X).tolist() == [[1.5, 0, 1, 0, 1], [0, 1, 0, 1, 0]]
     assert np.array_equal(data.y, [[0, 1], [1, np.nan]], equal_nan=True)
     assert mo.read(path, "first", ignore=["id", -1]).y.tolist() == ["NO", "YES"]
 

@@ -257,3 +257,34 @@ def test_opposite_arcs_add_up_in_a_term_but_not_in_a_file(file):
     # Each feature costs a^2 + (1 - b)^2 + c (a - b)^2, whose least value is c / (1 + 2c).
     assert optimum(nx.DiGraph(["ab", "ba"])) == pytest.approx(2 * 2 / 5)
     assert optimum(mo.read_graph(file("a b\nb a\n"))) == pytest.approx(2 * 1 / 3)
+
+
+@pytest.mark.parametrize(
+    ("ids", "key", "tasks", "edge"),
+    [
+        (["n0", "n1", "n2"], "name", (), {"fig", "yew"}),
+        (["0", "1", "2"], "label", ("box", "fig", "yew"), {"fig", "yew"}),
+        (["0", "1", "2"], "label", (), {0, 2}),
+        (["n0", "n1", "n2"], "name", ("n0", "n1", "n2"), {"n0", "n2"}),
+    ],
+)
+def test_graphml_nodes_go_by_whichever_names_the_tasks(tmp_path, ids, key, tasks, edge):
+    graph = nx.Graph()
+    graph.add_nodes_from((i, {key: x}) for i, x in zip(ids, ["fig", "box", "yew"], strict=True))
+    graph.add_edge(ids[0], ids[2])
+    nx.write_graphml(graph, path := tmp_path / "a.graphml")
+    assert [set(pair) for pair in mo.read_graph(path, tasks=tasks).edges] == [edge]
+    graph.nodes[ids[1]][key] = "fig"
+    nx.write_graphml(graph, path)
+    with pytest.raises(ValueError, match="several nodes called 'fig'"):
+        mo.read_graph(path, tasks=("fig", "yew"))
+
+
+def test_inner_nodes_that_share_a_name_stay_apart(tmp_path):
+    (path := tmp_path / "a.nwk").write_text("((a,b)sp,(c,d)sp,(Homo,e)Homo)all;")
+    tree = mo.read_tree(path)
+    parents = {leaf: next(iter(tree.pred[leaf])) for leaf in ("a", "b", "c", "Homo", "e")}
+    assert parents["a"] == parents["b"] != parents["c"] and parents["Homo"] == parents["e"]
+    assert len(tree) == 10
+    with pytest.raises(ValueError, match="several nodes called 'sp'"):
+        mo.read_tree(path, tasks=("a", "sp"))

@@ -127,7 +127,7 @@ def test_foreign_files_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: json.dumps(json.loads(text) | {"version": 2}), "version 2, newer.*upgrade"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 3}), "version 3, newer.*upgrade"),
         (lambda text: text.replace("model.ball", "model.forest"), "'model.forest'.*upgrade"),
         (lambda text: text.replace('"center"', '"middle"'), "damaged"),
     ],

@@ -1,14 +1,16 @@
 """ARFF, as Weka reads it: dense or sparse rows, each perhaps with a weight in braces.
 
-Commas and blanks both part values, and `%` starts a comment anywhere outside quotes. Two things
-that Weka refuses and other tools write are taken too: an empty field is a gap, and a `%` that
-touches a word, as in `30%`, is part of it wherever the row is valid so.
+Commas and blanks both part values, and `%` starts a comment anywhere outside quotes. Three things
+that Weka refuses and other tools write are taken too: an empty field is a missing value, a `%` that
+touches a word, as in `30%`, is part of it wherever the row is valid so, and between commas a level
+may hold unquoted blanks.
 """
 
 import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,11 +46,13 @@ _Row = list[Any] | dict[int, Any]
 
 
 def read_arff(path: Path, layout: Layout, wanted: Wanted) -> Table:
-    with opened_text(path, layout.encoding) as file:
-        stripped = ((count, line.strip()) for count, line in enumerate(file, 1))
-        lines = ((count, line) for count, line in stripped if line.strip(", \t")[:1] not in "%")
-        relation, attributes = _header(lines)
-        parsed = {count: _row(count, line, attributes) for count, line in lines}
+    try:
+        relation, attributes, parsed = _parsed(path, layout, blanks_part_levels=False)
+    except ValueError as error:
+        try:
+            relation, attributes, parsed = _parsed(path, layout, blanks_part_levels=True)
+        except ValueError:
+            raise error from None
     if not parsed:
         raise ValueError("it has no rows of data")
     rows, weights = zip(*parsed.values(), strict=True)
@@ -60,13 +64,26 @@ def read_arff(path: Path, layout: Layout, wanted: Wanted) -> Table:
         [_decoded(stored, attribute, j in text) for j, (stored, attribute) in pairs],
         f"{path.name}, line",
         np.array(list(parsed)),
-        nominal=frozenset(each.name for each in attributes if each.levels is not None),
+        nominal={each.name: tuple(each.levels) for each in attributes if each.levels is not None},
         weights=np.array(weights) if set(weights) != {1} else None,
         title=relation,
     )
 
 
-def _header(lines: Iterator[tuple[int, str]]) -> tuple[str, list[_Attribute]]:
+def _parsed(
+    path: Path, layout: Layout, *, blanks_part_levels: bool
+) -> tuple[str, list[_Attribute], dict[int, tuple[_Row, float]]]:
+    """`{a, b c}` declares two levels or, for Weka, three. Only the rows can tell which."""
+    with opened_text(path, layout.encoding) as file:
+        stripped = ((count, line.strip()) for count, line in enumerate(file, 1))
+        lines = ((count, line) for count, line in stripped if line.strip(", \t")[:1] not in "%")
+        relation, attributes = _header(lines, blanks_part_levels)
+        return relation, attributes, {count: _row(count, line, attributes) for count, line in lines}
+
+
+def _header(
+    lines: Iterator[tuple[int, str]], blanks_part_levels: bool
+) -> tuple[str, list[_Attribute]]:
     """The relation's name and the attributes. `lines` is left at the first row."""
     relation, attributes = "", list[_Attribute]()
     for count, line in itertools.dropwhile(lambda numbered: numbered[1][0] != "@", lines):
@@ -76,7 +93,7 @@ def _header(lines: Iterator[tuple[int, str]]) -> tuple[str, list[_Attribute]]:
             if keyword == "@relation":
                 relation = rest
             elif match := _ATTRIBUTE.fullmatch(line):
-                attributes.append(_attribute(_unquoted(match[1]), match[2]))
+                attributes.append(_attribute(_unquoted(match[1]), match[2], blanks_part_levels))
             elif keyword == "@data" and attributes and rest.lstrip(",")[:1] in "%":
                 return relation, attributes
             else:
@@ -86,12 +103,13 @@ def _header(lines: Iterator[tuple[int, str]]) -> tuple[str, list[_Attribute]]:
     raise ValueError("it has no @data line, so it is not ARFF")
 
 
-def _attribute(name: str, declaration: str) -> _Attribute:
+def _attribute(name: str, declaration: str, blanks_part_levels: bool) -> _Attribute:
     if declaration.startswith("{"):
         tokens = _tokens(declaration[1:], _TOKEN)
         inside = tokens[: tokens.index("}")] if "}" in tokens else ["{"]
         if _MARKS.intersection(inside):
             raise ValueError(f"the values of {name!r} lack a closing brace or quote")
+        inside = inside if blanks_part_levels or "," not in inside else _phrases(inside)
         levels = [_unquoted(token) for token in inside if token != ","]
         return _Attribute(name, {level: j for j, level in enumerate(levels)}.__getitem__, levels)
     match re.split(r"[\s,%]", declaration.lower(), maxsplit=1)[0]:
@@ -111,6 +129,20 @@ def _tokens(text: str, pattern: re.Pattern[str]) -> list[str]:
     return tokens[:-1] if tokens and tokens[-1][0] == "%" else tokens
 
 
+def _phrases(tokens: list[str]) -> list[str]:
+    """With the bare words between two commas as one value. A sparse row's indices stay apart."""
+    joined: list[str] = []
+    least = 2 if tokens[:1] == ["{"] else 1
+    run = 0
+    for token in tokens:
+        run = 0 if token[0] in ",{}'\"" else run + 1
+        if run > least:
+            joined[-1] += f" {token}"
+        else:
+            joined.append(token)
+    return joined
+
+
 def _unquoted(token: str) -> str:
     return _ESCAPE.sub(_escaped, token[1:-1]) if token[0] in "'\"" else token
 
@@ -127,10 +159,13 @@ def _row(count: int, line: str, attributes: list[_Attribute]) -> tuple[_Row, flo
     try:
         if not _NEEDS_TOKENS.search(line):
             return _dense_row(line.split(","), attributes), 1.0
-        try:
-            return _weighted_row(_tokens(line, _TOKEN), attributes)
-        except ValueError:
-            return _weighted_row(_tokens(line, _WEKA_TOKEN), attributes)
+        tokens = _tokens(line, _TOKEN)
+        with suppress(ValueError):
+            return _weighted_row(tokens, attributes)
+        if any(" " in level for attribute in attributes for level in attribute.levels or ()):
+            with suppress(ValueError):
+                return _weighted_row(_phrases(tokens), attributes)
+        return _weighted_row(_tokens(line, _WEKA_TOKEN), attributes)
     except ValueError as error:
         raise ValueError(f"line {count} is not valid ARFF: {error}") from None
 
@@ -212,9 +247,10 @@ def _decoded(stored: Any, attribute: _Attribute, keep_text: bool) -> Any:
         return as_text(stored) if keep_text else typed(np.array(stored, dtype=object))
     values = stored if sp.issparse(stored) else np.array(stored, dtype=float)
     declared = attribute.levels or []
-    if [number(level) for level in declared] != list(range(len(declared))):
+    if [number(x) for x in declared] != list(range(len(declared))) or (keep_text and declared):
         levels = np.array([*declared, None], dtype=object)
         positions = np.nan_to_num(dense(values).ravel(), nan=len(declared)).astype(int)
-        numeric = not keep_text and all(number(level) is not None for level in declared)
+        numbers = {number(level) for level in declared}
+        numeric = not keep_text and None not in numbers and len(numbers) == len(set(declared))
         return (typed(levels) if numeric else levels)[positions]
     return as_text(dense(values).ravel()) if keep_text else values

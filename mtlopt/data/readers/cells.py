@@ -11,11 +11,16 @@ from mtlopt.data.encoding import category_text
 from mtlopt.data.readers.options import Layout
 
 #: Among numbers these all mark a gap. Among words only "?" does, since "NA" may be a name.
-GAPS = frozenset({"", "?", "na", "n/a", "nan", "null", "none", "#n/a"})
+GAPS = frozenset({"", "?", "na", "n/a", "nan", "null", "none", "#n/a", "."})
+#: Stands in a workbook's cell for a formula that has no stored result.
+UNCALCULATED = "=(never calculated)"
 
 _NUMBER = re.compile(
     r"[+-]?((\d++\.?\d*+|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE | re.ASCII
 )
+# Marks that name no task, and those that name none where the others are numbered.
+_NO_NAME = re.compile(r"[-.\u2013\u2014?*]+|#N/A|N/A|n/a|NaN|NULL|<NA>|\\N")
+_NO_NUMBER = re.compile(r"\W+|\.[a-z_]|n\.a\.|nat|missing", re.IGNORECASE)
 _INTEGER = re.compile(r"([+-]?\d+)(\.0*)?", re.ASCII)
 _TRUTHS = {"false": 0.0, "true": 1.0}
 _PLAIN = Layout()
@@ -69,6 +74,18 @@ def integer_labels(texts: Iterable[str]) -> dict[str, int]:
     found = {text: value for text in texts if (value := integer(text)) is not None}
     spellings = {text.partition(".")[0] for text in found}
     return found if len(set(found.values())) == len(spellings) else {}
+
+
+def missing_marks(labels: Iterable[str | None]) -> set[str]:
+    """Those of a task column's labels that only say that the task is not known."""
+    different = {text for text in labels if text is not None}
+    words = {text for text in different if integer(text) is None}
+    marks = {text for text in words if _NO_NAME.fullmatch(text)}
+    if words < different:
+        wider = marks | {x for x in words if x.lower() in GAPS or _NO_NUMBER.fullmatch(x)}
+        marks = wider if wider == words else marks
+    # Among "+" and "-", a dash is a name like the rest.
+    return marks if all(re.search(r"\w", text) for text in different - marks) else set()
 
 
 def as_labels(texts: Iterable[str], known: Iterable[Any] = ()) -> Array:

@@ -2,15 +2,17 @@
 
 import re
 import unicodedata
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, preview
 from mtlopt.data.encoding import Column
-from mtlopt.data.readers.cells import GAPS, number
+from mtlopt.data.readers.cells import GAPS, UNCALCULATED, as_text, number, typed
 from mtlopt.data.readers.options import Layout
 from mtlopt.data.readers.table import Table
 
@@ -18,6 +20,78 @@ _MOST_CATEGORIES = 100
 # Digits dressed with marks or a unit: 1,5  $12  40%  (3)  2024-01-31  12 kg
 _DRESSED_NUMBER = re.compile(r"\W*\d[\d\W]*([eE][+-]?\d+| [^\W\d]{1,3})?")
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
+# Names, in lower case and without marks, of a column that counts the rows, or that identifies them.
+_COUNTER = re.compile(r"index|idx|level 0|obs|observation|no|nr|num|number|#|case|record|row|line")
+_IDENTIFIER = re.compile(
+    r"(.* )?id|id .*|unnamed \d+|row ?(names?|id)"
+    r"|(row|obs|observation|case|record|line|serial|sample|s|sl|sr) ?(no|nr|num|number|index|#)"
+)
+_FEWEST_NUMBERED_ROWS = 3
+
+
+class Exposure(NamedTuple):
+    """The column that says over how much time, area or population each count was made."""
+
+    name: str
+    values: Array
+
+
+def exposure_in(table: Table, name: str, layout: Layout) -> Exposure:
+    refuse_uncalculated(table, [name])
+    values = table.values(name)
+    if (values := typed(values, layout)).dtype == object:
+        word = next(x for x in values if x and x.lower() not in GAPS and number(x, layout) is None)
+        raise not_a_number(table, name, word, layout)
+    if (odd := ~((values > 0) & np.isfinite(values))).any():
+        raise ValueError(
+            f"the exposure {name!r} is {values[odd][0]:g} at {table.where(int(odd.argmax()))}, but "
+            "must be a positive number: correct that row, or delete it"
+        )
+    return Exposure(name, values.astype(float))
+
+
+def without_row_numbers(table: Table, names: Sequence[str]) -> list[str]:
+    """Less the columns whose names and values both say that they only number the rows."""
+    if counters := [name for name in names if _numbers_rows(table, name)]:
+        warnings.warn(
+            f"the column {preview(counters)} numbers the rows, so it is no feature: list it in "
+            "features= if it is one, or in ignore=",
+            stacklevel=2,
+        )
+    return [name for name in names if name not in counters]
+
+
+def _numbers_rows(table: Table, name: str) -> bool:
+    """In each file, an id has a whole number of its own for each row, and a counter skips none."""
+    words = " ".join(re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    is_identifier = _IDENTIFIER.fullmatch(words)
+    if (
+        not (is_identifier or _COUNTER.fullmatch(words))
+        or table.columns[name].dtype.kind not in "iuf"
+    ):
+        return False
+    values, file = table.values(name), table.places[:, 0]
+    if len(values) < _FEWEST_NUMBERED_ROWS or (values != np.floor(values)).any():
+        return False
+    steps = [np.diff(np.sort(values[file == k])) for k in np.unique(file)]
+    return all((step > 0).all() if is_identifier else (step == 1).all() for step in steps)
+
+
+def spell_levels(table: Table, name: str) -> None:
+    """Make text of a column whose declared levels are numbers. 0 and 1 need no encoding."""
+    spelling = {number(level): level for level in table.nominal.get(name, ())}
+    if table.columns[name].dtype != object and not spelling.keys() <= {0, 1}:
+        table.columns[name] = as_text(map(spelling.get, table.values(name).tolist()))
+
+
+def refuse_uncalculated(table: Table, names: Sequence[str]) -> None:
+    for name in (name for name in names if table.columns[name].dtype == object):
+        if (formulas := table.columns[name] == UNCALCULATED).any():
+            raise ValueError(
+                f"column {name!r} has a formula that was never calculated at "
+                f"{table.where(int(formulas.argmax()))}: open the workbook in a spreadsheet, and "
+                "save it"
+            )
 
 
 def feature_columns(
@@ -41,7 +115,8 @@ def feature_columns(
             if name not in categorical:
                 _refuse_identifiers(name, counts)
             commonest = _commonest(table, name) if fill and counts else None
-            columns.append(Column(name, tuple(sorted(counts)), commonest))
+            levels = {*counts, *filter(None, as_text(table.nominal.get(name, ())))}
+            columns.append(Column(name, tuple(sorted(levels)), commonest))
         else:
             refuse_infinite(table, name)
             columns.append(Column(name, fill=_mean(table, name) if fill else None))

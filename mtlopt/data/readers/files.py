@@ -1,5 +1,6 @@
 """Finding the files, telling their format, and opening them."""
 
+import codecs
 import itertools
 import os
 import re
@@ -10,18 +11,28 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, preview
-from mtlopt.data.readers import arff, delimited, frames, libsvm, matrices
+from mtlopt.data.readers import (
+    arff,
+    delimited,
+    folders,
+    libsvm,
+    matrices,
+    packages,
+    parquet,
+    workbooks,
+)
 from mtlopt.data.readers.cells import as_labels
 from mtlopt.data.readers.options import Layout
-from mtlopt.data.readers.streams import inner_name, opened_text, reading
+from mtlopt.data.readers.streams import inner_name, opened, opened_text, reading
 from mtlopt.data.readers.table import Table, Wanted, joined
 from mtlopt.data.readers.variables import Request, Rows, rows_of, stacked_rows
 
 _TABLES = {
     "csv": delimited.read_delimited,
-    "xlsx": frames.read_workbook,
-    "parquet": frames.read_parquet,
+    "xlsx": workbooks.read_workbook,
+    "parquet": parquet.read_parquet,
     "arff": arff.read_arff,
+    **packages.READERS,
 }
 _MATRICES = {
     "mat": matrices.matlab_variables,
@@ -29,10 +40,24 @@ _MATRICES = {
     "libsvm": libsvm.libsvm_variables,
     "points": matrices.point_variables,
 }
-_SUFFIXES = {f".{name}": name for name in (*_TABLES, *_MATRICES)} | {
-    ".tsv": "csv",
-    ".pq": "parquet",
-    ".svm": "libsvm",
+_SUFFIXES = {
+    f".{suffix}": name
+    for name, suffixes in {
+        "csv": "csv tsv",
+        "xlsx": "xlsx xlsm",
+        "parquet": "parquet pq",
+        "arff": "arff",
+        "stata": "dta",
+        "spss": "sav zsav",
+        "sas": "sas7bdat",
+        "xpt": "xpt",
+        "r": "rds rda rdata",
+        "mat": "mat",
+        "npz": "npz",
+        "libsvm": "libsvm svm",
+        "points": "points",
+    }.items()
+    for suffix in suffixes.split()
 }
 _ENTRY = r"(qid|\d+):[^\s,;:]+"
 # How each format's first two lines begin, once comments and blank lines are gone.
@@ -45,7 +70,6 @@ _OPENINGS = {
     ),
     "points": r"\d+ +\d+(\n|$)",
 }
-_NOT_DATA = re.compile(r"[._~].*|(readme|license|copyright).*|.*\.(xml|md|names)", re.IGNORECASE)
 
 
 class Files:
@@ -54,7 +78,7 @@ class Files:
     def __init__(self, source: Any, layout: Layout) -> None:
         self.layout = layout
         self.paths = _paths(source)
-        formats = {layout.format or _format(path) for path in self.paths}
+        formats = {layout.format or _format(path, layout) for path in self.paths}
         if len(formats) > 1:
             raise ValueError(f"the files mix the formats {preview(sorted(formats))}: list one kind")
         self.format = formats.pop()
@@ -62,6 +86,16 @@ class Files:
     @property
     def tabular(self) -> bool:
         return self.format in _TABLES
+
+    @property
+    def name_tasks(self) -> bool:
+        """Whether each file is a task, where no column says otherwise."""
+        return len(self.paths) > 1 and not folders.are_parts(self.paths)
+
+    def conventions(self) -> dict[str, Any]:
+        """The options that were given, and those that the files' own first lines imply."""
+        is_counted = self.format == "libsvm" and libsvm.is_counted(self.paths[0], self.layout)
+        return self.layout.changes() | ({"zero_based": True} if is_counted else {})
 
     def task_names(self, known: tuple[Any, ...] = ()) -> Array:
         """A task for each file, named by the file."""
@@ -113,11 +147,11 @@ def _paths(source: Any) -> list[Path]:
             raise ValueError("source must be a file, a folder or a non-empty list of files")
         paths = [Path(path).expanduser() for path in given]
     elif (path := Path(source).expanduser()).is_dir():
-        if frames.parquet_parts(path):
+        if folders.parquet_parts(path):
             return [path]
-        paths = sorted(p for p in path.iterdir() if p.is_file() and not _NOT_DATA.fullmatch(p.name))
-        if not paths:
+        if not (paths := folders.data_files(path, _SUFFIXES)):
             raise ValueError(f"the folder {path} holds no data files")
+        paths = folders.in_numeric_order(paths) if folders.are_parts(paths) else paths
     else:
         paths = [path]
     for path in paths:
@@ -126,14 +160,27 @@ def _paths(source: Any) -> list[Path]:
     return paths
 
 
-def _format(path: Path) -> str:
+def _format(path: Path, layout: Layout) -> str:
     """By suffix; for any other suffix, by the first lines."""
     if path.is_dir():
         return "parquet"
     with reading(path):
         if known := _SUFFIXES.get(inner_name(path).suffix.lower()):
             return known
+        if layout.encoding == Layout.encoding:
+            _refuse_binary(path)
         with opened_text(path, "utf-8-sig", errors="replace") as file:
             lines = (line.strip() for line in file if line.strip()[:1] not in ("", "#", "%"))
             opening = "\n".join(itertools.islice(lines, 2))
     return next((name for name, start in _OPENINGS.items() if re.match(start, opening)), "csv")
+
+
+def _refuse_binary(path: Path) -> None:
+    with opened(path) as file:
+        start = file.read(1024)
+    is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not is_utf16 and re.search(rb"\0\0|[\1-\7]", start):
+        raise ValueError(
+            "it is not text, and its suffix is of no format that can be read: save it as CSV or "
+            "Parquet, or pass format= if it is a file of Stata, SPSS, SAS, R, MATLAB or NumPy"
+        )

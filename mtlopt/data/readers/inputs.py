@@ -5,9 +5,10 @@ from typing import Any
 from mtlopt.arrays import Array, Matrix, preview
 from mtlopt.data.encoding import Column, encoded
 from mtlopt.data.readers import columns
-from mtlopt.data.readers.cells import GAPS, as_labels, as_text, number, typed
+from mtlopt.data.readers.cells import GAPS, as_labels, as_text, missing_marks, number, typed
 from mtlopt.data.readers.files import Files
 from mtlopt.data.readers.options import Layout, listed
+from mtlopt.data.readers.remembered import as_in_training
 from mtlopt.data.readers.table import Table, Wanted
 from mtlopt.data.readers.variables import Request
 from mtlopt.data.schema import Schema
@@ -30,11 +31,27 @@ def read_inputs(
         task: The column of task labels; by default the one that the model was trained with.
         features: For MATLAB and `.npz`, the variable that holds the rows.
         ignore: Columns to leave out where they can only be matched by order.
-        **options: As for `read`.
+        **options: As for `read`; by default those with which the training file was read.
 
     Returns:
         The inputs, and each row's task or None if the files give none.
     """
+    options |= {} if features is None else {"features": features}
+    return inputs_and_options(source, schema, task, ignore, **options)[:2]
+
+
+def inputs_and_options(
+    source: Any, schema: Schema, task: Any = None, ignore: Any = (), **options: Any
+) -> tuple[Matrix, Array | None, dict[str, Any]]:
+    """What `read_inputs` gives, and the options under which the files were read."""
+    return as_in_training(
+        schema, options, lambda tried: (*_inputs(source, schema, task, ignore, **tried), tried)
+    )
+
+
+def _inputs(
+    source: Any, schema: Schema, task: Any, ignore: Any, features: Any = None, **options: Any
+) -> tuple[Matrix, Array | None]:
     files = Files(source, Layout.of(options))
     if files.tabular:
         X, labels, file = _from_table(files, schema, task, listed(ignore))
@@ -46,7 +63,7 @@ def read_inputs(
             X.resize(X.shape[0], schema.n_inputs)
     if labels is None and len(schema.names) > 1 and not schema.shared:
         named = files.task_names(schema.names)
-        if len(named) > 1 or named[0] in schema.names:
+        if files.name_tasks or named[0] in schema.names:
             labels = named[file]
     return X, labels
 
@@ -60,23 +77,29 @@ def read_points(source: Any, *, features: Any = None, ignore: Any = (), **option
         ignore: Columns to leave out.
         **options: As for `read`.
     """
-    return named_points(source, features=features, ignore=ignore, **options)[0]
+    return points_and_schema(source, features=features, ignore=ignore, **options)[0]
 
 
-def named_points(
+def points_and_schema(
     source: Any, *, features: Any = None, ignore: Any = (), **options: Any
-) -> tuple[Matrix, tuple[str, ...] | None]:
-    """What `read_points` reads, and its columns' names if the file has a header."""
+) -> tuple[Matrix, Schema]:
+    """What `read_points` reads, and what a model needs to read other files alike."""
     files = Files(source, Layout.of(options))
     if not files.tabular:
-        return files.rows(Request(features))[0].X, None
+        X = files.rows(Request(features))[0].X
+        reading = files.conventions() | ({"features": features} if features else {})
+        return X, Schema((0,), X.shape[1], reading=tuple(reading.items()))
     features, ignore = listed(features), listed(ignore)
     table = files.table(Wanted([key for key in features + ignore if isinstance(key, str)], ()))
     ignored = set(table.select(ignore, "ignore"))
     names = [x for x in table.select(features, "features") or table.occupied if x not in ignored]
+    names = names if features else columns.without_row_numbers(table, names)
+    columns.refuse_uncalculated(table, names)
     values = [_numbers(table, name, files.layout) for name in names]
     encoding = columns.feature_columns(table, names, (), files.layout, fill=False)
-    return encoded(encoding, values, table.where), tuple(names) if table.headed else None
+    header, reading = tuple(names) if table.headed else None, files.conventions()
+    schema = Schema((0,), len(names), header, reading=tuple(reading.items()))
+    return encoded(encoding, values, table.where), schema
 
 
 def _from_table(
@@ -89,12 +112,17 @@ def _from_table(
     known = task is not None or task_column in table.columns
     task_names = table.select(task_column, "task") if known else []
     names = _matched(table, encoding, schema, {*task_names, *table.select(ignore, "ignore")})
+    columns.refuse_uncalculated(table, names + task_names)
     values = [
         _numbers(table, name, files.layout) if column.categories is None else table.values(name)
         for name, column in zip(names, encoding, strict=True)
     ]
+    for name in task_names:
+        marks = missing_marks(texts := as_text(table.values(name))) - set(map(str, schema.names))
+        texts[[text in marks for text in texts]] = None
+        table.columns[name] = texts
     columns.gaps_in(table, task_names, "every row needs its task")
-    labels = as_labels(as_text(table.values(task_names[0])), schema.names) if known else None
+    labels = as_labels(table.values(task_names[0]), schema.names) if known else None
     return encoded(encoding, values, table.where), labels, table.places[:, 0]
 
 

@@ -1,6 +1,7 @@
 """Which attributes of a multi-label ARFF file are its labels: Mulan's XML, or MEKA's `-C`."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -17,6 +18,18 @@ def declared_labels(path: Path, table: Table) -> list[str]:
     return _mulan_labels(path, table) or _meka_labels(path, table)
 
 
+def fellow_labels(path: Path, table: Table, targets: list[str]) -> set[str]:
+    """All the labels, if a target is one of them. They are not known when it is predicted."""
+    own = _namesake(path)
+    listings = [_listed(own)] if own else []
+    if not any(listings):
+        for xml in path.parent.glob("*.xml"):
+            with suppress(ValueError):  # nothing says that it is about this file
+                listings.append(_listed(xml))
+    listings.append(frozenset(_meka_labels(path, table)))
+    return {name for labels in listings if not labels.isdisjoint(targets) for name in labels}
+
+
 def presence(values: Array) -> Array:
     """A label as 0 and 1, whatever order its YES and NO were declared in."""
     if values.dtype == object and all(x is None or x.lower() in _PRESENCE for x in values):
@@ -27,9 +40,7 @@ def presence(values: Array) -> Array:
 def _mulan_labels(path: Path, table: Table) -> list[str]:
     """Those of the XML file named like `path`, or else of one that names any of its columns."""
     beside = sorted(path.parent.glob("*.xml"))
-    namesakes = [xml for xml in beside if re.match(rf"{re.escape(xml.stem)}[\W_]", path.name)]
-    own = max(namesakes, key=lambda xml: len(xml.stem), default=None)
-    if own and (labels := _listed(own)):
+    if (own := _namesake(path)) and (labels := _listed(own)):
         found = {own.name: labels}
     else:
         found = {xml.name: x for xml in beside if (x := _listed(xml)) & table.columns.keys()}
@@ -44,11 +55,19 @@ def _mulan_labels(path: Path, table: Table) -> list[str]:
     return [name for labels in set(found.values()) for name in table.columns if name in labels]
 
 
+def _namesake(path: Path) -> Path | None:
+    beside = sorted(path.parent.glob("*.xml"))
+    namesakes = [xml for xml in beside if re.match(rf"{re.escape(xml.stem)}[\W_]", path.name)]
+    return max(namesakes, key=lambda xml: len(xml.stem), default=None)
+
+
 def _listed(xml: Path) -> frozenset[str]:
     try:
         elements = ElementTree.parse(xml).iterfind(".//{*}label")
     except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise ValueError(f"cannot read {xml}: {error}. Mend it, or pass target=") from None
+        raise ValueError(
+            f"cannot read {xml}: {error}. Mend it, or pass target= and features="
+        ) from None
     return frozenset(element.get("name", "") for element in elements)
 
 
@@ -59,5 +78,8 @@ def _meka_labels(path: Path, table: Table) -> list[str]:
         return []
     names, count = list(table.columns), int(match[1])
     if abs(count) >= len(names):
-        raise ValueError(f"{path.name} declares {abs(count)} labels among {len(names)} attributes")
+        raise ValueError(
+            f"{path.name} declares {abs(count)} labels among {len(names)} attributes: correct it, "
+            "or pass target= and features="
+        )
     return names[:count] if count >= 0 else names[count:]

@@ -27,10 +27,14 @@ def libsvm_variables(path: Path, layout: Layout) -> dict[str, Any]:
         text = file.read()
     counts = _COUNTS.match(text)
     is_multi_label = bool(counts or _LABEL_LIST.search(text))
+    zero_based = bool(counts) or layout.zero_based
+    if is_multi_label:
+        rows = text[counts.end() if counts else 0 :]
+        text = _spelling_empty_rows(rows, int(counts[1]) if counts else None, zero_based)
     try:
         X, y, qid = load_svmlight_file(
-            io.BytesIO(text[counts.end() if counts else 0 :].encode()),
-            zero_based=bool(counts) or layout.zero_based,
+            io.BytesIO(text.encode()),
+            zero_based=zero_based,
             multilabel=is_multi_label,
             query_id=True,
         )
@@ -38,6 +42,7 @@ def libsvm_variables(path: Path, layout: Layout) -> dict[str, Any]:
         advice = "pass zero_based=True" if "index 0" in str(error) else "it is not LIBSVM's format"
         raise ValueError(f"{advice} ({error})") from None
     X = sp.csr_array(X)
+    X.eliminate_zeros()
     if counts:
         n_rows, n_features, n_labels = map(int, counts.groups())
         if X.shape[0] != n_rows or X.shape[1] > n_features:
@@ -49,6 +54,31 @@ def libsvm_variables(path: Path, layout: Layout) -> dict[str, Any]:
     if is_multi_label:
         y = _label_matrix(y, n_labels if counts else None)
     return {"X": X, "y": y} | ({"qid": qid} if len(qid) else {})
+
+
+def is_counted(path: Path, layout: Layout) -> bool:
+    with opened_text(path, layout.encoding, errors="replace") as file:
+        return _COUNTS.match(file.read(1 << 12)) is not None
+
+
+def _spelling_empty_rows(text: str, n_rows: int | None, zero_based: bool) -> str:
+    """A row with no label and no feature, with a zero in it, since the parser skips blank lines.
+
+    Writers leave it as the one blank that parts labels from features. If an editor has trimmed
+    those, the count of rows tells whether blank lines are rows.
+    """
+    lines = text.split("\n")
+    blank = [i for i, line in enumerate(lines[:-1]) if not line.strip()]
+    empty = [i for i in blank if lines[i] == " "]
+    if n_rows is not None:
+        filled = [i for i, line in enumerate(lines) if line.partition("#")[0].strip()]
+        lacking = n_rows - len(filled)
+        inner = sum(i < filled[-1] for i in blank) if filled else 0
+        if lacking != len(empty):
+            empty = blank[:lacking] if lacking >= inner else []
+    for i in empty:
+        lines[i] = " 0:0" if zero_based else " 1:0"
+    return "\n".join(lines)
 
 
 def _label_matrix(lists: list[tuple[float, ...]], n_labels: int | None) -> Any:

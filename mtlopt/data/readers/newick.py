@@ -48,6 +48,7 @@ def newick_entries(text: str, tasks: Sequence[Any]) -> Iterator[Entry]:
         if node.label and not node.is_inner:
             node.label = translation.get(node.label, node.label)
     _drop_supports(nodes, tasks)
+    _drop_repeated_clades(nodes, tasks)
     if repeated := [x for x, count in Counter(n.label for n in nodes).items() if x and count > 1]:
         raise ValueError(f"it has several nodes called {repeated[0]!r}")
     shortest = min((node.length for node in nodes[1:] if node.length), default=1.0)
@@ -167,6 +168,15 @@ def _drop_supports(nodes: list[_Node], tasks: Sequence[Any]) -> None:
             could_be_task = is_whole and (not known or _spelling(label) in known)
             if counts[_spelling(label)] > 1 or not (label in known or could_be_task):
                 node.label = None
+
+
+def _drop_repeated_clades(nodes: list[_Node], tasks: Sequence[Any]) -> None:
+    """Unname the inner nodes that share a name, as in a taxonomy, unless one must be that task."""
+    counts = Counter(node.label for node in nodes)
+    inner_tasks = set(map(str, tasks)) - {node.label for node in nodes if not node.is_inner}
+    for node in nodes:
+        if node.is_inner and counts[node.label] > 1 and node.label not in inner_tasks:
+            node.label = None
 
 
 def _spelling(label: str) -> str:

@@ -6,7 +6,10 @@ from typing import Any
 
 from mtlopt.arrays import boolean, one_of
 
-FORMATS = ("csv", "arff", "mat", "npz", "libsvm", "parquet", "xlsx", "points")
+FORMATS = (
+    "csv", "arff", "mat", "npz", "libsvm", "parquet", "xlsx", "stata", "spss", "sas", "xpt", "r",
+    "points",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ class Layout:
             )
         if not isinstance(self.skip_rows, numbers.Integral) or self.skip_rows < 0:
             raise ValueError(f"skip_rows must be a count of lines, not {self.skip_rows!r}")
+
+    def changes(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        return {name: x for name, x in vars(self).items() if x != getattr(Layout, name)}
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "Layout":

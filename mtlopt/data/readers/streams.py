@@ -5,6 +5,8 @@ import csv
 import gzip
 import io
 import lzma
+import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,6 +17,7 @@ from typing import IO, Any
 from mtlopt.arrays import preview
 
 _COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_EXTRAS = {"openpyxl": "xlsx", "pyreadstat": "spss", "pyreadr": "r"}
 # What the parsers and the decompressors raise between them on a damaged file.
 _DAMAGE = (
     ValueError,
@@ -51,6 +54,18 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
+def on_disk(path: Path) -> Iterator[Path]:
+    """A decompressed file, for a library that takes only a path."""
+    if path.suffix.lower() not in (*_COMPRESSIONS, ".zip"):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with opened(path) as file, (plain := Path(folder, "unpacked")).open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+        yield plain
+
+
+@contextmanager
 def opened_text(path: Path, encoding: str, **options: Any) -> Iterator[IO[str]]:
     with opened(path) as file, io.TextIOWrapper(file, encoding, **options) as text:
         yield text
@@ -72,7 +87,7 @@ def reading(path: Path) -> Iterator[None]:
             "such as encoding='cp1252' or encoding='utf-16', or format= if it is not text"
         ) from None
     except ImportError as error:
-        extra = "xlsx" if "openpyxl" in str(error) else "parquet"
+        extra = next((x for name, x in _EXTRAS.items() if name in str(error)), "parquet")
         raise ImportError(f"reading {path} needs the extra mtlopt[{extra}] ({error})") from None
     except (FileNotFoundError, IsADirectoryError, PermissionError):
         raise

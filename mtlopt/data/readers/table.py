@@ -3,7 +3,7 @@
 import numbers
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +38,8 @@ class Table:
         sources: For each file, how a message names a place in it, such as "a.csv, line".
         places: For each row, its file's position and its line in that file.
         unnamed: The columns whose names we made up.
-        nominal: The columns that the file itself declares to be categories.
+        nominal: The columns that the file itself declares to be categories, with their levels.
+        ordered: Those of them whose levels are declared to have an order.
         weights: Each row's weight, where the file gives any.
         title: What the file calls the table.
     """
@@ -47,7 +48,8 @@ class Table:
     sources: tuple[str, ...]
     places: Array
     unnamed: frozenset[str] = frozenset()
-    nominal: frozenset[str] = frozenset()
+    nominal: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    ordered: frozenset[str] = frozenset()
     weights: Array | None = None
     title: str = ""
 
@@ -124,8 +126,10 @@ def joined(tables: Sequence[Table], files: Sequence[str]) -> Table:
         if odd := sorted(table.columns.keys() ^ first.columns.keys()):
             raise ValueError(f"{files[0]} and {file} differ in the columns {preview(odd)}")
     is_weighted = any(table.weights is not None for table in tables)
+    levels = {name: [x for t in tables for x in t.nominal.get(name, ())] for name in first.nominal}
     return replace(
         first,
+        nominal={name: tuple(dict.fromkeys(declared)) for name, declared in levels.items()},
         weights=np.concatenate([t.sample_weight for t in tables]) if is_weighted else None,
         columns={name: _end_to_end(tables, name) for name in first.columns},
         sources=tuple(table.sources[0] for table in tables),

@@ -1,16 +1,18 @@
 """The true targets of rows that a model is scored on."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 from mtlopt.arrays import Array, preview
 from mtlopt.data.readers.cells import GAPS
+from mtlopt.data.readers.columns import Exposure, exposure_in, refuse_uncalculated
 from mtlopt.data.readers.files import Files
 from mtlopt.data.readers.labels import presence
 from mtlopt.data.readers.options import Layout, listed
 from mtlopt.data.readers.table import Table, Wanted
-from mtlopt.data.readers.variables import Request
+from mtlopt.data.readers.variables import Request, Rows
 from mtlopt.data.schema import Schema
 
 
@@ -24,13 +26,14 @@ def read_targets(
     files, targets = Files(source, Layout.of(options)), listed(target)
     if not files.tabular:
         request = Request(features, next(iter(targets), None), task or schema.task_column, True)
-        return np.asarray(files.rows(request)[0].y)
+        rows = files.rows(request)[0]
+        are_labels = files.format == "libsvm" and schema.shared
+        return _labels_by_number(rows, schema.names) if are_labels else np.asarray(rows.y)
     tasks = [str(name) for name in schema.names]
     if not (targets := targets or tasks * schema.shared):
         raise ValueError("the model does not know its target's column: pass target=")
-    wanted = {*schema.names_after(0), *(column.name for column in schema.encoding or ())}
-    table = files.table(Wanted(wanted | {key for key in targets if isinstance(key, str)}, ()))
-    names = table.select(targets, "target")
+    table = _table(files, schema, targets)
+    refuse_uncalculated(table, names := table.select(targets, "target"))
     if not schema.shared and len(names) == 1:
         return _values(table, names[0])
     if not schema.shared or len(names) != len(tasks):
@@ -43,6 +46,40 @@ def read_targets(
     is_labels = files.format == "arff" and target is None
     columns = [_values(table, name) for name in names]
     return np.column_stack([presence(column) for column in columns] if is_labels else columns)
+
+
+def read_exposure(source: Any, schema: Schema, column: Any, **options: Any) -> Exposure | None:
+    """The exposure of each row that `read_inputs` gives; None if the files lack that column."""
+    options.pop("features", None)
+    if not (files := Files(source, Layout.of(options))).tabular:
+        return None
+    table = _table(files, schema, [column])
+    if isinstance(column, str) and column not in table.columns:
+        return None
+    return exposure_in(table, table.select(column, "exposure")[0], files.layout)
+
+
+def _table(files: Files, schema: Schema, keys: list[Any]) -> Table:
+    wanted = {*schema.names_after(0), *(column.name for column in schema.encoding or ())}
+    return files.table(Wanted(wanted | {key for key in keys if isinstance(key, str)}, ()))
+
+
+def _labels_by_number(rows: Rows, tasks: tuple[Any, ...]) -> Array:
+    """A 0/1 column for each of a model's labels, whichever of them the file happens to use."""
+    if not all(isinstance(task, int) for task in tasks):
+        raise ValueError(f"the file numbers its labels, but the model's are {preview(tasks)}")
+    y = np.asarray(rows.y)
+    if rows.names is None:  # each row has just one label
+        on = {number: y == number for number in np.unique(y).tolist()}
+    else:
+        on = dict(zip(rows.names, y.reshape(len(y), -1).T, strict=True))
+    if unknown := [number for number, column in on.items() if number not in tasks and column.any()]:
+        if on.keys().isdisjoint(tasks):
+            raise ValueError(f"the labels are {preview(on)}, but the model's are {preview(tasks)}")
+        warnings.warn(
+            f"the model lacks the labels {preview(unknown)}: they go unscored", stacklevel=2
+        )
+    return np.column_stack([on.get(task, np.zeros(len(y))) for task in tasks]).astype(np.int64)
 
 
 def _values(table: Table, name: str) -> Array:

@@ -3,13 +3,15 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from mtlopt.arrays import Array, one_of, preview
 from mtlopt.data.encoding import encoded
 from mtlopt.data.readers import columns
-from mtlopt.data.readers.cells import GAPS, as_labels, integer
+from mtlopt.data.readers.cells import GAPS, as_labels, missing_marks
+from mtlopt.data.readers.columns import Exposure
 from mtlopt.data.readers.files import Files
-from mtlopt.data.readers.labels import declared_labels, presence
+from mtlopt.data.readers.labels import declared_labels, fellow_labels, presence
 from mtlopt.data.readers.options import Layout, listed
 from mtlopt.data.readers.table import Table, Wanted
 from mtlopt.data.readers.variables import Request
@@ -24,6 +26,7 @@ class _Roles(NamedTuple):
     task: list[str]
     features: list[str]
     categorical: list[str]
+    exposure: list[str]
 
 
 def read(
@@ -37,87 +40,126 @@ def read(
     missing: str = "error",
     **options: Any,
 ) -> Tasks:
-    """Read tasks from CSV, TSV, ARFF, MATLAB, LIBSVM, `.npz`, Parquet or xlsx files.
+    """Read tasks from delimited text, ARFF, LIBSVM, Parquet, xlsx, or a statistical package's file.
 
     Columns are given by name or by position (negative too). Text columns are one-hot encoded, and
     models of the result predict from a DataFrame of the same raw columns.
 
     Args:
         source: A file, which may be compressed. Or a list or folder of files: each is a task,
-            unless `task` is given or they are the parts of one Parquet table.
+            unless `task` is given or they are the parts of one table.
         target: The target column, or several that are each a task. For ARFF, by default the labels
             of the Mulan XML file beside it, or of MEKA's `-C`. For MATLAB and `.npz`, a variable,
             by default `Y`.
         task: The column or variable that holds each row's task; `"qid"` for LIBSVM. A variable
             may instead hold the row at which each task starts.
-        features: The feature columns, by default all the others; or a variable, by default `X`.
+        features: The feature columns; or a variable, by default `X`. By default, all the other
+            columns but row numbers and a multi-label file's other labels.
         ignore: Columns to leave out.
         categorical: Columns to treat as categories even if they look like numbers or ids.
         missing: "error", "drop" (rows with a gap) or "mean" (fill the features' gaps, and drop
             rows that lack their target or task). With several targets, a missing one only
             removes that row from that task.
-        **options: `format` ("csv", "arff", "mat", "npz", "libsvm", "parquet", "xlsx"),
-            `separator`, `decimal`, `thousands`, `header` (True or False), `skip_rows`,
-            `encoding`, `sheet`, and `zero_based` for LIBSVM.
+        **options: `format` ("csv", "arff", "mat", "npz", "libsvm", "parquet", "xlsx", "stata",
+            "spss", "sas", "xpt", "r"), `separator`, `decimal`, `thousands`, `header` (True or
+            False), `skip_rows`, `encoding`, `sheet`, and `zero_based` for LIBSVM.
 
     Raises:
         ValueError: If a file is malformed or ambiguous. It names the place and the option to use.
     """
+    chosen = {"features": features, "ignore": ignore, "categorical": categorical}
+    return read_with_exposure(source, None, target, task, missing=missing, **chosen, **options)[0]
+
+
+def read_with_exposure(
+    source: Any,
+    exposure: Any,
+    target: Any = None,
+    task: Any = None,
+    *,
+    features: Any = None,
+    ignore: Any = (),
+    categorical: Any = (),
+    missing: str = "error",
+    **options: Any,
+) -> tuple[Tasks, Exposure | None]:
+    """What `read` gives, and the column `exposure` for the rows that it keeps."""
     one_of(missing, "missing", ("error", "drop", "mean"))
     files = Files(source, Layout.of(options))
-    target, task, features, ignore, categorical = map(
-        listed, (target, task, features, ignore, categorical)
+    target, task, features, ignore, categorical, exposure = map(
+        listed, (target, task, features, ignore, categorical, exposure)
     )
     if len(task) > 1:
         raise ValueError(f"task must be one column, not {preview(task)}")
     if not files.tabular:
-        if ignore or categorical or missing != "error":
-            raise ValueError(
-                f"ignore, categorical and missing do not apply to {files.format} files"
-            )
-        return _from_matrices(files, features, target, task)
-    named = {key for key in (*target, *task, *features, *ignore) if isinstance(key, str)}
+        if ignore or categorical or exposure or missing != "error":
+            idle = "exposure does" if exposure else "ignore, categorical and missing do"
+            raise ValueError(f"{idle} not apply to {files.format} files")
+        return _from_matrices(files, features, target, task), None
+    named = {key for key in (*target, *task, *features, *ignore, *exposure) if isinstance(key, str)}
     table = files.table(Wanted(named, [*task, *categorical]))
     if not target and files.format == "arff":
         target = declared_labels(files.paths[0], table)
         table.columns.update({name: presence(table.values(name)) for name in target})
-    roles = _roles(table, target, task, features, ignore, categorical)
-    return _from_table(files, table, roles, missing)
+    elif files.format == "arff" and not features:
+        labels = fellow_labels(files.paths[0], table, table.select(target, "target"))
+        ignore = list({*table.select(ignore, "ignore"), *(labels & table.columns.keys())})
+    roles = _roles(table, target, task, features, ignore, categorical, exposure)
+    table = _checked(files, table, roles, missing)
+    data = _from_table(files, table, roles, missing)
+    return data, columns.exposure_in(table, roles.exposure[0], files.layout) if exposure else None
 
 
 def _from_matrices(files: Files, *selections: Any) -> Tasks:
     features, target, task = (keys[0] if len(keys) == 1 else keys or None for keys in selections)
     rows, file = files.rows(Request(features, target, task, labelled=True))
-    by_file = rows.task is None and len(files.paths) > 1
-    labels = files.task_names()[file] if by_file else rows.task
-    return with_schema(Tasks(rows.X, rows.y, labels, names=rows.names), task_column=task)
+    labels = files.task_names()[file] if rows.task is None and files.name_tasks else rows.task
+    reading = files.conventions() | ({"features": features} if features else {})
+    data = Tasks(rows.X, rows.y, labels, names=rows.names)
+    return with_schema(data, task_column=task, reading=tuple(reading.items()))
 
 
 def _roles(table: Table, *selections: list[Any]) -> _Roles:
-    arguments = ("target", "task", "features", "ignore", "categorical")
-    target, task, features, ignore, categorical = map(table.select, selections, arguments)
+    arguments = ("target", "task", "features", "ignore", "categorical", "exposure")
+    target, task, features, ignore, categorical, exposure = map(table.select, selections, arguments)
     if not target:
         raise ValueError(f"target is required: the columns are {preview(table.columns, 30)}")
     if both := set(target) & set(task) or set(features) & {*target, *task}:
         raise ValueError(f"column {preview(both)} can be only one of target, task and features")
-    taken = {*target, *task, *ignore}
-    features = [name for name in features or table.occupied if name not in taken]
-    return _Roles(target, task, features, categorical)
+    if both := set(exposure) & {*target, *task}:
+        raise ValueError(f"column {preview(both)} can be only one of target, task and exposure")
+    if features:
+        features = [name for name in features if name not in ignore]
+    else:
+        taken = {*target, *task, *ignore, *exposure}
+        features = columns.without_row_numbers(table, [x for x in table.occupied if x not in taken])
+    return _Roles(target, task, features, categorical, exposure)
 
 
-def _from_table(files: Files, table: Table, roles: _Roles, missing: str) -> Tasks:
-    if len(roles.target) > 1 and (roles.task or len(files.paths) > 1):
+def _checked(files: Files, table: Table, roles: _Roles, missing: str) -> Table:
+    """The rows to keep, once no column would be misread."""
+    if len(roles.target) > 1 and (roles.task or files.name_tasks):
         raise ValueError(
             "several target columns are each a task, so there can be no task column or further "
             f"files: choose one target of {preview(roles.target)}"
         )
-    for name in (*roles.target, *roles.task, *roles.features):
+    used = [*roles.target, *roles.task, *roles.features]
+    columns.refuse_uncalculated(table, used + roles.exposure)
+    for name in (name for name in roles.task if name not in roles.categorical):
+        marks = missing_marks(labels := table.columns[name])
+        labels[[text in marks for text in labels]] = None
+    for name in used:
         if name not in roles.categorical and name not in table.nominal:
             columns.refuse_summary_row(table, name)
             columns.refuse_lookalikes(table, name)
     for name in roles.target:
         _check_target(table, name, roles, files.layout)
-    table = _complete_rows(table, roles, missing)
+    for name in roles.features:
+        columns.spell_levels(table, name)
+    return _complete_rows(table, roles, missing)
+
+
+def _from_table(files: Files, table: Table, roles: _Roles, missing: str) -> Tasks:
     encoding = columns.feature_columns(
         table, roles.features, set(roles.categorical), files.layout, fill=missing == "mean"
     )
@@ -129,7 +171,8 @@ def _from_table(files: Files, table: Table, roles: _Roles, missing: str) -> Task
         y = table.values(roles.target[0])
         y = y.astype(str) if y.dtype == object else y
         data = Tasks(X, y, _tasks(files, table, roles), sample_weight=table.weights)
-    data = with_schema(data, task_column=roles.task[0] if roles.task else None)
+    task_column, reading = next(iter(roles.task), None), tuple(files.conventions().items())
+    data = with_schema(data, task_column=task_column, reading=reading)
     if all(column.categories is None and column.fill is None for column in encoding):
         return with_schema(data, input_names=tuple(roles.features))
     filled = [missing == "mean" and table.gaps(name) for name in roles.features]
@@ -148,13 +191,8 @@ def _check_target(table: Table, name: str, roles: _Roles, layout: Layout) -> Non
 
 
 def _complete_rows(table: Table, roles: _Roles, missing: str) -> Table:
-    for name in roles.task:  # "NA" may name a task, but not among numbered ones
-        labels = table.columns[name]
-        words = {text for text in set(labels) - {None} if integer(text) is None}
-        if words < set(labels) - {None} and all(word.lower() in GAPS for word in words):
-            labels[[text in words for text in labels]] = None
     strict = missing == "error"
-    essential = roles.task + (roles.target if len(roles.target) == 1 else [])
+    essential = roles.task + roles.exposure + (roles.target if len(roles.target) == 1 else [])
     dropped = columns.gaps_in(table, essential, _DROP_ADVICE if strict else None)
     if missing != "mean":
         dropped |= columns.gaps_in(table, roles.features, _FEATURE_ADVICE if strict else None)
@@ -173,7 +211,12 @@ def _target_matrix(table: Table, names: list[str]) -> Array:
     return Y
 
 
-def _tasks(files: Files, table: Table, roles: _Roles) -> Array | None:
-    if roles.task:
-        return as_labels(table.columns[roles.task[0]])
-    return files.task_names()[table.places[:, 0]] if len(files.paths) > 1 else None
+def _tasks(files: Files, table: Table, roles: _Roles) -> Any:
+    if not roles.task:
+        return files.task_names()[table.places[:, 0]] if files.name_tasks else None
+    labels = as_labels(texts := table.columns[name := roles.task[0]])
+    if name not in table.ordered:
+        return labels
+    label_of = dict(zip(texts, labels.tolist(), strict=True))
+    levels = dict.fromkeys(label_of[x] for x in (*table.nominal[name], *texts) if x in label_of)
+    return pd.Categorical(labels, list(levels), ordered=True)

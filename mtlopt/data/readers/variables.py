@@ -142,6 +142,8 @@ def _sample_counts(y: Any) -> tuple[int, ...]:
 
 
 def _is_vector(values: Any) -> bool:
+    if hasattr(values, "columns"):  # named columns are tasks, however few the rows
+        return len(values.columns) == 1
     return sum(side != 1 for side in values.shape) <= 1
 
 
@@ -192,7 +194,10 @@ def _per_row(variable: Any, n_rows: int, name: str) -> Array:
     if n_rows not in _sample_counts(variable) and (n_rows or 0 not in variable.shape):
         raise ValueError(f"{name} has shape {variable.shape}, but its features have {n_rows} rows")
     values = variable.toarray() if sp.issparse(variable) else np.asarray(variable)
-    values = values.ravel() if _is_vector(values) else values if len(values) == n_rows else values.T
+    if _is_vector(variable):
+        values = values.ravel()
+    elif len(values) != n_rows:
+        values = values.T
     if values.dtype == object:  # a cell for each row, where an empty one is a gap
         items = [np.asarray(cell).item() if np.size(cell) else None for cell in values.flat]
         values = dense(items).reshape(values.shape)
