@@ -29,7 +29,10 @@ class _Group(NamedTuple):
 def measured(
     model: Model, X: Matrix, y: Array, task: Array | None, unknown: Any
 ) -> tuple[Metrics, dict[Any, Metrics]]:
-    """Over all rows that have a target, and for each task. Every row counts once."""
+    """Overall, and for each task, on the rows that have a target.
+
+    Overall, every row counts once. Where the tasks are columns of targets, every target does.
+    """
     if model.makeup is not None and "cox_loss" in model.makeup.losses:
         raise ValueError("a Cox model predicts risks and not times, so its errors mean nothing")
     scores, links = model.decision_function(X, task, unknown), _links(model)
@@ -51,7 +54,19 @@ def measured(
     used, targets_of_each, scores_of_each = zip(*groups.values(), strict=True)
     pooled = _Group(used[0], np.concatenate(targets_of_each), np.concatenate(scores_of_each))
     overall: Metrics = _metrics(pooled) if len(set(used)) == 1 else {"rows": len(pooled.y)}
-    return overall, {name: _metrics(group) for name, group in groups.items()}
+    by_task = {name: _metrics(group) for name, group in groups.items()}
+    if model.schema.shared and len(groups) > 1:
+        overall = _over_targets(overall, list(by_task.values()))
+    return overall, by_task
+
+
+def _over_targets(pooled: Metrics, targets: list[Metrics]) -> Metrics:
+    """Each measure's mean where it is defined. Pooled, R^2 would reward the targets' levels."""
+    means = {"rows": pooled["rows"]}
+    for name in (name for name in pooled if name != "rows"):
+        defined = [each[name] for each in targets if not math.isnan(each[name])]
+        means[name] = float(np.mean(defined)) if defined else math.nan
+    return means | ({"micro_f1": pooled["f1"]} if "f1" in pooled else {})
 
 
 def _links(model: Model) -> dict[Any, Link]:

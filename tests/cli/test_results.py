@@ -118,3 +118,23 @@ def test_solve_warns_once_of_a_missing_intercept(run):
     )
     assert run(f"{line} --cv 2").err == warning
     assert run(f"{line} --intercept").err == ""
+
+
+def test_the_overall_score_weighs_each_target_alike(run):
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(60, 1)), rng.normal(size=(60, 2))
+    Y = x + noise * [0.1, 3]
+    np.savez("real.npz", X=x, Y=Y * [1e3, 1] + [1e5, 0])
+    run("solve lasso real.npz --intercept --alpha 0 -o m.mtl")
+    each = [np.corrcoef(x[:, 0], y)[0, 1] ** 2 for y in Y.T]
+    assert run("score m.mtl real.npz --json").json["overall"]["r2"] == pytest.approx(np.mean(each))
+
+    np.savez("labels.npz", X=x, Y=(labels := 1 * (Y > [1, 0])))
+    run("solve lasso labels.npz --loss logistic --intercept --alpha 0.1 -o m.mtl")
+    printed, model = run("score m.mtl labels.npz --json").json["overall"], mo.load("m.mtl")
+    assert printed["auc"] == pytest.approx(
+        metrics.roc_auc_score(labels, model.decision_function(x))
+    )
+    for key, average in ("f1", "macro"), ("micro_f1", "micro"):
+        expected = metrics.f1_score(labels, model.predict(x), average=average)
+        assert printed[key] == pytest.approx(expected)
