@@ -51,7 +51,7 @@ class Antecedents:
         rules, width = positive_integer(rules, "rules"), positive_number(width, "width")
         if positive_number(fuzzifier, "fuzzifier") <= 1:
             raise ValueError(f"fuzzifier must be above 1, not {fuzzifier!r}")
-        rows, weights = _distinct_rows(_densified(X, rules), sample_weight)
+        rows, weights = _distinct_rows(densified(X, rules), sample_weight)
         if rules > len(rows):
             raise ValueError(f"rules is {rules}, but X has only {len(rows)} distinct rows")
         columns = np.flatnonzero(varying(rows))
@@ -90,7 +90,7 @@ class Antecedents:
         return softmax(-np.transpose(distances), axis=1)
 
     def __call__(self, X: Matrix) -> Array:
-        X = _densified(X, len(self.centers))
+        X = densified(X, len(self.centers))
         extended = np.column_stack([np.ones(len(X)), X])
         return (self.strengths(X)[:, :, None] * extended[:, None, :]).reshape(len(X), -1)
 
@@ -109,7 +109,7 @@ def separate_rules(
     So they merge unless `m - 1 < 2 c / (1 - 2 c)`, for C's largest eigenvalue c. Half that is tried
     first, and halved again while some rules still coincide.
     """
-    rows, weights = _distinct_rows(_densified(X, positive_integer(rules, "rules")), sample_weight)
+    rows, weights = _distinct_rows(densified(X, rules), sample_weight)
     offsets = (rows - weights @ rows) * varying(rows)
     squares = np.maximum((offsets**2).sum(axis=1), _TINY)
     directions = offsets * np.sqrt(weights / squares)[:, None]
@@ -190,7 +190,8 @@ def _distinct_rows(X: Array, sample_weight: Array | None) -> tuple[Array, Array]
     return rows[weights > 0], weights[weights > 0] / weights.sum()
 
 
-def _densified(X: Matrix, rules: int) -> Array:
+def densified(X: Matrix, rules: int) -> Array:
+    rules = positive_integer(rules, "rules")
     if sp.issparse(X) and (size := X.shape[0] * (X.shape[1] + 1) * rules) > _MOST_DENSIFIED:
         raise ValueError(
             f"X is sparse, but its TSK features are dense and would take {size * 8e-9:.1f} GB: "

@@ -24,10 +24,18 @@ def as_table(X: Any) -> Any:
     )
 
 
+def training_table(estimator: Any, X: Any) -> Any:
+    """X as a table, whose columns the estimator remembers."""
+    validate_data(estimator, table := as_table(X), skip_check_array=True)
+    # scikit-learn keeps only labels that are text, and not years or wavelengths.
+    estimator._columns = tuple(getattr(table, "columns", ()))
+    return table
+
+
 def fitted_table(estimator: Any, X: Any) -> Any:
     """X as a table with the columns of the estimator's training. Named ones may be permuted."""
     check_is_fitted(estimator)
-    table = in_order(as_table(X), getattr(estimator, "feature_names_in_", ()))
+    table = in_order(as_table(X), estimator._columns)
     validate_data(estimator, table, reset=False, skip_check_array=True)
     return table
 
@@ -102,9 +110,8 @@ class TaskColumnEstimator(BaseEstimator):
         return self._numbers(table), labels
 
     def _parted(self, X: Any, *, reset: bool) -> tuple[Any, Array | None]:
-        table = as_table(X) if reset else fitted_table(self, X)
+        table = training_table(self, X) if reset else fitted_table(self, X)
         if reset:
-            validate_data(self, table, skip_check_array=True)
             self._position = task_position(table, self.task)
         labels = column_at(table, self._position)
         if self._position is not None:

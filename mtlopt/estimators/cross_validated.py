@@ -14,7 +14,7 @@ from mtlopt.arrays import Array, as_floats, as_pandas, dense, one_of
 from mtlopt.errors import UnboundedError
 from mtlopt.estimators.base import TaskEstimator
 from mtlopt.estimators.declared import MultiTaskClassifier, MultiTaskRegressor
-from mtlopt.estimators.folds import task_positions
+from mtlopt.estimators.folds import order_by_values, task_positions
 from mtlopt.estimators.held_out import fold_score
 from mtlopt.estimators.low_rank import LowRankRowSparseRegressor, TSKRegressor
 from mtlopt.estimators.machines import FrMTLClassifier, KernelRegressor, RMTLClassifier
@@ -24,6 +24,7 @@ from mtlopt.tuning.folds import (
     Split,
     folds_keeping,
     given_splits,
+    group_index,
     occurrences,
     task_folds,
 )
@@ -41,6 +42,7 @@ class CrossValidated(TaskEstimator):
             default there is none: a search starts from the estimator's own weights, and the
             untuned estimator is a candidate too. A weight of None stands for it.
         cv: A number of folds that keep every task, a splitter, or pairs of training and test rows.
+            With no `grid`, that number of folds does not depend on the order of the rows.
         scoring: Any scorer. By default it is minus the log loss for a classifier with
             probabilities, the Poisson deviance, a quantile's pinball loss, or the absolute error
             for Huber's and the epsilon loss; otherwise the estimator's `score`.
@@ -76,10 +78,11 @@ class CrossValidated(TaskEstimator):
             for name, x in ({"sample_weight": sample_weight} | by_row).items()
         }
         template = replace(whole, task_names=data.names)
-        folds = [
-            _Fold(template, arrays, data.weight_unit, *rows)
-            for rows in self._splits(table, targets, groups)
-        ]
+        if isinstance(self.cv, numbers.Number | None):
+            splits = whole._own_splits(self.cv, table, dense(y), arrays["sample_weight"], groups)
+        else:
+            splits = given_splits(self.cv, table, targets, groups, len(targets))
+        folds = [_Fold(template, arrays, data.weight_unit, *rows) for rows in splits]
         if self.grid is None:
             trials = self._searched(folds, whole._untuned(), *whole._search(data))
         else:
@@ -113,17 +116,28 @@ class CrossValidated(TaskEstimator):
                 raise
             return trials
 
-    def _splits(self, X: Any, y: Any, groups: Any) -> list[Split]:
-        if not isinstance(self.cv, numbers.Number | None):
-            return given_splits(self.cv, X, y, groups, len(y))
-        count: Any = USUAL_FOLDS if self.cv is None else self.cv
-        task, intercept = task_positions(X, self.task), getattr(self, "fit_intercept", False)
-        if is_classifier(self):
-            return folds_keeping(task, y, count, 0, groups, in_each_task=intercept is True)
-        if getattr(self, "loss", None) == "poisson":
-            are_free = intercept in (None, True)
-            return folds_keeping(task, occurrences(y), count, 0, groups, in_each_task=are_free)
-        return task_folds(task, None, count, 0, groups)
+    def _own_splits(self, cv: Any, X: Any, y: Array, weights: Any, groups: Any) -> list[Split]:
+        """A grid gets the folds of `TaskKFold`. A search's follow the rows, in any order."""
+        count = USUAL_FOLDS if cv is None else cv
+        task, order = task_positions(X, self.task), np.arange(len(y))
+        if self.grid is None:
+            order = order_by_values(self._split(X, reset=True)[0], y, weights, task)
+        task, y = task[order], y[order]
+        groups = None if groups is None else group_index(groups, len(y))[order]
+        if is_classifier(self) or getattr(self, "loss", None) == "poisson":
+            needed = y if is_classifier(self) else occurrences(y)
+            splits = folds_keeping(
+                task, needed, count, 0, groups, in_each_task=self._has_free_levels
+            )
+        else:
+            splits = task_folds(task, None, count, 0, groups)
+        return [(np.sort(order[train]), np.sort(order[test])) for train, test in splits]
+
+    @property
+    def _has_free_levels(self) -> bool:
+        """Whether a candidate may give each task a free intercept. A grid may give any weight."""
+        asked = getattr(self, "fit_intercept", False) is True and self.grid is not None
+        return asked or getattr(self, "_intercept", False) is True
 
     def _paths_through_grid(self) -> list[list[Point]]:
         """The grid's points, grouped by the parameters that change more than a weight."""

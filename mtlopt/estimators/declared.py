@@ -48,15 +48,23 @@ class _Declared(LinearCoefficients):
         return self.loss
 
     @property
+    def _chooses_weights(self) -> bool:
+        return self.penalty is None and self.alpha is None
+
+    @property
     def _is_random_effects(self) -> bool:
-        return self.penalty is None and self.alpha is None and self._loss_name in LOSSES
+        return self._chooses_weights and self._loss_name in LOSSES
 
     @property
     def _intercept(self) -> bool | str:
         given = self._usual_intercept if self.fit_intercept is None else self.fit_intercept
         if given not in (True, False, "penalized"):
             raise ValueError(f"fit_intercept must be True, False or 'penalized', not {given!r}")
-        return given if isinstance(given, str) else boolean(given, "fit_intercept")
+        if isinstance(given, str):
+            return given
+        # A default model has its own kind of intercept, which asking for one does not change.
+        kind = self._usual_intercept if self._chooses_weights else True
+        return boolean(given, "fit_intercept") and kind
 
     @property
     def _has_level(self) -> bool:
@@ -98,6 +106,12 @@ class _Declared(LinearCoefficients):
     def _weights(self, data: Tasks) -> Point:
         default = data.weight_unit if self.penalty is None else 1.0
         return {"alpha": default if self.alpha is None else self.alpha}
+
+    def _search(self, data: Tasks) -> tuple[Point, dict[str, float]]:
+        fixed, starts = super()._search(data)
+        if self._at(starts)._intercept != self._intercept:
+            fixed["fit_intercept"] = self._intercept
+        return fixed, starts
 
     def _untuned(self) -> Point | None:
         return {"alpha": None} if self._is_random_effects else None
@@ -230,7 +244,7 @@ class MultiTaskClassifier(_Declared, TaskClassifier):
         loss: "logistic", "hinge" or "squared_hinge", each class against the rest; or
             "multinomial", one softmax over the classes, which always takes a penalty.
         fit_intercept: Left out beside a penalty or an alpha, it is "penalized", so that a task
-            that lacks a class still trains.
+            that lacks a class still trains. So it is in the default softmax, even if True.
     """
 
     loss: str = "logistic"

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
+import scipy.sparse as sp
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length, check_random_state
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import Array, Matrix
+from mtlopt.data.scaling import Scaling, varying
 from mtlopt.data.schema import task_labels
 from mtlopt.estimators.columns import as_table, task_column
 from mtlopt.tuning.folds import task_folds
@@ -50,3 +53,22 @@ def task_positions(X: Any, task: str | int | None) -> Array:
     """Each row's task, counted from 0."""
     labels = task_column(X, task)
     return np.zeros(as_table(X).shape[0], int) if labels is None else task_labels(labels)[1]
+
+
+def order_by_values(X: Matrix, y: Array, weights: Array | None, task: Array) -> Array:
+    """An order of the rows that ignores their own, the columns', all units and the tasks' names."""
+    ranks = pd.DataFrame(y).assign(weight=weights).rank().fillna(0).to_numpy(float)
+    features, targets = _row_keys(X), _row_keys(ranks)
+    tasks = np.bincount(task, np.sin(features + 2 * targets))
+    return np.lexsort((tasks[task], targets, features))
+
+
+def _row_keys(X: Matrix) -> Array:
+    """Each row's sum of sin(z) over its z-scores, which hardly any other row shares."""
+    shares = np.full(X.shape[0], 1 / X.shape[0])
+    mean, slope = shares @ X, varying(X) / Scaling.fit(X, shares).scale
+    if not sp.issparse(X):
+        return np.sin((X - mean) * slope).sum(axis=1)
+    at_zero, j = np.sin(-mean * slope), X.indices
+    changes = np.sin((X.data - mean[j]) * slope[j]) - at_zero[j]
+    return at_zero.sum() + sp.csr_array((changes, j, X.indptr), X.shape).sum(axis=1)

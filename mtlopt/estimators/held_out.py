@@ -13,6 +13,8 @@ from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks, checked_weights
 from mtlopt.estimators.classes import class_weighted
 from mtlopt.estimators.columns import task_column
+from mtlopt.language.expressions import Block
+from mtlopt.language.losses import quantile_loss
 
 
 def fold_score(
@@ -70,9 +72,7 @@ def _regression_loss(
     if estimator.loss == "poisson":
         each = 2 * (xlogy(y, y / np.maximum(predicted, np.finfo(float).tiny)) - y + predicted)
     elif estimator.loss == "quantile":
-        tau = np.asarray(0.5 if estimator.tau is None else estimator.tau)
-        if tau.ndim and estimator.task is not None:
-            tau = tau[positions(task_column(X, estimator.task), estimator.tasks_), None]
+        tau = _quantiles(estimator, X, y)
         each = np.maximum(tau * (y - predicted), (tau - 1) * (y - predicted))
     else:
         each = np.abs(y - predicted)
@@ -83,6 +83,14 @@ def _regression_loss(
         )
     rows, columns = np.nonzero(~np.isnan(each))
     return _mean_over_columns(each[rows, columns], checked_weights(weights, len(y))[rows], columns)
+
+
+def _quantiles(estimator: Any, X: Any, y: Array) -> Array:
+    """Each target's tau, which the loss itself matches to the tasks."""
+    task = task_column(X, estimator.task)
+    rows = Tasks(np.zeros((len(y), 1)), np.zeros(y.shape), task, names=estimator.tasks_)
+    tau = quantile_loss(rows, Block("W"), 0.5 if estimator.tau is None else estimator.tau).tau
+    return tau if task is None or not tau.ndim else tau[positions(task, estimator.tasks_), None]
 
 
 def _mean_over_columns(values: Array, weights: Array, column: Any) -> float:

@@ -1,9 +1,10 @@
 """Low-rank plus row-sparse regression, on the inputs or on fuzzy rules."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 
 from mtlopt.arrays import boolean
-from mtlopt.data.tasks import Tasks
+from mtlopt.data.fuzzy import densified
+from mtlopt.data.tasks import Tasks, altered
 from mtlopt.estimators.base import TaskRegressor, with_values
 from mtlopt.estimators.coefficients import LinearCoefficients
 from mtlopt.estimators.shared_part import with_shared_part
@@ -89,13 +90,12 @@ class TSKRegressor(_LowRankRowSparse, FuzzyRules):
 
     It is `LowRankRowSparseRegressor` on `TSKFeatures`, and takes the parameters of both.
     `solution_.rules(task)` writes the rules out. The default `fuzzifier` is low enough to keep the
-    rules apart; beside a given `alpha` or `beta` it is 2, as in `formulations.tsk`.
+    rules well apart. Beside a given `alpha` or `beta` it is that of `TSKFeatures`.
     """
 
-    fuzzifier: float | None = field(default=None, kw_only=True)  # type: ignore[assignment]
-
     def _prepared(self, data: Tasks) -> Tasks:
-        data = super()._prepared(data)
+        # The rules' features are dense anyway, so sparse inputs are centred as dense ones are.
+        data = super()._prepared(altered(data, X=densified(data.X, self.rules)))
         rules, self._fuzzifier = self._rules(data.X, data.sample_weight, self._chooses_weights)
         return data.transformed(rules)
 

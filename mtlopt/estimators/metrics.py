@@ -1,7 +1,9 @@
 """Metrics, task by task."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +12,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from mtlopt.arrays import Array, as_floats, as_pandas, boolean, dense, one_of, preview
 from mtlopt.data.encoding import in_order
-from mtlopt.data.schema import task_labels
+from mtlopt.data.schema import distinct, task_labels
 from mtlopt.estimators.columns import task_column
 
 
@@ -106,8 +108,19 @@ class _TaskScorer:
         if self.response_method == "predict_proba" and np.ndim(y) == 1 and response.shape[1] == 2:
             response = response[:, 1]
         y, task = aligned(y, np.asarray(response), estimator), task_column(X, self.task)
-        scores = task_scores(self.metric, y, response, task, sample_weight=sample_weight)
+        metric = self._told_the_classes(estimator, y)
+        scores = task_scores(metric, y, response, task, sample_weight=sample_weight)
         return self.sign * float(np.nanmean(list(scores.values())))
+
+    def _told_the_classes(self, estimator: Any, y: Array) -> Callable[..., float]:
+        """A small task may lack a class, and a metric of scores must know their columns."""
+        if self.response_method == "predict" or not hasattr(estimator, "classes_"):
+            return self.metric
+        labels = inspect.signature(self.metric).parameters.get("labels")
+        if labels is None or labels.default is not None:
+            return self.metric
+        classes = estimator.classes_ if y.ndim == 1 else distinct(y[y == y], "y")[0]
+        return partial(self.metric, labels=classes)
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """As for scikit-learn's scorers. Unlike them, it asks for the weights by default."""

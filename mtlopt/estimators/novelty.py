@@ -6,11 +6,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
 
 from mtlopt.arrays import Array, boolean, column_names, nonnegative_number
 from mtlopt.data.scaling import Scaling
-from mtlopt.estimators.columns import as_features, as_table, fitted_table
+from mtlopt.estimators.columns import as_features, fitted_table, training_table
 from mtlopt.estimators.kernels import kernel_for
 from mtlopt.formulations.balls import meb
 
@@ -57,8 +56,7 @@ class BallNoveltyDetector(OutlierMixin, BaseEstimator):
         """Find the ball."""
         if nonnegative_number(self.contamination, "contamination") > 0.5:
             raise ValueError(f"contamination must be at most 0.5, not {self.contamination}")
-        raw = as_features(table := as_table(X))
-        validate_data(self, table, skip_check_array=True)
+        raw = as_features(table := training_table(self, X))
         weights = np.ones(raw.shape[0])
         steps = (Scaling.fit(raw, weights),) if self._standardizes else ()
         points = steps[0](raw) if steps else raw

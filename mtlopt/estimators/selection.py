@@ -59,6 +59,7 @@ class CIPSelector(SelectorMixin, BaseEstimator):
         as_features(X := as_pandas(X))
         y = None if y is None else dense(y)
         validate_data(self, X, y, accept_sparse="csr", multi_output=True, ensure_min_samples=2)
+        self._columns = tuple(getattr(X, "columns", ()))
         k = positive_integer(self.k, "k")
         problem = cip(X, y, k, self.lam, self.ridge, self.space, self.similarity)
         self.solution_ = problem.solve(self.tol, budget=self.budget)
@@ -68,7 +69,8 @@ class CIPSelector(SelectorMixin, BaseEstimator):
 
     def transform(self, X: Any) -> Any:
         """The kept columns. Those of a table are found by name."""
-        return super().transform(in_order(X, getattr(self, "feature_names_in_", ())))
+        check_is_fitted(self)
+        return super().transform(in_order(X, self._columns))
 
     def _get_support_mask(self) -> Array:
         check_is_fitted(self)

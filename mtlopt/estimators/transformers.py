@@ -109,7 +109,7 @@ class FuzzyRules:
     """The parameters of a TSK system's antecedents."""
 
     rules: int = 3
-    fuzzifier: float = 2.0
+    fuzzifier: float | None = None
     width: float = 1.0
     random_state: int = 0
 
@@ -146,7 +146,8 @@ class TSKFeatures(_AroundTask, FuzzyRules):
     Args:
         task: The name or position of X's column of task labels, which is passed through.
         rules: The number of rules, found by fuzzy c-means on the pooled rows.
-        fuzzifier: Above 1. Nearer 1 the clusters are crisper.
+        fuzzifier: Above 1. Nearer 1 the clusters are crisper. By default it is 2, or lower if
+            the rules would merge.
         width: A multiplier of each rule's variances.
         random_state: Fixes the start of the clustering.
 

@@ -82,10 +82,11 @@ def default_weight(penalty: Penalty, loss: Loss, argument: str = "") -> float:
     The argument "ridge" is a light one, as strong in all as one task's usual ridge.
     """
     rows, (d, T) = rows_of(loss.data), (loss.data.n_features, loss.data.n_tasks)
-    entries = rows.X.data if sp.issparse(rows.X) else rows.X
-    square = float(np.vdot(entries, entries)) / rows.X.shape[0] or 1.0
+    X = rows.X
+    squares = X.multiply(X).sum(axis=1) if sp.issparse(X) else np.einsum("ij,ij->i", X, X)
+    square = float(np.average(squares, weights=rows.weights.ravel())) or 1.0
     if penalty.degree == 2:
-        one_row = square / d * float(rows.weights.mean()) * stiffness(loss)
+        one_row = square / d * loss.data.weight_unit * stiffness(loss)
         return _PRIOR_ROWS * one_row / (T if argument == "ridge" else 1)
     slope = slope_at_zero(loss)
     if not slope.any():  # zero is the answer at any weight, so take one in the features' units

@@ -44,6 +44,8 @@ def tsk(
     data.require_rows("tsk")
     options: dict[str, Any] = {"width": width, "seed": seed, "sample_weight": data.sample_weight}
     is_untuned = alpha is None and beta is None
+    if fuzzifier is None and not is_untuned:
+        fuzzifier = USUAL_FUZZIFIER  # with its weights given, this is the paper's very objective
     antecedents, fuzzifier = fitted_rules(data.X, rules, fuzzifier, is_untuned, **options)
     problem = low_rank_row_sparse(data.transformed(antecedents), alpha, beta, intercept=intercept)
     weights = inner.weights if (inner := recipe_of(problem)) else {}
@@ -53,11 +55,17 @@ def tsk(
 def fitted_rules(
     X: Matrix, rules: int, fuzzifier: float | None, is_untuned: bool, **options: Any
 ) -> tuple[Antecedents, float]:
-    """The rules and their fuzzifier. Given weights are taken to suit the paper's, which is 2."""
-    if fuzzifier is None and is_untuned:
+    """The rules and their fuzzifier, which if left out keeps them apart.
+
+    Given weights are taken to suit the paper's fuzzifier, so it stays unless its rules merge.
+    """
+    if fuzzifier is None and not is_untuned:
+        usual = Antecedents.fit(X, rules, fuzzifier=USUAL_FUZZIFIER, **options)
+        if usual.distinct_rules == rules:
+            return usual, USUAL_FUZZIFIER
+    if fuzzifier is None:
         antecedents, fuzzifier = separate_rules(X, rules, **options)
     else:
-        fuzzifier = USUAL_FUZZIFIER if fuzzifier is None else fuzzifier
         antecedents = Antecedents.fit(X, rules, fuzzifier=fuzzifier, **options)
     if antecedents.distinct_rules < rules:
         warnings.warn(

@@ -30,7 +30,7 @@ def task_folds(
     if groups is None:
         fold = _dealt_rows(task, stratum, n_splits, rng)
     else:
-        fold = _dealt_groups(task, stratum, _group_index(groups, len(task)), n_splits, rng)
+        fold = _dealt_groups(task, stratum, group_index(groups, len(task)), n_splits, rng)
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_splits)]
 
 
@@ -79,7 +79,7 @@ def keeping_classes(
     if not ((labels := dense(y)) == labels).any():
         return splits
     members, kept = _class_members(labels, task), []
-    group = np.arange(members.shape[0]) if groups is None else _group_index(groups, len(y))
+    group = np.arange(members.shape[0]) if groups is None else group_index(groups, len(y))
     for train, test in splits:
         lacking = np.flatnonzero(members[train].sum(axis=0) == 0)
         is_moved = np.isin(group[test], group[members[:, lacking].argmax(axis=0)])
@@ -138,7 +138,7 @@ def _check_count(n_splits: int, n_rows: int, n_testable: int, units: str) -> Non
         )
 
 
-def _group_index(groups: Any, n_rows: int) -> Array:
+def group_index(groups: Any, n_rows: int) -> Array:
     if len(index := distinct(groups, "groups")[1]) != n_rows:
         raise ValueError(f"groups has {len(index)} entries, but there are {n_rows} rows")
     return index

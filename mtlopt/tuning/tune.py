@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from mtlopt.arrays import Array, boolean, positive_number, preview
+from mtlopt.arrays import Array, as_pandas, boolean, positive_number, preview
+from mtlopt.data.fuzzy import USUAL_FUZZIFIER
 from mtlopt.data.tasks import Tasks, filled_from
 from mtlopt.formulations.mixed import RandomEffects
 from mtlopt.language.loss import Loss
 from mtlopt.language.losses import cox_loss
 from mtlopt.language.structures import Star
 from mtlopt.path import path
-from mtlopt.problem import Problem
+from mtlopt.problem import Problem, recipe_of
 from mtlopt.tuning.folds import (
     USUAL_FOLDS,
     Split,
@@ -84,7 +85,8 @@ def tune(
     data.require_rows("cross-validation")
     poser = _Poser(make_problem, arguments, _checked_rows(by_row, data), prepare)
     whole = poser.prepared(data)
-    grids, starts = grids_and_starts(_own_weights(poser, whole) if weights is None else weights)
+    weights = _own_weights(poser, whole) if weights is None else weights
+    grids, starts = grids_and_starts(weights)
     if twice := (grids | starts).keys() & (arguments | poser.by_row).keys():
         raise ValueError(f"{preview(sorted(twice))} is both tuned and given")
     paths = paths_through(grids)
@@ -100,7 +102,7 @@ def tune(
     trials = cross_validate(folds, paths, starts, n_jobs, boolean(progress, "progress"))
     warn_of_edges(trials, list(grids))
     winner = best_of(trials)
-    best = {name: winner.point[name] for name in weights or starts}
+    best = {name: winner.point[name] for name in weights}
     solution = poser.problem(whole, best).solve(tol, progress=progress, **solving)
     return Tuning(best, solution, score.name, score.sign * winner.mean, trials, score.sign)
 
@@ -111,14 +113,15 @@ class _Poser:
 
     make_problem: Callable[..., Problem]
     arguments: Point
-    by_row: dict[str, Array]
+    by_row: dict[str, Any]
     prepare: Callable[[Tasks], Tasks] | None
 
     def prepared(self, data: Tasks) -> Tasks:
         return data if self.prepare is None else self.prepare(data)
 
     def problem(self, data: Tasks, point: Point, rows: Any = slice(None)) -> Problem:
-        arguments = self.arguments | {k: x[rows] for k, x in self.by_row.items()} | point
+        by_row = {name: getattr(x, "iloc", x)[rows] for name, x in self.by_row.items()}
+        arguments = self.arguments | by_row | point
         if "lam" in arguments and self._takes_lam_in_structure:
             structure = arguments.get("structure", Star())
             if not hasattr(structure, "lam"):
@@ -177,11 +180,17 @@ def _own_weights(poser: _Poser, data: Tasks) -> Point:
     free = {k: w for k, w in weights_of(problem).items() if poser.arguments.get(k) is None}
     if not (starts := searchable(free, data.n_tasks)):
         raise ValueError(f"the problem has no weights that it leaves free to tune: {advice}")
+    # Given weights, `tsk` takes the paper's fuzzifier, so the untuned model's must be passed on.
+    chosen = recipe.arguments.get("fuzzifier") if (recipe := recipe_of(problem)) else None
+    if poser.arguments.get("fuzzifier") is None and chosen not in (None, USUAL_FUZZIFIER):
+        return starts | {"fuzzifier": [chosen]}
     return starts
 
 
-def _checked_rows(by_row: Mapping[str, Any] | None, data: Tasks) -> dict[str, Array]:
-    arrays = {name: np.asarray(values) for name, values in (by_row or {}).items()}
+def _checked_rows(by_row: Mapping[str, Any] | None, data: Tasks) -> dict[str, Any]:
+    """A table stays one, since its columns may name the tasks."""
+    given = {name: as_pandas(values) for name, values in (by_row or {}).items()}
+    arrays = {name: x if hasattr(x, "columns") else np.asarray(x) for name, x in given.items()}
     for name, values in arrays.items():
         if values.shape[:1] != (data.n_rows,):
             raise ValueError(

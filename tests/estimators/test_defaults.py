@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.multiclass import OneVsRestClassifier
@@ -83,7 +84,7 @@ RELEASED = [
     (E.MultiTaskRegressor, {"alpha": 1.0}, 148.3474836, "W intercept support"),
     (E.MultiTaskClassifier, {"alpha": 1.0}, 37.1129159, "W support"),
     (E.LowRankRowSparseRegressor, {"alpha": 9}, 91.1277265, "V E intercept support"),
-    (E.TSKRegressor, {"beta": 6}, 208.4120692, "V E intercept support"),
+    (E.TSKRegressor, {"beta": 6, "fuzzifier": 2}, 208.4120692, "V E intercept support"),
 ]
 
 
@@ -141,3 +142,36 @@ def test_the_default_rules_stay_apart(n_inputs, tmp_path):
     mo.save_instance(problem, tmp_path / "tsk.npz")
     reloaded = mo.load_instance(tmp_path / "tsk.npz")
     assert reloaded.value(solution) == pytest.approx(solution.objective)
+
+
+@pytest.mark.filterwarnings("error")
+def test_rules_stay_apart_beside_a_given_weight_and_sparse_inputs_are_as_dense():
+    X = (np.random.default_rng(0).random((80, 12)) < 0.3) * 1.0
+    assert E.TSKFeatures().fit(X).antecedents_.distinct_rules == 3
+    dense, sparse = (E.TSKRegressor(alpha=3, tol=1e-9).fit(x, X[:, 0]) for x in (X, csr_array(X)))
+    assert dense.solution_.model.schema.steps[-1].distinct_rules == 3
+    assert_allclose(sparse.predict(csr_array(X)), dense.predict(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("formulation", [F.mean_regularized, F.clustered, F.multi_task_lasso])
+def test_a_default_weight_takes_whole_sample_weights_as_repeated_rows(formulation):
+    X, y = sites(n_rows=10)
+    counts = 1 + np.arange(40) % 3
+    rows = np.repeat(np.arange(40), counts)
+    weighted = mo.Tasks(features(X), y, X["site"], sample_weight=7 * counts).standardized()
+    repeated = mo.Tasks(features(X), y, X["site"]).take(rows).standardized()
+    one, other = (formulation(data).solve().objective for data in (weighted, repeated))
+    assert one == pytest.approx(7 * other, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "estimator", [E.MultiTaskClassifier(), E.MultiTaskClassifierCV(cv=2)], ids=str
+)
+def test_asking_for_an_intercept_keeps_the_softmax_and_its_search(estimator):
+    X, y = sites(n_rows=10)
+    y = np.where(X["site"] == "east", 0, np.digitize(y, [-1, 1]))
+    estimator.set_params(task="site", loss="multinomial")
+    default, asked = (
+        estimator.set_params(fit_intercept=x).fit(X, y).predict_proba(X) for x in (None, True)
+    )
+    assert_allclose(asked, default)

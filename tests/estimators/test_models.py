@@ -54,7 +54,7 @@ def test_the_regressors_solve_their_formulations():
     data = mo.Tasks(features(X), y, X["site"]).standardized()
     for estimator, problem in [
         (E.LowRankRowSparseRegressor(9, 6), F.low_rank_row_sparse(data, 9, 6, intercept=True)),
-        (E.TSKRegressor(9, 6, rules=2), F.tsk(data, 2, 9, 6, intercept=True)),
+        (E.TSKRegressor(9, 6, rules=2, fuzzifier=2), F.tsk(data, 2, 9, 6, intercept=True)),
     ]:
         solution = estimator.set_params(task="site").fit(X, y).solution_
         assert solution.objective == pytest.approx(problem.solve().objective, rel=2e-6)

@@ -8,7 +8,7 @@ import sklearn
 from numpy.testing import assert_allclose
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.linear_model import PoissonRegressor, Ridge
-from sklearn.metrics import mean_absolute_error
+from sklearn.metrics import log_loss, mean_absolute_error
 from sklearn.model_selection import GridSearchCV, cross_validate
 
 import mtlopt as mo
@@ -216,3 +216,24 @@ def test_a_saved_detector_flags_the_same_points(kernel, contamination, tmp_path)
     flags = mo.load(tmp_path / "model").predict(points[list("edcba")])
     assert np.array_equal(flags, detector.predict(points))
     assert np.sum(flags[:101] == -1) >= 100 * contamination and (flags[101:] == -1).any()
+
+
+def test_columns_labelled_by_numbers_are_matched_by_label():
+    X, y = sites()
+    X = features(X).set_axis(range(2016, 2021), axis=1)
+    for fitted, method in [
+        (E.KernelRegressor().fit(X, y), "predict"),
+        (E.BallNoveltyDetector().fit(X), "score_samples"),
+        (E.CIPSelector(2).fit(X, y > 0), "transform"),
+        (E.TaskScaler().fit(X), "transform"),
+    ]:
+        respond = getattr(fitted, method)
+        assert_allclose(respond(X[X.columns[::-1]]), respond(X))
+
+
+def test_a_task_scorer_takes_probabilities_where_a_task_lacks_a_class():
+    X, y = sites(n_rows=10)
+    y = np.where(X["site"] == "east", 0, np.digitize(y, [-1, 1]))
+    fitted = E.MultiTaskClassifier(alpha=1, task="site").fit(X, y)
+    scorer = E.make_task_scorer(log_loss, "site", response_method="predict_proba")
+    assert scorer(fitted, X, y) == pytest.approx(log_loss(y, fitted.predict_proba(X)))

@@ -2,8 +2,10 @@ import os
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from sklearn.base import clone
 from sklearn.metrics import log_loss, make_scorer, mean_pinball_loss
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
@@ -175,3 +177,22 @@ def test_the_default_folds_depend_on_neither_the_tasks_names_nor_the_targets_uni
     search = E.MultiTaskRegressorCV(task="site", grid={"alpha": [1]}, cv=3)
     score = search.fit(X, np.round(y)).best_score_
     assert search.fit(renamed, np.round(y) / 7).best_score_ == pytest.approx(score)
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+def test_the_default_folds_follow_rows_that_tie_in_their_features(form):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.random((60, 2)) < [0.3, 0.6], rng.integers(3, size=60)]) * 1.0
+    y, rows = rng.random(60) < 0.2 + X[:, 0] / 2, rng.permutation(60)
+    search = E.FrMTLClassifierCV(task=-1, cv=2, scoring="roc_auc", cv_tol=1e-9, tol=1e-9)
+    expected = search.fit(X, y).cv_results_["split0_test_score"][0]
+    found = search.fit(form(X[rows]), y[rows]).cv_results_["split0_test_score"][0]
+    assert found == pytest.approx(expected)
+
+
+def test_each_tasks_quantile_is_scored_by_its_label():
+    X, y = sites()
+    tau = pd.Series({"west": 0.9, "east": 0.1, "south": 0.5, "north": 0.7})
+    search = E.MultiTaskRegressorCV(task="site", loss="quantile", grid={"alpha": [1]}, cv=2)
+    scores = [search.set_params(tau=t).fit(X, y).best_score_ for t in (tau, [0.1, 0.7, 0.5, 0.9])]
+    assert scores[0] == pytest.approx(scores[1])

@@ -23,6 +23,7 @@ CHOSEN = {
     "MultiTask": {"alpha", "fit_intercept"},
     "LowRankRowSparse": {"fit_intercept"},
     "TSKRegressor": {"fit_intercept", "fuzzifier"},
+    "TSKFeatures": {"fuzzifier"},
     "tsk": {"fuzzifier"},
     "FrMTLClassifier": {"C"},
     "RMTLClassifier": {"C"},

@@ -270,3 +270,24 @@ def test_missing_values_are_filled_from_each_folds_training_rows(tmp_path):
     assert mo.tune(ridge, data, {"a": [20]}, cv=FOLDS, cv_tol=1e-12).score == pytest.approx(
         expected
     )
+
+
+def test_a_table_of_offsets_is_matched_to_the_tasks_in_each_fold():
+    targets = pd.DataFrame({"p": Y, "q": Y + 50 * X[:, 0] ** 2})
+    offset, options = targets - Y[:, None], {"weights": {"a": [1.0]}, "cv": FOLDS}
+
+    def shifted(data, a, offset):
+        return mo.Problem(mo.squared_loss(data, W, offset=offset) + a * mo.ridge(W))
+
+    found = mo.tune(shifted, mo.Tasks(X, targets), by_row={"offset": offset[["q", "p"]]}, **options)
+    assert found.score == pytest.approx(error_of(Ridge(1.0, fit_intercept=False)), rel=1e-2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_tuning_fuzzy_rules_keeps_them_apart():
+    data = related_tasks(2, 20, 9)
+    tuned = mo.tune(F.tsk, data, cv=2, rules=2, cv_tol=0.1)
+    assert tuned.solution.model.schema.steps[-1].distinct_rules == 2
+    assert F.tsk(data, 2, **tuned.best).value(tuned.solution) == pytest.approx(
+        tuned.solution.objective
+    )
