@@ -4,14 +4,15 @@ With w the posterior's mode, and the noise's variance s^2 at its best,
 
     -2 log likelihood = (n - flat) log(2 loss(w) + w'Q w) + log det H - log det Q + constant
 
-Its derivative in the log of a precision is `energy - determined`, where energy is that precision's
-part of w'Q w / s^2. MacKay (1992), and Fellner and Schall after him, set it to zero as if only the
-energy changed, and as the precision does:
+Where s^2 is known, as for classes and counts, the first term is `(2 loss(w) + w'Q w) / s^2`.
 
-    precision *= determined / energy
+For those two, H depends on w, and this is Laplace's approximation. The joint mode would bias the
+shared part w0 toward zero on small tasks. So w0 is chosen with the prior, and the other nodes u are
+at their mode given w0. Let g be the gradient of `log det H_uu / 2` in w, and b = H_uu^-1 g_u. As u
+follows w0 and the prior, that determinant adds
 
-The slopes' log precisions are also drawn to their mean, by a normal prior. For the logistic loss
-s = 1, and H is taken at the mode: Laplace's approximation, less the change of H with the mode.
+    g_0 - H_0u b    to the gradient in w0: the `tilt`, a linear term in the objective
+    -2 b'Q_g w      to the energy of each part Q_g of Q
 
 Growth curves fan out from their start, and not from the mean row. So where the tasks' intercepts
 clearly go with their slopes in some column, its centre moves to where they no longer do.
@@ -26,76 +27,147 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.data.tasks import Tasks
+from mtlopt.effects.noise import Noise, dispersion, moderated
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.posteriors import Exact, Posterior, Sampled, posteriors
+from mtlopt.effects.precisions import LONGEST_STEP, Precisions, price_of_choice
 from mtlopt.effects.prior import Hierarchy, Prior
+from mtlopt.effects.responses import Gaussian, Poisson
 
-#: The standard deviation of the slopes' log precisions about their mean.
-SPREAD = 2.0
-# Precisions stay within these multiples of a task's count, where float64 can still eliminate.
-_WEAKEST, _STRONGEST = 1e-9, 1e4
-_COUPLINGS = 1e-3, 1e3
-# The shared log odds have this precision and nothing has less, so separable classes have a mode.
-_VAGUE = 1e-2
 # In units of the log likelihood: what an update must promise, and what a sampled one must.
 _SETTLED, _SETTLED_ROUGHLY = 1e-3, 1e-2
 _ROUGH, _FINE = 3e-2, 1e-3
-_MOST_UPDATES, _MOST_SAMPLED_UPDATES, _MOST_NEWTON_STEPS = 100, 30, 50
-_LONGEST_STEP, _GROWTH, _MOST_GROWTH = 2.0, 1.5, 8.0
-_MOST_PIVOTS = 4
-_TRACE = 1e-9
+_MOST_UPDATES, _MOST_SAMPLED_UPDATES, _MOST_NEWTON_STEPS, _MOST_HALVINGS = 100, 30, 50, 60
+_GROWTH, _MOST_GROWTH = 1.5, 8.0
+_MOST_PIVOTS, _MOST_NOISE_ROUNDS = 4, 6
+# The root mean square change in the tasks' log variances that is worth another round.
+_SETTLED_NOISE = 0.03
+# Fewer rows than this may share one target by chance.
+_LEAST_CONSTANT_ROWS = 5
+_HELD, _TRACE = 1e30, 1e-9
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A prior, and the posterior's mode w."""
+    """A prior, and the mode w of the posterior times `exp(-tilt'w0)`.
+
+    Attributes:
+        determined: The degrees of freedom that the weights use up.
+        price: Those that choosing the variances does.
+    """
 
     seen: Observations
     make_posterior: Callable[..., Posterior]
     prior: Prior
     w: Array
+    tilt: Array | None = None
+    determined: float = 0.0
+    price: float = 0.0
 
     @property
     def noise(self) -> float:
         """s^2."""
-        if self.seen.classifies:
-            return 1.0
-        return 2 * self.objective / max(self.seen.count - self.seen.units.intercept, 1.0)
+        if self.seen.noise is not None or not self.seen.is_gaussian:
+            return self.seen.variance
+        return 2 * self.objective / self._freedom
+
+    @property
+    def task_noise(self) -> Noise:
+        T, n = self.seen.n_tasks, self.seen.count
+        # Where the weights leave no residuals, their own size tells of the predictions' spread.
+        left = max(n - self.determined - self.price, n / 4, 1.0)
+        freedom = left if self.seen.is_gaussian else np.inf
+        return self.seen.noise or Noise(np.full(T, self.noise), np.full(T, freedom))
 
     @cached_property
     def objective(self) -> float:
+        """Without the tilt."""
         energy = sum(part.sum() for part in self.prior.energies(self.w))
-        return self.seen.loss(self._predictions) + energy / 2
+        return self.seen.loss(self.scores) + energy / 2
+
+    @cached_property
+    def scores(self) -> Array:
+        return self.seen.scores(self.w[: self.seen.n_tasks])
 
     def posterior(self) -> Posterior:
-        return self.make_posterior(self.prior, self.seen.curvatures(self._predictions))
+        return self.make_posterior(self.seen, self.prior, self.seen.curvatures(self.scores))
 
     def newton_step(self, posterior: Posterior, accuracy: float = _FINE) -> "Fit":
         seen, gradient = self.seen, self.prior @ self.w
-        gradient[: seen.n_tasks] += seen.pulled(seen.slopes(self._predictions))
+        gradient[: seen.n_tasks] += seen.pulled(seen.slopes(self.scores))
+        if self.tilt is not None:
+            gradient[self.prior.hierarchy.root] += self.tilt
         step = posterior.solve(gradient, accuracy)
-        moved = replace(self, w=self.w - step)
-        while seen.classifies and moved.objective > self.objective * (1 + _TRACE):
-            moved = replace(self, w=self.w - (step := step / 2))
-        return moved
+        for _ in range(_MOST_HALVINGS):
+            moved, step = replace(self, w=self.w - step), step / 2
+            if seen.is_gaussian or self.fall_to(moved) >= -_TRACE * self.objective:
+                return moved
+        return self
 
-    @cached_property
-    def _predictions(self) -> Array:
-        return self.seen.predictions(self.w[: self.seen.n_tasks])
+    def fall_to(self, other: "Fit") -> float:
+        """In the objective, with the tilt."""
+        move = (self.w - other.w)[self.prior.hierarchy.root]
+        return self.objective - other.objective + (0 if self.tilt is None else self.tilt @ move)
+
+    @property
+    def _freedom(self) -> float:
+        flat = np.count_nonzero(self.seen.task_counts) if self.seen.own_units else 1
+        n = self.seen.count - self.seen.units.intercept * int(flat)
+        return max(n - self.price, n / 2, 1.0)
 
 
-def pooled_fit(data: Tasks) -> Fit:
-    """Of the squared loss on a star, with one noise and the targets in the unit given."""
-    seen = Observations(data, False, True)
-    return likeliest(seen, Hierarchy(None, data.names))
+def pooled_fit(data: Tasks, structure: Any = None, intercept: bool = True) -> Fit:
+    """Of the squared loss, with one noise and the targets in the unit given."""
+    seen = Observations(data, Gaussian(), intercept)
+    return _centred(seen, Hierarchy(structure, data.names), joint_mode=False)
 
 
-def likeliest(seen: Observations, hierarchy: Hierarchy) -> Fit:
-    fit = _about_the_centre(seen, hierarchy)
+def likeliest(seen: Observations, hierarchy: Hierarchy, joint_mode: bool = False) -> Fit:
+    """With `joint_mode`, H's dependence on the mode is left out, and there is no tilt."""
+    if isinstance(seen.response, Poisson) and (seen.y != seen.y.round()).any():
+        # They are amounts in some unit, which must not decide where the search starts.
+        spread = seen.mean(seen.y**2) / seen.mean(seen.y)
+        seen = seen.with_noise(Noise(np.full(seen.n_tasks, spread), np.full(seen.n_tasks, np.inf)))
+    fit = _centred(seen, hierarchy, joint_mode)
+    for _ in range(_MOST_NOISE_ROUNDS if fit.noise else 0):
+        if (noise := _noise_of(fit)) is None:
+            break
+        change = np.log(noise.variances / fit.task_noise.variances)
+        if fit.seen.noise and np.average(change**2, weights=seen.task_counts) < _SETTLED_NOISE**2:
+            break
+        fit = searched(fit.seen.with_noise(noise), hierarchy, joint_mode, fit)
+    return fit
+
+
+def _noise_of(fit: Fit) -> Noise | None:
+    """What the residuals call for, or None if the fit's own noise serves."""
+    seen, T = fit.seen, fit.seen.n_tasks
+    if not (seen.is_gaussian or isinstance(seen.response, Poisson)):
+        return None
+    freedoms = seen.counts - fit.posterior().leverages()
+    if not seen.is_gaussian:
+        counts = np.broadcast_to(seen.counts, seen.y.shape)
+        ratio = dispersion(seen.y, np.exp(fit.scores), counts, freedoms)
+        return None if ratio == fit.noise else Noise(np.full(T, ratio), np.full(T, np.inf))
+    squares = seen.task_sums(seen.counts * (seen.y - fit.scores) ** 2)
+    freedoms = seen.task_sums(freedoms).clip(0, seen.task_counts)
+    freedoms *= max(1 - fit.price / (freedoms.sum() or 1.0), 1 / 4)
+    is_constant = (seen.moments()[1] == 0) & (seen.task_counts >= _LEAST_CONSTANT_ROWS)
+    if (noise := moderated(squares, freedoms, is_constant)) is not None:
+        return noise
+    # Slopes past the weakest precision's reach leave in the energy what then passes for noise.
+    R, d = squares.sum(), freedoms.sum()
+    if d >= seen.count / 4 and 0 < R < 0.8 * d * fit.noise:
+        return Noise(np.full(T, R / d), np.full(T, max(d, 1.0)))
+    return None
+
+
+def _centred(seen: Observations, hierarchy: Hierarchy, joint_mode: bool) -> Fit:
+    fit = searched(seen, hierarchy, joint_mode)
     for _ in range(_MOST_PIVOTS if seen.may_centre and fit.noise else 0):
         if (shift := _pivot(fit)) is None:
             break
-        fit = _about_the_centre(fit.seen.shifted(shift), hierarchy)
+        fit = searched(fit.seen.shifted(shift), hierarchy, joint_mode)
     return fit
 
 
@@ -119,130 +191,62 @@ def _pivot(fit: Fit) -> Array | None:
     return shift
 
 
-def _about_the_centre(seen: Observations, hierarchy: Hierarchy) -> Fit:
-    scales, w = _Scales(seen, hierarchy), np.zeros((hierarchy.n_nodes, seen.width))
-    x = scales.start
-    fit = Fit(seen, posteriors(seen, hierarchy), scales.prior(x), w)
+def searched(
+    seen: Observations, hierarchy: Hierarchy, joint_mode: bool = False, start: Fit | None = None
+) -> Fit:
+    """The likeliest prior, with the observations' centre and any known noise as they are."""
+    precisions = Precisions(seen, hierarchy)
+    if start is None:
+        x, w = precisions.start, np.zeros((hierarchy.n_nodes, seen.width))
+        fit = Fit(seen, posteriors(seen, hierarchy), precisions.prior(x), w)
+    else:
+        x = precisions.of(start.prior, seen.variance / start.noise)
+        fit = replace(start, seen=seen, prior=precisions.prior(x))
+    is_laplace = not (seen.is_gaussian or joint_mode)
+    given_root = posteriors(seen, hierarchy) if is_laplace else None
     growth, last = np.ones(len(x)), np.zeros(len(x))
     for update in range(_MOST_UPDATES):
-        posterior, before = fit.posterior(), fit.objective
+        if given_root is not None:
+            tilt, b = _determinant_slopes(fit, given_root)
+            fit = replace(fit, tilt=tilt)
+        posterior, before = fit.posterior(), fit
         fit = fit.newton_step(posterior, _ROUGH)
         if not fit.noise:  # the targets are constant
             return fit
-        at_root, in_groups = (energy / fit.noise for energy in fit.prior.energies(fit.w))
         root_count, count = posterior.determined()
-        if isinstance(posterior, Sampled):
-            count = _with_price_of_choice(count, fit.prior, seen.n_slopes)
-        step, promise = scales.update(x, at_root, in_groups, root_count, count)
+        price = price_of_choice(count, fit.prior, seen.n_slopes)
+        if isinstance(posterior, Sampled):  # the variances are so many that they pay it themselves
+            count, price = count + price, np.zeros(())
+        fit = replace(fit, determined=root_count.sum() + count.sum(), price=price.sum())
+        at_root, in_groups = (energy / fit.noise for energy in fit.prior.energies(fit.w))
+        if is_laplace:  # each sign goes to the side that it keeps positive
+            added = -2 * fit.prior.products(b, fit.w)
+            in_groups, count = in_groups + added.clip(0), count - added.clip(max=0)
+        step, promise = precisions.update(x, at_root, in_groups, root_count, count)
         if isinstance(posterior, Sampled):
             if promise < _SETTLED_ROUGHLY or update == _MOST_SAMPLED_UPDATES:
                 break
-        elif promise + seen.classifies * (before - fit.objective) < _SETTLED:
+        elif promise + (not seen.is_gaussian) * before.fall_to(fit) / fit.noise < _SETTLED:
             break
         # The plain update creeps where the data say little. While it keeps its way, go further.
         growth = np.where(step * last > 0, np.minimum(_GROWTH * growth, _MOST_GROWTH), 1.0)
-        x, last = scales.clipped(x + (growth * step).clip(-_LONGEST_STEP, _LONGEST_STEP)), step
-        fit = replace(fit, prior=scales.prior(x))
+        x, last = precisions.clipped(x + (growth * step).clip(-LONGEST_STEP, LONGEST_STEP)), step
+        fit = replace(fit, prior=precisions.prior(x))
     for _ in range(_MOST_NEWTON_STEPS):
-        fit, before = fit.newton_step(fit.posterior()), fit.objective
-        if before - fit.objective <= _FINE**2 * before:
+        fit, before = fit.newton_step(fit.posterior()), fit
+        if before.fall_to(fit) <= _FINE**2 * before.objective:
             break
     return fit
 
 
-def _with_price_of_choice(count: Array, prior: Prior, n_slopes: int) -> Array:
-    """Hundreds of variances, each at its best, would together take the place of the noise.
-
-    Integrating one out costs `log(1 + SPREAD^2 information)`, and its information is about
-    `count^2 / (2 edges)`. The mean slope of that cost joins every slope's count.
-    """
-    edges, own = np.bincount(prior.hierarchy.group)[:, None], count[:, :n_slopes].clip(0)
-    known = SPREAD**2 * own**2 / (2 * edges)
-    price = np.mean(2 * known / (1 + known) * (1 - own / edges).clip(0), axis=1, keepdims=True)
-    is_slope = np.arange(count.shape[1]) < n_slopes
-    is_step = np.arange(len(count))[:, None] < prior.hierarchy.n_depths
-    return count + price * is_slope * is_step
-
-
-class _Scales:
-    """The log precisions as one vector: the shared slopes', each depth's row, and the coupling."""
-
-    def __init__(self, seen: Observations, hierarchy: Hierarchy) -> None:
-        self._seen, self._hierarchy, h = seen, hierarchy, hierarchy
-        d, rows = seen.n_slopes, seen.count / seen.n_tasks
-        weights = np.exp(h.by_group(np.log(h.edges.weight)) / np.bincount(h.group))
-        per_depth = np.ones((h.n_depths, seen.width)) / weights[: h.n_depths, None]
-        link = 1.0 if h.links is None else h.n_tasks / (2 * h.links.weight.sum())
-        # At the start, the slopes of each depth together explain as much as the noise.
-        shares = np.append(np.full(d, float(d)), np.ones(seen.width - d))
-        least = _VAGUE if seen.classifies else _WEAKEST * rows
-        self._low = _logs(
-            least if seen.classifies else least * h.n_tasks, least * per_depth, link * _COUPLINGS[0]
-        )
-        self._high = _logs(
-            _STRONGEST * seen.count, _STRONGEST * rows * per_depth, link * _COUPLINGS[1]
-        )
-        # On a star, a task's own slope on a column that is constant in it is one more intercept.
-        is_own = seen.varies_within | (not h.is_star or h.links is not None)
-        self._own, pinned = np.flatnonzero(is_own), 1 + np.flatnonzero(~is_own)
-        self._low[pinned] = self._high[pinned]
-        self.start = self.clipped(_logs(d, shares * per_depth, link))
-
-    def clipped(self, x: Array) -> Array:
-        return x.clip(self._low, self._high)
-
-    def prior(self, x: Array) -> Prior:
-        seen, h = self._seen, self._hierarchy
-        root = np.full(seen.width, _VAGUE * seen.classifies)
-        root[: seen.n_slopes] = np.exp(x[0])
-        coupling = 0.0 if h.links is None else float(np.exp(x[-1]))
-        return Prior(h, root, np.exp(x[1:-1]).reshape(h.n_depths, -1), coupling)
-
-    def update(
-        self, x: Array, root_energy: Array, energy: Array, root_count: Array, count: Array
-    ) -> tuple[Array, float]:
-        """MacKay's step, and what it promises to add to the log likelihood."""
-        d, K = self._seen.n_slopes, self._hierarchy.n_depths
-        step, slope = np.zeros(len(x)), np.zeros(len(x))
-        step[0] = _log_ratio(root_count[:d].sum(), root_energy[:d].sum())
-        slope[0] = np.sum(root_energy[:d] - root_count[:d])
-        slope[1:-1] = (energy[:K] - count[:K] + (energy[K:] - count[K:]).sum(axis=0)).ravel()
-        if len(energy) > K:
-            # The coupling is the links' precision over the star's, and each has its own update.
-            star, links = _log_ratio(count.sum(axis=1), energy.sum(axis=1))
-            moved = np.clip(x[-1] + np.clip(links - star, -1, 1), self._low[-1], self._high[-1])
-            step[-1], slope[-1] = moved - x[-1], np.sum(energy[1] - count[1])
-            energy, count = energy[:1] + np.exp(step[-1]) * energy[1:], count[:1] + count[1:]
-        step[1:-1] = _log_ratio(count, energy).ravel()
-        for k in range(K if len(own := self._own) else 0):
-            slopes = 1 + k * self._seen.width + own
-            step[slopes] = _drawn_together(x[slopes], energy[k, own], count[k, own])
-            slope[slopes] += 2 * (x[slopes] - x[slopes].mean()) / SPREAD**2
-        step = self.clipped(x + step.clip(-_LONGEST_STEP, _LONGEST_STEP)) - x
-        return step, float(np.abs(slope * step).sum()) / 4
-
-
-def _log_ratio(count: Any, energy: Any) -> Any:
-    return np.log((np.maximum(count, 0) + _TRACE) / (energy + _TRACE))
-
-
-def _logs(root: float, steps: Array, coupling: float) -> Array:
-    return np.log(np.concatenate([[root], steps.ravel(), [coupling]]))
-
-
-def _drawn_together(x: Array, energy: Array, count: Array) -> Array:
-    """The s that minimises `sum(energy e^s - count s) + |x + s - its mean|^2 / SPREAD^2`.
-
-    By Newton's method. The Hessian is a diagonal less a constant matrix.
-    """
-    pull, s = 2 / SPREAD**2, np.zeros(len(x))
-    count = count + max(-count.mean(), 0.0)  # a sampled total may fall below zero
-    for _ in range(8):
-        curvature = (energy + _TRACE) * np.exp(s)
-        gradient = curvature - count - _TRACE + pull * (x + s - (x + s).mean())
-        diagonal = curvature + pull
-        mean_move = np.sum(gradient / diagonal) / np.sum(curvature / diagonal)
-        s -= (move := ((gradient + pull * mean_move) / diagonal).clip(-1, 1))
-        if np.abs(move).max() < _ROUGH:
-            break
-    return s
+def _determinant_slopes(fit: Fit, make_posterior: Callable[..., Posterior]) -> tuple[Array, Array]:
+    """The tilt, and b. A root held by an immense precision leaves the inverse of H_uu."""
+    seen, T, curvatures = fit.seen, fit.seen.n_tasks, fit.seen.curvatures(fit.scores)
+    held = make_posterior(seen, replace(fit.prior, root=np.full(seen.width, _HELD)), curvatures)
+    of_rows = held.leverages() * seen.response.log_curvature_slope(fit.scores) / 2
+    g = np.zeros(fit.w.shape)
+    g[:T] = seen.pulled(of_rows)
+    b = held.solve(g, _FINE)
+    # Summed over the nodes, the steps' parts of H b cancel.
+    tilt = seen.pulled(of_rows - curvatures * seen.predictions(b[:T])).sum(axis=0)
+    return fit.noise * tilt, b

@@ -10,11 +10,11 @@ Choosing the prior needs, for each part Q_g of Q, how many parameters the data d
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.effects.elimination import BlockFactor, Order, elimination_order, summing
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.prior import Hierarchy, Prior
@@ -29,14 +29,6 @@ _PROBES, _DRAWS = 3, 200
 _ROUGH, _FINE, _MOST_STEPS = 3e-2, 1e-3, 2000
 
 
-class Spread(Protocol):
-    def variances(self, Z: Array, nodes: Array) -> Array:
-        """z' H^-1 z for each row z, in the block of its node."""
-
-    def diagonals(self) -> Array:
-        """Those of each node's block of H^-1."""
-
-
 class Posterior(Protocol):
     def solve(self, side: Array, accuracy: float) -> Array:
         """H^-1 side."""
@@ -44,11 +36,18 @@ class Posterior(Protocol):
     def determined(self) -> tuple[Array, Array]:
         """By feature: at the root, and in each group of edges."""
 
-    def spread(self) -> Spread: ...
+    def leverages(self) -> Array:
+        """M_i z_i'H^-1 z_i for each row."""
+
+    def shared_variances(self, combinations: Matrix) -> Array:
+        """c'H^-1 c in the root's block, for each row c."""
+
+    def factors(self, nodes: Array) -> Array:
+        """For each of these nodes, an F for which F F' is its block of H^-1."""
 
 
 def posteriors(observations: Observations, hierarchy: Hierarchy) -> Callable[..., Posterior]:
-    """What makes a posterior from a prior and curvatures: exactly, where that is cheap."""
+    """What makes a posterior from observations, a prior and curvatures: exactly, if cheap."""
     p, N = observations.width, hierarchy.n_nodes
     most_products = min(
         max(_MOST_WORK / p**3, _MOST_WORK_EACH * N / p**2),
@@ -56,24 +55,12 @@ def posteriors(observations: Observations, hierarchy: Hierarchy) -> Callable[...
         _MOST_ENTRIES / p**2,
     )
     if most_products >= 4 * N and (order := elimination_order(hierarchy.edges, most_products)):
-        return partial(Exact, observations, order)
-    return partial(Sampled, observations, {})
-
-
-class Blocks(NamedTuple):
-    """Each node's block of H^-1."""
-
-    blocks: Array
-
-    def variances(self, Z: Array, nodes: Array) -> Array:
-        return np.einsum("ij,ijk,ik->i", Z, self.blocks[nodes], Z)
-
-    def diagonals(self) -> Array:
-        return np.einsum("tjj->tj", self.blocks)
+        return partial(Exact, order)
+    return partial(Sampled, {})
 
 
 class Exact:
-    def __init__(self, seen: Observations, order: Order, prior: Prior, curvatures: Array) -> None:
+    def __init__(self, order: Order, seen: Observations, prior: Prior, curvatures: Array) -> None:
         h, blocks = prior.hierarchy, np.zeros((order.n_slots, seen.width, seen.width))
         blocks[: h.n_tasks] = seen.grams(curvatures)
         diagonals = np.einsum("sjj->sj", blocks)
@@ -81,6 +68,7 @@ class Exact:
         for slots in (order.forth, order.back):
             np.subtract.at(diagonals, slots, h.edges.weight[:, None] * prior.edges)
         self._order, self._prior, self._factor = order, prior, BlockFactor(order, blocks)
+        self._observations, self._curvatures = seen, curvatures
 
     def solve(self, side: Array, accuracy: float) -> Array:
         return self._factor.solve(side)
@@ -101,8 +89,23 @@ class Exact:
         across = S[h.edges.first] + S[h.edges.second] - 2 * S[self._order.forth]
         return h.edges.weight[:, None] * across
 
-    def spread(self) -> Spread:
-        return Blocks(self._inverse[: self._prior.hierarchy.n_nodes].copy())
+    def leverages(self) -> Array:
+        seen = self._observations
+        return self._curvatures * seen.quadratic_forms(self._inverse[: seen.n_tasks])
+
+    def shared_variances(self, combinations: Matrix) -> Array:
+        C = dense(combinations)
+        return np.einsum("ij,ij->i", C @ self._inverse[self._prior.hierarchy.root], C)
+
+    def factors(self, nodes: Array) -> Array:
+        blocks = self._inverse[nodes]
+        sizes = np.sqrt(np.abs(np.einsum("tjj->tj", blocks)))[:, :, None]
+        correlations = blocks / sizes / sizes.mT
+        try:
+            return sizes * np.linalg.cholesky(correlations)
+        except np.linalg.LinAlgError:  # rounding has left a block indefinite
+            values, vectors = np.linalg.eigh(correlations)
+            return sizes * vectors * np.sqrt(values.clip(0))[:, None]
 
     @cached_property
     def _inverse(self) -> Array:
@@ -113,7 +116,7 @@ class Sampled:
     """Solves are by conjugate gradients. `answers` keeps each probe's last, to start the next."""
 
     def __init__(
-        self, observations: Observations, answers: dict[int, Array], prior: Prior, curvatures: Array
+        self, answers: dict[Any, Array], observations: Observations, prior: Prior, curvatures: Array
     ) -> None:
         self._observations, self._prior, self._curvatures = observations, prior, curvatures
         self._answers = answers
@@ -138,31 +141,34 @@ class Sampled:
             # The same probes each time, so that the search for the prior has a fixed point.
             rng = np.random.default_rng(k)
             root, edges = (rng.choice([-1.0, 1.0], each.shape) for each in (at_root, at_edges))
-            side, last = self._fit(prior.draw(root, edges)), self._answers.get(k)
-            if last is None:
-                x = self.solve(side, _ROUGH**2)
-            else:
-                x = last + self.solve(side - self._product(last))
-            self._answers[k] = x
+            x = self._solve_again(("prior", k), self._fit(prior.draw(root, edges)))
             at_root += root * np.sqrt(prior.root) * x[h.root]
             at_edges += edges * np.sqrt(prior.edges) * (h.incidence @ x)
         return at_root / _PROBES, h.by_group(at_edges) / _PROBES
 
-    def spread(self) -> Spread:
-        return self
+    def leverages(self) -> Array:
+        seen, total = self._observations, np.zeros(self._observations.y.shape)
+        for k in range(_PROBES):
+            probe = np.random.default_rng(k).choice([-1.0, 1.0], total.shape)
+            probe *= np.sqrt(self._curvatures)
+            side = np.zeros(self._pivots.shape)
+            side[: seen.n_tasks] = seen.pulled(probe)
+            total += probe * seen.predictions(self._solve_again(("rows", k), side)[: seen.n_tasks])
+        return total / _PROBES
 
-    def variances(self, Z: Array, nodes: Array) -> Array:
-        return np.mean([np.einsum("ij,ij->i", Z, w[nodes]) ** 2 for w in self._draws], axis=0)
+    def shared_variances(self, combinations: Matrix) -> Array:
+        root, side = self._prior.hierarchy.root, np.zeros(self._pivots.shape)
+        variances = np.empty(combinations.shape[0])
+        for k, row in enumerate(dense(combinations)):
+            side[root] = row
+            variances[k] = row @ self.solve(side, _ROUGH / 3)[root]
+        return variances
 
-    def diagonals(self) -> Array:
-        return np.einsum("ktj,ktj->tj", self._draws, self._draws, dtype=float) / _DRAWS
-
-    @cached_property
-    def _draws(self) -> Array:
-        """From N(0, H^-1): a draw from the prior, less its estimate from noisy predictions."""
+    def factors(self, nodes: Array) -> Array:
+        """Draws from N(0, H^-1): each from the prior, less its estimate from noisy predictions."""
         prior, seen, rng = self._prior, self._observations, np.random.default_rng(0)
-        draws = np.empty((_DRAWS, *prior.diagonal.shape), np.float32)
-        for draw in draws:
+        draws = np.empty((len(nodes), seen.width, _DRAWS), np.float32)
+        for k in range(_DRAWS):
             w = prior.draw(rng.normal(size=prior.root.shape), rng.normal(size=prior.edges.shape))
             side = self._fit(w)
             side[: seen.n_tasks] += seen.pulled(
@@ -170,8 +176,15 @@ class Sampled:
             )
             # The residual's size, at the start, is the prior's spread over the posterior's.
             accuracy = _FINE * min(1.0, np.sqrt(w.size / np.vdot(w, side).clip(1)))
-            draw[...] = w - self.solve(side, accuracy)
+            draws[:, :, k] = (w - self.solve(side, accuracy))[nodes] / np.sqrt(_DRAWS)
         return draws
+
+    def _solve_again(self, probe: Any, side: Array) -> Array:
+        if (last := self._answers.get(probe)) is None:
+            self._answers[probe] = self.solve(side, _ROUGH**2)
+        else:
+            self._answers[probe] = last + self.solve(side - self._product(last))
+        return self._answers[probe]
 
     def _fit(self, w: Array) -> Array:
         """Z'M Z w."""

@@ -130,8 +130,14 @@ class Prior:
 
     def energies(self, w: Array) -> tuple[Array, Array]:
         """The parts of w'Q w by feature: the root's, and each group's."""
-        h = self.hierarchy
-        return self.root * w[h.root] ** 2, self.groups * h.by_group((h.incidence @ w) ** 2)
+        return self.root * w[self.hierarchy.root] ** 2, self.products(w, w)
+
+    def products(self, u: Array, w: Array) -> Array:
+        """Each group's part of u'Q w, by feature."""
+        B = self.hierarchy.incidence
+        return self.groups * self.hierarchy.by_group(
+            (steps := B @ w) * (steps if u is w else B @ u)
+        )
 
     @cached_property
     def freedom(self) -> Array:

@@ -6,9 +6,7 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.data.tasks import Tasks
-from mtlopt.effects.likelihood import Fit, likeliest
-from mtlopt.effects.observations import Observations
-from mtlopt.effects.prior import Hierarchy
+from mtlopt.effects.likelihood import Fit, pooled_fit
 from mtlopt.formulations.defaults import noise_floor, noise_weights, posed
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import squared_loss
@@ -24,7 +22,7 @@ def with_shared_part(
     Random effects give the shared `w0` and `b0`, the ridge's weight, and the noise that the norms
     must keep out. As a variable, `w0` would take the solver many times longer.
     """
-    fit = likeliest(Observations(data, False, intercept), Hierarchy(structure, data.names))
+    fit = pooled_fit(data, structure, intercept)
     seen, (d, T) = fit.seen, (data.n_features, data.n_tasks)
     centres, noise = _expected_from_the_rest(fit)[:T], noise_floor(fit.noise, data)
     V, E, b = Block("V"), Block("E"), Block("b", shape=(1, T))

@@ -8,7 +8,16 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import digamma, expit, gammaincc, ndtri, polygamma, stdtrit
 
-from mtlopt.arrays import Array, Matrix, as_floats, boolean, dense, one_of, positive_number
+from mtlopt.arrays import (
+    Array,
+    Matrix,
+    as_floats,
+    as_pandas,
+    boolean,
+    dense,
+    one_of,
+    positive_number,
+)
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema, refuse_lookalikes, task_labels
 from mtlopt.threads import spans
@@ -69,6 +78,7 @@ class Uncertainty:
     ) -> Array:
         """The predictions' shape, with a last axis for the lower and the upper bound."""
         tail = _tail(level)
+        X = as_pandas(X)
         if task is None and schema.task_column in getattr(X, "columns", ()):
             task = X[schema.task_column]
         features = schema.features(X)
@@ -147,8 +157,11 @@ def raw_coefficients(
 def _count_bounds(mean: Array, variance: Array, dispersion: Array, tail: float) -> Array:
     """Whole numbers that hold a count as nearly as they can with the chance `1 - 2 tail`.
 
-    The count's log rate is normal. Dispersion past Poisson's joins that variance.
+    The count's log rate is normal. Dispersion past Poisson's joins that variance. Amounts that are
+    less dispersed are taken for counts of a smaller unit.
     """
+    unit = np.minimum(dispersion, 1.0)
+    mean, dispersion = mean - np.log(unit), dispersion / unit
     mean = mean.clip(-_LOG_OF_LARGEST_COUNT, _LOG_OF_LARGEST_COUNT)
     extra = np.log1p((dispersion - 1) * np.exp(-mean))
     mean, variance = mean - extra / 2, variance + extra
@@ -166,7 +179,7 @@ def _count_bounds(mean: Array, variance: Array, dispersion: Array, tail: float) 
 
     below = nearest(tail)
     above = nearest(np.minimum(_count_cdf(below, mean, variance) + 1 - 2 * tail, 1 - tail / 2))
-    return np.column_stack([below + 1, np.maximum(above, below + 1)])
+    return unit[:, None] * np.column_stack([below + 1, np.maximum(above, below + 1)])
 
 
 def _count_cdf(k: Array, mean: Array, variance: Array) -> Array:

@@ -6,6 +6,7 @@ These describe a point that a solver returned. None of them is proved.
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import cdist, pdist, squareform
+from scipy.special import stdtrit
 
 from mtlopt.arrays import Array
 from mtlopt.linalg import spectral
@@ -22,6 +23,7 @@ _LEAST_TASKS_TO_STAND_OUT = 5
 _FAR_IN_MEDIANS, _FAR_IN_DEVIATIONS = 3.0, 5.0
 # Where the groups are very tight, a stray must also be far on the scale of all the tasks.
 _FAR_IN_SPREADS = 0.25
+_FALSE_ALARMS = 0.02
 
 
 def singular_values(matrix: Array) -> Array | None:
@@ -111,3 +113,21 @@ def outliers(profiles: Array, groups: list[Array]) -> Array:
     )
     order = np.argsort(-distance, kind="stable")
     return order[distance[order] > limit]
+
+
+def far_values(values: Array, variances: Array) -> Array:
+    """The columns, farthest first, with a value that is far from the rest of its row.
+
+    Its distance from their median is measured in their spread, with its own error or the typical
+    one added, since shrinking hides as much. The limit allows for how many values are looked at.
+    """
+    T = values.shape[1]
+    if T < _LEAST_TASKS_TO_STAND_OUT or not len(values):
+        return np.empty(0, np.intp)
+    distances = np.abs(values - np.median(values, axis=1, keepdims=True))
+    spreads = (1.4826 * np.median(distances, axis=1, keepdims=True)) ** 2
+    spreads = spreads + np.maximum(variances, np.median(variances, axis=1, keepdims=True))
+    floor = NEGLIGIBLE * np.abs(values).max() or 1.0
+    farthest = (distances / np.maximum(np.sqrt(spreads), NEGLIGIBLE * floor)).max(axis=0)
+    order = np.argsort(-farthest, kind="stable")
+    return order[farthest[order] > -stdtrit(T / 2, _FALSE_ALARMS / (2 * values.size))]

@@ -33,7 +33,7 @@ class Estimates:
         sources: Of departures from them: "task", or each depth of a tree.
         deviations: The departures' standard deviations, with a row for each source.
         noises: Each task's standard deviation about its predictions; None for classes and counts.
-        dispersion: The counts' variance over their mean; 1 for other targets.
+        dispersion: The counts' variance over their mean; None for other targets.
         is_relative: Whether the targets have their own units. Then effects and deviations are in
             standard deviations of each, and from its mean.
         outliers: The positions of the tasks that depart far more than the rest, farthest first.
@@ -45,14 +45,14 @@ class Estimates:
     sources: tuple[str, ...]
     deviations: Array
     noises: Array | None = None
-    dispersion: float = 1.0
+    dispersion: float | None = None
     is_relative: bool = False
     outliers: tuple[int, ...] = ()
 
     def check(self, n_features: int, n_tasks: int) -> None:
         """Refuse a record, as read from a file, that does not fit its model."""
         n, noises = len(self.names), np.zeros(n_tasks) if self.noises is None else self.noises
-        arrays = self.shared, self.errors, self.deviations, noises, np.array(self.dispersion)
+        arrays = self.shared, self.errors, self.deviations, noises, np.array(self.dispersion or 1.0)
         if not (
             [array.shape for array in arrays]
             == [(n,), (n,), (len(self.sources), n), (n_tasks,), ()]

@@ -12,7 +12,7 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.summaries import findings
-from mtlopt.summaries.portrait import Certificate, Portrait
+from mtlopt.summaries.portrait import Certificate, Estimates, Portrait
 
 _MOST_LISTED = 10
 # What a terminal would obey, and what reorders the text around it.
@@ -34,6 +34,12 @@ class Summary:
         zero_tasks: The tasks that use no feature, and so predict a constant.
         parts: For each addend of the weights, such as V in `V + E`, its "rank", and the "features"
             and "tasks" that it uses.
+        shared_effects: Of random effects, by name: the "estimate" and its "standard_error", in the
+            units of the raw inputs. A very wide model has errors for its ten strongest only.
+        variances: Of random effects: for "task", or each depth of a tree, the variance of the
+            departures in each coefficient.
+        noise_variances: Of random effects on a real target, by task.
+        dispersion: Of random effects on counts: their variance over their mean.
     """
 
     def __init__(self, portrait: Portrait) -> None:
@@ -48,11 +54,31 @@ class Summary:
         self.clusters: list[list[Any]] | None = None
         self.zero_tasks: list[Any] | None = None
         self.parts: dict[str, dict[str, Any]] = {}
+        self.shared_effects: dict[str, dict[str, float | None]] | None = None
+        self.variances: dict[str, dict[str, float]] | None = None
+        self.noise_variances: dict[Any, float] | None = None
+        self.dispersion: float | None = None
         self._tasks = [portrait.tasks[t] for t in portrait.fitted]
         if portrait.effects is not None:
             self._read_weights(portrait.effects[:, portrait.fitted])
         if portrait.profiles is not None and len(self._tasks) > 1:
             self._compare_tasks(portrait.profiles[:, portrait.fitted])
+        if portrait.estimates is not None:
+            self._read_estimates(portrait.estimates)
+
+    def _read_estimates(self, found: Estimates) -> None:
+        self.shared_effects = {
+            name: {"estimate": float(value), "standard_error": None if np.isnan(e) else float(e)}
+            for name, value, e in zip(found.names, found.shared, found.errors, strict=True)
+        }
+        self.variances = {
+            source: dict(zip(found.names, (deviations**2).tolist(), strict=True))
+            for source, deviations in zip(found.sources, found.deviations, strict=True)
+        }
+        if found.noises is not None:
+            variances = found.noises[self._portrait.fitted] ** 2
+            self.noise_variances = dict(zip(self._tasks, variances.tolist(), strict=True))
+        self.dispersion = found.dispersion
 
     def _read_weights(self, effects: Array) -> None:
         portrait = self._portrait
@@ -78,6 +104,8 @@ class Summary:
         groups, part = findings.clusters(profiles), self._portrait.outlying_part
         if part is not None and 0 < 2 * len(marked := self.parts[part]["tasks"]) < len(self._tasks):
             self.outliers = marked
+        elif (estimates := self._portrait.estimates) is not None:
+            self.outliers = [self._portrait.tasks[t] for t in estimates.outliers]
         else:
             self.outliers = [self._tasks[t] for t in findings.outliers(profiles, groups)]
         if len(self._tasks) <= findings.MOST_CLUSTERED_TASKS:
@@ -117,7 +145,10 @@ class Summary:
         if portrait.chosen is not None:
             yield "chosen", _counted(portrait.chosen, len(portrait.features))
         yield from portrait.facts.items()
-        yield from self._weight_lines()
+        if portrait.estimates is None:
+            yield from self._weight_lines()
+        else:  # a ridge leaves no rank or support to speak of
+            yield from self._estimate_lines(portrait.estimates)
         if self.outliers is not None:
             yield "outlying tasks", _counted(self.outliers)
         if self.clusters is not None:
@@ -132,6 +163,18 @@ class Summary:
         yield "objective", f"{solve.objective:.9g}"
         terms = [f"{self.shares[name]:6.1%}  {name} = {value:.6g}" for name, value in solve.terms]
         yield from _under("terms", terms)
+
+    def _estimate_lines(self, found: Estimates) -> Iterator[tuple[str, str]]:
+        yield from _under("shared effects", _effects_table(found))
+        if found.is_relative:
+            yield "", "in standard deviations of each target"
+        if variances := self.noise_variances:
+            least, most = (end(variances, key=variances.__getitem__) for end in (min, max))
+            text = f"from {variances[least]:.4g} ({least}) to {variances[most]:.4g} ({most})"
+            is_common = variances[least] == variances[most]
+            yield "noise variance", f"{variances[least]:.4g}" if is_common else text
+        if found.dispersion is not None:
+            yield "dispersion", f"{found.dispersion:.4g}"
 
     def _weight_lines(self) -> Iterator[tuple[str, str]]:
         d, T = len(self._portrait.features), len(self._tasks)
@@ -198,6 +241,23 @@ def _counted(names: Sequence[Any], total: int | None = None) -> str:
 
 def _under(heading: str, texts: list[str]) -> Iterator[tuple[str, str]]:
     return ((heading if k == 0 else "", text) for k, text in enumerate(texts))
+
+
+def _effects_table(found: Estimates) -> list[str]:
+    """Aligned lines. Of many effects, those that are the most standard errors from zero."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        order = np.argsort(-np.abs(found.shared) / found.errors, kind="stable")
+    shown, n = np.sort(order[:_MOST_LISTED]), len(found.names)
+    columns = {"estimate": found.shared, "std. error": found.errors}
+    for source, deviations in zip(found.sources, found.deviations, strict=True):
+        columns[f"{source} variance"] = deviations**2
+    names = ["", *(visible(found.names[j]) for j in shown)]
+    lines = [name.ljust(max(map(len, names))) for name in names]
+    for heading, values in columns.items():
+        cells = [heading, *("" if np.isnan(values[j]) else f"{values[j]:.4g}" for j in shown)]
+        width = 2 + max(map(len, cells))
+        lines = [line + cell.rjust(width) for line, cell in zip(lines, cells, strict=True)]
+    return lines + [f"and {n - len(shown):,} more"] * (n > len(shown))
 
 
 def _variable(name: str, value: Array) -> str:

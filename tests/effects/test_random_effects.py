@@ -17,7 +17,7 @@ import mtlopt as mo
 from mtlopt import formulations as F
 from mtlopt.effects import posteriors
 from mtlopt.effects.elimination import BlockFactor, elimination_order
-from mtlopt.effects.likelihood import SPREAD
+from mtlopt.effects.precisions import LIFT, SPREAD
 from mtlopt.linalg.graphs import Edges
 
 T, D = 9, 2
@@ -93,9 +93,12 @@ def test_no_other_variances_are_likelier(structure):
         by_ones, by_y = np.linalg.solve(C, np.column_stack([ones, y])).T
         squares = y @ by_y - by_y.sum() ** 2 / by_ones.sum()
         pull = D * thetas[:, :D].var(axis=1).sum() / SPREAD**2
-        return (n - 1) * np.log(squares) + np.linalg.slogdet(C)[1] + np.log(by_ones.sum()) + pull
+        determinants = np.linalg.slogdet(C)[1] + np.log(by_ones.sum())
+        return (n - 1 - price) * np.log(squares) + determinants + pull - LIFT * logs[0]
 
-    tau, thetas, coupling = chosen(F.random_effects(mo.Tasks(X, y, task), structure))
+    problem = F.random_effects(mo.Tasks(X, y, task), structure)
+    (tau, thetas, coupling), price = chosen(problem), problem._fit.price
+    assert 0 < price < thetas[:, :D].size
     ours = np.log([tau, coupling, *thetas.ravel()])
     best = minimize(deviance, ours, method="L-BFGS-B", options={"maxiter": 15})
     assert deviance(ours) < best.fun + 0.05 < deviance(ours + 1) - 0.5
@@ -108,7 +111,8 @@ def test_the_optimum_and_the_intervals_are_the_dense_posteriors(structure):
     A, flat = spread_out(X, task), np.tile([0] * D + [1], T)
     prior = covariance(structure, *chosen(problem)) + 1e7 * np.outer(flat, flat)
     posterior = np.linalg.inv(A.T @ A + np.linalg.inv(prior))
-    mean, reach = posterior @ A.T @ y, student.ppf(0.9, len(y) - 1) * problem.noise
+    freedom = len(y) - np.trace(A @ posterior @ A.T) - problem._fit.price
+    mean, reach = posterior @ A.T @ y, student.ppf(0.9, freedom) * problem.noise
 
     solution = problem.solve(1e-10)
     assert (solution.status, solution.method) == ("optimal", "posterior_mode")
@@ -193,8 +197,8 @@ def test_units_origins_and_sparsity_change_no_prediction(loss, is_sampled, sampl
     if is_sampled:
         sampled()
 
-    def scores(X, y):
-        solution = F.random_effects(mo.Tasks(X, y, task), loss=loss).solve(1e-9)
+    def scores(X, y, tol=1e-9):
+        solution = F.random_effects(mo.Tasks(X, y, task), loss=loss).solve(tol)
         assert solution.status == "optimal"
         return solution.decision_function(X, task)
 
@@ -202,7 +206,8 @@ def test_units_origins_and_sparsity_change_no_prediction(loss, is_sampled, sampl
     plain, raw = scores(X, target), X * np.logspace(-6, 6, 14) + 1e-3 * (np.arange(14) == 0)
     assert_allclose(scores(sp.csr_array(raw), target), plain, atol=0.02 if is_sampled else 1e-5)
     if loss == "squared" and not is_sampled:
-        assert_allclose(scores(raw, 1e-8 * y + 1e-4), 1e-8 * plain + 1e-4, atol=1e-13, rtol=0)
+        far = scores(raw, 1e-8 * y + 1e-4, 1e-8)  # rounding at that origin leaves a gap of 1e-9
+        assert_allclose(far, 1e-8 * plain + 1e-4, atol=1e-13, rtol=0)
 
 
 def test_statistics_and_weights_give_what_their_rows_give():
@@ -336,7 +341,8 @@ def test_it_is_an_ordinary_problem(structure, tmp_path):
     [
         ({"structure": np.eye(T)}, "structure must be None"),
         ({"structure": nx.path_graph(3)}, "graph lacks the tasks"),
-        ({"loss": "poisson"}, "unknown loss"),
+        ({"loss": "cox"}, "unknown loss"),
+        ({"loss": "poisson"}, "needs counts"),
         ({"loss": "logistic"}, "two classes"),
         ({"intercept": "yes"}, "must be True or False"),
     ],

@@ -1,0 +1,167 @@
+"""The prior's log precisions: their range, their start, and one update of them.
+
+The derivative of -2 log likelihood in the log of a precision is `energy - determined`, where energy
+is that precision's part of w'Q w / s^2. MacKay (1992), and Fellner and Schall after him, set it to
+zero as if only the energy changed, and as the precision does:
+
+    precision *= determined / energy
+
+The slopes' log precisions are also drawn to their mean, by a normal prior.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mtlopt.arrays import Array
+from mtlopt.effects.observations import Observations
+from mtlopt.effects.prior import Hierarchy, Prior
+from mtlopt.effects.responses import Poisson
+
+#: The standard deviation of the slopes' log precisions about their mean.
+SPREAD = 2.0
+#: The shared slopes' log deviation has a prior that rises with this slope (Chung and others, 2013).
+#: At its likeliest that deviation is often zero, and then so are their standard errors.
+LIFT = 0.5
+LONGEST_STEP = 2.0
+# Precisions stay within these multiples of a task's information, where float64 can still eliminate.
+# An intercept's may be less, since any row determines it.
+_WEAKEST, _WEAKEST_INTERCEPT, _STRONGEST = 1e-9, 1e-30, 1e4
+_AS_GOOD_AS_FREE = 1e-6
+_COUPLINGS = 1e-3, 1e3
+# Shared log odds or log rates have this precision and nothing has less, so there is always a mode.
+_VAGUE = 1e-2
+_SETTLED_STEP, _TRACE = 3e-2, 1e-9
+
+
+def price_of_choice(count: Array, prior: Prior, n_slopes: int) -> Array:
+    """The degrees of freedom that choosing each variance uses up; in the shape of `count`.
+
+    Hundreds of variances, each at its best, would together take the place of the noise.
+    Integrating one out costs `log(1 + SPREAD^2 information)`, and its information is about
+    `count^2 / (2 edges)`. Each slope's price is the mean derivative of that cost.
+    """
+    edges, own = np.bincount(prior.hierarchy.group)[:, None], count[:, :n_slopes].clip(0)
+    known = SPREAD**2 * own**2 / (2 * edges)
+    price = np.mean(2 * known / (1 + known) * (1 - own / edges).clip(0), axis=1, keepdims=True)
+    is_slope = np.arange(count.shape[1]) < n_slopes
+    is_step = np.arange(len(count))[:, None] < prior.hierarchy.n_depths
+    return price * (1 - 1 / n_slopes) * is_slope * is_step  # their mean is not integrated out
+
+
+class Precisions:
+    """The log precisions as one vector: the shared slopes', each depth's row, and the coupling."""
+
+    def __init__(self, seen: Observations, hierarchy: Hierarchy) -> None:
+        self._seen, self._hierarchy, h = seen, hierarchy, hierarchy
+        d, rows = seen.n_slopes, seen.count / seen.n_tasks
+        weights = np.exp(h.by_group(np.log(h.edges.weight)) / np.bincount(h.group))
+        per_depth = np.ones((h.n_depths, seen.width)) / weights[: h.n_depths, None]
+        link = 1.0 if h.links is None else h.n_tasks / (2 * h.links.weight.sum())
+        # At the start, the slopes of each depth together explain as much as the noise.
+        shares = np.append(np.full(d, float(d)), np.ones(seen.width - d))
+        if isinstance(seen.response, Poisson):
+            rows, shares = rows * max(seen.mean(seen.y), seen.variance), shares * seen.variance
+        self._vague = 0.0 if seen.is_gaussian else _VAGUE * seen.variance
+        least = np.full(seen.width, self._vague or _WEAKEST * rows)
+        shared = least[0] * (h.n_tasks if seen.is_gaussian else 1)
+        most = np.full((h.n_depths, seen.width), _STRONGEST * rows)
+        if seen.is_gaussian and seen.units.intercept:
+            least[d] = _WEAKEST_INTERCEPT * rows
+            shares[d] = _noise_over_levels(seen)
+        # On a star, a task's own slope on a column that is constant in it is one more intercept.
+        is_own = seen.varies_within | (not h.is_star or h.links is not None)
+        is_held = _is_like_noise(seen, h)[:, None] | ~np.append(is_own, True)[: seen.width]
+        least = np.where(is_held, most, least)
+        if seen.own_units and seen.units.intercept:
+            least[:, d] = most[:, d] = _AS_GOOD_AS_FREE * rows
+        self._own = np.flatnonzero(is_own)
+        self._low = _logs(shared, least * per_depth, link * _COUPLINGS[0])
+        self._high = _logs(_STRONGEST * rows * h.n_tasks, most * per_depth, link * _COUPLINGS[1])
+        self.start = self.clipped(_logs(shares[0], shares * per_depth, link))
+
+    def clipped(self, x: Array) -> Array:
+        return x.clip(self._low, self._high)
+
+    def prior(self, x: Array) -> Prior:
+        seen, h = self._seen, self._hierarchy
+        root = np.full(seen.width, self._vague)
+        root[: seen.n_slopes] = np.exp(x[0])
+        coupling = 0.0 if h.links is None else float(np.exp(x[-1]))
+        return Prior(h, root, np.exp(x[1:-1]).reshape(h.n_depths, -1), coupling)
+
+    def of(self, prior: Prior, factor: float) -> Array:
+        """Those of a prior, times a factor."""
+        return self.clipped(
+            _logs(factor * prior.root[0], factor * prior.steps, prior.coupling or 1)
+        )
+
+    def update(
+        self, x: Array, root_energy: Array, energy: Array, root_count: Array, count: Array
+    ) -> tuple[Array, float]:
+        """MacKay's step, and what it promises to add to the log likelihood."""
+        d, K = self._seen.n_slopes, self._hierarchy.n_depths
+        step, slope = np.zeros(len(x)), np.zeros(len(x))
+        step[0] = _log_ratio(root_count[:d].sum(), root_energy[:d].sum() + LIFT)
+        slope[0] = np.sum(root_energy[:d] - root_count[:d]) + LIFT
+        slope[1:-1] = (energy[:K] - count[:K] + (energy[K:] - count[K:]).sum(axis=0)).ravel()
+        if len(energy) > K:
+            # The coupling is the links' precision over the star's, and each has its own update.
+            star, links = _log_ratio(count.sum(axis=1), energy.sum(axis=1))
+            moved = np.clip(x[-1] + np.clip(links - star, -1, 1), self._low[-1], self._high[-1])
+            step[-1], slope[-1] = moved - x[-1], np.sum(energy[1] - count[1])
+            energy, count = energy[:1] + np.exp(step[-1]) * energy[1:], count[:1] + count[1:]
+        step[1:-1] = _log_ratio(count, energy).ravel()
+        for k in range(K if len(own := self._own) else 0):
+            slopes = 1 + k * self._seen.width + own
+            step[slopes] = _drawn_together(x[slopes], energy[k, own], count[k, own])
+            slope[slopes] += 2 * (x[slopes] - x[slopes].mean()) / SPREAD**2
+        step = self.clipped(x + step.clip(-LONGEST_STEP, LONGEST_STEP)) - x
+        return step, float(np.abs(slope * step).sum()) / 4
+
+
+def _noise_over_levels(seen: Observations) -> float:
+    """The variance within tasks over that between them, up to 1.
+
+    From a start at 1, levels that dwarf the noise would pass for noise, and hide every slope.
+    """
+    means, variances = seen.moments()
+    within, between = seen.task_counts @ variances, seen.task_counts @ means**2
+    return float(within / between) if 0 < within < between else 1.0
+
+
+def _is_like_noise(seen: Observations, h: Hierarchy) -> Array:
+    """For each depth, whether its steps each reach one row, so that nothing tells them from noise.
+
+    Counts are the exception, since their mean fixes their noise; and so are the tasks of a graph.
+    """
+    if isinstance(seen.response, Poisson) or h.links is not None:
+        return np.zeros(h.n_depths, bool)
+    rows = seen.task_sums(np.ones(()))
+    return np.array([((paths != 0) @ rows).max() <= 1 for paths in h.paths])
+
+
+def _log_ratio(count: Any, energy: Any) -> Any:
+    return np.log((np.maximum(count, 0) + _TRACE) / (energy + _TRACE))
+
+
+def _logs(root: float, steps: Array, coupling: float) -> Array:
+    return np.log(np.concatenate([[root], steps.ravel(), [coupling]]))
+
+
+def _drawn_together(x: Array, energy: Array, count: Array) -> Array:
+    """The s that minimises `sum(energy e^s - count s) + |x + s - its mean|^2 / SPREAD^2`.
+
+    By Newton's method. The Hessian is a diagonal less a constant matrix.
+    """
+    pull, s = 2 / SPREAD**2, np.zeros(len(x))
+    count = count + max(-count.mean(), 0.0)  # a sampled total may fall below zero
+    for _ in range(8):
+        curvature = (energy + _TRACE) * np.exp(s)
+        gradient = curvature - count - _TRACE + pull * (x + s - (x + s).mean())
+        diagonal = curvature + pull
+        mean_move = np.sum(gradient / diagonal) / np.sum(curvature / diagonal)
+        s -= (move := ((gradient + pull * mean_move) / diagonal).clip(-1, 1))
+        if np.abs(move).max() < _SETTLED_STEP:
+            break
+    return s
