@@ -42,7 +42,7 @@ class CrossValidated(TaskEstimator):
             default there is none: a search starts from the estimator's own weights, and the
             untuned estimator is a candidate too. A weight of None stands for it.
         cv: A number of folds that keep every task, a splitter, or pairs of training and test rows.
-            With no `grid`, that number of folds does not depend on the order of the rows.
+            With a number and no `grid`, the folds do not depend on the order of the rows.
         scoring: Any scorer. By default it is minus the log loss for a classifier with
             probabilities, the Poisson deviance, a quantile's pinball loss, or the absolute error
             for Huber's and the epsilon loss; otherwise the estimator's `score`.
@@ -117,7 +117,7 @@ class CrossValidated(TaskEstimator):
             return trials
 
     def _own_splits(self, cv: Any, X: Any, y: Array, weights: Any, groups: Any) -> list[Split]:
-        """A grid gets the folds of `TaskKFold`. A search's follow the rows, in any order."""
+        """A grid's are dealt by position, as `TaskKFold`'s are. A search's go by the values."""
         count = USUAL_FOLDS if cv is None else cv
         task, order = task_positions(X, self.task), np.arange(len(y))
         if self.grid is None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from mtlopt.arrays import Array, Matrix, one_of
-from mtlopt.formulations.defaults import total_variance
+from mtlopt.formulations.defaults import default_star, total_variance
 from mtlopt.language.structures import Graph, Star, Tree
 from mtlopt.linalg.kernels import RBF, Linear, Polynomial, Precomputed
 
@@ -30,9 +30,9 @@ def kernel_for(
 
 
 def structure_for(structure: Any, lam: float | None, n_tasks: int) -> Any:
-    """A structure at strength `lam`. In the default star, shared and own parts weigh the same."""
+    """A structure at strength `lam`; by default a star."""
     if structure is None:
-        structure = Star(n_tasks)
+        structure = default_star(n_tasks)
     elif hasattr(structure, "is_directed"):
         structure = Tree(structure) if structure.is_directed() else Graph(structure)
     if lam is None:

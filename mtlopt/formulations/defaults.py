@@ -7,6 +7,7 @@ the fit changes in step with the unit of X, of y, and of the sample weights:
     a norm                is a share of the weight at which its block is 0   `default_weight`
       in a fitted model   just keeps the noise out, under the squared loss   `noise_aware`
     a kernel machine's C  makes a row pull as hard as the penalty does       `default_cost`
+    its star              weighs the shared and the own parts alike          `default_star`
     delta and epsilon     follow the targets' spread within tasks            `loss_widths`
 """
 
@@ -115,6 +116,11 @@ def default_cost(data: Tasks, loss: Loss | None = None) -> float:
     """A kernel machine's C. Only a loss of the residuals has the targets' unit."""
     has_unit = loss is not None and loss.link == "identity"
     return 1 / (data.weight_unit * (stiffness(loss) if loss and has_unit else 1.0))
+
+
+def default_star(n_tasks: int) -> Star:
+    """An estimator's, in whose task kernel the shared and the own parts weigh the same."""
+    return Star(n_tasks)
 
 
 def loss_widths(loss: str, data: Tasks, parameters: Mapping[str, Any]) -> dict[str, Any]:
