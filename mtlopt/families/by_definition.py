@@ -36,8 +36,8 @@ def _proved(statement: Statement, tol: float, seconds: float) -> Evidence:
         raise
     except ValueError:  # the conic check takes smaller models than the reference does
         return Evidence()
-    if not found.point:
-        return Evidence(dual=found.dual)
+    if found.objective == np.inf:
+        return replace(found, point={}, duals={})
     # The model has none of a term of weight zero, and may have variables of a term's own.
     point = {name: found.point.get(name, np.zeros(s)) for name, s in statement.shapes.items()}
     terms = {name: rounded.value for name, rounded in statement.defined_values(point).items()}

@@ -11,12 +11,21 @@ import numpy as np
 from mtlopt.arrays import Array, preview
 from mtlopt.errors import InfeasibleError, UnboundedError
 from mtlopt.families.program import Program, Session
-from mtlopt.proof.conic import ConicForm, Witness, check
+from mtlopt.proof.conic import Witness, check, is_ray
 from mtlopt.proof.evidence import Evidence, combined
 from mtlopt.proof.isolation import detached
 from mtlopt.reference.conic import ConicSettings, interior_points
-from mtlopt.repair.conic import Iterate, exact_fit, feasible_duals, feasible_point, repair
-from mtlopt.repair.relaxations import relaxed
+from mtlopt.repair.conic import (
+    Iterate,
+    exact_fit,
+    feasible_duals,
+    ray,
+    repair,
+    with_auxiliaries_refitted,
+    with_combinations,
+)
+from mtlopt.repair.conic_sizes import SizedForm
+from mtlopt.repair.relaxations import relaxed, without_objective
 from mtlopt.solvers.driver import pursue
 from mtlopt.solvers.method import Choice, Method, Note, Progress, Steps
 
@@ -25,6 +34,11 @@ if TYPE_CHECKING:
 
 # Entries of a certificate below this share of the largest are not named as its cause.
 _NOTICEABLE = 1e-4
+# Rounding below this share of the objective is not worth a second repair.
+_SLIGHT_ROUNDING = 1e-10
+_INFEASIBLE = "the model may be infeasible, but no ray passed the check"
+_UNBOUNDED = "the model may be unbounded or its minimum never attained, but no ray passed the check"
+_NO_INTERIOR = "the model may be infeasible, or its constraints may leave no interior"
 
 
 def prove(model: "cp.Problem", tol: float, seconds: float = math.inf) -> Evidence:
@@ -33,8 +47,8 @@ def prove(model: "cp.Problem", tol: float, seconds: float = math.inf) -> Evidenc
     This is `from_cvxpy(model).solve(tol)` for another family's use, with no warning or status.
 
     Returns:
-        Checked evidence, in the model's units. Its `point` holds each variable by name, and is
-        empty if no feasible point was found. Its `duals` hold each constraint's `dual_value`, by
+        Checked evidence, in the model's units. Its `point` holds each variable by name, if its
+        objective is finite. Its `duals` hold each constraint's `dual_value`, by
         its label or as "constraints[i]". Its gap may be above `tol`.
 
     Raises:
@@ -46,36 +60,53 @@ def prove(model: "cp.Problem", tol: float, seconds: float = math.inf) -> Evidenc
     return pursue(lambda progress: _steps(form, progress), judge, progress).best
 
 
-def judged(form: ConicForm, iterate: Iterate) -> Evidence:
+def judged(form: SizedForm, iterate: Iterate) -> Evidence:
     """What an iterate proves, once it is repaired."""
     with np.errstate(all="ignore"):  # the check refuses whatever overflows
-        return check(form, repair(detached(form), iterate))
+        witness = repair(detached(form), iterate)
+        found = _checked(form, witness)
+        if found.rounding <= _SLIGHT_ROUNDING and found.point:
+            return found
+        if not (form.auxiliary.any() and witness.room):
+            return found
+        refitted = with_auxiliaries_refitted(detached(form), witness, iterate.s)
+        return combined(found, check(form, refitted))
 
 
-def judged_fit(form: ConicForm, iterate: Iterate) -> Evidence:
+def _checked(form: SizedForm, witness: Witness) -> Evidence:
+    """The search for dependent columns is costly, so it is made only where the check needs it."""
+    found = check(form, witness)
+    if found.witness or not witness.room or not form.inside(witness.z, 0 * form.b, True).all():
+        return found
+    return combined(found, check(form, with_combinations(detached(form), witness)))
+
+
+def judged_fit(form: SizedForm, iterate: Iterate) -> Evidence:
     """What it proves once it is moved to an objective of exactly zero, if it is near to that."""
     with np.errstate(all="ignore"):
         witness = exact_fit(detached(form), iterate)
-        return Evidence() if witness is None else check(form, witness)
+        found = Evidence() if witness is None else check(form, witness)
+    return found if found.objective == 0 else Evidence()
 
 
-def _steps(form: ConicForm, progress: Progress, settings: Any = None) -> Steps:
+def _steps(form: SizedForm, progress: Progress, settings: Any = None) -> Steps:
     """Clarabel's attempts and, if they all fail, what can be said of the cause."""
-    claims = []
+    claims = set()
     for iterate in interior_points(form, progress):
-        claims.append(iterate.claim)
+        claims.add(iterate.claim)
         yield iterate
     if progress.seconds_left <= 0:
         return "the time limit"
-    unproved = "Clarabel says so, but its certificate did not pass the check"
-    if progress.objective == math.inf and claims.count("infeasible") > len(claims) / 2:
-        raise InfeasibleError(f"the model seems to be infeasible: {unproved}")
-    if progress.objective == math.inf and claims.count("unbounded") > len(claims) / 2:
-        raise UnboundedError(f"the model seems to be unbounded, if it is feasible: {unproved}")
-    yield Note(
-        f"{progress.reason}, whose attempts left the gap open: the minimum may be zero or never "
-        "attained, or the constraints may leave no interior"
-    )
+    if progress.objective == math.inf:
+        yield Note(f"{progress.reason}, which found no point that is proved feasible")
+        yield _INFEASIBLE if "infeasible" in claims else _NO_INTERIOR
+    elif "unbounded" in claims and progress.bound == -math.inf:
+        yield _UNBOUNDED
+    else:
+        yield Note(
+            f"{progress.reason}, whose attempts left the gap open: the minimum may be zero or "
+            "never attained, or the constraints may leave no interior"
+        )
     return None
 
 
@@ -127,7 +158,11 @@ class CvxpyModel(Program):
         count = len(self._model.constraints)
         return f" subject to {count} constraint{'s' * (count > 1)}" if count else ""
 
-    def _judge(self, iterate: Iterate) -> Evidence:
+    def _judge(self, iterate: Iterate | str) -> Evidence:
+        if isinstance(iterate, str):  # a suspicion, whose point loses to any that is feasible
+            places = self.lowered.columns.items()
+            nowhere = {name: np.full(each.shape, np.nan) for name, each in places}
+            return Evidence(point=nowhere, suspicion=iterate)
         if iterate.claim in ("infeasible", "unbounded"):
             with np.errstate(all="ignore"):
                 self._refuse_if_infeasible(iterate)
@@ -136,18 +171,19 @@ class CvxpyModel(Program):
         found = combined(judged(self.form, iterate), judged_fit(self.form, iterate))
         point = self.lowered.values(found.point["x"]) if found.point else {}
         duals = self.lowered.duals(found.duals["z"]) if found.duals else {}
-        return replace(found, point=point, duals=duals)
+        aliased = self.lowered.names(found.witness.room.aliased.equations) if found.witness else ()
+        return replace(found, point=point, duals=duals, aliased=aliased)
 
     def _refuse_if_infeasible(self, iterate: Iterate) -> None:
         if iterate.claim != "infeasible":
             return
-        form, origin = self.form.without_objective(), np.zeros_like(self.form.c)
+        form, origin = without_objective(self.form), np.zeros_like(self.form.c)
         # An interior certificate blames every inequality. The least relaxation's duals do not.
         allowance = form.sizes.rows * form.rows_of("nonnegative")
         least = next(interior_points(relaxed(detached(form), allowance), Progress(1e-6)))
         for z in (least.z, iterate.z):
             duals = feasible_duals(detached(form), origin, np.nan_to_num(z))
-            found = check(form, Witness(origin, *duals))
+            found = _checked(form, Witness(origin, *duals))
             if found.bound > 0:
                 raise InfeasibleError(
                     "the model is infeasible, by a checked certificate: no point meets "
@@ -163,18 +199,15 @@ class CvxpyModel(Program):
     def _refuse_if_unbounded(self, iterate: Iterate) -> None:
         if iterate.claim != "unbounded" or not np.isfinite(iterate.x).all():
             return
-        form = self.form.directions()
-        s = np.append(iterate.s, np.zeros(len(form.b) - len(iterate.s)))
-        ray = feasible_point(detached(form), iterate.x, s)
-        found = check(form, Witness(ray, ray, np.zeros_like(s)))
-        if not found.objective < 0:
+        direction, slack, room = ray(detached(self.form), iterate.x, np.nan_to_num(iterate.s))
+        if not is_ray(self.form, direction, slack, room):
             return
         # A direction of descent shows nothing until there is a point to start from.
-        bare = self.form.without_objective()
+        bare = without_objective(self.form)
         for attempt in interior_points(detached(bare), Progress(1e-6)):
             self._refuse_if_infeasible(attempt)
             if judged(bare, attempt).point:
-                share = np.abs(found.point["x"]) / form.sizes.variables
+                share = np.abs(direction) / self.form.sizes.variables
                 moves = self.lowered.values(share > _NOTICEABLE * share.max())
                 names = preview(name for name, move in moves.items() if move.any())
                 raise UnboundedError(

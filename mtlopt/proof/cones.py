@@ -1,9 +1,8 @@
-"""The cones of a conic form, and how far a vector is from each of them or from its dual.
+"""The cones of a conic form, and proofs that a box of vectors lies in one of them or in its dual.
 
-One object holds all cones of a kind and a size, a row of `rows` for each. Its `distance` takes a
-vector's entries in that layout, and returns some d such that a point of the cone is within d of
-them, entry by entry. A distance of zero is a proof of membership, which allows for the test's own
-rounding and for one rounding of each entry.
+One object holds all cones of a kind and a size, a row of `rows` for each. Its `holds` takes a
+vector's entries and their radii in that layout. It allows for its own rounding, and for one
+rounding of each entry.
 """
 
 import math
@@ -21,12 +20,8 @@ class Cone:
     rows: Array
     kind: ClassVar[str]
 
-    @property
-    def rounding(self) -> float:
-        """The relative distance that the test's own rounding can give to a boundary point."""
-        return 0.0
-
-    def distance(self, v: Array, dual: bool = False) -> Array:
+    def holds(self, v: Array, radii: Array, dual: bool = False) -> Array:
+        """For each cone, whether all of v +- radii is proved to be in it."""
         raise NotImplementedError
 
     def ties(self) -> Array:
@@ -39,22 +34,23 @@ class Zero(Cone):
 
     kind = "zero"
 
-    def distance(self, v: Array, dual: bool = False) -> Array:
-        return np.zeros_like(v) if dual else np.abs(v)
+    def holds(self, v: Array, radii: Array, dual: bool = False) -> Array:
+        return dual | ((v == 0) & (radii == 0)).all(axis=1)
 
 
 class Nonnegative(Cone):
     kind = "nonnegative"
 
-    def distance(self, v: Array, dual: bool = False) -> Array:
-        return np.maximum(-v, 0.0)
+    def holds(self, v: Array, radii: Array, dual: bool = False) -> Array:
+        return (v >= radii).all(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
 class Power(Cone):
     """(h, w) with prod h_i^a_i >= |w| and h >= 0. Its dual has h_i / a_i for h_i.
 
-    The weights a sum to 1. One weight gives the second-order cone, and two halves the rotated one.
+    The exact weights sum to 1, and those given are within a rounding of them. One weight gives the
+    second-order cone, and two halves the rotated one.
     """
 
     weights: Array
@@ -73,12 +69,15 @@ class Power(Cone):
         mean = np.prod(heads**self.weights, axis=1, keepdims=True)
         return mean, np.hypot.reduce(tail, axis=1, keepdims=True, initial=0.0)
 
-    def distance(self, v: Array, dual: bool = False) -> Array:
-        heads, tail = np.hsplit(v, [self.weights.shape[1]])
-        mean, norm = self.sides(v, dual)
-        excess = np.maximum(norm - mean * (1 - self.rounding), 0.0)
-        shrinkage = excess / np.where(norm > 0, norm, 1.0)
-        return np.hstack([np.maximum(-heads, 0.0), shrinkage * np.abs(tail)])
+    def holds(self, v: Array, radii: Array, dual: bool = False) -> Array:
+        count = self.weights.shape[1]
+        heads = (v - radii)[:, :count]
+        mean, norm = self.sides(np.hstack([heads, (np.abs(v) + radii)[:, count:]]), dual)
+        # A weight's rounding is magnified by the logarithm of its head.
+        logs = np.abs(np.log(np.where(heads > 0, heads, 1.0))) + np.abs(np.log(self.weights))
+        is_rounded = ~np.isin(self.weights, (0.5, 1.0)).all(axis=1)
+        error = self.rounding + is_rounded * gamma(count + 2) * (logs + 1).sum(axis=1)
+        return (heads >= 0).all(axis=1) & (norm[:, 0] <= mean[:, 0] * (1 - error))
 
     def ties(self) -> Array:
         (count, size), heads = self.rows.shape, self.weights.shape[1]
@@ -98,15 +97,18 @@ class Exponential(Cone):
     def sides(self, v: Array, dual: bool) -> tuple[Array, Array, Array]:
         return (v[:, 0] - v[:, 1], -v[:, 0], v[:, 2]) if dual else (v[:, 0], v[:, 1], v[:, 2])
 
-    def distance(self, v: Array, dual: bool = False) -> Array:
+    def holds(self, v: Array, radii: Array, dual: bool = False) -> Array:
+        # The cone is convex, and each entry but one has a worse side. That leaves two corners.
+        corners = ([1, -1, -1], [-1, -1, -1]) if dual else ([1, 1, -1], [1, -1, -1])
+        first, second = (self._has(v + radii * corner, dual) for corner in corners)
+        return first & second
+
+    def _has(self, v: Array, dual: bool) -> Array:
         x, y, z = self.sides(v, dual)
         curved = (y > 0) & (z > 0)
         most = y * np.log(np.where(curved, z, 1.0) / np.where(curved, y, 1.0))
-        slip = self.rounding * (np.abs(x) + y + np.abs(most))
-        excess = np.where(curved, x - most + slip, x)  # elsewhere, go to the face y = 0
-        along, across = np.maximum(excess, 0.0), np.where(curved, 0.0, np.abs(y))
-        first_two = (across, along + across) if dual else (along, across)
-        return np.column_stack([*first_two, np.maximum(-z, 0.0)])
+        error = self.rounding * (np.abs(x) + 2 * y + np.abs(most))
+        return np.where(curved, x + error <= most, (x <= 0) & (y == 0) & (z >= 0))
 
     def ties(self) -> Array:
         return np.array([[[1.0, 0.0], [1.0, 0.0], [0.0, 1.0]]])  # scaling z only shifts x / y
@@ -133,16 +135,26 @@ class Semidefinite(Cone):
         full[:, i, j] = full[:, j, i] = v / np.where(i == j, 1.0, math.sqrt(2))
         return full
 
-    def distance(self, v: Array, dual: bool = False) -> Array:
-        # Clear each row whose diagonal is not positive, and raise the others' diagonal.
-        i, j = np.tril_indices(self.order)
-        kept = v[:, i == j] > 0
-        root = np.sqrt(np.where(kept, v[:, i == j], np.inf))
+    def scaled(self, v: Array) -> tuple[Array, Array]:
+        """The roots of the diagonal, and the least eigenvalue once they are divided out.
+
+        A row whose diagonal is not positive is left out, and has an infinite root.
+        """
+        diagonal = v[:, np.equal(*np.tril_indices(self.order))]
+        root = np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
         unit = self.matrices(v) / root[:, :, None] / root[:, None, :]
         unit[:, range(self.order), range(self.order)] = 1.0
-        least = np.linalg.eigvalsh(np.clip(unit, -(2.0**500), 2.0**500))[:, :1]
-        rise = np.maximum(self.rounding - least, 0.0)
-        return np.abs(v) * np.where(kept[:, i] & kept[:, j], rise * (i == j), 1.0)
+        return root, np.linalg.eigvalsh(np.clip(np.nan_to_num(unit, nan=2.0), -2, 2))[:, 0]
+
+    def holds(self, v: Array, radii: Array, dual: bool = False) -> Array:
+        (i, j), (root, least) = np.tril_indices(self.order), self.scaled(v)
+        # The norm of a symmetric matrix is at most its largest absolute row sum.
+        spread = (
+            (self.matrices(radii) / root[:, :, None] / root[:, None, :]).sum(axis=2).max(axis=1)
+        )
+        is_left_out = np.isinf(root[:, i]) | np.isinf(root[:, j])
+        is_stray = is_left_out & ((v != 0) | (radii != 0))
+        return ~is_stray.any(axis=1) & (least >= self.rounding + (1 + self.rounding) * spread)
 
     def ties(self) -> Array:
         i, j = np.tril_indices(self.order)

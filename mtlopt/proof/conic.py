@@ -1,38 +1,33 @@
 """Any conic problem, and its check.
 
-    minimise  x'Px / 2 + c'x + d    subject to    s = b - Ax in K
+    minimise  f(x) = x'Px / 2 + c'x + d    subject to    b - Ax in K
 
-If z is in the dual cone and r = Pa + c + A'z, then z's >= 0 and (x - a)'P(x - a) >= 0 give
+If z* is in the dual cone and Pa* + c + A'z* = 0, then a* minimises the Lagrangian
+L(x) = f(x) - z*'(b - Ax), which is at most f(x) wherever x is feasible. So for any anchor a,
 
-    x'Px / 2 + c'x + d  >=  d - a'Pa / 2 - b'z + r'x       for every feasible x.
+    the optimum  >=  L(a*)  =  f(a) - z*'(b - Aa) - (a - a*)'P(a - a*) / 2.
 
-Floats cannot make r zero, or s zero in an equality. So each is accepted only at the size of
-rounding, and what is left is charged: r at the size of a minimiser, and s at that of a multiplier.
+No floats (a, z) meet that equation. `linear_systems` proves that an exact pair (a*, z*) lies in a
+box around them. The box must be inside the dual cone, and the bound is the least over it.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.linalg.natural_sizes import Sizes, natural_sizes
-from mtlopt.linalg.rounding import UNIT, Rounded, accurate_product, added, gamma, total
-from mtlopt.proof.cones import Cone, Zero
+from mtlopt.linalg.rounding import Rounded, accurate_product, added, gamma, total
+from mtlopt.proof.cones import Cone
 from mtlopt.proof.evidence import Evidence
+from mtlopt.proof.linear_systems import Room, length, own_room, own_vector, radius, residual
 
-# Rounding an exact witness leaves one unit of the terms that cancel in a residual. The data carry
-# as much, and so does a correction's sum. The residual itself is computed in twice the precision.
-# A fourth unit covers the sum of the sizes.
+# Rounding an exact point leaves one unit of the terms that cancel in a row. The data carry as much,
+# and so does a correction's sum. A fourth unit covers the sum of the terms' sizes.
 ROUNDING = gamma(4)
-# A witness can inflate those terms on one side, and understate the other. Where a residual is more
-# than the data's own sizes explain, it is charged this many times over: 3 of the 16 digits.
-_HEADROOM = 2.0**10
-# Beyond this, products overflow in twice the precision.
-_LARGEST = 1e140
 _CANCELLATION = (
     "terms far larger than the objective cancel: centre the data, unless the minimum is zero or "
     "is never attained"
@@ -45,6 +40,7 @@ class ConicForm:
 
     Attributes:
         P: Symmetric and positive semidefinite.
+        auxiliary: Which variables only serve to state the objective, as t does in t >= |w|.
         nonnegative: Whether the objective is known never to be below zero.
     """
 
@@ -54,14 +50,15 @@ class ConicForm:
     A: Matrix
     b: Array
     cones: tuple[Cone, ...]
-    sizes: Sizes
-    nonnegative: bool = False
+    auxiliary: Array
+    nonnegative: bool
 
-    def distance(self, v: Array, dual: bool = False) -> Array:
-        distance = np.full(len(v), np.inf)
+    def inside(self, v: Array, radii: Array, dual: bool = False) -> Array:
+        """For each row, whether its cone is proved to hold the whole box v +- radii."""
+        inside = np.zeros(len(v), bool)
         for cone in self.cones:
-            distance[cone.rows] = cone.distance(v[cone.rows], dual)
-        return distance
+            inside[cone.rows] = cone.holds(v[cone.rows], radii[cone.rows], dual)[:, None]
+        return inside
 
     def rows_of(self, kind: str) -> Array:
         mask = np.zeros(len(self.b), bool)
@@ -69,117 +66,172 @@ class ConicForm:
             mask[cone.rows] = cone.kind == kind
         return mask
 
-    def without_objective(self) -> "ConicForm":
-        """A bound above zero on it shows that no point is feasible."""
-        return conic_form(None, np.zeros_like(self.c), 0.0, self.A, self.b, self.cones)
+    def stationarity(self) -> Matrix:
+        """M, where the dual's equation is M (a, z) + c = 0."""
+        return sp.hstack([self.P, self.A.T], format="csr")
 
-    def directions(self) -> "ConicForm":
-        """Its points are the directions that stay feasible, and along which nothing curves."""
-        flat = self.P[np.flatnonzero(self.P.diagonal())]
-        A = sp.vstack([self.A, flat], format="csr")
-        cones = (*self.cones, Zero(np.arange(len(self.b), A.shape[0])[:, None]))
-        return conic_form(None, self.c, 0.0, A, np.zeros(A.shape[0]), cones)
-
-
-def conic_form(
-    P: Matrix | None,
-    c: Array,
-    d: float,
-    A: Matrix,
-    b: Array,
-    cones: Sequence[Cone],
-    nonnegative: bool = False,
-) -> ConicForm:
-    P, A = sp.csr_array((len(c), len(c)) if P is None else P), sp.csr_array(A)
-    for matrix in (P, A):  # or SciPy would sort them later, in place
-        matrix.sum_duplicates()
-    cones = tuple(cone for cone in cones if cone.rows.size)
-    ties = [sp.csr_array((len(b), 0))]
-    for cone in cones:
-        each = np.broadcast_to(cone.ties(), (*cone.rows.shape, cone.ties().shape[2]))
-        which, entry, k = each.nonzero()
-        places = cone.rows[which, entry], which * each.shape[2] + k
-        ties.append(sp.csr_array((each[which, entry, k], places), (len(b), each[:, 0].size)))
-    alike = [cone.rows[:, 1:] for cone in cones if cone.kind == "exponential"]
-    sizes = natural_sizes(P, c, A, b, sp.hstack(ties), np.vstack([np.zeros((0, 2), int), *alike]))
-    return ConicForm(P, c, d, A, b, cones, sizes, nonnegative)
+    def recession(self) -> Matrix:
+        """M, where M (x, s) = 0 with s in K makes x a feasible direction of no curvature."""
+        return sp.block_array([[self.A, sp.eye_array(len(self.b))], [self.P, None]], format="csr")
 
 
 class Witness(NamedTuple):
-    """A point x, and the pair (anchor, z) that is (a, z) above. Each side is judged by itself."""
+    """A point x, and the pair (anchor, z) with its room. Each side is judged by itself."""
 
     x: Array
     anchor: Array
     z: Array
+    room: Room | None = None
+
+
+class Bound(NamedTuple):
+    """All that a bound rests on. It holds with the aliased variables fixed at 0."""
+
+    form: ConicForm
+    anchor: Array
+    z: Array
+    room: Room
 
 
 def check(form: ConicForm, witness: Witness) -> Evidence:
     """What a witness proves. Its point is named "x", and its duals "z"."""
-    x, anchor, z = map(_own, witness, (form.c.shape, form.c.shape, form.b.shape))
-    primal, exact_fit = _upper(form, x, z)
-    dual = _lower(form, anchor, z, np.maximum(np.abs(x), np.abs(anchor)))
-    if form.nonnegative and not dual.lower > 0:
-        dual, z = Rounded(0.0), np.zeros_like(z)
+    m, n = form.A.shape
+    x, anchor, z = map(own_vector, witness[:3], (n, n, m))
+    primal = _upper(form, x, z)
+    if exact_fit := not primal.upper <= 0 and _is_exact_fit(form, x):
+        primal = Rounded(0.0)
+    bound = Bound(form, anchor, z, own_room(witness.room, (n, n + m)))
+    dual = _lower(*bound) if witness.room else Rounded(-math.inf)
+    is_proved = dual.lower > (0 if form.nonnegative else -math.inf)
+    if not is_proved:
+        dual, z = Rounded(0.0 if form.nonnegative else -math.inf), np.zeros(m)
     point = {"x": x} if primal.upper < math.inf else {}
     duals = {"z": z} if dual.lower > -math.inf else {}
-    return Evidence(primal, dual, point, duals, exact_fit, _CANCELLATION)
+    exact_fit |= form.nonnegative and primal.upper == 0
+    return Evidence(
+        primal,
+        dual,
+        point,
+        duals,
+        exact_fit,
+        _CANCELLATION,
+        point,
+        {},
+        bound if is_proved else None,
+    )
 
 
-def _own(given: Array, shape: tuple[int, ...]) -> Array:
-    """A private copy. Zero stands in for what is not usable, and is judged like anything else."""
-    copy = np.array(given, dtype=float)
-    return copy if copy.shape == shape and (np.abs(copy) < _LARGEST).all() else np.zeros(shape)
+def is_ray(form: ConicForm, x: Array, s: Array, room: Room) -> bool:
+    """Whether, near x, a direction is proved to stay feasible while the objective falls."""
+    m, n = form.A.shape
+    x, s, room = own_vector(x, n), own_vector(s, m), own_room(room, (m + n, n + m))
+    reach = radius(form.recession(), np.zeros(m + n), np.append(x, s), room)
+    if not reach < math.inf:
+        return False
+    slope = _dot(form.c, x).upper + reach * length(form.c * room.widths[:n])
+    return bool(slope < 0 and form.inside(s, reach * room.widths[n:]).all())
 
 
-def _upper(form: ConicForm, x: Array, z: Array) -> tuple[Rounded, bool]:
-    s, slip = accurate_product(sp.hstack([-form.A, form.b[:, None]], format="csr"), np.append(x, 1))
-    distance, allowed = form.distance(s), np.full(len(s), ROUNDING)
-    for cone in form.cones:
-        allowed[cone.rows] += 2 * cone.rounding  # what the test adds, and what it can be off by
-    slip = np.maximum(slip - UNIT * np.abs(s), 0.0)  # the cones allow for that much
-
-    def is_rounding(size: Array) -> Array:
-        return distance <= allowed * (np.abs(form.b) + abs(form.A) @ np.minimum(np.abs(x), size))
-
-    if not is_rounding(np.abs(x)).all():
-        return Rounded(math.inf), False
-    value = added(_half_square(form.P, x), _dot(form.c, x), Rounded(form.d))
-    # Every term is zero, and the rounding that it took is the data's, not that of an inflated x.
-    if form.nonnegative and value == (0.0, 0.0) and is_rounding(form.sizes.variables).all():
-        return value, True
-    # x is feasible for a b that is within distance + slip of ours. That lowers the optimum by at
-    # most as much times the optimal multipliers, which a witness may understate. Where only an
-    # inflated x explains a row's miss, the objective that it shows may be far too small as well.
-    inflated = ~is_rounding(_HEADROOM * form.sizes.variables)
-    natural = form.sizes.objective * np.where(inflated, _HEADROOM, 1.0)
-    multipliers = np.maximum(natural, _HEADROOM * abs(value.value - form.d)) / form.sizes.rows
-    charge = total((distance + slip) * np.maximum(np.abs(z), multipliers), 2).upper
-    return Rounded(value.value, value.error + charge), False
-
-
-def _lower(form: ConicForm, anchor: Array, z: Array, size: Array) -> Rounded:
-    terms = sp.hstack([form.P, form.A.T, form.c[:, None]], format="csr")
-    factors = np.concatenate([anchor, z, [1.0]])
-    residual, slip = accurate_product(terms, factors)
-
-    def is_rounding(size: Array) -> Array:
-        return np.abs(residual) <= ROUNDING * (abs(terms) @ np.minimum(np.abs(factors), size))
-
-    if form.distance(z, dual=True).any() or not is_rounding(np.abs(factors)).all():
+def _lower(form: ConicForm, anchor: Array, z: Array, room: Room) -> Rounded:
+    on_anchor, on_z = np.split(room.widths, [len(anchor)])
+    if anchor[room.aliased.equations].any() or on_anchor[room.aliased.equations].any():
         return Rounded(-math.inf)
-    variables, rows, objective = form.sizes
-    inflated = ~is_rounding(np.concatenate([variables, objective / rows, [1.0]]))
-    size = np.maximum(size, variables * np.where(inflated, _HEADROOM, 1.0))
-    charge = total((np.abs(residual) + slip) * size, 2).upper
-    half = _half_square(form.P, anchor)
-    return added(Rounded(form.d, charge), Rounded(-half.value, half.error), _dot(-form.b, z))
+    reach = radius(form.stationarity(), form.c, np.append(anchor, z), room)
+    if not (reach < math.inf and form.inside(z, reach * on_z, dual=True).all()):
+        return Rounded(-math.inf)
+    s, error = residual(-form.A, anchor, form.b)
+    moved = reach * length(on_z * (np.abs(s) + error)) + total(np.abs(z) * error).upper
+    charge = Rounded(0.0, (1 + gamma(4)) * (moved + _most_curved(form.P, reach * on_anchor)))
+    return added(_value(form, anchor), _dot(-s, z), charge)
 
 
-def _half_square(P: Matrix, x: Array) -> Rounded:
-    image, slip = accurate_product(P, x)
-    return added(total(x * image / 2), Rounded(0.0, total(np.abs(x) * slip).upper / 2))
+def _upper(form: ConicForm, x: Array, z: Array) -> Rounded:
+    """The objective at x, if it is feasible, and so at least the model's own value there.
+
+    Curved cones hold exactly, and so does whatever bounds an auxiliary variable. Another linear
+    row may miss by the rounding of its own terms. That is paid for at the price of its dual, and
+    then again, so that a miss which is worth more than the tolerance leaves the gap open.
+    """
+    s, error = _slack(form, x)
+    sizes, is_equality = abs(form.A), form.rows_of("zero")
+    radii, is_solved = _solved_auxiliaries(form, x, np.abs(s) + error)
+    error = error + (1 + gamma(len(x))) * (sizes @ radii)
+    miss = np.where(is_solved, 0.0, np.maximum(np.where(is_equality, np.abs(s), -s) + error, 0.0))
+    may_miss = is_equality | (form.rows_of("nonnegative") & (sizes @ form.auxiliary == 0))
+    is_rounding = miss <= ROUNDING * (np.abs(form.b) + sizes @ np.abs(x))
+    if not np.where(may_miss, is_rounding, form.inside(s, error)).all():
+        return Rounded(math.inf)
+    slope = total(radii * (np.abs(form.c) + abs(form.P) @ np.abs(x)), len(x) + 2).upper
+    price = 2 * total(np.abs(z * miss)[may_miss], 2).upper
+    return added(_value(form, x), Rounded(0.0, slope + _most_curved(form.P, radii) + price))
+
+
+def _slack(form: ConicForm, x: Array) -> tuple[Array, Array]:
+    """b - Ax and its errors. On a face of a cone, only exact arithmetic shows that it is zero."""
+    A, (s, error) = form.A, residual(-form.A, x, form.b)
+    for i in np.flatnonzero((s == 0) & (error > 0) & ~form.rows_of("zero")):
+        row = slice(A.indptr[i], A.indptr[i + 1])
+        terms = zip(A.data[row], x[A.indices[row]], strict=True)
+        error[i] *= sum(Fraction(a) * Fraction(entry) for a, entry in terms) != form.b[i]
+    return s, error
+
+
+def defining_rows(form: ConicForm, x: Array) -> list[tuple[Array, Array]]:
+    """Equalities, and the auxiliary that each is solved for, in batches in the order of solving.
+
+    A variable that just one equality reads can be solved for last. The rest are ordered likewise.
+    """
+    sizes, is_equality = abs(form.A), form.rows_of("zero")
+    is_read, entries = sizes.T @ ~is_equality > 0, sizes.tocoo()
+    usable = is_equality[entries.row] & form.auxiliary[entries.col] & (entries.data > 0)
+    rows, columns, values = entries.row[usable], entries.col[usable], entries.data[usable]
+    # Any choice is valid. One that no cone reads is safest, and next to it a large one.
+    left = np.lexsort((-values * np.abs(x[columns]), is_read[columns]))
+    batches = []
+    while (alone := left[np.bincount(columns[left])[columns[left]] == 1]).size:
+        solved, first = np.unique(rows[alone], return_index=True)
+        batches.append((solved, columns[alone[first]]))
+        left = left[~np.isin(rows[left], solved)]
+    return batches[::-1]
+
+
+def _solved_auxiliaries(form: ConicForm, x: Array, miss: Array) -> tuple[Array, Array]:
+    """How far the auxiliaries move for the equalities that define them to hold, and those rows."""
+    radii, is_solved = np.zeros(len(x)), np.zeros(len(miss), bool)
+    for rows, columns in defining_rows(form, x):
+        sizes, is_solved[rows] = abs(form.A[rows]), True
+        pivots = sizes[np.arange(len(rows)), columns]
+        radii[columns] = (1 + gamma(len(x) + 4)) * (miss[rows] + sizes @ radii) / pivots
+    return radii, is_solved
+
+
+def _is_exact_fit(form: ConicForm, x: Array) -> bool:
+    """Whether every term is zero, with each row met to the rounding of its targets.
+
+    A row may miss by the rounding of its own terms, but large entries of x do not widen that
+    beyond the rounding of as many terms of the size of the targets that are missed.
+    """
+    if not form.nonnegative or form.d or x[(form.c != 0) | (form.P.diagonal() != 0)].any():
+        return False
+    s, error = residual(-form.A, x, form.b)
+    miss = np.abs(s) + error
+    is_near = miss <= ROUNDING * (np.abs(form.b) + abs(form.A) @ np.abs(x))
+    targets = np.abs(form.b[is_near & (miss > 0)]).max(initial=0.0)
+    is_far = ~is_near | (miss > gamma(np.diff(form.A.indptr) + 4) * targets)
+    return bool(form.inside(s * is_far, error * is_far).all())
+
+
+def _value(form: ConicForm, x: Array) -> Rounded:
+    image, error = accurate_product(form.P, x)
+    spread = Rounded(form.d, total(np.abs(x) * error).upper / 2)
+    return added(total(x * image / 2), _dot(form.c, x), spread)
+
+
+def _most_curved(P: Matrix, radii: Array) -> float:
+    """At least x'Px / 2, for every x within these radii of zero."""
+    return total(radii * (abs(P) @ radii), len(radii) + 4).upper / 2
 
 
 def _dot(a: Array, b: Array) -> Rounded:
-    value, slip = accurate_product(sp.csr_array(a[None]), b)
-    return Rounded(float(value[0]), float(slip[0]))
+    value, error = accurate_product(sp.csr_array(a[None]), b)
+    return Rounded(float(value[0]), float(error[0]))

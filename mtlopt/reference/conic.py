@@ -7,16 +7,18 @@ those of its last iterate, then those of the neighbourhood of that iterate, in w
 have cancelled. Its status only says what an iterate is offered as.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import EPSILON, Array, Matrix
 from mtlopt.linalg.natural_sizes import Sizes
-from mtlopt.proof.conic import ConicForm
+from mtlopt.repair import room
 from mtlopt.repair.conic import Iterate
+from mtlopt.repair.conic_sizes import SizedForm, sized_form
 from mtlopt.solvers.method import Progress, Steps
 
 # The units, the accuracy as a share of tol, and the longest step toward the boundary. A tight
@@ -27,6 +29,7 @@ _ATTEMPTS = (
     ("near", 1e-2, 0.99),
     ("iterate", 1e-4, 0.9),
     ("given", 1e-3, 0.99),
+    ("outer", 1e-2, 0.99),
     ("iterate", 3e-1, 0.8),
     ("data", 1e-5, 0.8),
     ("near", 1e-3, 0.8),
@@ -49,11 +52,43 @@ class ConicSettings:
             )
 
 
-def interior_points(form: ConicForm, progress: Progress, settings: Any = None) -> Steps:
+def interior_points(form: SizedForm, progress: Progress, settings: Any = None) -> Steps:
+    """Once the first attempt has not sufficed, nearly dependent columns are made orthogonal."""
+    attempts = _attempts(form, progress)
+    yield next(attempts)
+    if progress.seconds_left > 0 and (changed := _orthogonalised(form)):
+        R, other = changed
+        for iterate in _attempts(other, progress):
+            yield iterate._replace(x=R @ iterate.x)
+    if progress.seconds_left > 0:
+        yield from attempts
+    return "the time limit" if progress.seconds_left <= 0 else None
+
+
+def _orthogonalised(form: SizedForm) -> tuple[Matrix, SizedForm] | None:
+    """R, and the form in the variables x' with x = Rx'. None if the columns are well apart."""
+    curvature = form.P.diagonal() * (form.sizes.objective or 1.0)
+    weights = np.append(1 / np.sqrt(np.where(curvature, curvature, np.inf)), 1 / form.sizes.rows)
+    is_near = np.abs(form.b) * EPSILON < abs(form.A) @ form.sizes.variables
+    terms = sp.vstack([form.P, form.A, form.c[None]], format="csr")
+    is_used = np.concatenate([np.ones(len(form.c), bool), is_near, [True]])
+    aliased, combined = room.combinations(terms[is_used], np.append(weights, 0.0)[is_used])
+    if not combined.equations.size:
+        return None
+    plain, R = room.preconditioner(aliased, combined)
+    terms, n = room.preconditioned(terms, plain, combined), len(form.c)
+    P, c = room.preconditioned(sp.csr_array(terms[:n].T), plain, combined), terms[[-1]].toarray()
+    other = sized_form((P + P.T) / 2, c.ravel(), form.d, terms[n:-1], form.b, form.cones)
+    return R, other
+
+
+def _attempts(form: SizedForm, progress: Progress) -> Iterator[Iterate]:
     given = Sizes(np.ones_like(form.c), np.ones_like(form.b), 1.0)
     units = {"data": form.sizes, "given": given, "iterate": given, "near": form.sizes}
+    if not np.array_equal(form.outer_sizes.rows, form.sizes.rows):
+        units["outer"] = form.outer_sizes
     last = np.zeros_like(form.c)
-    for name, share, step in _ATTEMPTS:
+    for name, share, step in (attempt for attempt in _ATTEMPTS if attempt[0] in units):
         accuracy = max(min(progress.tol, 1e-4) * share, 1e-15)
         origin = last * (name == "near")
         iterate = _solved(form, origin, units[name], accuracy, step, progress.seconds_left)
@@ -66,11 +101,10 @@ def interior_points(form: ConicForm, progress: Progress, settings: Any = None) -
             units |= {"iterate": found, "near": near}
         yield iterate
         if progress.seconds_left <= 0:
-            return "the time limit"
-    return None
+            return
 
 
-def _units_of(form: ConicForm, iterate: Iterate) -> Sizes:
+def _units_of(form: SizedForm, iterate: Iterate) -> Sizes:
     x, natural = iterate.x, form.sizes
     # An entry that happens to be zero keeps a share of its natural size.
     variables = np.abs(x) + 1e-3 * natural.variables * np.mean(np.abs(x) / natural.variables)
@@ -85,7 +119,7 @@ def _units_of(form: ConicForm, iterate: Iterate) -> Sizes:
 
 
 def _solved(
-    form: ConicForm, origin: Array, units: Sizes, accuracy: float, step: float, seconds: float
+    form: SizedForm, origin: Array, units: Sizes, accuracy: float, step: float, seconds: float
 ) -> Iterate:
     import clarabel
 
@@ -110,14 +144,14 @@ def _solved(
     )
 
 
-def _shear(form: ConicForm, sizes: Array) -> Any:
+def _shear(form: SizedForm, sizes: Array) -> Any:
     """In an exponential cone, giving z units of its own shifts x by a multiple of y."""
     rows = [cone.rows for cone in form.cones if cone.kind == "exponential"]
     x, y, z = np.vstack([np.zeros((0, 3), int), *rows]).T
     return sp.csr_array((np.log(sizes[z] / sizes[y]), (x, y)), (len(sizes), len(sizes)))
 
 
-def _layout(form: ConicForm) -> tuple[list[Any], Any, Any]:
+def _layout(form: SizedForm) -> tuple[list[Any], Any, Any]:
     """Clarabel's cones, the map of our rows into them, and its inverse."""
     import clarabel
 

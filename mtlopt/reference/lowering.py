@@ -8,14 +8,15 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.errors import InfeasibleError
 from mtlopt.proof.cones import Cone, Exponential, Nonnegative, Power, Semidefinite, Zero
-from mtlopt.proof.conic import conic_form
 from mtlopt.reference.conic import sums_and_differences
 from mtlopt.reference.limits import ModelSize, require_interior_point
 from mtlopt.reference.restating import labels
+from mtlopt.repair.conic_sizes import sized_form
 
 
 class Lowered:
@@ -58,7 +59,18 @@ class Lowered:
             raise ValueError("the model's data contain NaN or an infinite value: drop or impute it")
         A, b = system[:, :-1], system[:, [-1]].toarray().ravel()
         P = None if P is None else (P + P.T) / 2
-        self.form = conic_form(P, c, d, A, b, cones, model.objective.args[0].is_nonneg())
+        is_costly = (c != 0) | (P is not None and P.diagonal() != 0)
+        auxiliary = _auxiliaries(A, cones, is_costly, places[places >= 0].astype(int))
+        is_nonnegative = model.objective.args[0].is_nonneg()
+        self.form = sized_form(P, c, d, A, b, cones, auxiliary, is_nonnegative)
+
+    def names(self, columns: Array) -> tuple[str, ...]:
+        """The entries of the model's variables that these are, such as "W[2, 0]"."""
+        names = {}
+        for name, places in self.columns.items():
+            for index in np.argwhere(np.isin(places, columns)).tolist():
+                names[places[tuple(index)]] = f"{name}{index or ''}"
+        return tuple(names.get(column, f"auxiliary[{column}]") for column in sorted(columns))
 
     def values(self, x: Array) -> dict[str, Array]:
         padded = np.append(x, 0.0)
@@ -79,6 +91,20 @@ class Lowered:
                 parts = isinstance(dual, list)
                 duals[label] = np.concatenate(dual, axis=None) if parts else np.array(dual, float)
         return duals
+
+
+def _auxiliaries(A: Matrix, cones: list[Cone], is_costly: Array, own: Array) -> Array:
+    """CVXPY's added variables that have a cost, or that rows and cones link to one that has."""
+    is_added, first = np.ones(A.shape[1], bool), np.arange(A.shape[0])
+    is_added[own] = False
+    for cone in cones:
+        first[cone.rows] = cone.rows[:, :1]
+    entries, size = A.tocoo(), sum(A.shape)
+    kept = is_added[entries.col]
+    links = entries.col[kept], A.shape[1] + first[entries.row[kept]]
+    graph = sp.csr_array((np.ones(kept.sum()), links), (size, size))
+    parts = connected_components(graph, directed=False)[1][: A.shape[1]]
+    return is_added & np.isin(parts, parts[is_costly])
 
 
 def _finite(A: Matrix, b: Array, inequalities: Array) -> Matrix:

@@ -1,6 +1,7 @@
 """A private copy of a user's CVXPY model, which means exactly what the model says."""
 
 from collections import Counter
+from functools import cache
 from typing import Any
 
 import cvxpy as cp
@@ -13,7 +14,10 @@ from scipy.sparse.linalg import splu
 from mtlopt.arrays import EPSILON, Array, dense, preview
 
 _QUADRATURES = ("quantum_rel_entr", "RelEntrConeQuad", "OpRelEntrConeQuad")
+_APPROXIMATED = "CVXPY only approximates {}, so a proof would not be of this model"
 _LONGEST_TEXT = 200
+# The fitted formulas keep their coefficients in constants of at most this many entries.
+_MOST_COEFFICIENTS = 49
 
 
 def brief(thing: Any) -> str:
@@ -37,6 +41,9 @@ def restated(model: Any) -> cp.Problem:
     copier = _Copier()
     objective = cp.Minimize(copier.copy(model.objective.args[0], in_objective=True))
     copy = cp.Problem(objective, [copier.copy(constraint) for constraint in model.constraints])
+    for formula, numbers in _fitted_formulas().items():
+        if numbers <= copier.numbers:
+            raise ValueError(_APPROXIMATED.format(formula))
     names = [variable.name() for variable in copy.variables()]
     if not names:
         raise ValueError("the model has no variables")
@@ -62,8 +69,20 @@ def labels(model: cp.Problem) -> list[str]:
     ]
 
 
+@cache
+def _fitted_formulas() -> dict[str, set[float]]:
+    """These leave no atom of their own in a model, so they are known by their coefficients."""
+    found = {}
+    for formula in (cp.loggamma, cp.log_normcdf):
+        copier = _Copier()
+        copier.copy(formula(cp.Variable()))
+        found[formula.__name__] = {number for number in copier.numbers if 2 * number % 1}
+    return found
+
+
 class _Copier:
     def __init__(self) -> None:
+        self.numbers: set[float] = set()  # of the small constants
         self._copies: dict[tuple[int, bool], Any] = {}
 
     def copy(self, node: Any, in_objective: bool = False) -> Any:
@@ -88,6 +107,8 @@ class _Copier:
             copy: Any = value.astype(float) if sp.issparse(value) else np.array(value, dtype=float)
             if np.isnan(copy.tocoo().data if sp.issparse(copy) else copy).any():
                 raise ValueError("the model's data contain NaN: drop or impute it")
+            if leaf.size <= _MOST_COEFFICIENTS:
+                self.numbers.update(dense(copy).ravel().tolist())
             return cp.Constant(copy)
         if leaf.attributes["boolean"] or leaf.attributes["integer"]:
             raise ValueError(
@@ -103,9 +124,9 @@ class _Copier:
     def _atom(self, node: Any, in_objective: bool) -> Any:
         kind = type(node).__name__
         if kind in _QUADRATURES:
-            raise ValueError(
-                f"CVXPY only approximates {kind}, so a proof would not be of this model"
-            )
+            raise ValueError(_APPROXIMATED.format(kind))
+        if getattr(node, "quad_approx", ()):
+            raise ValueError(f"{_APPROXIMATED.format(f'{kind} with quad_approx')}: leave that out")
         if kind in ("FiniteSet", "PartialProblem", "SuppFuncAtom"):
             raise ValueError(
                 f"{kind} is not supported: write it with continuous variables and constraints"
@@ -116,6 +137,8 @@ class _Copier:
         if kind == "QuadForm":
             return _quadratic(args[0], args[1].value, in_objective)
         data = node.get_data() or []
+        if kind == "PowCone3DApprox":
+            node = cp.PowCone3D(*node.args, node.alpha).set_label(node.label)
         if kind == "PowerApprox" and isinstance(data[0], cp.Expression):
             copy = cp.power(args[0], float(self.copy(data[0]).value), data[1])
         elif any(isinstance(item, cp.Expression) for item in data):

@@ -31,6 +31,25 @@ def moves(form: ConicForm, v: Array, dual: bool) -> Matrix:
     return R
 
 
+def on_face(form: ConicForm, v: Array, dual: bool) -> Array:
+    """v without the entries that must vanish, now that some of its signed entries have."""
+    v = v.copy()
+    cone: Any
+    for cone in form.cones:
+        own = v[cone.rows]
+        if cone.kind == "power":
+            own[:, cone.weights.shape[1] :] *= cone.sides(own, dual)[0] > 0
+        elif cone.kind == "semidefinite":
+            (i, j), is_kept = np.tril_indices(cone.order), cone.scaled(own)[0] < np.inf
+            own *= is_kept[:, i] & is_kept[:, j]
+        elif cone.kind == "exponential":
+            own[:, int(not dual)] *= own[:, 2] > 0
+            is_flat = own[:, int(not dual)] == 0
+            own[:, int(dual)] *= ~is_flat | (cone.sides(own, dual)[0] <= 0)
+        v[cone.rows] = own
+    return v
+
+
 def signed_entries(form: ConicForm, dual: bool) -> Array:
     """The sign that its cone forces on each entry, or 0. Such an entry is zero only on a face."""
     signs = np.zeros(len(form.b))
@@ -44,6 +63,44 @@ def signed_entries(form: ConicForm, dual: bool) -> Array:
             signs[cone.rows[:, : cone.weights.shape[1] if cone.kind == "power" else 1]] = 1
     return signs
 
+
+def margins(form: ConicForm, v: Array, dual: bool) -> Array:
+    """About how far all entries can go at once, each by itself, without leaving their cone."""
+    found = np.zeros(len(v))
+    for cone in form.cones:
+        found[cone.rows] = _MARGINS[cone.kind](cone, v[cone.rows], dual)
+    return np.maximum(found, 0.0)
+
+
+def _power_margins(cone: Any, v: Array, dual: bool) -> Array:
+    k, (mean, norm) = cone.weights.shape[1], cone.sides(v, dual)
+    share, width = 1 - norm / np.where(mean > 0, mean, np.inf), v.shape[1] - k
+    return np.hstack([share * v[:, :k], np.repeat((mean - norm) / math.sqrt(width), width, axis=1)])
+
+
+def _exponential_margins(cone: Any, v: Array, dual: bool) -> Array:
+    x, y, z = cone.sides(v, dual)
+    curved = (y > 0) & (z > 0)
+    log = np.log(np.where(curved, z, 1.0) / np.where(curved, y, 1.0))
+    on_x = y * log - x
+    on_y = np.minimum(y, on_x / (1 + np.abs(log)))
+    on_z = z * np.where(curved, on_x / np.where(curved, on_x + y, 1.0), 1.0)
+    return np.column_stack([on_y, on_x, on_z] if dual else [on_x, on_y, on_z])
+
+
+def _semidefinite_margins(cone: Any, v: Array, dual: bool) -> Array:
+    (i, j), (root, least) = np.tril_indices(cone.order), cone.scaled(v)
+    root = np.where(root < np.inf, root, 0.0)
+    return least[:, None] / cone.order * root[:, i] * root[:, j]
+
+
+_MARGINS = {
+    "zero": lambda cone, v, dual: np.inf if dual else 0.0,
+    "nonnegative": lambda cone, v, dual: v,
+    "power": _power_margins,
+    "exponential": _exponential_margins,
+    "semidefinite": _semidefinite_margins,
+}
 
 Moves = list[tuple[Array, Array]]
 

@@ -20,8 +20,11 @@ from scipy.sparse.linalg import splu
 
 from mtlopt.arrays import EPSILON, Array, Matrix
 from mtlopt.linalg.rounding import accurate_product
-from mtlopt.proof.conic import ROUNDING, ConicForm, Witness
-from mtlopt.repair.barriers import moves, signed_entries
+from mtlopt.proof.conic import ROUNDING, Witness
+from mtlopt.proof.linear_systems import Combinations, Room
+from mtlopt.repair import room
+from mtlopt.repair.barriers import margins, moves, on_face, signed_entries
+from mtlopt.repair.conic_sizes import SizedForm
 
 _MOST_REFINEMENTS = 12
 _MOST_FACES = 4
@@ -45,14 +48,66 @@ class Iterate(NamedTuple):
     claim: str = "optimum"
 
 
-def repair(form: ConicForm, iterate: Iterate) -> Witness:
+def repair(form: SizedForm, iterate: Iterate) -> Witness:
     x, s, z, _ = iterate
     if not all(np.isfinite(part).all() for part in (x, s, z)):
         return Witness(x, x, z)
     return Witness(feasible_point(form, x, s), *feasible_duals(form, x, z))
 
 
-def feasible_point(form: ConicForm, x: Array, s: Array, held: Array | bool = False) -> Array:
+def with_auxiliaries_refitted(form: SizedForm, witness: Witness, s: Array) -> Witness:
+    """Where large terms cancel, the other variables' rounding can exceed the auxiliaries' room."""
+    sizes = abs(form.A)
+    rounding, entries = ROUNDING * (sizes @ np.abs(witness.x)), sizes.tocoo()
+    rise = np.zeros(len(form.c))
+    np.maximum.at(rise, entries.col, rounding[entries.row] / entries.data)
+    s = s + form.rows_of("nonnegative") * (sizes @ (rise * form.auxiliary))
+    return Witness(feasible_point(form, witness.x, s, ~form.auxiliary), *witness[1:3])
+
+
+def with_combinations(form: SizedForm, witness: Witness) -> Witness:
+    """The duals again, for equations that are dependent or nearly so."""
+    M, n = form.stationarity(), len(form.c)
+    v = np.append(witness.anchor, witness.z)
+    aliased, combined = _combinations(M, form.c, v, _margins(form, v, dual=True))
+    # The anchor slides along each null vector, until the variable that is fixed is at zero.
+    fixed, null = aliased
+    v[:n] -= null @ (v[fixed] / null[fixed].diagonal())
+    v[fixed] = 0.0
+    plain, _ = room.preconditioner(aliased, combined)
+    terms = room.preconditioned(sp.vstack([M.T, form.c[None]], format="csr"), plain, combined)
+    M, c = sp.csr_array(terms[:-1].T), terms[[-1]].toarray().ravel()
+    freedom = _dual_freedom(form, v[:n], v[n:]) * ((v != 0) | (room.scales(M, c, v) > 0))
+    freedom[fixed] = 0.0
+    v = _inside(form, M, -c, v, freedom, dual=True)
+    widths = room.widths_for(M, c, v, _margins(form, v, dual=True))
+    widths[fixed] = 0.0
+    return Witness(witness.x, v[:n], v[n:], Room(widths, aliased, combined))
+
+
+def ray(form: SizedForm, x: Array, s: Array) -> tuple[Array, Array, Room]:
+    """A direction that stays feasible and does not curve, its slack, and their room."""
+    M, n = form.recession(), len(x)
+    zero, s = np.zeros(M.shape[0]), np.where(form.rows_of("zero"), 0.0, s)
+    freedom = np.append(_typical(x, form.sizes.variables), 0 * s)
+    v = _inside(form, M, zero, np.append(x, s), freedom, dual=False)
+    aliased, combined = _combinations(M, zero, v, free := _margins(form, v, dual=False))
+    return v[:n], v[n:], Room(room.widths_for(M, zero, v, free), aliased, combined)
+
+
+def _margins(form: SizedForm, v: Array, dual: bool) -> Array:
+    n = len(form.c)
+    return np.append(np.full(n, np.inf), margins(form, v[n:], dual))
+
+
+def _combinations(M: Matrix, c: Array, v: Array, free: Array) -> tuple[Combinations, Combinations]:
+    widths = room.widths_for(M, c, v, free)
+    is_used = (v != 0) | (widths != 0)
+    terms = sp.vstack([M.T.tocsr()[is_used], c[None]], format="csr")
+    return room.combinations(terms, np.append(widths[is_used], 0.0))
+
+
+def feasible_point(form: SizedForm, x: Array, s: Array, held: Array | bool = False) -> Array:
     """Entries of x that are `held` do not move."""
     freedom = np.where(held, 0.0, _typical(x, form.sizes.variables))
     s = np.where(form.rows_of("zero"), 0.0, s)
@@ -64,21 +119,28 @@ def feasible_point(form: ConicForm, x: Array, s: Array, held: Array | bool = Fal
     return _polished(form.A[equalities], form.b[equalities], x, (freedom > 0) & ~is_read)
 
 
-def feasible_duals(form: ConicForm, x: Array, z: Array) -> tuple[Array, Array]:
-    """The anchor and z."""
+def feasible_duals(form: SizedForm, x: Array, z: Array) -> tuple[Array, Array, Room]:
+    """The anchor, z and their room."""
+    M, n = form.stationarity(), len(x)
+    # A dual that is lost in the rounding of each of its equations, as a far bound's is, drops out.
+    is_lost = np.abs(z) < EPSILON * room.scales(M, form.c, np.append(x, z))[n:]
+    z = np.where(is_lost & form.rows_of("nonnegative"), 0.0, z)
+    v = _inside(form, M, -form.c, np.append(x, z), _dual_freedom(form, x, z), dual=True)
+    v = _polished(M, -form.c, v, np.arange(len(v)) < n)
+    return v[:n], v[n:], room.plain_room(M, form.c, v, _margins(form, v, dual=True))
+
+
+def _dual_freedom(form: SizedForm, x: Array, z: Array) -> Array:
+    """How freely the anchor and the duals of the equalities move."""
     natural = (form.sizes.objective or 1.0) / form.sizes.rows
     curvature = form.P.diagonal()
     # Moving the anchor by this much changes a'Pa by about the objective's size.
     energy = abs(x @ (form.P @ x)) + abs(form.c @ x) + abs(form.b @ z)
     reach = np.sqrt(energy / np.where(curvature > 0, curvature, np.inf))
-    freedom = np.append(reach, form.rows_of("zero") * _typical(z, natural))
-    M = sp.hstack([form.P, form.A.T], format="csr")
-    v = _inside(form, M, -form.c, np.append(x, z), freedom, dual=True)
-    v = _polished(M, -form.c, v, np.arange(len(v)) < len(x))
-    return v[: len(x)], v[len(x) :]
+    return np.append(reach, form.rows_of("zero") * _typical(z, natural))
 
 
-def exact_fit(form: ConicForm, iterate: Iterate) -> Witness | None:
+def exact_fit(form: SizedForm, iterate: Iterate) -> Witness | None:
     """A point at which every term of the objective is zero, if the iterate is near to one."""
     x, s, z, _ = iterate
     costly = (form.c != 0) | (form.P.diagonal() != 0)
@@ -87,7 +149,9 @@ def exact_fit(form: ConicForm, iterate: Iterate) -> Witness | None:
         return None
     s = np.where(np.abs(s) <= _NEGLIGIBLE * form.sizes.rows, 0.0, s)
     x = feasible_point(form, np.where(costly, 0.0, x), s, held=costly)
-    return Witness(x, np.zeros_like(x), np.zeros_like(z))
+    if form.nonnegative:
+        return Witness(x, np.zeros_like(x), np.zeros_like(z))
+    return Witness(x, *feasible_duals(form, x, z))  # anchored there, the bound can be exactly zero
 
 
 def _typical(v: Array, natural: Array) -> Array:
@@ -112,7 +176,7 @@ def _polished(M: Matrix, target: Array, v: Array, is_free: Array) -> Array:
 
 
 def _inside(
-    form: ConicForm, M: Matrix, target: Array, start: Array, freedom: Array, dual: bool
+    form: SizedForm, M: Matrix, target: Array, start: Array, freedom: Array, dual: bool
 ) -> Array:
     """Solve Mv = target near `start`, whose last entries are the cones' and stay in them."""
     n, free = len(form.c), sp.diags_array(freedom, format="csc")[:, np.flatnonzero(freedom)]
@@ -123,10 +187,10 @@ def _inside(
         v = _corrected(M, target, start, R)
         signs = signed_entries(form, dual)
         collapsed = signs * v[n:] < signs * start[n:] / 2
-        if not (form.distance(v[n:], dual).any() and collapsed.any()):
+        if not collapsed.any() or form.inside(v[n:], np.zeros(len(signs)), dual).all():
             break
         start[n:][collapsed] = 0.0
-        start[n:][form.distance(start[n:], dual) >= np.abs(start[n:])] = 0.0
+        start[n:] = on_face(form, start[n:], dual)
     return v
 
 

@@ -8,19 +8,24 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.natural_sizes import Sizes
 from mtlopt.proof.cones import Nonnegative
-from mtlopt.proof.conic import ConicForm
+from mtlopt.repair.conic_sizes import SizedForm, sized_form
 
 
-def restricted(form: ConicForm, G: Matrix, h: Array) -> ConicForm:
+def without_objective(form: SizedForm) -> SizedForm:
+    """A bound above zero on it shows that no point is feasible."""
+    return sized_form(None, np.zeros_like(form.c), 0.0, form.A, form.b, form.cones)
+
+
+def restricted(form: SizedForm, G: Matrix, h: Array) -> SizedForm:
     """With the rows Gx <= h too, which are of size 1."""
     A, b = sp.vstack([form.A, G], format="csr"), np.append(form.b, h)
     A.sum_duplicates()
     cones = (*form.cones, Nonnegative(np.arange(len(form.b), len(b))[:, None]))
     sizes = form.sizes._replace(rows=np.append(form.sizes.rows, np.ones_like(h)))
-    return replace(form, A=A, b=b, cones=cones, sizes=sizes)
+    return replace(form, A=A, b=b, cones=cones, sizes=sizes, outer_sizes=sizes)
 
 
-def relaxed(form: ConicForm, allowance: Array) -> ConicForm:
+def relaxed(form: SizedForm, allowance: Array) -> SizedForm:
     """Minimise 1 + t, with b + t * allowance for b. The last variable is t.
 
     The 1 makes a relative accuracy in the objective an absolute one in t.
@@ -29,4 +34,5 @@ def relaxed(form: ConicForm, allowance: Array) -> ConicForm:
     A.sum_duplicates()
     c = np.append(np.zeros_like(form.c), 1.0)
     sizes = Sizes(np.append(form.sizes.variables, 1.0), form.sizes.rows, 1.0)
-    return ConicForm(sp.csr_array((len(c), len(c))), c, 1.0, A, form.b, form.cones, sizes)
+    P, auxiliary = sp.csr_array((len(c), len(c))), np.zeros(len(c), bool)
+    return SizedForm(P, c, 1.0, A, form.b, form.cones, auxiliary, False, sizes, sizes)

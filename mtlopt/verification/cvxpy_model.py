@@ -15,11 +15,12 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array, dense
 from mtlopt.families.cvxpy_model import CvxpyModel, judged, judged_fit
-from mtlopt.proof.conic import ROUNDING, ConicForm
+from mtlopt.proof.conic import ROUNDING
 from mtlopt.proof.evidence import Evidence, combined
 from mtlopt.proof.isolation import detached
 from mtlopt.reference.conic import interior_points
 from mtlopt.repair.conic import Iterate
+from mtlopt.repair.conic_sizes import SizedForm
 from mtlopt.repair.relaxations import relaxed, restricted
 from mtlopt.solution import Solution
 from mtlopt.solvers.method import Progress
@@ -117,7 +118,7 @@ class CvxpyExaminer(Examiner):
                 break
         return best
 
-    def _iterates(self, form: ConicForm, tol: float) -> Any:
+    def _iterates(self, form: SizedForm, tol: float) -> Any:
         return interior_points(detached(form), Progress(tol, time.perf_counter() + self._seconds))
 
 

@@ -141,5 +141,7 @@ def test_membership_near_a_boundary_agrees_with_50_digits(seed, dual):
         for cone, edge, point in edges:
             outside = np.nextafter(float(edge), np.inf)
             inside = float(edge) - 1e-12 * (abs(float(edge)) + p * (cone.kind == "exponential"))
-            assert cone.distance(np.array([point(outside)]), dual).any()
-            assert not cone.distance(np.array([point(inside)]), dual).any()
+            exactly, margin = np.zeros((1, 3)), np.abs(np.subtract(point(outside), point(inside)))
+            assert not cone.holds(np.array([point(outside)]), exactly, dual)
+            assert cone.holds(np.array([point(inside)]), exactly, dual)
+            assert not cone.holds(np.array([point(inside)]), margin[None], dual)
