@@ -1,6 +1,7 @@
 """Norms that weigh a matrix's rows, or its singular values, by their order of size."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,6 +87,8 @@ class KSupport(NormFunction):
     Its dual norm is the l2 norm of the k largest singular values (McDonald, Pontil and Stamos,
     2014). The prox of c / 2 times its square multiplies each by m / (m + c), for the m that
     minimises sum sigma^2 / (m + c).
+
+    Of one row or column, sigma holds the entries' sizes (Argyriou, Foygel and Srebro, 2012).
     """
 
     k: int
@@ -93,7 +96,7 @@ class KSupport(NormFunction):
     spectral = True
 
     def value(self, z: Array) -> float:
-        sigma = spectral.svd(z, vectors=False)
+        sigma = _sizes(z)
         k = min(self.k, len(sigma))
         # The r largest have m = 1, and the others share k - r in proportion to their sizes.
         tails, left = np.cumsum(sigma[::-1])[::-1][:k], np.arange(k, 0, -1)
@@ -102,17 +105,18 @@ class KSupport(NormFunction):
 
     def rise(self, z: Array, slip: Array) -> float:
         # Equal shares are feasible.
-        return math.sqrt(max(min(z.shape) / self.k, 1)) * float(np.linalg.norm(slip))
+        count = z.size if 1 in z.shape else min(z.shape)
+        return math.sqrt(max(count / self.k, 1)) * float(np.linalg.norm(slip))
 
     def gauge(self, y: Array) -> float:
-        return self._dual(spectral.svd(y, vectors=False))
+        return self._dual(_sizes(y))
 
     def _dual(self, sigma: Array) -> float:
         return math.hypot(*np.sort(sigma)[-self.k :])
 
     def prox(self, z: Array, step: Any) -> Array:
         """The square's prox, at the c where what it takes away has the dual norm `step`."""
-        U, sigma, Vt = spectral.svd(z)
+        sigma, rebuilt = _decomposed(z)
         if (share := float(np.max(step)) / (self._dual(sigma) or math.nan)) == 0:
             return z.copy()
         if not share < 1:
@@ -124,11 +128,11 @@ class KSupport(NormFunction):
 
         # What it takes is at most c times the norm, and at least c / (1 + c) of each value.
         c = crossing(excess, share / unit.sum(), share / (1 - share))
-        return (U * self._shrunk(sigma, c)) @ Vt
+        return rebuilt(self._shrunk(sigma, c))
 
     def prox_of_square(self, z: Array, step: float) -> Array:
-        U, sigma, Vt = spectral.svd(z)
-        return (U * self._shrunk(sigma, 2 * step)) @ Vt
+        sigma, rebuilt = _decomposed(z)
+        return rebuilt(self._shrunk(sigma, 2 * step))
 
     def _shrunk(self, sigma: Array, c: float) -> Array:
         m = spectral.shares(sigma, self.k, c)
@@ -137,6 +141,8 @@ class KSupport(NormFunction):
     def formula(self, Z: Any) -> Any:
         import cvxpy as cp
 
+        if 1 in Z.shape and self.k < Z.size:
+            return self._of_vector(cp.vec(Z, order="C"))
         if not self.psd_cones(Z.shape):
             return cp.norm(Z, "fro")
         # N is the least (N^2 / t + t) / 2, and M stands for t times the definition's.
@@ -149,7 +155,28 @@ class KSupport(NormFunction):
         S = cp.Variable((tall.shape[0],) * 2, symmetric=True)
         return (cp.trace(S) + t) / 2, [*limits, cp.bmat([[S, tall], [tall.T, M]]) >> 0]
 
+    def _of_vector(self, z: Any) -> Any:
+        """As for a matrix, with a diagonal M. Each cone says that z^2 <= s m."""
+        import cvxpy as cp
+
+        s, m, t = cp.Variable(z.size), cp.Variable(z.size), cp.Variable()
+        cones = cp.SOC(s + m, cp.vstack([2 * z, s - m]))
+        return (cp.sum(s) + t) / 2, [cones, m <= t, cp.sum(m) <= self.k * t]
+
     def psd_cones(self, shape: Shape) -> Cones:
         if self.k >= min(shape):
             return ()
         return spectral.fraction_cones((max(shape), min(shape))), (min(shape), 1)
+
+
+def _sizes(z: Array) -> Array:
+    """A matrix's singular values, or the sizes of a vector's entries: largest first."""
+    return np.sort(np.abs(z), axis=None)[::-1] if 1 in z.shape else spectral.svd(z, vectors=False)
+
+
+def _decomposed(z: Array) -> tuple[Array, Callable[[Array], Array]]:
+    """The same in any order, and what z becomes with others in their place."""
+    if 1 in z.shape:
+        return np.abs(z).ravel(), lambda sizes: np.sign(z) * sizes.reshape(z.shape)
+    U, sigma, Vt = spectral.svd(z)
+    return sigma, lambda sizes: (U * sizes) @ Vt

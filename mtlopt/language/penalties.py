@@ -113,7 +113,7 @@ class k_support(SimpleNorm):
     """The square root of the least `tr(W inv(M) W')` over `0 <= M <= I` with `tr M <= k`.
 
     The spectral k-support norm: `nuclear` at k = 1, and the Frobenius norm once k reaches the rank.
-    So on one row or column it would ignore k, and it is refused there.
+    Of one row or column it is the vector's own, with a diagonal M: `l1` at k = 1.
     """
 
     def __init__(self, block: Expression, k: int, *, name: str | None = None) -> None:
@@ -121,14 +121,6 @@ class k_support(SimpleNorm):
         self.k = positive_integer(k, "k")
         self.symbol = rf"\|%\|_{{({self.k})}}"
         self._function = KSupport(self.k)
-
-    def _fits(self, shape: Shape, lowering: Lowering) -> bool:
-        if min(shape) == 1 and self.k < max(shape):
-            raise ValueError(
-                f"{self.name} acts on singular values, and {self.block} has only one, so it would "
-                "be the l2 norm whatever k: for a sparse vector use l1 with ridge, or at_most_rows"
-            )
-        return True
 
     def _layout(self) -> Layout:
         return Layout(self.k + 3, tuple(range(self.k + 2)))

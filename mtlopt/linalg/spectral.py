@@ -10,6 +10,7 @@ from mtlopt.arrays import Array
 
 # The Gram matrix squares the ratio of the largest singular value to the threshold, and its error.
 _GRAM_RANGE = 300.0
+_FEW_KNOTS = 200
 _ORDER_PER_PAIR = 7
 _HUGE = np.finfo(float).max
 _SMALL_CONE_ENTRIES = 30_000_000
@@ -84,5 +85,11 @@ def shares(sizes: Array, k: float, floor: float = 0.0) -> Array:
         return np.ones(len(sizes))
     # m = clip(t sizes - floor, 0, 1), whose sum is piecewise linear in t.
     knots = np.sort(np.concatenate([floor / seen, (floor + 1) / seen]))
-    sums = np.clip(np.outer(knots, seen) - floor, 0, 1).sum(axis=1)
-    return np.clip(np.interp(k, sums, knots) * sizes - floor, 0, 1)
+
+    def sums(at: Array) -> Array:
+        return np.clip(np.outer(at, seen) - floor, 0, 1).sum(axis=1)
+
+    while len(knots) > _FEW_KNOTS:  # a long vector's table of sums would not fit in memory
+        middle = len(knots) // 2
+        knots = knots[middle:] if sums(knots[middle]) < k else knots[: middle + 1]
+    return np.clip(np.interp(k, sums(knots), knots) * sizes - floor, 0, 1)

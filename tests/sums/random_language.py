@@ -120,6 +120,11 @@ def _further(kind, rng, block, W, constraints):
         return mo.owl(block, np.cumsum(drops[::-1])[::-1]), cost + drops[-1] * cp.sum(lengths)
     if kind == "k_support":
         k, M = int(rng.integers(1, n + 1)), cp.Variable((n, n), PSD=True)
+        if 1 in (m, n):
+            shares, entries = cp.Variable(m * n), cp.vec(W, order="C")
+            constraints += [shares <= 1, cp.sum(shares) <= k]
+            cost = sum(cp.quad_over_lin(entries[j], shares[j]) for j in range(m * n))
+            return mo.k_support(block, k) ** 2, cost
         constraints += [np.eye(n) - M >> 0, cp.trace(M) <= k]
         return mo.k_support(block, k) ** 2, cp.matrix_frac(W.T, M)
     if kind == "spectral":
