@@ -56,6 +56,9 @@ class Sum(Declared):
         if vet and self.form.budget is None and self.form.has_conjugates:
             require_minimum(self.repair, self.statement.layout.tasks)
 
+    def aliased(self, evidence: Evidence) -> tuple[str, ...]:
+        return super().aliased(evidence) + self.statement.dependent_features()
+
     def judge(self, proposal: Proposal) -> Evidence:
         return check(self.form, self.repair.witness(proposal))
 

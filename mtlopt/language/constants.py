@@ -1,11 +1,12 @@
 """The arrays that users put in expressions. Each is copied, so changing it changes no problem."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Matrix, as_floats, as_matrix
+from mtlopt.arrays import Array, Matrix, as_floats, as_matrix, dense
 
 
 def checked_constant(value: Any, *, infinite: bool = False) -> Matrix:
@@ -14,13 +15,29 @@ def checked_constant(value: Any, *, infinite: bool = False) -> Matrix:
         return as_matrix(value, "a constant")
     if any(hasattr(type(value), mark) for mark in ("is_dcp", "_is_of_objective")):
         raise TypeError(f"an expression holds blocks and constants, not a {type(value).__name__}")
-    is_endless = np.isinf(np.asarray(value)) if infinite and _is_float(value) else False
-    array = as_floats(
-        np.where(is_endless, 0.0, value) if np.any(is_endless) else value, "a constant"
-    )
+    array = checked_bound(value, "a constant") if infinite else as_floats(value, "a constant")
     if array.ndim > 2:
         raise ValueError(f"a constant has shape {array.shape}: it needs at most two axes")
-    return np.where(is_endless, value, array) if np.any(is_endless) else array
+    return array
+
+
+def checked_bound(value: Any, name: str) -> Array:
+    """Dense, and with infinite entries allowed."""
+    given = dense(value)
+    if given.dtype == object and all(isinstance(entry, Real) for entry in given.flat):
+        given = given.astype(float)
+    if given.dtype.kind != "f":
+        return as_floats(value, name)
+    is_endless = np.isinf(given)
+    return np.where(is_endless, given, as_floats(np.where(is_endless, 0.0, given), name))
+
+
+def checked_index(key: Any) -> Any:
+    """An empty list picks nothing, as in NumPy, though as an array it would hold floats."""
+    if not np.ndim(key):
+        return key
+    array = np.array(key)
+    return array if array.size or array.dtype == bool else array.astype(np.intp)
 
 
 def checked_factor(value: Any) -> Any:
@@ -32,7 +49,3 @@ def checked_factor(value: Any) -> Any:
             "to multiply entry by entry"
         )
     return value
-
-
-def _is_float(value: Any) -> bool:
-    return np.asarray(value).dtype.kind == "f"

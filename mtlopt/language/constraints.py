@@ -10,6 +10,7 @@ from mtlopt.arrays import Array, dense, nonnegative_number, positive_integer
 from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.sets import Box, NuclearBall, RowBudget
 from mtlopt.language.affine_maps import lowered
+from mtlopt.language.constants import checked_bound
 from mtlopt.language.expressions import (
     Addition,
     Comparison,
@@ -72,9 +73,8 @@ class box(Constraint):
         return term
 
     def _checked(self, bound: Any, side: str) -> Array:
-        array = np.array(bound, dtype=float)
-        if np.isnan(array).any() or array.ndim > 2:
-            raise ValueError(f"{self.name}'s {side} must be a number, vector or matrix without NaN")
+        if (array := checked_bound(bound, f"{self.name}'s {side}")).ndim > 2:
+            raise ValueError(f"{self.name}'s {side} must be a number, vector or matrix")
         return array if array.ndim == 2 else array.reshape(array.size, 1)
 
     def _fits(self, shape: Shape, lowering: Lowering) -> bool:

@@ -19,7 +19,7 @@ from mtlopt.arrays import Array, Matrix, as_floats, boolean, dense, positive_int
 from mtlopt.data.tasks import Tasks
 from mtlopt.functions.function import Shape
 from mtlopt.language import numpy_functions
-from mtlopt.language.constants import checked_constant, checked_factor
+from mtlopt.language.constants import checked_constant, checked_factor, checked_index
 from mtlopt.language.layout import Labels, Layout, labels_of, layout_of_data
 from mtlopt.language.likeness import is_alike
 from mtlopt.language.printing import index_text, latex_text
@@ -121,7 +121,7 @@ class Expression:
 
     def __getitem__(self, key: Any) -> "Expression":
         keys = key if isinstance(key, tuple) else (key,)
-        own = tuple(np.array(k) if np.ndim(k) else k for k in keys)
+        own = tuple(map(checked_index, keys))
         masks = tuple(labels_of(k) if np.asarray(k).dtype == bool else () for k in keys)
         return Rearranged(self, "index", own, masks)
 
@@ -132,8 +132,12 @@ class Expression:
         return Comparison(self, ">=", expression_of(other, infinite=True))
 
     def __eq__(self, other: Any) -> Any:
-        is_array = isinstance(other, Expression | numbers.Real | list) or hasattr(other, "shape")
-        return Comparison(self, "==", expression_of(other)) if is_array else NotImplemented
+        return Comparison(self, "==", expression_of(other)) if _is_array(other) else NotImplemented
+
+    def __ne__(self, other: Any) -> bool:
+        if not isinstance(other, Expression) and _is_array(other):
+            raise TypeError(f"{self} has no values yet, so != makes neither mask nor constraint")
+        return not is_alike(self, other)
 
     def __hash__(self) -> int:
         return hash(self.names)
@@ -452,6 +456,10 @@ def is_sum_of(expression: Expression, names: Iterable[str]) -> bool:
 def evaluated(expression: Expression, values: Mapping[str, Any]) -> Any:
     """Its value at some arrays; or, if some values are expressions, the expression of those."""
     return expression._evaluated(values)
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Expression | numbers.Real | list) or hasattr(value, "shape")
 
 
 def _is_cvxpy(value: Any) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from mtlopt.arrays import Array, preview
+from mtlopt.arrays import Array, as_pandas, preview
 from mtlopt.data.tasks import Tasks
 from mtlopt.functions.function import Shape
 from mtlopt.linalg.affine import Affine
@@ -41,10 +41,10 @@ def layout_of_data(data: Tasks) -> Layout:
 
 
 def labels_of(value: Any) -> Labels:
-    """The labels along each axis of a pandas object; None along one that only counts from 0."""
+    """The labels along each axis of a table or series; None along one that only counts from 0."""
     return tuple(
         None if list(axis) == list(range(len(axis))) else tuple(map(str, axis))
-        for axis in getattr(value, "axes", ())
+        for axis in getattr(as_pandas(value), "axes", ())
     )
 
 

@@ -51,12 +51,15 @@ class Matching:
     def array(self, value: Matrix, labels: Labels, axes: Labels, name: str) -> Matrix:
         """`value` with its labelled axes in the order of `axes`, from the first axis on."""
         for k, (given, own) in enumerate(zip(labels, axes, strict=False)):
+            # One column of a table may serve for all, unless its label picks out one of them.
+            if given and len(given) == 1 and value.size > 1 and given[0] not in (own or ()):
+                continue
             if (order := self._order(given, own, name)) is not None:
                 value = np.take(value, order, axis=k)
         return value
 
     def _order(self, given: Axis, own: Axis, name: str) -> list[int] | None:
-        if given is None or given == own or len(given) == 1:
+        if given is None or given == own:
             return None
         if own is not None and len(set(given)) == len(given) == len(own) and set(own) == set(given):
             position = {label: k for k, label in enumerate(given)}
@@ -94,7 +97,7 @@ class Matching:
         if isinstance(node, Total):
             return _totalled(node, parts[0], labels[0], shapes[0])
         if isinstance(node, predictions):
-            own = (None, _text(layout_of_data(node._data).tasks))[: len(shape)]
+            own = (None, self._of_predictions(node, labels[0]))[: len(shape)]
         elif isinstance(node, MatrixProduct):
             own = self._multiplied(node, parts, labels)
         else:
@@ -105,6 +108,17 @@ class Matching:
         other = copy.copy(node)
         other._operands = tuple(parts)
         return other, own
+
+    def _of_predictions(self, node: predictions, met: Labels) -> Axis:
+        """Their tasks. Rows of other data are never reordered, so they must be in order."""
+        layout = layout_of_data(node._data)
+        for given, own in zip((layout.features, _text(layout.tasks)), met, strict=True):
+            if own in self._data_axes and given and given != own and set(given) == set(own):
+                raise ValueError(
+                    f"the data in {node} has {preview(given)}, but its block has {preview(own)}: "
+                    "put them in that order"
+                )
+        return _text(layout.tasks)
 
     def _constant(self, constant: Constant, axes: Labels, user: Expression) -> Constant:
         name = f"the constant in {user}"
@@ -145,7 +159,7 @@ class Matching:
 
 def _needs_resolving(expression: Expression, matching: Matching) -> bool:
     return any(
-        isinstance(node, Mean)
+        isinstance(node, Mean | predictions)
         or (isinstance(node, Constant) and node.labels)
         or (isinstance(node, Rearranged) and node.mask_labels)
         or 0 in shape_of(node, matching.layout)

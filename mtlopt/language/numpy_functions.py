@@ -5,6 +5,7 @@ Left alone, NumPy would take an expression for one object, whose sum, mean and m
 
 import inspect
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,13 @@ def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
     return a
 
 
+def _dot(a: Any, b: Any) -> Any:
+    """It goes to the expression first, since a DataFrame's own @ would not give way."""
+    if isinstance(a, Real) or isinstance(b, Real):
+        return a * b
+    return b.__rmatmul__(a) if hasattr(b, "latex") else a @ b
+
+
 _MEANINGS: dict[Any, Callable[..., Any]] = {
     np.sum: lambda a, axis=None, *, keepdims=False: a.sum(axis, keepdims),
     np.mean: lambda a, axis=None, *, keepdims=False: a.mean(axis, keepdims),
@@ -30,6 +38,7 @@ _MEANINGS: dict[Any, Callable[..., Any]] = {
     np.reshape: lambda a, shape: a.reshape(shape),
     np.ravel: lambda a: a.reshape(-1),
     np.diff: _diff,
+    np.dot: _dot,
 }
 
 
@@ -53,8 +62,7 @@ def as_array(expression: Any, caller: str) -> Any:
     if caller.startswith("scipy.sparse"):
         return np.empty((), object)
     advice = (
-        f"pandas cannot pass @ on to it, so write frame.to_numpy() @ {expression}, or, to match "
-        f"by label, ({expression}.T @ frame.T).T"
+        f"pandas cannot pass @ on to it, so for a product write np.dot(frame, {expression})"
         if caller.startswith("pandas")
         else "add expressions with + or sum(), and read their values from a solution"
     )

@@ -26,14 +26,14 @@ class inner(Simple):
     def __init__(self, C: Any, block: Expression, *, name: str | None = None) -> None:
         super().__init__(block, name=name)
         self.C, self._labels = as_floats(C, f"{self.name}'s C"), labels_of(C)
-        self._function = Linear(self.C.reshape(len(np.atleast_1d(self.C)), -1))
+        self._function = Linear(_as_matrix(self.C))
 
     def _matched(self, matching: Matching) -> Term:
         term = super()._matched(matching)
         if not any(self._labels):
             return term
         C = matching.array(self.C, self._labels, matching.axes(self.block), f"{self.name}'s C")
-        return varied(term, C=C, _labels=(), _function=Linear(C.reshape(len(C), -1)))
+        return varied(term, C=C, _labels=(), _function=Linear(_as_matrix(C)))
 
     def _fits(self, shape: Shape, lowering: Lowering) -> bool:
         if self.C.ndim > 2 or self._function.gradient(self.C).shape != shape:
@@ -95,3 +95,7 @@ class quad_form(Penalty):
 
     def _layout(self) -> Layout:
         return Layout(3, tuple(range(len(self.R))))
+
+
+def _as_matrix(C: Array) -> Array:
+    return C if C.ndim == 2 else C.reshape(C.size, 1)

@@ -11,7 +11,7 @@ from mtlopt.language.affine_maps import lowered
 from mtlopt.language.constraints import constraint
 from mtlopt.language.convexity import convexified
 from mtlopt.language.expressions import Addition, Block, Expression, data_in, nodes_of, shape_of
-from mtlopt.language.layout import Layout, Lowering, layout_of_data
+from mtlopt.language.layout import Labels, Layout, Lowering, labels_of, layout_of_data
 from mtlopt.language.loss import Loss
 from mtlopt.language.matching import Matching
 from mtlopt.language.penalties import ridge
@@ -57,8 +57,21 @@ class Declaration:
             point[name], shape = as_floats(values[name], name), self.shapes[name]
             if point[name].squeeze().shape != tuple(side for side in shape if side != 1):
                 raise ValueError(f"{name} must have shape {shape}, but has {point[name].shape}")
-            point[name] = point[name].reshape(shape)
+            point[name] = self._in_order(name, point[name].reshape(shape), labels_of(values[name]))
         return point
+
+    def _in_order(self, name: str, value: Array, labels: Labels) -> Array:
+        """A block's labelled value in the order of the data, or an intercept's."""
+        if not any(labels):
+            return value
+        matching = Matching(self.layout)
+        expressions = (each for term in self.terms for each in term._expressions())
+        blocks = (n for each in expressions for n in nodes_of(each) if isinstance(n, Block))
+        block = next((each for each in blocks if each.names == (name,)), None)
+        axes = (matching.tasks,) if block is None else matching.axes(block)
+        if len(labels) < value.ndim and len(value) == 1:
+            labels = (None, *labels)
+        return matching.array(value, labels, axes, name)
 
     def defined_values(
         self, values: Mapping[str, Array], terms: Iterable[Term] | None = None
@@ -109,6 +122,12 @@ class Statement(Declaration):
         """The terms that count for anything, with their weights."""
         used = {summand.term for summand in self.form.summands}
         return ((term, _weight(term)) for term in self.terms if term.name in used)
+
+    def dependent_features(self) -> tuple[str, ...]:
+        """Those that some task's summed statistics take as dependent on its others."""
+        data = {loss.name: loss.data for loss in self.losses}
+        found = ((s.term, getattr(s.function, "aliased", ())) for s in self.form.summands)
+        return tuple(dict.fromkeys(data[t].feature_names[j] for t, own in found for j in own))
 
     def definition(self, term: Term, variables: Mapping[str, Any], *, plain: bool) -> Definition:
         return term._definition(variables, self._lowering, plain)

@@ -45,6 +45,7 @@ def value_of(term, point=POINT):
         lambda Z: np.diff(Z, 2, axis=0),
         lambda Z: np.diff(Z, axis=-2),
         lambda Z: np.reshape(Z[:2], (3, 2)),
+        lambda Z: np.dot(np.dot(POINT, Z), POINT[0]) + np.dot(2, Z[0]),
         lambda Z: sp.csr_array(M) * Z + POINT,
         lambda Z: sp.csr_matrix(M) @ Z,
         lambda Z: Z @ sp.coo_matrix(M),
@@ -64,7 +65,7 @@ def test_a_function_of_a_block_is_that_of_an_array(function):
     [
         *[np.max, np.median, np.std, np.cumsum, np.prod, np.sort, np.linalg.norm, np.trace, np.abs],
         *[np.average, np.nanmean, np.flip, np.squeeze, np.asarray, np.atleast_2d, np.size],
-        lambda Z: np.dot(POINT, Z),
+        lambda Z: (Z != 0) * Z,
         lambda Z: POINT.dot(Z),
         lambda Z: np.where(POINT > 0, Z, 0),
         lambda Z: np.hstack([Z, Z]),
@@ -89,9 +90,9 @@ def test_a_star_that_could_be_a_matrix_product_is_refused(kind):
 def test_a_frame_on_the_left_of_a_product_is_told_what_works():
     contrasts = pd.DataFrame([[1.0, -1, 0], [0, 2, -1]], columns=FEATURES)
     for left in (contrasts, contrasts.iloc[0]):
-        with pytest.raises(TypeError, match=r"\(W.T @ frame.T\).T"):
+        with pytest.raises(TypeError, match=r"np.dot\(frame, W\)"):
             left @ W
-    advised = (W.T @ contrasts[FEATURES[::-1]].T).T
+    advised = np.dot(contrasts[FEATURES[::-1]], W)
     assert value_of(mo.l1(advised)) == pytest.approx(np.abs(contrasts.to_numpy() @ POINT).sum())
 
 
@@ -130,6 +131,34 @@ def test_labels_count_and_their_order_does_not(term, seed):
     assert value_of(term(shuffler(seed))) == pytest.approx(value_of(term(np.asarray)))
 
 
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+@pytest.mark.parametrize(
+    "term", [lambda C: mo.l1(W - C), lambda C: mo.l1(W / C), lambda C: mo.inner(C, W)]
+)
+def test_the_header_of_any_library_s_table_counts(library, term):
+    module, columns = pytest.importorskip(library), M[TASKS[::-1]].to_dict("list")
+    table = module.DataFrame(columns) if library == "polars" else module.table(columns)
+    assert value_of(term(table)) == pytest.approx(value_of(term(M.to_numpy())))
+
+
+def test_a_table_of_one_column_serves_for_every_task():
+    column = M[["west"]].set_axis(["prior"], axis=1)
+    expected = np.abs(POINT - column.to_numpy()).sum()
+    assert value_of(mo.l1(W - column[::-1])) == pytest.approx(expected)
+
+
+def test_a_point_is_matched_by_its_labels():
+    problem, b = mo.Problem(mo.squared_loss(DATA, W, intercept=True)), M.iloc[0]
+    expected = np.sum((X.to_numpy() @ M.to_numpy() + b.to_numpy() - Y.to_numpy()) ** 2)
+    assert problem.value({"W": M.iloc[::-1, ::-1], "intercept": b[::-1]}) == pytest.approx(expected)
+
+
+def test_a_bound_may_be_sparse_but_not_masked():
+    assert mo.Problem(LOSS, [mo.box(W, 9 * sp.eye_array(3))]).solve()["W"].trace() == 27
+    with pytest.raises(ValueError, match="lower contains NaN at row 0"):
+        mo.box(W, np.ma.masked_all((3, 3)))
+
+
 def test_an_offset_is_matched_to_the_tasks():
     ours, plain = (mo.huber_loss(DATA, W, offset=o) for o in (Y[TASKS[::-1]], Y.to_numpy()))
     assert value_of(ours) == pytest.approx(value_of(plain))
@@ -160,6 +189,10 @@ def test_labelled_bounds_are_matched(constraint, tmp_path):
         (mo.l1(W - M.rename({"age": "year"})), "'year', 'dose', 'mass', but it meets 'age'"),
         (mo.l1(W - M["west"]), "but it meets 'north'"),
         (mo.l1(W - M.set_axis(["age", "age", "mass"])), "but it meets"),
+        (mo.l1(W - M[["west"]]), "are 'west', but it meets 'north'"),
+        (mo.box(W, pd.Series({"age": 0.0})), "are 'age', but it meets 'age', 'dose'"),
+        (mo.l1(mo.predictions(mo.Tasks(X[FEATURES[::-1]], Y), W)), "has 'mass', 'dose', 'age'"),
+        (mo.l1(mo.predictions(mo.Tasks(X, Y[TASKS[::-1]]), W)), "has 'west', 'south', 'north'"),
         (mo.l1(POINT @ W - M[::-1]), "elsewhere they are 'age'"),
     ],
 )
@@ -187,6 +220,7 @@ NONE = np.zeros((3, 3), bool)
     ("terms", "constraints"),
     [
         ([], [W[NONE] == 0]),
+        ([mo.inner(np.ones((0, 3)), W[[]])], [W[:, []] >= 1, W[[], []] == 1, W[range(0)] <= -9]),
         ([], [W[:0] >= np.ones((0, 3)), W[:, 3:] >= W[:, :0]]),
         ([], [np.ones((0, 3)) @ W <= np.ones((0, 1)), W[0] <= np.ones((0, 3))]),
         ([], [mo.nonnegative(W[NONE]), mo.nuclear_ball(W[3:], 1), W[NONE].sum() <= 1]),
@@ -205,9 +239,3 @@ def test_a_sum_of_no_entries_is_zero_and_their_mean_is_refused():
         mo.Problem(LOSS, [W[NONE].sum() == 1])
     with pytest.raises(ValueError, match="mean of no entries"):
         mo.Problem(LOSS + mo.l1(W[NONE].mean()))
-
-
-@pytest.mark.parametrize("part", [W[:, :1], W[0], W[:1], W.reshape(-1)])
-def test_the_spectral_k_support_norm_refuses_a_vector(part):
-    with pytest.raises(ValueError, match="singular values"):
-        mo.Problem(LOSS + mo.k_support(part, 2) ** 2)

@@ -74,3 +74,11 @@ def test_a_solution_matches_the_labels_in_an_expression():
     solution = mo.Problem(mo.squared_loss(data, W)).solve()
     truth = pd.DataFrame(SLOPES, ["p", "q"]).iloc[::-1, ::-1]
     assert solution[W - truth] == pytest.approx(np.zeros((2, 2)), abs=0.02)
+
+
+def test_tuning_names_both_losses():
+    def problem(data, tie):
+        return mo.Problem(mo.squared_loss(data, W) + mo.huber_loss(data, V) + tie * mo.ridge(W - V))
+
+    with pytest.raises(ValueError, match=r"squared_loss\(W\) and huber_loss\(V\) both fit"):
+        mo.tune(problem, DATA, {"tie": [1, 2]}, cv=2)

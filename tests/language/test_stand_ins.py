@@ -167,8 +167,8 @@ def test_dependent_columns_are_still_certified(summarize, intercept, kind):
 def test_the_columns_that_were_taken_as_dependent_are_listed(summarize):
     a, b, y = np.random.default_rng(1).normal(size=(3, 30))
     data = summarize(np.c_[a, np.full(30, 0.5), np.zeros(30), b], y)
-    (loss,) = summands(mo.squared_loss(data, W, intercept=True))
-    assert loss.function.aliased == (1,)
+    solution = mo.Problem(mo.squared_loss(data, W, intercept=True) + mo.ridge(W)).solve()
+    assert solution.aliased == (data.feature_names[1],)
 
 
 def test_tasks_of_one_row_and_of_none_and_a_choice_of_tasks():
