@@ -86,7 +86,7 @@ def _reduced(blocks: Array) -> tuple[Array, Array, Array]:
     while True:
         # Each of `width` reflections moves a column by at most so many roundings of its length.
         operations += (6 * blocks.shape[1] + 41) * min(blocks.shape[1:])
-        factors = np.linalg.qr(blocks, mode="r")
+        factors = np.asarray(np.linalg.qr(blocks, mode="r"))
         if len(factors) == 1:
             break
         blocks = _in_blocks(factors.reshape(-1, width))

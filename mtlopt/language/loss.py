@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, Matrix, as_floats, boolean, one_of, preview
+from mtlopt.arrays import Array, Matrix, as_floats, one_of
 from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks, altered, class_signs
 from mtlopt.functions.declared_loss import DeclaredLoss
@@ -17,11 +17,10 @@ from mtlopt.language.affine_maps import lowered, spread
 from mtlopt.language.expressions import (
     Expression,
     require_weights,
-    shape_of,
     widened,
 )
-from mtlopt.language.layout import Labels, Layout, Lowering, labels_of, layout_of_data
-from mtlopt.language.matching import Matching
+from mtlopt.language.layout import Layout, Lowering, layout_of_data
+from mtlopt.language.loss_options import checked_intercept, checked_offset, checked_tasks
 from mtlopt.language.printing import latex_text
 from mtlopt.language.rows import Rows, predicted, rows_of
 from mtlopt.language.terms import Definition, Term
@@ -101,10 +100,10 @@ class Loss(Term):
             raise TypeError(f"data must be a Tasks, not a {type(data).__name__}")
         super().__init__(block, name=name)
         require_weights(block, layout_of_data(data), data, self.name)
-        self.data, self.intercept = data, _checked_intercept(intercept, data)
+        self.data, self.intercept = data, checked_intercept(intercept, data)
         self.reduce = one_of(reduce, "reduce", ("sum", "mean", "task_mean"))
-        self.offset = None if offset is None else _checked_offset(offset, data)
-        self.tasks = None if tasks is None else _checked_tasks(tasks, data)
+        self.offset = None if offset is None else checked_offset(offset, data)
+        self.tasks = None if tasks is None else checked_tasks(tasks, data)
         if data.summarized and not (self._takes_statistics and offset is None):
             raise ValueError(f"{self.name} needs rows, but data holds only summed statistics")
         if not data.supports_intercept and (self.intercept is not False or reduce != "sum"):
@@ -309,12 +308,6 @@ def weights_and_intercept(
     return np.array(widened(loss.block._evaluated(values), T)), np.zeros(T) + np.ravel(b)
 
 
-def by_task(array: Array, labels: Labels, data: Tasks, name: str) -> Array:
-    """With its last axis in the order of the tasks, if `labels` has that axis's."""
-    matching, others = Matching(layout_of_data(data)), (None,) * (array.ndim - 1)
-    return matching.array(array, others + labels, (*others, matching.tasks), name)
-
-
 def _task_of_each(data: Tasks) -> Array:
     return np.arange(data.n_tasks)[None] if data.task is None else data.task
 
@@ -329,34 +322,6 @@ def _sums_by(group: Array, weights: Array) -> Array:
         return np.bincount(group).astype(float)
     members = sp.csr_array((weights, (group, np.arange(len(group)))))
     return accurate_product(members, np.ones(len(group)))[0]
-
-
-def _checked_intercept(intercept: Any, data: Tasks) -> Any:
-    if isinstance(intercept, Expression):
-        T, shape = data.n_tasks, shape_of(intercept, layout_of_data(data))
-        if shape not in ((1, T), (T,), (1, 1), (1,), ()):
-            raise ValueError(f"intercept must have shape (1, {T}), but {intercept} has {shape}")
-        return intercept
-    if isinstance(intercept, str) and intercept != "shared":
-        raise ValueError(
-            f'intercept must be True, False, "shared" or an expression, not {intercept!r}'
-        )
-    return intercept if isinstance(intercept, str) else boolean(intercept, "intercept")
-
-
-def _checked_offset(offset: Any, data: Tasks) -> Array:
-    given, shape = as_floats(offset, "offset"), data.y.shape
-    if given.shape not in ((), shape, shape[:1], (shape[0], 1)):
-        raise ValueError(f"offset must be shaped like y, {shape}, but has shape {given.shape}")
-    given = by_task(given, labels_of(offset)[1:], data, "offset")
-    by_row = given.reshape(-1, *[1] * (len(shape) - 1)) if given.shape != shape else given
-    return np.broadcast_to(by_row, shape).copy()
-
-
-def _checked_tasks(tasks: Iterable[Any], data: Tasks) -> tuple[Any, ...]:
-    if isinstance(tasks, str) or not isinstance(tasks, Iterable) or not (labels := list(tasks)):
-        raise ValueError(f"tasks must list some of the labels {preview(data.names)}, not {tasks!r}")
-    return tuple(data.names[t] for t in np.unique(positions(labels, data.names)))
 
 
 def _shifted(X: Matrix, task: Array | None, means: Any) -> Matrix:

@@ -15,7 +15,8 @@ from mtlopt.functions.residuals import Huber, Insensitive, Quantile, Square
 from mtlopt.functions.softmax import Softmax
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import labels_of
-from mtlopt.language.loss import Entries, Loss, by_task
+from mtlopt.language.loss import Entries, Loss
+from mtlopt.language.loss_options import by_task
 from mtlopt.language.summarized import summarized_norms, summarized_squares
 
 # Shares that were saved in single precision sum to 1 this nearly.

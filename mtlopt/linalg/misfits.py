@@ -105,7 +105,7 @@ def powers_of_two(sizes: Array) -> Array:
 
 def _orthonormalising(Z: Array, p: int) -> tuple[Array, float, float] | None:
     """M = [[P, the fits], [0, I]]; at most Z P's least singular value; at least the fits' s."""
-    R = np.linalg.qr(Z, mode="r")[:p]
+    R = np.asarray(np.linalg.qr(Z, mode="r"))[:p]
     if len(R) < p or not R.diagonal().all():
         return None
     M = np.eye(Z.shape[1])
