@@ -20,6 +20,8 @@ _PHRASES = {
     "use read_tree": "give it as --tree",
     "read_points opens a point set": "the formulation meb takes a point set",
     "mtlopt.save_instance": "'mtlopt export'",
+    "give the task column as an ordered category, such as "
+    "pandas.Categorical(task, in_order, ordered=True)": "list them with --order",
     ", or declare them with Tasks(..., names=)": "",
 }
 

@@ -15,7 +15,6 @@ import typer
 
 from mtlopt.cli.options import (
     AnswerOptions,
-    AsTask,
     DataFile,
     FileOptions,
     FormulationName,
@@ -23,6 +22,7 @@ from mtlopt.cli.options import (
     ModelFile,
     ModelOptions,
     NewTaskOptions,
+    RowOptions,
     SolverOptions,
     TargetOptions,
     grouped,
@@ -68,8 +68,9 @@ def _root(
 
 
 @_command(
-    "solve low_rank_row_sparse school.mat --alpha 280 --beta 140 -o m.mtl",
-    "solve tsk data.csv --target y --task site --standardize --cv 5",
+    "solve low_rank_row_sparse school.mat -o m.mtl",
+    "solve tsk data.csv --target y --task site --cv 5",
+    "solve random_effects data.csv --target n --task site --loss poisson --exposure years",
     "solve frmtl data.csv --target y --task site --tree sites.nwk",
 )
 def solve(
@@ -84,25 +85,34 @@ def solve(
         int | None, typer.Option(metavar="FOLDS", help="Cross-validate the weights not given.")
     ] = None,
     score: Annotated[
-        str | None, typer.Option(help="For --cv on classes: accuracy (default) or auc.")
+        str | None, typer.Option(help="For --cv on classes: loss, accuracy or auc.")
     ] = None,
     jobs: Annotated[int | None, typer.Option(help="Processes for --cv; -1 for all.")] = None,
+    exposure: Annotated[
+        str | None, typer.Option(metavar="COL", help="For counts: the time or size behind each.")
+    ] = None,
+    standardize_targets: Annotated[
+        bool | None,
+        typer.Option(help="Z-score several targets; by default, if no weight is given."),
+    ] = None,
     as_json: Json = False,
 ) -> int:
     """Solve a formulation on your data, and prove the gap.
 
-    Weights that you leave out are chosen from the data.
+    It standardises, and fits an intercept. Weights that you leave out are chosen from the data.
     """
-    from mtlopt.cli import posing, solve, tuning
+    from mtlopt.cli import fitting, solve, tuning
 
     search = tuning.Search.of(cv, score, jobs)
-    request = posing.Request(formulation, file, targets, reading, model)
-    return solve.run(request, targets, solving, search, output, as_json)
+    request = formulation, file, targets, reading, model
+    fit = fitting.Fit(*request, exposure=exposure, z_scores=standardize_targets)
+    return solve.run(fit, solving, search, output, as_json)
 
 
 @_command(
     "predict model.mtl new.csv -o predictions.csv",
     "predict model.mtl new.csv --as-task 7",
+    "predict model.mtl new.csv --probabilities --interval 0.9",
     "predict model.mtl new.csv --unknown average",
 )
 def predict(
@@ -110,14 +120,22 @@ def predict(
     file: DataFile,
     reading: FileOptions,
     new_tasks: NewTaskOptions,
+    rows: RowOptions,
     output: Annotated[Path | None, _output("Where to write; by default, print.")] = None,
-    as_task: AsTask = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add the probability of each class.")
+    ] = False,
+    interval: Annotated[
+        float | None, typer.Option(metavar="LEVEL", help="Add random effects' bounds, as at 0.9.")
+    ] = None,
     as_json: Json = False,
 ) -> int:
     """Predict from a saved model, as CSV with a line for each row."""
     from mtlopt.cli import predict
 
-    return predict.run(model, file, reading, new_tasks, as_task, output, as_json)
+    return predict.run(
+        model, file, reading, new_tasks, rows, probabilities, interval, output, as_json
+    )
 
 
 @_command("score model.mtl test.csv", "score model.mtl new.csv --target y --unknown average")
@@ -126,17 +144,17 @@ def score(
     file: DataFile,
     reading: FileOptions,
     new_tasks: NewTaskOptions,
+    rows: RowOptions,
     target: Annotated[
         list[str] | None,
         typer.Option(metavar="COL", help="The true targets; by default, as in training."),
     ] = None,
-    as_task: AsTask = None,
     as_json: Json = False,
 ) -> int:
     """Measure a saved model's predictions against a file's targets, for each task and for all."""
     from mtlopt.cli import score
 
-    return score.run(model, file, target, reading, new_tasks, as_task, as_json)
+    return score.run(model, file, target, reading, new_tasks, rows, as_json)
 
 
 @_command(

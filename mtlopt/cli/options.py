@@ -28,7 +28,6 @@ DataFile = Annotated[
     Path, typer.Argument(metavar="FILE", help="A data file, or a folder with a file for each task.")
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by solve.")]
-AsTask = Annotated[str | None, typer.Option(metavar="NAME", help="Predict every row as this task.")]
 FormulationName = Annotated[
     str, typer.Argument(metavar="FORMULATION", help="A name from 'mtlopt formulations'.")
 ]
@@ -41,15 +40,15 @@ class FileOptions:
     task: Annotated[str | None, _columns("The column of task labels.", metavar="COL")] = None
     features: Annotated[Columns, _columns("Use only these. Repeatable.", metavar="COL")] = None
     ignore: Annotated[Columns, _columns("Leave this out. Repeatable.", metavar="COL")] = None
-    format: Annotated[str | None, _file("csv, arff, mat, npz, libsvm, parquet or xlsx.")] = None
+    format: Annotated[str | None, _file("Such as csv or libsvm; by default, as found.")] = None
     separator: Annotated[str | None, _file("Between cells; \\t for a tab.")] = None
     decimal: Annotated[str | None, _file("The decimal mark.")] = None
     thousands: Annotated[str | None, _file("The mark between thousands.")] = None
     header: Annotated[bool | None, _file("Whether the first row holds names.")] = None
     skip_rows: Annotated[int | None, _file("Lines above the table.")] = None
     encoding: Annotated[str | None, _file("Such as cp1252; UTF-8 by default.")] = None
-    sheet: Annotated[str | None, _file("A workbook's sheet.")] = None
-    zero_based: Annotated[bool, _file("LIBSVM indices start at 0.", "--zero-based")] = False
+    sheet: Annotated[str | None, _file("A workbook's sheet, or an R file's table.")] = None
+    zero_based: Annotated[bool | None, _file("Whether LIBSVM indices start at 0.")] = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,16 @@ class NewTaskOptions:
 
 
 @dataclass(frozen=True)
+class RowOptions:
+    """What a saved model must know of each row, beside its features."""
+
+    as_task: Annotated[str | None, _columns("Every row is of this task.", metavar="NAME")] = None
+    exposure: Annotated[
+        str | None, _columns("Multiplies a rate; by default, as in training.", metavar="COL")
+    ] = None
+
+
+@dataclass(frozen=True)
 class TargetOptions:
     """What reading data with targets adds."""
 
@@ -74,14 +83,15 @@ class TargetOptions:
     ] = None
     categorical: Annotated[Columns, _columns("Take as categories.", metavar="COL")] = None
     missing: Annotated[str | None, _columns("error (default), drop or mean.")] = None
+    order: Annotated[str | None, _columns("The tasks in order, as Jan,Feb,Mar.")] = None
 
 
 @dataclass(frozen=True)
 class ModelOptions:
     """A formulation's arguments. Each formulation takes only some."""
 
-    standardize: Annotated[bool, _model("Z-score the features.", "--standardize")] = False
-    intercept: Annotated[bool, _model("Give each task a free intercept.", "--intercept")] = False
+    standardize: Annotated[bool | None, _model("Z-score the features, as solve does.")] = None
+    intercept: Annotated[bool | None, _model("Give each task an intercept, as solve does.")] = None
     alpha: Annotated[float | None, _model("The first penalty's weight.")] = None
     beta: Annotated[float | None, _model("The second penalty's weight.")] = None
     gamma: Annotated[float | None, _model("The kernel's gamma, or a third weight.")] = None

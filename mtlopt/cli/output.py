@@ -19,7 +19,7 @@ from rich.text import Text
 
 from mtlopt.cli.advice import for_the_shell
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -89,7 +89,7 @@ def print_facts(facts: Mapping[str, object]) -> None:
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
     for name, value in facts.items():
-        table.add_row(Text(name), Text(_visible(str(value))))
+        table.add_row(Text(_visible(name)), Text(_visible(str(value))))
     Console().print(table)
 
 
@@ -101,17 +101,33 @@ def check_output(path: Path | None, *inputs: Path | None) -> None:
         raise ValueError(f"cannot write {path}: it is a folder")
     if not path.parent.is_dir():
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
-    sources = [p for p in inputs if p is not None and p.exists()]
-    files = [file for p in sources for file in (p.iterdir() if p.is_dir() else [p])]
-    if path.exists() and any(map(path.samefile, files)):
-        raise ValueError(f"cannot write {path}: it is also an input")
+    if path.is_file():
+        from mtlopt.data.readers.files import files_behind
+
+        sources = (p for p in inputs if p is not None and p.exists())
+        if any(path.samefile(file) for source in sources for file in files_behind(source)):
+            raise ValueError(f"cannot write {path}: it is also an input")
+
+
+def check_outputs(paths: Iterable[Path | None], *inputs: Path | None) -> None:
+    """Nor may one output replace another."""
+    seen: set[Path] = set()
+    for path in filter(None, paths):
+        check_output(path, *inputs)
+        if path.resolve() in seen:
+            raise ValueError(f"cannot write {path}: it is given for two outputs")
+        seen.add(path.resolve())
 
 
 def write_csv(columns: Sequence[tuple[Any, Sequence[Any]]], file: TextIO) -> None:
     """Named columns. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(_inert(name) for name, _ in columns)
-    writer.writerows(zip(*(map(_inert, values) for _, values in columns), strict=True))
+    writer, cell = csv.writer(file, lineterminator="\n"), _on_screen if file.isatty() else _inert
+    writer.writerow(cell(name) for name, _ in columns)
+    writer.writerows(zip(*(map(cell, values) for _, values in columns), strict=True))
+
+
+def _on_screen(cell: Any) -> Any:
+    return _visible(_inert(cell)) if isinstance(cell, str) else cell
 
 
 def _inert(cell: Any) -> Any:

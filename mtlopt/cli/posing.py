@@ -1,28 +1,30 @@
 """From a formulation's name, a file and some options to a problem."""
 
-from dataclasses import replace
+import inspect
+import warnings
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mtlopt.arrays import as_floats
+from mtlopt.arrays import as_floats, preview
 from mtlopt.cli.advice import without_keywords
 from mtlopt.cli.catalogue import formulation_named, options_of
 from mtlopt.cli.options import FileOptions, ModelOptions, TargetOptions, flag, given, refuse
-from mtlopt.cli.reading import reader_arguments
-from mtlopt.data.fuzzy import Antecedents
+from mtlopt.cli.reading import name_or_position, reader_arguments
+from mtlopt.data.fuzzy import USUAL_FUZZIFIER, Antecedents
 from mtlopt.data.graphs import read_graph, read_tree
-from mtlopt.data.readers import read
 from mtlopt.data.readers.inputs import points_and_schema
-from mtlopt.data.tasks import Tasks, altered, with_schema
+from mtlopt.data.readers.training import Source, read_source
+from mtlopt.data.tasks import Tasks, altered, with_tasks
 from mtlopt.estimators.kernels import kernel_for, structure_for, tasks_in
 from mtlopt.formulations.catalogue import arguments_of, family_of
 from mtlopt.formulations.defaults import noise_aware
+from mtlopt.formulations.fuzzy import tsk
 from mtlopt.formulations.linear import low_rank_row_sparse
 from mtlopt.formulations.losses import loss_kind, loss_parameters, parameters_of
-from mtlopt.models.base import Model
 from mtlopt.problem import Problem
 from mtlopt.tuning.trials import Point
 
@@ -31,6 +33,8 @@ _RULE_OPTIONS = ("rules", "fuzzifier", "width")
 
 class Request:
     """A formulation with the user's options. It can be posed on the file's rows, or on a fold."""
+
+    _exposure_column: str | None = None
 
     def __init__(
         self,
@@ -53,8 +57,9 @@ class Request:
             raise ValueError(f"{self.name} needs {flag(shape)}")
         if model.graph and model.tree:
             raise ValueError("give --graph or --tree, not both")
-        if "loss" in self._arguments:
-            self._require_flags(self.options.get("loss", "squared"))
+        self.loss = self.options.get("loss", "squared") if "loss" in self._arguments else None
+        if self.loss:
+            self._require_flags(self.loss)
         if "kernel" in self._arguments:
             kernel = self.options.setdefault("kernel", "linear")
             idle = {"linear": {"gamma", "degree"}, "rbf": {"degree"}}.get(kernel, set())
@@ -68,19 +73,25 @@ class Request:
     @property
     def classifies(self) -> bool:
         """Whether the tasks' targets are classes."""
-        if "loss" in self._arguments:
-            return loss_kind(self.options.get("loss", "squared")).classifies
+        if self.loss:
+            return loss_kind(self.loss).classifies
         return family_of(self._formulation) == "machine"
 
     @cached_property
-    def data(self) -> Tasks:
-        """The file's rows. Tasks that only the graph or tree names are declared too."""
+    def source(self) -> Source:
+        """What the file holds."""
         if self.name == "meb":
-            refuse(self._columns.keys() & {"target", "task", "categorical", "missing"}, "meb")
+            refuse(self._columns.keys() & {"task", *(x.name for x in fields(TargetOptions))}, "meb")
             points, schema = points_and_schema(self.file, **self._columns)
-            return altered(Tasks(points, np.zeros(points.shape[0])), schema=schema)
-        refuse([] if self.has_tasks else self._columns.keys() & {"task"}, self.name)
-        data = read(self.file, **self._columns)
+            return Source(altered(Tasks(points, np.zeros(points.shape[0])), schema=schema))
+        refuse([] if self.has_tasks else self._columns.keys() & {"task", "order"}, self.name)
+        exposure = self._exposure_column and name_or_position(self._exposure_column)
+        return read_source(self.file, exposure, **self._columns)
+
+    @cached_property
+    def rows(self) -> Tasks:
+        """The file's rows. Tasks that only the graph or tree names are declared too."""
+        data = self.source.data
         if not self.has_tasks and (data.sample_weight != 1).any():
             raise ValueError(f"{self.name} cannot weigh rows, but {self.file} gives them weights")
         if self.has_tasks and not self.classifies and data.y.dtype.kind in "OU":
@@ -89,23 +100,26 @@ class Request:
                 f"{self.name} fits numbers, but the target holds {str(data.y.flat[0])!r}: "
                 f"for two classes, {remedy}use frmtl"
             )
-        if data.task is not None and (declared := tasks_in(self._coupling(data))):
-            labels = np.array(data.names, dtype=object)[data.task]
-            widened = Tasks(
-                data.X, data.y, labels, sample_weight=data.sample_weight, names=declared
-            )
-            return with_schema(widened, **vars(data.schema) | {"names": widened.names})
-        return data
+        known = set(data.names)
+        if data.shared or not (
+            new := [x for x in tasks_in(self._coupling(data)) if x not in known]
+        ):
+            return data
+        warnings.warn(
+            f"the tasks {preview(new)} are in the {'graph' if 'graph' in self.options else 'tree'} "
+            f"but have no rows in {self.file}, so only their neighbours inform them",
+            stacklevel=1,
+        )
+        return with_tasks(data, new)
+
+    @cached_property
+    def data(self) -> Tasks:
+        """What `prepared` takes, whole or a fold at a time."""
+        return self.rows
 
     def prepared(self, data: Tasks) -> Tasks:
         """The features that the problem is posed on."""
-        if self.options.get("standardize"):
-            data = data.standardized()
-        if self.name == "tsk":
-            rules = {name: self.options[name] for name in _RULE_OPTIONS if name in self.options}
-            antecedents = Antecedents.fit(data.X, **rules, sample_weight=data.sample_weight)
-            data = data.transformed(antecedents)
-        return data
+        return self._with_rules(data.standardized() if self.options.get("standardize") else data)
 
     def problem(self, data: Tasks, weights: Point | None = None) -> Problem:
         """The problem on prepared data, with `weights` beside the options."""
@@ -125,12 +139,16 @@ class Request:
             return noise_aware(self._formulation, data, **arguments)
         return self._formulation(*self._pooled_inputs(data), **arguments)
 
-    def model(self, fitted: Any, data: Tasks) -> Model:
-        """A solution's model, made to read the file's raw columns."""
-        if self.has_tasks:
-            return fitted
-        schema = replace(data.schema, names=fitted.schema.names, shared=fitted.schema.shared)
-        return replace(fitted, schema=schema)
+    def _with_rules(self, data: Tasks) -> Tasks:
+        if self.name != "tsk":
+            return data
+        usual = inspect.signature(tsk).parameters
+        rules = {name: self.options.get(name, usual[name].default) for name in _RULE_OPTIONS}
+        return data.transformed(self._antecedents(data, **rules, sample_weight=data.sample_weight))
+
+    def _antecedents(self, data: Tasks, rules: int, fuzzifier: Any, **options: Any) -> Antecedents:
+        fuzzifier = USUAL_FUZZIFIER if fuzzifier is None else fuzzifier
+        return Antecedents.fit(data.X, rules, fuzzifier=fuzzifier, **options)
 
     def _require_flags(self, loss: str) -> None:
         """The loss must have each parameter that was given."""

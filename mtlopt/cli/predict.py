@@ -2,24 +2,35 @@
 
 import json
 import sys
+import warnings
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
 from mtlopt.arrays import Array, Matrix, preview
 from mtlopt.atomic import replacing
 from mtlopt.cli.new_tasks import unknown_of
-from mtlopt.cli.options import FileOptions, NewTaskOptions
+from mtlopt.cli.options import FileOptions, NewTaskOptions, RowOptions
 from mtlopt.cli.output import ExitCode, check_output, write_csv
-from mtlopt.cli.reading import reader_arguments
-from mtlopt.data.readers import read_inputs
+from mtlopt.cli.reading import name_or_position, reader_arguments
 from mtlopt.data.readers.cells import as_labels
+from mtlopt.data.readers.inputs import inputs_and_options
+from mtlopt.data.readers.options import listed
+from mtlopt.data.readers.targets import read_exposure
 from mtlopt.models.base import Model
+from mtlopt.models.linked import LinkedModel
 from mtlopt.models.multiclass import MulticlassModel
 from mtlopt.models.storage import load
 
-Columns = list[tuple[Any, list[Any]]]
+
+class Rows(NamedTuple):
+    """What a file gives a model. `options` are those under which it could be read."""
+
+    X: Matrix
+    task: Array | None
+    exposure: Array | None
+    options: dict[str, Any]
 
 
 def run(
@@ -27,15 +38,28 @@ def run(
     file: Path,
     reading: FileOptions,
     new_tasks: NewTaskOptions,
-    as_task: str | None,
+    placing: RowOptions,
+    probabilities: bool,
+    level: float | None,
     output: Path | None,
     as_json: bool,
 ) -> int:
     check_output(output, model_file, file, new_tasks.graph, new_tasks.tree)
     model = load(model_file)
-    X, task = rows_for(model, file, reading, as_task)
-    columns = _predictions(model, X, task, unknown_of(new_tasks, model, task))
-    write = _write_json if as_json else write_csv
+    rows = rows_for(model, file, reading, placing)
+    unknown = unknown_of(new_tasks, model, rows.task)
+    if model.exposure and rows.exposure is None:
+        warnings.warn(
+            f"{file} lacks the exposure {model.exposure!r}, so these are rates per unit of it: "
+            "name another column with --exposure",
+            stacklevel=1,
+        )
+    results = _predictions(model, rows, unknown)
+    if probabilities:
+        results |= _probabilities(model, rows, unknown)
+    if level is not None:
+        results |= _intervals(model, rows, unknown, level)
+    columns, write = _columns(model, rows.task, results), _write_json if as_json else write_csv
     if output is None:
         write(columns, sys.stdout)
     else:
@@ -45,39 +69,79 @@ def run(
 
 
 def rows_for(
-    model: Model, file: Path, reading: FileOptions, as_task: str | None, **overrides: Any
-) -> tuple[Matrix, Array | None]:
-    """A file's inputs, and each row's task."""
-    if as_task is not None and reading.task is not None:
+    model: Model, file: Path, reading: FileOptions, placing: RowOptions, target: Any = None
+) -> Rows:
+    """`target` is a column to pass over, where the others can only be matched by their order."""
+    if placing.as_task is not None and reading.task is not None:
         raise ValueError("give --task or --as-task, not both")
-    schema = model.schema
-    X, task = read_inputs(file, schema, **reader_arguments(reading) | overrides)
-    if as_task is not None:
-        task = np.repeat(as_labels([as_task], schema.names), X.shape[0])
+    if placing.exposure and not (isinstance(model, LinkedModel) and model.predicts_counts):
+        raise ValueError("--exposure is for a model of counts, which this is not")
+    schema, arguments = model.schema, reader_arguments(reading)
+    column = name_or_position(placing.exposure) if placing.exposure else model.exposure
+    named = [column] if placing.exposure else []
+    ignore = list(dict.fromkeys([*listed(arguments.pop("ignore", None)), *listed(target), *named]))
+    X, task, options = inputs_and_options(file, schema, ignore=ignore, **arguments)
+    exposure = None if column is None else read_exposure(file, schema, column, **options)
+    if placing.exposure and exposure is None:
+        raise ValueError(f"{file} has no column {column!r} for --exposure")
+    if placing.as_task is not None:
+        task = np.repeat(as_labels([placing.as_task], schema.names), X.shape[0])
     if task is None and len(schema.names) > 1 and not schema.shared:
         raise ValueError(
             f"{file} does not say which task each row is of: name a column with --task, or one of "
             f"{preview(schema.names)} with --as-task"
         )
-    return X, task
+    return Rows(X, task, exposure and exposure.values, options)
 
 
-def _predictions(model: Model, X: Matrix, task: Array | None, unknown: Any) -> Columns:
+def _predictions(model: Model, rows: Rows, unknown: Any) -> dict[str, Array]:
+    if model.classes is None:
+        predicted = model.predict(rows.X, rows.task, unknown)
+        return {
+            "prediction": predicted if rows.exposure is None else (predicted.T * rows.exposure).T
+        }
+    scores = model.decision_function(rows.X, rows.task, unknown)
     if isinstance(model, MulticlassModel):
-        each = model.decision_function(X, task, unknown)
-        predicted, scores = _plain(model.classes)[each.argmax(axis=-1)], each.max(axis=-1)
-    elif model.classes is None:
-        predicted = scores = model.predict(X, task, unknown)
+        best, scores = scores.argmax(axis=-1), scores.max(axis=-1)
     else:
-        scores = model.decision_function(X, task, unknown)
-        predicted = _plain(model.classes)[1 * (scores > 0)]
-    if predicted.ndim == 2:
-        return list(zip(model.schema.names, predicted.T.tolist(), strict=True))
-    return [
-        *([] if task is None else [("task", task.tolist())]),
-        ("prediction", predicted.tolist()),
-        *([] if model.classes is None else [("score", scores.tolist())]),
+        best = 1 * (scores > 0)
+    labels = {"prediction": _plain(model.classes)[best]}
+    return labels | ({"score": scores} if scores.ndim == 1 else {})
+
+
+def _probabilities(model: Model, rows: Rows, unknown: Any) -> dict[str, Array]:
+    chances = model.predict_proba(rows.X, rows.task, unknown)
+    if model.classes is None:  # a softmax over the tasks, which its predictions are already
+        return {}
+    labels = _plain(model.classes).tolist()
+    if chances.ndim == 3 and len(labels) == 2:
+        return {f"probability={labels[1]}": chances[..., 1]}
+    return {f"probability={label}": chances[..., k] for k, label in enumerate(labels)}
+
+
+def _intervals(model: Model, rows: Rows, unknown: Any, level: float) -> dict[str, Array]:
+    if not isinstance(unknown, str):
+        raise ValueError("--interval places a new task only by --unknown average")
+    exposure = np.ones(rows.X.shape[0]) if rows.exposure is None else rows.exposure
+    offset = np.log(np.where(exposure > 0, exposure, 1.0))
+    bounds = model.prediction_intervals(rows.X, rows.task, level, unknown=unknown, offset=offset)
+    bounds[exposure == 0] = 0
+    return {"lower": bounds[..., 0], "upper": bounds[..., 1]}
+
+
+def _columns(model: Model, task: Array | None, results: dict[str, Array]) -> list[Any]:
+    """Pairs of a name and a list. Several targets each get a column for every result."""
+    if results["prediction"].ndim == 1:
+        named = ({} if task is None else {"task": task}) | results
+        return [(name, values.tolist()) for name, values in named.items()]
+    columns = [
+        (target if name == "prediction" else f"{target} {name}", values[:, t].tolist())
+        for t, target in enumerate(model.schema.names)
+        for name, values in results.items()
     ]
+    if len(dict(columns)) < len(columns):
+        raise ValueError("two columns of the output would share a name: use --as-task for each")
+    return columns
 
 
 def _plain(classes: Array) -> Array:
@@ -86,5 +150,6 @@ def _plain(classes: Array) -> Array:
     return classes.astype(int) if whole else classes
 
 
-def _write_json(columns: Columns, file: TextIO) -> None:
-    print(json.dumps(dict(columns), allow_nan=False), file=file)
+def _write_json(columns: list[Any], file: TextIO) -> None:
+    named = {str(name): values for name, values in columns}
+    print(json.dumps(named, allow_nan=False, default=str), file=file)

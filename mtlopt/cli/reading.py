@@ -1,5 +1,6 @@
 """From the options on columns and layout to the readers' arguments."""
 
+import csv
 import re
 from typing import Any
 
@@ -14,7 +15,9 @@ def reader_arguments(*groups: Any) -> dict[str, Any]:
         if name in _SELECTIONS:
             arguments[name] = [column for text in value for column in _columns(text)]
         elif name in ("task", "sheet"):
-            arguments[name] = _name_or_position(value)
+            arguments[name] = name_or_position(value)
+        elif name == "order":
+            arguments[name] = tuple(cell.strip() for cell in next(csv.reader([value])))
         elif name == "separator":
             arguments[name] = value.replace("\\t", "\t")
     # A MATLAB variable is given bare, and one column may be.
@@ -28,9 +31,9 @@ def _columns(text: str) -> list[str | int]:
         if int(span[1]) >= int(span[2]):
             raise ValueError(f"the range of columns {text} is empty: its end is left out")
         return list(range(int(span[1]), int(span[2])))
-    return [_name_or_position(text)]
+    return [name_or_position(text)]
 
 
-def _name_or_position(text: str) -> str | int:
+def name_or_position(text: str) -> str | int:
     """A whole number is a position. `name:` in front marks a name that looks like one."""
     return int(text) if re.fullmatch(r"-?\d+", text) else text.removeprefix("name:")

@@ -9,11 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from mtlopt.cli.new_tasks import unknown_of
-from mtlopt.cli.options import FileOptions, NewTaskOptions, TargetOptions
+from mtlopt.cli.options import FileOptions, NewTaskOptions, RowOptions, TargetOptions
 from mtlopt.cli.output import ExitCode, print_json
 from mtlopt.cli.predict import rows_for
 from mtlopt.cli.reading import reader_arguments
-from mtlopt.data.readers.options import listed
 from mtlopt.data.readers.targets import read_targets
 from mtlopt.models.metrics import Metrics, measured
 from mtlopt.models.storage import load
@@ -26,19 +25,21 @@ def run(
     target: list[str] | None,
     reading: FileOptions,
     new_tasks: NewTaskOptions,
-    as_task: str | None,
+    placing: RowOptions,
     as_json: bool,
 ) -> int:
     model = load(model_file)
     arguments = reader_arguments(reading, TargetOptions(target))
-    named, ignored = arguments.pop("target", model.target), arguments.pop("ignore", [])
-    passed_over = list(dict.fromkeys(listed(ignored) + listed(named)))
-    X, task = rows_for(model, file, reading, as_task, ignore=passed_over)
+    named = arguments.get("target", model.target)
+    X, task, exposure, options = rows_for(model, file, reading, placing, named)
+    if model.exposure and exposure is None:
+        raise ValueError(f"{file} lacks the exposure {model.exposure!r}: name it with --exposure")
     overall: Metrics
     by_task: dict[Any, Metrics] = {}
     if model.sketch().tasks:
-        y = read_targets(file, model.schema, named, **arguments)
-        overall, by_task = measured(model, X, y, task, unknown_of(new_tasks, model, task))
+        y = read_targets(file, model.schema, named, arguments.get("task"), **options)
+        unknown = unknown_of(new_tasks, model, task)
+        overall, by_task = measured(model, X, y, task, unknown, exposure)
     else:
         overall = {"rows": X.shape[0], "inside": float(np.mean(model.predict(X) > 0))}
     if as_json:

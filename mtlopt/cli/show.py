@@ -7,7 +7,7 @@ from typing import Any
 import typer
 
 from mtlopt.atomic import replacing
-from mtlopt.cli.output import ExitCode, check_output, print_json, write_csv
+from mtlopt.cli.output import ExitCode, check_outputs, print_json, write_csv
 from mtlopt.models.storage import load
 
 _PICTURES = ("png", "svg", "pdf")
@@ -21,8 +21,7 @@ def run(
     part: str | None,
     as_json: bool,
 ) -> int:
-    for output in (coefficients, plot):
-        check_output(output, model_file)
+    check_outputs((coefficients, plot), model_file)
     if plot is None and (kind or (part and coefficients is None)):
         raise ValueError("--kind goes with --plot, and --part with --plot or --coefficients")
     if plot and plot.suffix[1:].lower() not in _PICTURES:

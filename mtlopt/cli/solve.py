@@ -1,13 +1,12 @@
 """`mtlopt solve`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mtlopt.cli.options import SolverOptions, TargetOptions, given
+from mtlopt.cli.fitting import Fit
+from mtlopt.cli.options import SolverOptions, given
 from mtlopt.cli.output import ExitCode, check_output, on_terminal, print_facts, print_json
 from mtlopt.cli.posing import Request
-from mtlopt.cli.reading import reader_arguments
 from mtlopt.cli.tuning import Search
 from mtlopt.data.tasks import Tasks
 from mtlopt.models.selection import SelectionModel
@@ -18,8 +17,7 @@ from mtlopt.tuning.weights import weights_of
 
 
 def run(
-    request: Request,
-    targets: TargetOptions,
+    request: Fit,
     solving: SolverOptions,
     search: Search | None,
     output: Path | None,
@@ -34,10 +32,8 @@ def run(
     solution = solved(problem, solving)
     model = request.model(solution.model, data)
     if output:
-        # A position is not kept for `score`, since another file may have its columns elsewhere.
-        target = reader_arguments(targets).get("target")
-        save(replace(model, target=target if isinstance(target, str) else None), output)
-    summary = described(request, data, problem) | outcome(solution)
+        save(model, output)
+    summary = described(request, data, problem) | request.settings() | outcome(solution)
     summary |= {"cv": searched, "model": output and str(output)}
     if "radius" in solution.values:
         summary["radius"] = solution.radius
@@ -74,10 +70,14 @@ def outcome(solution: Solution) -> dict[str, Any]:
     return {name: getattr(solution, name) for name in names}
 
 
-_WORDS = {
+_WORDS: dict[str, Any] = {
     "data": lambda sizes: ", ".join(f"{name} {count:,}" for name, count in sizes.items()),
     "weights": lambda weights: ", ".join(f"{name} {w:.6g}" for name, w in weights.items()),
     "chosen": ", ".join,
+    "standardized": " and ".join,
+    "intercept": lambda kind: {True: "yes", False: "no"}.get(kind, kind),
+    "delta": "{:.6g}".format,
+    "epsilon": "{:.6g}".format,
     "objective": "{:.10g}".format,
     "bound": "{:.10g}".format,
     "radius": "{:.10g}".format,
@@ -88,5 +88,5 @@ _WORDS = {
 
 
 def in_words(summary: dict[str, Any]) -> dict[str, str]:
-    shown = {name: value for name, value in summary.items() if value not in (None, {})}
+    shown = {name: value for name, value in summary.items() if value is not None and value != {}}
     return {name: _WORDS.get(name, str)(value) for name, value in shown.items()}

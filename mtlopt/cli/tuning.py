@@ -27,7 +27,7 @@ class Search:
         if jobs == 0:
             raise ValueError("--jobs must be a number of processes, or -1 for all, not 0")
         if folds is not None:
-            return cls(folds, score and one_of(score, "--score", ("accuracy", "auc")), jobs)
+            return cls(folds, score and one_of(score, "--score", ("loss", "accuracy", "auc")), jobs)
         idle = [name for name, value in (("score", score), ("jobs", jobs)) if value is not None]
         refuse(idle, "a solve without --cv")
         return None
@@ -61,6 +61,9 @@ class Search:
 
     def _scoring(self, request: Request) -> str:
         if request.classifies:
-            return self.score or "accuracy"
+            has_probabilities = request.loss in ("logistic", "multinomial")
+            return self.score or ("loss" if has_probabilities else "accuracy")
         refuse(["score"] if self.score else [], "a regression, which is scored by its error,")
-        return "loss" if request.options.get("loss") in ("quantile", "poisson") else "mse"
+        if request.data.shared and request.data.n_tasks > 1 and request.loss != "poisson":
+            return "relative_loss"
+        return "loss" if request.loss in ("quantile", "poisson") else "mse"

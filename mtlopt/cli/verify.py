@@ -17,7 +17,14 @@ from mtlopt.cli.options import (
     given,
     refuse,
 )
-from mtlopt.cli.output import ExitCode, check_output, print_facts, print_json, working
+from mtlopt.cli.output import (
+    ExitCode,
+    check_output,
+    check_outputs,
+    print_facts,
+    print_json,
+    working,
+)
 from mtlopt.cli.posing import Request
 from mtlopt.cli.solve import described, in_words
 from mtlopt.exchange.instances import SUFFIXES, load_instance, read_candidate, save_instance
@@ -59,8 +66,8 @@ def run(
     if candidate is None:
         refuse(given(answering), "verify, without --candidate,")
     _check_junit(junit)
-    for output in files.values():
-        check_output(output, Path(subject), file, candidate, *earlier)
+    couplings = options[2].graph, options[2].tree
+    check_outputs(files.values(), Path(subject), file, *couplings, candidate, *earlier)
     problem = _problem(subject, file, options)
     answer = None if candidate is None else with_extra(read_candidate(candidate), extra)
     with working("verifying"):
@@ -89,7 +96,7 @@ def _run_folder(
     folder: Path, solving: SolverOptions, extra: dict[str, str], junit: Path | None, as_json: bool
 ) -> int:
     _check_junit(junit)
-    check_output(junit)
+    check_output(junit, *(x for x in folder.rglob("*") if x.suffix.lower() in SUFFIXES))
     with working("verifying"):
         report = judge_folder(
             folder, positive_number(solving.tol, "tol"), solving.time_limit, extra

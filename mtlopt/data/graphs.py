@@ -18,6 +18,7 @@ from mtlopt.data.readers.cells import as_labels, integer_labels, number
 from mtlopt.data.readers.edges import Entry
 from mtlopt.data.readers.newick import is_newick, newick_entries
 from mtlopt.data.readers.streams import inner_name, opened, reading, text_of
+from mtlopt.data.schema import lookalikes
 
 _FORMATS = ("edges", "adjlist", "matrix", "graphml", "newick")
 _SUFFIXES = {".graphml": "graphml", ".xml": "graphml", ".adjlist": "adjlist"} | dict.fromkeys(
@@ -97,7 +98,20 @@ def _read(path: Path, graph: Any, tasks: Sequence[Any], format: str | None, enco
         names = dict(zip(graph, as_labels(graph, tasks), strict=True))
     if format == "newick":
         names |= _with_blanks(graph, tasks)
-    return nx.relabel_nodes(graph, names)
+    graph = nx.relabel_nodes(graph, names)
+    _refuse_misspelt(graph, tasks)
+    return graph
+
+
+def _refuse_misspelt(graph: Any, tasks: Sequence[Any]) -> None:
+    """A node that respells a task would be a new one, and take its edges. A tree's inner may."""
+    known = set(tasks)
+    others = (x for x in graph if x not in known and not (graph.is_directed() and graph.succ[x]))
+    for node, task in lookalikes(others, tasks):
+        raise ValueError(
+            f"its node {node!r} is no task, but differs from the task {task!r} only in spelling: "
+            "spell them alike, or give a new task a clearly different name"
+        )
 
 
 def _signed_format(text: str) -> str | None:

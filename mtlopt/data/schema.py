@@ -159,12 +159,17 @@ def label_key(label: Any) -> Any:
     return datetime.datetime.combine(label, datetime.time()) if is_day else label
 
 
+def lookalikes(new: Iterable[Any], known: Iterable[Any]) -> list[tuple[Any, Any]]:
+    """Each new label that respells a known one, with that one."""
+    spelt = {_meaning(name): name for name in known}
+    return [(label, spelt[_meaning(label)]) for label in new if _meaning(label) in spelt]
+
+
 def refuse_lookalikes(new: Iterable[Any], known: Iterable[Any]) -> None:
     """A new label that respells a known one is far likelier a slip than a new task."""
-    spelt = {_meaning(name): name for name in known}
-    for label in (label for label in new if _meaning(label) in spelt):
+    for label, name in lookalikes(new, known):
         raise ValueError(
-            f"unknown task {label!r}, but there is a task {spelt[_meaning(label)]!r}, which "
+            f"unknown task {label!r}, but there is a task {name!r}, which "
             "differs only in type or spelling: give the labels as they were in training (reading "
             "a file can drop leading zeros), or give a new task a clearly different name"
         )

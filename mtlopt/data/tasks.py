@@ -288,6 +288,15 @@ def with_schema(data: AnyTasks, **fields: Any) -> AnyTasks:
     return altered(data, schema=replace(data.schema, **fields))
 
 
+def with_tasks(data: AnyTasks, further: Sequence[Any]) -> AnyTasks:
+    """The same stacked rows, among further tasks that have none. A user's own order is kept."""
+    names = task_labels(np.array([*data.names, *further], dtype=object))[0]
+    if data.ordered and isinstance(names[0], str):
+        names = tuple(dict.fromkeys([*data.names, *names]))
+    task = positions(np.array(data.names, dtype=object), names)[data.task]
+    return altered(with_schema(data, names=names), task=task)
+
+
 def with_encoding(data: AnyTasks, encoding: Sequence[Column], missing: Sequence[Any]) -> AnyTasks:
     """Tasks whose X is these raw columns, encoded. `missing` masks each one's filled rows."""
     names = tuple(name for column in encoding for name in column.feature_names)

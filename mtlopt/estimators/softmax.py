@@ -23,6 +23,7 @@ from mtlopt.language.losses import multinomial_loss
 from mtlopt.language.staging import needs_stages
 from mtlopt.language.terms import Objective, Term, terms_of, varied
 from mtlopt.models.linear import LinearModel
+from mtlopt.models.makeup import Makeup
 from mtlopt.problem import Problem
 from mtlopt.solution import Solution
 
@@ -71,13 +72,14 @@ def solutions_by_class(solution: Solution, schema: Any, has_intercepts: bool) ->
     weights = lifted[: T * d].reshape(T, d, K)
     intercepts = lifted[T * d :] if has_intercepts else np.zeros((T, K))
     blocks = {n: x for n, x in solution.values.items() if n not in ("support", _FREE)}
+    classes, makeup = np.array([0, 1]), Makeup(losses=("multinomial_loss",))
     return [
         replace(
             solution,
             values={name: block[k::K] for name, block in blocks.items()}
             | {"support": np.flatnonzero(weights[..., k].any(axis=0))}
             | ({"intercept": intercepts[:, k]} if has_intercepts else {}),
-            model=LinearModel(schema, weights[..., k].T, intercepts[:, k], np.array([0, 1])),
+            model=LinearModel(schema, weights[..., k].T, intercepts[:, k], classes, makeup=makeup),
         )
         for k in range(K)
     ]

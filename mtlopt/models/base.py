@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import expit
 
 from mtlopt.arrays import Array, Matrix, as_pandas, preview
 from mtlopt.data.schema import Schema
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _BLOCK_ENTRIES = 1 << 20
+NO_PROBABILITIES = "this model has no probabilities: they need the logistic or the multinomial loss"
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,35 @@ class Model(Extras, Readable, ABC):
         """Targets, or the user's own class labels."""
         scores = self.decision_function(X, task, unknown)
         return scores if self.classes is None else self.classes[(scores > 0).astype(int)]
+
+    def predict_proba(self, X: Any, task: Any = None, unknown: Any = "error") -> Array:
+        """A logistic model's probabilities, with a last axis for the `classes`."""
+        if self.classes is None or self.losses != ("logistic_loss",):
+            raise ValueError(NO_PROBABILITIES)
+        scores = self.decision_function(X, task, unknown)
+        return expit(np.stack([-scores, scores], axis=-1))
+
+    def prediction_intervals(
+        self,
+        X: Any,
+        task: Any = None,
+        level: float = 0.9,
+        *,
+        unknown: str = "error",
+        offset: Any = None,
+    ) -> Array:
+        """Of a model from `random_effects`, as that problem's own method gives them."""
+        if self.uncertainty is None:
+            raise ValueError(
+                "this model holds no intervals: they come from random_effects, with the squared "
+                "loss, counts or two classes"
+            )
+        return self.uncertainty.of_predictions(self.schema, X, task, level, unknown, offset)
+
+    @property
+    def losses(self) -> tuple[str, ...]:
+        """The names of the losses that it was fitted by, where it knows them."""
+        return self.makeup.losses if self.makeup else ()
 
     def coefficients(self, part: Any = None) -> "pd.DataFrame":
         """Features x tasks, by name and in raw units; as for `Solution.coefficients`."""

@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.data.schema import Schema
-from mtlopt.models.base import Extras, Model
+from mtlopt.models.base import NO_PROBABILITIES, Extras, Model
 from mtlopt.summaries.portrait import Portrait
 
 #: From scores to predictions. These names are part of the saved format.
@@ -48,6 +48,19 @@ class LinkedModel(Model):
             return predictions if index is None else predictions[np.arange(len(index)), index]
         scores = self.scores(features, index) if placed is None else super().blended(*placed)
         return self._through_links(scores, index, names)
+
+    def predict_proba(self, X: Any, task: Any = None, unknown: Any = "error") -> Array:
+        """Where the tasks are the classes of a softmax, its predictions."""
+        if not self._has_only("softmax"):
+            raise ValueError(NO_PROBABILITIES)
+        return self.predict(X, task, unknown)
+
+    @property
+    def predicts_counts(self) -> bool:
+        return self._has_only("exp") and "cox_loss" not in self.losses
+
+    def _has_only(self, name: str) -> bool:
+        return all(isinstance(link, str) and link == name for link in self.links)
 
     def linear_form(self) -> tuple[Array, Array] | None:
         return self.scorer.linear_form()

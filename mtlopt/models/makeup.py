@@ -14,7 +14,7 @@ _NOISE = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Makeup:
-    """No prediction depends on it.
+    """No score depends on it. Only `losses` says whether scores are log odds.
 
     Attributes:
         formula: The objective, as text.

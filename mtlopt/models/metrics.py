@@ -27,17 +27,20 @@ class _Group(NamedTuple):
 
 
 def measured(
-    model: Model, X: Matrix, y: Array, task: Array | None, unknown: Any
+    model: Model, X: Matrix, y: Array, task: Array | None, unknown: Any, exposure: Any = None
 ) -> tuple[Metrics, dict[Any, Metrics]]:
     """Overall, and for each task, on the rows that have a target.
 
     Overall, every row counts once. Where the tasks are columns of targets, every target does.
     """
-    if model.makeup is not None and "cox_loss" in model.makeup.losses:
+    if "cox_loss" in model.losses:
         raise ValueError("a Cox model predicts risks and not times, so its errors mean nothing")
     scores, links = model.decision_function(X, task, unknown), _links(model)
     if isinstance(model, MulticlassModel):
         scores = scores.argmax(axis=-1)
+    if exposure is not None:
+        with np.errstate(divide="ignore"):
+            scores = (scores.T + np.log(exposure)).T
     if y.size != scores.size or len(y) != len(scores):
         raise ValueError(f"the targets have shape {y.shape}, but the predictions {scores.shape}")
     y = y.reshape(scores.shape)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import log_expit, softmax
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.data.schema import Schema
-from mtlopt.models.base import Model
+from mtlopt.models.base import NO_PROBABILITIES, Model
 from mtlopt.summaries.portrait import Portrait
 
 if TYPE_CHECKING:
@@ -34,6 +35,13 @@ class MulticlassModel(Model):
 
     def predict(self, X: Any, task: Any = None, unknown: Any = "error") -> Array:
         return self.classes[self.decision_function(X, task, unknown).argmax(axis=-1)]
+
+    def predict_proba(self, X: Any, task: Any = None, unknown: Any = "error") -> Array:
+        """Of a softmax; or of each class against the rest, scaled to sum to 1."""
+        if (losses := self.scorers[0].losses) not in (("logistic_loss",), ("multinomial_loss",)):
+            raise ValueError(NO_PROBABILITIES)
+        scores = self.decision_function(X, task, unknown)
+        return softmax(log_expit(scores) if losses == ("logistic_loss",) else scores, axis=-1)
 
     def named_weights(self, part: Any = None) -> "pd.DataFrame":
         """The columns are indexed by class, and then by task."""

@@ -11,6 +11,8 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
+from mtlopt.summaries.summary import visible
+
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _STYLE = """
 .mtlopt { font: 15px/1.5 system-ui, sans-serif; max-width: 62em; margin: 1em auto; padding: 0 1em }
@@ -23,6 +25,10 @@ _STYLE = """
 .mtlopt figure { display: inline-block; margin: 0.5em 1em 0.5em 0; vertical-align: top }
 .mtlopt figcaption { font-weight: 600 } .mtlopt img { max-width: 100% }
 """
+
+
+def _plain(text: str) -> Text:
+    return Text("\n".join(map(visible, text.split("\n"))))
 
 
 class Grid(NamedTuple):
@@ -40,13 +46,14 @@ class Sheet(NamedTuple):
 
     def rich(self) -> Group:
         badge = (self.verdict.upper(), f"bold {_COLOURS[self.verdict]}")
-        parts: list[Text | Table] = [Text.assemble(badge, "  ", self.subject), Text(self.message)]
+        title = Text.assemble(badge, "  ", _plain(self.subject))
+        parts: list[Text | Table] = [title, _plain(self.message)]
         for grid in self.grids:
             table = Table(box=box.SIMPLE_HEAD, show_edge=False, show_header=bool(grid.header))
-            for title in grid.header:
-                table.add_column(title, overflow="fold")
+            for name in grid.header:
+                table.add_column(_plain(name), overflow="fold")
             for row in grid.rows:
-                table.add_row(*map(Text, row))
+                table.add_row(*map(_plain, row))
             parts += [Text(), table]
         return Group(*parts)
 

@@ -71,7 +71,9 @@ def test_select_is_the_selector_with_its_defaults(run):
     assert list(pd.read_csv("k.csv").feature) == expected
 
 
-@pytest.mark.parametrize("line", [f"trace_norm {SCORES} --alpha 9", f"frmtl {CLASSES} -C 0.1"])
+@pytest.mark.parametrize(
+    "line", [f"trace_norm {SCORES} --alpha 9 --intercept", f"frmtl {CLASSES} -C 0.1"]
+)
 def test_verify_judges_the_problem_that_solve_solves(run, line):
     report = run(f"verify {line} --standardize --json").json
     objective = run(f"solve {line} --standardize --json").json["objective"]

@@ -112,7 +112,7 @@ def test_show_opens_the_first_files(run, name):
 
 
 def test_solve_warns_once_of_a_missing_intercept(run):
-    line = f"solve trace_norm {SCORES} --standardize"
+    line = f"solve trace_norm {SCORES} --standardize --no-intercept"
     warning = (
         "warning: the target is far from zero, and the model has no constant: pass --intercept\n"
     )

@@ -24,6 +24,8 @@ BALLS = {
 }
 COUPLINGS = {
     "graph_regularized": "--graph sites.txt",
+    "temporal": "--order north,east,south",
+    "fused_temporal": "--order north,east,south",
     "tree_guided": "--tree sites.nwk",
     "tree_regularized": "--tree sites.nwk",
 }
@@ -41,8 +43,7 @@ def one_hot(trial):
 
 @pytest.mark.parametrize("name", REGRESSIONS)
 def test_every_regression_fits_well_with_no_weights_given(run, trial, name):
-    level = "--bias shared" if name == "kernel_machine" else "--intercept"
-    options = f"{COUPLINGS.get(name, '')} --standardize {level}"
+    options = COUPLINGS.get(name, "")
     assert run(f"solve {name} {SCORES} {options} -o m --json").json["status"] == "optimal"
     predicted = run("predict m trial.csv --json").json["prediction"]
     assert np.mean((predicted - trial.score) ** 2) < 0.25 * trial.score.var()
@@ -86,7 +87,8 @@ def test_a_selection_names_its_features(run, name):
 )
 @pytest.mark.filterwarnings("ignore::mtlopt.errors.InterceptWarning")
 def test_the_objective_is_the_librarys(run, line, pose):
-    objective = run(f"solve {line} {SCORES} --json").json["objective"]
+    bare = "--no-intercept" + " --no-standardize" * ("--standardize" not in line)
+    objective = run(f"solve {line} {SCORES} {bare} --json").json["objective"]
     assert objective == pytest.approx(pose(scores()).solve().objective, rel=2e-6)
 
 

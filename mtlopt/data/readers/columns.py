@@ -4,7 +4,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,14 @@ class Exposure(NamedTuple):
 
     name: str
     values: Array
+    where: Callable[[int], str]
+
+    def refuse(self, rows: Array, reason: str) -> None:
+        if rows.any():
+            raise ValueError(
+                f"the exposure {self.name!r} is {self.values[rows][0]:g} at "
+                f"{self.where(int(rows.argmax()))}, but {reason}: correct that row, or delete it"
+            )
 
 
 def exposure_in(table: Table, name: str, layout: Layout) -> Exposure:
@@ -42,12 +50,9 @@ def exposure_in(table: Table, name: str, layout: Layout) -> Exposure:
     if (values := typed(values, layout)).dtype == object:
         word = next(x for x in values if x and x.lower() not in GAPS and number(x, layout) is None)
         raise not_a_number(table, name, word, layout)
-    if (odd := ~((values > 0) & np.isfinite(values))).any():
-        raise ValueError(
-            f"the exposure {name!r} is {values[odd][0]:g} at {table.where(int(odd.argmax()))}, but "
-            "must be a positive number: correct that row, or delete it"
-        )
-    return Exposure(name, values.astype(float))
+    exposure = Exposure(name, values.astype(float), table.where)
+    exposure.refuse(~((values >= 0) & np.isfinite(values)), "must be a number, 0 or more")
+    return exposure
 
 
 def without_row_numbers(table: Table, names: Sequence[str]) -> list[str]:

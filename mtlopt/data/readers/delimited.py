@@ -72,13 +72,12 @@ def _records(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]
 
 
 def _separator(lines: list[str]) -> str:
-    """The first separator that splits most rows, outside quotes."""
+    """The first separator that splits all rows alike, outside quotes; or else most rows."""
     outside = io.StringIO(_marking_quotes("".join(lines[:20]), _SEPARATORS), newline="").readlines()
-    for separator in _SEPARATORS:
-        widths = [len(cells) for _, cells in _records(outside, separator)]
-        if 2 * sum(width > 1 for width in widths) > len(widths):
-            return separator
-    return ","
+    widths = {mark: [len(cells) for _, cells in _records(outside, mark)] for mark in _SEPARATORS}
+    splitting = [mark for mark, each in widths.items() if 2 * sum(n > 1 for n in each) > len(each)]
+    even = [mark for mark in splitting if mark != " " and len(set(widths[mark])) == 1]
+    return [*even, *splitting, ","][0]
 
 
 def _marking_quotes(text: str, separators: str) -> str:

@@ -22,6 +22,7 @@ from mtlopt.data.readers import (
     workbooks,
 )
 from mtlopt.data.readers.cells import as_labels
+from mtlopt.data.readers.labels import label_files
 from mtlopt.data.readers.options import Layout
 from mtlopt.data.readers.streams import inner_name, opened, opened_text, reading
 from mtlopt.data.readers.table import Table, Wanted, joined
@@ -134,6 +135,13 @@ class Files:
         return Rows(
             X, _chained([part.y for part in parts]), _chained([part.task for part in parts])
         )
+
+
+def files_behind(source: Path) -> list[Path]:
+    """Every file that reading a source may open: a folder's, and lists of labels beside it."""
+    files = [*source.iterdir(), *source.glob("*=*/**/*")] if source.is_dir() else [source]
+    listings = label_files(source if source.is_dir() else source.parent)
+    return [file for file in files + listings if file.is_file()]
 
 
 def _chained(arrays: list[Any]) -> Array | None:

@@ -30,6 +30,15 @@ def fellow_labels(path: Path, table: Table, targets: list[str]) -> set[str]:
     return {name for labels in listings if not labels.isdisjoint(targets) for name in labels}
 
 
+def label_files(folder: Path) -> list[Path]:
+    """Its XML files that list labels."""
+    found = []
+    for xml in filter(Path.is_file, folder.glob("*.xml")):
+        with suppress(ValueError):
+            found += [xml] if _listed(xml) else []
+    return found
+
+
 def presence(values: Array) -> Array:
     """A label as 0 and 1, whatever order its YES and NO were declared in."""
     if values.dtype == object and all(x is None or x.lower() in _PRESENCE for x in values):

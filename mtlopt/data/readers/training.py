@@ -15,7 +15,8 @@ from mtlopt.data.readers.labels import declared_labels, fellow_labels, presence
 from mtlopt.data.readers.options import Layout, listed
 from mtlopt.data.readers.table import Table, Wanted
 from mtlopt.data.readers.variables import Request
-from mtlopt.data.tasks import Tasks, with_encoding, with_schema
+from mtlopt.data.schema import positions
+from mtlopt.data.tasks import Tasks, altered, with_encoding, with_schema
 
 _DROP_ADVICE = "pass missing='drop' to drop such rows"
 _FEATURE_ADVICE = f"{_DROP_ADVICE}, missing='mean' to fill the gaps, or ignore= to drop the column"
@@ -29,6 +30,14 @@ class _Roles(NamedTuple):
     exposure: list[str]
 
 
+class Source(NamedTuple):
+    """A file's tasks, the name of its one target, and the exposure of the rows kept."""
+
+    data: Tasks
+    target: str | None = None
+    exposure: Exposure | None = None
+
+
 def read(
     source: Any,
     target: Any = None,
@@ -38,6 +47,7 @@ def read(
     ignore: Any = (),
     categorical: Any = (),
     missing: str = "error",
+    order: Any = None,
     **options: Any,
 ) -> Tasks:
     """Read tasks from delimited text, ARFF, LIBSVM, Parquet, xlsx, or a statistical package's file.
@@ -60,6 +70,8 @@ def read(
         missing: "error", "drop" (rows with a gap) or "mean" (fill the features' gaps, and drop
             rows that lack their target or task). With several targets, a missing one only
             removes that row from that task.
+        order: The tasks in their order, for a chain such as `temporal`'s. By default, that of an
+            ordered column; otherwise they are sorted.
         **options: `format` ("csv", "arff", "mat", "npz", "libsvm", "parquet", "xlsx", "stata",
             "spss", "sas", "xpt", "r"), `separator`, `decimal`, `thousands`, `header` (True or
             False), `skip_rows`, `encoding`, `sheet`, and `zero_based` for LIBSVM.
@@ -68,10 +80,11 @@ def read(
         ValueError: If a file is malformed or ambiguous. It names the place and the option to use.
     """
     chosen = {"features": features, "ignore": ignore, "categorical": categorical}
-    return read_with_exposure(source, None, target, task, missing=missing, **chosen, **options)[0]
+    chosen |= {"missing": missing, "order": order}
+    return read_source(source, None, target, task, **chosen, **options).data
 
 
-def read_with_exposure(
+def read_source(
     source: Any,
     exposure: Any,
     target: Any = None,
@@ -81,9 +94,10 @@ def read_with_exposure(
     ignore: Any = (),
     categorical: Any = (),
     missing: str = "error",
+    order: Any = None,
     **options: Any,
-) -> tuple[Tasks, Exposure | None]:
-    """What `read` gives, and the column `exposure` for the rows that it keeps."""
+) -> Source:
+    """What `read` gives, with what a saved model needs to find its columns in another file."""
     one_of(missing, "missing", ("error", "drop", "mean"))
     files = Files(source, Layout.of(options))
     target, task, features, ignore, categorical, exposure = map(
@@ -95,7 +109,8 @@ def read_with_exposure(
         if ignore or categorical or exposure or missing != "error":
             idle = "exposure does" if exposure else "ignore, categorical and missing do"
             raise ValueError(f"{idle} not apply to {files.format} files")
-        return _from_matrices(files, features, target, task), None
+        data = _in_order(_from_matrices(files, features, target, task), order)
+        return Source(data, next(iter(target), None))
     named = {key for key in (*target, *task, *features, *ignore, *exposure) if isinstance(key, str)}
     table = files.table(Wanted(named, [*task, *categorical]))
     if not target and files.format == "arff":
@@ -106,8 +121,26 @@ def read_with_exposure(
         ignore = list({*table.select(ignore, "ignore"), *(labels & table.columns.keys())})
     roles = _roles(table, target, task, features, ignore, categorical, exposure)
     table = _checked(files, table, roles, missing)
-    data = _from_table(files, table, roles, missing)
-    return data, columns.exposure_in(table, roles.exposure[0], files.layout) if exposure else None
+    return Source(
+        _in_order(_from_table(files, table, roles, missing), order),
+        roles.target[0] if len(roles.target) == 1 else None,
+        columns.exposure_in(table, roles.exposure[0], files.layout) if exposure else None,
+    )
+
+
+def _in_order(data: Tasks, order: Any) -> Tasks:
+    if order is None:
+        return data
+    if data.shared:
+        raise ValueError("order is for a task column or a folder: list the targets in their order")
+    names = tuple(as_labels(map(str, listed(order)), data.names).tolist())
+    if len(names) != data.n_tasks or set(names) != set(data.names):
+        raise ValueError(
+            f"order must list each of the tasks {preview(data.names, 12)} once, but is "
+            f"{preview(names, 12)}"
+        )
+    task = positions(np.array(data.names, dtype=object), names)[data.task]
+    return altered(with_schema(data, names=names), task=task, ordered=True)
 
 
 def _from_matrices(files: Files, *selections: Any) -> Tasks:

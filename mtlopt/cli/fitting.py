@@ -1,0 +1,189 @@
+"""What `mtlopt solve` adds to a paper's objective, so that it is a sound model of a raw file."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Matrix
+from mtlopt.cli.options import refuse
+from mtlopt.cli.posing import Request
+from mtlopt.data.fuzzy import Antecedents
+from mtlopt.data.readers.columns import Exposure
+from mtlopt.data.scaling import Scaling
+from mtlopt.data.tasks import Tasks, altered, checked_weights, real_targets
+from mtlopt.estimators.targets import TargetUnits
+from mtlopt.formulations.defaults import default_cost, loss_widths
+from mtlopt.formulations.fuzzy import fitted_rules
+from mtlopt.formulations.losses import loss_kind, loss_parameters, named_loss
+from mtlopt.language.expressions import Block
+from mtlopt.models.base import Model
+from mtlopt.models.linked import LinkedModel
+from mtlopt.problem import Problem
+from mtlopt.tuning.trials import Point
+
+_WEIGHTS = frozenset({"alpha", "beta", "gamma", "ridge", "C"})
+
+
+class Fit(Request):
+    """A request whose options left out suit the data, as an estimator's do."""
+
+    def __init__(self, *request: Any, exposure: str | None, z_scores: bool | None) -> None:
+        super().__init__(*request)
+        self._exposure_column, self._z_scores = exposure, z_scores
+        if exposure is not None and self.loss != "poisson":
+            raise ValueError("--exposure goes with --loss poisson")
+
+    @cached_property
+    def data(self) -> Tasks:
+        """With the targets as they are fitted: as z-scores, or as rates."""
+        data = self.rows
+        if self._target_units is not None:
+            return self._target_units.standardized(data)
+        if (exposure := self.source.exposure) is None:
+            return data
+        weights = data.sample_weight * _exposed_rows(data, exposure)
+        divisor = np.where(exposure.values > 0, exposure.values, 1.0)
+        if "offset" in self._arguments:
+            return altered(data, sample_weight=checked_weights(weights, data.n_rows))
+        # A rate that weighs as much as its exposure has the very same deviance as the count.
+        weights = checked_weights(weights * divisor, data.n_rows)
+        return altered(data, y=(data.y.T / divisor).T, sample_weight=weights)
+
+    def settings(self) -> dict[str, Any]:
+        """What the printed weights and objective are of."""
+        scaled = ["features"] * self._standardizes + ["targets"] * bool(self._target_units)
+        return {"standardized": scaled or None} | self._chosen
+
+    def prepared(self, data: Tasks) -> Tasks:
+        if self._standardizes:
+            scaling = Scaling.fit(data.X, data.sample_weight)
+            # Centring would force a model with no constant through the mean row.
+            centres = self._has_level or "standardize" in self.options
+            data = data.transformed(replace(scaling, offset=scaling.offset * centres))
+        data = self._with_rules(data)
+        return data.transformed(_Ones()) if self._penalizes_intercepts else data
+
+    def problem(self, data: Tasks, weights: Point | None = None) -> Problem:
+        chosen = self._chosen | (weights or {})
+        if self._penalizes_intercepts:
+            chosen["intercept"] = "shared"
+        if "offset" in self._arguments and (exposure := self.source.exposure):
+            chosen["offset"] = np.log(np.where(exposure.values > 0, exposure.values, 1.0))
+        if "C" in self._arguments and self.has_tasks and "C" not in self.options | chosen:
+            own = {
+                x: value for x, value in (self.options | chosen).items() if x in loss_parameters()
+            }
+            loss = named_loss(self.loss, data, Block("f"), False, own) if self.loss else None
+            chosen["C"] = default_cost(data, loss)
+        return super().problem(data, chosen)
+
+    def model(self, fitted: Any, data: Tasks) -> Model:
+        """A solution's model, from the file's raw columns to its raw targets."""
+        if not self.has_tasks:
+            schema = replace(data.schema, names=fitted.schema.names, shared=fitted.schema.shared)
+            return replace(fitted, schema=schema)
+        if self._penalizes_intercepts:
+            fitted = _without_ones(fitted)
+        if self._target_units is not None:
+            fitted = self._target_units.restored(fitted)
+        exposure = self.source.exposure
+        return replace(fitted, target=self.source.target, exposure=exposure and exposure.name)
+
+    def _antecedents(self, data: Tasks, rules: int, fuzzifier: Any, **options: Any) -> Antecedents:
+        return fitted_rules(data.X, rules, fuzzifier, self._is_untuned, seed=0, **options)[0]
+
+    @property
+    def _is_untuned(self) -> bool:
+        """A kernel's gamma weighs nothing."""
+        weights = _WEIGHTS - ({"gamma"} if "kernel" in self._arguments else set())
+        return weights.isdisjoint(self.options)
+
+    @property
+    def _standardizes(self) -> bool:
+        """A ball's radius and a selection are of the columns as given, unless we choose a gamma."""
+        is_ours = self.options.get("kernel", "linear") != "linear" and "gamma" not in self.options
+        return self.options.get("standardize", self.has_tasks or (self.name == "meb" and is_ours))
+
+    @property
+    def _has_level(self) -> bool:
+        return self.options.get("intercept", True) and self.options.get("bias") != "none"
+
+    @cached_property
+    def _chosen(self) -> dict[str, Any]:
+        chosen: dict[str, Any] = {}
+        if "intercept" in self._arguments:
+            chosen["intercept"] = "penalized" if self._penalizes_intercepts else self._has_level
+        if self.loss and self._is_untuned and self.name != "random_effects":
+            given = {x: self.options[x] for x in loss_parameters() if x in self.options}
+            chosen |= loss_widths(self.loss, self.data, given)
+        return chosen
+
+    @cached_property
+    def _target_units(self) -> TargetUnits | None:
+        """Random effects give each target its own unit themselves."""
+        data, kind = self.rows, loss_kind(self.loss or "squared")
+        are_real = self.has_tasks and not self.classifies and kind.link == "identity"
+        if not (are_real and data.shared and data.n_tasks > 1 and self.name != "random_effects"):
+            refuse(
+                ["standardize_targets"] * bool(self._z_scores), f"{self.name}, on these targets,"
+            )
+            return None
+        is_free_of_units = self._is_untuned and self.options.keys().isdisjoint({"delta", "epsilon"})
+        wanted = (
+            self._standardizes and is_free_of_units if self._z_scores is None else self._z_scores
+        )
+        return TargetUnits.fit(data, centre=self._has_level) if wanted else None
+
+    @cached_property
+    def _penalizes_intercepts(self) -> bool:
+        """A free intercept has no best value in a task of one class, or with no count above 0."""
+        is_free = "intercept" in self._arguments and self.name != "random_effects"
+        if not (is_free and self._has_level and (self.classifies or self.loss == "poisson")):
+            return False
+        rows: Any = self.data.stacked()
+        is_first = rows.y == rows.y[0] if self.classifies else real_targets(rows) == 0
+        firsts, others = (
+            np.bincount(rows.task, rows.sample_weight * side) > 0 for side in (is_first, ~is_first)
+        )
+        lacks = firsts != others if self.classifies else firsts & ~others
+        return self.loss != "multinomial" and bool(lacks.any())
+
+
+def _exposed_rows(data: Tasks, exposure: Exposure) -> Any:
+    """A row that was never exposed says nothing."""
+    has_counts = (real_targets(data) > 0).reshape(data.n_rows, -1).any(axis=1)
+    exposure.refuse(has_counts & (exposure.values == 0), "its count is not")
+    return exposure.values > 0
+
+
+class _Ones:
+    """A last feature of ones. Its weights are the tasks' departures from a shared intercept."""
+
+    def __call__(self, X: Matrix) -> Matrix:
+        columns = [X, np.ones((X.shape[0], 1))]
+        return sp.hstack(columns, format="csr") if sp.issparse(X) else np.hstack(columns)
+
+    def output_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return (*names, "(ones)")
+
+
+def _without_ones(model: Any) -> Any:
+    """The same linear model, with the weights of `_Ones` in its intercepts."""
+    steps = tuple(step for step in model.schema.steps if not isinstance(step, _Ones))
+    changes: dict[str, Any] = {"schema": replace(model.schema, steps=steps)}
+    if len(steps) == len(model.schema.steps):  # an ancestors' model, which only counts features
+        changes["schema"] = replace(model.schema, n_inputs=model.schema.n_inputs - 1)
+    if isinstance(model, LinkedModel):
+        changes["scorer"] = _without_ones(model.scorer)
+    else:
+        changes |= {"weights": model.weights[:-1], "intercept": model.intercept + model.weights[-1]}
+    if (above := model.ancestors) is not None:
+        changes["ancestors"] = replace(above, model=_without_ones(above.model))
+    if (makeup := model.makeup) is not None:
+        parts = tuple((name, part[:-1]) for name, part in makeup.parts)
+        moments = {"means": makeup.means[:-1], "spreads": makeup.spreads[:-1]}
+        changes["makeup"] = replace(makeup, parts=parts, **moments)
+    return replace(model, **changes)
