@@ -64,6 +64,7 @@ from .path import path as path
 from .path import vanishing_weight as vanishing_weight
 from .problem import Problem as Problem
 from .problem import from_cvxpy as from_cvxpy
+from .recheck import recheck as recheck
 from .solution import Solution as Solution
 from .solution import Status as Status
 from .tuning.result import Tuning as Tuning

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from mtlopt.arrays import Array, preview
+from mtlopt.certificates.record import SolveRecord
 from mtlopt.language.expressions import Expression, evaluated
 from mtlopt.language.layout import Layout
 from mtlopt.language.matching import Matching
@@ -73,6 +74,8 @@ class Solution(Readable):
     _layout: Layout | None = None
     #: Why its losses make no one model, if they do not.
     _ambiguity: str = ""
+    #: What a certificate is written from.
+    _record: SolveRecord = field(default_factory=SolveRecord)
 
     def __post_init__(self) -> None:
         # The model carries how the solve ended, so that its file can still say so.
@@ -141,6 +144,18 @@ class Solution(Readable):
 
         save(self._fitted(), path)
 
+    def save_certificate(self, path: str | os.PathLike[str]) -> None:
+        """Write the problem with its data, the point and the witness, for `mtlopt.recheck`.
+
+        Raises:
+            ValueError: If there is no bound, the problem has a term or a kernel of your own or is
+                not convex, or the file would be past a size limit. Also if the solution has been
+                pickled or is an estimator's, since those keep no data.
+        """
+        from mtlopt.certificates.writing import save
+
+        save(self._record, path)
+
     @property
     def center(self) -> Array:
         """A ball's centre."""
@@ -191,6 +206,10 @@ def with_memory(solution: Solution, memory: Mapping[str, Any]) -> Solution:
     return replace(solution, _memory=memory)
 
 
+def with_record(solution: Solution, record: SolveRecord) -> Solution:
+    return replace(solution, _record=record)
+
+
 def without_memory(solution: Solution) -> Solution:
     """The solution without what a warm start or a recheck needs, which would swell a pickle."""
-    return replace(solution, _memory={}, duals={})
+    return replace(solution, _memory={}, duals={}, _record=SolveRecord())

@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from mtlopt.arrays import Array, one_of, positive_integer, positive_number, preview
+from mtlopt.certificates.record import record_of
 from mtlopt.errors import InterceptWarning, LimitWarning
 from mtlopt.families.declared import Declared
 from mtlopt.families.predictors import ambiguity
 from mtlopt.families.program import Program
 from mtlopt.proof.isolation import detached
-from mtlopt.solution import Solution, Status, memory_of, with_memory, with_terms
+from mtlopt.solution import Solution, Status, memory_of, with_memory, with_record, with_terms
 from mtlopt.solvers.driver import Outcome, Record, pursue
 from mtlopt.solvers.method import Choice, Method, Progress
 
@@ -86,7 +87,7 @@ def solve(
     )
     if isinstance(program, Declared):
         solution = with_terms(solution, program.statement.layout, ambiguity(program.statement))
-    return with_memory(solution, outcome.memory)
+    return with_record(with_memory(solution, outcome.memory), record_of(program, best))
 
 
 def _choice(program: Program, requested: str) -> Choice:

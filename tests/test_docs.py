@@ -96,8 +96,8 @@ def test_the_api_reference_lists_every_public_name():
         for name in package.__all__
     }
     text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    # The function `path` is listed through its module, whose name it shares.
-    listed = {name.replace("path.path", "path") for name in re.findall(r"^::: (\S+)", text, re.M)}
+    # `path` and `recheck` are listed through their modules, whose names they share.
+    listed = {re.sub(r"(\.\w+)\1$", r"\1", name) for name in re.findall(r"(?m)^::: (\S+)", text)}
     assert public - {"mtlopt.formulations"} <= listed
 
 

@@ -237,6 +237,20 @@ def verify(
     return verify.run(subject, file, options, solving, answering, report, junit, as_json)
 
 
+@_command("recheck fit.cert")
+def recheck(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="From save_certificate.")],
+    as_json: Json = False,
+) -> int:
+    """Confirm a certificate in ball arithmetic, and print the optimum's enclosure.
+
+    Exit codes: 0 confirmed, 1 not confirmed, 2 damaged or too large, 4 internal error.
+    """
+    from mtlopt.cli import recheck
+
+    return recheck.run(file, as_json)
+
+
 @_command("suite multi_task_lasso -o suite", "suite trace_norm -o suite --format json --shared")
 def suite(
     formulation: FormulationName,

@@ -8,7 +8,7 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.data.schema import Schema
 from mtlopt.families.program import Program, Session
-from mtlopt.language.classes import checked_support
+from mtlopt.language.classes import RawFeatures, checked_support
 from mtlopt.models.selection import SelectionModel, selection_of
 from mtlopt.proof.evidence import Evidence
 from mtlopt.proof.isolation import detached
@@ -28,8 +28,8 @@ class Selection(Program):
     family = "subset"
     form: Form
 
-    def __init__(self, form: Form, schema: Schema) -> None:
-        self.form, self.schema = form, schema
+    def __init__(self, form: Form, schema: Schema, raw: RawFeatures | None = None) -> None:
+        self.form, self.schema, self.raw = form, schema, raw
 
     def session(self, tol: float) -> Session:
         partition: Partition | None = None

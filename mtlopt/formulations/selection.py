@@ -59,7 +59,8 @@ def cip(
     if k is None:
         A, B = data.matrices(space)
         return Problem(_ConvexSelection(data.schema, A, B.matrix, lam, ridge))
-    return Problem(Selection(data.regression(space, k, lam, ridge), data.schema))
+    form = data.regression(space, k, lam, ridge)
+    return Problem(Selection(form, data.schema, data.raw._replace(space=space)))
 
 
 @formulation("selection")
@@ -72,7 +73,7 @@ def cip_criterion(X: Any, labels: Any, k: int = 20, similarity: Any = None) -> P
     k = positive_integer(k, "k")
     data = LabelledFeatures(X, labels, similarity)
     _warn_if_binary(data)
-    return Problem(Selection(data.criterion(k), data.schema))
+    return Problem(Selection(data.criterion(k), data.schema, data.raw))
 
 
 def cip_ranking(problem: Problem, support: Any) -> Array:

@@ -1,11 +1,11 @@
 """From features and labels to the forms of CIP, with the rounding error of each matrix."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mtlopt.arrays import Array, as_floats, as_matrix, dense, frozen, preview
+from mtlopt.arrays import Array, Matrix, as_floats, as_matrix, dense, frozen, preview
 from mtlopt.data.schema import Schema, distinct
 from mtlopt.linalg.factors import Targets, length, psd_root
 from mtlopt.linalg.rounding import gamma
@@ -17,6 +17,15 @@ _MOST_CLASSES = 2_000
 _MOST_ENTRIES = 100_000_000
 # Relative to the similarity's size; loose enough for a matrix computed in float32.
 _SIMILARITY_SLACK = 1e-6
+
+
+class RawFeatures(NamedTuple):
+    """What a form was derived from, for its certificate. The default similarity is None."""
+
+    X: Matrix
+    labels: Array
+    similarity: Array | None
+    space: str = "class"
 
 
 class LabelledFeatures:
@@ -35,6 +44,7 @@ class LabelledFeatures:
             if similarity is None
             else _checked_similarity(similarity, names)
         )
+        self.raw = RawFeatures(matrix, indicator, None if similarity is None else self.similarity)
         # An entry is made symmetric, or is exp(-x), from two roundings of x and four of exp.
         self._similarity_error = gamma(6) * len(names) * float(np.abs(self.similarity).max())
         n = len(indicator)

@@ -25,6 +25,7 @@ class Cloud:
     is read in place, and checksums guard against its changing afterwards.
 
     Attributes:
+        given: The points themselves.
         origin: Where the offsets are measured from.
         norms: The squared length of each offset.
         entries: How many numbers are stored.
@@ -36,7 +37,7 @@ class Cloud:
     def __init__(self, points: Any) -> None:
         self._borrowed = _can_borrow(points)
         self._points: Matrix = points if self._borrowed else as_matrix(points, "points")
-        self.entries = int(self._points.size)
+        self.given, self.entries = self._points, int(self._points.size)
         with np.errstate(over="ignore", invalid="ignore"), one_blas_thread():
             if sp.issparse(self._points):
                 self._points, self.origin = shift_full_columns(self._points)

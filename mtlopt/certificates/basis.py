@@ -1,0 +1,133 @@
+"""Which entries of the duals the checker should recompute, to make A'y = 0 exact.
+
+It needs one entry for each equation, such that those rows of A are independent. The correction is
+smallest, beside the room that each entry has, for the pivots of Gaussian elimination on
+diag(room) A.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.linalg as la
+import scipy.sparse as sp
+from flint import ctx
+from scipy.sparse.csgraph import breadth_first_order, connected_components
+
+from mtlopt.arrays import Array, Matrix
+from mtlopt.certificates.archive import Document, refuse_past
+from mtlopt.linalg.least_squares import NormalEquations
+from mtlopt.recheck.archive import balls
+from mtlopt.recheck.arithmetic import BITS
+from mtlopt.recheck.duals import MOST_BLOCK
+from mtlopt.recheck.verdicts import Unconfirmed
+
+# A pivot that needs no elimination is taken if it is this share of the largest in its column.
+_THRESHOLD = 0.01
+
+
+@dataclass
+class Basis:
+    """Pivots in the order of their elimination. The last ones form dense `blocks`."""
+
+    entries: list[int] = field(default_factory=list)
+    equations: list[int] = field(default_factory=list)
+    blocks: list[int] = field(default_factory=list)
+
+    def add(self, entries: Array, equations: Array) -> None:
+        self.entries += entries.tolist()
+        self.equations += equations.tolist()
+
+    def stated(self) -> Document:
+        return {name: np.array(values, np.int64) for name, values in vars(self).items()}
+
+    def add_forest(self, A: Matrix, entries: Array, fixed: Array) -> tuple[Matrix, Array]:
+        """Take a spanning forest of some rows, each of one non-zero or of two opposite ones.
+
+        Returns:
+            The indicator of each component that reaches neither a row of one non-zero nor a fixed
+            variable; and its root, whose equation becomes the sum of the component's.
+        """
+        ground, counts = A.shape[1], np.diff(A.indptr)
+        entries, starts, counts = entries[counts > 0], A.indptr[:-1][counts > 0], counts[counts > 0]
+        node = np.arange(ground + 1)
+        node[fixed] = ground
+        ends = (
+            node[A.indices[starts]],
+            node[np.where(counts > 1, A.indices[starts + counts - 1], ground)],
+        )
+        keys, first = np.unique(np.minimum(*ends) * (ground + 1) + np.maximum(*ends), True)
+        graph = sp.csr_array((np.ones(len(keys)), np.divmod(keys, ground + 1)), (ground + 1,) * 2)
+        label = connected_components(graph, directed=False)[1]
+        free = np.flatnonzero((label != label[ground]) & (node != ground))
+        _, lowest, column = np.unique(label[free], True, True)
+        roots = free[lowest]
+        ties = sp.csr_array((np.ones(len(roots)), (roots, 0 * roots + ground)), graph.shape)
+        order, parent = breadth_first_order(graph + ties, ground, directed=False)
+        children = order[:0:-1][~np.isin(order[:0:-1], roots)].astype(np.int64)
+        pairs = np.sort([children, parent[children]], axis=0)
+        self.add(
+            entries[first[np.searchsorted(keys, pairs[0] * (ground + 1) + pairs[1])]], children
+        )
+        return sp.csr_array((np.ones(len(free)), (free, column)), (ground, len(roots))), roots
+
+    def complete(self, A: Matrix, room: Array, equations: Array) -> None:
+        """Choose among all the rows of A, for the equations that are its columns."""
+        M, entries = sp.csr_array(sp.diags_array(room) @ A), np.arange(A.shape[0])
+        M.eliminate_zeros()
+        while len((lone := _lone_pivots(M))[0]):
+            self.add(entries[lone[0]], equations[lone[1]])
+            M, equations = (
+                M[:, np.setdiff1d(np.arange(M.shape[1]), lone[1])],
+                np.delete(equations, lone[1]),
+            )
+        # Blocks are independent only if their rows are, in A itself.
+        pattern = sp.bmat([[None, M], [M.T, None]])
+        label = connected_components(pattern, directed=False)[1]
+        by_row, by_column = label[: M.shape[0]], label[M.shape[0] :]
+        for part in np.intersect1d(by_row, by_column):
+            rows, columns = np.flatnonzero(by_row == part), np.flatnonzero(by_column == part)
+            refuse_past(len(columns), MOST_BLOCK, "coupled equations in one dense block")
+            block = M[rows][:, columns].toarray()
+            block /= np.abs(block).max(axis=0)
+            places = la.lu(block, p_indices=True, overwrite_a=True)[0]
+            chosen = rows[np.argsort(places)[: len(columns)]]
+            self.add(entries[chosen], equations[columns[: len(chosen)]])
+            self.blocks.append(len(chosen))
+
+
+def _lone_pivots(M: Matrix) -> tuple[Array, Array]:
+    """Rows with one entry that is large in its column, at most one for each column."""
+    rows = np.flatnonzero(np.diff(M.indptr) == 1)
+    if not len(rows):
+        return rows, rows
+    columns, sizes = M.indices[M.indptr[rows]], np.abs(M.data[M.indptr[rows]])
+    order = np.argsort(-sizes)
+    order = order[sizes[order] >= _THRESHOLD * abs(M).max(axis=0).toarray().ravel()[columns[order]]]
+    chosen, first = np.unique(columns[order], return_index=True)
+    return rows[order[first]], chosen
+
+
+def spread(exact: Callable[[], list[Any]], given: Array, M: Matrix, room: Array) -> Array:
+    """Further digits of the duals, which leave almost nothing for a basis to correct.
+
+    A basis puts the whole correction on a few entries, and the first check proved room only for
+    the shortest one, in units of the room. That one changes M'y as the basis's does.
+
+    Args:
+        exact: Computes the checker's exact duals.
+        M: Any well-conditioned matrix with the range of the equations' columns.
+    """
+    try:
+        with ctx.workprec(BITS):
+            change = (np.concatenate(exact()) - balls(given)).astype(float)
+    except Unconfirmed:  # the checker will name the cause
+        return 0 * given
+    weights = (room / (room.max() or 1.0)) ** 2
+    return weights * (M @ NormalEquations(M, weights).polished(M.T @ change))
+
+
+def null_vector(name: str, fixes: int, vector: Array) -> Document:
+    places = np.flatnonzero(vector)
+    return {"name": name, "fixes": int(fixes), "places": places, "values": vector.ravel()[places]}

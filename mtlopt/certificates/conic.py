@@ -1,0 +1,78 @@
+"""Conic models."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Array
+from mtlopt.certificates.archive import Document, sparse
+from mtlopt.certificates.basis import Basis, null_vector, spread
+from mtlopt.proof.conic import ROUNDING, ConicForm, defining_rows
+from mtlopt.proof.evidence import Evidence
+from mtlopt.proof.linear_systems import products, residual
+from mtlopt.recheck.archive import balls
+from mtlopt.recheck.duals import exact_duals
+from mtlopt.recheck.maps import times
+
+
+def conic_document(form: ConicForm, evidence: Evidence) -> Document:
+    cones = [{"kind": cone.kind} | vars(cone) for cone in form.cones]
+    problem = {"P": sparse(form.P), "c": form.c, "d": form.d, "A": sparse(form.A), "b": form.b}
+    return {
+        "family": "conic",
+        "problem": problem | {"cones": cones},
+        "point": _point(form, evidence.products["x"], evidence.exact_fit),
+        "witness": _witness(form, evidence.witness),
+    }
+
+
+def _point(form: ConicForm, x: Array, is_exact_fit: bool) -> Document:
+    s, low = residual(-form.A, x, form.b)[0], np.zeros(len(x))
+    if is_exact_fit:
+        is_rounding = np.abs(s) <= ROUNDING * (np.abs(form.b) + abs(form.A) @ np.abs(x))
+        return {"x": [x], "zeroed": np.flatnonzero(is_rounding)}
+    for rows, columns in defining_rows(form, x):
+        low[columns] = (s[rows] - form.A[rows] @ low) / form.A[rows, columns]
+    return {"x": [x, low], "zeroed": np.zeros(0, int)}
+
+
+def _witness(form: ConicForm, bound: Any) -> Document:
+    basis = Basis()
+    if bound is None:
+        return {"anchor": [], "z": [_dual_of_zero(form)], "null_vectors": []} | basis.stated()
+    widths, (fixed, vectors), combined = bound.room
+    n, M = len(form.c), sp.csr_array(form.stationarity().T)
+    kept, plain = (np.setdiff1d(np.arange(n), j) for j in (fixed, [*fixed, *combined.equations]))
+    basis.complete(M[:, kept], widths, kept)
+    null = [null_vector(f"x[{j}]", j, vectors[:, [k]].toarray()) for k, j in enumerate(fixed)]
+    stated, duals = {"null_vectors": null} | basis.stated(), [bound.anchor, bound.z]
+
+    def exact() -> list[Any]:
+        maps = [times(sparse(matrix), range(n)) for matrix in (form.P, form.A)]
+        return exact_duals(maps, [balls(dual) for dual in duals], balls(form.c), stated)
+
+    columns = [M[:, plain], *(products(M, combined.vectors)[:1] if len(plain) < len(kept) else ())]
+    low = spread(exact, np.concatenate(duals), sp.hstack(columns, format="csr"), widths)
+    return {"anchor": [bound.anchor, low[:n]], "z": [bound.z, low[n:]]} | stated
+
+
+def _dual_of_zero(form: ConicForm) -> Array:
+    """The bound 0 came from the signs of the objective's atoms. This dual says the same.
+
+    It has weight only where a cone says that an entry is not negative, or is zero.
+    """
+    from scipy.optimize import linprog
+
+    lower, upper = np.zeros((2, len(form.b)))
+    lower[form.rows_of("zero")] = -np.inf
+    for cone in form.cones:
+        heads = {"zero": 1, "nonnegative": 1, "power": np.shape(getattr(cone, "weights", [0]))[-1]}
+        upper[cone.rows[:, : heads.get(cone.kind, 0)]] = np.inf
+    if not form.c.any():
+        return np.zeros(len(form.b))
+    A = sp.vstack([form.A.T, form.b[None]])
+    found = linprog(0 * lower, A_eq=A, b_eq=np.append(-form.c, 0), bounds=np.c_[lower, upper])
+    if not found.success:
+        raise ValueError("the bound 0 rests on CVXPY's rules of signs, and has no witness to save")
+    return found.x

@@ -1,0 +1,31 @@
+"""From a solve's record to its file."""
+
+import math
+import os
+from collections.abc import Callable
+
+from mtlopt.certificates.archive import Document, write
+from mtlopt.certificates.conic import conic_document
+from mtlopt.certificates.kernels import ball_document
+from mtlopt.certificates.record import SolveRecord
+from mtlopt.certificates.subsets import subset_document
+
+_WRITERS: dict[str, Callable[..., Document]] = {
+    "ball": ball_document,
+    "subset": subset_document,
+    "cvxpy": conic_document,
+}
+
+
+def save(record: SolveRecord, path: str | os.PathLike[str]) -> None:
+    if (evidence := record.evidence) is None:
+        raise ValueError(
+            "this solution keeps no data, since it was pickled or is an estimator's: call "
+            "save_certificate on what Problem.solve returns"
+        )
+    if record.family not in _WRITERS:
+        raise ValueError("a problem of this kind has no certificate")
+    if not math.isfinite(evidence.bound) or not math.isfinite(evidence.objective):
+        raise ValueError("there is nothing to certify: the solve ended with an infinite gap")
+    claim = {"bound": evidence.bound, "objective": evidence.objective}
+    write({"claim": claim} | _WRITERS[record.family](*record.problem, evidence), path)

@@ -1,0 +1,136 @@
+"""The losses. Each gives a ball that reaches its value from above, and one for its conjugate.
+
+The conjugate f*(y) is the largest <y, z> - f(z). Where it is infinite, the witness is refused.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from flint import arb
+
+from .archive import Shape, Spec, balls, floats, indices, nonnegative
+from .arithmetic import ONE, ZERO, Balls, positive, squared, total
+from .verdicts import expect, require
+
+#: x log(x / y), which is 0 at x = 0, and not finite unless x >= 0.
+_entropy = np.frompyfunc(lambda x, y: ZERO if x == 0 else x * (x / y).log(), 2, 1)
+
+
+class Function(NamedTuple):
+    """A closed convex function of an array."""
+
+    value: Callable[[Balls], arb]
+    conjugate: Callable[[Balls], arb]
+    #: If given, `conjugate` holds only for a y that sums to zero over each of these.
+    groups: Any = None
+    #: For linear constraints, how far each entry is outside them. `value` ignores that.
+    violation: Callable[[Balls], Balls] | None = None
+
+
+def zero_if(*conditions: Any) -> arb:
+    require([np.all(c) for c in conditions], "a dual lies outside the domain of its conjugate")
+    return ZERO
+
+
+def ratios(y: Balls, weights: Balls) -> Balls:
+    """y / weights, where a weight of zero allows only a y of zero."""
+    is_free = np.broadcast_to(weights == 0, y.shape)
+    zero_if(y[is_free] == 0)
+    return y / np.where(is_free, ONE, weights)
+
+
+# Each is phi(z) and phi*(u), with a parameter. A classifier's is the label s, which is -1 or 1.
+_CLASSIFIERS = "hinge", "squared_hinge", "logistic"
+ENTRYWISE: dict[str, tuple[Callable[..., Balls], Callable[..., Balls]]] = {
+    "square": (lambda z, _: z * z, lambda u, _: u * u / 4),
+    "huber": (
+        lambda z, delta: z * z - squared(positive(abs(z) - delta)),
+        lambda u, delta: u * u / 4 + zero_if(abs(u) <= 2 * delta),
+    ),
+    "quantile": (
+        lambda z, tau: positive(z) - tau * z,
+        lambda u, tau: zero_if(-tau <= u, u <= 1 - tau),
+    ),
+    "insensitive": (
+        lambda z, epsilon: positive(abs(z) - epsilon),
+        lambda u, epsilon: epsilon * abs(u) + zero_if(abs(u) <= 1),
+    ),
+    "hinge": (
+        lambda z, s: positive(1 - s * z),
+        lambda u, s: s * u + zero_if(s * u <= 0, s * u >= -1),
+    ),
+    "squared_hinge": (
+        lambda z, s: squared(positive(1 - s * z)),
+        lambda u, s: u * (s + u / 4) + zero_if(s * u <= 0),
+    ),
+    "logistic": (
+        lambda z, s: np.log1p(np.exp(-s * z)),
+        lambda u, s: (
+            zero_if(s * u <= 0, s * u >= -1) + _entropy(-s * u, 1) + _entropy(1 + s * u, 1)
+        ),
+    ),
+    "poisson": (
+        lambda z, n: np.exp(z) - n * (z + 1) + _entropy(n, 1),
+        lambda u, n: zero_if(n + u >= 0) + _entropy(n + u, 1) - _entropy(n, 1) - u,
+    ),
+}
+
+
+def entrywise(spec: Spec, shape: Shape) -> Function:
+    """The sum of w_i phi(z_i)."""
+    (phi, dual), given = ENTRYWISE[spec["kind"]], floats(spec.get("parameter", 0))
+    is_valid = abs(given) == 1 if spec["kind"] in _CLASSIFIERS else given >= 0
+    expect(is_valid, "it holds a negative parameter, or a label that is neither -1 nor 1")
+    w, p = nonnegative(spec["weights"], shape), balls(given, shape)
+    used = w > 0
+    return Function(
+        lambda z: total(w * phi(z, p)), lambda y: total(w[used] * dual(ratios(y, w)[used], p[used]))
+    )
+
+
+def softmax(spec: Spec, shape: Shape) -> Function:
+    """The sum of observed_ik (logsumexp(z_i) - z_ik)."""
+    observed = nonnegative(spec["observed"], shape)
+    mass = observed.sum(axis=1, keepdims=True)
+    return Function(
+        lambda z: total(observed * (np.log(np.exp(z).sum(axis=1, keepdims=True)) - z)),
+        lambda y: zero_if(observed + y >= 0) + total(_entropy(observed + y, mass)),
+        np.indices(shape)[0],
+    )
+
+
+def cox(spec: Spec, shape: Shape) -> Function:
+    """The sum of observed_i (log(sum of w_k exp(z_k) over i's group with time_k >= time_i) - z_i).
+
+    Take a group's distinct times of events, last first. Each adds some rows to those at risk. With
+    C the sum of y over those at risk before, m = observed + y on the new rows, and R = C + sum m,
+    the conjugate gains C log(C / R) + sum m log(m / (w R)), for C, m >= 0.
+    """
+    observed, w = (nonnegative(spec[key], shape).ravel() for key in ("observed", "weights"))
+    groups = np.broadcast_to(indices(spec["groups"], observed.size), shape).ravel()
+    times, is_event = np.broadcast_to(floats(spec["times"]), shape).ravel(), observed != 0
+    order, idle, steps = np.lexsort((-times, groups)), [], []
+    for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+        ends = np.searchsorted(-times[rows], np.unique(-times[rows[is_event[rows]]]), "right")
+        *added, never_at_risk = np.split(rows, ends)
+        steps += [(new, i == 0) for i, new in enumerate(added)]
+        idle += never_at_risk.tolist()
+
+    def value(z: Balls) -> arb:
+        risks, cost, at_risk = w * np.exp(z.ravel()), -total(observed * z.ravel()), ZERO
+        for rows, is_first in steps:
+            at_risk = (ZERO if is_first else at_risk) + total(risks[rows])
+            cost += total(observed[rows]) * at_risk.log()
+        return cost
+
+    def conjugate(y: Balls) -> arb:
+        y, m, cost, C = y.ravel(), observed + y.ravel(), zero_if(y.ravel()[idle] == 0), ZERO
+        for rows, is_first in steps:
+            R = (C := ZERO if is_first else C) + total(m[rows])
+            cost += zero_if(C >= 0, m[rows] >= 0) + _entropy(C, R)
+            cost += total(_entropy(m[rows], w[rows] * R))
+            C += total(y[rows])
+        return cost
+
+    return Function(value, conjugate, groups)

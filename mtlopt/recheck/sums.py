@@ -1,0 +1,99 @@
+"""A sum of terms: min sum_i w_i f_i(A_i x + c_i).
+
+By Fenchel's inequality, w f(z) >= <y, z> - w f*(y / w). So if sum_i A_i' y_i = 0, every x costs
+
+    at least  sum_i <c_i, y_i> - w_i f_i*(y_i / w_i).
+
+Under a limit of k non-zero rows, each part of the search has such a bound, for the convex problem
+that may use all the part's rows.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from flint import arb
+
+from .archive import Shape, Spec, balls, count, indices, number, summed
+from .arithmetic import UNIT, Balls, least, total, zeros
+from .duals import exact_duals
+from .losses import Function
+from .maps import Affine, times
+from .penalties import box, function_of
+from .search import parts
+from .verdicts import assume, expect, require
+
+
+class Term(NamedTuple):
+    weight: arb
+    function: Function
+    argument: Affine
+    shape: Shape
+
+
+def enclose(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
+    places, x = {}, zeros(0)
+    for (name, shape), value in zip(problem["variables"], point["values"], strict=True):
+        places[name] = range(len(x), len(x) + math.prod(shape))
+        x = np.concatenate([x, balls(value).reshape(len(places[name]))])
+    terms = [_term(spec, places) for spec in problem["terms"]]
+    for term in (term for term in terms if term.function.groups is not None):
+        # The function ignores a level added to a group, so each level is one more variable.
+        groups = term.function.groups.ravel()
+        size, levels = len(groups), range(len(x), len(x) + groups.max() + 1)
+        ones = {"rows": np.arange(size), "columns": groups, "values": np.ones(size)}
+        term.argument.products += times(ones | {"shape": (size, len(levels))}, levels).products
+        x = np.concatenate([x, zeros(len(levels))])
+    if (budget := problem["row_budget"]) is None:
+        bound, duals = _bound(terms, witness["duals"][0], len(x))
+    else:
+        limit = _term(budget | {"weight": 1, "function": {"kind": "linear", "slope": 0}}, places)
+        require(point["rows"].size <= (k := count(budget["k"])), f"the point uses over {k} rows")
+        for part, which in parts(np.arange(limit.shape[0]), k, witness["tree"]):
+            is_allowed = np.isin(part.allowed, witness["duals"][which]["rows"])
+            require(is_allowed, "its search leaves some supports uncovered")
+        each = (_bound([*terms, _on(limit, w["rows"])], w, len(x)) for w in witness["duals"])
+        (bound, duals), terms = min(each, key=lambda b: b[0]), [*terms, _on(limit, point["rows"])]
+    return bound, total([_value(term, x, y) for term, y in zip(terms, duals, strict=True)])
+
+
+def _term(spec: Spec, places: dict[str, range]) -> Term:
+    shape, weight = tuple(map(count, spec["shape"])), number(spec["weight"])
+    argument = Affine(spec["argument"], places)
+    expect(weight > 0, "it holds a term whose weight is not positive")
+    expect(math.prod(shape) == argument.size, "a term has not the shape of its argument")
+    return Term(weight, function_of(spec["function"], shape), argument, shape)
+
+
+def _on(limit: Term, rows: Any) -> Term:
+    """The constraint that every other row is zero."""
+    is_held = np.ones((limit.shape[0], 1), int)
+    is_held[indices(rows, len(is_held))] = 0
+    ends = {"below": is_held, "above": is_held, "lower": 0, "upper": 0}
+    return limit._replace(function=box(ends, limit.shape))
+
+
+def _bound(terms: list[Term], witness: Spec, size: int) -> tuple[arb, list[Balls]]:
+    arguments, origin = [term.argument for term in terms], zeros(size)
+    given = [summed(y, A.size) for A, y in zip(arguments, witness["values"], strict=True)]
+    duals = exact_duals(arguments, given, origin, witness)
+    gains = [
+        total(A(origin) * y) - w * f.conjugate(y.reshape(shape) / w)
+        for (w, f, A, shape), y in zip(terms, duals, strict=True)
+    ]
+    return least(total(gains)), duals
+
+
+def _value(term: Term, x: Balls, y: Balls) -> arb:
+    (w, f, A, _), z = term, term.argument(x).reshape(term.shape)
+    return charge(A, x, f.violation(z).ravel(), y) if f.violation else w * f.value(z)
+
+
+def charge(argument: Affine, x: Balls, violation: Balls, multipliers: Balls) -> arb:
+    """An entry of a linear constraint may miss by the rounding of its own terms, and then pays."""
+    for i in np.flatnonzero(~(violation == 0)).tolist():
+        rounding = (len(sizes := argument.sizes(i, x)) + 2) * UNIT
+        allowed = 4 * rounding / (1 - rounding) * total(sizes)
+        require(violation[i] <= allowed, f"the point misses a constraint by {violation[i].str(3)}")
+        assume("a linear constraint holds, as it does to within the rounding of its own terms")
+    return total(abs(multipliers) * violation)
