@@ -19,15 +19,16 @@ from mtlopt.linalg.examples import Examples
 from mtlopt.linalg.kernels import as_kernel
 from mtlopt.linalg.semidefinite import check_kernel
 from mtlopt.linalg.tiles import threads_for
-from mtlopt.models.ancestry import average_of, tree_above
+from mtlopt.models.ancestry import average_of, bare_schema, tree_above
 from mtlopt.models.base import Ancestors, Model
 from mtlopt.models.kernel import KernelModel
 from mtlopt.models.linear import LinearModel
 from mtlopt.models.linked import linked
 from mtlopt.models.makeup import Makeup
+from mtlopt.models.polynomial import PolynomialModel
 from mtlopt.proof.evidence import Evidence
 from mtlopt.proof.isolation import detached
-from mtlopt.proof.machine import Check, Machine, Witness
+from mtlopt.proof.machine import ILL_CONDITIONED, Check, Machine, Witness
 from mtlopt.reference.backends import ReferenceSettings
 from mtlopt.reference.machine import in_user_units, reference
 from mtlopt.repair.machine import Repair
@@ -36,6 +37,7 @@ from mtlopt.solvers.machine.dual import MachineSettings
 from mtlopt.solvers.machine.linear import dual_cd, newton
 from mtlopt.solvers.machine.low_rank import adaptive, low_rank
 from mtlopt.solvers.machine.newton_system import has_direct_solve
+from mtlopt.solvers.machine.orthogonal import orthogonal
 from mtlopt.solvers.method import Choice, Method
 from mtlopt.solvers.papers.cvm import MachineCvmSettings, machine_cvm
 
@@ -44,6 +46,8 @@ if TYPE_CHECKING:
 
 _MOST_NEWTON_FEATURES = {"dense": 300, "sparse": 60}
 _MOST_TASKS_IN_A_STEP = 32
+# Past this conditioning, the rounding of an expansion in a kernel's values is about 1e-7.
+_MOST_EXPANDED = 1e7
 
 
 def _unless_frmtl(machine: Machine) -> str | None:
@@ -60,10 +64,27 @@ def _unless_linear_and_quadratic(machine: Machine) -> str | None:
     return _unless_linear(machine)
 
 
+def _unless_explicit(machine: Machine) -> str | None:
+    if machine.explicit is not None:
+        return None
+    return "it needs a polynomial kernel of few monomials, or a linear one on few or long columns"
+
+
+def _cancels(machine: Machine) -> bool:
+    """Whether there are explicit features whose products lose too many digits."""
+    e = machine.examples
+    if e.is_linear:
+        is_long = machine.conditioning[:-1].max() > ILL_CONDITIONED
+    else:
+        is_long = machine.curvature_ratio * np.mean(e.kernel_diagonal) > _MOST_EXPANDED
+    return bool(is_long) and machine.explicit is not None
+
+
 METHODS = {
     "cvm": Method(machine_cvm, _unless_frmtl, MachineCvmSettings),
     "newton": Method(newton, _unless_linear, MachineSettings),
     "dual_cd": Method(dual_cd, _unless_linear_and_quadratic, MachineSettings),
+    "orthogonal": Method(orthogonal, _unless_explicit, MachineSettings),
     "adaptive": Method(adaptive, settings=MachineSettings),
     "low_rank": Method(low_rank, settings=MachineSettings),
     "coordinate": Method(coordinate, settings=MachineSettings),
@@ -94,8 +115,11 @@ class MachineProgram(Program):
         form, examples = self.form, self.form.examples
         examples.threads = threads_for(examples.kernel)
         # What is costly is computed now, so that the copies share it.
-        _ = (form.features, form.stiffness) if examples.is_linear else None, examples.rough_diagonal
-        check, repair = Check(form), Repair(detached(form))
+        _ = (
+            (form.features, form.conditioning) if examples.is_linear else None,
+            examples.rough_diagonal,
+        )
+        check, repair = Check(form, tol), Repair(detached(form))
         return Session(detached(form), lambda proposal: check(repair(proposal), repair.settle))
 
     def judge(self, proposal: Witness) -> Evidence:
@@ -116,6 +140,8 @@ class MachineProgram(Program):
         return {"reference": Method(by_definition, settings=ReferenceSettings)} | METHODS
 
     def choose(self) -> Choice:
+        if _cancels(self.form):
+            return Choice("orthogonal", "long explicit features, whose products cancel")
         if not self.form.examples.is_linear:
             return Choice("adaptive", "a non-linear kernel: a low-rank factor while it pays")
         X, M = self.form.examples.X, self.form.examples.task_kernel
@@ -131,14 +157,22 @@ class MachineProgram(Program):
 
     def values(self, point: Mapping[str, Array]) -> dict[str, Array]:
         values = {name: np.array(array) for name, array in point.items() if name != "dual"}
-        if "coefficients" in values and "pivots" not in values:
+        if "coefficients" in values and not values.keys() & {"pivots", "monomials"}:
             values["coefficients"] = self.form.in_user_order(values["coefficients"])
         alpha = values["alpha"] = self.form.alpha(point["dual"])
         return values | {"support": np.flatnonzero(alpha.reshape(len(alpha), -1).any(axis=1))}
 
     def model(self, values: Mapping[str, Array]) -> Model:
-        scorer = self._scorer(values)
-        scorer = replace(scorer, ancestors=self._ancestors(scorer), makeup=self.makeup())
+        fitted = self._scorer(values)
+        scorer: Model = fitted
+        ancestors = self._ancestors(fitted)
+        if (exponents := values.get("monomials")) is not None:
+            scorer = PolynomialModel.of(fitted, self.schema, exponents)
+            if ancestors is not None:
+                schema = bare_schema(len(ancestors.model.schema.names), self.schema.n_features)
+                above = PolynomialModel.of(ancestors.model, schema, exponents)
+                ancestors = replace(ancestors, model=above)
+        scorer = replace(scorer, ancestors=ancestors, makeup=self.makeup())
         if self.link is None:
             return scorer
         return linked(scorer, (self.link,) * len(self.schema.names))
@@ -166,8 +200,9 @@ class MachineProgram(Program):
 
     def _scorer(self, values: Mapping[str, Array]) -> LinearModel | KernelModel:
         e = self.form.examples
-        if "W" in values:
-            return LinearModel(self.schema, values["W"], values["b"], self.classes)
+        if "W" in values or "monomials" in values:
+            weights = values["W" if "W" in values else "coefficients"]
+            return LinearModel(self.schema, weights, values["b"], self.classes)
         if "pivots" in values:
             points, coefficients = values["pivots"], values["coefficients"]
         else:

@@ -1,5 +1,6 @@
 """The task kernel M of a star, tree, graph or matrix, as an operator."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,6 +53,11 @@ class TaskKernel(ABC):
     def rounding(self) -> float:
         """The most error in M B, as a share of |M| |B|."""
 
+    @property
+    @abstractmethod
+    def inverse_norm(self) -> float:
+        """At least the norm of M's inverse; infinite if it may have none."""
+
     def absolute(self, B: Array) -> Array:
         """|M| B. The M of a tree or a graph has no negative entry."""
         return self @ B
@@ -81,6 +87,12 @@ class DenseKernel(TaskKernel):
     @property
     def rounding(self) -> float:
         return gamma(self.n_tasks + 1)
+
+    @cached_property
+    def inverse_norm(self) -> float:
+        values = np.linalg.eigvalsh(self.entries)
+        least = float(values[0] - gamma(8 * self.n_tasks) * values[-1])
+        return 1 / least if least > 0 else math.inf
 
     def absolute(self, B: Array) -> Array:
         return np.abs(self.entries) @ B
@@ -119,6 +131,13 @@ class TreeKernel(TaskKernel):
     @property
     def rounding(self) -> float:
         return gamma(min(self.n_tasks, _FEW_TASKS) + len(self.levels) + 4)
+
+    @cached_property
+    def inverse_norm(self) -> float:
+        """By Gershgorin's discs of the penalty's matrix on all nodes, which is no smaller."""
+        weight, children = 1 / self.variance, self.parent >= 0
+        below = np.bincount(self.parent[children], weight[children], len(weight))
+        return 2 * float((weight + below).max())
 
     def _apply(self, B: Array) -> Array:
         padded = np.zeros((len(self.parent), *B.shape[1:]), order="F")
@@ -167,6 +186,10 @@ class GraphKernel(TaskKernel):
     @property
     def rounding(self) -> float:
         return gamma(2 * self.n_tasks + 16) + self._drift ** (self._refinements + 1)
+
+    @property
+    def inverse_norm(self) -> float:
+        return 2 * float(self.precision.diagonal().max())
 
     @cached_property
     def rough_diagonal(self) -> Array:

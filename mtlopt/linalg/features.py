@@ -49,6 +49,12 @@ class Features:
         longest = int(np.bincount(self.examples.task).max())
         return gamma(min(longest, self._batch_rows + longest // self._batch_rows + PAIRWISE_DEPTH))
 
+    @cached_property
+    def extents(self) -> Array:
+        """The largest entry, in size, of each column of X and of the constant."""
+        low, high = column_ranges(self.examples.X)
+        return np.append(np.maximum(-low, high), self.examples.constant)
+
     def scores(self, weights: Array) -> Array:
         """Each example's score under its task's weights."""
         return self.products(self.raw_weights(weights), None)[0]

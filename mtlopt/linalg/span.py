@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg as la
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.linalg.examples import Examples
+from mtlopt.linalg.examples import PAIRWISE_DEPTH, Examples
 from mtlopt.linalg.features import MOST_KEPT_BYTES, Features
 from mtlopt.linalg.kernels import Linear
 from mtlopt.linalg.rounding import gamma
@@ -16,20 +17,21 @@ from mtlopt.threads import spans
 
 # About how often a solve reads the columns of a span that is too large to store.
 _PASSES = 12
+_LEAST_GROUP, _MOST_GROUP = 128, 512
 
 
 class Span(Features):
     """The columns of L in K = L L' + R, with L = K[:, pivots] B' and inv(B'B) = K[pivots, pivots].
 
-    The raw columns are K[:, pivots]. R is positive semidefinite. It stays
-    so when the pivots' diagonal is raised by a `nugget` of rounding size, and then pivots that
-    are nearly dependent cannot magnify that rounding.
+    The raw columns are K[:, pivots]. L and R guide the methods. The check reads only the kernel's
+    own values, and takes from B no more than a suggestion.
 
     Attributes:
         pivots: Some of the examples.
-        gram: Their kernel matrix.
-        nugget: A share of k(x, x). It is the most error in one kernel value, plus an estimate of
-            the factorisation's: roundings are taken to grow as the root of their number.
+        gram: Their kernel matrix, whose diagonal is `lengths` squared.
+        jitter: The share by which that diagonal is raised before it is factorised, so that pivots
+            that are nearly dependent do not magnify its rounding.
+        group_size: The most examples in one of the `groups`.
     """
 
     def __init__(self, examples: Examples, pivots: Array) -> None:
@@ -37,12 +39,14 @@ class Span(Features):
         super().__init__(examples, rank, memory_limit=0)
         self.pivots, anchors = pivots, examples.anchors(pivots)
         entries = len(examples) * rank
-        values = entries * (1 if 8 * entries <= MOST_KEPT_BYTES else _PASSES)
-        self._panels = Panels(examples.kernel, anchors, rank, values)
+        self._values = entries * (1 if 8 * entries <= MOST_KEPT_BYTES else _PASSES)
+        self._panels = Panels(examples.kernel, anchors, rank, self._values)
         self.kernel_rounding = examples.kernel.rounding(examples.X, anchors)
-        self.nugget = self.kernel_rounding + gamma(4 * math.sqrt(rank) + 4)
+        self.jitter = self.kernel_rounding + gamma(4 * math.sqrt(rank) + 4)
         self.gram = self._raw(pivots)
-        raised = self.gram + np.diag(self.nugget * self.gram.diagonal())
+        self.lengths = np.sqrt(np.abs(examples.kernel_diagonal[pivots]))
+        self.group_size = min(max(rank, _LEAST_GROUP), _MOST_GROUP)
+        raised = self.gram + np.diag(self.jitter * self.gram.diagonal())
         # From the first pivot that fails, if any does, the columns are zero.
         while len(raised) and (failed := (cholesky := la.lapack.dpotrf(raised, lower=True))[1]):
             raised = raised[: failed - 1, : failed - 1]
@@ -52,27 +56,59 @@ class Span(Features):
         #: The diagonal of R, once it is measured.
         self.residual: Array | None = None
 
-    def measure(self, weights: Array | None, coefficients: Array | None) -> tuple[Array, Array]:
-        """`products`, and in the same pass `residual`."""
-        if self.residual is not None:
-            return self.products(weights, coefficients)
-        residual = self.examples.kernel_diagonal.copy()
+    @cached_property
+    def groups(self) -> list[tuple[Array, Array]]:
+        """Every example once, as `Examples.stacks` gives them: a row of a stack is a group.
 
-        def subtract(rows: Array, block: Array) -> Array:
-            columns = self._from_raw(block)
-            residual[rows] -= np.einsum("ij,ij->i", columns, columns)
-            return block
+        Signs cancel within a group, so the examples are shuffled in case they came by class.
+        """
+        e = self.examples
+        return e.stacks(np.random.default_rng(0).permutation(len(e)), self.group_size)
 
-        products = self.products(weights, coefficients, subtract)
-        # A negative entry can only be rounding, and shows its size.
-        self.residual = np.abs(residual)
-        return products
+    @cached_property
+    def group_labels(self) -> Array:
+        """Each example's group, counting through the stacks."""
+        labels, first = np.empty(len(self.examples), np.intp), 0
+        for tasks, stack in self.groups:
+            labels[stack], first = np.arange(first, first + len(tasks))[:, None], first + len(tasks)
+        return labels
+
+    def kernel_columns(self, rows: Array) -> Array:
+        """K[rows, pivots]."""
+        return self._raw(rows)
+
+    def squared_lengths(self, stack: Array, x: Array) -> tuple[Array, float]:
+        """x'K x for each group, and its error as a share of (sum_i |x_i| sqrt(K_ii))^2."""
+        e, (group, place) = self.examples, np.nonzero(x)
+        if not len(rows := stack[group, place]):
+            return np.zeros(len(stack)), 0.0
+        inputs, anchors = e.inputs(rows), e.anchors(rows)
+        ((_, block),) = Panels(e.kernel, anchors, len(rows), self._values)(inputs)
+        spread = np.zeros((len(stack), len(rows)))
+        spread[group, np.arange(len(rows))] = x[group, place]
+        share = e.kernel.rounding(inputs, anchors) + gamma(len(rows) + PAIRWISE_DEPTH)
+        return np.sum((spread @ block) * spread, axis=1), share
+
+    def measure(self) -> Array:
+        """`residual`, which costs N r^2 the first time."""
+        if self.residual is None:
+            residual = self.examples.kernel_diagonal.copy()
+
+            def subtract(rows: Array, block: Array) -> Array:
+                columns = self._from_raw(block)
+                residual[rows] -= np.einsum("ij,ij->i", columns, columns)
+                return block
+
+            self.products(None, None, subtract)
+            # A negative entry can only be rounding, and shows its size.
+            self.residual = np.abs(residual)
+        return self.residual
 
     def missed_curvature(self, dual: Array) -> float:
-        """The most of dual' G dual that L does not see: |R_ij| <= sqrt(R_ii R_jj)."""
+        """About the most of dual' G dual that L does not see: |R_ij| <= sqrt(R_ii R_jj)."""
         e = self.examples
-        reach = np.sqrt(self.residual + self.nugget * np.abs(e.kernel_diagonal))
-        return e.task_kernel.absolute_form(e.task_sums(np.abs(dual) * reach))
+        distances = np.sqrt(self.measure() + self.jitter * np.abs(e.kernel_diagonal))
+        return e.task_kernel.absolute_form(e.task_sums(np.abs(dual) * distances))
 
     def raw_weights(self, weights: Array) -> Array:
         return np.column_stack([weights[:, :-1] @ self.inverse, weights[:, -1]])

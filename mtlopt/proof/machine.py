@@ -6,6 +6,10 @@ By Fenchel's inequality, any x (that sums to zero, if the bias b is free) proves
 
     -x'G x / 2 - loss*(-x) - <x, offset>.
 
+That x is an exact point near the one proposed. Each entry is a pair of floats, since a long column
+magnifies the last bit of one. With a free bias, one entry is defined as minus the sum of the rest.
+The check takes the worst value over the box that holds x, so no size of a minimiser enters it.
+
 FrMTL is min Omega(w) - rho + rho^2 loss(f / rho) for the squared hinge, whose conjugate is
 ridge(x) / 2 - |x|_1. There the best multiple of x proves -(x'G x + ridge(x)) / (2 |x|_1^2).
 """
@@ -20,16 +24,27 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.functions.entrywise import Entrywise
+from mtlopt.linalg.compensated import Pair, two_sum
 from mtlopt.linalg.examples import Examples
-from mtlopt.linalg.features import Features, column_ranges, linear_features
+from mtlopt.linalg.explicit import MOST_ENTRIES, MOST_WORK, Explicit
+from mtlopt.linalg.features import Features, linear_features
 from mtlopt.linalg.rounding import UNIT, Rounded, added, gamma, scaled, total
 from mtlopt.linalg.span import Span
 from mtlopt.proof.evidence import Evidence
-from mtlopt.proof.machine_products import Products, implied, in_span, on_columns
+from mtlopt.proof.machine_products import (
+    Products,
+    implied,
+    in_span,
+    in_twice_the_precision,
+    on_columns,
+)
 
-# The rounding of a column's sum enters x'G x squared, at about 1e-26 times the column's stiffness.
-# Beyond this, the column is as good as unpenalised, and is checked as such.
-_FREE_STIFFNESS = 1e16
+#: A column that is this ill conditioned magnifies the noise in a method's dual point.
+ILL_CONDITIONED = 1e10
+# In data of up to this many entries, every column is worth twice the precision.
+_FEW_ENTRIES = 1 << 20
+# Rounding that leaves under this share of the tolerance is not worth reducing.
+_NEGLIGIBLE = 1e-2
 _CANCELLATION = (
     "the model is a small difference of large terms: lower C, or centre and scale the features"
 )
@@ -74,29 +89,28 @@ class Machine:
         return linear_features(self.examples)
 
     @cached_property
-    def stiffness(self) -> Array:
-        """For each of them, about how much more the loss bends than the penalty does."""
-        e = self.examples
-        bend = float(self.loss.weights.sum()) / (1.0 if self.loss.smooth else self.unit or 1.0)
-        return np.append(self.extents[0], e.constant) ** 2 * (
-            bend * e.task_kernel.rough_diagonal.max()
-        )
+    def curvature_ratio(self) -> float:
+        """About how much more the loss curves than the penalty does, along a feature of size 1."""
+        loss = float(self.loss.weights.sum()) / (1.0 if self.loss.smooth else self.unit or 1.0)
+        return loss * float(self.examples.task_kernel.rough_diagonal.max())
 
     @cached_property
-    def free_units(self) -> Array:
-        """How large a score each nearly free column may give; 0 for the other columns."""
-        largest, width = self.extents
-        # A free bias can take back all of a column but its variation.
-        excess = np.divide(
-            largest, width, out=np.ones(len(width)), where=self.free_bias & (width > 0)
-        )
-        return np.append(excess, 1) * self.unit * (self.stiffness > _FREE_STIFFNESS)
+    def conditioning(self) -> Array:
+        """That ratio for each column. It shows where digits are needed; no bound reads it."""
+        return self.features.extents**2 * self.curvature_ratio
 
     @cached_property
-    def extents(self) -> tuple[Array, Array]:
-        """Each column's largest entry in size, and how much of that it varies by."""
-        low, high = column_ranges(self.examples.X)
-        return np.maximum(-low, high), np.minimum(high - low, np.maximum(-low, high))
+    def explicit(self) -> Explicit | None:
+        """The features that may be multiplied in twice the precision, if there are any."""
+        e, (n, d) = self.examples, (len(self.examples), self.examples.X.shape[1])
+        if not e.is_linear:
+            return Explicit.of_monomials(e)
+        if max(n, e.n_tasks) * d <= _FEW_ENTRIES:
+            return Explicit.of_columns(e, np.arange(d))
+        most = min(MOST_ENTRIES // max(n, e.n_tasks), math.isqrt(int(MOST_WORK / n)))
+        worst = np.argsort(-self.conditioning[:-1])[:most]
+        worst = np.sort(worst[self.conditioning[worst] > ILL_CONDITIONED])
+        return Explicit.of_columns(e, worst) if len(worst) else None
 
     def in_user_order(self, values: Array) -> Array:
         """An array shaped like y, with 0 for the labels that are no example."""
@@ -117,12 +131,33 @@ class Witness(NamedTuple):
         dual: x.
         weights: U, with a row for each task and the penalised bias last. The tasks' weights are
             M U, so their penalty is <U, M U> / 2, which needs no inverse.
-        pivots: The examples whose kernel functions U combines; None for the columns of X.
+        pivots: The examples whose kernel functions U combines; None for explicit features.
+        low: Further digits of x, for explicit features.
+        coefficients: For those too, M U with more of its digits, as `Explicit` has coefficients.
     """
 
     dual: Array
     weights: Array | None = None
     pivots: Array | None = None
+    low: Array | None = None
+    coefficients: Array | None = None
+
+
+class DualPoint(NamedTuple):
+    """All that a bound rests on. The exact x is `dual` + `low`.
+
+    Attributes:
+        balancing: With a free bias, the example whose x is instead minus the sum of the others.
+        pivots, groups, combinations: Where a low rank bounds x'G x: its examples, each example's
+            group, and each group's combination of those pivots.
+    """
+
+    dual: Array
+    low: Array
+    balancing: int | None = None
+    pivots: Array | None = None
+    groups: Array | None = None
+    combinations: Array | None = None
 
 
 class Fit(NamedTuple):
@@ -138,52 +173,83 @@ Settle = Callable[[Array, Array, float], Fit]
 
 
 class Check:
-    """It remembers its latest span, since a residual's diagonal costs O(N r^2)."""
+    """It takes twice the precision where plain rounding would matter beside `tol`."""
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, machine: Machine, tol: float = 0.0) -> None:
+        self._machine, self._tol = machine, tol
         self._span: Span | None = None
 
     @np.errstate(all="ignore")  # what overflows proves nothing
     def __call__(self, witness: Witness, settle: Settle) -> Evidence:
-        machine, dual = self._machine, np.array(witness.dual, float)
-        products = self._products(dual, witness)
+        machine, examples = self._machine, self._machine.examples
+        dual, U, low, V = (
+            None if array is None else np.array(array, float)
+            for array in (witness.dual, witness.weights, witness.low, witness.coefficients)
+        )
+        if dual is None or not _is_sound(dual, len(examples)) or not _is_sound(low, len(examples)):
+            return Evidence()
+        x = Pair(dual, np.zeros(len(dual)))
+        if not examples.is_linear and U is not None and witness.pivots is not None:
+            return self._judged(x, self._in_span(dual, U, witness.pivots), settle)
+        if not examples.is_linear and (U is None or machine.explicit is None):
+            return self._judged(x, implied(examples, dual), settle)
+        plain = Evidence()
+        if examples.is_linear:
+            if not _is_sound(U, examples.n_tasks, machine.features.size):
+                return plain
+            if (low is None and V is None) or machine.explicit is None:
+                plain = self._judged(x, on_columns(machine.features, dual, U), settle)
+                if plain.rounding <= _NEGLIGIBLE * max(self._tol, min(plain.gap, 1.0)):
+                    return plain
+        explicit = machine.explicit
+        if explicit is None or not all(
+            _is_sound(A, examples.n_tasks, explicit.size) for A in (U, V)
+        ):
+            return plain
+        x, others = two_sum(dual, x.low if low is None else low), None
+        if not explicit.is_complete:
+            others = machine.features
+        return self._judged(x, in_twice_the_precision(explicit, others, x, U, V), settle)
+
+    def _in_span(self, dual: Array, U: Array, given: Array) -> Products | None:
+        examples, pivots = self._machine.examples, np.array(given, np.intp).ravel()
+        is_example = (pivots >= 0) & (pivots < len(examples))
+        if not _is_sound(U, examples.n_tasks, len(pivots) + 1) or not is_example.all():
+            return None
+        if self._span is None or not np.array_equal(self._span.pivots, pivots):
+            self._span = Span(examples, pivots)
+        return in_span(self._span, dual, U)
+
+    def _judged(self, x: Pair, products: Products | None, settle: Settle) -> Evidence:
+        machine = self._machine
         if products is None or not np.isfinite(products.scores + products.slip).all():
             return Evidence()
+        by_products = {"dual": x.high.copy(), "scores": products.scores}
         fit = settle(products.scores.copy(), products.slip.copy(), products.penalty.value)
         scale, bias, rho = map(float, fit)
         fit = Fit(scale, bias if machine.free_bias else 0.0, rho if machine.learns_margin else 1.0)
         if not (np.isfinite(fit).all() and fit.rho > 0):
             return Evidence()
+        if products.rescaled is not None:
+            products, fit = products.rescaled(scale), fit._replace(scale=1.0)
         primal, exact_fit = _primal(machine, products, fit)
-        point = {name: scale * array for name, array in products.model.items()}
-        point |= {"b": point["b"] + fit.bias, "dual": dual, **products.basis}
+        point = {name: fit.scale * array for name, array in products.model.items()}
+        point |= {"b": point["b"] + fit.bias, "dual": x.high, **products.basis}
         if machine.learns_margin:
             point["rho"] = np.array(rho)
-        by_products = {"dual": dual.copy(), "scores": products.scores}
-        if products.basis and self._span is not None and self._span.residual is not None:
-            by_products["residual"] = self._span.residual.copy()
-        bound, duals = _dual(machine, dual, products, fit), {"alpha": machine.alpha(dual)}
-        return Evidence(primal, bound, point, duals, exact_fit, _CANCELLATION, by_products)
+        bound, balancing = _dual(machine, x, products.curvature)
+        read, duals = DualPoint(*x, balancing), {"alpha": machine.alpha(x.high)}
+        if products.grouped is not None and (span := self._span) is not None:
+            by_products["missed"] = np.array(products.grouped.missed)
+            grouping = span.pivots, span.group_labels, products.grouped.combinations
+            read = DualPoint(*x, balancing, *grouping)
+        return Evidence(
+            primal, bound, point, duals, exact_fit, _CANCELLATION, by_products, witness=read
+        )
 
-    def _products(self, dual: Array, witness: Witness) -> Products | None:
-        machine, examples = self._machine, self._machine.examples
-        U = None if witness.weights is None else np.array(witness.weights, float)
-        if dual.shape != (len(examples),) or not np.isfinite(dual).all():
-            return None
-        if examples.is_linear:
-            if U is not None and U.shape != (examples.n_tasks, machine.features.size):
-                return None
-            return on_columns(machine.features, dual, U, machine.free_units)
-        if U is None or witness.pivots is None:
-            return implied(examples, dual)
-        pivots = np.array(witness.pivots, np.intp).ravel()
-        is_example = (pivots >= 0) & (pivots < len(examples))
-        if U.shape != (examples.n_tasks, len(pivots) + 1) or not is_example.all():
-            return None
-        if self._span is None or not np.array_equal(self._span.pivots, pivots):
-            self._span = Span(examples, pivots)
-        return in_span(self._span, dual, U)
+
+def _is_sound(array: Array | None, *shape: int) -> bool:
+    return array is None or (array.shape == shape and bool(np.isfinite(array).all()))
 
 
 def _primal(machine: Machine, products: Products, fit: Fit) -> tuple[Rounded, bool]:
@@ -197,30 +263,70 @@ def _primal(machine: Machine, products: Products, fit: Fit) -> tuple[Rounded, bo
     penalty = scaled(fit.scale, scaled(fit.scale, products.penalty))
     if machine.learns_margin:
         return added(penalty, scaled(fit.rho, scaled(fit.rho, loss)), Rounded(-fit.rho)), False
-    # With no weights, only the data and a bias at their level set the loss's rounding.
     is_constant = fit.scale == 0 or not any(array.any() for array in products.model.values())
-    return added(penalty, loss), is_constant and machine.loss.nonnegative and loss.lower <= 0
+    return added(penalty, loss), is_constant and loss.lower <= 0 and _fits(machine.loss, shift)
 
 
-def _dual(machine: Machine, dual: Array, products: Products, fit: Fit) -> Rounded:
-    conjugate = machine.loss.rounded_conjugate(-dual)
-    if not math.isfinite(conjugate.value):
-        return Rounded(-math.inf)
-    lost = products.lost(abs(fit.scale) / fit.rho)
-    if machine.learns_margin:
-        ridge = total(dual**2 / (2 * machine.loss.weights), 2)
-        quadratic, mass = added(products.curvature, ridge), total(np.abs(dual))
-        if not (least := mass.lower - lost) > 0 or not ridge.value > np.finfo(float).tiny / UNIT:
-            return Rounded(-math.inf)
-        value = quadratic.value / (2 * mass.value**2)
-        return Rounded(-value, (1 + gamma(6)) * quadratic.upper / (2 * least**2) - value)
+def _fits(loss: Entrywise, z: Array) -> bool:
+    """Whether every entry's loss is least within the rounding of that entry alone."""
+    error = gamma(4) * (np.abs(z) + loss.unit)
+    is_least = (loss.each_slope(z - error) <= 0) & (loss.each_slope(z + error) >= 0)
+    return loss.nonnegative and bool(is_least.all())
+
+
+def _dual(machine: Machine, x: Pair, curvature: Rounded) -> tuple[Rounded, int | None]:
+    """What the exact dual point proves, and the example that balances it."""
+    dual, balancing = x.high, None
+    # Each exact entry lies between its `near` and its `far`.
+    near = far = dual
+    if x.low.any():
+        far = np.where(x.low != 0, np.nextafter(dual, np.copysign(np.inf, x.low)), dual)
     if machine.free_bias:
-        # What is left of the sum meets the bias. It must be rounding, and is paid for at that size.
-        balance = total(dual)
-        if not abs(balance.value) <= 2 * balance.error:
-            return Rounded(-math.inf)
-        size = max(abs(fit.bias - machine.level), machine.unit)
-        lost += (abs(balance.value) + balance.error) * size
+        if not np.abs(dual).sum() < math.inf:
+            return Rounded(-math.inf), None
+        excess = math.fsum([*dual[dual != 0].tolist(), *x.low[x.low != 0].tolist()])
+        # The largest entry of that sign gives the excess up, which moves it toward 0.
+        sign = math.copysign(1.0, excess)
+        j = balancing = int(np.argmax(sign * dual))
+        if excess:
+            near, far = near.copy(), far.copy()
+            near[j] = max(near[j], far[j], key=lambda end: sign * end)
+            far[j] = dual[j] - excess - sign * gamma(4) * (abs(dual[j]) + abs(excess))
+            curvature = _moved(machine.examples, curvature, j, (1 + 2 * UNIT) * abs(excess))
+    conjugate = _greatest_conjugate(machine.loss, -near, -far)
+    if not math.isfinite(conjugate.value):
+        return Rounded(-math.inf), balancing
+    if machine.learns_margin:
+        ridge = total(dual**2 / (2 * machine.loss.weights), 5)
+        quadratic, mass = added(curvature, ridge), total(np.abs(dual), 2)
+        if not mass.lower > 0 or not ridge.value > np.finfo(float).tiny / UNIT:
+            return Rounded(-math.inf), None
+        value = quadratic.value / (2 * mass.value**2)
+        return Rounded(-value, (1 + gamma(6)) * quadratic.upper / (2 * mass.lower**2) - value), None
+    # The exact x sums to zero wherever the offset is centred.
     linear = total(dual * machine.centered, 2)
-    cost = added(scaled(0.5, products.curvature), conjugate, linear, Rounded(0.0, lost))
-    return scaled(-1.0, cost)
+    moved = total((np.abs(near - dual) + np.abs(far - dual)) * np.abs(machine.centered), 4).upper
+    cost = added(scaled(0.5, curvature), conjugate, linear, Rounded(0.0, moved))
+    # The domain's ends are rounded, but (1 - e) x is within them, and proves 1 - e times as much.
+    return Rounded(-cost.value, cost.error + gamma(4) * abs(cost.value)), balancing
+
+
+def _moved(examples: Examples, curvature: Rounded, j: int, distance: float) -> Rounded:
+    """x'G x once x_j has moved so far, by the triangle inequality."""
+    M, own = examples.task_kernel, np.zeros(examples.n_tasks)
+    own[examples.task[j]] = distance
+    # Twice the computed G_jj is more than the exact one.
+    square = 2 * M.absolute_form(own) * (abs(examples.kernel_diagonal[j]) + examples.constant)
+    return added(curvature, Rounded(0.0, square + 2 * math.sqrt(square * abs(curvature.upper))))
+
+
+def _greatest_conjugate(loss: Entrywise, first: Array, second: Array) -> Rounded:
+    """Over the box with these corners. Each entry's conjugate is convex, so greatest at an end."""
+    one = loss.rounded_conjugate(first)
+    if not math.isfinite(one.value) or np.array_equal(first, second):
+        return one
+    if not math.isfinite((other := loss.rounded_conjugate(second)).value):
+        return other
+    values = [loss.each_conjugate(loss.per_weight(end)) for end in (first, second)]
+    worst = loss.rounded_conjugate(np.where(values[0] >= values[1], first, second))
+    return Rounded(worst.value, worst.error + one.error + other.error)

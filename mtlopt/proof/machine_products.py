@@ -10,14 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.linalg.compensated import Pair
 from mtlopt.linalg.couplings import TaskKernel
-from mtlopt.linalg.examples import Examples
+from mtlopt.linalg.examples import PAIRWISE_DEPTH, Examples
+from mtlopt.linalg.explicit import Explicit
 from mtlopt.linalg.features import Features
-from mtlopt.linalg.rounding import Rounded, added, gamma, scaled, total
+from mtlopt.linalg.rounding import UNIT, Rounded, added, gamma, scaled, total
 from mtlopt.linalg.span import Span
+from mtlopt.proof.machine_groups import Grouped, by_groups
 
 # The model is scaled before it is returned, and its bias is added to.
 _RETURNING = gamma(3)
+# Past this condition number of M, rounding the weights would cost much of their penalty.
+_MOST_CONDITION = 1e18
 
 
 class Products(NamedTuple):
@@ -27,8 +32,9 @@ class Products(NamedTuple):
         model: The arrays that define the model, and scale with it.
         basis: Those that do not.
         scores: Its scores, each within `slip`.
-        curvature: At least x'G x, but for any columns that are checked as free.
-        lost: What those columns take off the bound, given the model's scale.
+        curvature: At least x'G x.
+        grouped: How a low rank proved that.
+        rescaled: The products of a multiple of the model, whose rounding they then measure.
     """
 
     model: Mapping[str, Array]
@@ -37,7 +43,8 @@ class Products(NamedTuple):
     slip: Array
     penalty: Rounded
     curvature: Rounded
-    lost: Callable[[float], float] = lambda scale: 0.0
+    grouped: Grouped | None = None
+    rescaled: Callable[[float], "Products"] | None = None
 
 
 def implied(examples: Examples, dual: Array) -> Products:
@@ -50,7 +57,7 @@ def implied(examples: Examples, dual: Array) -> Products:
     return Products(model, {}, scores, slip, scaled(0.5, curvature), curvature)
 
 
-def on_columns(features: Features, dual: Array, U: Array | None, free_units: Array) -> Products:
+def on_columns(features: Features, dual: Array, U: Array | None) -> Products:
     """The weights M U on the columns of X, where x'G x = <g, M g> for the tasks' sums g = X'x."""
     examples, M = features.examples, features.examples.task_kernel
     if U is None:
@@ -58,63 +65,99 @@ def on_columns(features: Features, dual: Array, U: Array | None, free_units: Arr
         sums, scores = U.copy(), features.scores(W := M @ U)
     else:
         scores, sums = features.products(W := M @ U, dual)
-    score_sizes, sum_sizes = features.sizes(W, dual)
-    slip, doubt = (
-        (features.score_rounding + _RETURNING) * score_sizes,
-        features.sum_rounding * sum_sizes,
-    )
-    # A sum that is all rounding may be left out of g. Then it meets its weight directly, and is
-    # paid for at the model's weight or, if larger, the one that gives the column's unit of score.
-    tasks, columns = free = np.nonzero((free_units > 0) & (np.abs(sums) < 2 * doubt))
-    residual = np.abs(sums[free]) + doubt[free]
-    usual = free_units[columns] * examples.task_sums(np.abs(dual))[tasks] / sum_sizes[free]
-    sums[free] = doubt[free] = 0.0
-    return Products(
-        {"W": W[:, :-1].T, "b": examples.constant * W[:, -1]},
-        {},
-        scores,
-        slip,
-        _form(M, U, 0.5),
-        _form(M, sums, 1.0, doubt),
-        lambda scale: float(residual @ np.maximum(scale * np.abs(W[free]), usual)),
-    )
+    errors = (features.score_rounding + _RETURNING) * np.abs(W) + _displacement(M, U)
+    slip, sum_sizes = features.sizes(errors, dual)
+    model = {"W": W[:, :-1].T, "b": examples.constant * W[:, -1]}
+    curvature = _form(M, sums, features.sum_rounding * sum_sizes)
+    return Products(model, {}, scores, slip, _penalty(M, U, W), curvature)
+
+
+def in_twice_the_precision(
+    explicit: Explicit, others: Features | None, x: Pair, U: Array | None, model: Array | None
+) -> Products:
+    """The same for some explicit features. Any `others` are multiplied plainly.
+
+    `model` holds the coefficients that stand for M U, which has too few digits where they cancel.
+    """
+    examples, M, at = explicit.examples, explicit.examples.task_kernel, explicit.positions
+    sums, doubt = np.zeros((2, M.n_tasks, explicit.size))
+    if others is not None:
+        sums = others.products(None, x.high)[1]
+        doubt = (others.sum_rounding + 2 * UNIT) * others.sizes(doubt, x.high)[1]
+    sums[:, at], doubt[:, at], _ = explicit.sums(x)
+    scale, curvature = np.ones(explicit.size), _form(M, sums, doubt)
+    scale[at], forces = explicit.scale, sums if U is None else U
+    given = scale * (M @ forces) if model is None or not _has_inverse(M) else model
+    basis = {} if explicit.exponents is None else {"monomials": explicit.exponents.copy()}
+    name = "coefficients" if basis else "W"
+
+    def times(factor: float, rounded_again: bool = False) -> Products:
+        V, U = factor * given, factor * forces
+        scores, slip, sizes = explicit.scores(V[:, at])
+        slip += rounded_again * UNIT * sizes
+        errors = np.zeros(V.shape)
+        if not _has_inverse(M):
+            errors = scale * _displacement(M, U) + gamma(6) * np.abs(V)
+            slip += explicit.scores(errors[:, at])[2]
+        if others is not None:
+            rest = V.copy()
+            rest[:, at] = errors[:, at] = 0
+            scores += others.scores(rest)
+            errors += (others.score_rounding + _RETURNING) * np.abs(rest)
+            slip += others.sizes(errors, x.high)[0] + UNIT * np.abs(scores)
+        arrays = {name: V[:, :-1].T, "b": examples.constant * V[:, -1]}
+        return Products(arrays, basis, scores, slip, _penalty(M, U, V / scale), curvature)
+
+    return times(1.0, rounded_again=True)._replace(rescaled=times)
 
 
 def in_span(span: Span, dual: Array, U: Array) -> Products:
-    """The model sum_p U[:, p] phi_p, where x'G x <= <g, M g> + what L misses, for g = L'x."""
+    """The model sum_p U[:, p] phi_p, on the pivots p."""
     examples, M = span.examples, span.examples.task_kernel
-    roots = _roots(examples)
-    lengths = np.append(np.sqrt(np.abs(examples.kernel_diagonal[span.pivots])), 1.0)
-    scores, raw_sums = span.measure(W := M @ U, dual)
+    W = M @ U
+    grouped, bias = by_groups(span, dual, W[:, :-1]), examples.constant * W[:, -1]
     rounding = span.kernel_rounding + span.score_rounding + M.rounding + _RETURNING
-    sizes = np.abs(U) @ lengths
-    slip = rounding * roots * M.absolute(sizes)[examples.task]
+    sizes = np.abs(U) @ np.append(span.lengths, 1.0)
+    slip = rounding * _roots(examples) * M.absolute(sizes)[examples.task]
     half = total(np.column_stack([U[:, :-1] @ span.gram, U[:, -1]]) * W / 2)
     penalty = Rounded(half.value, half.error + rounding * M.absolute_form(sizes))
-    # Errors in K[:, pivots] meet B'g, the coefficients that x implies on the pivots.
-    sums, mass = span.from_raw_sums(raw_sums), examples.task_sums(roots * np.abs(dual))
-    sizes = np.abs(span.raw_weights(sums)) @ lengths
-    error = (rounding + span.sum_rounding) * float((2 * mass + sizes) @ M.absolute(sizes))
-    # Inverting L, and multiplying by B, each leave at most gamma(r) |B| |L| |g| in g.
-    sizes = np.abs(sums[:, :-1]) @ (np.abs(span.inverse) @ lengths[:-1])
-    error += 4 * span.score_rounding * float(np.linalg.norm(sums, axis=1) @ M.absolute(sizes))
-    missed = span.missed_curvature(dual)
-    allowance = min(span.nugget * M.absolute_form(mass), missed)
-    curvature = added(_form(M, sums, 1.0), Rounded(missed - allowance, allowance + error))
-    model = {"coefficients": U[:, :-1].T, "b": examples.constant * W[:, -1]}
-    basis = {"pivots": examples.point[span.pivots]}
-    return Products(model, basis, scores, slip, penalty, curvature)
+    sums, masses = (examples.constant * examples.task_sums(x) for x in (dual, np.abs(dual)))
+    curvature = added(grouped.curvature, _form(M, sums, gamma(PAIRWISE_DEPTH) * masses))
+    model, basis = {"coefficients": U[:, :-1].T, "b": bias}, {"pivots": examples.point[span.pivots]}
+    scores = grouped.scores + bias[examples.task]
+    return Products(model, basis, scores, slip, penalty, curvature, grouped)
 
 
 def _roots(examples: Examples) -> Array:
     return np.sqrt(np.abs(examples.kernel_diagonal) + examples.constant)
 
 
-def _form(M: TaskKernel, U: Array, factor: float, doubt: Array | None = None) -> Rounded:
-    """A multiple of <U, M U>, for a U that is within `doubt`."""
-    image = M @ U
-    value, error = total(U * image)
-    error += 2 * (M.rounding + _RETURNING) * M.absolute_form(np.abs(U))
-    if doubt is not None:
-        error += 2 * float(np.vdot(doubt, np.abs(image))) + M.absolute_form(doubt)
-    return scaled(factor, Rounded(value, error))
+def _form(M: TaskKernel, sums: Array, doubt: Array) -> Rounded:
+    """<g, M g>, for a g that is within `doubt` of `sums`."""
+    image = M @ sums
+    value, error = total(sums * image)
+    error += 2 * M.rounding * M.absolute_form(np.abs(sums) + doubt)
+    return Rounded(value, error + 2 * float(np.vdot(doubt, np.abs(image))) + M.absolute_form(doubt))
+
+
+def _has_inverse(M: TaskKernel) -> bool:
+    return bool(M.inverse_norm * M.rough_diagonal.max() <= _MOST_CONDITION)
+
+
+def _displacement(M: TaskKernel, U: Array) -> Array | float:
+    """Rounded weights may be off a singular M's range, so the model judged is then exactly M U."""
+    return 0.0 if _has_inverse(M) else M.rounding * M.absolute(np.abs(U))
+
+
+def _penalty(M: TaskKernel, U: Array, W: Array) -> Rounded:
+    """<W, inv(M) W> / 2 = <U, W> - <U, M U> / 2 + <E, inv(M) E> / 2, where E = W - M U.
+
+    The weights meant are within four roundings of W.
+    """
+    image, sizes = M @ U, M.absolute(np.abs(U))
+    missed = M.rounding * sizes + gamma(6) * np.abs(W)
+    value, error = total(U * (W - image / 2), 2)
+    error += float(np.vdot(np.abs(U), missed if _has_inverse(M) else 2 * missed))
+    if _has_inverse(M):
+        error += M.inverse_norm * total((np.abs(W - image) + missed) ** 2, 4).upper / 2
+    return Rounded(value, error)

@@ -3,16 +3,12 @@
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse as sp
 
-from mtlopt.arrays import EPSILON, Array, dense
-from mtlopt.linalg.least_squares import NormalEquations
+from mtlopt.arrays import EPSILON, Array
 from mtlopt.linalg.line_search import exact_length
-from mtlopt.proof.machine import Fit, Machine, Witness
+from mtlopt.proof.machine import ILL_CONDITIONED, Fit, Machine, Witness
+from mtlopt.repair.machine_digits import Refinement
 
-#: A column this stiff magnifies the noise in a method's dual point enough to spoil its bound.
-NOISY_STIFFNESS = 1e10
-_MOST_NOISY_ENTRIES = 1 << 24
 _MOST_SCALING_STEPS = 20
 _FALLBACK_SUPPORT = 64
 
@@ -38,9 +34,19 @@ class Repair:
 
     def __call__(self, proposal: Witness) -> Witness:
         dual = self.feasible(np.nan_to_num(proposal.dual, posinf=0, neginf=0))
-        if self.machine.examples.is_linear and proposal.weights is not None:
-            dual = self._quieted(dual, proposal.weights)
-        return proposal._replace(dual=dual)
+        if self.machine.examples.is_linear:
+            is_noisy = self.machine.conditioning.max() > ILL_CONDITIONED
+        else:
+            is_noisy = proposal.weights is not None and proposal.pivots is None
+        if not is_noisy or self._refinement is None:
+            return proposal._replace(dual=dual)
+        dual, low = self._refinement(dual, proposal.weights)
+        return proposal._replace(dual=dual, low=low if low.any() else None)
+
+    @cached_property
+    def _refinement(self) -> Refinement | None:
+        explicit = self.machine.explicit
+        return explicit and Refinement(self.machine, explicit, self.lower, self.upper)
 
     def feasible(self, dual: Array) -> Array:
         dual = np.clip(dual, self.lower, self.upper)
@@ -87,24 +93,6 @@ class Repair:
     def _room(self, dual: Array) -> Array:
         size = np.abs(dual) if self.width else np.abs(dual).max()
         return np.clip(np.minimum(dual - self.lower, self.upper - dual), 0, size)
-
-    def _quieted(self, dual: Array, weights: Array) -> Array:
-        """The least change that gives the noisy columns the sums that the model has for them."""
-        machine, examples = self.machine, self.machine.examples
-        noisy = np.flatnonzero(machine.stiffness[:-1] > NOISY_STIFFNESS)
-        if not 0 < len(noisy) * len(dual) <= _MOST_NOISY_ENTRIES:
-            return dual
-        entries, n, h = dense(examples.X[:, noisy])[examples.point].ravel(), len(dual), len(noisy)
-        columns = (h * examples.task[:, None] + np.arange(h)).ravel()
-        A = sp.csr_array((entries, columns, h * np.arange(n + 1)), shape=(n, h * examples.n_tasks))
-        wanted = weights[:, noisy].ravel()
-        if machine.free_bias:
-            A, wanted = sp.hstack([A, np.ones((n, 1))], format="csr"), np.append(wanted, 0)
-        room, moved = self._room(dual), dual
-        equations = NormalEquations(A, room)
-        for _ in range(3):
-            moved = moved + room * (A @ equations.solve(wanted - moved @ A))
-        return self.feasible(moved) if np.isfinite(moved).all() else dual
 
     def best_bias(self, scores: Array) -> float:
         """It is measured from the machine's level."""

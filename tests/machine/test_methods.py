@@ -151,7 +151,6 @@ def test_a_low_rank_bound_never_understates_the_curvature(rank):
     M = np.array([[2, -1, 0], [-1, 2, 1], [0, 1, 2.0]])
     examples = F.frmtl(data, 1, mo.RBF(0.3), M)._program.form.examples
     span = Span(examples, np.arange(rank))
-    span.measure(None, None)
     Q = bare.signed_gram(rbf(data.X, data.X) + 1, M, data.y, data.task)
     for dual in [*rng.exponential(size=(20, 36)) ** 4, *np.eye(36)]:
         sums = span.gather(data.y * dual)

@@ -1,6 +1,7 @@
 """Small kernel machines in awkward units, with an oracle that shares no code with the check."""
 
 from decimal import Decimal
+from math import factorial, prod
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -113,6 +114,20 @@ def _task_kernel(structure, T):
     return solve(form, exact(np.eye(T + 1)))[:T, :T]
 
 
+def _monomials(kernel, X, exponents):
+    """Their values, and their coefficients in the kernel."""
+    X, values, variances = exact(X), [], []
+    for powers in exponents.tolist():
+        values.append(
+            prod((X[:, j] ** m for j, m in enumerate(powers) if m), start=0 * X[:, 0] + 1)
+        )
+        rest = kernel.degree - sum(powers)
+        ways = factorial(kernel.degree) // prod(map(factorial, [*powers, rest]))
+        constant = exact(kernel.coef0) ** rest if rest else 1
+        variances.append(ways * exact(kernel.gamma) ** sum(powers) * constant)
+    return np.array(values).T, np.array(variances)
+
+
 class _Oracle:
     def __init__(self, s):
         self.s, self.y, self.cost = s, exact(s.y), exact(s.C) * exact(s.weights)
@@ -217,6 +232,10 @@ class _Oracle:
         if "W" in solution.values:
             W = exact(model.weights)
             scores, square = exact(s.X).dot(W), (W.T * solve(self.M, W.T)).sum()
+        elif "monomials" in solution.values:
+            values, variances = _monomials(s.kernel, s.X, model.exponents)
+            V = exact(model.weights)
+            scores, square = values.dot(V), (V.T * solve(self.M, V.T) / variances).sum()
         elif model.anchors.shape[0]:
             anchors, U = model.anchors, exact(model.coefficients)
             scores = gram(s.kernel, s.X, anchors).dot(U).dot(self.M)

@@ -11,14 +11,13 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array, frozen
 from mtlopt.proof.machine import Machine, Witness
-from mtlopt.repair.machine import NOISY_STIFFNESS
 from mtlopt.solvers.machine.dual import Dual, MachineSettings, on_own_threads, starting_dual
-from mtlopt.solvers.machine.primal import newton_steps
+from mtlopt.solvers.machine.orthogonal import orthogonal
+from mtlopt.solvers.machine.primal import proposals_of_newton
 from mtlopt.solvers.method import Note, Progress, Steps
 
 _MOST_PASSES = 300  # counted in whole passes over the examples
 _PASSES_PER_REPORT = 20
-_STEPS_PER_REPORT = 5
 
 
 @on_own_threads
@@ -66,17 +65,7 @@ def dual_cd(machine: Machine, progress: Progress, settings: MachineSettings) -> 
 
 
 def _newton_from(x: Array, machine: Machine, progress: Progress, memory: float) -> Steps:
-    features, e = machine.features, machine.examples
-    # Sparse or wide rows make a product with the data cheaper than one with the Gram matrices.
-    stored = e.X.nnz / e.X.shape[0] if sp.issparse(e.X) else features.size
-    if features.size > 300 and e.n_tasks * features.size**2 > 20 * len(e) * stored:
-        memory = 0
-    weights = features.gather(x) if x.any() else np.zeros((e.n_tasks, features.size))
-    # A stiff column's weights cannot be rebuilt from x, whose noise it magnifies.
-    weights[:, machine.stiffness > NOISY_STIFFNESS] = 0
-    for step, iterate in enumerate(newton_steps(machine, features, weights, x, memory), start=1):
-        is_due = step % _STEPS_PER_REPORT == 0 or progress.seconds_left <= 0
-        if iterate.gap <= 10 * progress.tol or is_due:
-            yield Witness(iterate.dual, iterate.weights)
-    yield Witness(iterate.dual, iterate.weights)
-    return None
+    for dual, weights in proposals_of_newton(machine, x, progress, memory):
+        yield Witness(dual, weights)
+    yield Note(f"{progress.reason}; then on orthogonalised features, as Newton's method stalled")
+    return (yield from orthogonal(machine, progress, MachineSettings(memory)))

@@ -101,8 +101,6 @@ class _Climb:
             return
         candidates = rng.choice(len(examples), min(len(examples), 4 * rank), replace=False)
         span = span_of(examples, greedy_pivots(examples, candidates, rank, 0.0), self.memory / 4)
-        if span.residual is None:
-            span.measure(None, None)
         iterate = yield from self._solve_in(span, _ROUGH_GAP)
         for _ in range(_MOST_ROUNDS):
             rank, allowed = len(span.pivots), 2 * self.progress.tol * iterate.objective
@@ -115,12 +113,6 @@ class _Climb:
                 break
             pivots = more_pivots(span, np.abs(self.dual), allowed, next_rank, rng)
             wider = span_of(examples, pivots, self.memory / 4)
-            if wider.residual is None and len(pivots) < widest:
-                # This may well be the last span, whose residual the check must measure anyway.
-                yield _witness(wider, self.dual, self._weights_in(wider))
-                wider.residual = self.progress.products.get("residual")
-            if wider.residual is None:
-                wider.measure(None, None)
             after, added = wider.missed_curvature(self.dual), len(pivots) - rank
             if added <= 0 and after >= before / 2:
                 break

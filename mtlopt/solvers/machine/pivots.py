@@ -55,7 +55,7 @@ def more_pivots(
         tried, trial = _sample(sizes * odds, _TRIAL_EXAMPLES, rng), Span(examples, pivots)
         diagonal = examples.kernel_diagonal[tried]
         left = np.abs(diagonal - np.square(trial.columns(tried)).sum(axis=1))
-        shares = np.sqrt(left + trial.nugget * np.abs(diagonal)) / odds[tried]
+        shares = np.sqrt(left + trial.jitter * np.abs(diagonal)) / odds[tried]
         if whole * shares.mean() ** 2 <= _TRIAL_MARGIN * allowed:
             break
         candidates = np.union1d(candidates, tried[_sample(shares, rank // 2, rng)])

@@ -14,14 +14,15 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import EPSILON, Array, Matrix
 from mtlopt.linalg.features import Features
-from mtlopt.proof.machine import Machine
-from mtlopt.repair.machine import NOISY_STIFFNESS
+from mtlopt.proof.machine import ILL_CONDITIONED, Machine
 from mtlopt.solvers.augmented_newton import Line, augmented_newton
 from mtlopt.solvers.machine.dual import Dual
 from mtlopt.solvers.machine.newton_system import NewtonSystem
+from mtlopt.solvers.method import Progress
 
 _MOST_STEPS = 1_000
 _MOST_STEPS_WITHOUT_GAIN = 60
+_STEPS_PER_REPORT = 5
 _LEAST_GAIN = 1e-8
 _STEEPEST = 1e6
 _STIFFEST_START = 1e4
@@ -43,6 +44,25 @@ class Iterate(NamedTuple):
     stiffness: float
 
 
+def proposals_of_newton(
+    machine: Machine, x: Array, progress: Progress, memory: float
+) -> Iterator[tuple[Array, Array]]:
+    """The x and U that are worth a check, on a linear kernel's own features."""
+    features, e = machine.features, machine.examples
+    # Sparse or wide rows make a product with the data cheaper than one with the Gram matrices.
+    stored = e.X.nnz / e.X.shape[0] if sp.issparse(e.X) else features.size
+    if features.size > 300 and e.n_tasks * features.size**2 > 20 * len(e) * stored:
+        memory = 0
+    weights = features.gather(x) if x.any() else np.zeros((e.n_tasks, features.size))
+    # A stiff column's weights cannot be rebuilt from x, whose noise it magnifies.
+    weights[:, machine.conditioning > ILL_CONDITIONED] = 0
+    for step, iterate in enumerate(newton_steps(machine, features, weights, x, memory), start=1):
+        is_due = step % _STEPS_PER_REPORT == 0 or progress.seconds_left <= 0
+        if iterate.gap <= 10 * progress.tol or is_due:
+            yield iterate.dual, iterate.weights
+    yield iterate.dual, iterate.weights
+
+
 def newton_steps(
     machine: Machine,
     features: Features,
@@ -57,7 +77,7 @@ def newton_steps(
     """
     state = _Lagrangian(machine, features, weights, dual, memory, not machine.loss.smooth, earlier)
     yield from _until_stalled(state)
-    if not state.has_multipliers and state.dual.is_exact and state.bend > NOISY_STIFFNESS:
+    if not state.has_multipliers and state.dual.is_exact and state.bend > ILL_CONDITIONED:
         # Where huge features separate the classes, a smooth loss is as good as a constraint.
         yield from _until_stalled(
             _Lagrangian(machine, features, 0 * weights, 0 * dual, memory, True)
@@ -105,8 +125,8 @@ class _Lagrangian:
                 self.stiffness = max(self.stiffness, earlier.stiffness / _SOFTENING)
         self.noise, extents = np.zeros(features.size), np.ones(features.size)
         if machine.examples.is_linear and features is machine.features:
-            extents[:-1] = machine.extents[0]
-            if len(noisy := np.flatnonzero(machine.stiffness[:-1] > NOISY_STIFFNESS)):
+            extents[:-1] = features.extents[:-1]
+            if len(noisy := np.flatnonzero(machine.conditioning[:-1] > ILL_CONDITIONED)):
                 extents[noisy] = _usual_sizes(machine.examples.X[:, noisy])
                 self.noise[noisy] = _NOISE * extents[noisy]
         # With no example in play, a stiff column's step would be too long for any line search.
