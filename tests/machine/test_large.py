@@ -57,7 +57,9 @@ def test_products_are_right_for_any_mix_of_task_sizes(sizes, seed):
     task = rng.permutation(np.repeat(np.arange(T), [*sizes, 2]))
     X, x, W = rng.normal(size=(len(task), 3)), rng.normal(size=len(task)), rng.normal(size=(T, 4))
     data, M = mo.Tasks(X, x, task, names=range(T)), 1 + np.diag(1 + rng.random(T))
-    form = program_of(F.kernel_machine(data, kernel=mo.RBF(0.3), structure=M)).form
+    form = program_of(
+        F.kernel_machine(data, kernel=mo.RBF(0.3), structure=M, bias="penalized")
+    ).form
     G, every = M[np.ix_(task, task)] * (rbf(X, X) + 1), np.arange(len(task))
     np.testing.assert_allclose(form.examples.product(x), G @ x, atol=1e-10)
     np.testing.assert_allclose(form.examples.product(x, every[::3]), G[::3] @ x, atol=1e-10)

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 import mtlopt as mo
 from mtlopt import formulations as F
 from tests.proof.decimals import INFINITY, as_mpf, box_minimum, exact, gram, precisely
+from tests.proof.raw_columns import raw_columns
 
 
 def restated(rng, X, shifts):
@@ -37,6 +38,10 @@ def case(seed):
         "rbf": mo.RBF(2.0 ** rng.integers(-6, 4) / scale**2),
         "polynomial": mo.Polynomial(int(rng.integers(1, 4)), 1 / scale**2),
     }[kind]
+    if (other := np.random.default_rng([seed, 1])).random() < 0.5:
+        X = raw_columns(other, other.normal(size=(n, max(d, 2))))
+        scale = np.ptp(X, axis=0).max() or 1.0
+        kernel = {"rbf": mo.RBF(1 / scale**2), "polynomial": mo.Polynomial(2)}.get(kind, kernel)
     delta, C = np.zeros(n), np.inf
     if rng.random() < 0.3:
         delta = rng.random(n) * (scale if kind == "ordinary" else 1) / 2

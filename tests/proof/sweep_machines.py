@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
+import scipy.sparse as sp
 
 import mtlopt as mo
 from mtlopt import formulations as F
@@ -20,6 +21,7 @@ from tests.proof.decimals import (
     precisely,
     solve,
 )
+from tests.proof.raw_columns import raw_columns
 from tests.proof.sweep_balls import restated
 
 RESIDUAL_LOSSES = "squared", "huber", "epsilon", "quantile"
@@ -42,6 +44,12 @@ class Statement(NamedTuple):
 
 def case(seed):
     s = statement(np.random.default_rng(seed))
+    if (rng := np.random.default_rng([seed, 1])).random() < 0.5:
+        s = unprepared(rng, s)
+    return posed(s)
+
+
+def posed(s):
     data = mo.Tasks(s.X, s.y, s.task, sample_weight=s.weights, names=range(s.n_tasks))
     if s.loss == "frmtl":
         problem = F.frmtl(data, s.C, s.kernel, s.structure, s.bias)
@@ -95,6 +103,27 @@ def statement(rng):
             "quantile": {"tau": rng.choice([0.1, 0.5, 0.9], T)},
         }.get(loss, {})
     return Statement(X, y, task, weights, C, kernel, structure, T, str(bias), str(loss), options)
+
+
+def unprepared(rng, s):
+    """The same machine on raw columns, and perhaps with an objective near zero."""
+    n, d = len(s.y), rng.integers(2, 5)
+    X = rng.normal(size=(n, d))
+    X[:, 0] += s.y > np.median(s.y)
+    X, y, C = raw_columns(rng, X), s.y, s.C
+    kernel = [
+        mo.Linear(),
+        mo.Polynomial(int(rng.integers(2, 4)), rng.choice([1, 1 / d]), rng.choice([0, 1, 1])),
+        mo.RBF(1 / (X.var(axis=0).sum() or 1)),
+    ][rng.choice(3, p=[0.5, 0.4, 0.1])]
+    if s.loss in RESIDUAL_LOSSES and rng.random() < 0.3:  # the targets are almost in the span
+        y = np.ptp(y) * (
+            X[:, 0] / abs(X[:, 0]).max() + 10.0 ** rng.integers(-9, -3) * rng.random(n)
+        )
+    if rng.random() < 0.15:
+        C *= rng.choice([1e-12, 1e4])
+    given = sp.csr_array(X) if rng.random() < 0.2 else X
+    return s._replace(X=given, y=y, C=C, kernel=kernel)
 
 
 def _task_kernel(structure, T):

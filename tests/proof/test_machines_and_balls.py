@@ -231,7 +231,8 @@ def test_a_span_of_almost_repeated_pivots_hides_nothing(spacing):
     for rank in (2, 3, 12):
         for dual in (program.read_alpha(known["alpha"]), 10 * program.form.signs):
             witness = machine.Witness(dual, np.zeros((1, rank + 1)), np.arange(rank))
-            assert program.judge(witness).bound <= program.judge(machine.Witness(dual)).bound
+            whole = program.judge(machine.Witness(dual))
+            assert program.judge(witness).bound <= whole.dual.upper
 
 
 def overshooting_repair(monkeypatch):
