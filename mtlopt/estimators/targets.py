@@ -11,6 +11,7 @@ from mtlopt.data.scaling import varying
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.linalg.couplings import GraphKernel
 from mtlopt.models.linear import LinearModel
+from mtlopt.models.polynomial import PolynomialModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ class TargetUnits:
 
 def _rescaled(model: Any, offset: Any, scale: Any) -> Any:
     model = replace(model, intercept=offset + scale * model.intercept)
-    if isinstance(model, LinearModel):
+    if isinstance(model, LinearModel | PolynomialModel):
         return replace(model, weights=scale * model.weights)
     if not np.ndim(scale):
         return replace(model, coefficients=scale * model.coefficients)
