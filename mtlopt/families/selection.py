@@ -14,7 +14,14 @@ from mtlopt.proof.evidence import Evidence
 from mtlopt.proof.isolation import detached
 from mtlopt.proof.partition import Handle, Partition
 from mtlopt.proof.subset import Form
-from mtlopt.proof.subset_check import Searchable, check, compressed, partition_of, with_partition
+from mtlopt.proof.subset_check import (
+    Aliases,
+    Searchable,
+    check,
+    compressed,
+    partition_of,
+    with_partition,
+)
 from mtlopt.repair.selection import refit
 from mtlopt.solvers.method import Choice, Method
 
@@ -33,12 +40,13 @@ class Selection(Program):
 
     def session(self, tol: float) -> Session:
         partition: Partition | None = None
+        aliases: Aliases = {}
         judged, own = None, Evidence()
 
         def begin(most_work: float) -> tuple[Form, Handle]:
             nonlocal partition
             searched = compressed(self.form, most_work)
-            partition = partition_of(searched)
+            partition = partition_of(searched, aliases)
             return detached(searched), partition.handle()
 
         def judge(proposal: Any) -> Evidence:
@@ -46,7 +54,7 @@ class Selection(Program):
             support = checked_support(proposal, self.form.n_features)
             if judged != support.tolist():  # A search proposes one support many times over.
                 judged, own = support.tolist(), self.refitted(support)
-            return own if partition is None else with_partition(self.form, own, partition)
+            return own if partition is None else with_partition(self.form, own, partition, aliases)
 
         return Session(Searchable(detached(self.form), begin), judge)
 
@@ -78,6 +86,10 @@ class Selection(Program):
         W = np.zeros((self.form.n_features, rows.shape[1]))
         W[support] = rows
         return {"W": W, "support": support}
+
+    def aliased(self, evidence: Evidence) -> tuple[str, ...]:
+        names = self.schema.feature_names if evidence.aliased else ()
+        return tuple(names[int(j)] for j in evidence.aliased)
 
     def model(self, values: Mapping[str, Array]) -> SelectionModel:
         return selection_of(self.schema, values, self.formula())

@@ -7,7 +7,9 @@ import numpy as np
 
 from mtlopt.arrays import Array, Matrix, as_floats, as_matrix, dense, frozen, preview
 from mtlopt.data.schema import Schema, distinct
+from mtlopt.linalg.dependence import Source
 from mtlopt.linalg.factors import Targets, length, psd_root
+from mtlopt.linalg.features import column_ranges
 from mtlopt.linalg.rounding import gamma
 from mtlopt.linalg.standardized import Design, unit_columns
 from mtlopt.proof.subset import Criterion, Regression
@@ -36,6 +38,8 @@ class LabelledFeatures:
         names, indicator = _label_matrix(labels, matrix.shape[0])
         columns = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
         self.schema = Schema(names, matrix.shape[1], columns, shared=True)
+        self.X, self.indicator = matrix, frozen(indicator)
+        self.is_default_similarity = similarity is None
         self.features = unit_columns(matrix)
         if not self.features.squared_norms.any():
             raise ValueError("X has no feature to choose: every column is constant")
@@ -60,7 +64,12 @@ class LabelledFeatures:
         # An unpenalised fit would take rounding errors for directions. One-hot profiles sum to 0.
         if self._is_one_hot:
             A -= A.mean(axis=0)
-        A[:, np.einsum("cj,cj->j", A, A) <= resolution**2] = 0
+        is_faint = np.einsum("cj,cj->j", A, A) <= resolution**2
+        faint = np.flatnonzero(is_faint & (self.features.squared_norms > 0))
+        is_level = self._source("class").depend(faint, faint[:0])
+        A[:, faint[is_level]] = 0
+        # One that is not shown to be rounding must not pass for it by coming out as 0.
+        A[0, faint[~is_level & ~A[:, faint].any(axis=0)]] = resolution
         error = length(labels) * self.features.slack(sum(labels.shape) + 4) + resolution
         return Design(frozen(A), None, error, resolution)
 
@@ -82,28 +91,33 @@ class LabelledFeatures:
 
     def regression(self, space: str, k: int, lam: float, ridge: float) -> Regression:
         A, B = self.matrices(space)
-        return Regression(A, *_choice(A, k), self._single_costs(), B, lam, ridge)
+        return Regression(A, *self._choice(A, k, space), B, lam, ridge)
 
     def criterion(self, k: int) -> Criterion:
-        costs, S = self._single_costs(), self.similarity
-        return Criterion(
-            self.profiles, *_choice(self.features, k), costs, S, self._similarity_error
-        )
+        choice = self._choice(self.features, k, "class")
+        return Criterion(self.profiles, *choice, self.similarity, self._similarity_error)
+
+    def _source(self, space: str) -> Source:
+        return Source(self.X, self.indicator if space == "class" else None)
+
+    def _choice(
+        self, design: Design, k: int, space: str
+    ) -> tuple[Array, int, Array, Source, Array]:
+        """The fields that both forms have, after their design."""
+        candidates, d = frozen(np.flatnonzero(design.squared_norms)), design.shape[1]
+        if (k := min(k, len(candidates))) * d > _MOST_ENTRIES:
+            raise ValueError(
+                f"k={k:,} of {d:,} features is too many: their product may be at "
+                f"most {_MOST_ENTRIES:,}; lower k, or filter the features first"
+            )
+        noise = np.flatnonzero(design.squared_norms == 0)
+        if len(noise):
+            noise = noise[np.not_equal(*column_ranges(self.X[:, noise]))]
+        return candidates, k, self._single_costs(), self._source(space), frozen(noise)
 
     def _single_costs(self) -> Array:
         A = self.profiles.matrix
         return frozen((A * A).sum(axis=0) ** 2 - 2 * (A * (self.similarity @ A)).sum(axis=0))
-
-
-def _choice(design: Design, k: int) -> tuple[Array, int]:
-    """The features that may be chosen, and how many."""
-    candidates, d = frozen(np.flatnonzero(design.squared_norms)), design.shape[1]
-    if (k := min(k, len(candidates))) * d > _MOST_ENTRIES:
-        raise ValueError(
-            f"k={k:,} of {d:,} features is too many: their product may be at "
-            f"most {_MOST_ENTRIES:,}; lower k, or filter the features first"
-        )
-    return candidates, k
 
 
 def checked_support(support: Any, n_features: int) -> Array:

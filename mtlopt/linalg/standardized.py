@@ -7,10 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import EPSILON, Array, Matrix, dense, frozen
-from mtlopt.linalg.rounding import gamma
+from mtlopt.linalg.rounding import UNIT, gamma
 
-# A spread this small beside a column's entries is rounding error in a constant.
-_CONSTANT = 4 * EPSILON
+# If every entry is within this share of one number, the column is that constant and its rounding.
+_CONSTANT = 16 * UNIT
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,8 +18,8 @@ class Design:
     """The matrix A. Where `matrix` is sparse (CSC), A is it less `offset` in every row.
 
     Each column is within `error`, in length, of the one that exact arithmetic would give.
-    Columns count as dependent if moving each by `resolution` would make them so. That is a
-    definition and no error bound: it is the least that computing with them can tell apart.
+    `resolution` is about the least that computing with them can tell apart. It only says where
+    to look for a dependence, which `dependence.py` then checks.
     """
 
     matrix: Matrix
@@ -84,12 +84,14 @@ class Design:
 
 def unit_columns(X: Matrix) -> Design:
     """X z-scored and divided by sqrt(n): centred columns of length 1, or 0 where constant."""
-    magnitude = np.maximum(dense(X.max(axis=0)), -dense(X.min(axis=0))).ravel()
+    low, high = dense(X.min(axis=0)).ravel(), dense(X.max(axis=0)).ravel()
     # Powers of two rescale exactly, and keep squares from overflowing.
-    shrink = np.ldexp(1.0, np.minimum(-np.frexp(magnitude)[1], 1000))
+    shrink = np.ldexp(1.0, np.minimum(-np.frexp(np.maximum(high, -low))[1], 1000))
     centred, drift = _centre_sparse(X, shrink) if sp.issparse(X) else _centre_dense(X, shrink)
     lengths, n = np.sqrt(np.maximum(centred.squared_norms, 0)), X.shape[0]
-    scale = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > _CONSTANT * n**0.5)
+    low, high = shrink * low, shrink * high
+    varies = high - low > _CONSTANT * np.abs(high + low)
+    scale = np.divide(1, lengths, out=np.zeros_like(lengths), where=varies)
     # Centring errs by gamma(n + 3) times the length of what it last averaged, which beside the
     # result is at most 1 + sqrt(n) drift / length, or sqrt(2) for a sparse column. Normalising can
     # double that, and adds half the error of a squared norm, and a few roundings.

@@ -94,7 +94,8 @@ def check(ball: Ball, witness: Witness) -> Evidence:
     dual = scaled(min(mass, 1.0), survey.dual) if mass else Rounded(-math.inf)
     duals = {"support": support, "weights": weights}
     products = {"rows": survey.rows, "reaches": survey.reaches}
-    return Evidence(primal, dual, point, duals, primal.upper == 0, cause, products)
+    read = Witness(support, weights)
+    return Evidence(primal, dual, point, duals, primal.upper == 0, cause, products, witness=read)
 
 
 def _is_feasible(ball: Ball, support: Array, weights: Array, center: Array | None) -> bool:

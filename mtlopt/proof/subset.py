@@ -12,22 +12,27 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array, frozen
+from mtlopt.linalg.dependence import Source
 from mtlopt.linalg.factors import Targets, length
 from mtlopt.linalg.rounding import UNIT, Rounded, added, gamma, total
 from mtlopt.linalg.standardized import Design
 from mtlopt.proof.partition import Node, node_of
+from mtlopt.proof.subset_projection import orthogonal_point
 
-_MOST_PROJECTION_WORK = 2e9
 # Below this, the error terms of a dual point would underflow.
 _LEAST_SQUARE = 1e-260
 
 
 class Minorant(NamedTuple):
-    """By `theta`, a node's support costs at least `constant` plus its free features' `prices`."""
+    """By `theta`, a node's support costs at least `constant` plus its free features' `prices`.
+
+    That takes the `aliased` features to be exactly the combinations that they are to rounding.
+    """
 
     constant: Rounded
     prices: Array
     theta: Array
+    aliased: tuple[int, ...] = ()
 
     def least(self, slots: int) -> Rounded:
         return added(self.constant, _sum(np.sort(self.prices)[:slots]))
@@ -37,13 +42,16 @@ class Minorant(NamedTuple):
 class _Selection:
     """A choice of k of the `candidates`, which are columns a_j of `design`.
 
-    `single_costs` holds |a_j a_j' - S|^2 - |S|^2, for each feature's class profile.
+    `single_costs` holds |a_j a_j' - S|^2 - |S|^2, for each feature's class profile. `noise` holds
+    the features that are no candidates because they are constant to rounding, though not exactly.
     """
 
     design: Design
     candidates: Array
     k: int
     single_costs: Array
+    source: Source
+    noise: Array
 
     @property
     def n_features(self) -> int:
@@ -101,11 +109,21 @@ class Regression(_Selection):
         moved = slip * (length(residual) + slip / 2) + omitted * (unseen + omitted / 2)
         penalties = total(self.lam * np.sqrt(squares) + self.ridge / 2 * squares, B.shape[1] + 4)
         cost = added(total(residual**2 / 2), penalties, Rounded(0.0, moved))
-        # Zero is measured by the slip of k rows as large as B, which no W can inflate. Nor may W's
-        # own slip hide a loss that would show in the last digit of |B|^2.
-        level = error + slack * self.k * self.target_size
-        is_modest = (slack * size) ** 2 <= EPSILON * self.target_size**2
-        return cost, bool(2 * cost.value <= level**2 and is_modest)
+        return cost, self._is_exact_fit(residual, rows, penalties.value)
+
+    def _is_exact_fit(self, residual: Array, rows: Array, penalties: float) -> bool:
+        """Each column of B is judged by its own length, which no W and no other column inflates."""
+        B, error, _, omitted = self.targets
+        own, slack = np.einsum("ic,ic->c", B, B), self.design.slack(len(rows))
+        left = np.einsum("ic,ic->c", residual, residual) + 2 * penalties
+        # Zero is the slip of k rows as long as the column.
+        if (left > (self.k * slack) ** 2 * own).any():
+            return False
+        # Nor may W's slip hide a loss that would show in the last digit of that squared length,
+        # or B's error more than the eigenvalues' rounding in a similarity of that size.
+        is_modest = (slack * np.abs(rows).sum(axis=0)) ** 2 <= EPSILON * own
+        is_known = (error + omitted) ** 2 <= gamma(4 * (len(own) + 3) ** 3) * own
+        return bool(np.all(is_modest & is_known))
 
     def minorant(self, node: Node, theta: Array) -> Minorant:
         if not (self.lam or self.ridge):
@@ -158,29 +176,27 @@ class Regression(_Selection):
         return Rounded(t * (alignment - t * squared / 2), error)
 
     def _projection(self, node: Node) -> Minorant:
-        """With no penalty, no support of a node beats least squares on all its allowed features.
+        """The same bound at the residual of least squares on all a node's allowed features.
 
-        That costs at least gain(theta) - |A'theta| |W|, and its minimiser has |W| <= |B| / sigma,
-        for the least singular value that is not counted as zero.
+        A column that is dependent to rounding pays its penalty's price. With no penalty it is
+        aliased, which is the check's one convention.
         """
-        m, f, prices = self.design.shape[0], len(node.allowed), np.zeros(len(node.free))
-        if m * f * min(m, f) > _MOST_PROJECTION_WORK:
-            return Minorant(Rounded(0.0), prices, np.zeros(self.dual_shape))
-        A, theta = self.design.columns(node.allowed), self.targets.matrix
-        square = np.transpose(np.linalg.qr(A.T, mode="r")) if f > 2 * m else A
-        U, sigmas, _ = np.linalg.svd(square, full_matrices=False)
-        U = U[:, sigmas > self.design.resolution * math.sqrt(f)]
-        for _ in range(2):  # The second pass removes the rounding error of the first.
-            theta = theta - U @ (U.T @ theta)
-        # By Weyl's theorem, sigma moves no further than A does. Each column has its own error, and
-        # that of the reflections: three sets of at most min(m, f), of length at most max(m, f).
-        sigma = sigmas[: U.shape[1]].min(initial=math.inf)
-        sigma -= math.sqrt(f) * self.design.slack(3 * m * f)
-        pull = length(A.T @ theta) + math.sqrt(f) * self.design.slack(m) * length(theta)
-        gain = self._gain(*self._products(theta), 1.0)
-        error = gain.error + (pull * self.target_size / sigma if sigma > 0 else math.inf)
-        # An error larger than the value leaves the bound 0, which always holds.
-        return Minorant(Rounded(gain.value, float(min(error, abs(gain.value)))), prices, theta)
+        allowed, is_free = node.allowed, not (self.lam or self.ridge)
+        point = orthogonal_point(self.design, self.source, allowed, self.targets.matrix, is_free)
+        prices, n_inside = np.zeros(len(allowed)), len(node.inside)
+        gain = self._gain(*self._products(point.theta), 1.0)
+        error = gain.error + point.radius * (self.target_size + length(point.theta) + point.radius)
+        excess = np.maximum(point.correlations * (1 + gamma(4)) - self.lam, 0)
+        if not error < gain.value or (excess.any() and not self.ridge):
+            # The bound 0 always holds.
+            return Minorant(
+                Rounded(abs(gain.value), abs(gain.value)), prices[n_inside:], point.theta
+            )
+        if excess.any():
+            prices[point.rest] = excess**2 * (-(1 + gamma(8)) / 2 / self.ridge)
+        constant = added(Rounded(gain.value, error), _sum(prices[:n_inside]))
+        aliased = tuple(allowed[point.rest].tolist()) if point.are_aliased else ()
+        return Minorant(constant, prices[n_inside:], point.theta, aliased)
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,7 +233,15 @@ class Criterion(_Selection):
         """The cost of a support, which has no rows, and whether it is an exact fit."""
         residual = self.residual(support)
         moved = Rounded(0.0, self.slip * (2 * length(residual) + self.slip))
-        return added(total(residual**2), moved), length(residual) <= self.slip
+        is_small = length(residual) <= self.slip and self._is_rounding(residual, support)
+        return added(total(residual**2), moved), is_small
+
+    def _is_rounding(self, residual: Array, support: Array) -> bool:
+        """Whether each entry is within the rounding of its own terms, and of their profiles."""
+        sizes = np.abs(self.design.columns(support))
+        own, sums = np.abs(self.similarity) + sizes @ sizes.T, sizes.sum(axis=1)
+        allowed = gamma(self.k + 8) * own + self.design.error * np.add.outer(sums, sums)
+        return bool(np.all(np.abs(residual) <= allowed))
 
     def minorant(self, node: Node, theta: Array) -> Minorant:
         """|R|^2 >= 2 <theta, R> - |theta|^2, and R is linear in the support's indicator."""

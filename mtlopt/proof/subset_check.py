@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from mtlopt.arrays import Array
 from mtlopt.linalg.factors import length, triangular
 from mtlopt.linalg.rounding import UNIT, Rounded, added
 from mtlopt.proof.evidence import Evidence
-from mtlopt.proof.partition import Handle, Node, Partition, sharpened
+from mtlopt.proof.partition import Handle, Leaf, Node, Partition, sharpened
 from mtlopt.proof.screening import Advice, screen_criterion, screen_regression
 from mtlopt.proof.subset import Form, Minorant
 
@@ -22,6 +22,9 @@ _MOST_TAILS = 2048
 # Larger entries overflow when they are squared and summed.
 _LARGEST = 1e120
 _DEPENDENT_COLUMNS = "some columns of X are almost dependent: drop the near repeats, or raise ridge"
+
+#: For each feature that a part has aliased, the greatest bound that rests on that.
+Aliases = dict[int, float]
 
 
 class Searchable(NamedTuple):
@@ -47,22 +50,32 @@ def check(form: Form, support: Any, rows: Any, theta: Any) -> Evidence:
         return Evidence()
     primal, exact_fit = form.value(support, rows)
     proved = _minorant(form, form.root, theta)
-    dual, duals = _least(proved, form.root), {"theta": proved.theta}
+    dual, theta, aliased = _least(proved, form.root), proved.theta, proved.aliased
     if not dual.lower >= 0:
-        dual, duals = Rounded(0.0), {"theta": np.zeros(form.dual_shape)}
+        dual, theta, aliased = Rounded(0.0), np.zeros(form.dual_shape), ()
     point, cause = {"support": support, "rows": rows}, _cancellation(form, rows, dual, primal)
-    return Evidence(primal, dual, point, duals, exact_fit, cause)
+    evidence = Evidence(primal, dual, point, {"theta": theta}, exact_fit, cause)
+    return replace(evidence, witness=[Leaf(form.root, dual, theta)], aliased=_named(form, aliased))
 
 
-def with_partition(form: Form, own: Evidence, partition: Partition) -> Evidence:
+def with_partition(form: Form, own: Evidence, partition: Partition, aliases: Aliases) -> Evidence:
     """A point's evidence, with the partition's bound if that is no worse than its own."""
     (inside, free, _), bound, _ = partition.weakest
     if not own.point or bound.value < own.bound:
         return own
-    part = {"inside": inside.copy(), "free": free.copy()} if bound.lower > own.bound else {}
-    bound, duals = sharpened(bound, own.bound), {**own.duals, **part}
+    if bound.lower > own.bound:
+        duals = {**own.duals, "inside": inside.copy(), "free": free.copy()}
+        # Every leaf proves the bound, so none rests on an attempt that proved less.
+        aliased = _named(form, (j for j, proved in aliases.items() if proved >= bound.lower))
+        own = replace(own, duals=duals, witness=partition.leaves, aliased=aliased)
+    bound = sharpened(bound, own.bound)
     cause = _cancellation(form, own.point["rows"], bound, own.primal)
-    return replace(own, dual=bound, duals=duals, cancellation=cause)
+    return replace(own, dual=bound, cancellation=cause)
+
+
+def _named(form: Form, aliased: Iterable[int]) -> tuple[str, ...]:
+    """By their indices."""
+    return tuple(map(str, sorted({*form.noise.tolist(), *aliased})))
 
 
 def compressed(form: Form, most_work: float) -> Form:
@@ -74,20 +87,26 @@ def compressed(form: Form, most_work: float) -> Form:
     return replace(form, design=design, targets=targets)
 
 
-def partition_of(form: Form) -> Partition:
-    narrow, exhaust = partial(_narrow, form), partial(_exhaust, form)
-    return Partition(form.root, partial(node_bound, form), Rounded(0.0), narrow, exhaust)
+def partition_of(form: Form, aliases: Aliases | None = None) -> Partition:
+    """It keeps `aliases` up to date."""
+    bound, narrow, exhaust = (
+        partial(each, form, aliases=aliases) for each in (node_bound, _narrow, _exhaust)
+    )
+    return Partition(form.root, bound, Rounded(0.0), narrow, exhaust)
 
 
-def node_bound(form: Form, node: Node, theta: Any) -> Rounded:
-    return _least(_minorant(form, node, theta), node)
+def node_bound(form: Form, node: Node, theta: Any, aliases: Aliases | None = None) -> Rounded:
+    return _least(_minorant(form, node, theta, aliases), node)
 
 
-def _minorant(form: Form, node: Node, theta: Any) -> Minorant:
+def _minorant(form: Form, node: Node, theta: Any, aliases: Aliases | None = None) -> Minorant:
     theta = np.array(theta, dtype=float)
     if _is_sound(theta, form.dual_shape):
         proved = form.minorant(node, theta)
         if math.isfinite(proved.constant.lower) and np.isfinite(proved.prices).all():
+            if aliases is not None and proved.aliased:
+                least = proved.least(node.slots).lower
+                aliases.update({j: max(aliases.get(j, 0.0), least) for j in proved.aliased})
             return proved
     return Minorant(Rounded(0.0), np.zeros(len(node.free)), np.zeros(form.dual_shape))
 
@@ -102,9 +121,11 @@ def _least(minorant: Minorant, node: Node) -> Rounded:
     return Rounded(least.lower) if node.slots else least
 
 
-def _narrow(form: Form, node: Node, theta: Any, cutoff: float) -> tuple[Rounded, Node, Rounded]:
+def _narrow(
+    form: Form, node: Node, theta: Any, cutoff: float, aliases: Aliases | None
+) -> tuple[Rounded, Node, Rounded]:
     """The least bound takes the cheapest features. To leave one, or take another, adds a margin."""
-    minorant, (inside, free, slots) = _minorant(form, node, theta), node
+    minorant, (inside, free, slots) = _minorant(form, node, theta, aliases), node
     least, prices = _least(minorant, node), minorant.prices
     if not slots or least.lower >= cutoff:
         return least, node, Rounded(math.inf)
@@ -116,7 +137,13 @@ def _narrow(form: Form, node: Node, theta: Any, cutoff: float) -> tuple[Rounded,
     return least, rest, added(least, Rounded(margin, UNIT * margin))
 
 
-def _exhaust(form: Form, node: Node, advice: Advice) -> Generator[int, None, Rounded]:
+def _exhaust(
+    form: Form, node: Node, advice: Advice, aliases: Aliases | None
+) -> Generator[int, None, Rounded]:
+    def alone(support: Array) -> Rounded:
+        theta = advice.dual_point(support.copy())
+        return node_bound(form, Node(support, support[:0], 0), theta, aliases)
+
     least = Rounded(math.inf)
     for heads, tails, wanted in _batches(node, form.k + form.dual_shape[1]):
         if form.kind == "criterion":
@@ -129,14 +156,13 @@ def _exhaust(form: Form, node: Node, advice: Advice) -> Generator[int, None, Rou
             if bounds[index] >= float(advice.cutoff):
                 break
             head, tail = divmod(index, len(tails))
-            support = np.append(heads[head], tails[tail])
-            own = node_bound(form, Node(support, tails[:0], 0), advice.dual_point(support.copy()))
+            own = alone(np.append(heads[head], tails[tail]))
             least = min(least, sharpened(own, float(bounds[index])), key=lambda bound: bound.lower)
             bounds[index] = math.inf
             yield 0
         least = min(least, Rounded(float(bounds.min())), key=lambda bound: bound.lower)
         yield int(np.count_nonzero(wanted))
-    return least if node.slots else node_bound(form, node, advice.dual_point(node.inside.copy()))
+    return least if node.slots else alone(node.inside)
 
 
 def _batches(node: Node, width: int) -> Iterator[tuple[Array, Array, Array]]:

@@ -12,12 +12,15 @@ import scipy.sparse as sp
 from mpmath import mpf
 
 from mtlopt import formulations as F
+from tests.proof.raw_columns import raw_columns
 
 precise = mpmath.workdps(60)
 exact = np.frompyfunc(lambda x: mpf(float(x)), 1, 1)
 sqrt = np.frompyfunc(mpmath.sqrt, 1, 1)
 # Zero has no relative error. A fit to twelve digits of the target counts as the optimum.
 EXACT_FIT = 1e-25
+# At 60 digits, a smaller pivot is an exact dependence; and one of columns dependent to rounding.
+DEPENDENT, ALIASED = 1e-45, 1e-24
 
 
 def case(seed):
@@ -36,6 +39,11 @@ def case(seed):
     # These are multiples of 2^-16, so a whole shift below 2^36 is exact.
     X += np.round(2 ** rng.uniform(0, 35, d)) * (rng.random(d) < 0.3)
     X *= 2.0 ** (rng.integers(-60, 60, d) * (rng.random(d) < 0.5))
+    if (other := np.random.default_rng([seed, 1])).random() < 0.5:
+        X, raw = C @ other.normal(size=(c, d)) + other.normal(size=(n, d)), other.integers(2, d + 1)
+        X[:, :raw] = raw_columns(other, X[:, :raw])
+        if other.random() < 0.2:  # the same quantity in other units
+            X[:, -1] = 1.8 * X[:, 0] + 32
     S, unit = None, 1.0
     is_criterion = rng.random() < 0.25
     if rng.random() < 0.5:
@@ -61,11 +69,11 @@ def criterion_oracle(X, C, k, S):
             def cost(J):
                 return ((similarity - A[:, J] @ A[:, J].T) ** 2).sum()
 
-            optimum = min(map(cost, _supports(X, k)))
+            optimum = min(map(cost, supports := _supports(X, k, solution)))
             return (
                 optimum,
                 optimum,
-                cost(solution.support) if len(solution.support) == k else mpf("inf"),
+                cost(solution.support) if list(solution.support) in supports else mpf("inf"),
             )
 
     return oracle
@@ -81,7 +89,8 @@ def regression_oracle(X, C, k, lam, ridge, space, S):
             root = (V * sqrt(np.maximum(values.T, 0))) @ V.T
             A, B = (labels.T @ Z, root) if space == "class" else (Z, labels @ root)
             K, b, energy = A.T @ A + exact(ridge * np.eye(X.shape[1])), A.T @ B, (B * B).sum()
-            blocks = [(K[np.ix_(J, J)], b[J]) for J in _supports(X, k)]
+            supports = _supports(X, k, solution)
+            blocks = [(K[np.ix_(J, J)], b[J]) for J in supports]
             if lam:
                 guesses = _descend(
                     *(np.array(each, float) for each in zip(*blocks, strict=True)), lam
@@ -91,7 +100,12 @@ def regression_oracle(X, C, k, lam, ridge, space, S):
                     for block, W in zip(blocks, guesses, strict=True)
                 ]
             else:
-                ends = [(_least_squares(*block, energy),) * 2 for block in blocks]
+                named = set() if ridge else set(_aliased(solution))
+                pivots = [ALIASED if named.intersection(J) else DEPENDENT for J in supports]
+                ends = [
+                    (_least_squares(*block, energy, least),) * 2
+                    for block, least in zip(blocks, pivots, strict=True)
+                ]
             J = np.flatnonzero(solution["W"].any(axis=1))
             own = _cost(K[np.ix_(J, J)], b[J], energy, lam, exact(solution["W"][J]))
             lower, upper = map(min, zip(*ends, strict=True))
@@ -102,8 +116,15 @@ def regression_oracle(X, C, k, lam, ridge, space, S):
     return oracle
 
 
-def _supports(X, k):
-    return [list(J) for J in combinations(range(X.shape[1]), k)]
+def _aliased(solution):
+    return [int(name[1:]) for name in solution.aliased]
+
+
+def _supports(X, k, solution):
+    """A column is left out only if it is constant, or is so to rounding and the solution says so."""
+    rounding = np.isin(range(X.shape[1]), _aliased(solution)) * 2.0**-47 * np.abs(X).min(axis=0)
+    features = np.flatnonzero(np.ptp(X, axis=0) > rounding).tolist()
+    return [list(J) for J in combinations(features, min(k, len(features)))]
 
 
 def _standardized(X, C, S):
@@ -114,13 +135,14 @@ def _standardized(X, C, S):
         similarity = np.frompyfunc(mpmath.exp, 1, 1)(-D * (len(D) * (len(D) - 1)) / (2 * D.sum()))
     else:
         similarity = exact(S)
-    return centred / sqrt((centred**2).sum(axis=0)), labels / mpmath.sqrt(len(X)), similarity
+    lengths = np.where(np.ptp(X, axis=0) > 0, sqrt((centred**2).sum(axis=0)), mpf(1))
+    return centred / lengths, labels / mpmath.sqrt(len(X)), similarity
 
 
-def _least_squares(K, b, energy):
-    """By elimination. At 60 digits, a pivot below 1e-45 is an exact dependence."""
+def _least_squares(K, b, energy, least):
+    """By elimination, which skips any pivot below `least`."""
     for i in range(len(K)):
-        if K[i, i] > 1e-45:
+        if K[i, i] > least:
             energy -= (b[i] ** 2).sum() / K[i, i]
             K, b = K - np.outer(K[i], K[i] / K[i, i]), b - np.outer(K[i] / K[i, i], b[i])
     return max(energy, mpf(0)) / 2

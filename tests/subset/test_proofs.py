@@ -38,7 +38,7 @@ def test_any_dual_point_bounds_every_support_of_a_node(kind, seed):
     residual = refit(program.form, np.array([0, 3, 5])).residual
     theta = residual * (1 + rng.choice([0, 0.1, 3]) * rng.standard_normal(residual.shape))
     node = Node(np.array([3]), np.array([0, 1, 2, 5, 6]), 2)
-    constant, prices, _ = program.form.minorant(node, theta)
+    constant, prices, *_ = program.form.minorant(node, theta)
     for pair in map(list, combinations(range(5), 2)):
         value = program.refitted_objective([3, *node.free[pair]])
         assert constant.lower + prices[pair].sum() <= value
