@@ -52,7 +52,7 @@ class Source:
         centred = C - C.mean(axis=0)
         R, order = la.qr(centred.T @ centred, mode="r", pivoting=True)
         pivots = np.abs(R.diagonal())
-        rank = np.count_nonzero(pivots > EPSILON * sum(C.shape) * pivots[0])
+        rank = int(np.count_nonzero(pivots > EPSILON * sum(C.shape) * pivots[0]))
         shares = la.solve_triangular(R[:rank, :rank], R[:rank, rank:])
         N = np.rint(np.vstack([-shares, np.eye(len(R) - rank)]))[np.argsort(order)]
         N = N[:, np.abs(N).max(axis=0) <= _LARGEST_INTEGER]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.linalg as la
@@ -126,7 +126,7 @@ class Explicit:
         """Those that give the scores (F Q) @ rotated, rounded only once."""
         return accurate_matmul(self.scale[:, None] * Q, rotated)[0]
 
-    def _block(self, index: object) -> Pair:
+    def _block(self, index: Any) -> Pair:
         return Pair(*(part[index] if np.ndim(part) else part for part in self.values))
 
 

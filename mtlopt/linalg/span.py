@@ -1,8 +1,10 @@
 """The span of a few pivots in a kernel's space, as explicit features of every example."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.linalg as la
@@ -13,7 +15,7 @@ from mtlopt.linalg.features import MOST_KEPT_BYTES, Features
 from mtlopt.linalg.kernels import Linear
 from mtlopt.linalg.rounding import gamma
 from mtlopt.linalg.tiles import Panels
-from mtlopt.threads import spans
+from mtlopt.threads import mapped, spans
 
 # About how often a solve reads the columns of a span that is too large to store.
 _PASSES = 12
@@ -72,6 +74,11 @@ class Span(Features):
         for tasks, stack in self.groups:
             labels[stack], first = np.arange(first, first + len(tasks))[:, None], first + len(tasks)
         return labels
+
+    def each_stack(self, visit: Callable[[tuple[Array, Array]], Any]) -> list[Any]:
+        """The results of a visit to each stack of `groups`."""
+        e = self.examples
+        return mapped(visit, self.groups, e.threads, len(e) * len(self.pivots))
 
     def kernel_columns(self, rows: Array) -> Array:
         """K[rows, pivots]."""

@@ -233,11 +233,15 @@ class Check:
         if products.rescaled is not None:
             products, fit = products.rescaled(scale), fit._replace(scale=1.0)
         primal, exact_fit = _primal(machine, products, fit)
+        if not math.isfinite(primal.upper):
+            primal = Rounded(math.inf)
         point = {name: fit.scale * array for name, array in products.model.items()}
         point |= {"b": point["b"] + fit.bias, "dual": x.high, **products.basis}
         if machine.learns_margin:
             point["rho"] = np.array(rho)
         bound, balancing = _dual(machine, x, products.curvature)
+        if not math.isfinite(bound.lower):
+            bound = Rounded(-math.inf)
         read, duals = DualPoint(*x, balancing), {"alpha": machine.alpha(x.high)}
         if products.grouped is not None and (span := self._span) is not None:
             by_products["missed"] = np.array(products.grouped.missed)

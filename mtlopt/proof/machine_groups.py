@@ -18,7 +18,6 @@ from mtlopt.arrays import Array
 from mtlopt.linalg.examples import PAIRWISE_DEPTH
 from mtlopt.linalg.rounding import Rounded, added, gamma, total
 from mtlopt.linalg.span import Span
-from mtlopt.threads import mapped
 
 
 class Grouped(NamedTuple):
@@ -47,7 +46,7 @@ def by_groups(span: Span, dual: Array, weights: Array) -> Grouped:
         own, share = span.squared_lengths(stack, dual[stack])
         return tasks, (dual[stack][:, None] @ block)[:, 0], own, share * masses[stack].sum(1) ** 2
 
-    parts = mapped(visit, span.groups, examples.threads, len(dual) * rank)
+    parts = span.each_stack(visit)
     task, sums, own, own_error = map(np.concatenate, zip(*parts, strict=True))
     mass = np.concatenate([masses[stack].sum(axis=1) for _, stack in span.groups])
     combinations = sums @ span.inverse.T @ span.inverse

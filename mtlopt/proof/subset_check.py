@@ -89,9 +89,9 @@ def compressed(form: Form, most_work: float) -> Form:
 
 def partition_of(form: Form, aliases: Aliases | None = None) -> Partition:
     """It keeps `aliases` up to date."""
-    bound, narrow, exhaust = (
-        partial(each, form, aliases=aliases) for each in (node_bound, _narrow, _exhaust)
-    )
+    bound = partial(node_bound, form, aliases=aliases)
+    narrow = partial(_narrow, form, aliases=aliases)
+    exhaust = partial(_exhaust, form, aliases=aliases)
     return Partition(form.root, bound, Rounded(0.0), narrow, exhaust)
 
 

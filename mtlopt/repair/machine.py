@@ -45,8 +45,9 @@ class Repair:
 
     @cached_property
     def _refinement(self) -> Refinement | None:
-        explicit = self.machine.explicit
-        return explicit and Refinement(self.machine, explicit, self.lower, self.upper)
+        if (explicit := self.machine.explicit) is None:
+            return None
+        return Refinement(self.machine, explicit, self.lower, self.upper)
 
     def feasible(self, dual: Array) -> Array:
         dual = np.clip(dual, self.lower, self.upper)

@@ -121,7 +121,7 @@ def _aliased(solution):
 
 
 def _supports(X, k, solution):
-    """A column is left out only if it is constant, or is so to rounding and the solution says so."""
+    """A column is left out only if it is constant: exactly, or to rounding and named as such."""
     rounding = np.isin(range(X.shape[1]), _aliased(solution)) * 2.0**-47 * np.abs(X).min(axis=0)
     features = np.flatnonzero(np.ptp(X, axis=0) > rounding).tolist()
     return [list(J) for J in combinations(features, min(k, len(features)))]
