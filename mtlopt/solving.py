@@ -75,7 +75,7 @@ def solve(
         gap=best.gap,
         status=status,
         method=name,
-        reason=_account(outcome, tol),
+        reason=_account(outcome, tol, program.doubt()),
         history=tuple(outcome.history),
         values=values,
         model=program.model(values),
@@ -117,10 +117,10 @@ def _earlier(start: Solution | Mapping[str, Array] | None) -> tuple[Any, Any]:
     return detached(dict(start or {})), {}
 
 
-def _account(outcome: Outcome, tol: float) -> str:
+def _account(outcome: Outcome, tol: float, doubt: str) -> str:
     best = outcome.best
-    if best.gap > tol and best.suspicion:
-        return f"{outcome.reason}; {best.suspicion}"
+    if best.gap > tol and (suspicion := best.suspicion or doubt):
+        return f"{outcome.reason}; {suspicion}"
     is_noticeable = best.rounding >= _NOTICEABLE_ROUNDING * best.gap
     if best.gap <= tol or not (is_noticeable or (best.rounding > tol and not outcome.limit)):
         return outcome.reason

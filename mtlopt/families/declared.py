@@ -19,7 +19,7 @@ from mtlopt.families.sharing import ancestors_of
 from mtlopt.language.centring import missing_intercept
 from mtlopt.language.constraints import constraint
 from mtlopt.language.loss import Loss, counted_rows, weights_and_intercept
-from mtlopt.language.statement import Declaration
+from mtlopt.language.statement import Declaration, Statement
 from mtlopt.language.terms import Objective
 from mtlopt.models.base import Model
 from mtlopt.models.linear import LinearModel
@@ -76,6 +76,9 @@ class Declared(Program):
             for t in own:
                 owners[t] = loss
         return LinearModel(first.data.schema, W, b), owners
+
+    def doubt(self) -> str:
+        return self.statement.doubt() if isinstance(self.statement, Statement) else ""
 
     def uncentred(self) -> str | None:
         return missing_intercept(self.statement.losses)

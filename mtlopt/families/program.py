@@ -54,6 +54,10 @@ class Program(ABC):
         """The columns that its bound takes as fixed at 0, by the user's names."""
         return evidence.aliased
 
+    def doubt(self) -> str:
+        """What in the problem itself leaves no bound to prove, if anything does."""
+        return ""
+
     def uncentred(self) -> str | None:
         """What in the data calls for an intercept that the problem lacks."""
         return None

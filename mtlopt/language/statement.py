@@ -129,6 +129,11 @@ class Statement(Declaration):
         found = ((s.term, getattr(s.function, "aliased", ())) for s in self.form.summands)
         return tuple(dict.fromkeys(data[t].feature_names[j] for t, own in found for j in own))
 
+    def doubt(self) -> str:
+        """Why a factored quadratic is not proved near the user's own; empty if each is."""
+        functions = (s.function for s in self.form.summands if s.function.misfit == math.inf)
+        return next((getattr(function, "reason", "") for function in functions), "")
+
     def definition(self, term: Term, variables: Mapping[str, Any], *, plain: bool) -> Definition:
         return term._definition(variables, self._lowering, plain)
 

@@ -183,14 +183,17 @@ def _least_loss(summary: Summary) -> float:
     return max(summary.residual - gamma(8) * math.sqrt(weights @ rows[:, -1] ** 2), 0.0) ** 2
 
 
-def _reason(data: Tasks, misfits: dict[int, Misfit]) -> str:
-    def share(t: int) -> float:
-        summary, (relative, absolute) = data.summaries[t], misfits[t]
-        spread = summary.residual**2 + float(np.sum(summary.factor[:, -1] ** 2))
-        return relative + (absolute / spread if spread else math.inf if absolute else 0.0)
+def _share(summary: Summary, misfit: Misfit) -> float:
+    """The whole error, as a share of the loss of predicting the mean."""
+    spread = summary.residual**2 + float(np.sum(summary.factor[:, -1] ** 2))
+    relative, absolute = misfit
+    return relative + (absolute / spread if spread else math.inf if absolute else 0.0)
 
+
+def _reason(data: Tasks, misfits: dict[int, Misfit]) -> str:
+    worst = max(misfits, key=lambda t: _share(data.summaries[t], misfits[t]))
     return (
-        f"the statistics of task {data.names[max(misfits, key=share)]!r} hold too few digits: "
-        "centre the target and the columns before they are summed, drop those that are constant or "
-        "nearly dependent, or give the rows"
+        f"the statistics of task {data.names[worst]!r} hold too few digits: centre the target and "
+        "the columns, sum them in np.longdouble, drop those that are nearly dependent, or give "
+        "the rows"
     )

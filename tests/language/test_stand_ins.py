@@ -239,3 +239,16 @@ def test_an_offset_is_no_part_of_a_loss_s_targets(intercept):
     loss = mo.squared_loss(mo.Tasks(X, y), W, intercept=intercept, offset=1e20)
     sizes = Statement(terms_of(loss)).form.targets[loss.name]
     assert sizes.ravel() == pytest.approx(np.abs(y - 9 * bool(intercept)))
+
+
+def test_sums_too_rough_for_a_constant_column_are_named_and_exact_ones_proved():
+    a, y = np.random.default_rng(6).normal(size=(2, 200))
+    X = np.c_[a, np.full(200, 0.1)]
+    sums = {"counts": [200], "X_sums": [X.sum(axis=0) * (1 + 1e-12)], "y_sums": [y.sum()]}
+    given = mo.Tasks.from_statistics([X.T @ X], [X.T @ y], [y @ y], **sums)
+    rough, fine = (
+        mo.Problem(mo.squared_loss(data, W, intercept=True) + mo.ridge(W)).solve(max_iter=20)
+        for data in (given, summed(exact(X), exact(y)))
+    )
+    assert rough.status != "optimal" and "task 0 hold too few digits" in rough.reason
+    assert fine.status == "optimal"
