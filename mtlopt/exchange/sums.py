@@ -28,6 +28,7 @@ from mtlopt.language.loss import Loss
 from mtlopt.language.notation import Reader, written
 from mtlopt.language.penalty import unsquared
 from mtlopt.language.statement import Statement
+from mtlopt.language.summarized import require_digits
 from mtlopt.language.terms import Objective, Term, built_in
 from mtlopt.problem import Problem, program_of
 
@@ -87,6 +88,8 @@ class _Packer:
                 )
             terms[f"term{i}"] = type(term).__name__ + power
             terms |= {f"term{i}_{key}": value for key, value in self._term(term).items()}
+        for loss in self._losses:
+            require_digits(loss.data, loss.intercept is not False, f"export {loss.name}")
         flat: dict[str, Any] = {}
         for number, data in enumerate(self._data, start=1):
             y = targets_of(data, (loss for loss in self._losses if loss.data is data))

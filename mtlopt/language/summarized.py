@@ -21,7 +21,7 @@ from mtlopt.linalg.misfits import NULL, Misfit, excess_over, misfit_of, powers_o
 from mtlopt.linalg.quadratic_roots import NEGLIGIBLE
 from mtlopt.linalg.rounding import accurate_matmul, gamma
 
-# Up to this share of a task's least loss, its absolute error is restated as a relative one.
+# An error up to this share of a loss is within the default `tol`.
 _SLIGHT = 1e-6
 
 
@@ -67,6 +67,18 @@ def summarized_norms(data: Tasks, entries: Entries, has_intercept: bool) -> Refa
         aliased=aliased,
         reason=_reason(data, misfits),
     )
+
+
+def require_digits(data: Tasks, has_intercept: bool, purpose: str) -> None:
+    """Refuse stand-ins that could not pass for the real rows, where nothing will charge for it."""
+    if not data.summarized:
+        return
+    counted = np.unique(np.asarray(data.task)).tolist()
+    misfits = {t: _measured(data.summaries[t], has_intercept).misfit for t in counted}
+    relative, absolute = np.transpose(list(misfits.values()))
+    spread = sum(_spread(data.summaries[t]) for t in counted)
+    if relative.max() > _SLIGHT or absolute.sum() > _SLIGHT * spread:
+        raise ValueError(f"cannot {purpose}, as {_reason(data, misfits)}")
 
 
 def _by_task(
@@ -183,15 +195,14 @@ def _least_loss(summary: Summary) -> float:
     return max(summary.residual - gamma(8) * math.sqrt(weights @ rows[:, -1] ** 2), 0.0) ** 2
 
 
-def _share(summary: Summary, misfit: Misfit) -> float:
-    """The whole error, as a share of the loss of predicting the mean."""
-    spread = summary.residual**2 + float(np.sum(summary.factor[:, -1] ** 2))
-    relative, absolute = misfit
-    return relative + (absolute / spread if spread else math.inf if absolute else 0.0)
+def _spread(summary: Summary) -> float:
+    """The loss of predicting the mean."""
+    return summary.residual**2 + float(np.sum(summary.factor[:, -1] ** 2))
 
 
 def _reason(data: Tasks, misfits: dict[int, Misfit]) -> str:
-    worst = max(misfits, key=lambda t: _share(data.summaries[t], misfits[t]))
+    spread = sum(_spread(data.summaries[t]) for t in misfits) or 1.0
+    worst = max(misfits, key=lambda t: misfits[t].relative + misfits[t].absolute / spread)
     return (
         f"the statistics of task {data.names[worst]!r} hold too few digits: centre the target and "
         "the columns, sum them in np.longdouble, drop those that are nearly dependent, or give "

@@ -171,7 +171,7 @@ def test_the_columns_that_were_taken_as_dependent_are_listed(summarize):
     assert solution.aliased == (data.feature_names[1],)
 
 
-def test_tasks_of_one_row_and_of_none_and_a_choice_of_tasks():
+def test_tasks_of_one_row_and_of_none_and_a_choice_of_tasks(tmp_path):
     dd = pytest.importorskip("dask.dataframe")
     rng = np.random.default_rng(2)
     frame = pd.DataFrame(rng.normal(size=(21, 3)), columns=["a", "b", "y"])
@@ -185,7 +185,8 @@ def test_tasks_of_one_row_and_of_none_and_a_choice_of_tasks():
     )
     assert ours.status == "optimal"
     assert ours.objective == pytest.approx(expected.objective, rel=2e-6)
-    assert F.multi_task_lasso(data, 1.0, intercept=True).solve().status == "optimal"
+    mo.save_instance(lasso := F.multi_task_lasso(data, 1.0, intercept=True), tmp_path / "a.npz")
+    assert lasso.solve().status == "optimal"
 
 
 def matrices():
@@ -252,3 +253,16 @@ def test_sums_too_rough_for_a_constant_column_are_named_and_exact_ones_proved():
     )
     assert rough.status != "optimal" and "task 0 hold too few digits" in rough.reason
     assert fine.status == "optimal"
+
+
+def test_an_instance_file_does_not_hide_lost_digits(tmp_path):
+    a, noise = np.random.default_rng(7).normal(size=(2, 200))
+    sound, lost = (
+        mo.Problem(mo.squared_loss(summed(a[:, None], level + a + noise), W, intercept=True))
+        for level in (0, 1e9)
+    )
+    mo.save_instance(sound, tmp_path / "a.npz")
+    optimum = least_squares(a[:, None], a + noise)
+    assert mo.load_instance(tmp_path / "a.npz").solve().objective == pytest.approx(optimum)
+    with pytest.raises(ValueError, match=r"cannot export .* too few digits"):
+        mo.save_instance(lost, tmp_path / "b.npz")
