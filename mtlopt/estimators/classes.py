@@ -66,8 +66,12 @@ def class_weighted(data: Tasks, class_weight: Any) -> Tasks:
 
 
 def _unit(factors: Array, rows: Tasks) -> float:
-    """Class weights count rows as sample weights do, on the rows as often as they are repeated."""
+    """Class weights count rows as sample weights do, on the rows as often as they are repeated.
+
+    A ratio above the number of rows, which no balancing needs, says that a class hardly matters.
+    """
     counts = (factors > 0) & (rows.sample_weight > 0)
     factors, repeats = factors[counts], rows.sample_weight[counts]
-    are_whole = weight_unit(factors) == factors.min()
-    return float(factors.min() if are_whole else np.average(factors, weights=repeats))
+    least, n_rows = factors.min(), repeats.sum() / rows.weight_unit
+    are_counts = weight_unit(factors) == least and factors.max() <= n_rows * least
+    return float(least if are_counts else np.average(factors, weights=repeats))

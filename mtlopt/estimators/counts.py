@@ -1,5 +1,6 @@
 """Counts over an exposure, such as years at risk: the mean count is exposure * exp(f)."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from mtlopt.arrays import Array, as_floats
 from mtlopt.data.tasks import Tasks, altered, checked_weights
 from mtlopt.estimators.base import TaskRegressor
+from mtlopt.solution import Solution
 
 
 class ExposureOption(TaskRegressor):
@@ -28,6 +30,16 @@ class ExposureOption(TaskRegressor):
     def score(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> float:
         """R^2 over all rows; for a shared design, its mean over the tasks' observed targets."""
         return self._r2(self.predict(X, exposure), y, sample_weight)
+
+    def _data(self, *arguments: Any, exposure: Any = None, **options: Any) -> list[Tasks]:
+        self._has_exposure = exposure is not None
+        return super()._data(*arguments, exposure=exposure, **options)
+
+    def _kept(self, solution: Solution) -> Solution:
+        kept: Any = super()._kept(solution)
+        # Not a Series's own name, which `days / 365` would keep.
+        column = "exposure" if self._has_exposure else None
+        return replace(kept, model=replace(kept.model, exposure=column))
 
     def _weighted(self, data: Tasks, exposure: Any = None) -> Tasks:
         self._mean_exposure = 1.0

@@ -154,8 +154,9 @@ class MultiTaskRegressor(_Declared, ExposureOption):
         fit_intercept: Whether each task has one; by default it has. Random effects shrink the
             intercepts toward a shared one. Beside a penalty they are free, unless this is
             "penalized", which adds a last feature of ones that the penalty sees.
-        delta: Where Huber's loss turns linear; by default in step with the targets' spread.
-        epsilon: The residual that "epsilon" ignores; by default in step with that spread too.
+        delta: Where Huber's loss turns linear; by default in step with the noise, or beside a
+            penalty with the targets' spread.
+        epsilon: The residual that "epsilon" ignores; by default in step with the same.
         tau: The quantile, or one for each task; 0.5 by default.
     """
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
-from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, RidgeCV
 from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
@@ -175,3 +175,34 @@ def test_asking_for_an_intercept_keeps_the_softmax_and_its_search(estimator):
         estimator.set_params(fit_intercept=x).fit(X, y).predict_proba(X) for x in (None, True)
     )
     assert_allclose(asked, default)
+
+
+def test_default_quantiles_of_small_tasks_hold_their_share_of_new_rows():
+    rng, task = np.random.default_rng(0), np.arange(2000) % 50
+    X = np.column_stack([task, rng.normal(size=2000)])
+    y = X[:, 1] + rng.normal(size=50)[task] / 2 + rng.exponential(size=2000)
+    for tau in 0.1, 0.9:
+        fitted = E.MultiTaskRegressor(task=0, loss="quantile", tau=tau).fit(X[:200], y[:200])
+        assert np.mean(y[200:] < fitted.predict(X[200:])) == pytest.approx(tau, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    "estimator", [E.MultiTaskRegressor(), E.MultiTaskRegressorCV(cv=2)], ids=str
+)
+def test_default_counts_take_tasks_with_no_event(estimator):
+    rng, task = np.random.default_rng(0), np.arange(120) % 40
+    X = np.column_stack([task, rng.normal(size=120)])
+    counts = rng.poisson(np.exp(X[:, 1] / 2 - 1))  # the tasks are alike, so pooling is right
+    assert np.sum(np.bincount(task, counts) == 0) > 5
+    predicted = estimator.set_params(task=0, loss="poisson").fit(X, counts).predict(X)
+    pooled = PoissonRegressor(alpha=0).fit(X[:, 1:], counts).predict(X[:, 1:])
+    assert np.median(np.abs(np.log(predicted / pooled))) < 0.1
+
+
+def test_each_targets_intervals_are_in_its_own_unit():
+    X, y = sites()
+    X, Y, unit = X[["a", "b"]], np.column_stack([y, y + X["c"]]), np.array([1e-3, 1e4])
+    plain, scaled = (
+        E.MultiTaskRegressor().fit(X, Y * u).prediction_intervals(X) for u in (1, unit)
+    )
+    assert_allclose(scaled / unit[:, None], plain, atol=1e-3 * y.std())

@@ -237,3 +237,13 @@ def test_a_task_scorer_takes_probabilities_where_a_task_lacks_a_class():
     fitted = E.MultiTaskClassifier(alpha=1, task="site").fit(X, y)
     scorer = E.make_task_scorer(log_loss, "site", response_method="predict_proba")
     assert scorer(fitted, X, y) == pytest.approx(log_loss(y, fitted.predict_proba(X)))
+
+
+@pytest.mark.parametrize("kind", [E.MultiTaskRegressor, E.KernelRegressor])
+def test_a_saved_model_of_rates_says_that_it_needs_an_exposure(kind, tmp_path):
+    X, counts, years, _ = claims()
+    for exposure, column in (years, "exposure"), (None, None):
+        fitted = kind(task="site", loss="poisson").fit(X, counts, exposure=exposure)
+        fitted.solution_.save(tmp_path / "model")
+        assert mo.load(tmp_path / "model").exposure == column
+        assert_allclose(mo.load(tmp_path / "model").predict(X), fitted.predict(X))
