@@ -78,9 +78,8 @@ def rows_for(
         raise ValueError("--exposure is for a model of counts, which this is not")
     schema, arguments = model.schema, reader_arguments(reading)
     column = name_or_position(placing.exposure) if placing.exposure else model.exposure
-    named = [column] if placing.exposure else []
-    ignore = list(dict.fromkeys([*listed(arguments.pop("ignore", None)), *listed(target), *named]))
-    X, task, options = inputs_and_options(file, schema, ignore=ignore, **arguments)
+    spare = [*listed(target), *listed(column)]
+    X, task, options = inputs_and_options(file, schema, spare, **arguments)
     exposure = None if column is None else read_exposure(file, schema, column, **options)
     if placing.exposure and exposure is None:
         raise ValueError(f"{file} has no column {column!r} for --exposure")

@@ -4,6 +4,7 @@ import io
 import math
 import os
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ from mtlopt.data.readers.cells import as_labels, integer_labels, number
 from mtlopt.data.readers.edges import Entry
 from mtlopt.data.readers.newick import is_newick, newick_entries
 from mtlopt.data.readers.streams import inner_name, opened, reading, text_of
-from mtlopt.data.schema import lookalikes
+from mtlopt.data.schema import lookalikes, plain_spelling
 
 _FORMATS = ("edges", "adjlist", "matrix", "graphml", "newick")
 _SUFFIXES = {".graphml": "graphml", ".xml": "graphml", ".adjlist": "adjlist"} | dict.fromkeys(
@@ -106,12 +107,16 @@ def _read(path: Path, graph: Any, tasks: Sequence[Any], format: str | None, enco
 def _refuse_misspelt(graph: Any, tasks: Sequence[Any]) -> None:
     """A node that respells a task would be a new one, and take its edges. A tree's inner may."""
     known = set(tasks)
-    others = (x for x in graph if x not in known and not (graph.is_directed() and graph.succ[x]))
+    others = [x for x in graph if x not in known and not (graph.is_directed() and graph.succ[x])]
     for node, task in lookalikes(others, tasks):
         raise ValueError(
             f"its node {node!r} is no task, but differs from the task {task!r} only in spelling: "
             "spell them alike, or give a new task a clearly different name"
         )
+    spellings: dict[str, str] = {}
+    for node in (x for x in others if isinstance(x, str)):
+        if (first := spellings.setdefault(plain_spelling(node), node)) != node:
+            warnings.warn(f"the nodes {first!a} and {node!a} differ only in spelling", stacklevel=4)
 
 
 def _signed_format(text: str) -> str | None:

@@ -175,10 +175,15 @@ def refuse_lookalikes(new: Iterable[Any], known: Iterable[Any]) -> None:
         )
 
 
+def plain_spelling(text: str) -> str:
+    """Without case, spare blanks, a final full stop, or Unicode's other forms of its letters."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+
+
 def _meaning(label: Any) -> str | Decimal:
-    """What is left of a label without its type, case, surrounding blanks and number format."""
+    """What is left of a label without its type, its spelling and its number format."""
     text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-    text = unicodedata.normalize("NFKC", text).strip().casefold()
+    text = plain_spelling(text)
     try:
         # Exact, so that long identifiers stay apart. Python alone would read "1_2" as 12.
         number = Decimal(text)

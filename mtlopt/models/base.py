@@ -100,8 +100,8 @@ class Model(Extras, Readable, ABC):
         """Of a model from `random_effects`, as that problem's own method gives them."""
         if self.uncertainty is None:
             raise ValueError(
-                "this model holds no intervals: they come from random_effects, with the squared "
-                "loss, counts or two classes"
+                "this model holds no intervals: they come from random_effects with the squared, "
+                "logistic or Poisson loss, and a very wide fit keeps them only in its problem"
             )
         return self.uncertainty.of_predictions(self.schema, X, task, level, unknown, offset)
 

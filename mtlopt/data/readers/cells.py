@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -93,7 +94,9 @@ def as_labels(texts: Iterable[str], known: Iterable[Any] = ()) -> Array:
     texts = list(texts)
     different = set(texts)
     if known := list(known):
-        by_text = {str(name): name for name in known}
+        # macOS spells a file's accents as separate characters, and most editors do not.
+        by_text = {normalize(form, str(x)): x for form in ("NFD", "NFC") for x in known}
+        by_text |= {str(name): name for name in known}
         # Among numbered tasks, a new number is a number too.
         new = integer_labels(different) if all(isinstance(x, int) for x in known) else {}
         plain = {text: text if (n := integer(text)) is None else str(n) for text in different}

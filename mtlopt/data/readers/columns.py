@@ -1,7 +1,6 @@
 """Deciding what a table's columns are, and refusing those that would be misread."""
 
 import re
-import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -15,6 +14,7 @@ from mtlopt.data.encoding import Column
 from mtlopt.data.readers.cells import GAPS, UNCALCULATED, as_text, number, typed
 from mtlopt.data.readers.options import Layout
 from mtlopt.data.readers.table import Table
+from mtlopt.data.schema import plain_spelling
 
 _MOST_CATEGORIES = 100
 # Digits dressed with marks or a unit: 1,5  $12  40%  (3)  2024-01-31  12 kg
@@ -166,8 +166,7 @@ def refuse_lookalikes(table: Table, name: str) -> None:
     values = table.columns[name]
     spellings: dict[str, str] = {}
     for text in filter(None, dict.fromkeys(values)) if values.dtype == object else ():
-        plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
-        if (other := spellings.setdefault(plain, text)) != text:
+        if (other := spellings.setdefault(plain_spelling(text), text)) != text:
             first, second = (table.where(int(np.argmax(values == x))) for x in (other, text))
             raise ValueError(
                 f"column {name!r} has {other!a} at {first} and {text!a} at {second}: spell them "

@@ -1,6 +1,5 @@
 """Finding the files, telling their format, and opening them."""
 
-import codecs
 import itertools
 import os
 import re
@@ -24,7 +23,7 @@ from mtlopt.data.readers import (
 from mtlopt.data.readers.cells import as_labels
 from mtlopt.data.readers.labels import label_files
 from mtlopt.data.readers.options import Layout
-from mtlopt.data.readers.streams import inner_name, opened, opened_text, reading
+from mtlopt.data.readers.streams import inner_name, opened_text, reading
 from mtlopt.data.readers.table import Table, Wanted, joined
 from mtlopt.data.readers.variables import Request, Rows, rows_of, stacked_rows
 
@@ -175,20 +174,7 @@ def _format(path: Path, layout: Layout) -> str:
     with reading(path):
         if known := _SUFFIXES.get(inner_name(path).suffix.lower()):
             return known
-        if layout.encoding == Layout.encoding:
-            _refuse_binary(path)
-        with opened_text(path, "utf-8-sig", errors="replace") as file:
+        with opened_text(path, layout.encoding, errors="replace") as file:
             lines = (line.strip() for line in file if line.strip()[:1] not in ("", "#", "%"))
             opening = "\n".join(itertools.islice(lines, 2))
     return next((name for name, start in _OPENINGS.items() if re.match(start, opening)), "csv")
-
-
-def _refuse_binary(path: Path) -> None:
-    with opened(path) as file:
-        start = file.read(1024)
-    is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not is_utf16 and re.search(rb"\0\0|[\1-\7]", start):
-        raise ValueError(
-            "it is not text, and its suffix is of no format that can be read: save it as CSV or "
-            "Parquet, or pass format= if it is a file of Stata, SPSS, SAS, R, MATLAB or NumPy"
-        )

@@ -1,5 +1,6 @@
 """Rows without targets: those to predict for, and point sets."""
 
+from functools import partial
 from typing import Any
 
 from mtlopt.arrays import Array, Matrix, preview
@@ -37,24 +38,26 @@ def read_inputs(
         The inputs, and each row's task or None if the files give none.
     """
     options |= {} if features is None else {"features": features}
-    return inputs_and_options(source, schema, task, ignore, **options)[:2]
+    return inputs_and_options(source, schema, (), task, ignore, **options)[:2]
 
 
 def inputs_and_options(
-    source: Any, schema: Schema, task: Any = None, ignore: Any = (), **options: Any
+    source: Any, schema: Schema, spare: Any, task: Any = None, ignore: Any = (), **options: Any
 ) -> tuple[Matrix, Array | None, dict[str, Any]]:
-    """What `read_inputs` gives, and the options under which the files were read."""
-    return as_in_training(
-        schema, options, lambda tried: (*_inputs(source, schema, task, ignore, **tried), tried)
-    )
+    """What `read_inputs` gives, and the options under which the files were read.
+
+    `spare` are columns to ignore if the files have them, such as a target.
+    """
+    read = partial(_inputs, source, schema, task, (listed(ignore), spare))
+    return as_in_training(schema, options, lambda tried: (*read(**tried), tried))
 
 
 def _inputs(
-    source: Any, schema: Schema, task: Any, ignore: Any, features: Any = None, **options: Any
+    source: Any, schema: Schema, task: Any, left_out: Any, features: Any = None, **options: Any
 ) -> tuple[Matrix, Array | None]:
     files = Files(source, Layout.of(options))
     if files.tabular:
-        X, labels, file = _from_table(files, schema, task, listed(ignore))
+        X, labels, file = _from_table(files, schema, task, *left_out)
     else:
         width = None if files.format == "libsvm" else schema.n_inputs
         rows, file = files.rows(Request(features, task=task or schema.task_column, width=width))
@@ -103,7 +106,7 @@ def points_and_schema(
 
 
 def _from_table(
-    files: Files, schema: Schema, task: Any, ignore: list[Any]
+    files: Files, schema: Schema, task: Any, ignore: list[Any], spare: list[Any]
 ) -> tuple[Matrix, Array | None, Array]:
     encoding = schema.encoding or tuple(map(Column, schema.names_after(0)))
     text = [column.name for column in encoding if column.categories is not None]
@@ -111,7 +114,9 @@ def _from_table(
     table = files.table(Wanted({column.name for column in encoding}, [task_column, *text]))
     known = task is not None or task_column in table.columns
     task_names = table.select(task_column, "task") if known else []
-    names = _matched(table, encoding, schema, {*task_names, *table.select(ignore, "ignore")})
+    present = (key for key in spare if key in table.columns or not isinstance(key, str))
+    taken = {*task_names, *table.select(ignore, "ignore"), *table.select(present, "target")}
+    names = _matched(table, encoding, schema, taken)
     columns.refuse_uncalculated(table, names + task_names)
     values = [
         _numbers(table, name, files.layout) if column.categories is None else table.values(name)

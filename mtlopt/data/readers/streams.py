@@ -1,10 +1,12 @@
 """Opening a file that may be compressed, and naming it when it cannot be read."""
 
 import bz2
+import codecs
 import csv
 import gzip
 import io
 import lzma
+import re
 import shutil
 import tempfile
 import zipfile
@@ -18,6 +20,8 @@ from mtlopt.arrays import preview
 
 _COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _EXTRAS = {"openpyxl": "xlsx", "pyreadstat": "spss", "pyreadr": "r"}
+# The bytes that tell text from other files. A zip's member shows no more at once.
+_OPENING = 512
 # What the parsers and the decompressors raise between them on a damaged file.
 _DAMAGE = (
     ValueError,
@@ -67,8 +71,24 @@ def on_disk(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def opened_text(path: Path, encoding: str, **options: Any) -> Iterator[IO[str]]:
-    with opened(path) as file, io.TextIOWrapper(file, encoding, **options) as text:
-        yield text
+    file: Any
+    with opened(path) as file:
+        if _is_binary(file.peek(_OPENING)[:_OPENING], encoding):
+            raise ValueError(
+                "it is not text: save it as CSV, or give a file of Excel, Parquet, Stata, SPSS, "
+                "SAS, R, MATLAB or NumPy its usual suffix, such as .xlsx or .dta"
+            )
+        with io.TextIOWrapper(file, encoding, **options) as text:
+            yield text
+
+
+def _is_binary(opening: bytes, encoding: str) -> bool:
+    """Only UTF-16 and UTF-32 put zeros in text. Control characters are rare beside other bytes."""
+    is_wide = codecs.lookup(encoding).name.startswith(("utf-16", "utf-32"))
+    if is_wide or opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return False
+    is_utf8 = "\ufffd" not in opening.decode(errors="replace")[:-1]  # the last may be cut short
+    return b"\0\0" in opening or not (is_utf8 or re.search(rb"[\2-\7]", opening) is None)
 
 
 def text_of(path: Path, encoding: str) -> str:
