@@ -53,6 +53,8 @@ def frozen_matrix(matrix: Matrix) -> Matrix:
 
 def as_pandas(value: Any) -> Any:
     """A table or column of Polars, pyarrow or the like as pandas's. Anything else as it is."""
+    if hasattr(value, "dictionary_decode"):  # pyarrow's categories, outside any table
+        return value.to_pandas()
     if not hasattr(value, "__arrow_c_stream__") or hasattr(value, "iloc"):
         return value
     import narwhals as nw

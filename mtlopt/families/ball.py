@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mtlopt.arrays import Array, as_floats, frozen, positive_number
+from mtlopt.arrays import Array, as_floats, column_names, frozen, positive_number
 from mtlopt.data.schema import Schema
 from mtlopt.families.program import Program, Session
 from mtlopt.linalg.clouds import Cloud, KernelCloud, center_products
@@ -108,10 +108,9 @@ def ball_program(points: Any, delta: Any, kernel: Any, C: float | None = None) -
     kernel = as_kernel(kernel)
     cloud = Cloud(points) if isinstance(kernel, Linear) else KernelCloud(points, kernel)
     delta = None if delta is None else _checked_delta(delta, len(cloud.norms))
-    columns = tuple(map(str, points.columns)) if hasattr(points, "columns") else None
     return BallProgram(
         Ball(cloud, delta, _checked_cost(C, len(cloud.norms))),
-        Schema((0,), np.shape(points)[1], columns),
+        Schema((0,), np.shape(points)[1], column_names(points)),
     )
 
 

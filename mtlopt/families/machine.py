@@ -100,6 +100,7 @@ class MachineProgram(Program):
         classes: The two labels; None for a regression.
         written: The loss's part of the objective, in plain text and in LaTeX.
         link: From scores to predictions, by name, where they differ.
+        loss_name: That of the loss's class, by which a model knows that its scores are log odds.
     """
 
     form: Machine
@@ -108,6 +109,7 @@ class MachineProgram(Program):
     classes: Array | None
     written: tuple[str, str]
     link: str | None = None
+    loss_name: str | None = None
 
     family = "machine"
 
@@ -180,7 +182,8 @@ class MachineProgram(Program):
     def makeup(self) -> Makeup:
         e = self.form.examples
         idle = np.flatnonzero(np.bincount(e.task, minlength=e.n_tasks) == 0)
-        makeup = Makeup(self.formula(), idle=tuple(idle.tolist()))
+        losses = (self.loss_name,) if self.loss_name else ()
+        makeup = Makeup(self.formula(), losses, idle=tuple(idle.tolist()))
         if not e.is_linear:
             return makeup
         weights = np.bincount(e.point, self.form.loss.weights, e.X.shape[0])

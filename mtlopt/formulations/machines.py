@@ -129,4 +129,5 @@ def _program(
     text, latex = entry_formula(loss)
     written = f"+ C * sum_i {text}", rf"+ C \sum_i {latex}"
     link = None if loss.link == "identity" else loss.link
-    return MachineProgram(form, data.schema, structure, loss.classes, written, link)
+    kind = type(loss).__name__
+    return MachineProgram(form, data.schema, structure, loss.classes, written, link, kind)

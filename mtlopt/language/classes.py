@@ -5,7 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mtlopt.arrays import Array, Matrix, as_floats, as_matrix, dense, frozen, preview
+from mtlopt.arrays import (
+    Array,
+    Matrix,
+    as_floats,
+    as_matrix,
+    as_pandas,
+    column_names,
+    dense,
+    frozen,
+    preview,
+)
 from mtlopt.data.schema import Schema, distinct
 from mtlopt.linalg.dependence import Source
 from mtlopt.linalg.factors import Targets, length, psd_root
@@ -35,9 +45,8 @@ class LabelledFeatures:
 
     def __init__(self, X: Any, labels: Any, similarity: Any = None) -> None:
         matrix = as_matrix(X, "X")
-        names, indicator = _label_matrix(labels, matrix.shape[0])
-        columns = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
-        self.schema = Schema(names, matrix.shape[1], columns, shared=True)
+        names, indicator = _label_matrix(as_pandas(labels), matrix.shape[0])
+        self.schema = Schema(names, matrix.shape[1], column_names(X), shared=True)
         self.X, self.indicator = matrix, frozen(indicator)
         self.is_default_similarity = similarity is None
         self.features = unit_columns(matrix)

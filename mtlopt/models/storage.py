@@ -158,8 +158,8 @@ def _packed(value: Any, arrays: _Members) -> Any:
         return {"float": str(value)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if isinstance(value, datetime.date):
-        return {"datetime" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
+    if (label := _packed_label(value)) is not None:
+        return {name: _packed(parts, arrays) for name, parts in label.items()}
     if isinstance(value, tuple):
         return [_packed(item, arrays) for item in value]
     if isinstance(value, np.ndarray) and value.dtype == object:
@@ -184,8 +184,20 @@ def _packed(value: Any, arrays: _Members) -> Any:
         )
     raise ValueError(
         f"cannot save a model that holds a {type(value).__name__}: only built-in steps and "
-        "kernels, and labels that are numbers, text or dates, can be saved"
+        "kernels, and labels that are numbers, text, times or intervals, can be saved"
     )
+
+
+def _packed_label(value: Any) -> dict[str, Any] | None:
+    """A task that is a time, or a bin from `pandas.cut`. pandas is not imported to tell."""
+    if isinstance(value, datetime.date):
+        return {"datetime" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
+    if isinstance(value, datetime.timedelta):
+        return {"duration": (value.days, value.seconds, value.microseconds)}
+    kind = type(value).__name__ if type(value).__module__.startswith("pandas") else None
+    if kind == "Period":
+        return {"period": (value.ordinal, value.freqstr)}
+    return {"interval": (value.left, value.right, value.closed)} if kind == "Interval" else None
 
 
 def _unpacked(node: Any, array: Callable[[str], Array], file_size: int) -> Any:
@@ -199,6 +211,16 @@ def _unpacked(node: Any, array: Callable[[str], Array], file_size: int) -> Any:
             return datetime.date.fromisoformat(text)
         case {"datetime": text}:
             return datetime.datetime.fromisoformat(text)
+        case {"duration": list(parts)}:
+            return datetime.timedelta(*parts)
+        case {"period": [ordinal, frequency]}:
+            import pandas as pd
+
+            return pd.Period(ordinal=ordinal, freq=frequency)
+        case {"interval": [left, right, closed]}:
+            import pandas as pd
+
+            return pd.Interval(unpacked(left), unpacked(right), closed)
         case {"objects": list(items)}:
             return np.fromiter(unpacked(items), dtype=object)
         case {"array": name}:

@@ -266,3 +266,37 @@ def test_no_command_sends_a_names_escape_to_the_terminal(run, trial, monkeypatch
         assert "]0;x" in shown and not any(x in shown for x in ("\x1b]", "\x07", "\x9b")), line
     run(shlex.join(["predict", f"m{mark}", "trial.csv", "-o", "out.csv"]))
     assert f"east{mark}" in set(pd.read_csv("out.csv").task)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [SCORES, f"{CLASSES} --loss logistic", "claims.csv --target n --task site --loss poisson"],
+)
+def test_a_saved_models_intervals_are_the_problems(run, claims, trial, line):
+    file, loss = line.split()[0], line.partition("--loss ")[2] or "squared"
+    rows, offset, target = trial, None, line.split()[2]
+    if loss == "poisson":
+        (rows := claims[1:]).to_csv(file, index=False)
+        line, offset = f"{line} --exposure years", np.log(rows.years)
+    run(f"solve random_effects {line} --features dose --no-standardize -o m")
+    data = mo.Tasks(rows[["dose"]], rows[target], rows.site)
+    problem = F.random_effects(data, loss=loss, offset=offset)
+    for options, task in (("", rows.site), ("--as-task west --unknown average", "west")):
+        expected = problem.prediction_intervals(rows, task, 0.8, unknown="average", offset=offset)
+        written = predictions(run, f"m {file} --interval 0.8 {options}")
+        assert_allclose(written[["lower", "upper"]], expected, rtol=1e-6)
+    assert "between 0 and 1" in run(f"predict m {file} --interval 90").err
+
+
+def test_no_exposure_means_no_count(run, claims):
+    line = "claims.csv --target n --task site --loss poisson --exposure years"
+    run(f"solve random_effects {line} -o m")
+    written = predictions(run, "m claims.csv --interval 0.9")
+    assert written.loc[0, ["prediction", "lower", "upper"]].tolist() == [0, 0, 0]
+    assert claims.n.between(written.lower, written.upper).mean() > 0.8
+
+
+def test_a_file_without_its_target_cannot_be_scored(run, trial):
+    run(f"solve lasso {SCORES} -o m")
+    trial.drop(columns="score").to_csv("new.csv", index=False)
+    assert "target names the column 'score'" in run("score m new.csv").err

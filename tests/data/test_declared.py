@@ -273,7 +273,23 @@ def test_a_measurement_with_one_labelled_value_is_not_taken_for_categories(tmp_p
         mo.read(tmp_path / "a.dta", "y")
 
 
-def test_an_unknown_binary_file_is_not_called_text(tmp_path):
-    SURVEY.to_feather(tmp_path / "a.feather")
-    with pytest.raises(ValueError, match="it is not text"):
-        mo.read(tmp_path / "a.feather", "y")
+@pytest.mark.parametrize("name", ["a.feather", "a.csv", "a.arff", "a.svm"])
+@pytest.mark.parametrize("writer", ["to_feather", "to_stata", "to_parquet"])
+def test_a_binary_file_is_not_called_text(tmp_path, name, writer):
+    getattr(SURVEY, writer)(path := tmp_path / name)
+    for read in (mo.read, mo.read_graph):
+        for options in ({}, {"encoding": "latin-1"}):
+            with pytest.raises(ValueError, match="it is not text: save it as CSV"):
+                read(path, **options)
+
+
+def test_a_semicolon_in_most_rows_text_does_not_part_them(write):
+    data = mo.read(write("a.csv", "kind,y\na;b,1\na;b,2\nc;d,3\n"), "y")
+    assert data.feature_names == ("kind=a;b", "kind=c;d")
+
+
+def test_a_folders_files_are_put_in_the_order_given(write):
+    for k, month in enumerate(["Mar", "Apr", "May"]):
+        folder = write(f"f/{month}.csv", f"x,y\n1,{k}\n").parent
+    data = mo.read(folder, "y", order=["Mar", "Apr", "May"])
+    assert data.ordered and data.names == ("Mar", "Apr", "May") and (data.task == data.y).all()

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import mtlopt as mo
+from mtlopt import formulations as F
 
 COLUMNS = {"dose": [1.0, 4, 2, 8, 5, 7], "age": [3, 1, 4, 1, 5, 9]}
 SITES = ["n", "s", "n", "s", "n", "s"]
@@ -100,3 +101,17 @@ def test_zones_and_durations_count_in_seconds():
     zoned = DAYS.dt.tz_localize("UTC").dt.tz_convert(datetime.timezone(datetime.timedelta(hours=9)))
     X = pd.DataFrame({"day": DAYS, "zoned": zoned, "since": (DAYS - DAYS[0]).astype("m8[ms]")})
     assert mo.Tasks(X, y).X[1].tolist() == [1614643200, 1614643200, 86400]
+
+
+@pytest.mark.parametrize("table", TABLES.values())
+def test_balls_and_selections_name_their_columns(table):
+    labels = table({"north": [1, 0] * 3, "south": [0, 1] * 3})
+    ball = F.meb(table(COLUMNS)).solve()
+    choice = F.cip(table(COLUMNS), labels, 1, space="sample").solve()
+    assert ball.model.schema.input_names == choice.model.schema.input_names == ("dose", "age")
+    assert choice.model.schema.names == ("north", "south")
+
+
+def test_a_bare_ordered_dictionary_keeps_its_order():
+    task = pa.DictionaryArray.from_arrays([0, 1] * 3, ["s", "n"], ordered=True)
+    assert mo.Tasks(pa.table(COLUMNS), y, task).names == ("s", "n")

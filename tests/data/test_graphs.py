@@ -288,3 +288,16 @@ def test_inner_nodes_that_share_a_name_stay_apart(tmp_path):
     assert len(tree) == 10
     with pytest.raises(ValueError, match="several nodes called 'sp'"):
         mo.read_tree(path, tasks=("a", "sp"))
+
+
+def test_a_node_that_respells_a_task_or_another_node(file):
+    composed, parted = "Z\u00fcrich", "Zu\u0308rich"
+    assert set(mo.read_graph(file(f"{composed} Bern\n"), tasks=[parted, "Bern"])) == {
+        parted,
+        "Bern",
+    }
+    with pytest.raises(ValueError, match=r"'bern\.' is no task, but differs from the task 'Bern'"):
+        mo.read_graph(file("Chur bern.\n"), tasks=["Chur", "Bern"])
+    with pytest.warns(UserWarning, match="'Bern' and 'BERN' differ only in spelling"):
+        mo.read_graph(file("Chur Bern\nBERN Sion\n"))
+    assert "Bern" in mo.read_tree(file("((bern,thun)Bern,chur);"), tasks=["bern", "thun", "chur"])

@@ -12,6 +12,7 @@ import pytest
 import scipy.sparse as sp
 
 import mtlopt as mo
+from mtlopt import estimators as E
 from mtlopt import formulations as F
 from mtlopt.data.generators import planar_tasks
 from mtlopt.models import storage
@@ -19,6 +20,7 @@ from mtlopt.models.base import Model
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ROWS = pd.read_csv(FIXTURES / "rows.csv")
+WHOLE = json.loads((FIXTURES / "whole.json").read_text())
 POINTS = ROWS[["a", "b"]]
 TREE = nx.DiGraph([("all", "near"), ("near", "u"), ("near", "v"), ("all", "w")])
 
@@ -73,6 +75,99 @@ def test_version_1_files_still_predict_what_they_did(name):
     assert np.allclose(
         outputs(mo.load(FIXTURES / f"{name}.v1.mtl")), expected, rtol=1e-9, atol=1e-12
     )
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_version_1_files_open_whole_and_save_again(tmp_path, name):
+    """The expected values are what the version that wrote them gave."""
+    storage.save(old := mo.load(FIXTURES / f"{name}.v1.mtl"), tmp_path / "model")
+    for model in (old, mo.load(tmp_path / "model")):
+        found = {
+            "target": model.target,
+            "predictions": model.predict(ROWS[:6]).tolist(),
+            "new task": model.decision_function(ROWS[:2], "z", "average").tolist(),
+            "summary": model.summary().to_dict(),
+        }
+        if "inner node" in WHOLE[name]:
+            found["inner node"] = model.decision_function(ROWS[:2], "z", {"z": ["near"]}).tolist()
+        if "coefficients" in WHOLE[name]:
+            found["coefficients"] = model.coefficients().to_numpy().tolist()
+        assert_holds(found, WHOLE[name])
+
+
+def assert_holds(found, expected):
+    """A summary may have gained entries."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_holds(found[key], value)
+    elif isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_holds(*pair)
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=1e-9, abs=1e-12)
+    else:
+        assert found == expected
+
+
+def test_a_version_1_file_does_not_guess_the_unit_of_its_dates():
+    with pytest.raises(ValueError, match="in what unit"):
+        mo.load(FIXTURES / "ball.v1.mtl").predict(POINTS.assign(a=pd.Timestamp("2020-01-01")))
+
+
+def reloaded(solution, folder):
+    solution.save(folder / "model")
+    return mo.load(folder / "model")
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_saved_detector_keeps_its_threshold_and_its_columns_names(tmp_path, kernel):
+    detector = E.BallNoveltyDetector(kernel, contamination=0.4).fit(POINTS)
+    labels = reloaded(detector.solution_, tmp_path).predict(ROWS[["y", "b", "a"]])
+    assert np.array_equal(labels, detector.predict(POINTS)) and np.mean(labels < 0) >= 0.4
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.date_range("2020-01-01", periods=3, tz="Europe/Oslo"),
+        pd.date_range("2020-01-01", periods=3).date,
+        pd.period_range("2019-12", periods=3, freq="M"),
+        pd.to_timedelta([1, 7, 30], "D"),
+        pd.interval_range(0.5, 3.5),
+    ],
+    ids=["instants", "days", "months", "durations", "bins"],
+)
+def test_tasks_that_are_times_or_bins_are_saved(tmp_path, labels):
+    task = pd.Series(labels[np.arange(len(ROWS)) % 3])
+    solution = F.temporal(mo.Tasks(POINTS, ROWS.y, task)).solve()
+    model = reloaded(solution, tmp_path)
+    assert np.array_equal(model.predict(POINTS, task), solution.predict(POINTS, task))
+
+
+@pytest.mark.parametrize("formulation", [F.lasso, F.random_effects, F.kernel_machine])
+def test_a_saved_logistic_model_gives_probabilities(tmp_path, formulation):
+    model = reloaded(formulation(tasks("label"), loss="logistic").solve(), tmp_path)
+    odds = np.exp(model.decision_function(ROWS))
+    assert np.allclose(model.predict_proba(ROWS), np.c_[1 / (1 + odds), odds / (1 + odds)])
+
+
+def stored_numbers(solution, folder):
+    solution.save(folder / "model")
+    with np.load(folder / "model") as file:
+        arrays = [file[name] for name in file if name != "manifest.json"]
+    return np.concatenate([x.ravel() for x in arrays if x.dtype.kind == "f"])
+
+
+def test_only_a_kernel_models_support_rows_are_stored_and_no_target(tmp_path):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40, 2)), rng.normal(size=40)
+    data = mo.Tasks(X, y, np.arange(40) % 2)
+    solution = F.kernel_machine(data, "epsilon", kernel=mo.RBF(1), epsilon=1).solve()
+    stored = stored_numbers(solution, tmp_path)
+    assert np.array_equal(np.flatnonzero(np.isin(X, stored).any(axis=1)), solution.support)
+    assert len(solution.support) < 20 and not np.isin(y, stored).any()
+    for formulation in (F.kernel_machine, F.dirty_model, F.random_effects):
+        assert not np.isin(np.c_[X, y], stored_numbers(formulation(data).solve(), tmp_path)).any()
 
 
 @pytest.mark.parametrize("precomputed", [False, True])
