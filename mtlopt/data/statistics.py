@@ -14,6 +14,9 @@ import scipy.linalg as la
 from mtlopt.arrays import EPSILON, Array, as_floats
 from mtlopt.data.triangles import Triangle
 
+#: Each given sum is trusted to this share of the product of its columns' lengths: 256 u. A column
+#: that is constant in a task rounds alike at every row, and NumPy's sum of 250 is off by 140 u.
+SUM_ERROR = 128 * EPSILON
 #: How far summed statistics may be from those of real rows, relative to their diagonal.
 _SLACK = 1e-8
 
@@ -115,7 +118,8 @@ def _factor(matrix: Array, gram: Array, task: int) -> tuple[Array, float]:
             f"no rows have the statistics at position {task}: [X y]'[X y] is not positive "
             "semidefinite. Sum them all over the same rows, in float64"
         )
-    d, noise = len(gram) - 1, (8 + len(gram)) * EPSILON
+    # Four sums make up the variance of a constant column.
+    d, noise = len(gram) - 1, 4 * SUM_ERROR + len(gram) * EPSILON
     varies = np.flatnonzero(scaled.diagonal()[:d] > noise)
     factor = np.zeros((0, d + 1))
     if len(varies):

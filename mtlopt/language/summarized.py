@@ -1,8 +1,9 @@
 """Losses on rows that stand in for statistics, each with what the standing in may have changed.
 
-A given sum is taken to be right to 16 u of the most that its terms' sizes can add up to, which is
-the product of its two columns' lengths. Columns count as dependent where the statistics vanish
-along their null vector to that same accuracy. The target never does: its rounding is charged.
+A given sum is taken to be right to 256 u of the most that its terms' sizes can add up to, which is
+the product of its two columns' lengths. Columns count as dependent where the sums vanish along
+their null vector to that same accuracy, or a QR factor does to 16 u. The target never does: its
+rounding is charged.
 """
 
 import math
@@ -13,7 +14,7 @@ import numpy as np
 import scipy.linalg as la
 
 from mtlopt.arrays import Array
-from mtlopt.data.statistics import Summary
+from mtlopt.data.statistics import SUM_ERROR, Summary
 from mtlopt.data.tasks import Tasks
 from mtlopt.functions.residuals import Refactored, RefactoredNorms
 from mtlopt.language.loss import Entries
@@ -125,7 +126,7 @@ def _against_sums(summary: Summary, with_ones: bool) -> _Measured:
     kept = np.append(basis, -1)
     Z = np.sqrt(weights)[:, None] * rows[:, kept]
     excess, errors = excess_over(Z, sums[np.ix_(kept, kept)])
-    errors = np.hypot(errors, math.sqrt(NULL) * lengths[kept])
+    errors = np.hypot(errors, math.sqrt(SUM_ERROR) * lengths[kept])
     found = misfit_of(Z, excess, errors, gamma(2) * np.linalg.norm(Z, axis=0), 1)
     if not found.is_proved:
         return _Measured(found)
@@ -133,7 +134,7 @@ def _against_sums(summary: Summary, with_ones: bool) -> _Measured:
     null = _null_vectors(rows[: summary.rank] / unit, basis)
     residual, errors = accurate_matmul(sums / unit / unit[:, None], null)
     sizes = np.outer(lengths / unit, (lengths / unit) @ np.abs(null))
-    is_null = bool(np.all(np.abs(residual) + errors <= NULL * sizes))
+    is_null = bool(np.all(np.abs(residual) + errors <= SUM_ERROR * sizes))
     return _concluded(found, is_null, basis - with_ones, lengths[int(with_ones) : -1])
 
 

@@ -266,3 +266,14 @@ def test_an_instance_file_does_not_hide_lost_digits(tmp_path):
     assert mo.load_instance(tmp_path / "a.npz").solve().objective == pytest.approx(optimum)
     with pytest.raises(ValueError, match=r"cannot export .* too few digits"):
         mo.save_instance(lost, tmp_path / "b.npz")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_plain_sums_of_columns_that_are_constant_in_a_task_are_proved(seed):
+    rng = np.random.default_rng(seed)
+    a, y = rng.normal(size=(2, 250))
+    X = np.c_[a, np.tile(rng.normal(size=3), (250, 1))]
+    solution = mo.Problem(mo.squared_loss(summed(X, y), W, intercept=True) + mo.ridge(W)).solve()
+    a, y = a - a.mean(), y - y.mean()
+    assert solution.status == "optimal" and len(solution.aliased) >= 3
+    assert solution.objective == pytest.approx(y @ y - (a @ y) ** 2 / (a @ a + 1))
