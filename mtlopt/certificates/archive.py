@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Matrix
 from mtlopt.atomic import replacing
-from mtlopt.recheck.archive import ARRAYS, DOCUMENT, FORMAT, MOST_DOCUMENT_BYTES, VERSION
+from mtlopt.recheck.archive import ARRAYS, DOCUMENT, FORMAT, MOST_DOCUMENT_BYTES, VERSION, parsed
 from mtlopt.recheck.arithmetic import MOST_ENTRIES
 
 Document = dict[str, Any]
@@ -38,23 +38,29 @@ def sparse(matrix: Matrix) -> Document:
 
 def write(document: Document, path: str | os.PathLike[str]) -> None:
     """The same document gives the same bytes."""
-    arrays, entries, size = [], 0, 0
+    members = _members({"format": FORMAT, "version": VERSION} | document)
+    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        for name, content in zip((DOCUMENT, ARRAYS), members, strict=True):
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
+
+
+def as_read(document: Document) -> Document:
+    """What the checker would get from a file of it."""
+    return parsed(*_members(document))
+
+
+def _members(document: Document) -> tuple[bytes, bytes]:
+    arrays, size = [], 0
 
     def placed(item: Any) -> Any:
-        nonlocal entries, size
+        nonlocal size
         if isinstance(item, np.generic):
             return item.item()
         kind = "float64" if item.dtype.kind == "f" else "int64"
-        entries += int(np.prod(np.maximum(item.shape, 1)))
-        refuse_past(entries, MOST_ENTRIES, "numbers")
+        refuse_past(size := size + item.size, MOST_ENTRIES, "numbers")
         arrays.append(item.astype(np.dtype(kind).newbyteorder("<"), copy=False))
-        size += 8 * item.size
-        return {"type": kind, "shape": item.shape, "offset": size - 8 * item.size}
+        return {"type": kind, "shape": item.shape, "offset": 8 * (size - item.size)}
 
-    whole = {"format": FORMAT, "version": VERSION} | document
-    text = json.dumps(whole, default=placed, allow_nan=False).encode()
+    text = json.dumps(document, default=placed, allow_nan=False).encode()
     refuse_past(len(text), MOST_DOCUMENT_BYTES, "bytes of JSON")
-    members = {DOCUMENT: text, ARRAYS: b"".join(array.tobytes() for array in arrays)}
-    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-        for name, content in members.items():
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
+    return text, b"".join(array.tobytes() for array in arrays)

@@ -5,7 +5,6 @@ smallest, beside the room that each entry has, for the pivots of Gaussian elimin
 diag(room) A.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,9 +17,9 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 from mtlopt.arrays import Array, Matrix
 from mtlopt.certificates.archive import Document, refuse_past
 from mtlopt.linalg.least_squares import NormalEquations
-from mtlopt.recheck.archive import balls
+from mtlopt.recheck.archive import balls, summed
 from mtlopt.recheck.arithmetic import BITS
-from mtlopt.recheck.duals import MOST_BLOCK
+from mtlopt.recheck.duals import MOST_BLOCK, exact_duals
 from mtlopt.recheck.verdicts import Unconfirmed
 
 # A pivot that needs no elimination is taken if it is this share of the largest in its column.
@@ -109,23 +108,30 @@ def _lone_pivots(M: Matrix) -> tuple[Array, Array]:
     return rows[order[first]], chosen
 
 
-def spread(exact: Callable[[], list[Any]], given: Array, M: Matrix, room: Array) -> Array:
-    """Further digits of the duals, which leave almost nothing for a basis to correct.
+def spread(
+    maps: list[Any], duals: list[list[Array]], g: Array, basis: Document, M: Matrix, room: Array
+) -> list[list[Array]]:
+    """Any further digits of each dual that leave almost nothing for the basis to correct.
 
     A basis puts the whole correction on a few entries, and the first check proved room only for
     the shortest one, in units of the room. That one changes M'y as the basis's does.
 
     Args:
-        exact: Computes the checker's exact duals.
-        M: Any well-conditioned matrix with the range of the equations' columns.
+        maps, duals, g, basis: What the checker makes its exact duals from.
+        M: Any well-conditioned matrix with the range of the free directions' columns.
     """
     try:
         with ctx.workprec(BITS):
-            change = (np.concatenate(exact()) - balls(given)).astype(float)
+            given = [summed(parts, A.size) for A, parts in zip(maps, duals, strict=True)]
+            change = np.concatenate(exact_duals(maps, given, balls(g), basis)) - np.concatenate(
+                given
+            )
     except Unconfirmed:  # the checker will name the cause
-        return 0 * given
-    weights = (room / (room.max() or 1.0)) ** 2
-    return weights * (M @ NormalEquations(M, weights).polished(M.T @ change))
+        return [[] for _ in maps]
+    weights = (room / (room.max(initial=0.0) or 1.0)) ** 2
+    low = weights * (M @ NormalEquations(M, weights).polished(M.T @ change.astype(float)))
+    parts = np.split(low, np.cumsum([A.size for A in maps])[:-1])
+    return [[part] if part.any() else [] for part in parts]
 
 
 def null_vector(name: str, fixes: int, vector: Array) -> Document:

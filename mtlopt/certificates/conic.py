@@ -11,8 +11,6 @@ from mtlopt.certificates.basis import Basis, null_vector, spread
 from mtlopt.proof.conic import ROUNDING, ConicForm, defining_rows
 from mtlopt.proof.evidence import Evidence
 from mtlopt.proof.linear_systems import products, residual
-from mtlopt.recheck.archive import balls
-from mtlopt.recheck.duals import exact_duals
 from mtlopt.recheck.maps import times
 
 
@@ -46,15 +44,12 @@ def _witness(form: ConicForm, bound: Any) -> Document:
     kept, plain = (np.setdiff1d(np.arange(n), j) for j in (fixed, [*fixed, *combined.equations]))
     basis.complete(M[:, kept], widths, kept)
     null = [null_vector(f"x[{j}]", j, vectors[:, [k]].toarray()) for k, j in enumerate(fixed)]
-    stated, duals = {"null_vectors": null} | basis.stated(), [bound.anchor, bound.z]
-
-    def exact() -> list[Any]:
-        maps = [times(sparse(matrix), range(n)) for matrix in (form.P, form.A)]
-        return exact_duals(maps, [balls(dual) for dual in duals], balls(form.c), stated)
-
-    columns = [M[:, plain], *(products(M, combined.vectors)[:1] if len(plain) < len(kept) else ())]
-    low = spread(exact, np.concatenate(duals), sp.hstack(columns, format="csr"), widths)
-    return {"anchor": [bound.anchor, low[:n]], "z": [bound.z, low[n:]]} | stated
+    stated = {"null_vectors": null} | basis.stated()
+    maps = [times(sparse(matrix), range(n)) for matrix in (form.P, form.A)]
+    mixed = products(M, combined.vectors)[:1] if len(combined.equations) else ()
+    M = sp.hstack([M[:, plain], *mixed], format="csr")
+    anchor, z = spread(maps, [[bound.anchor], [bound.z]], form.c, stated, M, widths)
+    return {"anchor": [bound.anchor, *anchor], "z": [bound.z, *z]} | stated
 
 
 def _dual_of_zero(form: ConicForm) -> Array:

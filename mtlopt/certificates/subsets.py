@@ -43,6 +43,7 @@ def subset_document(form: Form, raw: RawFeatures, evidence: Evidence) -> Documen
         problem |= {"lam": form.lam, "ridge": form.ridge}
     point = {name: evidence.point[name] for name in ("support", "rows")}
     witness = _Search(form, evidence.bound, evidence.duals["theta"]).run()
+    witness["aliases"] = bool(evidence.aliased)
     return {"family": "subset", "problem": problem, "point": point, "witness": witness}
 
 

@@ -4,13 +4,15 @@ import math
 import os
 from collections.abc import Callable
 
-from mtlopt.certificates.archive import Document, write
+from mtlopt.certificates.archive import Document, as_read, write
 from mtlopt.certificates.conic import conic_document
-from mtlopt.certificates.kernels import ball_document
+from mtlopt.certificates.kernels import ball_document, machine_document
 from mtlopt.certificates.record import SolveRecord
 from mtlopt.certificates.subsets import subset_document
+from mtlopt.recheck.verdicts import Damaged
 
 _WRITERS: dict[str, Callable[..., Document]] = {
+    "machine": machine_document,
     "ball": ball_document,
     "subset": subset_document,
     "cvxpy": conic_document,
@@ -28,4 +30,9 @@ def save(record: SolveRecord, path: str | os.PathLike[str]) -> None:
     if not math.isfinite(evidence.bound) or not math.isfinite(evidence.objective):
         raise ValueError("there is nothing to certify: the solve ended with an infinite gap")
     claim = {"bound": evidence.bound, "objective": evidence.objective}
-    write({"claim": claim} | _WRITERS[record.family](*record.problem, evidence), path)
+    try:
+        document = {"claim": claim} | _WRITERS[record.family](*record.problem, evidence)
+        as_read(document)  # which applies the checker's own count of numbers
+    except Damaged as error:
+        raise ValueError(f"the certificate could not be rechecked, as {error}") from None
+    write(document, path)

@@ -48,7 +48,6 @@ class LabelledFeatures:
         names, indicator = _label_matrix(as_pandas(labels), matrix.shape[0])
         self.schema = Schema(names, matrix.shape[1], column_names(X), shared=True)
         self.X, self.indicator = matrix, frozen(indicator)
-        self.is_default_similarity = similarity is None
         self.features = unit_columns(matrix)
         if not self.features.squared_norms.any():
             raise ValueError("X has no feature to choose: every column is constant")

@@ -30,8 +30,6 @@ from .verdicts import assume, expect, require, within
 MOST_SUPPORTS = 50_000_000
 #: A leaf's witness is one of these three, or after them a theta.
 NOTHING, LISTING, TOGETHER, FIRST_THETA = range(4)
-#: With no ridge, a z-scored column of length 1 this near the span of others counts as in it.
-_DEPENDENT = 128 * UNIT
 
 
 def enclose(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
@@ -42,7 +40,7 @@ def enclose(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
     support, S = indices(point["support"], d, distinct=True), _similarity(problem["similarity"], C)
     require(len(support) <= k, f"the point uses over {k} features")
     centred, kind = (C - C.sum(axis=0) / n) / root(arb(n)), (problem["objective"], problem["space"])
-    A = _design(balls(problem["X"]), candidates, centred if kind[1] == "class" else None)
+    A, rounding = _design(balls(problem["X"]), candidates, centred if kind[1] == "class" else None)
     model: Regression | Criterion
     if kind == ("criterion", "class"):
         is_full = len(support) == min(k, len(candidates)) and np.isin(support, candidates)
@@ -52,9 +50,10 @@ def enclose(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
         expect(kind in (("regression", "class"), ("regression", "sample")), "its space is unknown")
         B = square_root(S) if kind[1] == "class" else product(centred, square_root(S))
         W, (lam, ridge) = balls(point["rows"]), nonnegative([problem["lam"], problem["ridge"]])
-        model, squares = Regression(A, B, lam, ridge), squared(W).sum(axis=1)
+        # A witness that names no aliased feature needs only those that are dependent exactly.
+        model = Regression(A, B, lam, ridge, rounding * (1 if witness["aliases"] else 2.0**-30))
         value = total(squared(product(A[:, support], W).reshape(B.shape) - B)) / 2
-        value += total(lam * root(squares) + ridge * squares / 2)
+        value += lam * total(_lengths(W.T)) + ridge * total(W * W) / 2
 
     @lru_cache(64)
     def minorant(i: int) -> tuple[arb, Balls, Any, Any]:
@@ -79,18 +78,19 @@ def enclose(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
     return least(bounds).max(ZERO), value
 
 
-def _design(X: Balls, candidates: Any, labels: Balls | None) -> Balls:
-    """A. Every feature must be a candidate, unless its column is rounding error alone."""
+def _design(X: Balls, candidates: Any, labels: Balls | None) -> tuple[Balls, Balls]:
+    """A; and the length of each column's rounding, which is 64 u times that of the raw column."""
     Z, is_omitted = X - X.sum(axis=0) / len(X), ~np.isin(np.arange(X.shape[1]), candidates)
-    lengths = root(squared(Z).sum(axis=0))
-    is_constant = lengths <= 16 * UNIT * above(abs(X)).max(axis=0) * root(arb(len(X)))
-    A = np.where(is_constant & is_omitted, ZERO, Z / lengths)
-    A = A if labels is None else product(labels.T, A)
-    is_idle = root(squared(A[:, is_omitted]).sum(axis=0)) <= UNIT * (128 + len(X) ** 0.5 / 2)
-    require(is_idle, "its search leaves out a feature that is not constant")
+    A = Z if labels is None else product(labels.T, Z)
+    spreads, rounding = _lengths(Z), 64 * UNIT * _lengths(X)
+    require(_lengths(A[:, is_omitted]) <= rounding[is_omitted], "its search leaves out a feature")
     for j in np.flatnonzero(is_omitted & (X[0] != X).any(axis=0)):
         assume(f"feature {j} is left out, as its column is zero to within rounding")
-    return A
+    return np.where(is_omitted, ZERO, A / spreads), rounding / spreads
+
+
+def _lengths(A: Balls) -> Balls:
+    return root(squared(A).sum(axis=0))
 
 
 def _similarity(given: Any, C: Balls) -> Balls:
@@ -116,37 +116,41 @@ def _cheapest(model: "Regression | Criterion", state: tuple, slots: int) -> arb:
 class Regression:
     """A listing drops `lam`, and is then Cholesky's method on A'A + ridge I.
 
-    Its state has the Schur complement's diagonal and right-hand side b, and the factor's columns L.
+    Its state has the factor's columns L, and a row for each feature: the Schur complement's
+    diagonal, the rounding of that feature and of those taken out of it, and the right-hand side.
     """
 
-    def __init__(self, A: Balls, B: Balls, lam: arb, ridge: arb) -> None:
+    def __init__(self, A: Balls, B: Balls, lam: arb, ridge: arb, rounding: Balls) -> None:
         self.B, self.lam, self.ridge, self.At = B, lam, ridge, matrix(A.T)
         self.gram = lru_cache(512)(lambda j: product(self.At, A[:, [j]]).ravel())
-        cost, pivots, b = total(B * B) / 2, squared(A).sum(axis=0) + ridge, product(self.At, B)
-        self.start: Any = lambda features: (cost, features, pivots[features], b[features], [])
+        rows = np.column_stack([squared(A).sum(axis=0) + ridge, rounding, product(self.At, B)])
+        cost = total(B * B) / 2
+        self.start: Any = lambda features: (cost, features, rows[features], [])
 
     def minorant(self, theta: Balls) -> tuple[arb, Balls, Any]:
         """A support of usable features costs at least a constant, less their savings."""
         theta = theta.reshape(self.B.shape)
-        excess = positive(root(squared(product(self.At, theta)).sum(axis=1)) - self.lam)
+        excess = positive(_lengths(product(self.At, theta).T) - self.lam)
         savings = squared(excess) / (2 * self.ridge) if self.ridge > 0 else zeros(len(excess))
         return total(theta * (self.B - theta / 2)), savings, (excess == 0) | (self.ridge > 0)
 
-    def taking(self, i: int, cost: arb, features: Any, pivots: Balls, b: Balls, L: list) -> tuple:
-        rest, scale = slice(i + 1, None), self._scales(features[[i]], pivots[[i]]).item()
+    def taking(self, i: int, cost: arb, features: Any, rows: Balls, L: list) -> tuple:
+        rest, scale = slice(i + 1, None), self._scales(features[[i]], rows[[i]]).item()
         new = self.gram(int(features[i]))[features[rest]] - sum(c[rest] * c[i] for c in L)
-        new, fit = new * scale, b[i] * scale
-        left = pivots[rest] - new * new, b[rest] - np.outer(new, fit), [*(c[rest] for c in L), new]
-        return cost - total(fit * fit) / 2, features[rest], *left
+        new, own = new * scale, rows[i] * scale
+        change = np.column_stack([new * new, -abs(new) * own[1], np.outer(new, own[2:])])
+        L = [*(c[rest] for c in L), new]
+        return cost - total(squared(own[2:])) / 2, features[rest], rows[rest] - change, L
 
-    def last(self, cost: arb, features: Any, pivots: Balls, b: Balls, L: list) -> Balls:
-        return cost - squared(b).sum(axis=1) * squared(self._scales(features, pivots)) / 2
+    def last(self, cost: arb, features: Any, rows: Balls, L: list) -> Balls:
+        return cost - squared(rows[:, 2:]).sum(axis=1) * squared(self._scales(features, rows)) / 2
 
-    def _scales(self, features: Any, pivots: Balls) -> Balls:
-        is_dependent = (pivots <= _DEPENDENT**2) & (self.ridge == 0)
-        for j in features[is_dependent]:
+    def _scales(self, features: Any, rows: Balls) -> Balls:
+        """With no ridge, a column that is within its rounding of the span so far adds nothing."""
+        is_dependent = self.ridge == 0 and rows[:, 0] <= squared(rows[:, 1])
+        for j in features[is_dependent].ravel():
             assume(f"feature {j} lies in the span of some others, as it does to within rounding")
-        return np.where(is_dependent, ZERO, 1 / root(pivots))
+        return np.where(is_dependent, ZERO, 1 / root(rows[:, 0]))
 
 
 class Criterion:

@@ -32,29 +32,38 @@ class Term(NamedTuple):
 
 
 def enclose(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
-    places, x = {}, zeros(0)
-    for (name, shape), value in zip(problem["variables"], point["values"], strict=True):
-        places[name] = range(len(x), len(x) + math.prod(shape))
-        x = np.concatenate([x, balls(value).reshape(len(places[name]))])
-    terms = [_term(spec, places) for spec in problem["terms"]]
-    for term in (term for term in terms if term.function.groups is not None):
-        # The function ignores a level added to a group, so each level is one more variable.
-        groups = term.function.groups.ravel()
-        size, levels = len(groups), range(len(x), len(x) + groups.max() + 1)
-        ones = {"rows": np.arange(size), "columns": groups, "values": np.ones(size)}
-        term.argument.products += times(ones | {"shape": (size, len(levels))}, levels).products
-        x = np.concatenate([x, zeros(len(levels))])
-    if (budget := problem["row_budget"]) is None:
-        bound, duals = _bound(terms, witness["duals"][0], len(x))
+    terms, size = terms_of(problem)
+    given = zip(problem["variables"], point["values"], strict=True)
+    x = np.concatenate([balls(value).reshape(math.prod(shape)) for (_, shape), value in given])
+    x = np.append(x, zeros(size - len(x)))
+    if problem["row_budget"] is None:
+        bound, duals = _bound(terms, witness["duals"][0], size)
     else:
-        limit = _term(budget | {"weight": 1, "function": {"kind": "linear", "slope": 0}}, places)
-        require(point["rows"].size <= (k := count(budget["k"])), f"the point uses over {k} rows")
+        limit, k = terms.pop(), count(problem["row_budget"]["k"])
+        require(point["rows"].size <= k, f"the point uses over {k} rows")
         for part, which in parts(np.arange(limit.shape[0]), k, witness["tree"]):
             is_allowed = np.isin(part.allowed, witness["duals"][which]["rows"])
             require(is_allowed, "its search leaves some supports uncovered")
-        each = (_bound([*terms, _on(limit, w["rows"])], w, len(x)) for w in witness["duals"])
+        each = (_bound([*terms, _on(limit, w["rows"])], w, size) for w in witness["duals"])
         (bound, duals), terms = min(each, key=lambda b: b[0]), [*terms, _on(limit, point["rows"])]
     return bound, total([_value(term, x, y) for term, y in zip(terms, duals, strict=True)])
+
+
+def terms_of(problem: Spec) -> tuple[list[Term], int]:
+    """With any budget's argument as the last; and the length of x."""
+    places, size, budget = {}, 0, problem["row_budget"]
+    for name, shape in problem["variables"]:
+        places[name] = range(size, size := size + math.prod(map(count, shape)))
+    free = {"weight": 1, "function": {"kind": "linear", "slope": 0}}
+    specs = problem["terms"] if budget is None else [*problem["terms"], budget | free]
+    terms = [_term(spec, places) for spec in specs]
+    for term in (term for term in terms if term.function.groups is not None):
+        # The function ignores a level added to a group, so each level is one more variable.
+        groups = term.function.groups.ravel()
+        n, levels = len(groups), range(size, size := size + int(groups.max()) + 1)
+        ones = {"shape": (n, len(levels)), "rows": np.arange(n), "values": np.ones(n)}
+        term.argument.products += times(ones | {"columns": groups}, levels).products
+    return terms, size
 
 
 def _term(spec: Spec, places: dict[str, range]) -> Term:
