@@ -8,24 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import scipy.sparse as sp
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import Tags, check_array, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
 
-from mtlopt.arrays import Array, Matrix, as_pandas, boolean, dense, one_of, preview
+from mtlopt.arrays import Array, Matrix, as_pandas, boolean, one_of
 from mtlopt.data.scaling import Scaling
-from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks, altered, checked_weights, with_schema
-from mtlopt.estimators.classes import ClassSolutions, class_weighted
 from mtlopt.estimators.columns import TaskColumnEstimator
 from mtlopt.estimators.kernels import tasks_in
-from mtlopt.estimators.metrics import aligned, task_scores
 from mtlopt.estimators.repeats import Repeats, merged
 from mtlopt.estimators.tables import encoded_table, encoding_of, takes_encoding
-from mtlopt.estimators.targets import TargetUnits
 from mtlopt.models.places import is_refused
 from mtlopt.path import path
 from mtlopt.problem import Problem
@@ -119,7 +110,8 @@ class TaskEstimator(TaskColumnEstimator):
     def _at(self, point: Point) -> Self:
         """With other parameters, and all that it has learnt of the data."""
         other = copy.copy(self)
-        vars(other).update(point)
+        for name, value in point.items():
+            setattr(other, name, value)
         return other
 
     def _solved(
@@ -220,151 +212,3 @@ def _target_name(y: Any, X: Any) -> str | None:
     """The column that `mtlopt score` should read, unless a feature has the same name."""
     name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
     return name if isinstance(name, str) and name not in getattr(X, "columns", ()) else None
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class TaskRegressor(RegressorMixin, TaskEstimator):
-    """A real target for each row, or a column of them for each task.
-
-    Args:
-        standardize_targets: Whether the problem is posed on z-scores of each column of a matrix y.
-            By default it is, unless you give a parameter that has y's unit. Predictions are in y's
-            units. Random effects always give each column its own unit.
-    """
-
-    standardize_targets: bool | None = None
-
-    @property
-    def _is_free_of_units(self) -> bool:
-        """Whether the parameters given keep their meaning on z-scores of the targets."""
-        raise NotImplementedError
-
-    def _standardizes_targets(self) -> bool:
-        given = self.standardize_targets
-        return self._is_free_of_units if given is None else boolean(given, "standardize_targets")
-
-    def _prepared(self, data: Tasks) -> Tasks:
-        self._target_units = None
-        if self._standardizes_targets() and data.shared and data.n_tasks > 1:
-            self._target_units = TargetUnits.fit(data, centre=self._has_level)
-            data = self._target_units.standardized(data)
-        return super()._prepared(data)
-
-    def _search(self, data: Tasks) -> tuple[Point, dict[str, float]]:
-        fixed, starts = super()._search(data)
-        is_ours = data.shared and data.n_tasks > 1 and self.standardize_targets is None
-        if is_ours and self._is_free_of_units and not self._at(starts)._is_free_of_units:
-            fixed["standardize_targets"] = True
-        return fixed, starts
-
-    def _adopt(self, solutions: Sequence[Solution]) -> Self:
-        super()._adopt(solutions)
-        if self._target_units is not None:
-            model = self._target_units.restored(self.solution_.model)
-            self._solutions = (replace(self.solution_, model=model),)
-            self.solution_ = self._solutions[0]
-        return self
-
-    def _targets(self, y: Any) -> Array:
-        targets = check_array(
-            dense(y),
-            ensure_2d=False,
-            dtype=np.float64,
-            ensure_all_finite="allow-nan",
-            input_name="y",
-        )
-        return targets if self.task is None else column_or_1d(targets, warn=True)
-
-    def predict(self, X: Any) -> Array:
-        """Each row's target under its task; for a shared design, a column for each task."""
-        features, labels = self._split(X, reset=False)
-        return self._solutions[0].predict(features, labels, self.unknown)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R^2 over all rows; for a shared design, its mean over the tasks' observed targets."""
-        return self._r2(self.predict(X), y, sample_weight)
-
-    def _r2(self, predicted: Array, y: Any, sample_weight: Any) -> float:
-        targets = aligned(y, predicted, self)
-        weights = checked_weights(sample_weight, len(predicted))
-        if predicted.ndim == 1:
-            return float(r2_score(targets, predicted, sample_weight=weights))
-        scores = task_scores(r2_score, targets, predicted, sample_weight=weights)
-        return float(np.nanmean(list(scores.values())))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = self.task is None
-        return tags
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class TaskClassifier(ClassifierMixin, TaskEstimator):
-    """Two classes; more, each against the rest; or a matrix of two-class labels.
-
-    Args:
-        class_weight: A multiplier of each class's losses, by its label; or "balanced", which gives
-            the classes equal totals: over all rows, or within each label of a matrix.
-    """
-
-    class_weight: Any = None
-
-    def _targets(self, y: Any) -> Array:
-        labels = dense(y)
-        if labels.ndim != 2 or labels.shape[1] == 1:
-            labels = column_or_1d(labels, warn=True)
-        known = labels if labels.ndim == 1 else labels[labels == labels]
-        self._labels = np.array(distinct(known, "y")[0], dtype=labels.dtype)
-        check_classification_targets(known)
-        if len(self._labels) < 2:
-            raise ValueError(f"y has one class, {preview(self._labels)}: it needs at least two")
-        # For a label matrix, scikit-learn's tools expect the columns' positions.
-        self.classes_ = self._labels if labels.ndim == 1 else np.arange(labels.shape[1])
-        if labels.ndim == 2 and len(self._labels) > 2:
-            raise ValueError(f"y, as a matrix, must hold two classes, not {preview(self._labels)}")
-        return labels
-
-    def _subproblems(self, data: Tasks) -> list[Tasks]:
-        if len(self._labels) == 2:
-            return [data]
-        return [altered(data, y=(data.y == label).astype(int)) for label in self._labels]
-
-    def _weighted(self, data: Tasks) -> Tasks:
-        return class_weighted(data, self.class_weight)
-
-    def _together(self, solutions: tuple[Solution, ...]) -> Any:
-        return ClassSolutions.of(solutions, self._labels, self._units())
-
-    def _units(self) -> Array:
-        """What each solution's scores are divided by, so that they compare."""
-        return np.ones(len(self._solutions))
-
-    def _scores(self, X: Any) -> Array:
-        scores = super()._scores(X)
-        return scores if len(self._solutions) > 1 else scores / self._units()
-
-    def decision_function(self, X: Any) -> Array:
-        """Scores, positive for the second class; or a column for each class, or for each label."""
-        return self._scores(X)
-
-    def predict(self, X: Any) -> Array:
-        """Each row's class under its task; for a label matrix, a column for each label."""
-        scores = self._scores(X)
-        return self._labels[scores.argmax(axis=1) if len(self._labels) > 2 else 1 * (scores > 0)]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. In a label matrix, a row is right if all its observed labels are."""
-        predicted = self.predict(X)
-        labels, weights = (
-            aligned(y, predicted, self),
-            checked_weights(sample_weight, len(predicted)),
-        )
-        if predicted.ndim == 2 and labels.shape == predicted.shape:
-            labels = np.where(labels == labels, labels, predicted)
-            return float(np.average((labels == predicted).all(axis=1), weights=weights))
-        return float(accuracy_score(labels, predicted, sample_weight=weights))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = self.task is None
-        return tags

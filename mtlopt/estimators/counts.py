@@ -7,7 +7,7 @@ import numpy as np
 
 from mtlopt.arrays import Array, as_floats
 from mtlopt.data.tasks import Tasks, altered, checked_weights
-from mtlopt.estimators.base import TaskRegressor
+from mtlopt.estimators.regressor import TaskRegressor
 from mtlopt.solution import Solution
 
 

@@ -98,7 +98,8 @@ class CrossValidated(TaskEstimator):
             "std_test_score": np.array([trial.std for trial in trials]),
             "max_gap": np.array([trial.gap for trial in trials]),
         }
-        vars(self).pop("feature_names_in_", None)
+        if hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         for name in vars(best).keys() - self.get_params(deep=False):
             setattr(self, name, getattr(best, name))
         return self
@@ -215,7 +216,7 @@ class TSKRegressorCV(CrossValidated, TSKRegressor):
 
 
 @dataclass(eq=False, repr=False)
-class MultiTaskRegressorCV(_CrossValidatedCounts, MultiTaskRegressor):
+class MultiTaskRegressorCV(_CrossValidatedCounts, MultiTaskRegressor):  # type: ignore[misc]
     """`MultiTaskRegressor`, with `alpha` chosen as in `CrossValidated`."""
 
 
@@ -235,5 +236,5 @@ class RMTLClassifierCV(CrossValidated, RMTLClassifier):
 
 
 @dataclass(eq=False, repr=False)
-class KernelRegressorCV(_CrossValidatedCounts, KernelRegressor):
+class KernelRegressorCV(_CrossValidatedCounts, KernelRegressor):  # type: ignore[misc]
     """`KernelRegressor`, with `C` and `lam` chosen as in `CrossValidated`."""

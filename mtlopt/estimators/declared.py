@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 from mtlopt.arrays import Array, boolean, nonnegative_number, one_of
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.effects.intervals import Intervals
-from mtlopt.estimators.base import TaskClassifier, with_values
+from mtlopt.estimators.base import with_values
+from mtlopt.estimators.classifier import TaskClassifier
 from mtlopt.estimators.coefficients import LinearCoefficients
 from mtlopt.estimators.counts import ExposureOption
 from mtlopt.estimators.kernels import linear_structure

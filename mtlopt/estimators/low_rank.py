@@ -5,8 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 from mtlopt.arrays import boolean
 from mtlopt.data.fuzzy import densified
 from mtlopt.data.tasks import Tasks, altered
-from mtlopt.estimators.base import TaskRegressor, with_values
+from mtlopt.estimators.base import with_values
 from mtlopt.estimators.coefficients import LinearCoefficients
+from mtlopt.estimators.regressor import TaskRegressor
 from mtlopt.estimators.shared_part import with_shared_part
 from mtlopt.estimators.transformers import FuzzyRules
 from mtlopt.formulations.defaults import noise_aware

@@ -8,7 +8,8 @@ import numpy as np
 
 from mtlopt.arrays import one_of
 from mtlopt.data.tasks import Tasks
-from mtlopt.estimators.base import TaskClassifier, TaskEstimator
+from mtlopt.estimators.base import TaskEstimator
+from mtlopt.estimators.classifier import TaskClassifier
 from mtlopt.estimators.counts import ExposureOption
 from mtlopt.estimators.kernels import kernel_for, structure_for
 from mtlopt.formulations.defaults import default_cost, loss_widths
