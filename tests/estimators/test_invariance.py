@@ -51,6 +51,14 @@ def sample(rng, estimator, layout):
     return Statement(X, y, weights, np.arange(N))
 
 
+def untidy(s, rng, estimator):
+    """With text, a 0/1 column, missing features and targets, and rows of no weight."""
+    X = s.X.assign(b=s.X["b"].mask(rng.random(N) < 0.1), c=1.0 * (s.X["c"] > 0.5))
+    y = s.y if s.y.ndim == 1 else np.where(rng.random(s.y.shape) < 0.15, np.nan, s.y)
+    weights = s.weights * (rng.random(N) > 0.1)
+    return replace(s, X=X.assign(arm=rng.choice(["u", "v", "w"], N)), y=y, weights=weights)
+
+
 def columns_in_other_units(s, rng, estimator):
     units = {name: 10 ** rng.uniform(-4, 4) for name in "abc"}
     moved = {name: unit * (s.X[name] + rng.uniform(-99, 99)) for name, unit in units.items()}
@@ -93,10 +101,11 @@ CHANGES = [
 ]
 
 
-def both_statements(seed, estimator, layout, changes=CHANGES):
+def both_statements(seed, estimator, layout):
     rng = np.random.default_rng(seed)
-    first = second = sample(rng, estimator, layout)
-    for change in changes:
+    first = sample(rng, estimator, layout)
+    first = second = first if layout == "one task" else untidy(first, rng, estimator)
+    for change in CHANGES:
         second = change(second, rng, estimator)
     return first, second
 
@@ -148,6 +157,11 @@ def test_a_regressor_or_a_classifier(estimator, layout, tmp_path):
     seed = CASES.index((estimator, layout))
     first, second = both_statements(seed, estimator, layout)
     assert disagreement(estimator, first, second, tmp_path / "model") < AGREEMENT
+
+
+def test_no_regressor_or_classifier_is_left_out():
+    kinds = {getattr(E, name) for name in E.__all__ if "Regressor" in name or "Classifier" in name}
+    assert kinds == {type(estimator) for estimator, _ in CASES}
 
 
 @settings(max_examples=5)
