@@ -14,6 +14,7 @@ from mtlopt.proof.evidence import Evidence
 from mtlopt.solution import Solution
 from mtlopt.verification.candidates import Shapes, named, numbers, picked, shaped
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Violation
+from mtlopt.verification.violations import beyond_box
 
 
 class BallExaminer(Examiner):
@@ -130,4 +131,5 @@ def _off_simplex(alpha: Array, C: float) -> Violation:
     text += f"and its least entry is {alpha.min():.3g}"
     if size == np.maximum(alpha - C, 0).sum() > 0:
         text = f"reaches {alpha.max() / C:.6g} times its upper bound C"
-    return Violation(float(size / max(np.abs(alpha).sum(), 1)), f"Its alpha {text}.")
+    share = max(float(size / max(np.abs(alpha).sum(), 1)), beyond_box(alpha, 0.0, C))
+    return Violation(share, f"Its alpha {text}.")

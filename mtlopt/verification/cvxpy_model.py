@@ -8,7 +8,7 @@ import math
 import time
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -26,9 +26,12 @@ from mtlopt.solution import Solution
 from mtlopt.solvers.method import Progress
 from mtlopt.verification.candidates import named, picked
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Violation
+from mtlopt.verification.violations import sizes_with_dust
 
 # Distances and values are found to this share of the tolerance.
 _FINER = 1e-2
+_MEASURED = ("Equality", "Inequality", "Zero", "NonNeg", "NonPos", "PSD", "SOC")
+_DOMAINS = "the domains of its variables and atoms"
 
 
 class _Incomplete(Assessment):
@@ -52,29 +55,31 @@ class CvxpyExaminer(Examiner):
     def assess(self, answer: Answer, tol: float) -> Assessment:
         places = np.concatenate([self._columns[name] for name in answer], axis=None)
         given = np.concatenate(list(answer.values()), axis=None)
-        size = self._entry_sizes(places, given)
+        stated = _as_stated(self.program.to_cvxpy(), answer)
+        size = self._entry_sizes(places, given, stated.misses_a_constant)
         used = np.flatnonzero(places >= 0)
         pick = sp.csr_array((1 / size[used], (used, places[used])), (len(given), len(self._form.c)))
         # The rows of Gx - h are each entry's relative move, up and down.
         G, h = sp.vstack([pick, -pick], format="csr"), np.append(given / size, -given / size)
         least, most = self._distance(G, h, tol)
-        stated, worst = _as_stated(self.program.to_cvxpy(), answer)
-        text = f"It is infeasible: an entry must move by a relative {least:.2g} to meet {worst}."
-        violations = (Violation(least, text),) if least > 0 else ()
-        if least > tol:
-            return _Incomplete(stated, values=answer, violations=violations)
-        found = self._completed(G, h, most, stated, tol) if most <= tol else Evidence()
-        if not found.point:
-            return _Incomplete(stated, values=answer, violations=violations)
+        text = f"an entry must move by a relative {least:.2g} to meet {stated.worst}"
+        violations = (Violation(least, f"It is infeasible: {text}."),) if least > 0 else ()
+        as_given = stated.value if stated.is_broken else math.inf
+        incomplete = _Incomplete(
+            stated.value, values=answer, violations=violations, as_given=as_given
+        )
+        if most > tol or not (found := self._completed(G, h, most, stated.value, tol)).point:
+            return incomplete
         # The short move may have gained a lot, if large terms cancel. That is not the answer's.
-        stated = stated if stated < math.inf else found.objective
-        objective = max(found.objective, stated)
+        value = stated.value if stated.value < math.inf else found.objective
+        objective = max(found.objective, value)
         return Assessment(
             objective,
             values=answer,
             violations=violations,
-            doubt=objective - stated + found.primal.error,
+            doubt=objective - value + found.primal.error,
             exact_fit=found.exact_fit,
+            as_given=as_given + found.primal.error,
         )
 
     def residuals(self, own: Assessment, best: Solution) -> dict[str, float]:
@@ -83,12 +88,23 @@ class CvxpyExaminer(Examiner):
     def rivals(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
         return iter(())
 
-    def _entry_sizes(self, places: Array, given: Array) -> Array:
-        """Each entry's own size, or its natural one if that is larger and the answer reaches it."""
-        natural = np.where(places >= 0, self._form.sizes.variables[places], np.inf)
-        reached = min(np.max(np.abs(given) / natural), 1.0) or 1.0
-        floor = np.minimum(reached * natural, np.abs(given).max() or np.inf)
-        return np.maximum(np.abs(given), np.where(floor < np.inf, floor, 1.0))
+    def _entry_sizes(self, places: Array, given: Array, misses_a_constant: bool) -> Array:
+        """Each entry's own size, or more where it may be a solver's dust at zero."""
+        form, x = self._form, np.zeros(len(self._form.c) + 1)
+        x[places] = np.abs(given)
+        # No entry is dust at a size that would matter to a linear constraint with a constant.
+        sizes = abs(form.A)
+        is_linear = form.rows_of("zero") | form.rows_of("nonnegative")
+        rows = np.flatnonzero(is_linear & (form.b != 0) & (sizes @ form.auxiliary == 0))
+        terms, entries = np.maximum(np.abs(form.b), sizes @ x[:-1])[rows], sizes[rows].tocoo()
+        suggested = form.sizes.variables.copy()
+        np.minimum.at(suggested, entries.col, terms[entries.row] / entries.data)
+        suggested = np.append(suggested, suggested[places].max())[places]
+        if not misses_a_constant:
+            return sizes_with_dust(given, suggested)
+        reached = min(np.max(np.abs(given) / suggested), 1.0) or 1.0
+        floor = np.minimum(reached * suggested, np.abs(given).max() or np.inf)
+        return np.maximum(np.abs(given), floor)
 
     def _distance(self, G: Any, h: Array, tol: float) -> tuple[float, float]:
         """Bounds on the least t for which a feasible x has Gx - h <= t."""
@@ -122,18 +138,48 @@ class CvxpyExaminer(Examiner):
         return interior_points(detached(form), Progress(tol, time.perf_counter() + self._seconds))
 
 
-def _as_stated(model: Any, answer: Answer) -> tuple[float, str]:
-    """CVXPY's own value of the answer, and the constraint that it breaks by most."""
+class _Stated(NamedTuple):
+    """CVXPY's own view of an answer.
+
+    Attributes:
+        value: Its objective; infinite outside the objective's domain.
+        worst: The constraint that it breaks by most.
+        is_broken: Whether it breaks any by more than rounding.
+        misses_a_constant: Whether it breaks an entry that is not tight where all variables are 0.
+    """
+
+    value: float
+    worst: str
+    is_broken: bool
+    misses_a_constant: bool
+
+
+def _as_stated(model: Any, answer: Answer) -> _Stated:
     from mtlopt.reference.restating import brief, labels
 
-    for variable in model.variables():
-        variable.save_value(answer[variable.name()])
-    broken = {"the domains of its variables and atoms": 0.0}
+    def assign(factor: float) -> None:
+        for variable in model.variables():
+            variable.save_value(factor * answer[variable.name()])
+
+    pairs = zip(labels(model), model.constraints, strict=True)
+    names = {c: f"{label}, {brief(c)}" for label, c in pairs}
+    names |= {c: _DOMAINS for variable in model.variables() for c in variable.domain}
+    misses, sizes = {}, {}
+    assign(1.0)
     with warnings.catch_warnings(action="ignore"):  # of values outside a domain, above all
         value = float(np.squeeze(model.objective.value))
-        for label, constraint in zip(labels(model), model.constraints, strict=True):
-            if type(constraint).__name__ in ("Equality", "Inequality", "PSD", "SOC"):
-                size = max(np.abs(dense(side.value)).max(initial=0.0) for side in constraint.args)
-                miss = np.max(constraint.violation(), initial=0.0)
-                broken[f"{label}, {brief(constraint)}"] = miss / size if size else 0.0
-    return value if math.isfinite(value) else math.inf, max(broken, key=broken.__getitem__)
+        for c in (c for c in names if type(c).__name__ in _MEASURED):
+            size = max(np.abs(dense(side.value)).max(initial=0.0) for side in c.args)
+            if (miss := dense(c.violation()) > ROUNDING * size).any():
+                misses[c], sizes[c] = miss, np.max(c.violation()) / size
+        assign(0.0)
+        has_constant = any(_has_constant(c, miss) for c, miss in misses.items())
+    worst = names[max(sizes, key=sizes.__getitem__)] if sizes else _DOMAINS
+    return _Stated(value if math.isfinite(value) else math.inf, worst, bool(misses), has_constant)
+
+
+def _has_constant(constraint: Any, is_missed: Array) -> bool:
+    """With every variable at 0."""
+    if type(constraint).__name__ == "SOC":
+        return any(dense(side.value).any() for side in constraint.args)
+    return bool((dense(constraint.expr.value) * is_missed).any())

@@ -141,7 +141,7 @@ class _Inquiry:
             return bool(is_near or own.shortfall(known) > within or self._is_late())
 
         known = _solved(rival, max(within * (1e-4 if precisely else 0.1), 1e-13), is_settled)
-        return math.inf if known is None else max(own.gap(known), own.infeasibility)
+        return math.inf if known is None else max(own.gap(known), own.against(known).infeasibility)
 
 
 def _solved(rival: Rival, tol: float, is_settled: Callable[[Record], bool]) -> Solution | None:

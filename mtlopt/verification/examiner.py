@@ -3,10 +3,11 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from mtlopt.arrays import Array
+from mtlopt.linalg.rounding import Rounded
 from mtlopt.proof.evidence import relative_gap
 from mtlopt.solution import Solution
 from mtlopt.solvers.driver import Record
@@ -15,7 +16,7 @@ Answer: TypeAlias = Mapping[str, Array]
 
 
 class Violation(NamedTuple):
-    """A broken constraint, and by how much relative to the answer's size."""
+    """A broken constraint, and by how much, relative to its own terms or to the objective."""
 
     size: float
     text: str
@@ -23,10 +24,10 @@ class Violation(NamedTuple):
 
 @dataclass(frozen=True)
 class Assessment:
-    """What an answer is worth, once it is moved onto the constraints.
+    """What an answer is worth.
 
     Attributes:
-        objective: The value of the feasible point that it gives.
+        objective: The value of the feasible point that it gives, or its own if that is higher.
         bound: The lower bound that it proves.
         values: That point's arrays.
         violations: What had to be repaired.
@@ -34,6 +35,7 @@ class Assessment:
         doubt: How much lower the objective might be, by rounding or had we completed the answer
             exactly.
         exact_fit: Whether the check found every term within its own rounding of zero.
+        as_given: At least its value with the constraints ignored, if it breaks one.
     """
 
     objective: float = math.inf
@@ -43,10 +45,36 @@ class Assessment:
     is_dual: bool = False
     doubt: float = 0.0
     exact_fit: bool = False
+    as_given: float = math.inf
 
     @property
     def infeasibility(self) -> float:
         return max((violation.size for violation in self.violations), default=0.0)
+
+    def against(self, known: Solution | Record) -> "Assessment":
+        """With one more violation, if the answer lies below the optimum by breaking a constraint.
+
+        A miss can be tiny beside its terms, and still be worth much of the objective.
+        """
+        least = min(known.bound, self.objective)
+        if not self.as_given < least:
+            return self
+        gain = (least - self.as_given) / max(abs(least), abs(self.as_given))
+        text = f"By breaking a constraint, it gains a relative {gain:.2g} on every feasible point."
+        return replace(self, violations=(*self.violations, Violation(gain, text)))
+
+    def with_own_value(self, value: Rounded) -> "Assessment":
+        """For an answer that was moved onto the constraints, and has this value as it stands."""
+        if not math.isfinite(value.upper):  # it is outside the objective's domain too
+            return self
+        objective = max(self.objective, value.lower)
+        return replace(
+            self,
+            objective=objective,
+            doubt=objective - value.lower if objective < math.inf else self.doubt,
+            exact_fit=self.exact_fit and value.lower <= 0,
+            as_given=value.upper,
+        )
 
     def interval(self, known: Solution | Record) -> tuple[float, float]:
         """The answer's own value, paired with the best known one from the other side."""

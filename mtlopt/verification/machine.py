@@ -20,6 +20,7 @@ from mtlopt.solution import Solution
 from mtlopt.solvers.machine.dual import Dual, implied_scores
 from mtlopt.verification.candidates import named, picked
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Violation
+from mtlopt.verification.violations import beyond_box
 
 _MOST_DENSE_TASKS = 256
 _MOST_FITTED_EXAMPLES = 100
@@ -41,11 +42,16 @@ class MachineExaminer(Examiner):
 
     def assess(self, answer: Answer, tol: float) -> Assessment:
         given, dual = answer["alpha"], self.program.read_alpha(answer["alpha"])
-        # Infeasibility is the share of alpha, in the l1 norm, that must change.
-        repaired = self.form.alpha(Repair(detached(self.form)).feasible(dual))
+        feasible = Repair(detached(self.form)).feasible(dual)
+        repaired, evidence = self.form.alpha(feasible), self.program.judge(Witness(dual))
+        # The equalities' own terms are all of alpha.
         size = max(np.abs(given).sum(), np.abs(repaired).sum()) or 1.0
-        violation = Violation(float(np.abs(given - repaired).sum() / size), self._broken(given))
-        evidence = self.program.judge(Witness(dual))
+        miss = max(
+            float(np.abs(given - repaired).sum() / size),
+            beyond_box(dual, *dual_box(self.form)),
+            self._worth(dual - feasible, evidence.bound, tol),
+        )
+        violation = Violation(miss, self._broken(given))
         return Assessment(
             evidence.objective,
             evidence.bound,
@@ -114,6 +120,16 @@ class MachineExaminer(Examiner):
             for multiple in (2, 0.5, *[1 / answer["alpha"].size] * (name == "C")):
                 text = f"for {name} x {multiple:.4g}"
                 yield Rival(f"wrong {name}", text, MachineExaminer(vary(multiple)), answer)
+
+    def _worth(self, move: Array, value: float, tol: float) -> float:
+        """The share of the dual value that a move changes by its curvature.
+
+        On a long row, a move that is dust beside the other entries changes the whole model.
+        """
+        energy = (np.abs(move) @ np.sqrt(np.abs(self.examples.diagonal))) ** 2 / 2
+        if energy > tol**2 * abs(value):
+            energy = abs(move @ implied_scores(self.form, move)) / 2
+        return float(energy / max(abs(value), energy)) if energy else 0.0
 
     def _is_level(self, x: Array) -> bool:
         """A level alpha, where most solvers start, is optimal for any problem with a small C."""

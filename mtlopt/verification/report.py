@@ -58,7 +58,8 @@ class Report(Printable):
 
     Attributes:
         verdict: "pass", "fail" or "inconclusive".
-        objective: The answer's value, once it is moved onto the constraints.
+        objective: The answer's value, as it stands or once it is moved onto the constraints,
+            whichever is higher.
         bound: The best proven lower bound.
         gap: `(objective - bound) / |objective|`.
         tol: The tolerance of the verdict.
@@ -68,7 +69,8 @@ class Report(Printable):
         values: The arrays of the point that was judged, such as the best split of a sum.
         problem: The problem.
         implied_objective: See above; None unless an alpha was judged.
-        infeasibility: The worst violation of a constraint, relative to the answer's size.
+        infeasibility: The worst miss in any entry of a constraint, relative to that entry's own
+            terms; or the share of the objective that the misses gain, if that is more.
         residuals: The relative KKT residual of each of a candidate's blocks.
         causes: Short names of the demonstrated faults. Several mean that each fits the answer.
         fitted_weights: The multiples of the weights for which the answer is optimal, or empty.

@@ -15,6 +15,8 @@ from mtlopt.language.expressions import evaluated, is_sum_of
 from mtlopt.language.layout import labels_of
 from mtlopt.language.terms import Term
 from mtlopt.linalg.affine import Point
+from mtlopt.linalg.maps import Sized
+from mtlopt.linalg.rounding import Rounded, added, gamma, scaled
 from mtlopt.problem import Problem
 from mtlopt.solution import Solution
 from mtlopt.verification import conventions
@@ -29,9 +31,9 @@ from mtlopt.verification.stationarity import (
     penalties_of,
     point_of,
     stationary_multiples,
-    typical_size,
     value_at,
 )
+from mtlopt.verification.violations import sizes_with_dust, violations
 
 _SUM = "W"
 #: In place of an intercept, it asks for the best one.
@@ -96,14 +98,15 @@ class SumExaminer(Examiner):
         x, evidence = point_of(self.program, answer), self.program.judge_values(answer)
         # The repair stands another point in for one that it cannot mend.
         is_own = self.program.repair.feasibility.nearest(x) is not None
-        return Assessment(
+        own = Assessment(
             evidence.objective,
             evidence.bound,
             self.program.values(evidence.point) if evidence.point else {},
-            tuple(self._violations(x)),
+            tuple(violations(self.program.form, self._constraints, x)),
             doubt=2 * evidence.primal.error if is_own else math.inf,
             exact_fit=evidence.exact_fit and is_own,
         )
+        return own.with_own_value(self._value_as_given(x, x)) if own.violations else own
 
     def audit(self, values: Answer, tol: float) -> str | None:
         evidence = self.program.judge_values(values)
@@ -221,12 +224,17 @@ class SumExaminer(Examiner):
     def _lacks_intercept(self, answer: Answer) -> bool:
         return not all(name in answer for name in self.statement.intercepts.values())
 
-    def _violations(self, x: Point) -> Iterator[Violation]:
-        for summand in self._constraints:
-            z, usual = summand.argument(x), self.program.form.size_of(summand)
-            distance = float(np.linalg.norm(z - summand.function.project(z)))
-            if size := distance / max(float(np.linalg.norm(z)), float(np.sum(usual**-2.0) ** -0.5)):
-                yield Violation(size, f"It breaks {summand.term} by {size:.2g} of its size.")
+    def _value_as_given(self, x: Point, in_losses: Point) -> Rounded:
+        """With the constraints ignored. The losses are valued at a point of their own."""
+        parts, losses = [], losses_of(self.program)
+        for s in (s for s in self.program.form.summands if not s.function.indicator):
+            point = in_losses if s in losses else x
+            z = s.argument(point)
+            z = s.function.project(z) if s.function.confined else z
+            size, operations = s.argument.size({n: Sized(np.abs(v), 1) for n, v in point.items()})
+            slip = None if s.function.confined else gamma(operations + 1) * size + 0 * z
+            parts.append(scaled(s.weight, s.function.rounded_value(z, slip)))
+        return added(*parts)
 
     def _assess_sum(self, answer: Answer, tol: float) -> Assessment:
         """Split the sum at the least cost. What the split leaves unproved is no fault of it."""
@@ -235,11 +243,18 @@ class SumExaminer(Examiner):
         saving = self._saving_at_most(even)
         if not even.violations and saving <= tol / 100 * even.objective:
             return replace(even, doubt=even.doubt + saving)
-        leeway = tol * max(float(np.linalg.norm(W)), typical_size(self.program)) / math.sqrt(W.size)
-        if (split := self._split(W, W, tol) or self._split(W - leeway, W + leeway, tol)) is None:
+        sizes = sizes_with_dust(W, self.program.form.sizes[self.blocks[0]])
+        for share in (0.0, tol / 100, tol):
+            if (split := self._split(W - share * sizes, W + share * sizes, tol)) is not None:
+                break
+        else:
             return Assessment(violations=(Violation(1.0, "No split of W meets the constraints."),))
         own = self.assess({**split.values, **answer}, tol)
         doubt = min(split.objective - split.bound, self._saving_at_most(own))
+        if share:  # the split is of another W, so the losses are valued at the given one
+            whole = point_of(self.program, {**answer, self.blocks[0]: W})
+            given = self._value_as_given(point_of(self.program, own.values), whole)
+            own = own.with_own_value(given)
         return replace(own, doubt=own.doubt + doubt)
 
     def _assess_with_best_intercept(self, answer: Answer, tol: float) -> Assessment:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mtlopt.arrays import positive_number
+from mtlopt.arrays import positive_number, preview
 from mtlopt.families.ball import BallProgram
 from mtlopt.families.cvxpy_model import CvxpyModel
 from mtlopt.families.machine import MachineProgram
@@ -41,6 +41,7 @@ MAY_BE_UNFINISHED = (
     "tolerance, and verify that answer with earlier=[this one], or --earlier at a shell."
 )
 _CONTRADICTION = "One method's bound exceeds another's objective: a term is wrong."
+_NOT_ITS_FAULT = "That is no fault of the answer."
 
 
 def verify(
@@ -58,7 +59,8 @@ def verify(
 
     The verdict is "pass" if the answer is proved to be within `tol` of the optimum, and "fail" if
     it is infeasible or a known feasible point beats it by more than `tol`. Anything else is
-    "inconclusive". A candidate is judged without CVXPY, so at any size that the fast solver takes.
+    "inconclusive", as is a feasible answer that beats our bound. A candidate is judged without
+    CVXPY, so at any size that the fast solver takes.
 
     Args:
         problem: The problem that was to be solved.
@@ -67,7 +69,7 @@ def verify(
             for the best one). For a kernel machine, "alpha". For a ball, "center" or "alpha", and
             perhaps "radius". For a choice of features, a zero-based "support", a mask, or "W".
             For a CVXPY model, its variables.
-        tol: The relative gap, and the relative infeasibility, to allow.
+        tol: The relative gap to allow, and the relative miss in each entry of a constraint.
         earlier: A list of the same solver's answers when it was stopped sooner, oldest first.
             They set the report's `trend`, and never change the verdict.
         claimed: The objective that the solver reports, in this problem's scale. The answer fails
@@ -98,6 +100,7 @@ def verify(
     solutions = {"fast": _best_known(problem, own, tol, time_limit)}
     for method in methods:
         solutions[method] = problem.solve(tol, method, time_limit=time_limit, warn=False)
+    own, *before = (each.against(_pooled(solutions)) for each in (own, *before))
     report = _with_trend(_judgement(problem, examiner, answer, own, solutions, tol), before, own)
     given = candidate if isinstance(candidate, Mapping) else {}
     unused = examiner.unused(given, answer)
@@ -114,7 +117,11 @@ def fails(problem: Problem, candidate: Any, tol: float) -> bool:
     """Whether `verify` would fail an answer, without the cost of explaining why."""
     examiner = examiner_of(problem)
     own = _assessment(examiner, examiner.read(candidate), tol)
-    return own.infeasibility > tol or own.shortfall(_best_known(problem, own, tol, None)) > tol
+    return own.infeasibility > tol or _is_wrong(own, _best_known(problem, own, tol, None), tol)
+
+
+def _is_wrong(own: Assessment, known: Solution | Record, tol: float) -> bool:
+    return own.against(known).infeasibility > tol or own.shortfall(known) > tol
 
 
 def _read_earlier(examiner: Examiner, earlier: Sequence[Any]) -> Iterable[Answer]:
@@ -130,7 +137,8 @@ def _with_trend(report: Report, before: list[Assessment], own: Assessment) -> Re
         return replace(report, trend="converging" if before else None)
     known = _pooled(report.solutions)
     misses = [trend.miss(each, known) for each in (*before, own)]
-    if misses[-1] <= report.tol:  # the doubt is in our bound, or in a term
+    # Then the doubt is in our bound, or in a term.
+    if misses[-1] <= report.tol or report.diagnosis.endswith(_NOT_ITS_FAULT):
         return report
     if not any(map(math.isfinite, misses[:-1])):
         may_be_short = not report.causes and math.isfinite(misses[-1])
@@ -174,8 +182,7 @@ def _best_known(
     def is_enough(known: Record) -> bool:
         if known.seconds < _PATIENCE:
             return False
-        is_beaten = own.infeasibility > tol or own.shortfall(known) > tol
-        return bool(own.gap(known) <= tol or (is_beaten and known.gap <= tol))
+        return bool(own.gap(known) <= tol or (_is_wrong(own, known, tol) and known.gap <= tol))
 
     method = examiner_of(problem).best_method()
     return problem.solve(
@@ -199,12 +206,12 @@ def _judgement(
     objective, bound = own.interval(known)
     gap = own.gap(known)
     residuals = examiner.residuals(own, best) if own.values else {}
-    if fault := _audit(examiner, [own.values, best.values], tol):
-        verdict, finding = Verdict.FAIL, Diagnosis([fault])
-    elif not own.infeasibility and bound - objective > tol * abs(objective):
-        verdict, finding = Verdict.FAIL, Diagnosis([_CONTRADICTION])
-    elif math.isinf(own.infeasibility):
+    if math.isinf(own.infeasibility):
         verdict, finding = Verdict.FAIL, Diagnosis([own.violations[0].text])
+    elif fault := _audit(examiner, [own.values, best.values], tol):
+        verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([fault, _NOT_ITS_FAULT])
+    elif own.infeasibility <= tol and bound - objective > tol * abs(objective):
+        verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([_refutation(solutions), _NOT_ITS_FAULT])
     elif own.infeasibility > tol or own.shortfall(known) > tol:
         verdict, finding = Verdict.FAIL, diagnose(examiner, answer, own, best, residuals, tol)
     elif gap <= tol:
@@ -233,6 +240,18 @@ def _judgement(
         causes=finding.causes,
         fitted_weights=dict(finding.weights),
         hints=finding.hints,
+    )
+
+
+def _refutation(solutions: Mapping[str, Solution]) -> str:
+    if aliased := max(solutions.values(), key=lambda solution: solution.bound).aliased:
+        return (
+            f"It is feasible and beats our bound, which takes {preview(aliased)} as fixed at 0, "
+            "since those columns depend on others to within rounding: drop them."
+        )
+    return (
+        "It is feasible and beats our bound: run mtlopt.check_term on your own terms, and if they "
+        "pass, report this as a bug in mtlopt."
     )
 
 

@@ -291,5 +291,5 @@ def test_a_bug_in_a_lowering_fails_both_checks(plant, subject, monkeypatch):
     with pytest.raises(AssertionError, match="its definition"):
         mo.check_term(term)
     reports = [mo.verify(problem, answer) for answer in (None, problem.solve(1e-9), right)]
-    assert [report.verdict for report in reports] == ["fail"] * 3
+    assert [report.verdict for report in reports] == ["fail", "inconclusive", "inconclusive"]
     assert all("the term is wrong" in report.diagnosis for report in reports)

@@ -51,15 +51,17 @@ def test_an_optimum_passes_with_small_residuals(name):
     assert not report.causes
 
 
-def test_a_bound_above_the_answer_is_reported_as_it_is_and_fails(monkeypatch):
+def test_a_bound_above_the_answer_is_our_fault(monkeypatch):
     answer, solve = exact(SPLIT), mo.Problem.solve
 
     def inflated(*arguments, **options):
         return replace(solve(*arguments, **options), bound=1.01 * answer.objective)
 
     monkeypatch.setattr(mo.Problem, "solve", inflated)
-    for report in (mo.verify(SPLIT, answer), mo.verify(SPLIT)):
-        assert report.bound > report.objective and report.verdict == "fail"
+    theirs, ours = mo.verify(SPLIT, answer), mo.verify(SPLIT)
+    assert theirs.bound > theirs.objective and ours.bound > ours.objective
+    assert (theirs.verdict, ours.verdict) == ("inconclusive", "fail")
+    assert "no fault of the answer" in theirs.diagnosis
 
 
 def test_further_methods_are_listed():
