@@ -38,6 +38,7 @@ _NOTICEABLE = 1e-4
 _SLIGHT_ROUNDING = 1e-10
 _INFEASIBLE = "the model may be infeasible, but no ray passed the check"
 _UNBOUNDED = "the model may be unbounded or its minimum never attained, but no ray passed the check"
+_REPEATS = " (rows that depend on others to within rounding count as exactly dependent)"
 _NO_INTERIOR = "the model may be infeasible, or its constraints may leave no interior"
 
 
@@ -76,7 +77,9 @@ def judged(form: SizedForm, iterate: Iterate) -> Evidence:
 def _checked(form: SizedForm, witness: Witness) -> Evidence:
     """The search for dependent columns is costly, so it is made only where the check needs it."""
     found = check(form, witness)
-    if found.witness or not witness.room or not form.inside(witness.z, 0 * form.b, True).all():
+    if found.witness or not witness.room or witness.z.shape != form.b.shape:
+        return found
+    if not form.inside(witness.z, 0 * form.b, dual=True).all():
         return found
     return combined(found, check(form, with_combinations(detached(form), witness)))
 
@@ -171,8 +174,7 @@ class CvxpyModel(Program):
         found = combined(judged(self.form, iterate), judged_fit(self.form, iterate))
         point = self.lowered.values(found.point["x"]) if found.point else {}
         duals = self.lowered.duals(found.duals["z"]) if found.duals else {}
-        aliased = self.lowered.names(found.witness.room.aliased.equations) if found.witness else ()
-        return replace(found, point=point, duals=duals, aliased=aliased)
+        return replace(found, point=point, duals=duals, aliased=self._aliased(found))
 
     def _refuse_if_infeasible(self, iterate: Iterate) -> None:
         if iterate.claim != "infeasible":
@@ -185,10 +187,16 @@ class CvxpyModel(Program):
             duals = feasible_duals(detached(form), origin, np.nan_to_num(z))
             found = _checked(form, Witness(origin, *duals))
             if found.bound > 0:
+                names = self._aliased(found)
                 raise InfeasibleError(
                     "the model is infeasible, by a checked certificate: no point meets "
                     f"{self._blamed(found.duals['z'])}the domains of its variables and atoms"
+                    + f", with the dependent columns {preview(names)} fixed at 0"
+                    * bool(names)
                 )
+
+    def _aliased(self, found: Evidence) -> tuple[str, ...]:
+        return self.lowered.names(found.witness.room.aliased.equations) if found.witness else ()
 
     def _blamed(self, z: Array) -> str:
         share = np.abs(z) * self.form.sizes.rows
@@ -213,4 +221,6 @@ class CvxpyModel(Program):
                 raise UnboundedError(
                     "the model is unbounded, by a checked certificate: the objective falls "
                     f"without end along a direction in {names}; add a constraint or a penalty"
+                    + _REPEATS
+                    * bool(room.aliased.equations.size)
                 )

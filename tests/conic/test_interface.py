@@ -118,6 +118,47 @@ def test_what_cannot_be_proved_is_refused(model, message):
         mo.from_cvxpy(model)
 
 
+S = cp.Variable((4, 4), name="S", PSD=True)
+
+
+@pytest.mark.parametrize(
+    ("objective", "constraints"),
+    [
+        (-cp.von_neumann_entr(S, (2, 2)), []),
+        (cp.quantum_rel_entr(S, np.eye(4)), []),
+        (-cp.quantum_cond_entr(S, (2, 2)), []),
+        (y, [cp.RelEntrConeQuad(x[0], x[1], y, 2, 2)]),
+        (y, [cp.OpRelEntrConeQuad(S, cp.Constant(np.eye(4)), y * np.eye(4), 2, 2)]),
+        (cp.loggamma(y), []),
+        (y, [cp.sum(cp.log_normcdf(x - y)) >= -1]),
+    ],
+)
+def test_an_atom_that_cvxpy_only_approximates_is_refused(objective, constraints):
+    with pytest.raises(ValueError, match="only approximates"):
+        problem_of(objective, *constraints)
+
+
+SHARE, POSITIVE = 1 / math.e, cp.Variable(2, name="p", nonneg=True)
+MEAN = SHARE**SHARE * (1 - SHARE) ** (1 - SHARE)
+
+
+@pytest.mark.parametrize(
+    ("objective", "constraints", "optimum"),
+    [
+        (cp.power(y, math.pi, max_denom=4), [y >= 9], 9**math.pi),
+        (cp.power(y, 1.0002), [y >= 9], 9**1.0002),
+        (cp.pnorm(x, math.e, max_denom=4), [x >= 1], 8**SHARE),
+        (-cp.geo_mean(POSITIVE, [SHARE, 1 - SHARE], 4), [cp.sum(POSITIVE) <= 1], -MEAN),
+        (-y, [cp.PowCone3DApprox(*POSITIVE, y, SHARE), cp.sum(POSITIVE) <= 1], -MEAN),
+        (-cp.von_neumann_entr(S), [cp.trace(S) == 1], -math.log(4)),
+    ],
+)
+def test_an_atom_with_exact_cones_gets_them(objective, constraints, optimum):
+    solution = problem_of(objective, *constraints).solve()
+    assert solution.status == "optimal"
+    assert solution.bound <= optimum <= solution.objective
+
+
 @pytest.mark.parametrize(
     ("constraints", "blamed"),
     [
@@ -137,6 +178,53 @@ def test_an_infeasible_model_names_its_conflict(constraints, blamed):
 def test_an_unbounded_model_names_its_direction(objective):
     with pytest.raises(mo.UnboundedError, match=r"checked certificate.* in 'y';"):
         problem_of(objective).solve()
+
+
+@pytest.mark.parametrize(
+    ("objective", "constraints", "optimum"),
+    [
+        (cp.exp(y), [y >= 60], math.exp(60)),
+        (-y, [cp.log(y) >= 40, y <= 1e18], -1e18),
+        (cp.square(1e-12 * y) - y, [], -0.25e24),
+        (-y, [y <= 1e9 * x[0], x[0] <= 1e9 * x[1], x[1] <= 1], -1e18),
+        (2 - cp.power(y, 0.125), [y + x[0] <= 3, x[0] >= 3], 2),
+    ],
+)
+def test_a_far_or_thin_feasible_set_gets_no_false_claim(objective, constraints, optimum):
+    solution = problem_of(objective, *constraints).solve()
+    assert solution.bound - 1e-15 * abs(optimum) <= optimum
+    assert solution.status != "optimal" or solution.objective == pytest.approx(optimum, rel=1e-6)
+
+
+def test_a_conflict_with_no_ray_is_only_suspected():
+    solution = problem_of(y, cp.exp(y) <= 0).solve()
+    assert (solution.status, solution.objective) == ("unproved", math.inf)
+    assert "may be infeasible" in solution.reason and np.isnan(solution["y"])
+
+
+def test_a_conflict_says_which_columns_it_fixed():
+    with pytest.raises(mo.InfeasibleError, match=r"dependent columns 'x\[\d\]'.* fixed at 0"):
+        problem_of(y, c @ x >= 1, 3 * c @ x <= 0).solve()
+
+
+@pytest.mark.parametrize("far", [1e15, 1e20, 1e100, math.inf])
+def test_a_huge_number_for_no_bound_changes_nothing(far):
+    fit, lower = cp.sum_squares(A @ x - b), np.append(1.5, np.full(7, -far))
+    solution = problem_of(fit, x >= lower, x <= far).solve()
+    optimum = np.linalg.lstsq(A[:, 1:], b - 1.5 * A[:, 0])[1].item()
+    assert solution.status == "optimal"
+    assert solution.bound <= optimum <= solution.objective
+
+
+@pytest.mark.parametrize("is_standardized", [False, True])
+def test_dependent_columns_are_named(is_standardized):
+    hot = np.eye(3)[np.arange(30) % 3]
+    columns = (hot - hot.mean(axis=0)) / hot.std(axis=0) if is_standardized else hot
+    solution = problem_of(cp.sum_squares(columns @ x[:3] + y - b) + cp.norm(x[3:])).solve()
+    assert solution.status == "optimal"
+    assert solution.bound <= np.linalg.lstsq(hot, b)[1].item() <= solution.objective
+    assert len(solution.aliased) == 1 and solution.aliased[0] in ("x[0]", "x[1]", "x[2]", "y")
+    assert problem_of(cp.sum_squares(A @ x + y - b)).solve().aliased == ()
 
 
 @pytest.mark.parametrize(("objective", "infimum"), [(cp.exp(y), 0), (-cp.log(y), -math.inf)])

@@ -3,10 +3,11 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from cvxpy.reductions.solution import failure_solution
 from scipy.special import logsumexp
 
 import mtlopt as mo
-from tests.conic.models import MODELS, optimum_of, posed
+from tests.conic.models import MODELS, A, b, optimum_of, posed
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -37,3 +38,14 @@ def test_a_stranger_is_judged_by_its_own_variables(name):
     assert mo.verify(problem, values).verdict == "pass"
     spoiled = {key: v * rng.uniform(0.8, 1.2, v.shape) for key, v in values.items()}
     assert mo.verify(problem, spoiled).verdict == "fail"
+
+
+@pytest.mark.parametrize("status", [cp.INFEASIBLE, cp.UNBOUNDED])
+@pytest.mark.parametrize("name", ["lasso", "rmtl", "meb"])
+def test_no_reference_passes_on_a_solvers_status(name, status, monkeypatch):
+    unpack = cp.Problem.unpack
+    monkeypatch.setattr(cp.Problem, "unpack", lambda own, _: unpack(own, failure_solution(status)))
+    data = mo.Tasks(A, np.sign(b))
+    problem = getattr(mo.formulations, name)(A if name == "meb" else data)
+    with pytest.raises(RuntimeError, match="found no feasible point"):
+        problem.solve(method="reference")

@@ -3,6 +3,7 @@
 import contextlib
 from decimal import Decimal, localcontext
 from fractions import Fraction
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -15,13 +16,16 @@ from mtlopt.families import cvxpy_model
 from mtlopt.linalg.rounding import accurate_product
 from mtlopt.problem import program_of
 from mtlopt.proof.cones import Exponential, Power, Semidefinite
-from mtlopt.proof.conic import Witness, check
+from mtlopt.proof.conic import Witness, check, is_ray
+from mtlopt.proof.linear_systems import Combinations, Room, are_dependent, no_combinations, radius
 from mtlopt.reference.conic import interior_points
 from mtlopt.repair import conic as repairs
 from mtlopt.repair.conic import Iterate
+from mtlopt.repair.room import plain_room
 from mtlopt.solvers.method import Progress
 from mtlopt.verification import cvxpy_model as examining
 from tests.conic.models import posed
+from tests.proof.decimals import exact, precisely, solve
 
 NAMES = ["repeated_equalities", "twin_columns", "ball", "least_eigenvalue", "entropy", "pi_norm"]
 seeded = settings(max_examples=100, deadline=None, derandomize=True)
@@ -65,11 +69,11 @@ def test_a_hostile_method_proves_nothing_false(name, monkeypatch):
 
 
 BUGS = {
-    "does nothing": lambda w, raw: Witness(raw.x, raw.x, raw.z),
-    "overshoots": lambda w, raw: Witness(1.001 * w.x, w.anchor, 0.999 * w.z),
-    "forgets the anchor": lambda w, raw: Witness(w.x, 0 * w.anchor, w.z),
-    "flips the duals": lambda w, raw: Witness(-w.x, w.anchor, -w.z),
-    "drops an entry": lambda w, raw: Witness(w.x[1:], w.anchor, w.z[1:]),
+    "does nothing": lambda w, raw: w._replace(x=raw.x, anchor=raw.x, z=raw.z),
+    "overshoots": lambda w, raw: w._replace(x=1.001 * w.x, z=0.999 * w.z),
+    "forgets the anchor": lambda w, raw: w._replace(anchor=0 * w.anchor),
+    "flips the duals": lambda w, raw: w._replace(x=-w.x, z=-w.z),
+    "drops an entry": lambda w, raw: w._replace(x=w.x[1:], z=w.z[1:]),
 }
 
 
@@ -92,7 +96,8 @@ def test_a_repair_that_ignores_the_cones_proves_nothing_false(name):
         v = np.append(x, z) + size * rng.normal(size=M.shape[1])
         for _ in range(3):
             v -= np.linalg.lstsq(M, M @ v + form.c)[0]
-        found = check(form, Witness(v[: len(x)], v[: len(x)], v[len(x) :]))
+        room = plain_room(form.stationarity(), form.c, v, np.inf)
+        found = check(form, Witness(v[: len(x)], v[: len(x)], v[len(x) :], room))
         assert (
             found.bound - 1e-13 * abs(optimum) <= optimum <= found.objective + 1e-13 * abs(optimum)
         )
@@ -104,13 +109,71 @@ def test_inflating_the_terms_that_cancel_hides_no_residual(inflation):
     form = program_of(mo.from_cvxpy(model)).form
     claimed, origin = optimum + 1e-3, np.zeros(8)
     z = np.concatenate([[2 * inflation - claimed, -inflation], np.maximum(form.c - claimed, 0)])
-    assert check(form, Witness(origin, origin, z)).bound <= optimum
+    room = plain_room(form.stationarity(), form.c, np.append(origin, z), np.inf)
+    assert check(form, Witness(origin, origin, z, room)).bound <= optimum
 
     model, optimum = posed("twin_columns")  # x[0] and X can cancel, and hide the whole residual
     program = program_of(mo.from_cvxpy(model))
     x, columns = np.zeros_like(program.form.c), program.lowered.columns
     x[columns["x"][0]], x[columns["X"]] = 16 * inflation, -16 * inflation
     assert check(program.form, Witness(x, x, 0 * program.form.b)).objective >= optimum
+
+
+def hostile_rooms(room, count, rng):
+    """Each part of an honest room in turn is inflated, emptied or made up."""
+    for scale in (0.0, 1e-100, 1e-9, 1e9, 1e100, -1.0, np.nan, np.inf):
+        yield room._replace(widths=scale * room.widths)
+    yield room._replace(widths=np.ones(len(room.widths)))
+    for _ in range(12):
+        chosen = rng.permutation(count)[: rng.integers(1, count + 1)]
+        own, noise = np.eye(count)[:, chosen], rng.normal(size=(count, len(chosen)))
+        for vectors in (own, 0 * own, noise, 1e-30 * own + noise, noise[:, :1] + 0 * own):
+            made_up = Combinations(chosen, sp.csc_array(vectors))
+            yield from (room._replace(aliased=made_up), room._replace(combined=made_up))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_hostile_widths_preconditioners_and_null_vectors_obtain_nothing(name):
+    model, optimum = posed(name)
+    form, rng = program_of(mo.from_cvxpy(model)).form, np.random.default_rng(0)
+    honest = cvxpy_model.judged(form, next(interior_points(form, Progress(1e-6))))
+    _, anchor, z, room = honest.witness
+    x, count = honest.point["x"], len(anchor)
+    with np.errstate(all="ignore"):
+        for each in hostile_rooms(room, count, rng):
+            # Were its residual excused, one of these would raise the bound.
+            anchored = anchor * ~np.isin(range(count), each.aliased.equations)
+            witness = Witness(x, anchored, rng.choice([0.0, 0.9, 1.1]) * z, each)
+            assert check(form, witness).bound <= optimum + 1e-13 * abs(optimum)
+        s = np.maximum(form.A @ form.c, 0) * ~form.rows_of("zero")
+        wide = Room(np.ones(count + len(z)), *[no_combinations(count + len(z))] * 2)
+        rooms = hostile_rooms(wide, count + len(z), rng)
+        assert not any(is_ray(form, -form.c, s, each) for each in islice(rooms, 40))
+
+
+def test_a_multiple_of_two_twins_hides_no_third_column():
+    T = sp.csr_array([[1.0, 1, 1], [1, 1, -1]])
+
+    def is_dependent(column, *vector):
+        return are_dependent(T, Combinations(np.array([column]), sp.csc_array(np.c_[list(vector)])))
+
+    assert is_dependent(0, 1.0, -1.0, 0.0)
+    assert not is_dependent(2, 1e17, -1e17, 1.0)
+
+
+@seeded
+@given(seeds)
+def test_an_exact_solution_lies_within_the_radius(seed):
+    rng = np.random.default_rng(seed)
+    M = np.c_[rng.normal(size=(4, 5)), np.diag(rng.integers(2, size=4))]
+    M[1, :5] = M[0, :5] + 10 ** rng.uniform(-4, 0) * M[1, :5]
+    v, widths = rng.normal(size=9), 10 ** rng.uniform(-9, -8, 9)
+    c, none = -M @ v + 10 ** rng.uniform(-17, -9) * rng.normal(size=4), no_combinations(4)
+    found = radius(sp.csr_array(M), c, v, Room(widths, none, none))
+    with precisely():
+        Q, r = exact(M) * exact(widths), exact(M).dot(exact(v)) + exact(c)
+        shortest = r.dot(solve(Q.dot(Q.T), r)).sqrt()
+        assert shortest <= exact(found) < 10**7 * shortest
 
 
 @seeded
@@ -120,8 +183,8 @@ def test_the_accurate_product_is_within_its_error(seed):
     A, x = rng.normal(size=(3, 9)) * (rng.random((3, 9)) < 0.8), 10.0 ** rng.uniform(-8, 8, 9)
     A[:, 0] = -(A[:, 1:] @ x[1:]) / x[0]
     for row, value, error in zip(A, *accurate_product(sp.csr_array(A), x), strict=True):
-        exact = sum(Fraction(a) * Fraction(b) for a, b in zip(row, x, strict=True))
-        assert abs(exact - Fraction(value)) <= error <= 1e-28 * (np.abs(row) @ x)
+        true = sum(Fraction(a) * Fraction(b) for a, b in zip(row, x, strict=True))
+        assert abs(true - Fraction(value)) <= error <= 1e-28 * (np.abs(row) @ x)
 
 
 @seeded
