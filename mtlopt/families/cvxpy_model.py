@@ -77,9 +77,7 @@ def judged(form: SizedForm, iterate: Iterate) -> Evidence:
 def _checked(form: SizedForm, witness: Witness) -> Evidence:
     """The search for dependent columns is costly, so it is made only where the check needs it."""
     found = check(form, witness)
-    if found.witness or not witness.room or witness.z.shape != form.b.shape:
-        return found
-    if not form.inside(witness.z, 0 * form.b, dual=True).all():
+    if found.witness or not witness.room or not form.inside(witness.z, 0 * form.b, True).all():
         return found
     return combined(found, check(form, with_combinations(detached(form), witness)))
 

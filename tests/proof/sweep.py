@@ -7,13 +7,14 @@ import argparse
 import sys
 from collections import Counter
 
-from tests.proof import sweep_balls, sweep_machines, sweep_selections, sweep_sums
+from tests.proof import sweep_balls, sweep_conic, sweep_machines, sweep_selections, sweep_sums
 
 FAMILIES = {
     "sums": sweep_sums,
     "machines": sweep_machines,
     "balls": sweep_balls,
     "selections": sweep_selections,
+    "conic": sweep_conic,
 }
 TOL = 1e-6
 

@@ -73,7 +73,7 @@ BUGS = {
     "overshoots": lambda w, raw: w._replace(x=1.001 * w.x, z=0.999 * w.z),
     "forgets the anchor": lambda w, raw: w._replace(anchor=0 * w.anchor),
     "flips the duals": lambda w, raw: w._replace(x=-w.x, z=-w.z),
-    "drops an entry": lambda w, raw: w._replace(x=w.x[1:], z=w.z[1:]),
+    "drops an entry": lambda w, raw: Witness(w.x[1:], w.anchor, w.z[1:]),
 }
 
 
