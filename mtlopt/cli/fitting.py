@@ -45,12 +45,11 @@ class Fit(Request):
         if (exposure := self.source.exposure) is None:
             return data
         weights = data.sample_weight * _exposed_rows(data, exposure)
-        divisor = np.where(exposure.values > 0, exposure.values, 1.0)
         if "offset" in self._arguments:
             return altered(data, sample_weight=checked_weights(weights, data.n_rows))
         # A rate that weighs as much as its exposure has the very same deviance as the count.
-        weights = checked_weights(weights * divisor, data.n_rows)
-        return altered(data, y=(data.y.T / divisor).T, sample_weight=weights)
+        weights = checked_weights(weights * exposure.divisor, data.n_rows)
+        return altered(data, y=(data.y.T / exposure.divisor).T, sample_weight=weights)
 
     def settings(self) -> dict[str, Any]:
         """What the printed weights and objective are of."""
@@ -71,11 +70,9 @@ class Fit(Request):
         if self._penalizes_intercepts:
             chosen["intercept"] = "shared"
         if "offset" in self._arguments and (exposure := self.source.exposure):
-            chosen["offset"] = np.log(np.where(exposure.values > 0, exposure.values, 1.0))
+            chosen["offset"] = np.log(exposure.divisor)
         if "C" in self._arguments and self.has_tasks and "C" not in self.options | chosen:
-            own = {
-                x: value for x, value in (self.options | chosen).items() if x in loss_parameters()
-            }
+            own = _loss_options(self.options | chosen)
             loss = named_loss(self.loss, data, Block("f"), False, own) if self.loss else None
             chosen["C"] = default_cost(data, loss)
         return super().problem(data, chosen)
@@ -84,7 +81,7 @@ class Fit(Request):
         """A solution's model, from the file's raw columns to its raw targets."""
         if not self.has_tasks:
             schema = replace(data.schema, names=fitted.schema.names, shared=fitted.schema.shared)
-            return replace(fitted, schema=schema)
+            return replace(fitted, schema=schema, target=self.source.target)
         if self._penalizes_intercepts:
             fitted = _without_ones(fitted)
         if self._target_units is not None:
@@ -117,8 +114,7 @@ class Fit(Request):
         if "intercept" in self._arguments:
             chosen["intercept"] = "penalized" if self._penalizes_intercepts else self._has_level
         if self.loss and self._is_untuned and self.name != "random_effects":
-            given = {x: self.options[x] for x in loss_parameters() if x in self.options}
-            chosen |= loss_widths(self.loss, self.data, given)
+            chosen |= loss_widths(self.loss, self.data, _loss_options(self.options))
         return chosen
 
     @cached_property
@@ -127,14 +123,12 @@ class Fit(Request):
         data, kind = self.rows, loss_kind(self.loss or "squared")
         are_real = self.has_tasks and not self.classifies and kind.link == "identity"
         if not (are_real and data.shared and data.n_tasks > 1 and self.name != "random_effects"):
-            refuse(
-                ["standardize_targets"] * bool(self._z_scores), f"{self.name}, on these targets,"
-            )
+            idle = ["standardize_targets"] if self._z_scores else []
+            refuse(idle, f"{self.name}, on these targets,")
             return None
-        is_free_of_units = self._is_untuned and self.options.keys().isdisjoint({"delta", "epsilon"})
-        wanted = (
-            self._standardizes and is_free_of_units if self._z_scores is None else self._z_scores
-        )
+        if (wanted := self._z_scores) is None:
+            has_widths = not self.options.keys().isdisjoint({"delta", "epsilon"})
+            wanted = self._standardizes and self._is_untuned and not has_widths
         return TargetUnits.fit(data, centre=self._has_level) if wanted else None
 
     @cached_property
@@ -150,6 +144,10 @@ class Fit(Request):
         )
         lacks = firsts != others if self.classifies else firsts & ~others
         return self.loss != "multinomial" and bool(lacks.any())
+
+
+def _loss_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in loss_parameters() if name in options}
 
 
 def _exposed_rows(data: Tasks, exposure: Exposure) -> Any:

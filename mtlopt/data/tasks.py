@@ -14,10 +14,16 @@ from mtlopt.arrays import (
     as_matrix,
     as_pandas,
     column_names,
-    dense,
     frozen,
     frozen_matrix,
     preview,
+)
+from mtlopt.data.arguments import (
+    checked_targets,
+    is_ordered,
+    refuse_other_forms,
+    stacked_tasks,
+    target_names,
 )
 from mtlopt.data.encoding import Column, in_order
 from mtlopt.data.filling import Filled
@@ -82,18 +88,18 @@ class Tasks:
         sample_weight: Any = None,
         names: Sequence[Any] | None = None,
     ) -> None:
-        _refuse_other_forms(X, task)
+        refuse_other_forms(X, task)
         X, y, task = map(as_pandas, (X, y, task))
         matrix = as_matrix(X, "X")
         n_rows, n_inputs = matrix.shape
         y = y if names is None else in_order(y, names)
-        targets = _checked_targets(y, n_rows, stacked=task is not None)
+        targets = checked_targets(y, n_rows, stacked=task is not None)
         weights = checked_weights(sample_weight, n_rows)
         index = None
         if shared := targets.ndim == 2:
-            labels = _column_names(getattr(y, "columns", None) if names is None else names, targets)
+            labels = target_names(getattr(y, "columns", None) if names is None else names, targets)
         else:
-            labels, index = _stacked_tasks(task, names, n_rows)
+            labels, index = stacked_tasks(task, names, n_rows)
         is_alphabetical = len(labels) > 1 and isinstance(labels[0], str | bytes)
         self.__setstate__(
             {
@@ -103,7 +109,7 @@ class Tasks:
                 "sample_weight": weights,
                 "weight_unit": weight_unit(weights),
                 "schema": Schema(labels, n_inputs, column_names(X), shared=shared),
-                "ordered": shared or _is_ordered(task) or not is_alphabetical,
+                "ordered": shared or is_ordered(task) or not is_alphabetical,
             }
         )
 
@@ -330,31 +336,6 @@ def class_signs(data: Tasks) -> tuple[Array, Array]:
     return signs, np.array(classes)
 
 
-def _refuse_other_forms(X: Any, task: Any) -> None:
-    if isinstance(task, str):
-        raise ValueError(f"task must hold each row's label, such as frame[{task!r}], not a name")
-    if isinstance(X, list | tuple) and X and getattr(X[0], "ndim", None) == 2:
-        raise ValueError("X is a list of matrices: stack them, and give each row's task as task=")
-
-
-def _checked_targets(y: Any, n_rows: int, *, stacked: bool) -> Array:
-    targets = np.array(dense(y))
-    if stacked and targets.ndim == 2 and targets.shape[1] == 1:
-        targets = targets[:, 0]
-    if targets.ndim not in ((1,) if stacked else (1, 2)) or 0 in targets.shape[1:]:
-        wanted = "a vector when task is given" if stacked else "a vector or have a column a task"
-        raise ValueError(f"y must be {wanted}, but has shape {targets.shape}")
-    if len(targets) != n_rows:
-        raise ValueError(f"y has {len(targets)} rows, but X has {n_rows}")
-    if targets.dtype.kind in "fc":
-        targets = as_floats(targets, "y", allow_nan=targets.ndim == 2)
-        if np.isnan(targets).all():
-            raise ValueError("y is empty: every target is NaN")
-    elif targets.dtype.kind == "O" and targets.ndim == 1:
-        distinct(targets, "y")
-    return frozen(targets)
-
-
 def checked_weights(sample_weight: Any, n_rows: int) -> Array:
     """A non-negative weight for each row; ones by default."""
     if sample_weight is None:
@@ -376,32 +357,3 @@ def weight_unit(weights: Array) -> float:
     # Past 1e9, rounding makes any number look whole.
     are_counts = multiples.max() < 1e9 and np.allclose(multiples, multiples.round(), 1e-12, 0)
     return float(positive.min() if are_counts else positive.mean())
-
-
-def _column_names(names: Any, Y: Array) -> tuple[Any, ...]:
-    if names is None:
-        return tuple(range(Y.shape[1]))
-    labels = tuple(name.item() if isinstance(name, np.generic) else name for name in names)
-    if len(labels) != Y.shape[1] or len(set(labels)) != len(labels):
-        raise ValueError(f"names must be {Y.shape[1]} distinct names, one for each column of y")
-    return labels
-
-
-def _is_ordered(task: Any) -> bool:
-    return bool(getattr(getattr(task, "dtype", None), "ordered", False))
-
-
-def _stacked_tasks(task: Any, names: Any, n_rows: int) -> tuple[tuple[Any, ...], Array]:
-    declared = () if names is None else task_labels(list(names))[0]
-    if task is None:
-        if len(declared) > 1:
-            raise ValueError("task is required when names lists several tasks")
-        return declared or (0,), frozen(np.zeros(n_rows, dtype=np.intp))
-    labels, index = task_labels(task)
-    if len(index) != n_rows:
-        raise ValueError(f"task has {len(index)} entries, but X has {n_rows} rows")
-    every = task_labels(np.array([*labels, *declared], dtype=object))[0]
-    if _is_ordered(task):
-        rank = {label: place for place, label in enumerate(task.dtype.categories)}
-        every = tuple(sorted(every, key=lambda label: rank.get(label, len(rank))))
-    return every, frozen(positions(labels, every)[index])

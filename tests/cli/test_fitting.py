@@ -94,7 +94,7 @@ def test_a_task_that_never_sees_the_event_borrows_its_level(run, trial, loss):
     assert east < new and east < north
     if loss == "poisson":  # a free shared level makes the totals agree
         assert model.predict(trial).sum() == pytest.approx(event.sum(), rel=1e-2)
-    assert run("show m").code == 0
+    assert run("show m").code == run(f"{line} --ridge 1 --cv 2").code == 0
 
 
 def test_probabilities_are_logistic_regressions(run, trial):
@@ -300,3 +300,15 @@ def test_a_file_without_its_target_cannot_be_scored(run, trial):
     run(f"solve lasso {SCORES} -o m")
     trial.drop(columns="score").to_csv("new.csv", index=False)
     assert "target names the column 'score'" in run("score m new.csv").err
+
+
+@pytest.mark.parametrize("model", ["random_effects", "trace_norm", "kernel_machine"])
+def test_an_exposures_unit_changes_no_count_of_several_targets(run, claims, model):
+    line = "a.csv --target n --target m --features dose --loss poisson --exposure years --tol 1e-9"
+    found = []
+    for unit in (1, 365):
+        claims.assign(m=claims.n // 3, years=unit * claims.years).to_csv("a.csv", index=False)
+        assert run(f"solve {model} {line} -o m").code == 0
+        found.append(predictions(run, "m a.csv"))
+    assert_allclose(*found, rtol=1e-2)
+    assert found[0].sum().sum() == pytest.approx(claims.n.sum() + (claims.n // 3).sum(), rel=0.05)

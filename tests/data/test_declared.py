@@ -5,6 +5,8 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
 import mtlopt as mo
@@ -293,3 +295,26 @@ def test_a_folders_files_are_put_in_the_order_given(write):
         folder = write(f"f/{month}.csv", f"x,y\n1,{k}\n").parent
     data = mo.read(folder, "y", order=["Mar", "Apr", "May"])
     assert data.ordered and data.names == ("Mar", "Apr", "May") and (data.task == data.y).all()
+
+
+WORDS = st.sampled_from(["oak", "two words", "a,b", "x;y", "Zürich", "森", 'say "a"'])
+NUMBERS = st.floats(-1e9, 1e9).map(lambda x: round(x, 4))
+
+
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(WORDS, NUMBERS, NUMBERS), min_size=1, max_size=8))
+def test_a_table_is_the_same_tasks_in_every_format(tmp_path_factory, rows):
+    import pyreadr
+    import pyreadstat
+
+    table, folder = pd.DataFrame(rows, columns=["site", "x", "y"]), tmp_path_factory.mktemp("a")
+    table.to_csv(folder / "a.csv", index=False)
+    table.to_excel(folder / "a.xlsx", index=False)
+    table.to_parquet(folder / "a.parquet")
+    table.to_stata(folder / "a.dta", write_index=False, version=118)
+    pyreadstat.write_sav(table, folder / "a.sav")
+    pyreadr.write_rds(folder / "a.rds", table)
+    for file in folder.iterdir():
+        data = mo.read(file, "y", "site")
+        found = zip(np.array(data.names)[data.task], data.X[:, 0], data.y, strict=True)
+        assert list(found) == rows, file.name

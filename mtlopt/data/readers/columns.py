@@ -36,6 +36,11 @@ class Exposure(NamedTuple):
     values: Array
     where: Callable[[int], str]
 
+    @property
+    def divisor(self) -> Array:
+        """With 1 in place of 0, for rows that then get no weight."""
+        return np.where(self.values > 0, self.values, 1.0)
+
     def refuse(self, rows: Array, reason: str) -> None:
         if rows.any():
             raise ValueError(

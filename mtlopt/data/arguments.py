@@ -1,0 +1,62 @@
+"""Checking the targets and the task labels that `Tasks` is given."""
+
+from typing import Any
+
+import numpy as np
+
+from mtlopt.arrays import Array, as_floats, dense, frozen
+from mtlopt.data.schema import distinct, positions, task_labels
+
+
+def refuse_other_forms(X: Any, task: Any) -> None:
+    if isinstance(task, str):
+        raise ValueError(f"task must hold each row's label, such as frame[{task!r}], not a name")
+    if isinstance(X, list | tuple) and X and getattr(X[0], "ndim", None) == 2:
+        raise ValueError("X is a list of matrices: stack them, and give each row's task as task=")
+
+
+def checked_targets(y: Any, n_rows: int, *, stacked: bool) -> Array:
+    targets = np.array(dense(y))
+    if stacked and targets.ndim == 2 and targets.shape[1] == 1:
+        targets = targets[:, 0]
+    if targets.ndim not in ((1,) if stacked else (1, 2)) or 0 in targets.shape[1:]:
+        wanted = "a vector when task is given" if stacked else "a vector or have a column a task"
+        raise ValueError(f"y must be {wanted}, but has shape {targets.shape}")
+    if len(targets) != n_rows:
+        raise ValueError(f"y has {len(targets)} rows, but X has {n_rows}")
+    if targets.dtype.kind in "fc":
+        targets = as_floats(targets, "y", allow_nan=targets.ndim == 2)
+        if np.isnan(targets).all():
+            raise ValueError("y is empty: every target is NaN")
+    elif targets.dtype.kind == "O" and targets.ndim == 1:
+        distinct(targets, "y")
+    return frozen(targets)
+
+
+def target_names(names: Any, Y: Array) -> tuple[Any, ...]:
+    if names is None:
+        return tuple(range(Y.shape[1]))
+    labels = tuple(name.item() if isinstance(name, np.generic) else name for name in names)
+    if len(labels) != Y.shape[1] or len(set(labels)) != len(labels):
+        raise ValueError(f"names must be {Y.shape[1]} distinct names, one for each column of y")
+    return labels
+
+
+def is_ordered(task: Any) -> bool:
+    return bool(getattr(getattr(task, "dtype", None), "ordered", False))
+
+
+def stacked_tasks(task: Any, names: Any, n_rows: int) -> tuple[tuple[Any, ...], Array]:
+    declared = () if names is None else task_labels(list(names))[0]
+    if task is None:
+        if len(declared) > 1:
+            raise ValueError("task is required when names lists several tasks")
+        return declared or (0,), frozen(np.zeros(n_rows, dtype=np.intp))
+    labels, index = task_labels(task)
+    if len(index) != n_rows:
+        raise ValueError(f"task has {len(index)} entries, but X has {n_rows} rows")
+    every = task_labels(np.array([*labels, *declared], dtype=object))[0]
+    if is_ordered(task):
+        rank = {label: place for place, label in enumerate(task.dtype.categories)}
+        every = tuple(sorted(every, key=lambda label: rank.get(label, len(rank))))
+    return every, frozen(positions(labels, every)[index])
