@@ -214,7 +214,7 @@ def test_the_regressor_and_the_command_line_pose_the_same_problem(loss, tmp_path
 
     frame.assign(y=y).to_csv(file := tmp_path / "rows.csv", index=False)
     flags = f"--target y --task site --loss {loss} -C 0.7 --kernel rbf --gamma 0.3 --lam 2 --json"
-    flags += " --bias shared --tol 1e-9" + "".join(f" --{k} {v}" for k, v in options.items())
+    flags += " --no-standardize --tol 1e-9" + "".join(f" --{k} {v}" for k, v in options.items())
     assert run("solve", "kernel_machine", file, *flags.split(), "-o", tmp_path / "model") == 0
     assert json.loads(capsys.readouterr().out)["objective"] == pytest.approx(known.objective)
     assert run("predict", tmp_path / "model", file, "--json") == 0

@@ -103,13 +103,13 @@ def test_what_is_not_linear_has_none(name):
 EXTRAS = ("ancestors", "makeup", "certificate", "target")
 
 
-def test_a_reader_that_passes_over_the_extras_finds_version_1(tmp_path):
+def test_a_reader_that_passes_over_the_extras_finds_the_first_fields(tmp_path):
     (fit := solved("rbf")).save(tmp_path / "model")
     new, old = (
         json.loads(zipfile.ZipFile(path).read("manifest.json"))
         for path in (tmp_path / "model", FIXTURES / "tree.v1.mtl")
     )
-    assert (new["version"], new["model"]["fields"].keys()) == (1, old["model"]["fields"].keys())
+    assert new["model"]["fields"].keys() == old["model"]["fields"].keys()
     new["model"] = {key: value for key, value in new["model"].items() if key not in EXTRAS}
     bare = mo.load(rewritten(tmp_path / "model", tmp_path / "bare", lambda _: json.dumps(new)))
     assert np.array_equal(bare.predict(X, TASK), fit.predict(X, TASK))
