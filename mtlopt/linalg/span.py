@@ -57,6 +57,8 @@ class Span(Features):
             self.inverse[sound, sound] = la.lapack.dtrtri(cholesky[0], lower=True)[0]
         #: The diagonal of R, once it is measured.
         self.residual: Array | None = None
+        #: What stands for the roots of that diagonal until then, if anything does.
+        self.forecast: Array | None = None
 
     @cached_property
     def groups(self) -> list[tuple[Array, Array]]:
@@ -114,7 +116,9 @@ class Span(Features):
     def missed_curvature(self, dual: Array) -> float:
         """About the most of dual' G dual that L does not see: |R_ij| <= sqrt(R_ii R_jj)."""
         e = self.examples
-        distances = np.sqrt(self.measure() + self.jitter * np.abs(e.kernel_diagonal))
+        distances = self.forecast
+        if distances is None or self.residual is not None:
+            distances = np.sqrt(self.measure() + self.jitter * np.abs(e.kernel_diagonal))
         return e.task_kernel.absolute_form(e.task_sums(np.abs(dual) * distances))
 
     def raw_weights(self, weights: Array) -> Array:

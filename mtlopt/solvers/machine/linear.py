@@ -18,6 +18,7 @@ from mtlopt.solvers.method import Note, Progress, Steps
 
 _MOST_PASSES = 300  # counted in whole passes over the examples
 _PASSES_PER_REPORT = 20
+_MOST_REPORTS = 40
 
 
 @on_own_threads
@@ -46,7 +47,8 @@ def dual_cd(machine: Machine, progress: Progress, settings: MachineSettings) -> 
 
     rng, every = np.random.default_rng(0), np.arange(len(e))
     rows, passes, reported, slack, wanted = every, 0.0, -np.inf, np.inf, progress.tol
-    while passes < _MOST_PASSES:
+    reports = 0
+    while passes < _MOST_PASSES and reports < _MOST_REPORTS:
         rows, whole = rng.permutation(rows), len(rows) == len(e)
         passes += max(len(rows) / len(e), 0.02)
         kept, gap, slack = linear_sweep(rows, *problem, state, balance, slack)
@@ -55,7 +57,7 @@ def dual_cd(machine: Machine, progress: Progress, settings: MachineSettings) -> 
         overdue = passes - max(reported, 0) >= _PASSES_PER_REPORT or progress.seconds_left <= 0
         if close or overdue:
             yield Witness(x)
-            reported = passes
+            reported, reports = passes, reports + 1
             if close and whole:
                 wanted /= 2
             rows, slack = every, np.inf

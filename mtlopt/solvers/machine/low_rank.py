@@ -21,6 +21,7 @@ from mtlopt.solvers.machine.pivots import (
     FIRST_RANK,
     GROWTH,
     TRIAL_SHARE,
+    forecast_distances,
     greedy_pivots,
     may_suffice,
     more_pivots,
@@ -113,6 +114,8 @@ class _Climb:
                 break
             pivots = more_pivots(span, np.abs(self.dual), allowed, next_rank, rng)
             wider = span_of(examples, pivots, self.memory / 4)
+            if wider.residual is None:  # the last span need never be measured
+                wider.forecast = forecast_distances(wider, span, np.abs(self.dual), rng)
             after, added = wider.missed_curvature(self.dual), len(pivots) - rank
             if added <= 0 and after >= before / 2:
                 break

@@ -1,6 +1,5 @@
 """Choosing a span's pivots from samples, and forecasting how many it will need."""
 
-from typing import Any
 
 import numpy as np
 import scipy.linalg as la
@@ -31,8 +30,7 @@ def more_pivots(
     span: Span, sizes: Array, allowed: float, rank: int, rng: np.random.Generator
 ) -> Array:
     """Up to `rank` of them, but no more than it takes to miss under `allowed` of x'G x."""
-    residual: Any = span.residual
-    examples, n = span.examples, len(sizes)
+    examples, n, residual = span.examples, len(sizes), span.measure()
     whole = examples.task_kernel.absolute_form(examples.task_sums(sizes))
     enough = min(allowed / whole if whole else 0.0, float(residual.max()) / 4)
     fresh = CANDIDATES_PER_PIVOT * rank - len(span.pivots)
@@ -47,20 +45,40 @@ def more_pivots(
     if n < 10 * _TRIAL_EXAMPLES or not sizes @ reach > 0:
         return pivots
     # Measuring every example is costly, so a span that may be the last is first tried on a sample.
-    # Rare outliers hold much of what it misses, so they are drawn more often, and count for less.
-    odds = (1 + reach / np.average(reach, weights=sizes)) / 2
+    odds = _odds(reach, sizes)
     for _ in range(_MOST_TRIALS):
         if len(pivots) >= rank:
             break
-        tried, trial = _sample(sizes * odds, _TRIAL_EXAMPLES, rng), Span(examples, pivots)
-        diagonal = examples.kernel_diagonal[tried]
-        left = np.abs(diagonal - np.square(trial.columns(tried)).sum(axis=1))
-        shares = np.sqrt(left + trial.jitter * np.abs(diagonal)) / odds[tried]
+        tried, shares = _trial(Span(examples, pivots), sizes, odds, rng)
         if whole * shares.mean() ** 2 <= _TRIAL_MARGIN * allowed:
             break
         candidates = np.union1d(candidates, tried[_sample(shares, rank // 2, rng)])
         pivots = greedy_pivots(examples, candidates, rank, enough := enough / 2)
     return pivots
+
+
+def forecast_distances(
+    span: Span, narrower: Span, sizes: Array, rng: np.random.Generator
+) -> Array | None:
+    """About each example's distance from a span, from a sample; None if all are better measured."""
+    reach = np.sqrt(narrower.measure())
+    if len(sizes) < 10 * _TRIAL_EXAMPLES or not sizes @ reach > 0:
+        return None
+    odds = _odds(reach, sizes)
+    return odds * _trial(span, sizes, odds, rng)[1].mean()
+
+
+def _odds(reach: Array, sizes: Array) -> Array:
+    """Rare outliers hold much of what a span misses, so they are drawn more, and count for less."""
+    return (1 + reach / np.average(reach, weights=sizes)) / 2
+
+
+def _trial(span: Span, sizes: Array, odds: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Some examples, and their distances from the span over their odds."""
+    tried = _sample(sizes * odds, _TRIAL_EXAMPLES, rng)
+    diagonal = span.examples.kernel_diagonal[tried]
+    left = np.abs(diagonal - np.square(span.columns(tried)).sum(axis=1))
+    return tried, np.sqrt(left + span.jitter * np.abs(diagonal)) / odds[tried]
 
 
 def may_suffice(examples: Examples, most: int, tol: float) -> bool:
