@@ -242,6 +242,8 @@ class Check:
         bound, balancing = _dual(machine, x, products.curvature)
         if not math.isfinite(bound.lower):
             bound = Rounded(-math.inf)
+        elif bound.value < 0 and not machine.learns_margin:
+            bound = Rounded(bound.lower)  # x = 0 does better, so rounding is not what holds it back
         read, duals = DualPoint(*x, balancing), {"alpha": machine.alpha(x.high)}
         if products.grouped is not None and (span := self._span) is not None:
             by_products["missed"] = np.array(products.grouped.missed)

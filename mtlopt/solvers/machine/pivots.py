@@ -1,6 +1,5 @@
 """Choosing a span's pivots from samples, and forecasting how many it will need."""
 
-
 import numpy as np
 import scipy.linalg as la
 
