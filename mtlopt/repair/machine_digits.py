@@ -51,7 +51,7 @@ class Refinement:
         )
         step, previous = None, math.inf
         for _ in range(_MOST_ROUNDS):
-            excess = math.fsum([*x.high.tolist(), *x.low.tolist()]) if machine.free_bias else 0.0
+            excess = _sum(x) if machine.free_bias else 0.0
             # The check pays for an excess at first order.
             miss = self._square(wanted - sums) + self._square(excess * self._extents) / _NEGLIGIBLE
             if not _NEGLIGIBLE * objective < miss < previous / 4:
@@ -62,7 +62,16 @@ class Refinement:
             if not np.isfinite(moved.high).all():
                 break
             x, sums = moved, explicit.sums(moved)[0]
-        return x
+        return self._balanced(x) if machine.free_bias else x
+
+    def _balanced(self, x: Pair) -> Pair:
+        """What is left of the sum costs less in the last digits of an entry than as an excess."""
+        excess, step = _sum(x), np.zeros(len(x.high))
+        room = np.minimum(np.minimum(x.high - self._lower, self._upper - x.high), np.abs(x.high))
+        if not excess or not len(able := np.flatnonzero(EPSILON * room > abs(excess))):
+            return x
+        step[able[np.abs(x.high[able]).argmin()]] = -excess
+        return self._added(x, step)
 
     @cached_property
     def _rotated(self) -> tuple[Array, Array]:
@@ -86,6 +95,10 @@ class Refinement:
         else:
             freedom = np.minimum(room, np.abs(dual).max()) ** 2 / (_WORTHWHILE * objective)
         return _Step(self._explicit, self._rotated[1], np.sqrt(freedom), self._variance)
+
+
+def _sum(x: Pair) -> float:
+    return math.fsum([*x.high.tolist(), *x.low.tolist()])
 
 
 class _Step:

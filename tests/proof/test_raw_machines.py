@@ -78,6 +78,13 @@ def test_every_loss_is_proved_on_raw_columns(draw, kernel, loss):
         assert solution.status == "optimal"
 
 
+@pytest.mark.parametrize("loss", ["hinge", "epsilon", "quantile"])
+def test_a_bias_of_its_own_makes_up_for_the_last_bits_of_a_tasks_weights(loss):
+    problem, oracle = small_machine(timestamps, mo.Linear(), loss, "penalized")
+    solution = problem.solve()
+    assert solution.status == "optimal" and falsehood("machines", solution, oracle) is None
+
+
 @pytest.mark.parametrize("bias", ["penalized", "shared", "none"])
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 def test_a_ridge_regression_on_the_difference_of_two_timestamps(bias, form):

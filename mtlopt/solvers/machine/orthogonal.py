@@ -23,6 +23,7 @@ from mtlopt.linalg.kernels import Linear
 from mtlopt.proof.machine import Machine, Witness
 from mtlopt.solvers.machine.dual import Dual, MachineSettings, on_own_threads
 from mtlopt.solvers.machine.interior import DenseMachine, dense_steps
+from mtlopt.solvers.machine.last_bits import rounded_together
 from mtlopt.solvers.machine.primal import proposals_of_newton
 from mtlopt.solvers.method import Progress, Steps
 
@@ -82,8 +83,8 @@ def _by_dense_steps(machine: Machine, explicit: Explicit, progress: Progress) ->
             V[task] = explicit.coefficients(Q, y[columns, None])[:, 0] + explicit.scale * rest
         return U, V
 
-    steps = dense_steps(DenseMachine(Dual(machine), blocks, K))
-    for count, (v, x, sparse, gap) in enumerate(steps, start=1):
+    problem = DenseMachine(Dual(machine), blocks, K)
+    for count, (v, x, sparse, gap) in enumerate(dense_steps(problem), start=1):
         is_close = gap <= _MARGIN * progress.tol
         is_due = progress.seconds_left <= 0 or (count % _STEPS_PER_REPORT == 0 and gap > _MARGIN)
         if is_close or is_due:
@@ -91,6 +92,23 @@ def _by_dense_steps(machine: Machine, explicit: Explicit, progress: Progress) ->
             if is_close and not np.array_equal(sparse, x):
                 yield Witness(sparse, U, coefficients=V)
             yield Witness(x, U, coefficients=V)
+            if is_close:
+                meant = problem.scores(v[:size])
+                yield from _rounded_better(
+                    machine, explicit, Witness(x, U, coefficients=V), meant, progress
+                )
+
+
+def _rounded_better(
+    machine: Machine, explicit: Explicit, witness: Witness, meant: Array, progress: Progress
+) -> Iterator[Witness]:
+    """The same model, if its coefficients' rounding may be what holds the gap open."""
+    if (V := witness.coefficients) is None or not explicit.is_complete:
+        return
+    errors = meant - explicit.scores(V)[0]
+    cost = machine.loss.weights @ (errors**2 if machine.loss.smooth else np.abs(errors))
+    if cost > _MARGIN * progress.tol * abs(progress.objective):
+        yield witness._replace(coefficients=rounded_together(machine, explicit, V, errors))
 
 
 def _with_one_rotation(
