@@ -46,8 +46,8 @@ if TYPE_CHECKING:
 
 _MOST_NEWTON_FEATURES = {"dense": 300, "sparse": 60}
 _MOST_TASKS_IN_A_STEP = 32
-# Past this conditioning, the rounding of an expansion in a kernel's values is about 1e-7.
-_MOST_EXPANDED = 1e7
+# Past this conditioning, the rounding of an expansion in a kernel's values is over 2e-7.
+_MOST_EXPANDED = 3e7
 
 
 def _unless_frmtl(machine: Machine) -> str | None:
@@ -121,7 +121,7 @@ class MachineProgram(Program):
             (form.features, form.conditioning) if examples.is_linear else None,
             examples.rough_diagonal,
         )
-        check, repair = Check(form, tol), Repair(detached(form))
+        check, repair = Check(form, tol), Repair(detached(form), tol)
         return Session(detached(form), lambda proposal: check(repair(proposal), repair.settle))
 
     def judge(self, proposal: Witness) -> Evidence:

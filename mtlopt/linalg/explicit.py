@@ -1,6 +1,6 @@
 """Explicit features whose products cancel, held dense and multiplied in twice the precision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from mtlopt.linalg.compensated import PRODUCT_ROUNDING, Pair, dot
 from mtlopt.linalg.examples import Examples
 from mtlopt.linalg.kernels import Polynomial
 from mtlopt.linalg.monomials import count_monomials, monomial_pairs, monomials_of
-from mtlopt.linalg.rounding import UNIT, accurate_matmul
+from mtlopt.linalg.rounding import UNIT, accurate_matmul, gamma
 from mtlopt.threads import spans
 
 #: The most numbers that are held, and the most operations in orthogonalising them.
@@ -32,6 +32,7 @@ class Explicit:
         values: A row for each example, within the share `rounding` of the exact ones.
         positions: The places of these features among all `size` of them.
         exponents: Those of the monomials; None for a linear kernel.
+        is_plain: Whether it multiplies in float64 after all, which is quicker and errs more.
     """
 
     examples: Examples
@@ -41,6 +42,7 @@ class Explicit:
     size: int
     rounding: float = 0.0
     exponents: Array | None = None
+    is_plain: bool = False
 
     @classmethod
     def of_columns(cls, examples: Examples, columns: Array) -> Self:
@@ -79,6 +81,11 @@ class Explicit:
         return len(self.positions) == self.size
 
     @cached_property
+    def plain(self) -> Self:
+        high = Pair(self.values.high)
+        return replace(self, values=high, rounding=self.rounding + 2 * UNIT, is_plain=True)
+
+    @cached_property
     def stacks(self) -> list[tuple[Array, Array]]:
         """Whole tasks, in batches of equally many examples."""
         return self.examples.stacks(np.arange(len(self.examples)), len(self.examples))
@@ -88,8 +95,7 @@ class Explicit:
         scores, errors, sizes = np.empty((3, len(self.examples)))
         for rows in spans(len(scores), max(_BLOCK_ENTRIES // len(self.scale), 1)):
             own, block = coefficients[self.examples.task[rows]], self._block(rows)
-            (scores[rows], _), errors[rows] = dot(block, Pair(own))
-            sizes[rows] = np.abs(block.high * own).sum(axis=1)
+            scores[rows], errors[rows], sizes[rows] = self._dot(block, Pair(own))
         return scores, errors + UNIT * np.abs(scores) + self.rounding * sizes, sizes
 
     def sums(self, x: Pair) -> tuple[Array, Array, Array]:
@@ -100,9 +106,8 @@ class Explicit:
             for part in spans(len(self.scale), max(_BLOCK_ENTRIES // stack.size, 1)):
                 block = self._block((stack, part))
                 block = Pair(*(np.moveaxis(a, 2, 0) if np.ndim(a) else a for a in block))
-                (high, _), error = dot(block, own)
-                sums[tasks, part], errors[tasks, part] = high.T, error.T
-                sizes[tasks, part] = np.abs(block.high * own.high).sum(axis=2).T
+                for table, values in zip((sums, errors, sizes), self._dot(block, own), strict=True):
+                    table[tasks, part] = values.T
         # The pair is rounded to one float, and so is its product with a rounded scale.
         errors += 5 * UNIT * np.abs(sums) + self.rounding * sizes
         return self.scale * sums, self.scale * errors, self.scale * sizes
@@ -125,6 +130,15 @@ class Explicit:
     def coefficients(self, Q: Array, rotated: Array) -> Array:
         """Those that give the scores (F Q) @ rotated, rounded only once."""
         return accurate_matmul(self.scale[:, None] * Q, rotated)[0]
+
+    def _dot(self, a: Pair, b: Pair) -> tuple[Array, Array, Array]:
+        """Sums along the last axis; their errors before a last rounding; and their terms' sizes."""
+        terms = a.high * b.high
+        sizes = np.abs(terms).sum(axis=-1)
+        if self.is_plain:
+            return terms.sum(axis=-1), gamma(2 * terms.shape[-1] + 4) * sizes, sizes
+        (sums, _), errors = dot(a, b)
+        return sums, errors, sizes
 
     def _block(self, index: Any) -> Pair:
         return Pair(*(part[index] if np.ndim(part) else part for part in self.values))

@@ -16,7 +16,7 @@ ridge(x) / 2 - |x|_1. There the best multiple of x proves -(x'G x + ridge(x)) / 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -35,8 +35,8 @@ from mtlopt.proof.machine_products import (
     Products,
     implied,
     in_span,
-    in_twice_the_precision,
     on_columns,
+    on_explicit,
 )
 
 #: A column that is this ill conditioned magnifies the noise in a method's dual point.
@@ -193,23 +193,26 @@ class Check:
             return self._judged(x, self._in_span(dual, U, witness.pivots), settle)
         if not examples.is_linear and (U is None or machine.explicit is None):
             return self._judged(x, implied(examples, dual), settle)
-        plain = Evidence()
-        if examples.is_linear:
-            if not _is_sound(U, examples.n_tasks, machine.features.size):
+        explicit, T = machine.explicit, examples.n_tasks
+        size = machine.features.size if examples.is_linear else explicit and explicit.size
+        if not all(_is_sound(A, T, size or 0) for A in (U, V)):
+            return Evidence()
+        if explicit is None or low is None:
+            if explicit is None or (examples.is_linear and (V is None or not explicit.is_complete)):
+                products = on_columns(machine.features, dual, U)
+            else:
+                products = on_explicit(explicit.plain, None, x, U, V)
+            plain = self._judged(x, products, settle)
+            is_enough = plain.rounding <= _NEGLIGIBLE * max(self._tol, min(plain.gap, 1.0))
+            if explicit is None or (is_enough and plain.point):
                 return plain
-            if (low is None and V is None) or machine.explicit is None:
-                plain = self._judged(x, on_columns(machine.features, dual, U), settle)
-                if plain.rounding <= _NEGLIGIBLE * max(self._tol, min(plain.gap, 1.0)):
-                    return plain
-        explicit = machine.explicit
-        if explicit is None or not all(
-            _is_sound(A, examples.n_tasks, explicit.size) for A in (U, V)
-        ):
-            return plain
-        x, others = two_sum(dual, x.low if low is None else low), None
-        if not explicit.is_complete:
-            others = machine.features
-        return self._judged(x, in_twice_the_precision(explicit, others, x, U, V), settle)
+        x = two_sum(dual, x.low if low is None else low)
+        others = None if explicit.is_complete else machine.features
+        evidence = self._judged(x, on_explicit(explicit, others, x, U, V), settle)
+        if evidence.dual.value < 0 and not machine.learns_margin:
+            # x = 0 does better, so it is not rounding that holds this one back.
+            return replace(evidence, dual=Rounded(evidence.bound))
+        return evidence
 
     def _in_span(self, dual: Array, U: Array, given: Array) -> Products | None:
         examples, pivots = self._machine.examples, np.array(given, np.intp).ravel()
@@ -242,8 +245,6 @@ class Check:
         bound, balancing = _dual(machine, x, products.curvature)
         if not math.isfinite(bound.lower):
             bound = Rounded(-math.inf)
-        elif bound.value < 0 and not machine.learns_margin:
-            bound = Rounded(bound.lower)  # x = 0 does better, so rounding is not what holds it back
         read, duals = DualPoint(*x, balancing), {"alpha": machine.alpha(x.high)}
         if products.grouped is not None and (span := self._span) is not None:
             by_products["missed"] = np.array(products.grouped.missed)

@@ -72,10 +72,10 @@ def on_columns(features: Features, dual: Array, U: Array | None) -> Products:
     return Products(model, {}, scores, slip, _penalty(M, U, W), curvature)
 
 
-def in_twice_the_precision(
+def on_explicit(
     explicit: Explicit, others: Features | None, x: Pair, U: Array | None, model: Array | None
 ) -> Products:
-    """The same for some explicit features. Any `others` are multiplied plainly.
+    """The same for some explicit features, in their precision. Any `others` are plain.
 
     `model` holds the coefficients that stand for M U, which has too few digits where they cancel.
     """

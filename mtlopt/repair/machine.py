@@ -25,8 +25,8 @@ def dual_box(machine: Machine) -> tuple[Array, Array]:
 
 
 class Repair:
-    def __init__(self, machine: Machine) -> None:
-        self.machine, self.loss = machine, machine.loss
+    def __init__(self, machine: Machine, tol: float = 0.0) -> None:
+        self.machine, self.loss, self._tol = machine, machine.loss, tol
         self.lower, self.upper = dual_box(machine)
         _, tilt, self.width = self.loss.conjugate_pieces or (0.0, 0.0, 0.0)
         #: The scores at which a loss with a kink has it, give or take `width`.
@@ -47,7 +47,7 @@ class Repair:
     def _refinement(self) -> Refinement | None:
         if (explicit := self.machine.explicit) is None:
             return None
-        return Refinement(self.machine, explicit, self.lower, self.upper)
+        return Refinement(self.machine, explicit, self.lower, self.upper, self._tol)
 
     def feasible(self, dual: Array) -> Array:
         dual = np.clip(dual, self.lower, self.upper)

@@ -24,12 +24,17 @@ _WELL_CONDITIONED = 1e6
 # As shares of the objective: the gain for which an entry may use all its room, and one too small
 # for another round.
 _WORTHWHILE, _NEGLIGIBLE = 1e-9, 1e-14
+# A loss of this share of the tolerance is not worth mending.
+_SLIGHT = 0.1
 
 
 class Refinement:
-    """x must stay between `lower` and `upper`."""
+    """x must stay between `lower` and `upper`. It is left alone if it is good enough for `tol`."""
 
-    def __init__(self, machine: Machine, explicit: Explicit, lower: Array, upper: Array) -> None:
+    def __init__(
+        self, machine: Machine, explicit: Explicit, lower: Array, upper: Array, tol: float
+    ) -> None:
+        self._tol = tol
         self._machine, self._explicit, self._lower, self._upper = machine, explicit, lower, upper
         self._extents = np.abs(explicit.values.high).max(axis=0) * explicit.scale
         self._is_long = self._extents**2 * machine.curvature_ratio > _WELL_CONDITIONED
@@ -39,20 +44,26 @@ class Refinement:
     def __call__(self, dual: Array, U: Array | None) -> Pair:
         """Without a model, the sums that are all rounding are taken to stand for 0."""
         machine, explicit, x = self._machine, self._explicit, Pair(dual, np.zeros(len(dual)))
-        sums, _, sizes = explicit.sums(x)
+        sums, errors, sizes = (explicit if U is None else explicit.plain).sums(x)
+        is_rough = U is not None
         if U is None:
             U = np.where(np.abs(sums) < 4 * len(dual) * EPSILON * sizes, 0.0, sums)
         else:
             U = U[:, explicit.positions]
-        wanted = np.where(self._is_long, U, sums)
         loss = np.abs(dual) @ np.minimum(np.abs(dual) / machine.loss.weights, machine.unit)
         objective = self._square(U) + (
             loss if machine.loss.smooth else np.abs(dual).sum() * machine.unit
         )
-        step, previous = None, math.inf
+        if is_rough:
+            # The check pays for an excess at first order.
+            excess = _sum(x) * self._extents if machine.free_bias else 0 * self._extents
+            miss, allowed = (np.abs(U - sums) + errors) * self._is_long, _SLIGHT * self._tol
+            if self._square(miss) * allowed + self._square(excess) < allowed**2 * objective:
+                return x
+            sums = explicit.sums(x)[0]
+        wanted, step, previous = np.where(self._is_long, U, sums), None, math.inf
         for _ in range(_MOST_ROUNDS):
             excess = _sum(x) if machine.free_bias else 0.0
-            # The check pays for an excess at first order.
             miss = self._square(wanted - sums) + self._square(excess * self._extents) / _NEGLIGIBLE
             if not _NEGLIGIBLE * objective < miss < previous / 4:
                 break

@@ -234,13 +234,13 @@ def _(p, W):
 
 @twin("LS-SVR")
 def _(p, _):
-    def features(X):  # the added 1 is the penalised bias
-        return np.linalg.cholesky(np.exp(-0.1 * cdist(X, X, "sqeuclidean")) + 1)
+    def features(X):
+        return np.linalg.cholesky(np.exp(-0.1 * cdist(X, X, "sqeuclidean")))
 
     w0, v = cp.Variable(len(p.y)), [cp.Variable(np.sum(p.task == t)) for t in range(T)]
     own = cp.hstack([features(p.X[p.task == t]) @ v[t] for t in range(T)])
     penalty = cp.sum_squares(w0) / 2 + 3 / (2 * T) * cp.sum_squares(cp.hstack(v))
-    return [penalty + 2 * cp.sum_squares(features(p.X) @ w0 + own - p.y)]
+    return [penalty + 2 * cp.sum_squares(features(p.X) @ w0 + own + cp.Variable() - p.y)]
 
 
 @twin("SVDD")

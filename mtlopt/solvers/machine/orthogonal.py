@@ -33,6 +33,8 @@ _MOST_WEIGHTS = 2_000
 # The dense steps are cheap beside a check, and one more of them makes the support plain.
 _MARGIN = 1e-2
 _STEPS_PER_REPORT = 20
+# A check in twice the precision costs about as much as this many times Newton's usual five steps.
+_RARITY = 10
 
 
 @on_own_threads
@@ -121,7 +123,8 @@ def _with_one_rotation(
         X = sp.hstack([sp.csr_array(X), plain], "csr") if sp.issparse(plain) else np.c_[X, plain]
     rows = np.arange(len(e))
     rotated = replace(e, X=X, kernel=Linear(), constant=0.0, point=rows, shared=False)
-    steps = proposals_of_newton(replace(machine, examples=rotated), 0.0 * rows, progress, memory)
+    linear = replace(machine, examples=rotated)
+    steps = proposals_of_newton(linear, 0.0 * rows, progress, memory, _RARITY)
     for x, forces in steps:
         (own, rest), U = (
             np.hsplit(forces[:, :-1], [Q.shape[1]]),

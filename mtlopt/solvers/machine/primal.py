@@ -45,9 +45,12 @@ class Iterate(NamedTuple):
 
 
 def proposals_of_newton(
-    machine: Machine, x: Array, progress: Progress, memory: float
+    machine: Machine, x: Array, progress: Progress, memory: float, rarity: int = 1
 ) -> Iterator[tuple[Array, Array]]:
-    """The x and U that are worth a check, on a linear kernel's own features."""
+    """The x and U that are worth a check, on a linear kernel's own features.
+
+    Where checks are costly, `rarity` says by what factor to ask for fewer.
+    """
     features, e = machine.features, machine.examples
     # Sparse or wide rows make a product with the data cheaper than one with the Gram matrices.
     stored = e.X.nnz / e.X.shape[0] if sp.issparse(e.X) else features.size
@@ -57,8 +60,8 @@ def proposals_of_newton(
     # A stiff column's weights cannot be rebuilt from x, whose noise it magnifies.
     weights[:, machine.conditioning > ILL_CONDITIONED] = 0
     for step, iterate in enumerate(newton_steps(machine, features, weights, x, memory), start=1):
-        is_due = step % _STEPS_PER_REPORT == 0 or progress.seconds_left <= 0
-        if iterate.gap <= 10 * progress.tol or is_due:
+        is_due = step % (rarity * _STEPS_PER_REPORT) == 0 or progress.seconds_left <= 0
+        if iterate.gap <= 10 / rarity * progress.tol or is_due:
             yield iterate.dual, iterate.weights
     yield iterate.dual, iterate.weights
 
