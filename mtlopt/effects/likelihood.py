@@ -14,6 +14,8 @@ follows w0 and the prior, that determinant adds
     g_0 - H_0u b    to the gradient in w0: the `tilt`, a linear term in the objective
     -2 b'Q_g w      to the energy of each part Q_g of Q
 
+Both fade where the scores' posterior is too wide for the approximation: see `_trust`.
+
 Growth curves fan out from their start, and not from the mean row. So where the tasks' intercepts
 clearly go with their slopes in some column, its centre moves to where they no longer do.
 """
@@ -30,7 +32,7 @@ from mtlopt.data.tasks import Tasks
 from mtlopt.effects.noise import Noise, dispersion, moderated
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.posteriors import Exact, Posterior, Sampled, posteriors
-from mtlopt.effects.precisions import LONGEST_STEP, Precisions, price_of_choice
+from mtlopt.effects.precisions import LONGEST_STEP, Precisions
 from mtlopt.effects.prior import Hierarchy, Prior
 from mtlopt.effects.responses import Gaussian, Poisson
 
@@ -44,6 +46,10 @@ _MOST_PIVOTS, _MOST_NOISE_ROUNDS = 4, 6
 _SETTLED_NOISE = 0.03
 # Fewer rows than this may share one target by chance.
 _LEAST_CONSTANT_ROWS = 5
+# The least variance of a task while the prior is chosen, over the median.
+_QUIET = 0.1
+# The variance of logistic noise, and how quickly trust falls as that of the scores passes it.
+_WIDE, _STEEPNESS = np.pi**2 / 3, 6
 _HELD, _TRACE = 1e30, 1e-9
 
 
@@ -135,8 +141,20 @@ def likeliest(seen: Observations, hierarchy: Hierarchy, joint_mode: bool = False
         change = np.log(noise.variances / fit.task_noise.variances)
         if fit.seen.noise and np.average(change**2, weights=seen.task_counts) < _SETTLED_NOISE**2:
             break
-        fit = searched(fit.seen.with_noise(noise), hierarchy, joint_mode, fit)
+        fit = _under(noise, fit, joint_mode)
     return fit
+
+
+def _under(noise: Noise, fit: Fit, joint_mode: bool) -> Fit:
+    """While the prior is chosen no task is very quiet, or an exact fit would choose for all."""
+    seen, hierarchy = fit.seen, fit.prior.hierarchy
+    floor = _QUIET * np.median(noise.variances[seen.task_counts > 0])
+    floored = seen.with_noise(noise._replace(variances=noise.variances.clip(floor)))
+    fit = searched(floored, hierarchy, joint_mode, fit)
+    if noise.variances.min() >= floor:
+        return fit
+    seen = seen.with_noise(noise)
+    return _at_mode(replace(fit, seen=seen, prior=fit.prior.times(seen.variance / fit.noise)))
 
 
 def _noise_of(fit: Fit) -> Noise | None:
@@ -192,32 +210,43 @@ def _pivot(fit: Fit) -> Array | None:
 
 
 def searched(
-    seen: Observations, hierarchy: Hierarchy, joint_mode: bool = False, start: Fit | None = None
+    seen: Observations,
+    hierarchy: Hierarchy,
+    joint_mode: bool = False,
+    start: Fit | None = None,
+    caution: float = 1.0,
 ) -> Fit:
-    """The likeliest prior, with the observations' centre and any known noise as they are."""
+    """The likeliest prior, with the observations' centre and any known noise as they are.
+
+    `caution` multiplies the determinants, so that a variance needs more evidence.
+    """
     precisions = Precisions(seen, hierarchy)
     if start is None:
         x, w = precisions.start, np.zeros((hierarchy.n_nodes, seen.width))
         fit = Fit(seen, posteriors(seen, hierarchy), precisions.prior(x), w)
     else:
-        x = precisions.of(start.prior, seen.variance / start.noise)
+        x = precisions.of(start.prior.times(seen.variance / start.noise))
         fit = replace(start, seen=seen, prior=precisions.prior(x))
-    is_laplace = not (seen.is_gaussian or joint_mode)
+    # The joint mode's bias tells only where many tasks determine each shared weight.
+    is_laplace = not (seen.is_gaussian or joint_mode) and seen.n_tasks > seen.width
     given_root = posteriors(seen, hierarchy) if is_laplace else None
     growth, last = np.ones(len(x)), np.zeros(len(x))
     for update in range(_MOST_UPDATES):
+        posterior = fit.posterior()
         if given_root is not None:
-            tilt, b = _determinant_slopes(fit, given_root)
+            tilt, b = _determinant_slopes(fit, given_root, _trust(fit, posterior))
             fit = replace(fit, tilt=tilt)
-        posterior, before = fit.posterior(), fit
+        before = fit
         fit = fit.newton_step(posterior, _ROUGH)
         if not fit.noise:  # the targets are constant
             return fit
         root_count, count = posterior.determined()
-        price = price_of_choice(count, fit.prior, seen.n_slopes)
-        if isinstance(posterior, Sampled):  # the variances are so many that they pay it themselves
-            count, price = count + price, np.zeros(())
-        fit = replace(fit, determined=root_count.sum() + count.sum(), price=price.sum())
+        root_price, price = precisions.prices(root_count, count)
+        determined = root_count.sum() + count.sum()
+        if isinstance(posterior, Sampled) and not seen.is_gaussian:
+            count, price = count + price, 0 * price  # there is no noise to pay it
+        fit = replace(fit, determined=determined, price=root_price + price.sum())
+        root_count, count = caution * root_count, caution * count
         at_root, in_groups = (energy / fit.noise for energy in fit.prior.energies(fit.w))
         if is_laplace:  # each sign goes to the side that it keeps positive
             added = -2 * fit.prior.products(b, fit.w)
@@ -232,6 +261,10 @@ def searched(
         growth = np.where(step * last > 0, np.minimum(_GROWTH * growth, _MOST_GROWTH), 1.0)
         x, last = precisions.clipped(x + (growth * step).clip(-LONGEST_STEP, LONGEST_STEP)), step
         fit = replace(fit, prior=precisions.prior(x))
+    return _at_mode(fit)
+
+
+def _at_mode(fit: Fit) -> Fit:
     for _ in range(_MOST_NEWTON_STEPS):
         fit, before = fit.newton_step(fit.posterior()), fit
         if before.fall_to(fit) <= _FINE**2 * before.objective:
@@ -239,11 +272,24 @@ def searched(
     return fit
 
 
-def _determinant_slopes(fit: Fit, make_posterior: Callable[..., Posterior]) -> tuple[Array, Array]:
+def _trust(fit: Fit, posterior: Posterior) -> float:
+    """From 1 down to 0, as the scores' posterior grows too wide for one curvature to describe it.
+
+    There the determinant at the mode is far too small, and following it sends the weights and
+    variances off toward infinity: on rare events, and on classes that are nearly separable.
+    """
+    curvatures = fit.seen.curvatures(fit.scores)
+    variances = posterior.leverages() / curvatures.clip(_TRACE * curvatures.mean())
+    return 1 / (1 + max(fit.noise * fit.seen.mean(variances) / _WIDE, 0.0) ** _STEEPNESS)
+
+
+def _determinant_slopes(
+    fit: Fit, make_posterior: Callable[..., Posterior], trust: float
+) -> tuple[Array, Array]:
     """The tilt, and b. A root held by an immense precision leaves the inverse of H_uu."""
     seen, T, curvatures = fit.seen, fit.seen.n_tasks, fit.seen.curvatures(fit.scores)
     held = make_posterior(seen, replace(fit.prior, root=np.full(seen.width, _HELD)), curvatures)
-    of_rows = held.leverages() * seen.response.log_curvature_slope(fit.scores) / 2
+    of_rows = trust * held.leverages() * seen.response.log_curvature_slope(fit.scores) / 2
     g = np.zeros(fit.w.shape)
     g[:T] = seen.pulled(of_rows)
     b = held.solve(g, _FINE)

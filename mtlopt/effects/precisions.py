@@ -18,10 +18,11 @@ from mtlopt.effects.observations import Observations
 from mtlopt.effects.prior import Hierarchy, Prior
 from mtlopt.effects.responses import Poisson
 
-#: The standard deviation of the slopes' log precisions about their mean.
-SPREAD = 2.0
-#: The shared slopes' log deviation has a prior that rises with this slope (Chung and others, 2013).
-#: At its likeliest that deviation is often zero, and then so are their standard errors.
+#: The standard deviation of log precisions about their mean: the steps', and the shared slopes'.
+#: Under one precision for all of those, a strong one among many nulls would pass for departures.
+SPREAD, SHARED_SPREAD = 2.0, 1.5
+#: The shared slopes' mean log deviation has a prior that rises with this slope (Chung and others,
+#: 2013). At its likeliest that deviation is often zero, and then so are their standard errors.
 LIFT = 0.5
 LONGEST_STEP = 2.0
 # Precisions stay within these multiples of a task's information, where float64 can still eliminate.
@@ -32,21 +33,6 @@ _COUPLINGS = 1e-3, 1e3
 # Shared log odds or log rates have this precision and nothing has less, so there is always a mode.
 _VAGUE = 1e-2
 _SETTLED_STEP, _TRACE = 3e-2, 1e-9
-
-
-def price_of_choice(count: Array, prior: Prior, n_slopes: int) -> Array:
-    """The degrees of freedom that choosing each variance uses up; in the shape of `count`.
-
-    Hundreds of variances, each at its best, would together take the place of the noise.
-    Integrating one out costs `log(1 + SPREAD^2 information)`, and its information is about
-    `count^2 / (2 edges)`. Each slope's price is the mean derivative of that cost.
-    """
-    edges, own = np.bincount(prior.hierarchy.group)[:, None], count[:, :n_slopes].clip(0)
-    known = SPREAD**2 * own**2 / (2 * edges)
-    price = np.mean(2 * known / (1 + known) * (1 - own / edges).clip(0), axis=1, keepdims=True)
-    is_slope = np.arange(count.shape[1]) < n_slopes
-    is_step = np.arange(len(count))[:, None] < prior.hierarchy.n_depths
-    return price * (1 - 1 / n_slopes) * is_slope * is_step  # their mean is not integrated out
 
 
 class Precisions:
@@ -76,9 +62,10 @@ class Precisions:
         if seen.own_units and seen.units.intercept:
             least[:, d] = most[:, d] = _AS_GOOD_AS_FREE * rows
         self._own = np.flatnonzero(is_own)
-        self._low = _logs(shared, least * per_depth, link * _COUPLINGS[0])
-        self._high = _logs(_STRONGEST * rows * h.n_tasks, most * per_depth, link * _COUPLINGS[1])
-        self.start = self.clipped(_logs(shares[0], shares * per_depth, link))
+        self._low = _logs(np.full(d, shared), least * per_depth, link * _COUPLINGS[0])
+        strongest = np.full(d, _STRONGEST * h.n_tasks * rows)
+        self._high = _logs(strongest, most * per_depth, link * _COUPLINGS[1])
+        self.start = self.clipped(_logs(shares[:d], shares * per_depth, link))
 
     def clipped(self, x: Array) -> Array:
         return x.clip(self._low, self._high)
@@ -86,15 +73,20 @@ class Precisions:
     def prior(self, x: Array) -> Prior:
         seen, h = self._seen, self._hierarchy
         root = np.full(seen.width, self._vague)
-        root[: seen.n_slopes] = np.exp(x[0])
+        root[: seen.n_slopes] = np.exp(x[: seen.n_slopes])
         coupling = 0.0 if h.links is None else float(np.exp(x[-1]))
-        return Prior(h, root, np.exp(x[1:-1]).reshape(h.n_depths, -1), coupling)
+        return Prior(h, root, np.exp(x[seen.n_slopes : -1]).reshape(h.n_depths, -1), coupling)
 
-    def of(self, prior: Prior, factor: float) -> Array:
-        """Those of a prior, times a factor."""
-        return self.clipped(
-            _logs(factor * prior.root[0], factor * prior.steps, prior.coupling or 1)
-        )
+    def of(self, prior: Prior) -> Array:
+        shared = prior.root[: self._seen.n_slopes]
+        return self.clipped(_logs(shared, prior.steps, prior.coupling or 1))
+
+    def prices(self, root_count: Array, count: Array) -> tuple[float, Array]:
+        """The degrees of freedom that choosing the precisions uses: the root's, and each step's."""
+        d, h, each = self._seen.n_slopes, self._hierarchy, np.zeros(count.shape)
+        for k, n_edges in enumerate(np.bincount(h.group)[: h.n_depths] if len(self._own) else ()):
+            each[k, self._own] = _price(count[k, self._own], n_edges, SPREAD)
+        return d * _price(root_count[:d], 1, SHARED_SPREAD), each
 
     def update(
         self, x: Array, root_energy: Array, energy: Array, root_count: Array, count: Array
@@ -102,22 +94,34 @@ class Precisions:
         """MacKay's step, and what it promises to add to the log likelihood."""
         d, K = self._seen.n_slopes, self._hierarchy.n_depths
         step, slope = np.zeros(len(x)), np.zeros(len(x))
-        step[0] = _log_ratio(root_count[:d].sum(), root_energy[:d].sum() + LIFT)
-        slope[0] = np.sum(root_energy[:d] - root_count[:d]) + LIFT
-        slope[1:-1] = (energy[:K] - count[:K] + (energy[K:] - count[K:]).sum(axis=0)).ravel()
+        root_energy = root_energy[:d] + LIFT / d
+        step[:d] = _drawn_together(x[:d], root_energy, root_count[:d], SHARED_SPREAD)
+        slope[:d] = root_energy - root_count[:d] + 2 * (x[:d] - x[:d].mean()) / SHARED_SPREAD**2
+        slope[d:-1] = (energy[:K] - count[:K] + (energy[K:] - count[K:]).sum(axis=0)).ravel()
         if len(energy) > K:
             # The coupling is the links' precision over the star's, and each has its own update.
             star, links = _log_ratio(count.sum(axis=1), energy.sum(axis=1))
             moved = np.clip(x[-1] + np.clip(links - star, -1, 1), self._low[-1], self._high[-1])
             step[-1], slope[-1] = moved - x[-1], np.sum(energy[1] - count[1])
             energy, count = energy[:1] + np.exp(step[-1]) * energy[1:], count[:1] + count[1:]
-        step[1:-1] = _log_ratio(count, energy).ravel()
+        step[d:-1] = _log_ratio(count, energy).ravel()
         for k in range(K if len(own := self._own) else 0):
-            slopes = 1 + k * self._seen.width + own
-            step[slopes] = _drawn_together(x[slopes], energy[k, own], count[k, own])
+            slopes = d + k * self._seen.width + own
+            step[slopes] = _drawn_together(x[slopes], energy[k, own], count[k, own], SPREAD)
             slope[slopes] += 2 * (x[slopes] - x[slopes].mean()) / SPREAD**2
         step = self.clipped(x + step.clip(-LONGEST_STEP, LONGEST_STEP)) - x
         return step, float(np.abs(slope * step).sum()) / 4
+
+
+def _price(count: Array, n_edges: int, spread: float) -> float:
+    """Many variances, each at its best, would together take the place of the noise.
+
+    Integrating one out costs `log(1 + spread^2 information)`, and its information is about
+    `count^2 / (2 edges)`. This is the mean derivative of that cost. Their mean is not integrated.
+    """
+    own = count.clip(0, n_edges)
+    known = spread**2 * own**2 / (2 * n_edges)
+    return float(np.mean(2 * known / (1 + known) * (1 - own / n_edges))) * (1 - 1 / len(count))
 
 
 def _noise_over_levels(seen: Observations) -> float:
@@ -145,16 +149,16 @@ def _log_ratio(count: Any, energy: Any) -> Any:
     return np.log((np.maximum(count, 0) + _TRACE) / (energy + _TRACE))
 
 
-def _logs(root: float, steps: Array, coupling: float) -> Array:
-    return np.log(np.concatenate([[root], steps.ravel(), [coupling]]))
+def _logs(root: Array, steps: Array, coupling: float) -> Array:
+    return np.log(np.concatenate([root, steps.ravel(), [coupling]]))
 
 
-def _drawn_together(x: Array, energy: Array, count: Array) -> Array:
-    """The s that minimises `sum(energy e^s - count s) + |x + s - its mean|^2 / SPREAD^2`.
+def _drawn_together(x: Array, energy: Array, count: Array, spread: float) -> Array:
+    """The s that minimises `sum(energy e^s - count s) + |x + s - its mean|^2 / spread^2`.
 
     By Newton's method. The Hessian is a diagonal less a constant matrix.
     """
-    pull, s = 2 / SPREAD**2, np.zeros(len(x))
+    pull, s = 2 / spread**2, np.zeros(len(x))
     count = count + max(-count.mean(), 0.0)  # a sampled total may fall below zero
     for _ in range(8):
         curvature = (energy + _TRACE) * np.exp(s)

@@ -8,7 +8,7 @@ A star is a tree of depth 1. A graph is a star, and one more group of edges: its
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -120,6 +120,9 @@ class Prior:
         diagonal = (self.hierarchy.incidence**2).T @ self.edges
         diagonal[self.hierarchy.root] += self.root
         return diagonal
+
+    def times(self, factor: float) -> "Prior":
+        return replace(self, root=factor * self.root, steps=factor * self.steps)
 
     def __matmul__(self, w: Array) -> Array:
         """Q w."""

@@ -6,7 +6,7 @@ multiplied by h / v. Both are taken under Gaussian noise.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import erf, erfcx, ndtri
@@ -15,12 +15,16 @@ from mtlopt.arrays import Array
 from mtlopt.effects.likelihood import Fit, likeliest, searched
 from mtlopt.effects.noise import Noise
 from mtlopt.effects.observations import Observations
+from mtlopt.effects.posteriors import Sampled
 from mtlopt.effects.prior import Hierarchy
 
 #: In standard deviations of the noise. Huber's is 95% efficient under Gaussian noise.
 DEFAULT_THRESHOLDS = {"delta": 1.345, "epsilon": 0.1}
 _OUTLYING, _MOST_ROUNDS, _SETTLED = 4.0, 8, 0.8
 _DEVIATIONS_PER_MEDIAN = 1.4826
+_MOST_LEVERAGE = 0.99
+# A far quantile's influence rests on a few rows, and each needless freedom draws it inward.
+_CAUTION = 2.0
 
 
 def without_outliers(seen: Observations, hierarchy: Hierarchy) -> Fit:
@@ -45,28 +49,61 @@ def deviations(fit: Fit) -> Array:
     return np.sqrt(fit.task_noise.variances) if fit.noise else np.ones(fit.seen.n_tasks)
 
 
-def for_quantile(fit: Fit, tau: Array) -> Fit:
-    """A quantile is the mean plus a multiple of the noise, which may vary with tasks and columns.
+class Anchored(NamedTuple):
+    """A quantile's first estimate, and what its loss and penalties are measured from.
 
-    So the variances of that second part are added. They come from the rows' influence on the
-    residuals' quantile, whose mean given the row is that part (Firpo, Fortin and Lemieux, 2009).
+    Attributes:
+        fit: With the variances of the whole quantile.
+        anchor: Its `w` is the penalties' centre, and its prior their weights.
+        offset: For each entry, what leaving it out would add to its fitted mean.
     """
-    if not fit.noise:
-        return fit
+
+    fit: Fit
+    anchor: Fit
+    offset: Array
+
+
+def for_quantile(fit: Fit, tau: Array) -> Anchored:
+    """A quantile is the mean, plus a multiple of the task's noise, plus a rest.
+
+    A few rows say little of a far quantile, but much of the mean. So only the rest is left to the
+    quantile loss. It sees the mean's leave-one-out residuals, which are as large as a new row's.
+    The rest's variances come from the rows' influence on those residuals' quantile, whose mean
+    given the row is the rest (Firpo, Fortin and Lemieux, 2009).
+    """
     seen, task, sizes = fit.seen, fit.seen.task_of_each, deviations(fit)
-    tau = np.broadcast_to(tau, sizes.shape)
-    residuals, sparsity = (seen.y - fit.scores) / sizes[task], sizes / _density(tau)
+    if not fit.noise:
+        return Anchored(fit, fit, np.zeros(seen.y.shape))
+    tau, leverages = np.broadcast_to(tau, sizes.shape), _leverages(fit)
+    offset = (fit.scores - seen.y) * leverages / (1 - leverages)
+    residuals, sparsity = (seen.y - fit.scores - offset) / sizes[task], sizes / _density(tau)
     edge = _quantile(seen, residuals, tau)
-    influence = (sizes * edge)[task] + sparsity[task] * (tau[task] - (residuals < edge[task]))
+    influence = sparsity[task] * (tau[task] - (residuals <= edge[task]))
+    centre = fit.w.copy()
+    if seen.units.intercept:
+        centre[:, -1] += np.append(sizes * edge, [np.mean(sizes * edge)] * (len(centre) - len(tau)))
+    else:
+        influence += (sizes * edge)[task]
     noise = Noise(tau * (1 - tau) * sparsity**2, fit.task_noise.freedoms)
-    part = searched(seen.with_targets(influence).with_noise(noise), fit.prior.hierarchy)
+    influences = seen.with_targets(influence).with_noise(noise)
+    rest = searched(influences, fit.prior.hierarchy, caution=_CAUTION)
+    prior = rest.prior.times(fit.noise / rest.noise)
+    with np.errstate(divide="ignore"):  # a flat prior stays flat
+        root = 1 / (1 / fit.prior.root + 1 / prior.root)
+    whole = replace(fit.prior, root=root, steps=1 / (1 / fit.prior.steps + 1 / prior.steps))
+    # A sample's quantile may be any point of an interval. A prior worth one row picks one.
+    unique = np.where(prior.root > 0, prior.root, fit.noise / rest.noise)
+    anchor = replace(fit, prior=replace(prior, root=unique), w=centre)
+    return Anchored(replace(fit, prior=whole, w=centre + rest.w), anchor, offset)
 
-    def joined(first: Array, second: Array) -> Array:
-        with np.errstate(divide="ignore"):  # a flat prior stays flat
-            return 1 / (1 / first + part.noise / fit.noise / second)
 
-    root, steps = joined(fit.prior.root, part.prior.root), joined(fit.prior.steps, part.prior.steps)
-    return replace(fit, prior=replace(fit.prior, root=root, steps=steps), w=fit.w + part.w)
+def _leverages(fit: Fit) -> Array:
+    """Of one of the rows that each entry stands for. Sampled ones are too rough but as means."""
+    seen, posterior = fit.seen, fit.posterior()
+    each = posterior.leverages() / np.maximum(seen.counts, 1)
+    if isinstance(posterior, Sampled):
+        each = seen.task_means(each)[seen.task_of_each]
+    return each.clip(0, _MOST_LEVERAGE)
 
 
 def multipliers(loss: str, sizes: Array, parameter: Any) -> Array:

@@ -2,30 +2,37 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property, partial, reduce
-from operator import add
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, boolean, one_of
-from mtlopt.data.tasks import Tasks, altered
+from mtlopt.data.tasks import Tasks
 from mtlopt.effects import robust
 from mtlopt.effects.intervals import Intervals, estimates, sources, task_noises
 from mtlopt.effects.likelihood import Fit, likeliest
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.prior import Hierarchy
 from mtlopt.effects.responses import Gaussian, Logistic, Poisson, Response
+from mtlopt.effects.terms import (
+    HINGE_MULTIPLIERS,
+    PARAMETERS,
+    PosedLoss,
+    noise_deviations,
+    point_of,
+    scales,
+    target_units,
+    terms_of,
+    w0,
+)
 from mtlopt.families.sharing import with_nodes
 from mtlopt.families.sums import Sum
 from mtlopt.formulations.catalogue import formulation
 from mtlopt.formulations.losses import loss_kind, named_loss
-from mtlopt.language.couplings import graph_smooth
-from mtlopt.language.expressions import Block, Expression
-from mtlopt.language.penalties import ridge
 from mtlopt.language.rows import rows_of
-from mtlopt.language.terms import Objective, Term
+from mtlopt.language.terms import Objective
 from mtlopt.models.base import Ancestors, Model
 from mtlopt.models.uncertainty import Uncertainty
 from mtlopt.problem import Problem
@@ -36,8 +43,6 @@ from mtlopt.summaries.portrait import Estimates
 if TYPE_CHECKING:
     import pandas as pd
 
-w0, b0 = Block("w0", shared=True), Block("b0", shape=(1, 1))
-
 #: The likelihood by which each loss's weights are chosen.
 LOSSES: dict[str, Response] = {
     **dict.fromkeys(("squared", "huber", "quantile", "epsilon"), Gaussian()),
@@ -46,9 +51,6 @@ LOSSES: dict[str, Response] = {
 }
 #: Those that are their likelihood's own.
 WITH_INTERVALS = ("squared", "logistic", "poisson")
-# A margin of 1 stands for log odds of 2. So scaled, these multiples are near the logistic loss.
-_MARGIN, _HINGE_MULTIPLIERS = 0.5, {"hinge": 0.5, "squared_hinge": 0.125}
-_PARAMETERS = {"huber": "delta", "epsilon": "epsilon", "quantile": "tau"}
 _REFINEMENTS = 8
 
 
@@ -101,33 +103,29 @@ def random_effects(
         offset=checked.offset,
         own_units=data.schema.shared and data.n_tasks > 1 and isinstance(response, Gaussian),
     )
-    if (name := _PARAMETERS.get(loss)) is None:
-        fit = likeliest(seen, hierarchy, joint_mode=loss in _HINGE_MULTIPLIERS)
-        return RandomEffects(data, fit, _Loss(loss, checked.offset))
+    posed = PosedLoss(loss, type(checked), checked.offset)
+    if (name := PARAMETERS.get(loss)) is None:
+        fit = likeliest(seen, hierarchy, joint_mode=loss in HINGE_MULTIPLIERS)
+        return RandomEffects(data, fit, posed)
     fit, value = robust.without_outliers(seen, hierarchy), getattr(checked, name)
     if loss == "quantile":
-        fit = robust.for_quantile(fit, value)
+        fit, anchor, left_out = robust.for_quantile(fit, value)
+        shifts = np.zeros(data.y.shape) + (0.0 if checked.offset is None else checked.offset)
+        shifts.flat[rows_of(data).slots] += left_out * target_units(fit)[seen.task_of_each]
+        posed = posed._replace(offset=shifts, anchor=anchor)
     elif parameters.get(name) is None:
-        sizes = _noise_deviations(fit)
+        sizes = noise_deviations(fit)
         typical = np.sqrt(np.average(sizes**2, weights=seen.task_counts))
         value = robust.DEFAULT_THRESHOLDS[name] * (sizes if seen.own_units else float(typical))
-    return RandomEffects(data, fit, _Loss(loss, checked.offset, value))
-
-
-class _Loss(NamedTuple):
-    """`parameter` is tau, delta or epsilon: one number, or one for each task."""
-
-    name: str
-    offset: Array | None
-    parameter: Any = None
+    return RandomEffects(data, fit, posed._replace(parameter=value))
 
 
 class RandomEffects(Problem):
     """The `Problem` that `random_effects` poses, and the posterior whose mode is its optimum."""
 
-    def __init__(self, data: Tasks, fit: Fit, loss: _Loss) -> None:
+    def __init__(self, data: Tasks, fit: Fit, loss: PosedLoss) -> None:
         self._schema, self._fit, self._loss = data.schema, fit, loss.name
-        self._objective = Objective(_terms(data, fit, loss))
+        self._objective = Objective(terms_of(data, fit, loss))
         self._mode = _FromMode(self._objective, fit, loss.name)
         super().__init__(self._mode)
 
@@ -158,7 +156,7 @@ class RandomEffects(Problem):
         import pandas as pd
 
         fit, extra = self._fit, ["intercept"] * self._fit.seen.units.intercept
-        precisions = np.vstack([fit.prior.root, fit.prior.steps]) * _scales(fit) ** 2
+        precisions = np.vstack([fit.prior.root, fit.prior.steps]) * scales(fit) ** 2
         flat = np.full(precisions.shape, np.inf)
         variances = np.divide(fit.noise, precisions, out=flat, where=precisions > 0)
         if fit.seen.own_units:
@@ -222,134 +220,6 @@ def intervals_of(problem: Problem) -> Intervals:
     return problem._intervals
 
 
-def _scales(fit: Fit) -> Array:
-    """Of each column of the fit's weights."""
-    return np.append(fit.seen.units.scale, np.ones(int(fit.seen.units.intercept)))
-
-
-def _target_units(fit: Fit) -> Array:
-    """With 1 for a constant target, whose loss is zero at any weight."""
-    return np.where(fit.seen.target_units > 0, fit.seen.target_units, 1.0)
-
-
-def _noise_deviations(fit: Fit) -> Array:
-    return robust.deviations(fit) * _target_units(fit)
-
-
-def _multipliers(fit: Fit, loss: _Loss) -> Array:
-    """By task, the multiple of the loss that stands beside `w'Q w / 2`."""
-    seen = fit.seen
-    if loss.name in _PARAMETERS:
-        each = (fit.noise or 1.0) * robust.multipliers(
-            loss.name, _noise_deviations(fit), loss.parameter
-        )
-    elif seen.is_gaussian:
-        each = seen.precisions / (2 * _target_units(fit) ** 2)
-    else:
-        each = np.full(seen.n_tasks, _HINGE_MULTIPLIERS.get(loss.name, 1.0))
-    return seen.gain * each
-
-
-def _terms(data: Tasks, fit: Fit, loss: _Loss) -> list[Term]:
-    seen, prior, d = fit.seen, fit.prior, data.n_features
-    units, h, multipliers = seen.units, prior.hierarchy, _multipliers(fit, loss)
-    typical = multipliers[0] if not np.ptp(multipliers) else np.exp(np.log(multipliers).mean())
-    per_precision = _scales(fit) ** 2 / (2 * typical)
-    has_levels = units.intercept and not seen.own_units
-    penalties = _shared_penalties(fit, per_precision)
-    slopes: list[Expression] = [w0]
-    levels: list[Expression] = [b0]
-    for k, weights in enumerate(per_precision * prior.steps):
-        paths = h.paths[k]
-        V = Block("V") if h.is_star else Block(f"V{k + 1}", shape=(d, paths.shape[0]))
-        b = Block("b" if h.is_star else f"b{k + 1}", shape=(1, paths.shape[0]))
-        slopes.append(V if h.is_star else V @ paths)
-        levels.append(b if h.is_star else b @ paths)
-        penalties.append(ridge(V, weights[:d]))
-        penalties += [weights[d] * ridge(b)] if has_levels else []
-        if prior.coupling:
-            in_units = np.sqrt(weights[:d, None]) * V
-            penalties.append(
-                prior.coupling * graph_smooth(in_units, h.graph, name="graph_smooth(V)")
-            )
-            if has_levels:
-                penalties.append(prior.coupling * weights[d] * graph_smooth(b, h.graph))
-    W = reduce(add, slopes)
-    level: Any = reduce(add, levels)
-    if seen.own_units:
-        W, level = W * seen.target_units[None], Block("b", shape=(1, h.n_tasks))
-    if units.centre.any():
-        level = level - units.centre[None] @ W
-    losses = _losses(data, W, level if units.intercept else False, loss, multipliers / typical)
-    return [*losses, *penalties]
-
-
-def _shared_penalties(fit: Fit, per_precision: Array) -> list[Term]:
-    """A ridge on w0 and b0. With a tilt, one whose slope at the mode is the prior's plus that.
-
-    Adding the tilt to the prior's own ridge would take a constant that dwarfs the objective.
-    """
-    seen, d, precisions = fit.seen, fit.seen.n_slopes, fit.prior.root
-    if fit.tilt is None:
-        weights = per_precision * precisions
-        return [ridge(w0, weights[:d]), *(weight * ridge(b0) for weight in weights[d:] if weight)]
-    mode = fit.w[fit.prior.hierarchy.root]
-    stiffness = _stiffness(fit)
-    centre = (mode - (precisions * mode + fit.tilt) / stiffness) / _scales(fit)
-    weights = per_precision * stiffness
-    terms: list[Term] = [ridge(w0 - centre[:d, None], weights[:d], name="ridge(w0)")]
-    if seen.units.intercept:
-        terms.append(weights[d] * ridge(b0 - (centre[d] + seen.level), name="ridge(b0)"))
-    return terms
-
-
-def _stiffness(fit: Fit) -> Array:
-    """The prior's precision of each shared weight, plus the data's if all tasks were one."""
-    return fit.prior.root + fit.seen.gram_diagonals(fit.seen.curvatures(fit.scores)).sum(axis=0)
-
-
-def _losses(data: Tasks, W: Expression, level: Any, loss: _Loss, multipliers: Array) -> list[Term]:
-    """With each task's multiplier in its rows' weights; or a term each, if thresholds differ."""
-    name, offset, parameter = loss
-    pose = partial(loss_kind(name), block=W, intercept=level)
-    if name != "quantile" and np.ndim(parameter):
-        return [
-            multipliers[t]
-            * pose(
-                data,
-                offset=offset,
-                tasks=[task],
-                name=f"{name}_loss({task!r})",
-                **{_PARAMETERS[name]: parameter[t]},
-            )
-            for t, task in enumerate(data.names)
-            if t in rows_of(data).task_of_each
-        ]
-    if np.ptp(multipliers):
-        if data.shared and offset is not None:
-            offset = offset.T[data.observed.T]
-        data = data.stacked()
-        data = altered(data, sample_weight=data.sample_weight * multipliers[data.task])
-    own = {} if parameter is None else {_PARAMETERS[name]: parameter}
-    return [pose(data, offset=offset, **own)]
-
-
-def _point(fit: Fit, loss: str) -> dict[str, Array]:
-    """The fit's weights as the blocks of `_terms`."""
-    seen, h, d = fit.seen, fit.prior.hierarchy, fit.seen.n_slopes
-    shrink = _MARGIN if loss in _HINGE_MULTIPLIERS else 1.0
-    w = shrink * fit.w / _scales(fit)
-    steps, point = h.incidence @ w, {"w0": w[h.root, :d, None]}
-    for k in range(h.n_depths):
-        suffix, own = "" if h.is_star else k + 1, steps[h.group == k].T
-        point |= {f"V{suffix}": own[:d]} | ({} if seen.own_units else {f"b{suffix}": own[d:]})
-    if seen.own_units:
-        point["b"] = seen.level + seen.target_units * w[: h.n_tasks, d:].T
-    else:
-        point["b0"] = w[h.root, d:, None] + seen.level
-    return {name: np.ascontiguousarray(value) for name, value in point.items() if value.size}
-
-
 class _FromMode(Sum):
     """A sum with one more method, which proposes the mode that the likelihood's search found."""
 
@@ -410,10 +280,10 @@ class _FromMode(Sum):
 
     def _from_mode(self, form: Any, progress: Progress, settings: NoSettings) -> Steps:
         fit = self._fit
-        yield Proposal(_point(fit, self._loss))
+        yield Proposal(point_of(fit, self._loss))
         for _ in range(_REFINEMENTS if self._loss in WITH_INTERVALS else 0):
             fit = fit.newton_step(fit.posterior())
-            yield Proposal(_point(fit, self._loss))
+            yield Proposal(point_of(fit, self._loss))
         successor = super().choose().method
         yield Note(f"{successor} started from the posterior's mode")
         return (yield from self.methods()[successor].iterate(form, progress, settings))

@@ -17,7 +17,7 @@ import mtlopt as mo
 from mtlopt import formulations as F
 from mtlopt.effects import posteriors
 from mtlopt.effects.elimination import BlockFactor, elimination_order
-from mtlopt.effects.precisions import LIFT, SPREAD
+from mtlopt.effects.precisions import LIFT, SHARED_SPREAD, SPREAD
 from mtlopt.linalg.graphs import Edges
 
 T, D = 9, 2
@@ -62,7 +62,7 @@ def kernels(structure, coupling):
 def covariance(structure, tau, thetas, coupling):
     """Of all the tasks' weights, in units of the noise's variance, less the flat intercept's."""
     pairs = zip(kernels(structure, coupling), thetas, strict=True)
-    shared = np.kron(np.ones((T, T)), np.diag([tau] * D + [0]))
+    shared = np.kron(np.ones((T, T)), np.diag([*tau, 0]))
     return shared + sum(np.kron(kernel, np.diag(theta)) for kernel, theta in pairs)
 
 
@@ -72,7 +72,7 @@ def spread_out(X, task):
 
 def chosen(problem):
     ratios = (problem.deviations().to_numpy().T / problem.noise) ** 2
-    return ratios[0, 0], ratios[1:], problem._fit.prior.coupling or 1.0
+    return ratios[0, :D], ratios[1:], problem._fit.prior.coupling or 1.0
 
 
 @pytest.fixture
@@ -87,19 +87,20 @@ def test_no_other_variances_are_likelier(structure):
     A, n, ones = spread_out(X, task), len(y), np.ones(len(y))
 
     def deviance(logs):
-        thetas = logs[2:].reshape(-1, D + 1)
-        prior = covariance(structure, np.exp(logs[0]), np.exp(thetas), np.exp(logs[1]))
+        thetas = logs[D + 1 :].reshape(-1, D + 1)
+        prior = covariance(structure, np.exp(logs[:D]), np.exp(thetas), np.exp(logs[D]))
         C = np.eye(n) + A @ prior @ A.T
         by_ones, by_y = np.linalg.solve(C, np.column_stack([ones, y])).T
         squares = y @ by_y - by_y.sum() ** 2 / by_ones.sum()
         pull = D * thetas[:, :D].var(axis=1).sum() / SPREAD**2
+        pull += D * logs[:D].var() / SHARED_SPREAD**2 - LIFT * logs[:D].mean()
         determinants = np.linalg.slogdet(C)[1] + np.log(by_ones.sum())
-        return (n - 1 - price) * np.log(squares) + determinants + pull - LIFT * logs[0]
+        return (n - 1 - price) * np.log(squares) + determinants + pull
 
     problem = F.random_effects(mo.Tasks(X, y, task), structure)
     (tau, thetas, coupling), price = chosen(problem), problem._fit.price
-    assert 0 < price < thetas[:, :D].size
-    ours = np.log([tau, coupling, *thetas.ravel()])
+    assert 0 < price < thetas.size + D
+    ours = np.log([*tau, coupling, *thetas.ravel()])
     best = minimize(deviance, ours, method="L-BFGS-B", options={"maxiter": 15})
     assert deviance(ours) < best.fun + 0.05 < deviance(ours + 1) - 0.5
 
