@@ -193,18 +193,19 @@ class Check:
             return self._judged(x, self._in_span(dual, U, witness.pivots), settle)
         if not examples.is_linear and (U is None or machine.explicit is None):
             return self._judged(x, implied(examples, dual), settle)
-        explicit, T = machine.explicit, examples.n_tasks
-        size = machine.features.size if examples.is_linear else explicit and explicit.size
-        if not all(_is_sound(A, T, size or 0) for A in (U, V)):
+        # For a linear kernel, the explicit features are a copy, which is seldom needed.
+        explicit = None if examples.is_linear and V is None and low is None else machine.explicit
+        size = machine.features.size if explicit is None else explicit.size
+        if not all(_is_sound(A, examples.n_tasks, size) for A in (U, V)):
             return Evidence()
         if explicit is None or low is None:
-            if explicit is None or (examples.is_linear and (V is None or not explicit.is_complete)):
+            if explicit is None or not explicit.is_complete:
                 products = on_columns(machine.features, dual, U)
             else:
                 products = on_explicit(explicit.plain, None, x, U, V)
             plain = self._judged(x, products, settle)
             is_enough = plain.rounding <= _NEGLIGIBLE * max(self._tol, min(plain.gap, 1.0))
-            if explicit is None or (is_enough and plain.point):
+            if (is_enough and plain.point) or (explicit := machine.explicit) is None:
                 return plain
         x = two_sum(dual, x.low if low is None else low)
         others = None if explicit.is_complete else machine.features

@@ -3,6 +3,7 @@
 import math
 from fractions import Fraction
 
+import networkx as nx
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 import mtlopt as mo
 from mtlopt import estimators as E
 from mtlopt import formulations as F
+from mtlopt.language.structures import task_kernel
 from mtlopt.linalg.compensated import Pair, dot, two_sum
 from mtlopt.linalg.span import Span
 from mtlopt.problem import program_of
@@ -195,3 +197,13 @@ def test_a_compensated_dot_is_within_its_stated_error(n, seed):
     expected = sum((p + q) * (r + s) for p, q, r, s in zip(*parts, strict=True))
     assert abs(Fraction(float(high)) + Fraction(float(low)) - expected) <= error
     assert error <= 1e-29 * np.abs(a.high * b.high).sum()
+
+
+@pytest.mark.parametrize("lam", [1e-6, 1, 1e5, 1e12])
+@pytest.mark.parametrize("graph", [nx.path_graph(30), nx.lollipop_graph(15, 15), nx.star_graph(29)])
+def test_a_graphs_task_kernel_is_within_its_stated_rounding(graph, lam):
+    M = task_kernel(mo.Graph(graph, lam), tuple(range(30)))
+    with precisely():
+        laplacian = exact(nx.laplacian_matrix(graph))
+        expected = solve(exact(np.eye(30)) + exact(lam) * laplacian, exact(np.eye(30)))
+        assert (abs(exact(M @ np.eye(30)) - expected) / expected).max() <= M.rounding < 1e-11
