@@ -1,7 +1,9 @@
 """Sums of terms."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +20,13 @@ from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Term
 from mtlopt.proof.evidence import Evidence
 from mtlopt.proof.isolation import detached
-from mtlopt.proof.sums import Witness, check, check_search, partition_of
+from mtlopt.proof.sums import CLOSED, Check, partition_of, with_search
+from mtlopt.proof.witness import Witness
 from mtlopt.reference import sums as reference
 from mtlopt.reference.backends import ReferenceSettings
 from mtlopt.reference.limits import pick_solver
 from mtlopt.repair.attainment import require_bottom, require_minimum
-from mtlopt.repair.points import centred, shortened
+from mtlopt.repair.points import centred, tied
 from mtlopt.repair.sums import Proposal, Repair
 from mtlopt.solvers import sums as solvers
 from mtlopt.solvers.branch_and_bound import each_support, paced
@@ -51,27 +54,40 @@ class Sum(Declared):
         self.statement = Statement(terms, layout)
         self.form = self.statement.form
         self.form.sizes  # noqa: B018  (found once, for every copy)
-        self.repair = Repair(detached(self.form))
-        self.repair.feasibility.find_any()
+        self.check = Check(self.form)
+        self.repair = Repair(detached(self.form), self.check.exact_duals.lent)
+        self.repair.find_any()
         if vet and self.form.budget is None and self.form.has_conjugates:
             require_minimum(self.repair, self.statement.layout.tasks)
 
-    def aliased(self, evidence: Evidence) -> tuple[str, ...]:
-        return super().aliased(evidence) + self.statement.dependent_features()
+    def judge(self, proposal: Proposal, tol: float = CLOSED) -> Evidence:
+        return self.check(self.repair.witness(proposal), tol)
 
-    def judge(self, proposal: Proposal) -> Evidence:
-        return check(self.form, self.repair.witness(proposal))
-
-    def _judge_or_tie(self, proposal: Proposal) -> Evidence:
-        """An exact fit may need entries to be equal, and a solve leaves them a few bits apart.
-
-        Only a solve may move to the tied point: a user's answer is judged as it is.
-        """
-        evidence = self.judge(proposal)
+    def _judge_in_a_solve(self, proposal: Proposal, tol: float) -> Evidence:
+        """Only a solve may move to an equivalent point: a user's answer is judged as it is."""
+        evidence = self.check(self.repair.witness(proposal, fixes_aliased=True), tol)
         if evidence.bound == 0 and evidence.rounding > _NEARLY_EXACT and not evidence.exact_fit:
-            retried = check(self.form, Witness(shortened(evidence.point)))
-            return retried if retried.exact_fit else evidence
-        return evidence
+            # An exact fit may need entries to be equal, and a solve leaves them a few bits apart.
+            retries = (self.check(Witness(point), tol) for point in tied(evidence.point))
+            evidence = next((retry for retry in retries if retry.exact_fit), evidence)
+        return replace(evidence, suspicion=self.repair.suspicion)
+
+    def aliased(self, evidence: Evidence) -> tuple[str, ...]:
+        """A feature by its name, with its task unless in all of them; anything else by index."""
+        statement, by_feature, others = self.statement, defaultdict(list), []
+        for entry in evidence.aliased:
+            block, _, index = entry.removesuffix("]").rpartition("[")
+            if (features := self._features_of(block)) is not None:
+                row, task = map(int, index.split(","))
+                by_feature[features[row], self.form.shapes[block][1]].append(task)
+            else:
+                others.append(entry)
+        names = [
+            name if len(set(tasks)) == count else f"{name} (task {statement.layout.tasks[task]})"
+            for (name, count), tasks in by_feature.items()
+            for task in tasks
+        ]
+        return tuple(dict.fromkeys([*names, *others, *statement.dependent_features()]))
 
     def judge_values(self, values: Mapping[str, Any]) -> Evidence:
         """Of the user's point, moved onto the constraints."""
@@ -81,12 +97,13 @@ class Sum(Declared):
         form = detached(self.form)
         if self._needs_its_model:
             return Session(form, by_definition(self.statement, self.judge, tol))
+        judge = partial(self._judge_in_a_solve, tol=tol)
         if self.form.budget is None:
-            return Session(form, self._judge_or_tie if self.form.nonnegative else _Watchful(self))
+            return Session(form, judge if self.form.nonnegative else _Watchful(self.repair, judge))
         partition = partition_of(self.form)
         return Session(
             Budgeted(form, partition.handle(), self.statement.layout.tasks),
-            lambda proposal: check_search(self.form, self.repair.witness(proposal), partition),
+            lambda proposal: with_search(judge(proposal), partition),
         )
 
     def methods(self) -> Mapping[str, Method]:
@@ -108,9 +125,7 @@ class Sum(Declared):
     def value(self, values: Mapping[str, Any]) -> float:
         point = self.repair.hidden.completed(self.statement.read(values))
         x, _ = self.form.centred(point)
-        return check(
-            self.form, Witness(point, anchors=self.repair.feasibility.anchors(x))
-        ).primal.value
+        return self.check(Witness(point, anchors=self.repair.feasibility.anchors(x))).primal.value
 
     def duals(self, checked: Mapping[str, Array]) -> dict[str, Array]:
         """Shaped like each term's block; a loss's like y, with zeros where it does not count."""
@@ -132,6 +147,14 @@ class Sum(Declared):
     @property
     def _needs_its_model(self) -> bool:
         return self.form.budget is None and not self.form.has_conjugates
+
+    def _features_of(self, block: str) -> tuple[str, ...] | None:
+        """The names of its rows, if it holds a loss's coefficients."""
+        readers = {s.term for s in self.form.summands if block in s.argument.names}
+        for data in (loss.data for loss in self.statement.losses if loss.name in readers):
+            if self.form.shapes[block] in ((data.n_features, data.n_tasks), (data.n_features, 1)):
+                return data.feature_names
+        return None
 
     def _reference(self, form: Any, progress: Progress, settings: ReferenceSettings) -> Steps:
         if self._needs_its_model and settings.solver is None:
@@ -159,16 +182,16 @@ class Sum(Declared):
 class _Watchful:
     """A judge that, until there is a bound, also looks for a sum that falls without end."""
 
-    def __init__(self, program: Sum) -> None:
-        self._program, self._is_bounded = program, False
+    def __init__(self, repair: Repair, judge: Callable[[Proposal], Evidence]) -> None:
+        self._repair, self._judge, self._is_bounded = repair, judge, False
         self._last: dict[str, Array] | None = None
 
     def __call__(self, proposal: Proposal) -> Evidence:
-        evidence = self._program.judge(proposal)
+        evidence = self._judge(proposal)
         self._is_bounded |= evidence.bound > -math.inf
         if evidence.point and not self._is_bounded:
-            x = centred(self._program.form, evidence.point)
-            if self._last is not None:
-                require_bottom(self._program.repair, self._last, x)
+            x, last = centred(self._repair.form, evidence.point), self._last
+            if last is not None:
+                require_bottom(self._repair, {name: x[name] - last[name] for name in x})
             self._last = x
         return evidence

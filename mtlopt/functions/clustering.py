@@ -1,5 +1,6 @@
 """The convex relaxation of clustered tasks (CMTL), and on the transpose of a shared subspace."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.functions.function import QUADRATIC_REACH, Cones, Function, Shape, rescaled
 from mtlopt.linalg import spectral
+from mtlopt.linalg.rounding import Rounded
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,12 @@ class Clustering(Function):
     def conjugate(self, y: Array) -> float:
         squares = spectral.svd(y, vectors=False) ** 2
         return float((self.eta * squares.sum() + squares[: self.k].sum()) / (4 * self._factor))
+
+    def conjugate_within(self, y: Array, radius: Array) -> Rounded:
+        # Its root is a norm, and at most the Frobenius norm over the root of 4 eta.
+        value, error = self.rounded_conjugate(y)
+        move = float(np.linalg.norm(radius)) / math.sqrt(4 * self.eta)
+        return Rounded(value, error + move * (2 * math.sqrt(value + error) + move))
 
     def gradient(self, z: Array) -> Array:
         U, sigma, Vt = spectral.svd(z)

@@ -44,8 +44,9 @@ class Poisson(Entrywise):
         cancelled = gamma(3) * np.sum(self.weights * self.counts * np.abs(z - self._logs))
         return added(super().rounded_value(z, slip), Rounded(0.0, float(cancelled)))
 
-    def near_zero(self, slip: Array) -> float:
-        return float(np.sum(self.weights * self.counts * slip))
+    def vanishes_near(self, z: Array, slip: Array) -> bool:
+        is_near = np.abs(z - self._logs) <= slip * (1 + np.abs(self._logs))
+        return bool(np.all((is_near & (self.counts > 0)) | (self.weights == 0)))
 
     def each_slope(self, z: Array) -> Array:
         return np.exp(z) - self.counts

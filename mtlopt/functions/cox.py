@@ -22,9 +22,12 @@ from scipy.special import xlogy
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.functions.declared import prox_by_descent
-from mtlopt.functions.function import Shape
+from mtlopt.functions.function import Shape, entropy_rise
 from mtlopt.functions.levels import LevelFree
 from mtlopt.linalg.rounding import Rounded, added, gamma, total
+
+# A repaired C is at least so many times its rounding, which leaves the exact dual room to differ.
+_CLEARANCE = 16
 
 
 class _Task(NamedTuple):
@@ -82,39 +85,35 @@ class Cox(LevelFree):
             parts.append(Rounded(0.0, gamma(4 * len(task.rows)) * size * task.deaths.sum()))
         return added(*parts)
 
-    def conjugate(self, y: Array) -> float:
-        return self._conjugate(y, margin=-2.0).value
-
-    def rounded_conjugate(self, y: Array) -> Rounded:
-        return self._conjugate(y, margin=2.0)
-
-    def _conjugate(self, y: Array, margin: float) -> Rounded:
-        """The domain is C >= 0, where C must clear `margin` times its rounding error."""
-        if not self.is_dual(y) or y[~self._at_risk].any():
+    def conjugate_within(self, y: Array, radius: Array) -> Rounded:
+        if np.any(y < -self.observed) or y[~self._at_risk].any():
             return Rounded(math.inf)
-        parts = [Rounded(0.0)]
+        parts = [Rounded(0.0, math.inf if radius[~self._at_risk].any() else 0.0)]
         for task in self._tasks:
-            u, mu = y.ravel()[task.rows], (self.observed + y).ravel()[task.rows]
-            C, slip = self._tails(task, u)
-            if np.any(margin * slip > C):
+            u, observed, r = (a.ravel()[task.rows] for a in (y, self.observed, radius))
+            mu, (C, slip) = observed + u, self._tails(task, u)
+            if np.any(-2 * slip > C):
                 return Rounded(math.inf)
             C = np.maximum(C, 0.0)
             R = np.append(C, 0.0) + np.bincount(task.spell, mu)
-            logs = np.log(np.where(mu > 0, mu, 1.0) / R[task.spell]) - self._log_weights[task.rows]
-            # What C's slip moves: its own term, and by way of R those of its spell.
-            moved = slip @ (np.abs(np.log(np.where(C > 0, C, 1.0) / R[:-1])) + 3)
-            moved += gamma(self.dual_operations) * (np.abs(u) + mu) @ (np.abs(logs) + 2)
-            parts += [
-                total(mu * logs, 6),
-                total(xlogy(C, C / R[:-1]), 4),
-                Rounded(0.0, float(moved)),
-            ]
+            log_weights = self._log_weights[task.rows]
+            logs = np.log(np.where(mu > 0, mu, 1.0) / R[task.spell])
+            parts += [total(mu * logs, 4), total(-mu * log_weights, 4)]
+            parts.append(total(xlogy(C, C / R[:-1]), 4))
+            # Expanded, f* is a sum of x log x in mu, C and R, and a linear term. Each may move.
+            slip = slip + self._tails(task, r)[0]
+            r = r + gamma(4) * (observed + mu)
+            R_slip = np.append(slip, 0.0) + np.bincount(task.spell, r) + self.sum_rounding * R
+            moved = sum(entropy_rise(a, b, R.max()) for a, b in ((mu, r), (C, slip), (R, R_slip)))
+            moved += r @ np.abs(log_weights) + gamma(2) * R.sum()
+            is_inside = np.all(r <= mu) and np.all(slip <= C)
+            parts.append(Rounded(0.0, float(moved) if is_inside else math.inf))
         return added(*parts)
 
     def _tails(self, task: _Task, u: Array) -> tuple[Array, Array]:
         """C, and its rounding error."""
         C, sizes = (np.cumsum(a[::-1])[::-1][task.starts[1:]] for a in (u, np.abs(u)))
-        return C, gamma(2 * self.dual_operations) * sizes
+        return C, self.sum_rounding * sizes
 
     @cached_property
     def _interior(self) -> Array:
@@ -127,8 +126,8 @@ class Cox(LevelFree):
         for task in self._tasks:
             u, interior = flat[task.rows], self._interior[task.rows]
             (C, slip), (spare, _) = self._tails(task, u), self._tails(task, interior)
-            if np.any(2 * slip > C):
-                lack = np.maximum(8 * slip - C, 0.0)
+            if np.any(_CLEARANCE * slip > C):
+                lack = np.maximum(4 * _CLEARANCE * slip - C, 0.0)
                 flat[task.rows] = u + np.max(lack / (lack + spare)) * (interior - u)
         return super().balanced(flat.reshape(y.shape))
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.functions.function import QUADRATIC_REACH, Function, Shape, rescaled
+from mtlopt.functions.function import QUADRATIC_REACH, Function, Shape, covering, rescaled
+from mtlopt.linalg.rounding import Rounded
 
 # A prox at a vanishing step projects on the domain. A power of two rescales exactly.
 _VANISHING = 2.0**-200
@@ -43,6 +44,13 @@ class Declared(Function):
 
     def conjugate(self, y: Array) -> float:
         return float(self.source.conjugate(y)) if self._has_conjugate else math.inf
+
+    def conjugate_within(self, y: Array, radius: Array) -> Rounded:
+        corners = (self.rounded_conjugate(corner) for corner in _corners(y, radius))
+        return covering(self.rounded_conjugate(y), max(corners, key=lambda each: each.upper))
+
+    def gauge_within(self, y: Array, radius: Array) -> float:
+        return max(map(self.gauge, _corners(y, radius)))
 
     def prox(self, z: Array, step: Any) -> Array:
         return self.source.prox(z, float(step))
@@ -108,6 +116,15 @@ class Declared(Function):
         extent = float(np.abs(self._nearest_dual(probe)).max()) if self.has_prox else 1e-6
         near = 1e-3 / probe.size * (extent if 0 < extent < math.inf else 1e-6) * probe
         return all(math.isfinite(self.conjugate(sign * near)) for sign in (1, -1))
+
+
+def _corners(y: Array, radius: Array) -> tuple[Array, Array]:
+    """Where a user's conjugate is probed for its greatest value near y: outward and inward.
+
+    One radius would do for a function that ignores signs. More allow for one of singular values.
+    """
+    move = min(y.shape, default=1) * np.copysign(radius, y)
+    return y + move, y - move
 
 
 def prox_by_descent(gradient: Callable[[Array], Array], z: Array, step: Any) -> Array:

@@ -63,9 +63,6 @@ class DeclaredLoss(Entrywise):
         moves = np.maximum(*(np.abs(self.each(z + sign * slip) - each) for sign in (1, -1)))
         return float(np.sum(self.weights * moves))
 
-    def near_zero(self, slip: Array) -> float:
-        return 0.0
-
     def each_conjugate(self, u: Array) -> Array:
         return (
             np.full(u.shape, math.inf)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.functions.function import Function, Shape
+from mtlopt.functions.function import Function, Shape, covering
 from mtlopt.functions.pieces import Intervals, Piece, intervals, taken
 from mtlopt.linalg.rounding import Rounded, total
 
@@ -41,7 +41,7 @@ class Entrywise(Function):
 
     @property
     def conjugate_pieces(self) -> tuple[float, Any, float] | None:
-        """(a, b, c), if phi*(u) = a u^2 / 2 + b u + c |u| between `slopes`. Solvers use it."""
+        """(a, b, c), if phi*(u) = a u^2 / 2 + b u + c |u| between `slopes`."""
         return None
 
     def each(self, z: Array) -> Array:
@@ -81,9 +81,6 @@ class Entrywise(Function):
         steepest = np.maximum(-self.each_slope(z - slip), self.each_slope(z + slip))
         return float(np.sum(self.weights * steepest * slip))
 
-    def near_zero(self, slip: Array) -> float:
-        return self.rise(np.zeros(slip.shape), slip)
-
     def conjugate(self, y: Array) -> float:
         return self.rounded_conjugate(y).value
 
@@ -92,6 +89,30 @@ class Entrywise(Function):
         if not np.all((least <= u) & (u <= most) & np.isfinite(u)):
             return Rounded(math.inf)
         return total(self.weights * self.each_conjugate(u), _OPERATIONS)
+
+    def conjugate_within(self, y: Array, radius: Array) -> Rounded:
+        if self.is_even:
+            return super().conjugate_within(y, radius)
+        # A convex phi* is greatest at one end of an interval.
+        middle = self.rounded_conjugate(y)
+        if (ends := self._ends(y, radius)) is None:
+            return Rounded(middle.value, math.inf)
+        is_above = self.each_conjugate(ends[0]) < self.each_conjugate(ends[1])
+        value, error = self.rounded_conjugate(np.where(is_above, y + radius, y - radius))
+        return covering(middle, Rounded(value, 3 * error))  # rounding may pick the lesser end
+
+    @property
+    def is_even(self) -> bool:
+        """Whether phi(-z) = phi(z) is known."""
+        pieces, (least, most) = self.conjugate_pieces, self.slopes
+        return pieces is not None and not np.any(pieces[1]) and bool(np.all(least == -most))
+
+    def _ends(self, y: Array, radius: Array) -> tuple[Array, Array] | None:
+        """Of each entry's interval, per unit of weight; None if any leaves the domain."""
+        low, high = self.per_weight(y - radius), self.per_weight(y + radius)
+        least, most = self.slopes
+        is_inside = np.all((least <= low) & (high <= most) & np.isfinite(high - low))
+        return (low, high) if is_inside else None
 
     def per_weight(self, y: Array) -> Array:
         if self.weights.all():
@@ -159,7 +180,8 @@ class Entrywise(Function):
 
     def room(self, y: Array, size: Array) -> Array:
         u, (least, most) = self.per_weight(y), self.slopes
-        to_zero = np.where((least == 0) | (most == 0), np.abs(u), np.abs(u).mean())
+        usual = np.abs(u).mean() or np.minimum(most - least, size) / 100
+        to_zero = np.where((least == 0) | (most == 0), np.abs(u), usual)
         return self.weights * to_zero * np.maximum(1 - self._shares(u), _LEAST_ROOM) / size
 
     def recession(self, shape: Shape) -> tuple[Array, Array]:

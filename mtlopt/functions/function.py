@@ -20,8 +20,9 @@ QUADRATIC_REACH = 1 / math.sqrt(EPSILON)
 class Function:
     """A closed convex function of one array.
 
-    A bound rests on `rounded_value`, `rounded_conjugate`, `nonnegative` and `growth`. The rest is
-    for solvers and for repair, where a mistake costs time and never truth.
+    A bound rests on `rounded_value`, `conjugate_within`, a norm's `gauge_within`, and the traits
+    that describe a domain. The rest is for solvers and for repair, where a mistake costs time and
+    never truth.
     """
 
     #: Whether it is never below zero.
@@ -55,8 +56,6 @@ class Function:
     row_norm: Literal["l1", "l2", "squares"] | None = None
     #: The size of z at which it bends, if it has one of its own: 1 for a margin.
     unit = 0.0
-    #: By how many roundings a dual may miss an equation of the conjugate's domain, entry by entry.
-    dual_operations = 0
     #: Whether its prox is a formula, and not found by descent.
     has_prox = True
     has_cvxpy = True
@@ -98,17 +97,28 @@ class Function:
         By default, how far it moves outward or inward. That is the most for a function that grows
         with each |z_i|, and an estimate for any other.
         """
-        value, outward = self.value(z), np.copysign(slip, z)
-        moves = (abs(self.value(z + sign * outward) - value) for sign in (1, -1))
+        value = self.value(z)
+        moves = (abs(self.value(z + sign * np.copysign(slip, z)) - value) for sign in (1, -1))
         return max((move for move in moves if math.isfinite(move)), default=0.0)
 
-    def near_zero(self, slip: Array) -> float:
-        """The most that a non-negative f can be, within `slip` of a point where it is zero."""
-        return self.rise(np.zeros(slip.shape), slip) if self.degree else 0.0
+    def vanishes_near(self, z: Array, slip: Array) -> bool:
+        """Whether a non-negative f is zero somewhere within `slip` of z, entry by entry."""
+        return self.rounded_value(z - np.clip(z, -slip, slip)).upper == 0
 
     def rounded_conjugate(self, y: Array) -> Rounded:
         value = self.conjugate(y)
         return Rounded(value, _own_error(value, y) if math.isfinite(value) else 0.0)
+
+    def conjugate_within(self, y: Array, radius: Array) -> Rounded:
+        """f*(y), with an error that covers every dual within `radius` of y, entry by entry.
+
+        This and `gauge_within` are for a function that ignores signs. Others have their own.
+        """
+        return covering(self.rounded_conjugate(y), self.rounded_conjugate(outward(y, radius)))
+
+    def gauge_within(self, y: Array, radius: Array) -> float:
+        """At least the gauge of every dual within `radius` of y, but for a gauge's rounding."""
+        return self.gauge(outward(y, radius))
 
     def prox(self, z: Array, step: Any) -> Array:
         """The minimiser of step f(v) + |v - z|^2 / 2."""
@@ -173,6 +183,25 @@ class Function:
     def recession(self, shape: Shape) -> tuple[Array, Array]:
         """Which entries can rise forever, and which can fall forever, at no cost."""
         return np.zeros(shape, bool), np.zeros(shape, bool)
+
+
+def outward(y: Array, radius: Array) -> Array:
+    """The corner of a box that is farthest from zero."""
+    return y + np.copysign(radius, y)
+
+
+def covering(middle: Rounded, greatest: Rounded) -> Rounded:
+    """A value, with an error that reaches up to another."""
+    if not math.isfinite(greatest.value):
+        return Rounded(middle.value, math.inf)
+    return Rounded(middle.value, max(greatest.value - middle.value, 0.0) + greatest.error)
+
+
+def entropy_rise(x: Array, radius: Array, unit: Any) -> float:
+    """The most that the sum of x log(x / unit) moves within `radius`, while x stays positive."""
+    # Its slope is 1 + log(x / unit). Over a step, that is steepest from 0 or at the far end.
+    step = np.maximum(radius / unit, np.finfo(float).tiny)
+    return float(np.sum(radius * (1 + np.maximum(-np.log(step), np.log(x / unit + step)))))
 
 
 def as_form(form: Any) -> tuple[Any, list[Any]]:

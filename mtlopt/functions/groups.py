@@ -7,10 +7,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array
-from mtlopt.functions.function import Function, Shape
+from mtlopt.functions.function import Function, Shape, outward
 from mtlopt.functions.norms import NormFunction, largest_ratio, row_norms, shrinkage
 from mtlopt.functions.pieces import Piece, balls, intervals
 from mtlopt.linalg.graphs import RootedTree
+
+# A repaired dual is usually this near to a gauge of 1, and then no search for the gauge is needed.
+_NEAR_THE_EDGE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +97,15 @@ class NestedNorms(NormFunction):
             return 0.0
         unit = y / most
         return most * brentq(lambda t: self._norms(unit, t)[self.root].max() - t, 0, 2, xtol=1e-300)
+
+    def gauge_within(self, y: Array, radius: Array) -> float:
+        # A longer step leaves less, so the gauge lies between any step and what that one leaves.
+        far = outward(y, radius)
+        left = float(self._norms(far, 1.0)[self.root].max())
+        if abs(left - 1) > _NEAR_THE_EDGE:
+            step = self.gauge(far)
+            return max(float(self._norms(far, step)[self.root].max()), step)
+        return max(left, 1.0)
 
     def prox(self, z: Array, step: Any) -> Array:
         step = np.ravel(step)

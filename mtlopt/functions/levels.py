@@ -14,8 +14,8 @@ class LevelFree(Function):
     """Its gradient is `means(z) - observed`. So a dual sums to zero over each of `groups`, and is
     at least `-observed`.
 
-    No floats sum to zero exactly. A dual that does so to rounding stands for the one that does
-    exactly, which is within `dual_operations` roundings of it, entry by entry.
+    No floats sum to zero exactly, so `conjugate_within` speaks only of the duals that do. The check
+    shows that there is one, by taking each group's level as a free variable.
     """
 
     smooth = True
@@ -28,16 +28,19 @@ class LevelFree(Function):
         raise NotImplementedError
 
     @cached_property
-    def dual_operations(self) -> int:  # type: ignore[override]
-        # A group is summed to balance it, and summed again to test that.
-        return 3 * (int(np.bincount(self.groups.ravel()).max()) + 2)
-
-    def is_dual(self, y: Array) -> bool:
-        allowed = gamma(2 * self.dual_operations // 3) * self._sums(np.abs(y))
-        return bool(np.all(np.abs(self._sums(y)) <= allowed) and np.all(y >= -self.observed))
+    def sum_rounding(self) -> float:
+        """The relative error of a group's sum."""
+        return gamma(int(np.bincount(self.groups.ravel()).max()) + 2)
 
     def conjugate(self, y: Array) -> float:
-        return self.rounded_conjugate(y).value
+        # A group is summed to balance it, and summed again here.
+        allowed = 2 * self.sum_rounding * self._sums(np.abs(y))
+        if np.any(np.abs(self._sums(y)) > allowed):
+            return np.inf
+        return self.conjugate_within(y, np.zeros(y.shape)).value
+
+    def gauge_within(self, y: Array, radius: Array) -> float:
+        return self.gauge(np.where(self.observed > 0, y - radius, 0.0))
 
     def gradient(self, z: Array) -> Array:
         return LevelFree.balanced(self, self.means(z) - self.observed)

@@ -8,6 +8,7 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.functions.function import Function, Shape
+from mtlopt.functions.pieces import Piece
 from mtlopt.linalg.rounding import Rounded, gamma, total
 
 
@@ -21,7 +22,6 @@ class Linear(Function):
     pinned = True
     separable = "entry"
     degree = 1
-    dual_operations = 2  # the weight times the slope, over the weight
 
     def value(self, z: Array) -> float:
         return float(np.vdot(self.slope, z))
@@ -33,9 +33,8 @@ class Linear(Function):
         )
 
     def conjugate(self, y: Array) -> float:
-        is_slope = np.all(
-            np.abs(y - self.slope) <= gamma(self.dual_operations) * np.abs(self.slope)
-        )
+        # Two roundings: the weight times the slope, over the weight.
+        is_slope = np.all(np.abs(y - self.slope) <= gamma(2) * np.abs(self.slope))
         return 0.0 if is_slope else math.inf
 
     def gradient(self, z: Array) -> Array:
@@ -43,6 +42,9 @@ class Linear(Function):
 
     def prox(self, z: Array, step: Any) -> Array:
         return z - step * self.slope
+
+    def pieces(self, shape: Shape) -> list[Piece]:
+        return []  # its dual is known, and needs no barrier
 
     def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
         import cvxpy as cp

@@ -9,6 +9,7 @@ from scipy.special import expit, xlog1py, xlogy
 
 from mtlopt.arrays import Array
 from mtlopt.functions.entrywise import Entrywise
+from mtlopt.linalg.rounding import Rounded
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +28,8 @@ class Margin(Entrywise):
     def rise(self, z: Array, slip: Array) -> float:
         return float(np.sum(np.abs(self.gradient(z - self.signs * slip)) * slip))
 
-    def near_zero(self, slip: Array) -> float:
-        return self.rise(self.signs, slip)
+    def vanishes_near(self, z: Array, slip: Array) -> bool:
+        return self.attained and self.value(z + self.signs * slip) == 0
 
     def gauge(self, y: Array) -> float:
         return float(np.abs(self.per_weight(y)).max()) / self.steepest
@@ -114,8 +115,13 @@ class Logistic(Margin):
         tail = np.exp(-np.abs(z))
         return np.maximum(tail / (1 + tail) ** 2, 1e-10)
 
-    def near_zero(self, slip: Array) -> float:
-        return 0.0  # it never gets there
+    def conjugate_within(self, y: Array, radius: Array) -> Rounded:
+        value, error = self.rounded_conjugate(y)
+        if (ends := self._ends(y, radius)) is None:
+            return Rounded(value, np.inf)
+        # Over a step r, each of the two entropies moves by at most r (1 - log r).
+        width = np.maximum(ends[1] - ends[0], np.finfo(float).tiny)
+        return Rounded(value, error + 2 * float(np.sum(self.weights * width * (1 - np.log(width)))))
 
     def each_prox(self, z: Array, step: Any) -> Array:
         """Solves m = v + step / (1 + exp(m)) for the margin m."""

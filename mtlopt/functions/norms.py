@@ -92,7 +92,7 @@ class NormFunction(Function):
         return self.weights
 
     def room(self, y: Array, size: Array) -> Array:
-        return (self.weights > 0) * super().room(y, size)
+        return (self.weights > 0) * np.maximum(np.abs(y).mean(), self.weights / 100) / size
 
     def recession(self, shape: Shape) -> tuple[Array, Array]:
         free = np.broadcast_to(self.weights == 0, shape)
@@ -183,6 +183,9 @@ class Nuclear(NormFunction):
 
     def gauge(self, y: Array) -> float:
         return spectral.spectral_norm(y)
+
+    def gauge_within(self, y: Array, radius: Array) -> float:
+        return self.gauge(y) + float(np.linalg.norm(radius))
 
     def prox(self, z: Array, step: Any) -> Array:
         return spectral.shrink_singular_values(z, step)

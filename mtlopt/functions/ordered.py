@@ -61,6 +61,9 @@ class Spectral(NormFunction):
     def gauge(self, y: Array) -> float:
         return float(spectral.svd(y, vectors=False).sum())
 
+    def gauge_within(self, y: Array, radius: Array) -> float:
+        return self.gauge(y) + math.sqrt(min(y.shape)) * float(np.linalg.norm(radius))
+
     def prox(self, z: Array, step: Any) -> Array:
         U, sigma, Vt = spectral.svd(z)
         return (U * np.minimum(sigma, water_level(sigma[None], step))) @ Vt
@@ -110,6 +113,9 @@ class KSupport(NormFunction):
 
     def gauge(self, y: Array) -> float:
         return self._dual(_sizes(y))
+
+    def gauge_within(self, y: Array, radius: Array) -> float:
+        return self.gauge(y) + float(np.linalg.norm(radius))
 
     def _dual(self, sigma: Array) -> float:
         return math.hypot(*np.sort(sigma)[-self.k :])

@@ -189,9 +189,6 @@ class Insensitive(Entrywise):
     def conjugate_pieces(self) -> tuple[float, float, float]:
         return 0.0, 0.0, self.epsilon
 
-    def near_zero(self, slip: Array) -> float:
-        return float(np.sum(self.weights * slip))
-
     def room(self, y: Array, size: Array) -> Array:
         # Inside the tube a dual rests at zero, where its conjugate has a kink.
         share = np.abs(self.per_weight(y))

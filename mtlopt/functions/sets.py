@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.functions.function import Cones, Function, Shape
+from mtlopt.functions.function import Cones, Function, Shape, covering
 from mtlopt.functions.norms import Nuclear, row_norms, water_level
 from mtlopt.functions.pieces import Piece, intervals
 from mtlopt.linalg import spectral
@@ -15,6 +15,8 @@ from mtlopt.linalg.rounding import Rounded, gamma, total
 
 # A bound this many times the usual size of its entry is as good as absent, to a dual point.
 _DISTANT = 1e3
+# A curved set must hold exactly, so a projection lands this share inside it.
+_MARGIN = 2.0**-42
 
 
 class Set(Function):
@@ -45,8 +47,14 @@ class Box(Set):
         return self.rounded_conjugate(y).value
 
     def rounded_conjugate(self, y: Array) -> Rounded:
-        terms = y * np.where(y > 0, self.upper, np.where(y < 0, self.lower, 0.0))
-        return total(terms) if np.isfinite(terms).all() else Rounded(math.inf)
+        return _finite_total(self._supports(y))
+
+    def conjugate_within(self, y: Array, radius: Array) -> Rounded:
+        greatest = np.maximum(self._supports(y - radius), self._supports(y + radius))
+        return covering(self.rounded_conjugate(y), _finite_total(greatest))
+
+    def _supports(self, y: Array) -> Array:
+        return y * np.where(y > 0, self.upper, np.where(y < 0, self.lower, 0.0))
 
     def project(self, z: Array) -> Array:
         return np.clip(z, self.lower, self.upper)
@@ -101,20 +109,26 @@ class NuclearBall(Set):
     spectral = True
 
     def value(self, z: Array) -> float:
-        # Projecting and then measuring take an SVD each.
-        inside = Nuclear().value(z) <= self.radius * (1 + 2 * gamma(z.size + 8))
-        return 0.0 if inside else math.inf
+        return self.rounded_value(z).value
+
+    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
+        return Rounded(0.0 if Nuclear().rounded_value(z, slip).upper <= self.radius else math.inf)
 
     def conjugate(self, y: Array) -> float:
         return self.radius * spectral.spectral_norm(y)
 
+    def conjugate_within(self, y: Array, radius: Array) -> Rounded:
+        value, error = self.rounded_conjugate(y)
+        return Rounded(value, error + self.radius * float(np.linalg.norm(radius)))
+
     def project(self, z: Array) -> Array:
         U, sigma, Vt = spectral.svd(z)
-        if not (level := water_level(sigma[None], self.radius).item()):
+        radius = self.radius * (1 - _MARGIN - 4 * gamma(z.size + 8))
+        if not (level := water_level(sigma[None], radius).item()):
             return z
         kept = np.maximum(sigma - level, 0.0)
         # The subtraction cancels where z is far outside.
-        return (U * kept * (self.radius / (kept.sum() or 1.0))) @ Vt
+        return (U * kept * (radius / (kept.sum() or 1.0))) @ Vt
 
     def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
         import cvxpy as cp
@@ -157,3 +171,7 @@ class RowBudget(Set):
         raise ValueError(
             'at_most_rows has no convex CVXPY form: method="reference" enumerates its supports'
         )
+
+
+def _finite_total(terms: Array) -> Rounded:
+    return total(terms) if np.isfinite(terms).all() else Rounded(math.inf)

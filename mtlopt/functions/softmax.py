@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from scipy.special import softmax, wrightomega, xlogy
 
 from mtlopt.arrays import EPSILON, Array, Matrix
-from mtlopt.functions.function import Shape
+from mtlopt.functions.function import Shape, entropy_rise
 from mtlopt.functions.levels import LevelFree
 from mtlopt.linalg.rounding import Rounded, added, gamma, total
 
@@ -51,13 +51,17 @@ class Softmax(LevelFree):
         slip = gamma(1) * below + (0.0 if slip is None else slip)
         return added(total(losses, z.shape[1] + 8), Rounded(0.0, self.rise(z, slip)))
 
-    def rounded_conjugate(self, y: Array) -> Rounded:
-        if not self.is_dual(y):
-            return Rounded(np.inf)
+    def conjugate_within(self, y: Array, radius: Array) -> Rounded:
         means, sums = self.observed + y, self.observed.sum(axis=1, keepdims=True)
-        # The logarithm's argument has been through a row's sum, and y may be off its own.
-        slip = gamma(3 * self.dual_operations) * float(np.sum(means) + np.sum(np.abs(y)) * 40)
-        return added(total(xlogy(means, means / sums), 4), Rounded(0.0, slip))
+        if np.any(means < 0):
+            return Rounded(np.inf)
+        value, error = total(xlogy(means, means / sums), 4)
+        radius = radius + gamma(2) * (self.observed + means)
+        if np.any(means < radius):
+            return Rounded(value, np.inf)
+        # The logarithm's argument has been through a row's sum.
+        error += self.sum_rounding * float(means.sum())
+        return Rounded(value, error + entropy_rise(means, radius, sums))
 
     def means(self, z: Array) -> Array:
         return self.observed.sum(axis=1, keepdims=True) * softmax(z, axis=1)

@@ -47,6 +47,12 @@ class Squared(Function):
         # As for any gauge: an operation for each entry, and a few more.
         return rounded_square(Rounded(half, gamma(y.size + 8) * half))
 
+    def conjugate_within(self, y: Array, radius: Array) -> Rounded:
+        if not self.norm.is_norm:
+            return Rounded(math.inf)
+        half = self.norm.gauge_within(y, radius) / 2
+        return rounded_square(Rounded(half, gamma(y.size + 8) * half))
+
     def prox(self, z: Array, step: Any) -> Array:
         norm, step = self.norm, float(np.max(step))
         if (by_formula := norm.prox_of_square(z, step)) is not None:
@@ -73,7 +79,7 @@ class Squared(Function):
         return QUADRATIC_REACH * self.norm.reach(size) ** 2 * size
 
     def room(self, y: Array, size: Array) -> Array:
-        return self.norm.room(y, size)
+        return np.maximum(self.norm.room(y, size), self.norm.reach(size) ** 2 / 100)
 
     def recession(self, shape: Shape) -> tuple[Array, Array]:
         return self.norm.recession(shape)

@@ -109,7 +109,8 @@ class Affine:
         terms = [factor * basis[name] for name, factor in self.mix if name in basis]
         for outer, inner in self.routes:
             if (product := inner.matrix(basis, count)).nnz:
-                terms.append(outer.times(product))
+                left, right = outer.factors(product)
+                terms.append(left @ right)
         if not terms:
             return sp.csr_array((math.prod(self.shape), count))
         return sp.csr_array(sum(terms[1:], terms[0]))

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, frozen
 from mtlopt.linalg.maps import LinearMap, Shape, Sized
+from mtlopt.linalg.rounding import lost_in_sum
+
+#: Of a centred X: what is stored, what rounding took from that, and the user's own.
+Part = Literal["stored", "lost", "uncentred"]
 
 _PADDING = 1.5
 # A sum over many rows goes a run at a time, so that no term meets more additions than this.
@@ -81,19 +85,34 @@ class Design(LinearMap):
     def column_squares(self, weights: Array) -> Array:
         return self.lengths**2 * weights.mean()
 
-    def matrix(self, features: Array | slice = slice(None)) -> Matrix:
+    def matrix(self, features: Array | slice = slice(None), part: Part = "stored") -> Matrix:
         """The sparse matrix from `W[features].ravel()` to the ravelled predictions."""
-        X, T = sp.csr_array(self.X[:, features]), self.source[1]
+        X, T = sp.csr_array(self._columns(features, part)), self.source[1]
         if self.task is None:
             return sp.kron(X, sp.eye_array(T), "csr")
         columns = X.indices.astype(np.intp) * T + np.repeat(self.task, np.diff(X.indptr))
         return sp.csr_array((X.data, columns, X.indptr), shape=(X.shape[0], X.shape[1] * T))
 
-    def times(self, inner: Matrix) -> Matrix:
+    def factors(self, inner: Matrix, part: Part = "stored") -> tuple[Matrix, Matrix]:
         is_used = np.diff(inner.indptr).reshape(self.source).any(axis=1)
         if is_used.all():
-            return self.matrix() @ inner
-        return self.matrix(np.flatnonzero(is_used)) @ inner[np.repeat(is_used, self.source[1])]
+            return self.matrix(part=part), inner
+        return self.matrix(np.flatnonzero(is_used), part), inner[np.repeat(is_used, self.source[1])]
+
+    def _columns(self, features: Array | slice, part: Part) -> Matrix:
+        if part == "stored":
+            return self.X[:, features]
+        assert self.uncentred is not None
+        X, means = self.uncentred[0][:, features], self.uncentred[1][features].T
+        if part == "uncentred":
+            return X
+        task = np.zeros(X.shape[0], np.intp) if self.task is None else self.task
+        if not sp.issparse(X):
+            return lost_in_sum(X, -means[task])
+        shifts = means[np.repeat(task, np.diff(X.indptr)), X.indices]
+        lost = sp.csr_array((lost_in_sum(X.data, -shifts), X.indices, X.indptr), X.shape, copy=True)
+        lost.eliminate_zeros()
+        return lost
 
     @property
     def nonzeros(self) -> int:

@@ -1,8 +1,10 @@
 """Flows on a graph's edges that leave given amounts at its nodes. Nodes are columns here."""
 
+from functools import cached_property
+
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.graphs import SymmetricFactor
@@ -38,3 +40,17 @@ class Flows:
 
     def __call__(self, G: Array) -> Array:
         return (self._weighted.T @ self._factor.solve(G.T)).T
+
+    @cached_property
+    def forest(self) -> Array:
+        """A mask of edges that joins whatever the graph joins, by its best conductors."""
+        ends = sp.csc_array(abs(self._weighted))
+        counts, ground = np.diff(ends.indptr), ends.shape[0]
+        edges = np.flatnonzero(counts)
+        edges = edges[np.argsort(-ends.data[ends.indptr[edges]], kind="stable")]
+        first, last = ends.indices[ends.indptr[edges]], ends.indices[ends.indptr[edges + 1] - 1]
+        pairs = np.array([first, np.where(counts[edges] == 1, ground, last)])
+        ranks = np.unique(pairs, axis=1, return_index=True)[1]  # the best of any parallel edges
+        graph = sp.csr_array((ranks + 1.0, pairs[:, ranks].astype(np.int32)), (ground + 1,) * 2)
+        chosen = edges[minimum_spanning_tree(graph).data.astype(np.intp) - 1]
+        return np.isin(np.arange(len(counts)), chosen)

@@ -1,5 +1,7 @@
 """Weighted least squares with a sparse or dense matrix, whose columns may be dependent."""
 
+from functools import cached_property
+
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
@@ -31,12 +33,22 @@ class NormalEquations:
         )
 
     def solve(self, r: Array) -> Array:
-        """By the factor alone, which is rough along directions that M nearly annuls."""
+        """For a vector or each column. It is rough along directions that M nearly annuls."""
+        scale = self._scale if r.ndim == 1 else self._scale[:, None]
+        return scale * self._by_factor(scale * r)
+
+    @cached_property
+    def least_eigenvalue(self) -> float:
+        """An estimate by inverse iteration, for the columns at unit length that are not zero."""
+        vector = (self._scale > 0) * np.sin(np.arange(1.0, len(self._scale) + 1) ** 2)
+        for _ in range(2 * vector.any()):
+            vector = self._by_factor(vector / np.linalg.norm(vector))
+        return 1 / float(np.linalg.norm(vector) or 1.0)
+
+    def _by_factor(self, r: Array) -> Array:
         if isinstance(self._factor, tuple):
-            return self._scale * scipy.linalg.lu_solve(
-                self._factor, self._scale * r, 0, True, False
-            )
-        return self._scale * self._factor.solve(self._scale * r)
+            return scipy.linalg.lu_solve(self._factor, r, 0, True, False)
+        return self._factor.solve(r)
 
     def polished(self, r: Array) -> Array:
         """Then by conjugate gradients on M itself, which has the digits that squaring loses."""

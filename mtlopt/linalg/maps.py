@@ -71,8 +71,9 @@ class LinearMap(ABC):
     def nonzeros(self) -> int:
         """The entries of that matrix."""
 
-    def times(self, inner: Matrix) -> Matrix:
-        return self.matrix() @ inner
+    def factors(self, inner: Matrix) -> tuple[Matrix, Matrix]:
+        """Two sparse matrices whose product is A `inner`. They may leave out columns of A."""
+        return self.matrix(), inner
 
 
 class Explicit(LinearMap):

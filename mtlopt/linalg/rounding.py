@@ -14,6 +14,8 @@ import scipy.sparse as sp
 from mtlopt.arrays import EPSILON, Array, Matrix
 
 UNIT = EPSILON / 2
+#: An error bound is itself a rounded sum of sizes. This factor covers that, up to 2^32 operations.
+UPWARD = 1 + 2.0**-20
 
 
 class Rounded(NamedTuple):
@@ -59,6 +61,13 @@ def scaled(factor: float, number: Rounded) -> Rounded:
     return Rounded(value, abs(factor) * number.error + slip)
 
 
+def lost_in_sum(a: Array, b: Array) -> Array:
+    """The exact a + b less the rounded one (Knuth's TwoSum)."""
+    rounded = a + b
+    from_b = rounded - a
+    return (a - (rounded - from_b)) + (b - from_b)
+
+
 def accurate_dots(A: Array, B: Array) -> tuple[Array, Array]:
     """The sums of A * B down each column as if in twice the precision, and their errors.
 
@@ -94,7 +103,7 @@ def accurate_product(A: Any, x: Array) -> tuple[Array, Array]:
     if (is_pair := counts <= 2).any():  # of exact products, whose plain sum is rounded only once
         is_pair &= by_row(np.abs(lost)) == 0
         sums, error = np.where(is_pair, by_row(products), sums), error * ~is_pair
-    return sums, UNIT * np.abs(sums) + error
+    return sums, UNIT * np.abs(sums) * ~(is_pair & (counts <= 1)) + error
 
 
 def accurate_matmul(A: Matrix, B: Matrix) -> tuple[Matrix, Matrix]:

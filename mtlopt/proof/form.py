@@ -1,6 +1,6 @@
 """The one form of a sum of terms: min sum_i w_i f_i(A_i x + c_i)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,6 +13,9 @@ from mtlopt.linalg.affine import Affine, Point
 from mtlopt.linalg.maps import Sized
 from mtlopt.linalg.rounding import UNIT, accurate_dots, gamma
 
+# A variable may be so many times the size that a constraint on it suggests.
+_LOOSE = 100.0
+
 
 @dataclass(frozen=True, eq=False)
 class Summand:
@@ -23,6 +26,19 @@ class Summand:
     weight: float
     function: Function
     argument: Affine
+
+    @cached_property
+    def offset(self) -> Array:
+        """c, wherever in the argument its parts lie. It broadcasts."""
+        argument = self.argument
+        if all(node.offset is None for node in argument.nodes() if node is not argument):
+            return np.zeros(()) if argument.offset is None else argument.offset
+        return argument({name: np.zeros(n.shape) for n in argument.nodes() for name, _ in n.mix})
+
+    @property
+    def is_slack(self) -> Array:
+        """The entries that c only takes further along a way that costs nothing."""
+        return np.where(self.offset > 0, *self.function.recession(self.argument.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +130,15 @@ class Form:
         while len(sizes) < len(self.shapes):
             found = self._reached(sizes, 0.0) or self._reached(sizes, 1.0)
             sizes |= found or {name: np.ones(()) for name in self.shapes if name not in sizes}
-        return {name: np.minimum(size, self._cap(name)) for name, size in sizes.items()}
+        sizes = {name: np.minimum(size, self._cap(name)) for name, size in sizes.items()}
+        for s in self.summands:
+            # Beside a total of 1, a column of rounding noise has no weight of 1e16.
+            if isinstance(box := s.function, Box) and s.argument.routes:
+                reach = np.minimum(np.abs(s.offset - box.lower), np.abs(s.offset - box.upper))
+                for name, own in _explaining(s.argument, np.where(reach < np.inf, reach, 0.0)):
+                    most = _LOOSE * np.maximum(own, np.quantile(sizes[name], 0.5, method="lower"))
+                    sizes[name] = np.where(own > 0, np.minimum(sizes[name], most), sizes[name])
+        return sizes
 
     def size_of(self, summand: Summand) -> Array:
         """The size of a summand's argument, where the variables have theirs."""
@@ -128,14 +152,12 @@ class Form:
             argument = summand.argument
             if known.keys() >= set(argument.names):
                 continue
+            if summand.function.squares is None and summand.offset.any():
+                argument = replace(argument.linear, offset=summand.offset * ~summand.is_slack)
             scale = argument.size(given).size + summand.function.unit + least
-            squares = argument.column_squares()
-            for node, (pull, _) in argument.backward_sizes(Sized(scale)) if scale.any() else ():
-                for name, factor in node.mix:
-                    above, below = (_by_row(a, node.shape) for a in (pull, squares[name]))
-                    size = abs(factor) * np.divide(above, below, out=0 * above, where=below > 0)
-                    if name not in known and size.any():
-                        found[name] = np.maximum(found.get(name, 0.0), size)
+            for name, size in _explaining(argument, scale) if scale.any() else ():
+                if name not in known and size.any():
+                    found[name] = np.maximum(found.get(name, 0.0), size)
         return {name: np.where(u > 0, u, np.median(u[u > 0])) for name, u in found.items()}
 
     def _cap(self, name: str) -> Array:
@@ -162,6 +184,15 @@ class Form:
             for s in self.summands
             if not (s.function.degree and s.argument.lone)
         )
+
+
+def _explaining(argument: Affine, scale: Array) -> Iterator[tuple[str, Array]]:
+    """For each row of each variable, the size at which it alone gives the argument this scale."""
+    squares = argument.column_squares()
+    for node, (pull, _) in argument.backward_sizes(Sized(scale)):
+        for name, factor in node.mix:
+            above, below = (_by_row(a, node.shape) for a in (pull, squares[name]))
+            yield name, abs(factor) * np.divide(above, below, out=0 * above, where=below > 0)
 
 
 def _by_row(array: Array, shape: Shape) -> Array:

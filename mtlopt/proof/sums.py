@@ -1,97 +1,211 @@
 """The check of a sum of terms.
 
-By Fenchel's inequality, w f(A x + c) >= <y, A x + c> - w f*(y / w) for any y. Summing, every x
-costs
+By Fenchel's inequality, w f(A x + c) >= <y, A x + c> - w f*(y / w) for any y. So no x costs less
+than
 
-    at least  sum_i (<c_i, y_i> - w_i f_i*(y_i / w_i))  +  <r, x>,   where r = sum_i A_i' y_i.
+    D(y) = sum_i <c_i, y_i> - w_i f_i*(y_i / w_i),    if  sum_i A_i' y_i = 0.
 
-So that sum is a bound if r = 0. In floating point r is never quite zero. It is accepted where it is
-no more than rounding, and even then it is paid for, at each variable's size in the witness or by
-the data, whichever is larger. So the bound holds for minimisers of that size.
+No floats meet that equation. So the check finds a ball around the witness's duals that holds an
+exact one (`exact_dual`), and takes the least of D over that ball. A multiple of an exact dual is
+exact too, so the ball is first shrunk into the conjugates' domains, if need be.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.functions.function import Shape
-from mtlopt.linalg.affine import Point, summed, times
-from mtlopt.linalg.maps import Sized
-from mtlopt.linalg.rounding import Rounded, added, gamma, scaled, total
-from mtlopt.proof.evidence import Evidence
+from mtlopt.linalg.affine import Point
+from mtlopt.linalg.enclosures import accurate_value
+from mtlopt.linalg.rounding import UPWARD, Rounded, added, gamma, scaled, total
+from mtlopt.proof.evidence import Evidence, with_bound_of
+from mtlopt.proof.exact_dual import Ball, ExactDuals
 from mtlopt.proof.form import Form, Summand
+from mtlopt.proof.objective import WEIGHTING, Objective
 from mtlopt.proof.partition import Node, Partition
+from mtlopt.proof.witness import Witness, own_copy
 
-# What an honest witness can be off by, in errors of one evaluation: it was measured, corrected and
-# scaled in floating point, and is measured again here.
-_HONEST = 4
-# A point's size loosens the test of a constraint, so it counts up to this multiple of the data's.
-# A violation then stays below 3e-11 of the data's size for each operation.
-_MOST_INFLATION = 2.0**16
+#: The gap below which twice the precision is not worth its time, unless a tolerance says so.
+CLOSED = 1e-10
+# Nor is it while rounding is a smaller share of the gap than this.
+_NOTICEABLE = 0.125
+_REMEDY = (
+    "centre the target and the columns or use intercept=True, drop nearly dependent columns, or "
+    "ask for a larger tol"
+)
 
 
-@dataclass(frozen=True, eq=False)
-class Witness:
-    """A claim, by names. Nothing in it is trusted.
+class NullVector(NamedTuple):
+    """The ravelled entry that it fixes at 0, and its ravelled positions and values by variable."""
 
-    Attributes:
-        point: Every variable, as the user would have it.
-        duals: A y for every summand.
-        anchors: For a summand with a domain, a point of it within rounding of the argument.
-    """
+    variable: str
+    entry: int
+    vector: dict[str, tuple[Array, Array]]
 
-    point: Point
-    duals: Point = field(default_factory=dict)
-    anchors: Point = field(default_factory=dict)
+
+class Check:
+    """Judges any number of witnesses for one form."""
+
+    def __init__(self, form: Form) -> None:
+        self._form, self.exact_duals = form, ExactDuals(form)
+        self._floor = 0.0 if form.nonnegative else -math.inf
+
+    def __call__(self, witness: Witness, tol: float = CLOSED) -> Evidence:
+        try:
+            with np.errstate(all="ignore"):  # garbage may overflow, and then proves nothing
+                return self._checked(own_copy(self._form, witness), tol)
+        except (np.linalg.LinAlgError, OverflowError):  # what LAPACK and fsum make of an overflow
+            return Evidence()
+
+    def _checked(self, witness: Witness, tol: float) -> Evidence:
+        lower, upper = self._lower(witness, False), self._upper(witness, False)
+        evidence = with_bound_of(lower, upper)
+        if evidence.gap > tol and not evidence.exact_fit:
+            gap = upper.objective - max(lower.dual.value, self._floor)
+            gap = gap if upper.point else tol * abs(lower.dual.value)
+            is_blurred = lower.dual.error > _NOTICEABLE * gap and lower.dual.value > self._floor
+            if is_blurred or (lower.witness and lower.dual.value == -math.inf):
+                lower = max(lower, self._lower(witness, True), key=lambda each: each.bound)
+            if upper.primal.error > _NOTICEABLE * gap:
+                upper = min(upper, self._upper(witness, True), key=lambda each: each.objective)
+        if not lower.bound > self._floor:
+            lower = self._trivial(lower)
+        if upper.point and lower.bound == 0 and upper.witness.is_exact_fit():
+            upper = replace(upper, exact_fit=True)
+        return with_bound_of(lower, upper)
+
+    def _trivial(self, lower: Evidence) -> Evidence:
+        """What needs no duals. It keeps count of what rounding took from the given ones."""
+        if not self._form.nonnegative:
+            return Evidence()
+        zeros = {s.name: np.zeros(s.argument.shape) for s in self._form.summands}
+        lost = lower.dual.value if any(s.function.misfit for s in self._form.summands) else 0.0
+        return Evidence(dual=Rounded(max(lost, 0.0), max(lost, 0.0)), duals=zeros)
+
+    def _lower(self, witness: Witness, is_accurate: bool) -> Evidence:
+        if len(witness.duals) < len(self._form.summands):
+            return Evidence()
+        if (ball := self.exact_duals.ball(witness, is_accurate)) is None:
+            return Evidence()
+        if is_accurate and witness.point.keys() == self._form.shapes.keys():
+            around = _linear_around(self._form, ball, witness.point)
+            ball = ball._replace(linear=around) if around.error < ball.linear.error else ball
+        excess = excess_of(self._form, ball)
+        bound = _least(self._form, ball, excess) if excess < math.inf else Rounded(-math.inf)
+        if 1 + CLOSED / 100 < excess < math.inf and math.isfinite(bound.value):
+            bound = _unshrunk(self._form, ball, bound)
+        duals = {name: y / excess for name, y in ball.duals.items()} if excess > 1 else ball.duals
+        proof = replace(witness, duals=duals)
+        return Evidence(dual=bound, duals=duals, witness=proof, aliased=_names(self._form, ball))
+
+    def _upper(self, witness: Witness, is_accurate: bool) -> Evidence:
+        if witness.point.keys() != self._form.shapes.keys():
+            return Evidence()
+        objective = Objective(self._form, witness, is_accurate)
+        if not math.isfinite(objective.total.upper):
+            return Evidence()
+        terms: dict[str, float] = defaultdict(float)
+        for summand in self._form.summands:
+            terms[summand.term] += objective.values[summand].value
+        worst = max(objective.values, key=lambda summand: objective.values[summand].error)
+        cause = f"what makes up {worst.term} is far larger than its value: {_REMEDY}"
+        cause = getattr(worst.function, "reason", "") or cause
+        return Evidence(
+            objective.total,
+            point=witness.point,
+            cancellation=cause,
+            terms=dict(terms),
+            witness=objective,
+        )
 
 
 def check(form: Form, witness: Witness) -> Evidence:
-    try:
-        return _checked(form, witness)
-    except (np.linalg.LinAlgError, OverflowError):  # what LAPACK and fsum make of an overflow
-        return Evidence()
+    return Check(form)(witness)
 
 
-def _checked(form: Form, witness: Witness) -> Evidence:
-    arguments = {summand.name: summand.argument.shape for summand in form.summands}
-    point = _copied(witness.point, form.shapes)
-    duals, anchors = _copied(witness.duals, arguments), _copied(witness.anchors, arguments)
-    is_whole = point.keys() == form.shapes.keys()
-    with np.errstate(all="ignore"):  # garbage may overflow, and then proves nothing
-        x, sizes = form.centred(point) if is_whole else ({}, {})
-        largest = {name: np.maximum(np.abs(x.get(name, 0.0)), u) for name, u in form.sizes.items()}
-        dual = (
-            _dual(form, duals, largest) if duals.keys() == arguments.keys() else Rounded(-math.inf)
+def excess_of(form: Form, ball: Ball) -> float:
+    """What a ball must be divided by to lie in the conjugates' domains: at least 1."""
+    gauges = [1.0]
+    for s in (s for s in form.summands if not s.function.pinned):
+        # A gauge takes about an operation for each entry that it joins.
+        operations = 16 + ball.duals[s.name].size * (s.function.separable != "entry")
+        gauge = s.function.gauge_within(*_per_weight(s, ball, 1.0))
+        gauges.append(math.inf if math.isnan(gauge) else gauge * (1 + gamma(operations)))
+    return max(gauges)
+
+
+def _linear_around(form: Form, ball: Ball, point: Point) -> Rounded:
+    """The sum of <A x + c, y>. For an exact dual it is that of <c, y>, but it cancels less."""
+    x = {name: value.copy() for name, value in form.centred(point)[0].items()}
+    for name, entry in ball.fixed:
+        x[name].flat[entry] = 0.0
+    parts = []
+    for s in form.summands:
+        (z, slip), y = accurate_value(s.argument, x, {}), ball.duals[s.name]
+        moved = np.sum(slip * np.abs(y) + ball.radii.get(s.name, 0.0) * (np.abs(z) + slip))
+        parts += [total(z * y), Rounded(0.0, UPWARD * float(moved))]
+    return added(*parts)
+
+
+def _least(form: Form, ball: Ball, excess: float) -> Rounded:
+    """Of D over the ball, divided by `excess`."""
+    if excess > 1 and any(s.function.pinned for s in form.summands):
+        return Rounded(-math.inf)  # a linear term's dual cannot shrink
+    conjugates = [
+        scaled(-s.weight, s.function.conjugate_within(*_per_weight(s, ball, excess)))
+        for s in form.summands
+        if not (s.function.is_norm or s.function.pinned)  # whose conjugates are then 0
+    ]
+    linear = scaled(1 / excess, ball.linear)
+    value, error = added(linear, Rounded(0.0, gamma(1) * abs(linear.value)), *conjugates)
+    if not math.isfinite(value):  # outside a domain, or an overflow
+        return Rounded(-math.inf)
+    return Rounded(value, math.inf if math.isnan(error) else error + WEIGHTING * abs(value))
+
+
+def _unshrunk(form: Form, ball: Ball, bound: Rounded) -> Rounded:
+    """The same bound, with the cost of shrinking counted as rounding: the duals came scaled."""
+    middle = _least(form, ball._replace(radii={}), 1 + CLOSED / 100).value
+    if not (lost := middle - bound.value) > 0:
+        return bound
+    return Rounded(middle, bound.error + lost + gamma(2) * (abs(middle) + lost))
+
+
+def _per_weight(summand: Summand, ball: Ball, excess: float) -> tuple[Array, Array]:
+    divisor = summand.weight * excess
+    y = ball.duals[summand.name] / divisor
+    # Two roundings here, and three where a function adds the radius and divides by its own weights.
+    return y, gamma(5) * np.abs(y) + ball.radii.get(summand.name, 0.0) / divisor
+
+
+def _names(form: Form, ball: Ball) -> tuple[str, ...]:
+    places = ((name, np.unravel_index(entry, form.shapes[name])) for name, entry in ball.aliased)
+    return tuple(f"{name}[{', '.join(map(str, index))}]" for name, index in places)
+
+
+def null_vectors(form: Form, witness: Witness) -> list[NullVector]:
+    """Those of a witness that the check accepted, in the user's variables and without levels."""
+    if witness.aliasing is None:
+        return []
+    free = ExactDuals(form).stages(witness.absorbs)[1]
+    fixed, vectors = witness.aliasing
+    lifted = {name: (N @ vectors).tocsc() for name, N in free.basis.items()}
+    return [
+        NullVector(
+            *entry,
+            {
+                n: (V.indices[a:b], V.data[a:b])
+                for n, V in lifted.items()
+                for a, b in [V.indptr[k : k + 2]]
+                if a < b
+            },
         )
-        if not dual.lower > (0.0 if form.nonnegative else -math.inf):
-            zeros = {name: np.zeros(shape) for name, shape in arguments.items()}
-            dual, proof = (Rounded(0.0), zeros) if form.nonnegative else (Rounded(-math.inf), {})
-        else:
-            proof = duals
-        if not is_whole:
-            return Evidence(dual=dual, duals=proof)
-        values = {
-            s: _value(form, s, x, sizes, anchors.get(s.name), duals.get(s.name))
-            for s in form.summands
-        }
-        if not math.isfinite((primal := added(*values.values())).upper):
-            return Evidence(dual=dual, duals=proof)
-        exact = form.nonnegative and dual.lower == 0
-        exact = exact and all(_is_rounding(form, s, v) for s, v in values.items())
-    terms: dict[str, float] = defaultdict(float)
-    for summand, value in values.items():
-        terms[summand.term] += value.value
-    worst = max(values, key=lambda summand: values[summand].error)
-    cancellation = getattr(worst.function, "reason", "") or (
-        f"what makes up {worst.term} is far larger than its value: centre the target and the "
-        "columns or use intercept=True, drop nearly dependent columns, or ask for a larger tol"
-    )
-    return Evidence(primal, dual, point, proof, exact, cancellation, terms=dict(terms))
+        for k in range(len(fixed))
+        for entry in free.entries(fixed[k : k + 1])
+    ]
 
 
 def partition_of(form: Form) -> Partition:
@@ -104,104 +218,10 @@ def partition_of(form: Form) -> Partition:
     )
 
 
-def check_search(form: Form, witness: Witness, partition: Partition) -> Evidence:
-    evidence, weakest = check(form, witness), partition.weakest
+def with_search(evidence: Evidence, partition: Partition) -> Evidence:
+    """With the bound of the partition's weakest part, if that is the better. Its parts prove it."""
+    weakest = partition.weakest
     if not evidence.bound < weakest.bound.lower < math.inf:
         return evidence
     duals = {name: np.array(y) for name, y in weakest.witness.duals.items()}
-    return replace(evidence, dual=weakest.bound, duals=duals)
-
-
-def _copied(given: Mapping[str, Any], shapes: Mapping[str, Shape]) -> dict[str, Array]:
-    """The arrays that are there, finite and of the right shape."""
-    arrays = {name: np.array(given[name], dtype=float) for name in shapes if name in given}
-    return {n: a for n, a in arrays.items() if a.shape == shapes[n] and np.isfinite(a).all()}
-
-
-def _value(
-    form: Form,
-    summand: Summand,
-    x: Point,
-    sizes: Mapping[str, Sized],
-    anchor: Array | None,
-    dual: Array | None,
-) -> Rounded:
-    z, function = summand.argument(x), summand.function
-    size, operations = summand.argument.size(sizes)
-    # One more operation, since a function looks for its steepest slope at z +- slip, rounded.
-    slip = np.broadcast_to(gamma(operations + 1) * size, z.shape) if operations else None
-    if not function.confined:
-        return scaled(summand.weight, function.rounded_value(z, slip))
-    anchor = z if anchor is None else anchor
-    usual = {name: Sized(u) for name, u in form.sizes.items()}
-    least, operations = summand.argument.size(usual)
-    # A projection takes about an operation for each row and column.
-    allowed = _HONEST * gamma(operations + sum(z.shape))
-    allowed *= np.clip(size, least, _MOST_INFLATION * least) + np.abs(anchor)
-    if not np.all((violation := np.abs(z - anchor) + (0.0 if slip is None else slip)) <= allowed):
-        return Rounded(math.inf)
-    # To first order, a violation gains its multiplier's worth.
-    gain = 0.0 if dual is None else float(np.vdot(np.abs(dual), violation))
-    return added(scaled(summand.weight, function.rounded_value(anchor)), Rounded(0.0, gain))
-
-
-def _dual(form: Form, duals: Point, largest: Point) -> Rounded:
-    pieces: list[Rounded] = []
-    residuals: dict[str, Any] = dict.fromkeys(form.shapes, 0.0)
-    terms: dict[str, list[Sized]] = {name: [] for name in form.shapes}
-    of_data: dict[str, list[Sized]] = {name: [] for name in form.shapes}
-    costs = [summand for summand in form.summands if not summand.function.confined]
-    losses = [s for s in costs if any(outer.per_task for outer, _ in s.argument.routes)] or costs
-    domain_operations, nonnegative = 0, form.nonnegative
-    for summand in form.summands:
-        y, function, argument = duals[summand.name], summand.function, summand.argument
-        pieces.append(scaled(-summand.weight, function.rounded_conjugate(y / summand.weight)))
-        # A dual that rounding let into its domain is inside once divided by 1 + gamma of these.
-        shrinking = 8 + y.size * (function.separable != "entry")
-        domain_operations = max(domain_operations, shrinking)
-        # The conjugate saw y over w and its own weights, rounded, so it is that y which counts.
-        # Where the duals cannot all be divided together, as below, each is divided alone.
-        operations = 2 + function.dual_operations + (0 if nonnegative else shrinking)
-        sizes = argument.backward_sizes(Sized(np.abs(y), operations))
-        for (node, share), (_, sized) in zip(argument.backward(y), sizes, strict=True):
-            for name, factor in node.mix:
-                residuals[name] = residuals[name] + factor * share
-                terms[name].append(times(factor, sized))
-                of_data[name] += terms[name][-1:] if summand in losses else []
-            if node.offset is not None:
-                slip = gamma(sized.operations) * np.sum(np.abs(node.offset) * sized.size)
-                pieces += [total(node.offset * share, 2), Rounded(0.0, float(slip))]
-    errors = {name: _error(each) for name, each in terms.items()}
-    # Where nothing is left to cancel, as in a task with one row and an intercept, an entry may
-    # still be off by as much as others are on average, at the data's sizes. Only the losses count
-    # there: other duals can cancel at great size for free, and would excuse every other entry.
-    usual = {name: _error(each) for name, each in of_data.items()}
-    average = np.mean([np.mean(usual[name] * u) for name, u in form.sizes.items()])
-    # The losses' duals may all be zero, so it may also move the bound by the bound's own rounding.
-    average += gamma(domain_operations) * abs(added(*pieces).value)
-    for name, residual in residuals.items():
-        if not np.all(np.abs(residual) <= _HONEST * (errors[name] + average / form.sizes[name])):
-            return Rounded(-math.inf)
-        pieces.append(
-            Rounded(0.0, float(np.sum((np.abs(residual) + errors[name]) * largest[name])))
-        )
-    value, error = added(*pieces)
-    if not math.isfinite(value):  # an overflow proves nothing
-        return Rounded(-math.inf)
-    # The bound is concave in the duals, and at zero a non-negative sum's is at least 0. So dividing
-    # them all by 1 + gamma costs at most gamma of it.
-    return Rounded(value, error + gamma(domain_operations) * abs(value))
-
-
-def _error(terms: list[Sized]) -> Array:
-    size, operations = summed(terms)
-    return gamma(operations) * size
-
-
-def _is_rounding(form: Form, summand: Summand, value: Rounded) -> bool:
-    """Whether a value is no more than rounding makes of zero, at the data's own sizes."""
-    if value.value == 0 and summand.function.indicator:
-        return True
-    size, operations = summand.argument.size({n: Sized(u, 1) for n, u in form.sizes.items()})
-    slip = np.broadcast_to(_HONEST * gamma(operations) * size, summand.argument.shape)
-    return value.upper <= summand.weight * summand.function.near_zero(slip)
+    return replace(evidence, dual=weakest.bound, duals=duals, witness=partition.leaves, aliased=())

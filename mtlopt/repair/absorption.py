@@ -9,11 +9,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.affine import Affine, Point
 from mtlopt.linalg.flows import Flows
+from mtlopt.proof.absorption import graph_variable, incidence_of
 from mtlopt.proof.form import Form, Summand
 
 # A penalty this weak beside a column's pull, or an edge beside the strongest, would be swamped by a
@@ -72,27 +72,27 @@ def _as_absorber(form: Form, summand: Summand) -> Absorber | None:
         reach, total = summand.function.reach(form.size_of(summand)), dict[str, Array]()
         argument.pull(np.broadcast_to(weight * np.minimum(reach, 1e300), argument.shape), total)
         return Absorber(summand, name, np.abs(total[name])) if total[name].any() else None
-    names = [inner.lone for outer, inner in argument.routes if outer.differences]
-    if argument.mix or len(names) < len(argument.routes) or not names or names[0] is None:
+    if (name := graph_variable(argument)) is None:
         return None
-    capacity = np.atleast_2d(weight * summand.function.reach(form.sizes[names[0]]))
+    capacity = np.atleast_2d(weight * summand.function.reach(form.sizes[name]))
+    if not capacity.any():
+        return None
     conductance = np.broadcast_to(capacity.max(axis=0) / capacity.max(), argument.shape[1])
-    incidence = sp.vstack([outer.right for outer, _ in argument.routes], format="csr")
-    flows = Flows(incidence, conductance * (conductance > _NEGLIGIBLE))
-    return Absorber(summand, names[0], capacity.max(axis=1, keepdims=True), flows)
+    flows = Flows(incidence_of(argument), conductance * (conductance > _NEGLIGIBLE))
+    return Absorber(summand, name, capacity.max(axis=1, keepdims=True), flows)
 
 
-class Absorption:
+class Sharing:
     """One way to share out the residual.
 
     Attributes:
-        free: For each variable, a sparse basis of the ravelled directions that are left.
+        absorbs: The witness's masks: of the entries that take on what rounding leaves of it.
     """
 
     def __init__(self, form: Form, absorbers: list[Absorber], masks: list[Array]) -> None:
-        self._form, self.free = form, {}
+        self._form, self.absorbs = form, dict[str, Array]()
         self._steps: list[tuple[Absorber, Array]] = []
-        for name, shape in form.shapes.items():
+        for name in form.shapes:
             own = [(a, m) for a, m in zip(absorbers, masks, strict=True) if a.variable == name]
             graphs = [(a.flows.groups.shape[1], k) for k, (a, _) in enumerate(own) if a.flows]
             graph, by_graph = own[min(graphs)[1]] if graphs else (None, np.zeros(1, bool))
@@ -105,11 +105,20 @@ class Absorption:
             for absorber, mask in own:
                 if absorber.flows is None and (taken := mask & directly & left).any():
                     self._steps.append((absorber, taken))
+                    self.absorbs[absorber.summand.name] = _reading(absorber, taken, form)
                     left = left & ~taken
                 elif absorber is graph and (taken := mask & left.all(axis=-1, keepdims=True)).any():
                     self._steps.append((absorber, taken))
-            if not directly.all():
-                self.free[name] = _basis(shape, ~directly & ~by_graph, ~directly & by_graph, graph)
+            if (
+                graph
+                and graph.flows
+                and (rows := by_graph & left.all(axis=-1, keepdims=True)).any()
+            ):
+                self.absorbs[graph.summand.name] = rows & graph.flows.forest
+
+    @property
+    def flowing(self) -> set[str]:
+        return {absorber.summand.name for absorber, _ in self._steps if absorber.flows}
 
     def absorbed(self, duals: Point) -> dict[str, Array]:
         duals, excess = dict(duals), dict[str, Array]()
@@ -127,6 +136,14 @@ class Absorption:
         return duals
 
 
+def _reading(absorber: Absorber, entries: Array, form: Form) -> Array:
+    """The entries of its argument that read these of its variable."""
+    argument, name = absorber.summand.argument, absorber.variable
+    if not argument.routes:
+        return entries
+    return argument.linear({name: np.broadcast_to(1.0 * entries, form.shapes[name])}) != 0
+
+
 def _lifted(argument: Affine, name: str, share: Array) -> Array:
     """The y with A'y = share, where A'A is diagonal."""
     if not argument.routes:
@@ -140,14 +157,3 @@ def _balanced(G: Array, groups: Matrix) -> Array:
     members = groups[: G.shape[1]]
     means = (members.T @ G.T) / np.maximum(members.sum(axis=0), 1)[:, None]
     return np.pad(G - (members @ means).T, ((0, 0), (0, groups.shape[0] - G.shape[1])))
-
-
-def _basis(shape: tuple[int, ...], entries: Array, rows: Array, graph: Absorber | None) -> Matrix:
-    """Unit vectors at some entries; and in some rows, each component of a graph."""
-    positions = np.flatnonzero(np.broadcast_to(entries, shape))
-    units = np.ones(len(positions)), (positions, np.arange(len(positions)))
-    columns = [sp.csr_array(units, (math.prod(shape), len(positions)))]
-    if graph is not None and graph.flows is not None:
-        chosen = sp.eye_array(shape[0], format="csc")[:, np.broadcast_to(rows, shape)[:, 0]]
-        columns.append(sp.kron(chosen, graph.flows.groups[: shape[1]], "csr"))
-    return sp.hstack(columns, format="csr")

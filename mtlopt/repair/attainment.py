@@ -1,4 +1,4 @@
-"""Refusing a sum that has no minimum.
+"""Looking for a ray along which a sum has no minimum, and refusing the sum if the check accepts it.
 
 It has none if some free direction costs nothing in any summand, and yet lowers a linear term, or
 moves an entry of a loss such as the logistic, which falls forever.
@@ -15,85 +15,78 @@ from mtlopt.errors import UnboundedError
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
 from mtlopt.proof.form import Form, Summand
+from mtlopt.proof.free_directions import FreeDirections
+from mtlopt.proof.rays import asymptotic, cone_of, is_descent, never_rising, open_sides
+from mtlopt.proof.witness import Witness
+from mtlopt.repair.feasibility import Feasibility
 from mtlopt.repair.sums import Repair
-
-# No problem with a minimum falls to this many times the size of its terms.
-_BOTTOMLESS = 1e11
 
 
 def require_minimum(repair: Repair, tasks: Sequence[Any]) -> None:
     form = repair.form
     falling = [s for s in form.summands if not s.function.attained or s.function.pinned]
-    for summand in falling:
-        _require_held_intercepts(form, summand, tasks)
-    if not falling or not (free := repair.plan()[1]).count:
+    if not falling or repair.feasibility.fallback is None:
         return
-    cones = {s: _cone(s, rows) for s, rows in zip(free.summands, free.moves, strict=True)}
+    for summand in falling:
+        _require_held_intercepts(repair, summand, tasks)
+    if not (free := repair.plan()[1].free).shapes:
+        return
+    cones = {s: cone_of(s) for s in form.summands if s.name in free.shapes}
+    moves = {cone: cone.argument.matrix(free.basis, free.count) for cone in cones.values()}
     for summand in (s for s in falling if s in cones and not s.function.pinned):
-        M, rises, falls = cones[summand]
-        side = rises.astype(float) - falls
-        if not _balances(M, side) and _runs_off(cones, side @ M):
-            raise UnboundedError(
-                f"{summand.term} has no minimum: {summand.function.runaway[1]} along a direction "
-                "that no penalty reaches. Add a small ridge"
-            )
-    linear = [summand for summand in falling if summand in cones and summand.function.pinned]
-    descent = -sum(
-        s.weight * s.function.gradient(np.zeros(())).ravel() @ cones[s][0] for s in linear
-    )
-    if linear and _runs_off(cones, descent):
-        raise _unbounded(form)
+        M, side = moves[cones[summand]], open_sides(cones[summand]).ravel()
+        if not _balances(M, side) and (ray := _ray(form, free, moves, side @ M)):
+            cause = f"{summand.function.runaway[1]} along a direction that no penalty reaches"
+            _refuse(repair, summand, ray, f"{cause}. Add a small ridge")
+    linear = {s: moves.pop(cones[s]) for s in falling if s in cones and s.function.pinned}
+    descent = -np.sum([s.weight * row.toarray().ravel() for s, row in linear.items()], axis=0)
+    if linear and (ray := _ray(form, free, moves, descent)):
+        require_bottom(repair, ray, is_suspect=True)
 
 
-def require_bottom(repair: Repair, earlier: Point, later: Point) -> None:
-    """Refuse a sum that falls absurdly far along two iterates' line, as under too weak a norm."""
-    free = [summand for summand in repair.form.summands if not summand.function.indicator]
-
-    def terms(x: Point) -> list[float]:
-        return [s.weight * s.function.value(s.argument(x)) for s in free]
-
-    lowest, size = sum(terms(later)), sum(map(abs, terms(earlier) + terms(later)))
-    for length in 100.0 ** np.arange(1, 10):
-        x = {name: value + length * (value - earlier[name]) for name, value in later.items()}
-        if (near := repair.feasibility.nearest(x)) is None:
-            return
-        with np.errstate(all="ignore"):
-            if not (value := sum(terms(repair.hidden.completed(near)))) < lowest:
-                return
-        if (lowest := value) < -_BOTTOMLESS * size:
-            raise _unbounded(repair.form)
-
-
-def _unbounded(form: Form) -> UnboundedError:
+def require_bottom(repair: Repair, direction: Point, is_suspect: bool = False) -> None:
+    """Refuse a sum that falls without end along about this line, as under too weak a norm."""
+    form = repair.form
     falling = ", ".join(dict.fromkeys(s.term for s in form.summands if not s.function.nonnegative))
-    return UnboundedError(
-        f"the objective is unbounded, and has no minimum: along some direction {falling} falls "
-        "faster than the other terms rise. Add a ridge or a constraint"
-    )
+    cause = f"along some direction {falling} falls faster than the other terms rise"
+    if _descends(asymptotic(form), form, direction):
+        raise UnboundedError(
+            f"the objective is unbounded, and has no minimum: {cause}. Add a ridge or a constraint"
+        )
+    if is_suspect:
+        repair.suspicion = f"it seems that {cause}, but no ray proves it"
 
 
-def _cone(summand: Summand, moves: Matrix) -> tuple[Matrix, Array, Array]:
-    """Some rows for the free directions, with which of them may rise, and fall, at no cost."""
-    shape = summand.argument.shape
-    if (comparisons := summand.function.comparisons(shape)) is not None:
-        return comparisons[0] @ moves, comparisons[1], np.zeros(len(comparisons[1]), bool)
-    rises, falls = summand.function.recession(shape)
-    return moves, rises.ravel(), falls.ravel()
+def _refuse(repair: Repair, falling: Summand, direction: Point, cause: str) -> None:
+    if _descends(never_rising(repair.form, falling), repair.form, direction):
+        raise UnboundedError(f"{falling.term} has no minimum: {cause}")
+    repair.suspicion = f"no ray proves it, but {falling.term} seems to have no minimum: {cause}"
 
 
-def _require_held_intercepts(form: Form, summand: Summand, tasks: Sequence[Any]) -> None:
+def _descends(directions: Form, form: Form, direction: Point) -> bool:
+    vars(directions)["sizes"] = form.sizes
+    feasibility = Feasibility(directions)
+    if (ray := feasibility.nearest(direction, 100)) is None:
+        return False
+    return is_descent(directions, Witness(ray, anchors=feasibility.anchors(ray)))
+
+
+def _require_held_intercepts(repair: Repair, summand: Summand, tasks: Sequence[Any]) -> None:
     """The commonest cause, which can be named by its tasks."""
-    free = {centring.intercept for centring in form.centrings}
+    free = {centring.intercept for centring in repair.form.centrings}
     for outer, inner in summand.argument.routes:
         if inner.lone in free and inner.shape == (len(tasks),) and summand.function.runaway[0]:
             cone = summand.function.recession(summand.argument.shape)
             held_above, held_below = (outer.adjoint(1.0 - way) > 0 for way in cone)
             if lone := [tasks[t] for t in np.flatnonzero(held_above != held_below).tolist()]:
-                raise UnboundedError(
-                    f"{summand.term} has no minimum: task {preview(lone)} has "
-                    f"{summand.function.runaway[0]}, so its free intercept grows forever. Use a "
-                    "penalised column of ones in place of the intercept"
+                ray = {name: np.zeros(shape) for name, shape in repair.form.shapes.items()}
+                ray[str(inner.lone)] = 1.0 * held_below - held_above
+                cause = (
+                    f"task {preview(lone)} has {summand.function.runaway[0]}, so its free "
+                    "intercept grows forever. Use a penalised column of ones in place of the "
+                    "intercept"
                 )
+                _refuse(repair, summand, ray, cause)
 
 
 def _balances(M: Matrix, side: Array) -> bool:
@@ -111,21 +104,28 @@ def _balances(M: Matrix, side: Array) -> bool:
     return False
 
 
-def _runs_off(cones: dict[Summand, tuple[Matrix, Array, Array]], gain: Any) -> bool:
-    """Decide by a linear program whether a direction that costs nothing has a positive gain."""
+def _ray(form: Form, free: FreeDirections, moves: dict[Summand, Matrix], gain: Array) -> Point:
+    """By a linear program, a direction within these cones that has a positive gain; or nothing."""
     from scipy.optimize import LinearConstraint, milp
 
-    M = sp.vstack([rows for rows, _, _ in cones.values()], format="csr")
-    rises, falls = (np.concatenate([cone[k] for cone in cones.values()]) for k in (1, 2))
+    M = sp.vstack([sp.csr_array((0, free.count)), *moves.values()], format="csr")
+    ways = [cone.function.recession(cone.argument.shape) for cone in moves]
+    rises, falls = (np.concatenate([[], *(way[k] for way in ways)], axis=None) > 0 for k in (0, 1))
     held = M[~(rises & falls)]
     lengths = np.sqrt((held * held).sum(axis=0))
-    if np.any(gain[lengths == 0]):
-        return True
-    units = 1 / np.where(lengths > 0, lengths, 1.0)
-    if not (largest := np.abs(gain * units).max()):
-        return False
-    cone = LinearConstraint(M * units, np.where(falls, -np.inf, 0.0), np.where(rises, np.inf, 0.0))
-    # The directions make a cone, so any gain at all can be scaled up to this cap.
-    capped = LinearConstraint(gain * units / largest, -np.inf, 1.0)
-    result = milp(-capped.A[0], constraints=[cone, capped], bounds=(-np.inf, np.inf))
-    return bool(result.success and result.fun < -0.5)
+    if not (along := gain * (lengths == 0)).any():
+        units = 1 / np.where(lengths > 0, lengths, 1.0)
+        if not (largest := np.abs(gain * units).max()):
+            return {}
+        limits = np.where(falls, -np.inf, 0.0), np.where(rises, np.inf, 0.0)
+        # The directions make a cone, so any gain at all can be scaled up to this cap.
+        capped = LinearConstraint(gain * units / largest, -np.inf, 1.0)
+        constraints = [LinearConstraint(M * units, *limits), capped]
+        result = milp(-capped.A[0], constraints=constraints, bounds=(-np.inf, np.inf))
+        if not (result.success and result.fun < -0.5):
+            return {}
+        along = units * result.x
+    return {
+        name: (free.basis[name] @ along).reshape(shape) if name in free.basis else np.zeros(shape)
+        for name, shape in form.shapes.items()
+    }

@@ -1,117 +1,215 @@
-"""The directions that no penalty reaches: intercepts, zero weights, a graph's constant vectors.
+"""Making duals orthogonal to the free directions M, as the check needs and no scaling achieves.
 
-With N a basis of them and M = A N, a dual point is feasible only if M'y = 0, and no scaling
-achieves that. So y takes the least change that does, where D weighs each entry by its room to move:
+The dual y takes the least change that does so, where D weighs each entry by its room to move:
 
     y -= D M (M'D M)^-1 M'y
+
+The check then repeats that step in exact arithmetic, so D and the basis of M go into the witness.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import EPSILON, Array, Matrix
+from mtlopt.linalg.affine import Point
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
-from mtlopt.proof.form import Form, Summand
+from mtlopt.proof.form import Form
+from mtlopt.proof.free_directions import FreeDirections
+from mtlopt.proof.witness import Witness
+from mtlopt.repair.conditioning import Basis, conditioned
 
 _MOST_ENTRIES = 100_000_000
 _MOST_ROUNDS = 16
 # While no entry's room has changed by more than this factor, the last factorisation serves.
 _SIMILAR = 4.0
+# Below this least eigenvalue of the scaled M'D M, the check's ball would cost noticeable digits.
+_ILL_CONDITIONED = 1e-8
+# The share of a typical dual that an entry is given, to take it off the edge of its cone.
+_NUDGE = 1e-10
+# A projection that leaves this share of an entry, or of a component, has cancelled it.
+_CANCELLED = 1e-12
+
+Sizes = Mapping[str, Array | float]
 
 
-class FreeDirections:
-    """`free` holds the columns of N for each variable.
+class Projection:
+    """It keeps its factorisation and its basis from one dual to the next.
 
-    Attributes:
-        basis: The rows of N for each variable.
-        summands: Those whose argument moves along some direction.
-        moves: The rows of A N for each of those.
-        matrix: M. It has further columns, for the groups of entries whose level a summand ignores.
+    Args:
+        flowing: The summands whose duals will yet take on flows, and so must keep their room.
     """
 
-    def __init__(self, form: Form, free: Mapping[str, Matrix]) -> None:
-        self.form, self.count = form, sum(columns.shape[1] for columns in free.values())
-        if not self.count:
-            return
-        _refuse_if_too_many(form, free)
-        whole = sp.block_diag(list(free.values()), format="csr")
-        ends = np.cumsum([columns.shape[0] for columns in free.values()])
-        self.basis = {
-            name: whole[end - free[name].shape[0] : end]
-            for name, end in zip(free, ends, strict=True)
-        }
-        moves = {s: s.argument.matrix(self.basis, self.count) for s in form.summands}
-        moves = {s: rows for s, rows in moves.items() if rows.count_nonzero()}
-        self.summands, self.count = list(moves), self.count * bool(moves)
-        if moves:
-            self.moves = list(moves.values())
-            levels = sp.block_diag([_levels(summand) for summand in moves], format="csr")
-            matrix = sp.hstack([sp.vstack(self.moves, format="csr"), levels], format="csr")
-            self.matrix = densified_if_full(matrix)
-            self._ends = np.cumsum([rows.shape[0] for rows in moves.values()])[:-1]
-            self._sizes = [form.size_of(summand) for summand in moves]
-            self._lengths = np.sqrt(
-                [(matrix[i] ** 2).sum(axis=0) for i in self.split(np.arange(matrix.shape[0]))]
+    def __init__(self, form: Form, free: FreeDirections, flowing: Collection[str] = ()) -> None:
+        self.form, self.free = form, free
+        self._summands = [summand for summand in form.summands if summand.name in free.shapes]
+        self._sizes = {s.name: form.size_of(s) for s in self._summands}
+        if free.shapes:
+            self._use(Basis(free.columns))
+            self._component = free.columns.row_component
+            self._may_vanish = (
+                free.joined({name: np.array(name not in flowing) for name in free.shapes}) > 0
             )
-            self._magnitudes = abs(self.matrix).T
-        self._factor: tuple[Array, NormalEquations] | None = None
+            sets = (s for s in self._summands if s.function.indicator)
+            both_ways = {s.name: s.function.reach(self._sizes[s.name]) for s in sets}
+            self._is_equation = free.joined(both_ways) > 0
 
-    def projected(self, duals: dict[str, Array]) -> dict[str, Array]:
-        """Admissible duals, made orthogonal to every direction up to rounding, if possible."""
-        if not self.count:
-            return duals
-        pieces = [duals[summand.name] for summand in self.summands]
-        y, room, previous = _joined(pieces), None, math.inf
-        for _ in range(_MOST_ROUNDS):
-            residual = self.matrix.T @ y
-            typical = [math.sqrt(np.mean(piece**2)) for piece in pieces] @ self._lengths
-            rounding = EPSILON * (self._magnitudes @ np.abs(y) + typical)
-            excess = float(np.max(np.abs(residual) / np.where(rounding > 0, rounding, 1.0)))
-            if excess <= 1 or excess > 0.9 * previous:
+    def witness(self, duals: Point, sizes: Sizes) -> Witness:
+        """For admissible duals, of arguments of these sizes. It has no point."""
+        if not self.free.shapes:
+            return Witness({}, duals)
+        given = self.free.joined(duals)
+        y, room = self._settled(given, sizes)
+        if (misses := self._basis.misses) and not misses.hold((y != 0) | (room > 0)).all():
+            self._use(Basis(self.free.columns))
+            y, room = self._settled(given, sizes)
+        # Entries on their edges have no room, and too few others may be left.
+        if not self._is_conditioned(room) and (nudged := self._nudged(y, sizes)) is not None:
+            self._use(Basis(self.free.columns))
+            y, room = self._settled(given := nudged, sizes)
+        live = np.zeros(0, bool)
+        for _ in range(4):  # a better basis may show that more entries must be zero
+            earlier, live = live, (y != 0) | (room > 0)
+            if self._is_conditioned(room) or np.array_equal(earlier, live):
                 break
-            room, equations = self._equations(self._room(pieces) if room is None else room)
-            moved = y - room * (self.matrix @ equations.polished(residual))
-            pieces = [
-                s.function.admissible(piece.reshape(s.argument.shape))
-                for s, piece in zip(self.summands, self.split(moved), strict=True)
-            ]
-            # An entry that left its cone is held at the edge from now on.
-            crossed = (y := _joined(pieces)) != moved
-            room, previous = (room * ~crossed, math.inf) if crossed.any() else (room, excess)
-        return duals | {s.name: piece for s, piece in zip(self.summands, pieces, strict=True)}
+            self._use(conditioned(self.form, self.free, room, live))
+            y, room = self._settled(given * live, sizes, live)
+        return Witness(
+            {},
+            {**duals, **self.free.split(y)},
+            room=self.free.split(np.sqrt(room)),
+            preconditioner=self._basis.preconditioner,
+            aliasing=self._basis.aliasing,
+        )
 
-    def split(self, by_row: Array) -> list[Array]:
-        return np.split(by_row, self._ends)
+    def without_aliased(self, x: Point) -> Point:
+        """The same point, moved along the null vectors until each one's own variable is zero."""
+        if not self.free.shapes or (basis := self._basis).aliasing is None:
+            return x
+        assert basis.misses is not None and basis.moves is not None
+        (fixed, vectors), everywhere = basis.aliasing, np.ones(len(self._component), bool)
+        chosen = np.flatnonzero(basis.misses.hold(everywhere) & ~self.free.shifts_rows(vectors))
+        chosen = chosen[np.argsort(fixed[chosen])]
+        chosen = chosen[fixed[chosen] >= self.free.n_levels]
+        entries = self.free.entries(fixed[chosen])
+        lengths = np.array([x[name].flat[entry] for name, entry in entries])
+        move = (
+            basis.moves[:, chosen] @ (lengths / vectors[fixed[chosen], chosen]) if entries else None
+        )
+        if move is None or not move.any():
+            return x
+        moved = {n: x[n] - (N @ move).reshape(x[n].shape) for n, N in self.free.basis.items()}
+        for name, entry in entries:
+            moved[name].flat[entry] = 0.0
+        return {**x, **moved}
 
-    def _room(self, pieces: list[Array]) -> Array:
-        rooms = [
-            np.broadcast_to(s.weight * s.function.room(y / s.weight, size), y.shape)
-            for s, y, size in zip(self.summands, pieces, self._sizes, strict=True)
-        ]
-        room = _joined(rooms)
+    def _use(self, basis: Basis) -> None:
+        self._basis, self._is_kept = basis, np.ones(self.free.count, bool)
+        if basis.aliasing is not None:
+            self._is_kept[basis.aliasing.fixed] = False
+        self._matrix = basis.columns.matrix
+        if not self._is_orthogonal:
+            self._matrix = densified_if_full(self._matrix @ sp.diags_array(1.0 * self._is_kept))
+        self._factor: tuple[Array, NormalEquations | None] | None = None
+
+    @property
+    def _is_orthogonal(self) -> bool:
+        return self._basis.columns.is_orthogonal and bool(self._is_kept.all())
+
+    def _is_conditioned(self, room: Array) -> bool:
+        if self._is_orthogonal or not room.any():
+            return True
+        equations = self._factorized(room)[1]
+        return equations is None or equations.least_eigenvalue > _ILL_CONDITIONED
+
+    def _settled(self, y: Array, sizes: Sizes, live: Array | bool = True) -> tuple[Array, Array]:
+        """The projection and its room, repeated while it takes entries to near their edges."""
+        given, room = y, self._room(y) * live
+        for _ in range(3):
+            y, room = self._projected(y, given, self._factorized(room)[0], sizes)
+            if y is given or np.all(room <= 1e4 * (left := self._room(y) * (room > 0))):
+                break
+            room = left
+        return y, room
+
+    def _projected(self, y: Array, given: Array, room: Array, sizes: Sizes) -> tuple[Array, Array]:
+        columns, previous = self._basis.columns, math.inf
+        first = np.maximum(columns.magnitudes(y), np.finfo(float).tiny)
+        for _ in range(_MOST_ROUNDS):
+            residual = columns.adjoint(y) * self._is_kept
+            is_off = np.abs(residual) > EPSILON * columns.magnitudes(y)
+            size = float(np.max(np.abs(residual) / first, where=is_off, initial=0.0))
+            if not 0 < size < 0.9 * previous:
+                break
+            room, equations = self._factorized(room)
+            if equations is None:
+                squares = columns.squared_lengths(room)
+                step = np.divide(residual, squares, out=np.zeros(len(squares)), where=squares > 0)
+            else:
+                step = equations.polished(residual)
+            moved = y - room * (self._matrix @ step)
+            y = self._admissible(moved, sizes)
+            # An entry that left its cone, or was cancelled, is held at zero from now on.
+            is_held = ((y != moved) | self._cancelled(y, given, sizes)) & (room > 0)
+            y, room = np.where(is_held, 0.0, y), room * ~is_held if is_held.any() else room
+            previous = math.inf if is_held.any() else size
+        return y, room
+
+    def _cancelled(self, y: Array, given: Array, sizes: Sizes) -> Array:
+        """Those that only an exact zero fits: entries of one sign, and whole components."""
+        if not (is_tiny := np.abs(y) < _CANCELLED * np.abs(given)).any():
+            return is_tiny
+        rows = self._component
+        is_gone = np.bincount(rows, np.abs(y)) < _CANCELLED * np.bincount(rows, np.abs(given))
+        return (is_gone[rows] & self._may_vanish) | (is_tiny & (self._inward(sizes) != 0))
+
+    def _nudged(self, y: Array, sizes: Sizes) -> Array | None:
+        if not (inward := self._inward(sizes) * (y == 0)).any():
+            return None
+        units = self.free.joined(self._sizes)
+        return y + inward * _NUDGE * np.mean(np.abs(y) * units) / units
+
+    def _inward(self, sizes: Sizes) -> Array:
+        """The sign of each entry that may have only one, and 0 for the others."""
+        ones = np.ones(len(self._component))
+        return 1.0 * (self._admissible(ones, sizes) != 0) - (self._admissible(-ones, sizes) != 0)
+
+    def _admissible(self, y: Array, sizes: Sizes) -> Array:
+        parts = self.free.split(y)
+        return self.free.joined(
+            {s.name: s.function.admissible(parts[s.name], sizes[s.name]) for s in self._summands}
+        )
+
+    def _room(self, y: Array) -> Array:
+        parts, sizes = self.free.split(y), self._sizes
+        room = self.free.joined(
+            {
+                s.name: s.weight * s.function.room(parts[s.name] / s.weight, sizes[s.name])
+                for s in self._summands
+            }
+        )
+        if self._is_equation.any():  # whose duals move at no cost, even from zero
+            units = self.free.joined(sizes)
+            room = np.maximum(room, self._is_equation * np.mean(np.abs(y) * units) / units**2)
+        room *= self._component < self.free.count
         return room / (room.max() or 1.0)
 
-    def _equations(self, room: Array) -> tuple[Array, NormalEquations]:
+    def _factorized(self, room: Array) -> tuple[Array, NormalEquations | None]:
+        """A similar room, and its equations; None where they are diagonal."""
         last = self._factor
-        if last is None or np.any(np.maximum(room, last[0]) > _SIMILAR * np.minimum(room, last[0])):
-            last = self._factor = room, NormalEquations(self.matrix, room)
+        if last is None or (
+            room is not last[0]
+            and np.any(np.maximum(room, last[0]) > _SIMILAR * np.minimum(room, last[0]))
+        ):
+            equations = None if self._is_orthogonal else NormalEquations(self._matrix, room)
+            last = self._factor = room, equations
         return last
 
 
-def _levels(summand: Summand) -> Matrix:
-    if (groups := summand.function.groups) is None:
-        return sp.csr_array((math.prod(summand.argument.shape), 0))
-    return sp.eye_array(groups.max() + 1, format="csr")[groups.ravel()]
-
-
-def _joined(pieces: list[Array]) -> Array:
-    return np.concatenate([piece.ravel() for piece in pieces])
-
-
-def _refuse_if_too_many(form: Form, free: Mapping[str, Matrix]) -> None:
+def refuse_if_too_many(form: Form, free: Mapping[str, Matrix]) -> None:
+    """`free` holds a basis of each variable's free directions."""
     for name, columns in free.items():
         shape = form.shapes[name]
         rows = np.count_nonzero(np.diff(columns.indptr).reshape(-1, shape[-1]).any(axis=1))

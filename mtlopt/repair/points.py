@@ -1,6 +1,6 @@
 """Points of a sum of terms: from the user's variables to the form's, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,11 @@ import scipy.sparse as sp
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.graphs import SymmetricFactor
+from mtlopt.proof.absorption import graph_variable
 from mtlopt.proof.form import Form
+
+# Entries closer than this share may differ only by the rounding of a solve.
+_TIE = 1e-11
 
 
 def centred(form: Form, values: Mapping[str, Any]) -> dict[str, Array]:
@@ -53,10 +57,24 @@ class HiddenNodes:
             for _ in range(2):  # the second pass refines
                 slope = outer.adjoint(summand.function.metric * summand.argument(x))
                 x[name] = x[name] - factor.solve(slope.T).T
+            if tasks := graph_variable(summand.argument):
+                # Where all the tasks agree, only the very same float costs nothing.
+                first = x[tasks][:, :1]
+                is_same = np.abs(x[name] - first) <= _TIE * np.abs(first)
+                x[name] = np.where(
+                    is_same & (x[tasks] == first).all(axis=1)[:, None], first, x[name]
+                )
         return x
 
 
-def shortened(x: Point, bits: int = 36) -> dict[str, Array]:
-    """Each entry rounded to fewer bits, so that those which differ by rounding become equal."""
-    parts = {name: np.frexp(value) for name, value in x.items()}
-    return {name: np.ldexp(np.rint(m * 2.0**bits), e - bits) for name, (m, e) in parts.items()}
+def tied(x: Point) -> Iterator[dict[str, Array]]:
+    """With the entries that differ only by rounding made equal; and then with such dust made 0."""
+    flat = np.concatenate(list(x.values()), axis=None)
+    ends = np.cumsum([value.size for value in x.values()])[:-1]
+    for least in 0.0, _TIE * np.abs(flat).max():
+        order = np.argsort(swept := flat * (np.abs(flat) > least))
+        values = swept[order]
+        starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > _TIE * np.abs(values))
+        counts = np.diff(starts, append=len(values))
+        swept[order] = np.repeat(values[starts + counts // 2], counts)
+        yield {n: a.reshape(x[n].shape) for n, a in zip(x, np.split(swept, ends), strict=True)}

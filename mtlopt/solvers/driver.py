@@ -89,7 +89,8 @@ def pursuit(
             outcome.history.append(Record(count, now - began, best.objective, best.bound, best.gap))
             outcome.limit = "the time limit" if now >= deadline else None
             yield outcome.history[-1]
-            futile += tol < best.rounding and best.gap <= 2 * best.rounding
+            error = best.primal.error + best.dual.error
+            futile += tol < best.rounding and best.objective - best.bound <= 2 * error
             if futile > (_CHANCES_OF_EXACT_FIT if best.bound == 0 else 0):
                 outcome.limit = None
                 return

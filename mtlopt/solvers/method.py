@@ -106,3 +106,15 @@ class Choice(NamedTuple):
 
     method: str
     reason: str
+
+
+def translated(steps: Steps, translate: Callable[[Any], Any]) -> Steps:
+    """The same steps, with each proposal carried back from a restated problem."""
+    try:
+        while True:
+            step = next(steps)
+            yield step if isinstance(step, Note) else translate(step)
+    except StopIteration as end:
+        return end.value
+    finally:
+        steps.close()

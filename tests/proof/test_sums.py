@@ -13,9 +13,9 @@ from mtlopt.language.rows import Rows
 from mtlopt.problem import program_of
 from mtlopt.proof.isolation import detached
 from mtlopt.proof.sums import Witness, check
-from mtlopt.repair.absorption import Absorption
+from mtlopt.repair.absorption import Sharing
 from mtlopt.repair.feasibility import Feasibility
-from mtlopt.repair.free import FreeDirections
+from mtlopt.repair.free import Projection
 from mtlopt.repair.points import centred
 from mtlopt.repair.sums import Proposal, Repair
 from mtlopt.solvers import sums as solvers
@@ -78,7 +78,7 @@ def test_a_hostile_method_proves_nothing_false(seed, repaired, monkeypatch):
 
     take_over(monkeypatch, hostile)
     if not repaired:
-        monkeypatch.setattr(Repair, "witness", lambda self, proposal: proposal)
+        monkeypatch.setattr(Repair, "witness", lambda self, proposal, **options: proposal)
     assert falsehood("sums", problem.solve(), oracle) is None
     monkeypatch.undo()
     assert problem.solve(max_iter=20).objective == pytest.approx(honest.objective, rel=2e-6)
@@ -151,18 +151,21 @@ def test_duals_that_cancel_excuse_no_other_residual(size, by_penalty):
 
 
 def no_projection(monkeypatch):
-    monkeypatch.setattr(FreeDirections, "projected", lambda self, duals: duals)
+    monkeypatch.setattr(Projection, "_projected", lambda self, y, given, room, sizes: (y, room))
 
 
 def no_absorption(monkeypatch):
-    monkeypatch.setattr(Absorption, "absorbed", lambda self, duals: dict(duals))
+    monkeypatch.setattr(Sharing, "absorbed", lambda self, duals: dict(duals))
 
 
 def overshooting(monkeypatch):
     duals = Repair.duals
-    monkeypatch.setattr(
-        Repair, "duals", lambda *given: {n: 1.05 * y for n, y in duals(*given).items()}
-    )
+
+    def overshoot(*given):
+        witness = duals(*given)
+        return replace(witness, duals={name: 1.05 * y for name, y in witness.duals.items()})
+
+    monkeypatch.setattr(Repair, "duals", overshoot)
 
 
 def no_constraints(monkeypatch):
@@ -172,10 +175,10 @@ def no_constraints(monkeypatch):
 def meddling(monkeypatch):
     witness = Repair.witness
 
-    def meddle(self, proposal):
+    def meddle(self, proposal, **options):
         for summand in self.form.summands:
             vars(summand)["weight"] *= 1.5
-        return witness(self, proposal)
+        return witness(self, proposal, **options)
 
     monkeypatch.setattr(Repair, "witness", meddle)
 

@@ -8,7 +8,7 @@ from mtlopt.repair.points import centred
 from mtlopt.repair.sums import Proposal
 from mtlopt.solvers.method import Choice, Method, Progress, Steps, interruptible
 from mtlopt.solvers.sums import convex, row_budget
-from mtlopt.solvers.sums.whitening import whitening
+from mtlopt.solvers.sums.distant import without_distant
 from mtlopt.threads import one_blas_pool
 
 
@@ -27,8 +27,7 @@ def _in_one_pool(method: Method) -> Method:
 
 
 METHODS = {
-    # A direct solve refines its own way past nearly dependent columns.
-    name: _in_one_pool(interruptible(method if name == "direct" else whitening(method), _start))
+    name: _in_one_pool(interruptible(without_distant(method), _start))
     for name, method in convex.CONVEX_METHODS.items()
 } | {
     "branch_and_bound": Method(

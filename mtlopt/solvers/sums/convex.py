@@ -17,6 +17,8 @@ from mtlopt.solvers.sums import (
     splitting,
     working_set,
 )
+from mtlopt.solvers.sums.dense_system import is_small
+from mtlopt.solvers.sums.whitening import whitening
 
 # Coordinate descent crawls on ill-conditioned data, which splitting's exact fit does not mind.
 _PASSES_ON_TALL_DATA, _PASSES_ON_WIDE_DATA = 150, 5000
@@ -71,8 +73,11 @@ def _is_fit(summand: Summand) -> bool:
 
 def _direct(form: Form, progress: Progress, settings: Any) -> Steps:
     yield from direct.direct(form)
+    if is_small(form):
+        yield from _hand_over(progress, "a QR factorisation", "refinement stalled")
+        yield from direct.by_qr(form)
     yield from _hand_over(progress, "splitting", "refinement stalled")
-    return (yield from _splitting(form, progress, settings))
+    return (yield from CONVEX_METHODS["splitting"].iterate(form, progress, settings))
 
 
 def _working_set(form: Form, progress: Progress, settings: Any) -> Steps:
@@ -107,9 +112,12 @@ def _splitting(form: Form, progress: Progress, settings: Any) -> Steps:
             count = _SWEEPS_BEFORE_INTERIOR + int(flops / _FLOPS_PER_SWEEP)
             yield from sweeps.run(count)
             yield from _hand_over(progress, "interior-point steps", f"{count} sweeps")
-            yield from interior.interior_point(form, progress)
+            yield from _interior_steps(form, progress)
             yield from _hand_over(progress, "splitting", "them")
         return (yield from _persisting(form, progress, sweeps))
+    if interior.flops(form) <= _CHEAP_STEP:
+        yield from _hand_over(progress, "interior-point steps", "it stopped moving")
+        yield from _interior_steps(form, progress)
     return (yield from _stalled(progress))
 
 
@@ -119,8 +127,14 @@ def _smaller(form: Form, progress: Progress) -> Steps:
     return method(form, progress, NoSettings())
 
 
-def _interior_point(form: Form, progress: Progress, settings: Any) -> Steps:
+def _interior_steps(form: Form, progress: Progress) -> Generator[Any, None, None]:
     yield from interior.interior_point(form, progress)
+    if is_small(form) and progress.seconds_left > 0:  # nearly dependent columns may be the cause
+        yield from interior.interior_point(form, progress, by_qr=True)
+
+
+def _interior_point(form: Form, progress: Progress, settings: Any) -> Steps:
+    yield from _interior_steps(form, progress)
     yield from _hand_over(progress, "splitting", "its steps stalled")
     return (yield from _persisting(form, progress, splitting.Splitting(form, progress)))
 
@@ -145,12 +159,16 @@ def _hand_over(progress: Progress, successor: str, cause: str) -> Generator[Note
     yield Note(f"{progress.reason}; {successor} took over after {cause}")
 
 
-CONVEX_METHODS = {
-    "direct": Method(_direct, lambda form: needs_proxes(form) or direct.obstacle(form)),
+_METHODS = {
     "working_set": Method(_working_set, lambda form: needs_proxes(form) or rows.obstacle(form)),
     "covariance": Method(_covariance, lambda form: needs_proxes(form) or covariance.obstacle(form)),
     "splitting": Method(_splitting, needs_proxes),
     "interior_point": Method(
         _interior_point, lambda form: needs_proxes(form) or interior.obstacle(form)
     ),
+}
+CONVEX_METHODS = {
+    # A direct solve refines its own way past nearly dependent columns.
+    "direct": Method(_direct, lambda form: needs_proxes(form) or direct.obstacle(form)),
+    **{name: whitening(method) for name, method in _METHODS.items()},
 }

@@ -6,13 +6,14 @@ Each pass takes its residual from A itself, so it mends what forming A'M A lost 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
+from mtlopt.linalg.orthogonalized import OrthogonalizedEquations
 from mtlopt.proof.form import Form
 from mtlopt.repair.sums import Proposal
 from mtlopt.solvers.sums.projections import ThroughDesign, as_fit, private_variables, unit_basis
@@ -20,6 +21,8 @@ from mtlopt.solvers.sums.ridge import is_factorizable
 
 _REFINEMENTS = 10
 _CHEAP_FLOPS = 3e9
+
+Solve = Callable[[Array], Array]
 
 
 def obstacle(form: Form) -> str | None:
@@ -44,8 +47,9 @@ def is_cheap(form: Form) -> bool:
 
 
 def direct(form: Form) -> Iterator[Proposal]:
-    ridge = _plain_ridge(form)
-    return _sparse_system(form) if ridge is None else _ridge_regression(form, ridge)
+    if (ridge := _plain_ridge(form)) is not None:
+        return _ridge_regression(form, ridge)
+    return _refined(form, lambda A, M: NormalEquations(densified_if_full(A), M).polished)
 
 
 def _plain_ridge(form: Form) -> Array | None:
@@ -70,17 +74,23 @@ def _ridge_regression(form: Form, ridge: Array) -> Iterator[Proposal]:
         yield Proposal({str(fit.block.lone): W, **regression.private})
 
 
-def _sparse_system(form: Form) -> Iterator[Proposal]:
+def by_qr(form: Form) -> Iterator[Proposal]:
+    """For a small problem whose A'M A has lost too many digits."""
+    return _refined(
+        form, lambda A, M: OrthogonalizedEquations(A.toarray(), sp.diags_array(M)).solve
+    )
+
+
+def _refined(form: Form, solver: Callable[[Matrix, Array], Solve]) -> Iterator[Proposal]:
     basis, ends = unit_basis(form.shapes)
-    rows = [summand.argument.matrix(basis, int(ends[-1])) for summand in form.summands]
-    A = densified_if_full(sp.vstack(rows, format="csr"))
+    A = sp.vstack([s.argument.matrix(basis, int(ends[-1])) for s in form.summands], format="csr")
     weights = [
         np.broadcast_to(s.weight * s.function.metric, s.argument.shape) for s in form.summands
     ]
     M = np.concatenate(weights, axis=None)
-    system, x = NormalEquations(A, M), {name: np.zeros(s) for name, s in form.shapes.items()}
+    solve, x = solver(A, M), {name: np.zeros(shape) for name, shape in form.shapes.items()}
     for _ in range(_REFINEMENTS):
         residual = np.concatenate([summand.argument(x) for summand in form.summands], axis=None)
-        moves = np.split(system.polished(A.T @ (M * residual)), ends[:-1])
+        moves = np.split(solve(A.T @ (M * residual)), ends[:-1])
         x = {n: x[n] - move.reshape(x[n].shape) for n, move in zip(x, moves, strict=True)}
         yield Proposal(x)

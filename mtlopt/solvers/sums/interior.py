@@ -25,6 +25,7 @@ from mtlopt.repair.sums import Proposal
 from mtlopt.solvers.method import Progress
 from mtlopt.solvers.sums.barriers import barrier_of
 from mtlopt.solvers.sums.barriers.barrier import Barrier, Lengths
+from mtlopt.solvers.sums.dense_system import DenseSystem
 from mtlopt.solvers.sums.network import structured
 from mtlopt.solvers.sums.task_system import TaskSystem
 from mtlopt.threads import serial_if_small
@@ -60,10 +61,10 @@ def flops(form: Form) -> float:
     return math.inf if pieces is None else _system(form, pieces).flops(MOST_FLOPS)
 
 
-def interior_point(form: Form, progress: Progress) -> Iterator[Proposal]:
-    """It ends when rounding stalls its steps."""
+def interior_point(form: Form, progress: Progress, by_qr: bool = False) -> Iterator[Proposal]:
+    """It ends when rounding stalls its steps. `by_qr` is slower, and keeps twice the digits."""
     pieces = _pieces(form) or []
-    system = _system(form, pieces)
+    system = _system(form, pieces, DenseSystem if by_qr else TaskSystem)
     with serial_if_small(system.flops(MOST_FLOPS) / _FLOPS_PER_ENTRY):
         yield from _followed(_CentralPath(form, pieces, system), progress)
 
@@ -99,9 +100,11 @@ def _pieces(form: Form) -> list[tuple[Summand, Piece]] | None:
     return found
 
 
-def _system(form: Form, pieces: list[tuple[Summand, Piece]]) -> TaskSystem:
+def _system(
+    form: Form, pieces: list[tuple[Summand, Piece]], kind: type[TaskSystem] = TaskSystem
+) -> TaskSystem:
     groups = sum(len(piece.radii) for _, piece in pieces if isinstance(piece, Balls))
-    return TaskSystem(form, groups, [s for s, p in pieces if isinstance(p, SingularValues)])
+    return kind(form, groups, [s for s, p in pieces if isinstance(p, SingularValues)])
 
 
 class _Part(NamedTuple):
@@ -127,6 +130,8 @@ class _CentralPath:
                 _Part(summand, slice(None) if len(size) == z.size else positions, own)
             )
         self._degree = sum(part.barrier.degree for part in self._parts)
+        linear = (summand for summand in form.summands if summand.function.pinned)
+        self._slope = self._adjoint({s: s.weight * s.function.gradient(self._z[s]) for s in linear})
 
     def value(self) -> float:
         """Without the constraints, which may not hold yet."""
@@ -166,7 +171,7 @@ class _CentralPath:
 
     def _direction(self, mu: float | None, refining: bool = False) -> tuple[Array, Lengths]:
         barriers = [part.barrier for part in self._parts]
-        side = -self._pulled([own.y + own.shift(mu) for own in barriers])
+        side = -self._slope - self._pulled([own.y + own.shift(mu) for own in barriers])
         dx = self._system.solve(side)
         changes = self._changes(dx)
         if mu and refining:
@@ -208,8 +213,11 @@ class _CentralPath:
         return sums
 
     def _pulled(self, by_part: list[Array]) -> Array:
+        return self._adjoint(self._scattered(by_part))
+
+    def _adjoint(self, duals: dict[Summand, Array]) -> Array:
         total: dict[str, Array] = {name: np.zeros(s) for name, s in self._form.shapes.items()}
-        for summand, y in self._scattered(by_part).items():
+        for summand, y in duals.items():
             summand.argument.pull(y, total)
         return np.concatenate(list(total.values()), axis=None)
 

@@ -17,11 +17,11 @@ from mtlopt.functions.norms import row_norms
 from mtlopt.proof.evidence import Evidence
 from mtlopt.proof.form import Form
 from mtlopt.proof.partition import Handle, Part
-from mtlopt.proof.sums import Witness, check
+from mtlopt.proof.sums import Check
+from mtlopt.proof.witness import Witness
 from mtlopt.repair.attainment import require_minimum
-from mtlopt.repair.feasibility import Conflict
 from mtlopt.repair.points import centred
-from mtlopt.repair.sums import Proposal, Repair
+from mtlopt.repair.sums import Conflict, Proposal, Repair
 from mtlopt.solvers.branch_and_bound import Search, paced
 from mtlopt.solvers.driver import pursue
 from mtlopt.solvers.method import Progress, Steps
@@ -75,7 +75,7 @@ class Relaxations:
     def bound(self, part: Part, scores: Array | None) -> Generator[None, None, tuple[Part, Array]]:
         yield
         form, relaxed = self._given.form, self.offer(part.node.allowed)
-        part = self._given.handle.tighten(part.key, Witness(relaxed.point, relaxed.duals))
+        part = self._given.handle.tighten(part.key, relaxed.witness or Witness({}))
         return part, row_norms(self._budget.argument(centred(form, relaxed.point)))
 
     def offer(self, support: Array) -> Evidence:
@@ -91,7 +91,8 @@ class Relaxations:
         return self._solved[key]
 
     def require_a_point(self) -> None:
-        if self.proposal is None:
+        """Refuse the problem if a checked ray rules out every part."""
+        if self.proposal is None and self._given.handle.whole().bound >= self.cutoff:
             raise InfeasibleError(
                 f"{self._budget.term} conflicts with the other constraints: no rows meet them"
             )
@@ -101,12 +102,13 @@ class Relaxations:
 
     def _relaxed(self, rows: Array) -> Evidence:
         form = self._given.form.restricted(rows)
-        repair, zero = Repair(form), centred(form, {})
+        check = Check(form)
+        repair = Repair(form, check.exact_duals.lent)
         try:
-            repair.feasibility.find_any()
+            repair.find_any()
             require_minimum(repair, self._given.tasks)
         except Conflict as conflict:
-            return Evidence(duals=_along(form, conflict, zero))
+            return Evidence(witness=_along(form, conflict.ray))
         except UnboundedError:
             if self._is_support(rows):
                 raise
@@ -114,14 +116,12 @@ class Relaxations:
         inner = Progress(self._progress.tol / 2, self._progress.deadline)
         return pursue(
             lambda progress: self._solve(form, progress),
-            lambda proposal: check(form, repair.witness(proposal)),
+            lambda proposal: check(repair.witness(proposal), inner.tol),
             inner,
         ).best
 
 
-def _along(form: Form, conflict: Conflict, zero: dict[str, Array]) -> dict[str, Array]:
+def _along(form: Form, ray: Witness) -> Witness:
     """Duals far along a conflict's ray. The other summands' stay zero, in their domains."""
-    constraints = replace(form, summands=tuple(s for s in form.summands if s.function.confined))
-    vars(constraints)["sizes"] = form.sizes
-    ray = Repair(constraints).duals(zero, conflict.ray)
-    return {s.name: _FAR * ray.get(s.name, np.zeros(s.argument.shape)) for s in form.summands}
+    zeros = {summand.name: np.zeros(summand.argument.shape) for summand in form.summands}
+    return replace(ray, duals=zeros | {name: _FAR * y for name, y in ray.duals.items()})

@@ -17,7 +17,7 @@ from mtlopt.arrays import Array
 from mtlopt.linalg.designs import Design
 from mtlopt.proof.evidence import Evidence
 from mtlopt.proof.form import Form
-from mtlopt.proof.sums import check
+from mtlopt.proof.sums import Check
 from mtlopt.repair.sums import Proposal, Repair
 from mtlopt.solvers.driver import Outcome, pursuit
 from mtlopt.solvers.method import Note, Progress, Steps
@@ -79,13 +79,14 @@ def _solved(
     form: Form, start: Proposal, memory: Mapping[str, Any], outer: Progress, solve: Solve
 ) -> Generator[tuple[Proposal, Outcome], None, None]:
     """Each proposal for the smaller problem, with nothing left out, and that solve's state."""
-    repair, outcome, judged = Repair(form), Outcome(""), list[Proposal]()
+    check, outcome, judged = Check(form), Outcome(""), list[Proposal]()
+    repair = Repair(form, check.exact_duals.lent)
 
     def judge(proposal: Proposal) -> Evidence:
         witness = repair.witness(proposal)
         # A method's own duals are the better start, since repair scales them down.
         judged[:] = [Proposal(witness.point, {**witness.duals, **proposal.duals})]
-        return check(form, witness)
+        return check(witness, outer.tol / 2)
 
     memory = resumable(memory, start.duals)
     progress = Progress(outer.tol / 2, outer.deadline, start=start.x, memory=memory)

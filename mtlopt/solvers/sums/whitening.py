@@ -21,7 +21,7 @@ from mtlopt.linalg.designs import SharedDesign, StackedDesign
 from mtlopt.linalg.least_squares import power_of_two
 from mtlopt.proof.form import Form
 from mtlopt.repair.points import centred
-from mtlopt.solvers.method import Method, Note, Progress, Steps
+from mtlopt.solvers.method import Method, Progress, Steps, translated
 
 # Methods square this ratio of singular values, and need the digits that are then left.
 _ILL_CONDITIONED = 1e3
@@ -49,7 +49,8 @@ def whitening(method: Method) -> Method:
             return method.iterate(form, progress, settings)
         inner, basis = found
         seen: Any = _ProgressIn(basis, form, progress)
-        return _mapped_back(method.iterate(inner, seen, settings), basis)
+        steps = method.iterate(inner, seen, settings)
+        return translated(steps, lambda step: step._replace(x=basis.mapped(basis.outward, step.x)))
 
     return replace(method, iterate=iterate)
 
@@ -65,18 +66,6 @@ class _ProgressIn:
         if name == "start" and value:
             return self._basis.mapped(self._basis.inward, centred(self._form, value))
         return value
-
-
-def _mapped_back(steps: Steps, basis: Basis) -> Steps:
-    try:
-        while True:
-            step = next(steps)
-            is_note = isinstance(step, Note)
-            yield step if is_note else step._replace(x=basis.mapped(basis.outward, step.x))
-    except StopIteration as end:
-        return end.value
-    finally:
-        steps.close()
 
 
 def _whitened(form: Form) -> tuple[Form, Basis] | None:

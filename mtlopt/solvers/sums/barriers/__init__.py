@@ -11,7 +11,7 @@ from mtlopt.solvers.sums.barriers.semidefinite import NuclearBarrier
 def barrier_of(piece: Piece, weight: float, z: Array, size: Array, mu: float) -> Barrier:
     """For a piece times its summand's weight, with all products near mu. z is of about `size`."""
     if isinstance(piece, Intervals):
-        return IntervalBarrier(piece, weight, size, mu)
+        return IntervalBarrier(piece, weight, z, size, mu)
     if isinstance(piece, Balls):
         return (ConeBarrier if piece.is_euclidean else MaximumBarrier)(piece, weight, z, mu)
     return NuclearBarrier(piece, weight, z, mu)

@@ -48,10 +48,13 @@ class IntervalBarrier(_Orthant):
     A piece's entries have the same ends finite. The primals are p and q.
     """
 
-    def __init__(self, piece: Intervals, weight: float, size: Array, mu: float) -> None:
+    def __init__(self, piece: Intervals, weight: float, z: Array, size: Array, mu: float) -> None:
         least, most = weight * piece.least, weight * piece.most
         self._derivatives, self._weight = piece.derivatives, weight
         has_least, has_most = np.isfinite(least[0]), np.isfinite(most[0])
+        if has_least != has_most:  # a slack that starts far too small makes the steps diverge
+            near = np.where(has_least, least + mu / size, most - mu / size)
+            size = np.maximum(size, np.abs(z - piece.derivatives(near / weight)[0]))
         room = (most - least) / 2 if has_least and has_most else mu / size
         self.y = least + room if has_least else most - room if has_most else np.zeros(len(size))
         self._signs = np.array([1.0, -1.0])[[has_most, has_least]]

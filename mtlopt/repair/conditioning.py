@@ -1,0 +1,235 @@
+"""A preconditioner for the free directions M, and null vectors for the columns that need them.
+
+A column is *weak* if it is nearly a combination of those before it, as the pivots of the Gram
+matrix's LDL' factorisation show. It gives way to its residual from a regression on the strong ones,
+found with extra precision. If that residual is only the data's rounding, the regression is a null
+vector. Otherwise it is a column of the preconditioner, and the search goes on: this is block
+Gram-Schmidt with reorthogonalisation.
+
+Columns that share no row are regressed together, in one right-hand side.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import splu
+
+from mtlopt.arrays import Array, Matrix
+from mtlopt.linalg.cholesky import REGULARIZATION
+from mtlopt.linalg.enclosures import Enclosed
+from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
+from mtlopt.proof.aliasing import Aliasing, Misses, spares_intercepts
+from mtlopt.proof.form import Form
+from mtlopt.proof.free_directions import Columns, FreeDirections, accurately_times
+
+# Of a column's squared length, what a weak one has left beside the earlier ones.
+_WEAK = 1e-4
+# Of its centred length, the most that a column has left if it is to count as dependent.
+_DEPENDENT = 1e-8
+_ROUNDS, _MOST_FLOPS, _MOST_ENTRIES = 12, 3e9, 3e7
+
+
+class Basis(NamedTuple):
+    """The columns of M R, and what a witness says of them.
+
+    Attributes:
+        misses: Of the null vectors, which may hold on some rows only.
+        moves: The null vectors in the form's own, centred variables.
+    """
+
+    columns: Columns
+    preconditioner: Matrix | None = None
+    aliasing: Aliasing | None = None
+    misses: Misses | None = None
+    moves: Matrix | None = None
+
+
+def conditioned(form: Form, free: FreeDirections, weights: Array, live: Array) -> Basis:
+    """For these weights of M's rows. A null vector must hold on the live ones."""
+    search, nulls = _GramSchmidt(free, weights), _Nulls(form, free, live)
+    # Dependence owes nothing to the weights, and rows of tiny weight would hide theirs.
+    squares = free.columns.matrix.power(2).sum(axis=1)
+    search.run(
+        np.divide(1, squares, out=np.zeros(len(live)), where=(weights > 0) & (squares > 0)), nulls
+    )
+    search.run(weights, None)
+    return Basis(search.columns, search.preconditioner, *nulls.all())
+
+
+class _GramSchmidt:
+    def __init__(self, free: FreeDirections, weights: Array) -> None:
+        self._free, self.columns = free, free.columns
+        self.preconditioner: Matrix | None = None
+        self._is_open = free.columns.squared_lengths(weights) > 0
+
+    def run(self, weights: Array, nulls: "_Nulls | None") -> None:
+        free, is_open = self._free, self._is_open
+        identity = sp.eye_array(free.count, format="csc")
+        lengths = np.sqrt(free.columns.squared_lengths(weights)) / free.columns.scales
+        for _ in range(_ROUNDS):
+            columns, R = (
+                self.columns,
+                identity if self.preconditioner is None else self.preconditioner,
+            )
+            weak = _weak(columns, weights, is_open)
+            packed = _Packed(weak, free.columns.component)
+            if not len(weak) or not packed.is_affordable(columns.matrix):
+                return
+            regression = _Regression(
+                columns, weights, R, np.setdiff1d(np.flatnonzero(is_open), weak)
+            )
+            vectors = packed.packed(R[:, weak])
+            residuals = columns.matrix @ packed.packed(identity[:, weak] / columns.scales[weak])
+            for _ in range(2):  # the second pass refines
+                change, residuals = regression(residuals)
+                vectors = vectors - change
+            is_tiny = packed.lengths(residuals, weights, free.columns) <= _DEPENDENT * lengths[weak]
+            if nulls and is_tiny.any():
+                is_open[nulls.found(packed, vectors, is_tiny, regression, weights)] = False
+            if not is_open[weak].any():
+                return
+            R = (R - R[:, weak] @ identity[weak]) + packed.unpacked(vectors) @ identity[weak]
+            self.preconditioner = sp.csr_array(R)
+            self.columns = Columns(*free.times(self.preconditioner))
+
+
+def _weak(columns: Columns, weights: Array, is_open: Array) -> Array:
+    chosen = np.flatnonzero(is_open)
+    lengths = np.sqrt(columns.squared_lengths(weights)[chosen])
+    Q = sp.diags_array(np.sqrt(weights)) @ columns.matrix[:, chosen]
+    Q = densified_if_full(Q @ sp.diags_array(1 / np.where(lengths > 0, lengths, 1.0)))
+    gram = sp.csc_array(Q.T @ Q) + REGULARIZATION * sp.eye_array(len(chosen), format="csc")
+    factor = splu(gram, "NATURAL", 0.0, options={"SymmetricMode": True})
+    return chosen[factor.U.diagonal()[factor.perm_c] < _WEAK]
+
+
+class _Packed:
+    """Vectors for some columns, where those of different components share a dense column."""
+
+    def __init__(self, columns: Array, component: Array) -> None:
+        self.columns, self._component, own = columns, component, component[columns]
+        order = np.argsort(own, kind="stable")
+        self._slot = np.empty(len(columns), np.intp)
+        self._slot[order] = np.arange(len(own)) - np.searchsorted(own[order], own[order])
+        self.width = int(self._slot.max(initial=0)) + 1
+        self._owner = np.full((len(component) + 1, self.width), -1)
+        self._owner[own, self._slot] = np.arange(len(columns))
+
+    def is_affordable(self, M: Matrix) -> bool:
+        return M.nnz * self.width <= _MOST_FLOPS and max(M.shape) * self.width <= _MOST_ENTRIES
+
+    def packed(self, vectors: Matrix) -> Array:
+        return (vectors @ sp.eye_array(self.width, format="csr")[self._slot]).toarray()
+
+    def unpacked(self, packed: Array) -> Matrix:
+        rows, slots = np.nonzero(packed * (self._owner[self._component] >= 0))
+        places = rows, self._owner[self._component[rows], slots]
+        return sp.csr_array((packed[rows, slots], places), (len(packed), len(self.columns)))
+
+    def spread(self, per_vector: Array) -> Array:
+        """Each vector's number, at all of its packed entries."""
+        return per_vector[self._owner[self._component]]
+
+    def lengths(self, images: Array, weights: Array, M: Columns) -> Array:
+        """Of each vector's image, from the packed ones."""
+        places = M.row_component, np.arange(len(weights))
+        sums = sp.csr_array((weights, places), (len(self._owner), len(weights))) @ images**2
+        return np.sqrt(sums[self._component[self.columns], self._slot])
+
+
+class _Regression:
+    """On the strong columns of M R."""
+
+    def __init__(self, columns: Columns, weights: Array, R: Matrix, strong: Array) -> None:
+        self._B, self._weights = densified_if_full(columns.matrix[:, strong]), weights
+        self._equations = NormalEquations(self._B, weights)
+        self._in_M = R[:, strong] @ sp.diags_array(columns.scales[strong])
+
+    def __call__(self, targets: Array) -> tuple[Array, Array]:
+        """The coefficients of M's own columns, and the residuals."""
+        coefficients = self._equations.solve(self._B.T @ (self._weights[:, None] * targets))
+        return self._in_M @ coefficients, targets - self._B @ coefficients
+
+
+class _Nulls:
+    """The null vectors found so far. They are those of the user's own, uncentred M."""
+
+    def __init__(self, form: Form, free: FreeDirections, live: Array) -> None:
+        self._form, self._free, self._live = form, free, live
+        self._found: list[tuple[Array, Matrix, Matrix]] = []
+
+    @cached_property
+    def _raw(self) -> Enclosed:
+        return self._free.uncentred(self._form)
+
+    def _misses(self, aliasing: Aliasing) -> Misses:
+        return Misses(self._raw, aliasing, self._free.is_rotated)
+
+    def found(
+        self,
+        packed: _Packed,
+        centred: Array,
+        wanted: Array,
+        regression: _Regression,
+        weights: Array,
+    ) -> Array:
+        """The columns, among those wanted, whose regressions the convention accepts."""
+        raw = self._raw
+        lengths, left = np.sqrt(raw.matrix.power(2).T @ weights)[:, None], wanted.copy()
+        n_constants = self._free.n_constants
+        for vectors in _attempts(raw, centred, regression, lambda v: _shares(packed, v * lengths)):
+            aliasing = Aliasing(packed.columns[left], packed.unpacked(vectors)[:, left])
+            holds = self._misses(aliasing).hold(self._live) & spares_intercepts(
+                aliasing, n_constants
+            )
+            moves = packed.unpacked(np.vstack([centred[:n_constants], vectors[n_constants:]]))
+            parts = aliasing.fixed[holds], aliasing.vectors[:, holds], moves[:, left][:, holds]
+            self._found.append(parts)
+            left[np.flatnonzero(left)[holds]] = False
+            if not left.any():
+                break
+        return packed.columns[wanted & ~left]
+
+    def all(self) -> tuple[Aliasing, Misses, Matrix] | tuple[()]:
+        if not any(len(fixed) for fixed, _, _ in self._found):
+            return ()
+        fixed, vectors, moves = zip(*self._found, strict=True)
+        aliasing = Aliasing(np.concatenate(fixed), sp.hstack(vectors, format="csr"))
+        return aliasing, self._misses(aliasing), sp.hstack(moves, format="csr")
+
+
+def _attempts(
+    raw: Enclosed, vectors: Array, regression: _Regression, shares: Callable[[Array], Array]
+) -> Iterator[Array]:
+    """Ever more careful null vectors. Refinement also carries the means into the intercepts."""
+
+    def refined(vectors: Array, steps: int, support: Array | bool, is_accurate: bool) -> Array:
+        for _ in range(steps):
+            if is_accurate:
+                images = accurately_times(raw, sp.csr_array(vectors)).matrix.toarray()
+            else:
+                images = raw.matrix @ vectors
+            vectors = vectors - support * regression(images)[0]
+        return vectors
+
+    for is_accurate in False, True:
+        vectors = refined(vectors, 3, True, is_accurate)
+        # A column with no part in a dependence needs an exact zero, as some rows have no other.
+        for least in (1e-10, 1e-15)[: 1 + is_accurate]:
+            support = shares(vectors) > least
+            mantissas, exponents = np.frexp(vectors * support)
+            yield np.ldexp(
+                np.rint(np.ldexp(mantissas, 24)), exponents - 24
+            )  # as 1 and -1 often are
+            yield refined(vectors * support, 1 + 2 * is_accurate, support, is_accurate)
+
+
+def _shares(packed: _Packed, terms: Array) -> Array:
+    """Each term's size over the largest of its vector's; 1 for the vector's own column."""
+    largest = abs(packed.unpacked(terms)).max(axis=0).toarray().ravel()
+    shares = np.abs(terms) / packed.spread(np.where(largest > 0, largest, 1.0))
+    own = packed.packed(sp.eye_array(len(terms), format="csc")[:, packed.columns])
+    return np.maximum(shares, own)
