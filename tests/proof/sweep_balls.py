@@ -1,7 +1,9 @@
 """Small balls in awkward units, with an oracle that shares no code with the check."""
 
+import warnings
 from decimal import Decimal
 
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
@@ -57,6 +59,20 @@ def case(seed):
             return as_mpf(*_judged(X, kernel, exact(delta) ** 2, exact(C), solution))
 
     return problem, oracle
+
+
+def cvxpy_reaches(problem, best):
+    """Whether Clarabel, on the model in the user's units, ends within 1e-6 of the best value."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            (model := problem.to_cvxpy()).solve(solver="CLARABEL", time_limit=2)
+    except (cp.SolverError, ValueError):
+        return False
+    return model.status == "optimal" and abs(model.value - best) <= 1e-6 * abs(best)
+
+
+def is_solved_by_cvxpy(seed, best):
+    return cvxpy_reaches(case(seed)[0], best)
 
 
 def _judged(X, kernel, lifts, C, solution):

@@ -22,7 +22,7 @@ from tests.proof.decimals import (
     solve,
 )
 from tests.proof.raw_columns import raw_columns
-from tests.proof.sweep_balls import restated
+from tests.proof.sweep_balls import cvxpy_reaches, restated
 
 RESIDUAL_LOSSES = "squared", "huber", "epsilon", "quantile"
 ZERO = Decimal(0)
@@ -47,6 +47,10 @@ def case(seed):
     if (rng := np.random.default_rng([seed, 1])).random() < 0.5:
         s = unprepared(rng, s)
     return posed(s)
+
+
+def is_solved_by_cvxpy(seed, best):
+    return cvxpy_reaches(case(seed)[0], best)
 
 
 def posed(s):
