@@ -38,7 +38,6 @@ _NOTICEABLE = 1e-4
 _SLIGHT_ROUNDING = 1e-10
 _INFEASIBLE = "the model may be infeasible, but no ray passed the check"
 _UNBOUNDED = "the model may be unbounded or its minimum never attained, but no ray passed the check"
-_REPEATS = " (rows that depend on others to within rounding count as exactly dependent)"
 _NO_INTERIOR = "the model may be infeasible, or its constraints may leave no interior"
 
 
@@ -121,6 +120,7 @@ class CvxpyModel(Program):
         self._model = restated(model)
         self.lowered = Lowered(restated(self._model))
         self.form = self.lowered.form
+        self.form.shift  # noqa: B018  (found once, for every copy)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # CVXPY numbers its variables within a process, so the model is restated on arrival.
@@ -219,6 +219,4 @@ class CvxpyModel(Program):
                 raise UnboundedError(
                     "the model is unbounded, by a checked certificate: the objective falls "
                     f"without end along a direction in {names}; add a constraint or a penalty"
-                    + _REPEATS
-                    * bool(room.aliased.equations.size)
                 )

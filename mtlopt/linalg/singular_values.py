@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.linalg.rounding import UNIT, gamma
+from mtlopt.linalg.rounding import UNIT, accurate_matmul, gamma
 
 # Below this order, a dense factorisation is the quicker.
 _SMALL_ORDER = 150
@@ -33,6 +33,24 @@ def least_singular_value(Q: Matrix) -> float:
     if not math.isfinite(error):
         return 0.0
     return math.sqrt(max(_least_eigenvalue(gram, error) - error, 0.0)) * (1 - 4 * UNIT)
+
+
+def semidefinite_shift(S: Matrix) -> float:
+    """A shift, 0 if it can be, with which a sparse symmetric matrix is proved semidefinite.
+
+    It is infinite unless the matrix, whose diagonal is about 1, is semidefinite but for rounding.
+    """
+    order = S.shape[0]
+    S = S.toarray() if order < _SMALL_ORDER or 4 * S.nnz > order**2 else S
+    identity = sp.eye_array(order, format="csr") if sp.issparse(S) else np.eye(order)
+    noise = UNIT * float(abs(S).sum(axis=1).max())
+    for multiple in (-64.0, *4.0 ** np.arange(1, 4 + order.bit_length())):
+        if (C := _cholesky(S + multiple * noise * identity)) is not None:
+            product, error = accurate_matmul(C, C.T)
+            E = S - product  # the shift need only lift its Gershgorin discs
+            radii = (abs(E) + error).sum(axis=1) * (1 + gamma(order + 8))
+            return max(float((radii - 2 * np.maximum(E.diagonal(), 0.0)).max()), 0.0)
+    return math.inf
 
 
 def _least_eigenvalue(gram: Matrix, floor: float) -> float:

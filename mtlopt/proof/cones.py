@@ -42,7 +42,7 @@ class Nonnegative(Cone):
     kind = "nonnegative"
 
     def holds(self, v: Array, radii: Array, dual: bool = False) -> Array:
-        return (v >= radii).all(axis=1)
+        return np.asarray((v >= radii).all(axis=1))
 
 
 @dataclass(frozen=True, eq=False)

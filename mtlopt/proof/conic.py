@@ -9,18 +9,24 @@ L(x) = f(x) - z*'(b - Ax), which is at most f(x) wherever x is feasible. So for 
 
 No floats (a, z) meet that equation. `linear_systems` proves that an exact pair (a*, z*) lies in a
 box around them. The box must be inside the dual cone, and the bound is the least over it.
+
+A singular P is often indefinite in its last bits, and a* may then be a saddle. So unless P is
+proved semidefinite, every claim is proved also for P + diag(shift), which is.
 """
 
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.linalg.least_squares import power_of_two
 from mtlopt.linalg.rounding import Rounded, accurate_product, added, gamma, total
+from mtlopt.linalg.singular_values import semidefinite_shift
 from mtlopt.proof.cones import Cone
 from mtlopt.proof.evidence import Evidence
 from mtlopt.proof.linear_systems import Room, length, own_room, own_vector, radius, residual
@@ -39,7 +45,7 @@ class ConicForm:
     """The matrices are CSR, and each row is in one of the `cones`.
 
     Attributes:
-        P: Symmetric and positive semidefinite.
+        P: Symmetric, and positive semidefinite to within rounding.
         auxiliary: Which variables only serve to state the objective, as t does in t >= |w|.
         nonnegative: Whether the objective is known never to be below zero.
     """
@@ -52,6 +58,16 @@ class ConicForm:
     cones: tuple[Cone, ...]
     auxiliary: Array
     nonnegative: bool
+
+    @cached_property
+    def shift(self) -> Array:
+        """A diagonal, of the size of rounding, with which P is proved to be semidefinite."""
+        shift, diagonal = np.zeros(len(self.c)), self.P.diagonal()
+        if (coupled := np.flatnonzero(np.diff(self.P.indptr) > (diagonal > 0))).size:
+            scale = power_of_two(np.sqrt(np.abs(diagonal[coupled])))
+            unit = sp.diags_array(1 / scale) @ self.P[coupled][:, coupled] / scale
+            shift[coupled] = semidefinite_shift(sp.csr_array(unit)) * scale**2
+        return shift
 
     def inside(self, v: Array, radii: Array, dual: bool = False) -> Array:
         """For each row, whether its cone is proved to hold the whole box v +- radii."""
@@ -122,26 +138,47 @@ def check(form: ConicForm, witness: Witness) -> Evidence:
 
 
 def is_ray(form: ConicForm, x: Array, s: Array, room: Room) -> bool:
-    """Whether, near x, a direction is proved to stay feasible while the objective falls."""
+    """Whether, near x, a direction is proved to stay feasible while the objective falls.
+
+    Only rows that depend on others exactly may be dropped: the last bits of one can end a ray.
+    """
     m, n = form.A.shape
     x, s, room = own_vector(x, n), own_vector(s, m), own_room(room, (m + n, n + m))
-    reach = radius(form.recession(), np.zeros(m + n), np.append(x, s), room)
-    if not reach < math.inf:
+    M, v = form.recession(), np.append(x, s)
+    reach = radius(M, np.zeros(m + n), v, room)
+    used = sp.csr_array(M.T)[(v != 0) | (room.widths != 0)]
+    if not (reach < math.inf and _annihilates(used, room.aliased.vectors)):
         return False
     slope = _dot(form.c, x).upper + reach * length(form.c * room.widths[:n])
     return bool(slope < 0 and form.inside(s, reach * room.widths[n:]).all())
+
+
+def _annihilates(T: Matrix, vectors: Matrix) -> bool:
+    """Whether T @ vectors is zero in exact arithmetic."""
+    columns = (vectors[:, [k]].toarray().ravel() for k in range(vectors.shape[1]))
+    return not any(_exact_row(T, i, n) for n in columns for i in np.flatnonzero(abs(T) @ (n != 0)))
+
+
+def _exact_row(A: Matrix, i: int | np.integer, x: Array) -> Fraction | int:
+    row = slice(A.indptr[i], A.indptr[i + 1])
+    terms = zip(A.data[row], x[A.indices[row]], strict=True)
+    return sum(Fraction(a) * Fraction(entry) for a, entry in terms if entry)
 
 
 def _lower(form: ConicForm, anchor: Array, z: Array, room: Room) -> Rounded:
     on_anchor, on_z = np.split(room.widths, [len(anchor)])
     if anchor[room.aliased.equations].any() or on_anchor[room.aliased.equations].any():
         return Rounded(-math.inf)
-    reach = radius(form.stationarity(), form.c, np.append(anchor, z), room)
-    if not (reach < math.inf and form.inside(z, reach * on_z, dual=True).all()):
+    # What the shift adds to the equation, wherever the anchor moves within its widths.
+    doubt = (1 + gamma(4)) * form.shift * (np.abs(anchor) + on_anchor)
+    reach = radius(form.stationarity(), form.c, np.append(anchor, z), room, doubt)
+    if not (
+        reach < (1 if doubt.any() else math.inf) and form.inside(z, reach * on_z, dual=True).all()
+    ):
         return Rounded(-math.inf)
     s, error = residual(-form.A, anchor, form.b)
     moved = reach * length(on_z * (np.abs(s) + error)) + total(np.abs(z) * error).upper
-    charge = Rounded(0.0, (1 + gamma(4)) * (moved + _most_curved(form.P, reach * on_anchor)))
+    charge = Rounded(0.0, (1 + gamma(4)) * (moved + _most_curved(form, reach * on_anchor)))
     return added(_value(form, anchor), _dot(-s, z), charge)
 
 
@@ -163,16 +200,15 @@ def _upper(form: ConicForm, x: Array, z: Array) -> Rounded:
         return Rounded(math.inf)
     slope = total(radii * (np.abs(form.c) + abs(form.P) @ np.abs(x)), len(x) + 2).upper
     price = 2 * total(np.abs(z * miss)[may_miss], 2).upper
-    return added(_value(form, x), Rounded(0.0, slope + _most_curved(form.P, radii) + price))
+    shifted = total(form.shift * (np.abs(x) + radii) ** 2, 4).upper / 2
+    return added(_value(form, x), Rounded(0.0, slope + _most_curved(form, radii) + price + shifted))
 
 
 def _slack(form: ConicForm, x: Array) -> tuple[Array, Array]:
     """b - Ax and its errors. On a face of a cone, only exact arithmetic shows that it is zero."""
     A, (s, error) = form.A, residual(-form.A, x, form.b)
     for i in np.flatnonzero((s == 0) & (error > 0) & ~form.rows_of("zero")):
-        row = slice(A.indptr[i], A.indptr[i + 1])
-        terms = zip(A.data[row], x[A.indices[row]], strict=True)
-        error[i] *= sum(Fraction(a) * Fraction(entry) for a, entry in terms) != form.b[i]
+        error[i] *= _exact_row(A, i, x) != form.b[i]
     return s, error
 
 
@@ -227,9 +263,9 @@ def _value(form: ConicForm, x: Array) -> Rounded:
     return added(total(x * image / 2), _dot(form.c, x), spread)
 
 
-def _most_curved(P: Matrix, radii: Array) -> float:
-    """At least x'Px / 2, for every x within these radii of zero."""
-    return total(radii * (abs(P) @ radii), len(radii) + 4).upper / 2
+def _most_curved(form: ConicForm, radii: Array) -> float:
+    """At least x'Px / 2, with the shift, for every x within these radii of zero."""
+    return total(radii * (abs(form.P) @ radii + form.shift * radii), len(radii) + 6).upper / 2
 
 
 def _dot(a: Array, b: Array) -> Rounded:

@@ -19,7 +19,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.least_squares import power_of_two
-from mtlopt.linalg.rounding import UNIT, accurate_product, gamma
+from mtlopt.linalg.rounding import UNIT, accurate_matmul, accurate_product, gamma
 from mtlopt.linalg.singular_values import least_singular_value
 
 #: Equations are dependent if a combination of them is this share of its terms, entry by entry.
@@ -31,6 +31,7 @@ LEAST_SHARE = 2.0**-10
 MOST_GRAM_ENTRIES = 30_000_000
 # An entry solves an equation alone if it is at least this share of that column of Q.
 _ALONE = 1e-2
+_MOST_ACCURATE_TERMS = 2_000_000
 # Beyond these, products overflow or underflow in twice the precision.
 _SMALLEST, _LARGEST = 1e-140, 1e140
 
@@ -91,8 +92,11 @@ def residual(M: Matrix, v: Array, c: Array) -> tuple[Array, Array]:
     return accurate_product(sp.hstack([M, c[:, None]], format="csr"), np.append(v, 1.0))
 
 
-def radius(M: Matrix, c: Array, v: Array, room: Room) -> float:
-    """A bound on |w|, with v + widths * w an exact solution; infinite if none is proved."""
+def radius(M: Matrix, c: Array, v: Array, room: Room, doubt: Array | float = 0.0) -> float:
+    """A bound on |w|, with v + widths * w an exact solution; infinite if none is proved.
+
+    It holds for every c within `doubt` of the given one.
+    """
     widths, aliased, combined = room
     named = np.concatenate([aliased.equations, combined.equations])
     if len(np.unique(named)) < len(named):
@@ -103,6 +107,7 @@ def radius(M: Matrix, c: Array, v: Array, room: Room) -> float:
         if not are_dependent(terms, aliased).all() or combined.vectors[aliased.equations].nnz:
             return math.inf
     r, r_error = residual(M, v, c)
+    r_error = r_error + doubt
     moving, widths, miss = sp.csr_array(M.T)[widths > 0], widths[widths > 0], np.abs(r) + r_error
     is_plain = np.ones(len(c), bool)
     is_plain[named] = False
@@ -173,8 +178,15 @@ def are_dependent(T: Matrix, null: Combinations) -> Array:
 
 
 def products(T: Matrix, vectors: Matrix) -> tuple[Matrix, Matrix]:
-    """T @ vectors in twice the precision, and its errors."""
+    """T @ vectors in twice the precision, or with many vectors in less; and its errors."""
     T, images, errors = sp.csc_array(T), [], []
+    if np.diff(T.indptr)[vectors.indices].sum() > _MOST_ACCURATE_TERMS:
+        used = np.unique(vectors.indices)
+        factors = [sp.csr_array(T[:, used]), sp.csr_array(vectors)[used]]
+        if 20 * factors[0].nnz > math.prod(factors[0].shape):
+            factors = [factor.toarray() for factor in factors]
+        image, error = accurate_matmul(*factors)
+        return sp.csc_array(image), sp.csc_array(error)
     for start, end in zip(vectors.indptr, vectors.indptr[1:], strict=False):
         part = T[:, vectors.indices[start:end]].tocsr()
         image, error = accurate_product(part, vectors.data[start:end])

@@ -80,7 +80,7 @@ def with_combinations(form: SizedForm, witness: Witness) -> Witness:
     freedom = _dual_freedom(form, v[:n], v[n:]) * ((v != 0) | (room.scales(M, c, v) > 0))
     freedom[fixed] = 0.0
     v = _inside(form, M, -c, v, freedom, dual=True)
-    widths = room.widths_for(M, c, v, _margins(form, v, dual=True))
+    widths = room.widths_for(M, c, v, _margins(form, v, dual=True), form.shift.any())
     widths[fixed] = 0.0
     return Witness(witness.x, v[:n], v[n:], Room(widths, aliased, combined))
 
@@ -92,7 +92,8 @@ def ray(form: SizedForm, x: Array, s: Array) -> tuple[Array, Array, Room]:
     freedom = np.append(_typical(x, form.sizes.variables), 0 * s)
     v = _inside(form, M, zero, np.append(x, s), freedom, dual=False)
     aliased, combined = _combinations(M, zero, v, free := _margins(form, v, dual=False))
-    return v[:n], v[n:], Room(room.widths_for(M, zero, v, free), aliased, combined)
+    widths = room.widths_for(M, zero, v, free)
+    return v[:n], v[n:], Room(widths, room.in_whole_numbers(aliased), combined)
 
 
 def _margins(form: SizedForm, v: Array, dual: bool) -> Array:
@@ -127,7 +128,8 @@ def feasible_duals(form: SizedForm, x: Array, z: Array) -> tuple[Array, Array, R
     z = np.where(is_lost & form.rows_of("nonnegative"), 0.0, z)
     v = _inside(form, M, -form.c, np.append(x, z), _dual_freedom(form, x, z), dual=True)
     v = _polished(M, -form.c, v, np.arange(len(v)) < n)
-    return v[:n], v[n:], room.plain_room(M, form.c, v, _margins(form, v, dual=True))
+    free = _margins(form, v, dual=True)
+    return v[:n], v[n:], room.plain_room(M, form.c, v, free, form.shift.any())
 
 
 def _dual_freedom(form: SizedForm, x: Array, z: Array) -> Array:

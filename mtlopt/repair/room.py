@@ -1,5 +1,9 @@
 """The room that `proof.linear_systems` needs, to show that Mv + c = 0 has an exact solution."""
 
+import math
+from fractions import Fraction
+from itertools import pairwise
+
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
@@ -23,12 +27,15 @@ from mtlopt.proof.linear_systems import (
 # A width is at most this share of its entry's scale. That is far above the residual, which is
 # rounding, and near enough to an interior point's margins for Q to be well conditioned.
 _WIDEST = 1e-8
+# The shift of a singular P is many roundings, and takes wider moves of every entry to cancel.
+_WIDEST_IF_SHIFTED = 1e-5
 # An entry in more equations than this makes Q'Q dense, so it stays put if the others can do.
 _MOST_EQUATIONS = 500
 # With columns of unit length: the pivot and the eigenvalue of Q'Q below which one is combined.
 _WEAK_PIVOT, _WEAK_EIGENVALUE = 1e-6, 1e-9
 _MOST_DENSE_ENTRIES = 20_000_000
 _MOST_ROUNDS = 8
+_MOST_DENOMINATOR = 10**6
 # A null vector's entry below this share of its largest is taken to be zero.
 _DUST = 1e-11
 
@@ -42,17 +49,17 @@ def scales(M: Matrix, c: Array, v: Array) -> Array:
     return np.where(least < np.inf, least, 0.0)
 
 
-def widths_for(M: Matrix, c: Array, v: Array, margins: Array) -> Array:
+def widths_for(M: Matrix, c: Array, v: Array, margins: Array, is_shifted: bool = False) -> Array:
     """`margins` says how far each entry can go before it leaves its cone."""
-    return np.minimum(margins, _WIDEST * scales(M, c, v))
+    return np.minimum(margins, (_WIDEST_IF_SHIFTED if is_shifted else _WIDEST) * scales(M, c, v))
 
 
-def plain_room(M: Matrix, c: Array, v: Array, margins: Array) -> Room:
+def plain_room(M: Matrix, c: Array, v: Array, margins: Array, is_shifted: bool = False) -> Room:
     """Enough where the equations are far from dependent."""
-    widths, none = widths_for(M, c, v, margins), no_combinations(len(c))
+    widths, none = widths_for(M, c, v, margins, is_shifted), no_combinations(len(c))
     sizes, is_short = abs(M), np.bincount(M.indices, minlength=len(v)) <= _MOST_EQUATIONS
     is_needed = sizes.T @ (sizes @ (is_short * widths) == 0) > 0
-    return Room((is_short | is_needed) * widths, none, none)
+    return Room((is_short | is_needed | is_shifted) * widths, none, none)
 
 
 def combinations(T: Matrix, weights: Array) -> tuple[Combinations, Combinations]:
@@ -89,6 +96,18 @@ def combinations(T: Matrix, weights: Array) -> tuple[Combinations, Combinations]
         is_weak[null.equations] = False
         is_weak[scipy.linalg.qr(shares.T, mode="r", pivoting=True)[1][: len(own)]] = True
     return aliased, combined
+
+
+def in_whole_numbers(null: Combinations) -> Combinations:
+    """Null vectors rounded to ratios of small whole numbers, which may then cancel exactly."""
+    vectors = sp.csc_array(null.vectors, copy=True)
+    for start, end in pairwise(vectors.indptr):
+        part = vectors.data[start:end]
+        shares = np.nan_to_num(part / np.abs(part).max(initial=0.0))
+        ratios = [Fraction(share).limit_denominator(_MOST_DENOMINATOR) for share in shares]
+        if (common := math.lcm(*(ratio.denominator for ratio in ratios))) < 2**53:
+            part[:] = [float(ratio * common) for ratio in ratios]
+    return Combinations(null.equations, vectors)
 
 
 def preconditioner(aliased: Combinations, combined: Combinations) -> tuple[Array, Matrix]:

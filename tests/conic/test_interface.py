@@ -180,6 +180,32 @@ def test_an_unbounded_model_names_its_direction(objective):
         problem_of(objective).solve()
 
 
+def test_only_rows_that_repeat_exactly_leave_a_ray():
+    row = np.array([1.0, -1.0])
+    with pytest.raises(mo.UnboundedError):
+        problem_of(x[0], row @ x[:2] == 1, 3 * row @ x[:2] == 3).solve()
+    with pytest.raises(mo.UnboundedError):
+        problem_of(x[0] + cp.quad_form(x[:2], np.array([[1.0, 3], [3, 9]]))).solve()
+    barely_definite = np.array([[1, 1], [1, 1 + 2.0**-52]])
+    assert problem_of(x[0] + cp.quad_form(x[:2], barely_definite)).solve().bound <= -(2.0**50)
+
+
+@pytest.mark.parametrize("slope", [1e-8, 1e-10, 1e-12])
+def test_a_saddle_in_the_last_bits_gives_no_bound(slope):
+    barely_indefinite = cp.psd_wrap(np.array([[1, 1], [1, 1 - 2.0**-52]]))
+    objective = cp.quad_form(x[:2], barely_indefinite) - x[0] - (1 + slope) * x[1]
+    assert problem_of(objective).solve().bound == -math.inf
+
+
+def test_a_singular_quadratic_form_is_proved_where_something_else_holds_it():
+    X, t = np.random.default_rng(0).normal(size=(30, 150)), b
+    x = cp.Variable(150)
+    gram = problem_of(cp.quad_form(x, cp.psd_wrap(X.T @ X)) - 2 * t @ X @ x + t @ t + cp.norm1(x))
+    solution, plain = gram.solve(), problem_of(cp.sum_squares(X @ x - t) + cp.norm1(x)).solve()
+    assert solution.status == "optimal"
+    assert max(solution.bound, plain.bound) <= min(solution.objective, plain.objective)
+
+
 @pytest.mark.parametrize(
     ("objective", "constraints", "optimum"),
     [
