@@ -51,7 +51,9 @@ def scales(M: Matrix, c: Array, v: Array) -> Array:
 
 def widths_for(M: Matrix, c: Array, v: Array, margins: Array, is_shifted: bool = False) -> Array:
     """`margins` says how far each entry can go before it leaves its cone."""
-    return np.minimum(margins, (_WIDEST_IF_SHIFTED if is_shifted else _WIDEST) * scales(M, c, v))
+    counts = np.maximum(np.bincount(M.indices, minlength=len(v)), 1)
+    share = _WIDEST_IF_SHIFTED / np.sqrt(counts) if is_shifted else _WIDEST
+    return np.minimum(margins, share * scales(M, c, v))
 
 
 def plain_room(M: Matrix, c: Array, v: Array, margins: Array, is_shifted: bool = False) -> Room:

@@ -88,7 +88,7 @@ class Assessment:
 
     def shortfall(self, known: Solution | Record) -> float:
         """The least by which it does miss: how far a known point beats it."""
-        if self.exact_fit:
+        if self.exact_fit or self.doubt == math.inf:
             return 0.0
         if self.is_dual:
             scale = abs(min(self.objective, known.objective))

@@ -39,6 +39,7 @@ _SUM = "W"
 #: In place of an intercept, it asks for the best one.
 BEST = "best"
 _MOST_SPLIT_STEPS = 60
+_NO_SPLIT = "No split of W meets the constraints."
 # No slip in the problem costs this many times the loss at zero.
 _DIVERGED = 1e3
 # An answer that breaks a constraint by this much is not nearly optimal under it.
@@ -245,10 +246,15 @@ class SumExaminer(Examiner):
             return replace(even, doubt=even.doubt + saving)
         sizes = sizes_with_dust(W, self.program.form.sizes[self.blocks[0]])
         for share in (0.0, tol / 100, tol):
-            if (split := self._split(W - share * sizes, W + share * sizes, tol)) is not None:
+            try:
+                split = self._split(W - share * sizes, W + share * sizes, tol)
                 break
+            except InfeasibleError:
+                lost = Assessment(violations=(Violation(1.0, _NO_SPLIT),))
+            except RuntimeError:  # no split was found, and no ray shows that there is none
+                lost = Assessment(doubt=math.inf)
         else:
-            return Assessment(violations=(Violation(1.0, "No split of W meets the constraints."),))
+            return lost
         own = self.assess({**split.values, **answer}, tol)
         doubt = min(split.objective - split.bound, self._saving_at_most(own))
         if share:  # the split is of another W, so the losses are valued at the given one
@@ -264,12 +270,9 @@ class SumExaminer(Examiner):
         own = self.assess({**fit.values, **answer}, tol)
         return replace(own, doubt=own.doubt + fit.objective - fit.bound)
 
-    def _split(self, lower: Any, upper: Any, tol: float) -> Solution | None:
+    def _split(self, lower: Any, upper: Any, tol: float) -> Solution:
         held = box(self.statement.losses[0].block, lower, upper, name="the given sum")
-        try:
-            return self._solved([*self.statement.terms, held], tol)
-        except InfeasibleError:
-            return None
+        return self._solved([*self.statement.terms, held], tol)
 
     def _solved(self, terms: list[Term], tol: float) -> Solution:
         return Problem(Sum(terms, self.statement.layout)).solve(

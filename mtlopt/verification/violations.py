@@ -12,7 +12,7 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.linalg.affine import Point
-from mtlopt.linalg.maps import Sized
+from mtlopt.linalg.enclosures import own_terms
 from mtlopt.proof.form import Form, Summand
 from mtlopt.verification.examiner import Violation
 
@@ -44,7 +44,7 @@ def violations(form: Form, constraints: Sequence[Summand], x: Point) -> Iterator
         return
     zero = {name: np.zeros(value.shape) for name, value in x.items()}
     sizes = {name: np.abs(value) for name, value in x.items()}
-    own = {s: _terms(s, sizes) for s in constraints}
+    own = {s: own_terms(s.argument.linear, sizes) for s in constraints}
     suggested = {name: form.sizes[name] + zero[name] for name in x}
     constants = {s: _constants(s, values[s], nearest[s], s.argument(zero)) for s in constraints}
     for s, (near, far) in constants.items():
@@ -56,17 +56,12 @@ def violations(form: Form, constraints: Sequence[Summand], x: Point) -> Iterator
     counted = {name: sizes_with_dust(x[name], suggested[name]) for name in x}
     for s in broken:
         miss, constant = np.abs(values[s] - nearest[s]), constants[s][0]
-        terms = np.where(constant > 0, np.maximum(own[s], constant), _terms(s, counted))
+        with_dust = own_terms(s.argument.linear, counted)
+        terms = np.where(constant > 0, np.maximum(own[s], constant), with_dust)
         shares = _shares(miss, np.maximum(terms, miss))
         worst = np.unravel_index(shares.argmax(), shares.shape)
         text = f"It breaks {s.term} by {miss[worst]:.2g} in one entry"
         yield Violation(float(shares[worst]), f"{text}, a relative {shares[worst]:.2g}.")
-
-
-def _terms(summand: Summand, sizes: Point) -> Array:
-    argument = summand.argument.linear
-    terms = argument.size({name: Sized(size) for name, size in sizes.items()}).size
-    return np.broadcast_to(terms, argument.shape)
 
 
 def _constants(summand: Summand, z: Array, nearest: Array, offset: Array) -> tuple[Array, Array]:

@@ -84,7 +84,7 @@ def test_a_flat_objective_loosens_no_constraint(family):
     assert verdict(least_squares(family, X, y, lambda w: [w <= 1e-3]), [2e-3, -1e3, 0]) == "fail"
 
 
-@pytest.mark.parametrize("family", ["cvxpy"])
+@both_families
 def test_a_huge_number_for_no_bound_excuses_nothing(family):
     y = X @ [2, -1, 0.5] + NOISE
     problem = least_squares(family, X, y, lambda w: [w[1] >= 0, w[0] <= w[2] + 1e20])
