@@ -18,8 +18,8 @@ SHAPES = (400, 4), (100, 40)
 _NEW_ROWS = 2000
 
 
-def ours_and_gpboosts(loss: str, n_tasks: int, n_rows: int, seed: int) -> tuple[Array, Array, bool]:
-    """Each in the order of `TRUTHS`; and whether our 90% interval holds the true slope."""
+def ours_and_gpboosts(loss: str, n_tasks: int, n_rows: int, seed: int) -> tuple[Array, Array]:
+    """Each in the order of `TRUTHS`."""
     import gpboost
 
     rng, task = np.random.default_rng(seed), np.repeat(np.arange(n_tasks), n_rows)
@@ -31,8 +31,8 @@ def ours_and_gpboosts(loss: str, n_tasks: int, n_rows: int, seed: int) -> tuple[
     problem = random_effects(mo.Tasks(x[:, None], y, task), loss=loss, offset=offset)
     summary = problem.solve().summary()
     assert summary.shared_effects is not None and summary.variances is not None
-    shared = np.array([list(effect.values()) for effect in summary.shared_effects.values()])
-    ours = np.append(shared[:, 0], np.sqrt(summary.variances["task"]["intercept"]))
+    shared = [effect["estimate"] for effect in summary.shared_effects.values()]
+    ours = np.array([*shared, np.sqrt(summary.variances["task"]["intercept"])])
     peer = gpboost.GPModel(
         group_data=task,
         # The same model as ours: a random intercept, and an independent random slope.
@@ -44,7 +44,7 @@ def ours_and_gpboosts(loss: str, n_tasks: int, n_rows: int, seed: int) -> tuple[
     )
     peer.fit(y=y, X=np.column_stack([x, np.ones(len(x))]), offset=offset)
     theirs = np.append(np.ravel(peer.get_coef()), np.sqrt(np.ravel(peer.get_cov_pars())[0]))
-    return ours, theirs, bool(abs(ours[0] - slope) < 1.645 * shared[0, 1])
+    return ours, theirs
 
 
 def against_gpboost(output: Output) -> None:

@@ -20,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mtlopt as mo
+from formulations.random_effects import simulated
 from formulations.random_effects.grouped import (
     Grouped,
     design_sets,
@@ -138,7 +139,7 @@ def labels(folder: Path, output: Output) -> None:
 
 
 def landmine(folder: Path, output: Output) -> None:
-    """The mean AUC over the tasks. `alpha=1` poses the problem that was the default in 0.1.0."""
+    """The mean AUC over the tasks. `alpha=1` poses a fixed penalty."""
     data, rows = mo.read(folder / "landmine" / "LandmineData.mat"), []
 
     def auc(train: mo.Tasks, test: mo.Tasks, **options: Any) -> float:
@@ -171,7 +172,8 @@ def seconds(sets: list[Grouped]) -> None:
 
 
 def main() -> None:
-    parser, parts = study_parser(__doc__), ("errors", "new-tasks", "labels", "landmine", "seconds")
+    parser = study_parser(__doc__)
+    parts = ("errors", "new-tasks", "labels", "landmine", "estimates", "coverage", "seconds")
     parser.add_argument("--part", choices=parts, action="append", help="default: all")
     arguments = parser.parse_args()
     folder, output = arguments.data_folder, Output(arguments.output, "random-effects")
@@ -182,6 +184,8 @@ def main() -> None:
         "new-tasks": lambda: new_tasks(sets, output),
         "labels": lambda: labels(folder, output),
         "landmine": lambda: landmine(folder, output),
+        "estimates": lambda: simulated.against_gpboost(output),
+        "coverage": lambda: simulated.coverage(output),
         "seconds": lambda: seconds(sets),
     }
     for part in arguments.part or parts:

@@ -21,6 +21,8 @@ w0, b0 = Block("w0", shared=True), Block("b0", shape=(1, 1))
 # A margin of 1 stands for log odds of 2. So scaled, these multiples are near the logistic loss.
 _MARGIN, HINGE_MULTIPLIERS = 0.5, {"hinge": 0.5, "squared_hinge": 0.125}
 PARAMETERS = {"huber": "delta", "epsilon": "epsilon", "quantile": "tau"}
+# Levels whose precision is below the first are posed about their mode, with the second.
+_TOO_WEAK, _WEAK = 1e-10, 1e-6
 
 
 class PosedLoss(NamedTuple):
@@ -70,9 +72,14 @@ def _multipliers(fit: Fit, loss: PosedLoss) -> Array:
 def terms_of(data: Tasks, fit: Fit, loss: PosedLoss) -> list[Term]:
     seen, prior, d = fit.seen, (loss.anchor or fit).prior, data.n_features
     centres = {} if loss.anchor is None else point_of(loss.anchor, loss.name)
+    steps = prior.steps.copy()
+    for k in () if seen.own_units else np.flatnonzero(steps[:, d:] < _TOO_WEAK):
+        # A bound divides its rounding by the weight. These levels are free in all but name.
+        name, steps[k, d] = "b" if prior.hierarchy.is_star else f"b{k + 1}", _WEAK
+        centres[name] = point_of(fit, loss.name)[name]
 
     def moved(block: Block) -> Expression:
-        return block - centres[str(block)] if centres else block
+        return block - centres[str(block)] if str(block) in centres else block
 
     units, h, multipliers = seen.units, prior.hierarchy, _multipliers(fit, loss)
     typical = multipliers[0] if not np.ptp(multipliers) else np.exp(np.log(multipliers).mean())
@@ -87,7 +94,7 @@ def terms_of(data: Tasks, fit: Fit, loss: PosedLoss) -> list[Term]:
         penalties = _tilted_penalties(fit, per_precision)
     slopes: list[Expression] = [w0]
     levels: list[Expression] = [b0]
-    for k, weights in enumerate(per_precision * prior.steps):
+    for k, weights in enumerate(per_precision * steps):
         paths = h.paths[k]
         V = Block("V") if h.is_star else Block(f"V{k + 1}", shape=(d, paths.shape[0]))
         b = Block("b" if h.is_star else f"b{k + 1}", shape=(1, paths.shape[0]))
