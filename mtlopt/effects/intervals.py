@@ -1,5 +1,6 @@
 """What a fit tells its user: the shared effects, the variances, and intervals."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 # In the sampled form each standard error is a solve, so only the strongest effects get one.
 _MOST_SAMPLED_ERRORS = 10
+_LEAST_INFORMATION = 1e-8
 
 
 class Intervals:
@@ -44,7 +46,25 @@ class Intervals:
         return self.uncertainty.of_coefficients(self._schema, level, contrasts)
 
 
+def _widened(fit: Fit, posterior: Posterior) -> Fit:
+    """With each variance nearer its posterior mean, which unlike its mode is never zero.
+
+    At a mode of zero that is the mean of a half-normal of the variance's standard error. The
+    information in its log is `count^2 / (2 edges)`, and the slopes' variances move together.
+    """
+    prior, d, K = fit.prior, fit.seen.n_slopes, fit.prior.hierarchy.n_depths
+    edges = np.bincount(prior.hierarchy.group)[:K, None]
+    information = posterior.determined()[1][:K] ** 2 / (2 * edges)
+    information[:, :d] = information[:, :d].sum(axis=1, keepdims=True)
+    factors = np.sqrt(1 + 2 / np.pi / information.clip(_LEAST_INFORMATION))
+    return replace(fit, prior=replace(prior, steps=prior.steps / factors))
+
+
 def _uncertainty(fit: Fit, posterior: Posterior) -> Uncertainty:
+    if fit.seen.response.name == "logistic" and isinstance(posterior, Exact):
+        # A probability's interval has no noise that takes up a variance that was missed.
+        fit = _widened(fit, posterior)
+        posterior = fit.posterior()
     seen, T, (variances, freedoms) = fit.seen, fit.seen.n_tasks, fit.task_noise
     nodes, levels = np.append(np.arange(T), fit.prior.hierarchy.root), np.zeros(T) + seen.level
     noises = variances * seen.target_units**2 * (seen.response.name != "logistic")
