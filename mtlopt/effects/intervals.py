@@ -1,7 +1,6 @@
 """What a fit tells its user: the shared effects, the variances, and intervals."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,24 +25,24 @@ class Intervals:
     """In the exact form it keeps none of the rows. In the sampled form it does until first used."""
 
     def __init__(self, fit: Fit, posterior: Posterior, schema: Schema) -> None:
-        self._schema, self._source = schema, [fit, posterior]
-        self.is_cheap = isinstance(posterior, Exact)
-        if self.is_cheap:
-            self.uncertainty  # noqa: B018
+        self._schema = schema
+        self._source: Any = fit, posterior
+        self.uncertainty: Uncertainty | None = None
+        if isinstance(posterior, Exact):
+            self.work_out()
 
-    @cached_property
-    def uncertainty(self) -> Uncertainty:
-        found = _uncertainty(*self._source)  # type: ignore[arg-type]
-        self._source.clear()
-        return found
+    def work_out(self) -> Uncertainty:
+        if self.uncertainty is None:
+            self.uncertainty, self._source = _uncertainty(*self._source), None
+        return self.uncertainty
 
     def of_predictions(
         self, X: Any, task: Any, level: float, unknown: Any, offset: Any = None
     ) -> Array:
-        return self.uncertainty.of_predictions(self._schema, X, task, level, unknown, offset)
+        return self.work_out().of_predictions(self._schema, X, task, level, unknown, offset)
 
     def of_coefficients(self, level: float, contrasts: bool) -> "pd.DataFrame":
-        return self.uncertainty.of_coefficients(self._schema, level, contrasts)
+        return self.work_out().of_coefficients(self._schema, level, contrasts)
 
 
 def _widened(fit: Fit, posterior: Posterior) -> Fit:

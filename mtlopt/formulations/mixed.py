@@ -34,7 +34,6 @@ from mtlopt.formulations.losses import loss_kind, named_loss
 from mtlopt.language.rows import rows_of
 from mtlopt.language.terms import Objective
 from mtlopt.models.base import Ancestors, Model
-from mtlopt.models.uncertainty import Uncertainty
 from mtlopt.problem import Problem
 from mtlopt.repair.sums import Proposal
 from mtlopt.solvers.method import Choice, Method, NoSettings, Note, Progress, Steps
@@ -121,7 +120,7 @@ def random_effects(
 
 
 class RandomEffects(Problem):
-    """The `Problem` that `random_effects` poses, and the posterior whose mode is its optimum."""
+    """The `Problem` that `random_effects` makes, and the posterior whose mode is its optimum."""
 
     def __init__(self, data: Tasks, fit: Fit, loss: PosedLoss) -> None:
         self._schema, self._fit, self._loss = data.schema, fit, loss.name
@@ -202,9 +201,13 @@ class RandomEffects(Problem):
         """
         return self._intervals.of_predictions(X, task, level, unknown, offset)
 
-    def uncertainty(self) -> Uncertainty:
-        """What a saved model needs for intervals. Its own has it, unless the problem is wide."""
-        return self._intervals.uncertainty
+    def keep_intervals(self) -> "RandomEffects":
+        """Have later solutions' models hold intervals even if the fit is very wide; returns itself.
+
+        Others always do. A very wide fit needs 200 more solves for them, so it waits to be asked.
+        """
+        self._intervals.work_out()
+        return self
 
     @property
     def _intervals(self) -> Intervals:
@@ -245,12 +248,11 @@ class _FromMode(Sum):
     def model(self, values: Mapping[str, Array]) -> Model | None:
         model: Any = super().model(values)
         found, intervals = self.findings
-        is_cheap = intervals is not None and intervals.is_cheap
         return replace(
             model,
             ancestors=self._ancestors(model.ancestors, values),
             estimates=found,
-            uncertainty=intervals.uncertainty if intervals and is_cheap else None,
+            uncertainty=None if intervals is None else intervals.uncertainty,
         )
 
     def _ancestors(self, above: Ancestors, values: Mapping[str, Array]) -> Ancestors:

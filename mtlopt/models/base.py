@@ -101,7 +101,7 @@ class Model(Extras, Readable, ABC):
         if self.uncertainty is None:
             raise ValueError(
                 "this model holds no intervals: they come from random_effects with the squared, "
-                "logistic or Poisson loss, and a very wide fit keeps them only in its problem"
+                "logistic or Poisson loss, and a very wide fit has them after keep_intervals()"
             )
         return self.uncertainty.of_predictions(self.schema, X, task, level, unknown, offset)
 

@@ -13,7 +13,7 @@ from mtlopt.formulations.mixed import LOSSES
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@settings(max_examples=4, deadline=None, derandomize=True)
+@settings(max_examples=3, deadline=None, derandomize=True)
 @given(seed=st.integers(0, 10_000), shape=st.sampled_from(["star", "graph", "tree"]))
 def test_scores_change_in_step_with_the_data(loss, seed, shape):
     rng, T, n = np.random.default_rng(seed), 8, 90

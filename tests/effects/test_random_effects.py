@@ -182,6 +182,17 @@ def test_the_sampled_form_agrees_with_the_exact_one(shape, sampled):
         assert np.mean(widths[1] / widths[0]) == pytest.approx(1, abs=0.05)
 
 
+def test_a_wide_fit_saves_its_intervals_on_request(sampled, tmp_path):
+    X, y, task = sample()
+    sampled()
+    problem = F.random_effects(mo.Tasks(X, y, task))
+    with pytest.raises(ValueError, match="keep_intervals"):
+        problem.solve().model.prediction_intervals(X, task)
+    problem.keep_intervals().solve().save(tmp_path / "wide.mtl")
+    saved = mo.load(tmp_path / "wide.mtl").prediction_intervals(X, task)
+    assert_allclose(saved, problem.prediction_intervals(X, task))
+
+
 def test_hundreds_of_variances_do_not_take_the_place_of_the_noise():
     rng, task = np.random.default_rng(0), np.arange(3000) % 100
     X = sp.random_array((3000, 300), density=0.03, rng=rng, format="csr")
