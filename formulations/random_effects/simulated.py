@@ -1,6 +1,6 @@
 """Simulated tasks, whose truth is known: estimates beside GPBoost's, and intervals' coverage."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -101,7 +101,7 @@ def covered(design: Design, seed: int) -> tuple[float, float]:
         ends = (random_effects(data, loss=loss, tau=tau).solve() for tau in (0.05, 0.95))
         lower, upper = (end.predict(*new) for end in ends)
         return float(np.mean((lower <= y[n:]) & (y[n:] <= upper))), np.nan
-    problem = random_effects(data, loss=loss)
+    problem: Any = random_effects(data, loss=loss)
     lower, upper = problem.prediction_intervals(*new, level=0.9).T
     truth = expit(scores[n:]) if loss == "logistic" else y[n:]
     effects = problem.solve().summary().shared_effects

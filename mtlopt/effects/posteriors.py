@@ -18,6 +18,7 @@ from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.effects.elimination import BlockFactor, Order, elimination_order, summing
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.prior import Hierarchy, Prior
+from mtlopt.effects.probes import Probes
 from mtlopt.linalg.conjugate_gradients import conjugate_gradients
 
 # The exact form's limits: on the multiplications in one elimination, either in all or for each
@@ -56,7 +57,7 @@ def posteriors(observations: Observations, hierarchy: Hierarchy) -> Callable[...
     )
     if most_products >= 4 * N and (order := elimination_order(hierarchy.edges, most_products)):
         return partial(Exact, order)
-    return partial(Sampled, {})
+    return partial(Sampled, Probes(observations, hierarchy), {})
 
 
 class Exact:
@@ -116,10 +117,15 @@ class Sampled:
     """Solves are by conjugate gradients. `answers` keeps each probe's last, to start the next."""
 
     def __init__(
-        self, answers: dict[Any, Array], observations: Observations, prior: Prior, curvatures: Array
+        self,
+        probes: Probes,
+        answers: dict[Any, Array],
+        observations: Observations,
+        prior: Prior,
+        curvatures: Array,
     ) -> None:
         self._observations, self._prior, self._curvatures = observations, prior, curvatures
-        self._answers = answers
+        self._probes, self._answers = probes, answers
         # The preconditioner keeps the tree, and the diagonal of the rest: leaves go first.
         h = prior.hierarchy
         self._pivots, self._sweep = prior.diagonal.copy(), []
@@ -139,8 +145,7 @@ class Sampled:
         at_root, at_edges = np.zeros(prior.root.shape), np.zeros(prior.edges.shape)
         for k in range(_PROBES):
             # The same probes each time, so that the search for the prior has a fixed point.
-            rng = np.random.default_rng(k)
-            root, edges = (rng.choice([-1.0, 1.0], each.shape) for each in (at_root, at_edges))
+            root, edges = map(np.sign, self._probes.of_prior(np.random.default_rng(k)))
             x = self._solve_again(("prior", k), self._fit(prior.draw(root, edges)))
             at_root += root * np.sqrt(prior.root) * x[h.root]
             at_edges += edges * np.sqrt(prior.edges) * (h.incidence @ x)
@@ -149,7 +154,7 @@ class Sampled:
     def leverages(self) -> Array:
         seen, total = self._observations, np.zeros(self._observations.y.shape)
         for k in range(_PROBES):
-            probe = np.random.default_rng(k).choice([-1.0, 1.0], total.shape)
+            probe = np.sign(self._probes.of_rows(np.random.default_rng(k)))
             probe *= np.sqrt(self._curvatures)
             side = np.zeros(self._pivots.shape)
             side[: seen.n_tasks] = seen.pulled(probe)
@@ -169,10 +174,10 @@ class Sampled:
         prior, seen, rng = self._prior, self._observations, np.random.default_rng(0)
         draws = np.empty((len(nodes), seen.width, _DRAWS), np.float32)
         for k in range(_DRAWS):
-            w = prior.draw(rng.normal(size=prior.root.shape), rng.normal(size=prior.edges.shape))
+            w = prior.draw(*self._probes.of_prior(rng))
             side = self._fit(w)
             side[: seen.n_tasks] += seen.pulled(
-                np.sqrt(self._curvatures) * rng.normal(size=seen.y.shape)
+                np.sqrt(self._curvatures) * self._probes.of_rows(rng)
             )
             # The residual's size, at the start, is the prior's spread over the posterior's.
             accuracy = _FINE * min(1.0, np.sqrt(w.size / np.vdot(w, side).clip(1)))

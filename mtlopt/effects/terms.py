@@ -73,7 +73,7 @@ def terms_of(data: Tasks, fit: Fit, loss: PosedLoss) -> list[Term]:
     seen, prior, d = fit.seen, (loss.anchor or fit).prior, data.n_features
     centres = {} if loss.anchor is None else point_of(loss.anchor, loss.name)
     steps = prior.steps.copy()
-    for k in () if seen.own_units else np.flatnonzero(steps[:, d:] < _TOO_WEAK):
+    for k in () if seen.own_units else np.flatnonzero(steps[:, d:] < _TOO_WEAK).tolist():
         # A bound divides its rounding by the weight. These levels are free in all but name.
         name, steps[k, d] = "b" if prior.hierarchy.is_star else f"b{k + 1}", _WEAK
         centres[name] = point_of(fit, loss.name)[name]

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import mtlopt as mo
 from mtlopt import formulations as F
+from mtlopt.effects import posteriors
 from mtlopt.formulations.mixed import LOSSES
 
 
@@ -16,6 +17,17 @@ from mtlopt.formulations.mixed import LOSSES
 @settings(max_examples=3, deadline=None, derandomize=True)
 @given(seed=st.integers(0, 10_000), shape=st.sampled_from(["star", "graph", "tree"]))
 def test_scores_change_in_step_with_the_data(loss, seed, shape):
+    assert_equivariant(loss, seed, shape)
+
+
+@pytest.mark.parametrize("shape", ["star", "graph", "tree"])
+@pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])
+def test_so_they_do_in_the_form_for_large_problems(loss, shape, monkeypatch):
+    monkeypatch.setattr(posteriors, "_MOST_ENTRIES", 0)
+    assert_equivariant(loss, 1, shape)
+
+
+def assert_equivariant(loss, seed, shape):
     rng, T, n = np.random.default_rng(seed), 8, 90
     X, task, weights = rng.normal(size=(n, 3)), np.arange(n) % T, rng.uniform(0.3, 2, n)
     f = np.sum(X * rng.normal(0.5, 0.4, (T, 3))[task], axis=1) + rng.normal(size=T)[task]

@@ -222,8 +222,10 @@ def test_units_origins_and_sparsity_change_no_prediction(loss, is_sampled, sampl
         assert_allclose(far, 1e-8 * plain + 1e-4, atol=1e-13, rtol=0)
 
 
-def test_statistics_and_weights_give_what_their_rows_give():
+@pytest.mark.parametrize("extra_noise", [0, 10])
+def test_statistics_and_weights_give_what_their_rows_give(extra_noise):
     X, y, task = sample()
+    y = y + extra_noise * (task < 3) * np.random.default_rng(2).normal(size=len(y))
     X, counts = X * [1, 100] + 7, np.random.default_rng(0).integers(0, 4, len(y))
     rows = np.repeat(np.arange(len(y)), counts)
     parts = [(X[rows][task[rows] == t], y[rows][task[rows] == t]) for t in range(T)]
