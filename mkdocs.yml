@@ -33,6 +33,7 @@ nav:
       - large-data.md
   - Proofs:
       - proof.md
+      - certificates.md
       - verifying.md
       - other-languages.md
   - Studies:

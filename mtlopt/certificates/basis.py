@@ -24,6 +24,7 @@ from mtlopt.recheck.verdicts import Unconfirmed
 
 # A pivot that needs no elimination is taken if it is this share of the largest in its column.
 _THRESHOLD = 0.01
+_TINY = np.finfo(float).tiny
 
 
 @dataclass
@@ -71,28 +72,31 @@ class Basis:
         )
         return sp.csr_array((np.ones(len(free)), (free, column)), (ground, len(roots))), roots
 
-    def complete(self, A: Matrix, room: Array, equations: Array) -> None:
-        """Choose among all the rows of A, for the equations that are its columns."""
-        M, entries = sp.csr_array(sp.diags_array(room) @ A), np.arange(A.shape[0])
+    def complete(self, A: Matrix, B: Matrix, room: Array, equations: Array) -> None:
+        """Choose among all the rows of A, for the equations that are its columns.
+
+        B is A with its columns recombined to be well conditioned, since floats cannot tell which
+        rows of A itself are independent.
+        """
+        B = sp.csr_array(sp.diags_array(room / (room.max(initial=0.0) or 1.0)) @ B)
+        # The checker eliminates in A, so whatever is not zero there must count as an entry.
+        M = sp.csr_array(abs(B) + sp.diags_array(_TINY * (room > 0)) @ (A != 0))
         M.eliminate_zeros()
         while len((lone := _lone_pivots(M))[0]):
-            self.add(entries[lone[0]], equations[lone[1]])
-            M, equations = (
-                M[:, np.setdiff1d(np.arange(M.shape[1]), lone[1])],
-                np.delete(equations, lone[1]),
-            )
-        # Blocks are independent only if their rows are, in A itself.
+            self.add(lone[0], equations[lone[1]])
+            left = np.setdiff1d(np.arange(M.shape[1]), lone[1])
+            M, B, equations = M[:, left], B[:, left], equations[left]
         pattern = sp.bmat([[None, M], [M.T, None]])
         label = connected_components(pattern, directed=False)[1]
         by_row, by_column = label[: M.shape[0]], label[M.shape[0] :]
         for part in np.intersect1d(by_row, by_column):
             rows, columns = np.flatnonzero(by_row == part), np.flatnonzero(by_column == part)
             refuse_past(len(columns), MOST_BLOCK, "coupled equations in one dense block")
-            block = M[rows][:, columns].toarray()
-            block /= np.abs(block).max(axis=0)
+            block = B[rows][:, columns].toarray()
+            block /= np.abs(block).max(axis=0) + _TINY
             places = la.lu(block, p_indices=True, overwrite_a=True)[0]
             chosen = rows[np.argsort(places)[: len(columns)]]
-            self.add(entries[chosen], equations[columns[: len(chosen)]])
+            self.add(chosen, equations[columns[: len(chosen)]])
             self.blocks.append(len(chosen))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.certificates.archive import Document
+from mtlopt.certificates.archive import Document, refuse_past
 from mtlopt.functions import groups, margins, norms, ordered, residuals, sets
 from mtlopt.functions.clustering import Clustering
 from mtlopt.functions.counts import Poisson
@@ -15,6 +15,7 @@ from mtlopt.functions.linear import Linear
 from mtlopt.functions.softmax import Softmax
 from mtlopt.functions.squared import Exclusive, Squared
 from mtlopt.language.loss import Loss, counted_rows, counted_targets
+from mtlopt.recheck.matrices import MOST_ORDER
 
 # The kind, and the attribute that holds its parameter.
 _ENTRYWISE: dict[type, tuple[str, str]] = {
@@ -45,6 +46,8 @@ _PLAIN: dict[type, tuple[str, ...]] = {
 
 def stated(f: Function, shape: Shape, name: str, loss: Loss | None = None) -> Document:
     """`name` is its term's, and `loss` is that term if it is a loss."""
+    if f.spectral or isinstance(f, ordered.Spectral | Clustering):
+        refuse_past(min(shape), MOST_ORDER, "singular values in one matrix")
     if type(f) in _ENTRYWISE:
         kind, parameter = _ENTRYWISE[type(f)]
         return {"kind": kind, "weights": f.metric, "parameter": getattr(f, parameter)}

@@ -15,7 +15,8 @@ from mtlopt.proof.ball import Ball
 from mtlopt.proof.evidence import Evidence
 from mtlopt.proof.machine import Machine
 from mtlopt.recheck.arithmetic import MOST_ENTRIES
-from mtlopt.recheck.kernels import MOST_KERNEL_VALUES, MOST_TASKS
+from mtlopt.recheck.kernels import MOST_DEGREE, MOST_KERNEL_VALUES, MOST_TASKS
+from mtlopt.recheck.matrices import MOST_ORDER
 
 
 def machine_document(machine: Machine, evidence: Evidence) -> Document:
@@ -85,6 +86,8 @@ def _task_kernel(M: TaskKernel) -> Document:
     if isinstance(M, GraphKernel):
         edges = sp.triu(M.precision, 1).tocoo()
         return {"kind": "graph", "edges": np.array([edges.row, edges.col]), "weights": -edges.data}
+    if np.triu(M.matrix, 1).any():
+        refuse_past(M.n_tasks, MOST_ORDER, "tasks in a matrix")
     return {"kind": "matrix", "entries": M.matrix}
 
 
@@ -94,7 +97,9 @@ def ball_document(ball: Ball, evidence: Evidence) -> Document:
         ball.points.check_unchanged()
     else:
         refuse_past(
-            len(ball) * len(point["support"]), MOST_KERNEL_VALUES, "kernel values in one product"
+            len(ball) * max(len(point["support"]), len(evidence.duals["support"])),
+            MOST_KERNEL_VALUES,
+            "kernel values in one product",
         )
     problem = {
         "kernel": _kernel(kernel),
@@ -124,4 +129,5 @@ def _kernel(kernel: Any) -> Document:
             "the kernel is your own function or matrix, and the second checker knows only "
             "Linear, RBF and Polynomial"
         )
+    refuse_past(getattr(kernel, "degree", 1), MOST_DEGREE, "for a polynomial's degree")
     return {"kind": type(kernel).__name__.lower()} | vars(kernel)

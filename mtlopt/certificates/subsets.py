@@ -19,6 +19,7 @@ from mtlopt.proof.evidence import Evidence
 from mtlopt.proof.partition import Node, node_of
 from mtlopt.proof.subset import Form, Minorant
 from mtlopt.recheck.arithmetic import MOST_ENTRIES
+from mtlopt.recheck.matrices import MOST_ORDER
 from mtlopt.recheck.subsets import FIRST_THETA, LISTING, MOST_SUPPORTS, NOTHING, TOGETHER
 from mtlopt.repair.selection import refit
 from mtlopt.solvers.subset.relaxations import relax
@@ -30,6 +31,7 @@ _MOST_STEPS = 40
 
 def subset_document(form: Form, raw: RawFeatures, evidence: Evidence) -> Document:
     refuse_past(math.prod(raw.X.shape), MOST_ENTRIES, "numbers")
+    refuse_past(raw.labels.shape[1], MOST_ORDER, "classes")
     problem: Document = {
         "objective": form.kind,
         "space": raw.space,
@@ -68,9 +70,7 @@ class _Search:
             self._leaf(known)
             return
         if node.size <= _LISTED and self._can_list(node):
-            self.listed += int(node.size)
-            refuse_past(self.listed, MOST_SUPPORTS, "supports to list")
-            self._leaf(LISTING)
+            self._list(node)
             return
         best = known
         if not _decided(node, best, self.bound).any() or scores is None:
@@ -79,6 +79,9 @@ class _Search:
             self._leaf(best)
             return
         (inside, free, slots), is_decided = node, _decided(node, best, self.bound)
+        if slots <= 2 and not is_decided.any() and not getattr(self.form, "lam", 0):
+            self._list(node)  # splits would peel off one feature at a time, each with a witness
+            return
         j = int(free[is_decided.argmax() if is_decided.any() else scores[free].argmax()])
         self.tree.append(j)
         rest = free[free != j]
@@ -114,6 +117,11 @@ class _Search:
         explained = np.sum(b[J] * (np.linalg.pinv(K, hermitian=True) @ b[J]), axis=(1, 2))
         doubt = np.linalg.cond(K).max() * form.design.slack(len(A)) * form.k
         return bool(form.energy * (1 - doubt) - explained.max() > 2 * self.bound)
+
+    def _list(self, node: Node) -> None:
+        self.listed += int(node.size)
+        refuse_past(self.listed, MOST_SUPPORTS, "supports to list")
+        self._leaf(LISTING)
 
     def _leaf(self, witness: Minorant | int) -> None:
         form = self.form

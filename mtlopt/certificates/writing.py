@@ -9,9 +9,11 @@ from mtlopt.certificates.conic import conic_document
 from mtlopt.certificates.kernels import ball_document, machine_document
 from mtlopt.certificates.record import SolveRecord
 from mtlopt.certificates.subsets import subset_document
+from mtlopt.certificates.sums import sum_document
 from mtlopt.recheck.verdicts import Damaged
 
 _WRITERS: dict[str, Callable[..., Document]] = {
+    "sum": sum_document,
     "machine": machine_document,
     "ball": ball_document,
     "subset": subset_document,
@@ -26,7 +28,9 @@ def save(record: SolveRecord, path: str | os.PathLike[str]) -> None:
             "save_certificate on what Problem.solve returns"
         )
     if record.family not in _WRITERS:
-        raise ValueError("a problem of this kind has no certificate")
+        raise ValueError(
+            "this problem is not convex, and its stages prove no bound that could be rechecked"
+        )
     if not math.isfinite(evidence.bound) or not math.isfinite(evidence.objective):
         raise ValueError("there is nothing to certify: the solve ended with an infinite gap")
     claim = {"bound": evidence.bound, "objective": evidence.objective}

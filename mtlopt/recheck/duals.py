@@ -14,7 +14,7 @@ import numpy as np
 from flint import arb
 
 from .archive import Spec, balls, indices
-from .arithmetic import MOST_ENTRIES, UNIT, ZERO, Balls, total, zeros
+from .arithmetic import MOST_ENTRIES, UNIT, ZERO, Balls, largest, total, zeros
 from .maps import Affine
 from .matrices import solved
 from .verdicts import assume, expect, require, within
@@ -98,16 +98,19 @@ def _require_null(arguments: list[Affine], duals: list[Balls], g: Balls, vector:
 
     It needs |A n| <= 16 u |A| |n| entry by entry, and |A n| <= sqrt(u) |A_j n_j| in length. If A n
     is exactly zero, the dropped equation follows from the others, and nothing is assumed.
+    A rotated row may miss by 256 u times the greatest |A| |n| among such rows.
     """
     images: dict[Any, Balls] = defaultdict(lambda: zeros(3))
     for j, n in zip(vector["places"].tolist(), balls(vector["values"]), strict=True):
-        terms: list[tuple[Any, arb]] = [("g", g[j] * n)]
-        for which, (argument, y) in enumerate(zip(arguments, duals, strict=True)):
-            terms += [((which, i), a * n) for i, a in argument.column(j) if not y[i].is_zero()]
+        terms: list[tuple[Any, arb]] = [((False, "g"), g[j] * n)]
+        for A, y in zip(arguments, duals, strict=True):
+            terms += [((A.is_rotated, A, i), a * n) for i, a in A.column(j) if not y[i].is_zero()]
         for row, term in terms:
             images[row] += [term, abs(term), term if j == vector["fixes"] else ZERO]
     (image, size, own), name = np.array(list(images.values())).T, ascii(vector["name"])[1:-1]
-    require(abs(image) <= 16 * UNIT * size, f"{name} does not depend on the other columns")
+    is_rotated = np.array([row[0] for row in images])
+    allowed = UNIT * (16 * size + 256 * largest(size * is_rotated) * is_rotated)
+    require(abs(image) <= allowed, f"{name} does not depend on the other columns")
     require(total(image * image) <= UNIT * total(own * own), f"{name} is idle in its null vector")
     if not (image == 0).all():
         assume(f"{name} is fixed at 0, as it depends on other columns to within rounding")

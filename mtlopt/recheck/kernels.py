@@ -26,7 +26,7 @@ from .maps import Design, Sparse
 from .matrices import matrix, product, require_semidefinite, solved
 from .verdicts import expect, require, within
 
-MOST_TASKS, MOST_KERNEL_VALUES = 1_000, 250_000_000
+MOST_DEGREE, MOST_TASKS, MOST_KERNEL_VALUES = 100, 1_000, 250_000_000
 
 
 def enclose_machine(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
@@ -122,7 +122,7 @@ def enclose_ball(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
 def _kernel(spec: Spec) -> Spec:
     expect(spec["kind"] in ("linear", "rbf", "polynomial"), "it holds an unknown kernel")
     if spec["kind"] == "polynomial":
-        within(count(spec["degree"]), 100, "for a polynomial's degree")
+        within(count(spec["degree"]), MOST_DEGREE, "for a polynomial's degree")
         ctx.prec *= 3  # on raw columns, its values cancel by fifty digits and more
     return spec | {key: nonnegative(spec.get(key, 0), ()).item() for key in ("gamma", "coef0")}
 

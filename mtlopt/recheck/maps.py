@@ -86,6 +86,9 @@ class Design:
 class Affine:
     """Multiples of variables, plus matrices times further affine functions, plus constants."""
 
+    #: Whether its rows are those of a factored quadratic, and so have no rounding of their own.
+    is_rotated = False
+
     def __init__(self, spec: Spec, places: dict[str, range]) -> None:
         self.size, self.constant = spec["size"], summed(spec["constants"], spec["size"])
         self.variables = [(places[name], number(factor)) for name, factor in spec["variables"]]

@@ -69,6 +69,7 @@ def terms_of(problem: Spec) -> tuple[list[Term], int]:
 def _term(spec: Spec, places: dict[str, range]) -> Term:
     shape, weight = tuple(map(count, spec["shape"])), number(spec["weight"])
     argument = Affine(spec["argument"], places)
+    argument.is_rotated = spec["function"]["kind"] == "approximate"
     expect(weight > 0, "it holds a term whose weight is not positive")
     expect(math.prod(shape) == argument.size, "a term has not the shape of its argument")
     return Term(weight, function_of(spec["function"], shape), argument, shape)
