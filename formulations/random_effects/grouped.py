@@ -47,7 +47,7 @@ def design_sets(folder: Path) -> list[Grouped]:
 
 
 def guard_sets() -> list[Grouped]:
-    """Those that were chosen, with their columns and slopes, once the defaults were fixed."""
+    """Those that were added, with their columns and slopes, after the first defaults were fixed."""
     sleep = from_r("lme4", "sleepstudy", "Reaction", "Subject", "Days")
     exam = from_r("mlmRev", "Exam", "normexam", "school", "standLRT sex schgend schavg")
     fuel = from_r("plm", "Gasoline", "lgaspcar", "country", "lincomep lrpmg lcarpcap")
