@@ -107,7 +107,8 @@ def indices(given: Any, end: int, *, distinct: bool = False) -> Any:
     """Positions among so many."""
     is_index = (array := np.asarray(given)).dtype.kind == "i" and (array >= 0) & (array < end)
     expect(is_index, f"it holds an index that is not one of 0 to {end - 1}")
-    expect(not distinct or len(np.unique(array)) == array.size, "it repeats an index")
+    is_list = not distinct or np.unique(array).shape == array.shape
+    expect(is_list, "it repeats an index, or holds a table of them in place of a list")
     return array
 
 

@@ -67,7 +67,7 @@ def _is_inside(cone: Spec, i: int, v: Balls, dual: bool) -> bool:
         S[rows, columns] = S[columns, rows] = v / np.where(rows == columns, ONE, arb(2).sqrt())
         return is_semidefinite(S)
     # (h, w) with prod h_i^a_i >= |w| and h >= 0, for the shares a. Its dual has h_i / a_i.
-    weights = nonnegative(cone["weights"][i])
+    weights = nonnegative(cone["weights"][i]).ravel()
     shares, (heads, tail) = weights / total(weights), np.split(v, [len(weights)])
     heads = heads.reshape(len(shares)) / (shares if dual else 1)
     if len(heads) <= 2 and (shares == shares[0]).all():  # no root is needed, so this can be exact

@@ -14,7 +14,7 @@ import numpy as np
 from flint import arb
 
 from .archive import Spec, balls, indices
-from .arithmetic import MOST_ENTRIES, UNIT, ZERO, Balls, largest, total, zeros
+from .arithmetic import MOST_ENTRIES, UNIT, ZERO, Balls, largest, total
 from .maps import Affine
 from .matrices import solved
 from .verdicts import assume, expect, require, within
@@ -34,9 +34,8 @@ def exact_duals(arguments: list[Affine], duals: list[Balls], g: Balls, basis: Sp
     equations, terms = defaultdict[int, dict[int, arb]](dict), 0
     for entry in entries:
         which = bisect.bisect(starts, entry) - 1
-        row = arguments[which].row(entry - starts[which])
-        within(terms := terms + len(row), MOST_ENTRIES, "terms in its basis")
-        for j, value in row:
+        for j, value in arguments[which].row(entry - starts[which]):
+            within(terms := terms + 1, MOST_ENTRIES, "terms in its basis")
             equations[j][entry] = equations[j].get(entry, ZERO) + value
     fixed = _fixed(basis["null_vectors"], len(g))
     for j in set(range(len(g))).difference(chosen, fixed):
@@ -100,16 +99,20 @@ def _require_null(arguments: list[Affine], duals: list[Balls], g: Balls, vector:
     is exactly zero, the dropped equation follows from the others, and nothing is assumed.
     A rotated row may miss by 256 u times the greatest |A| |n| among such rows.
     """
-    images: dict[Any, Balls] = defaultdict(lambda: zeros(3))
+    rows: dict[Any, tuple[arb, arb, arb]] = defaultdict(lambda: (ZERO, ZERO, ZERO))
+
+    def add(row: tuple, term: arb, is_own: bool) -> None:
+        image, size, own = rows[row]
+        rows[row] = image + term, size + abs(term), own + term if is_own else own
+
     for j, n in zip(vector["places"].tolist(), balls(vector["values"]), strict=True):
-        terms: list[tuple[Any, arb]] = [((False, "g"), g[j] * n)]
+        add((False, "g"), g[j] * n, is_own := j == vector["fixes"])
         for A, y in zip(arguments, duals, strict=True):
-            terms += [((A.is_rotated, A, i), a * n) for i, a in A.column(j) if not y[i].is_zero()]
-        for row, term in terms:
-            images[row] += [term, abs(term), term if j == vector["fixes"] else ZERO]
-    (image, size, own), name = np.array(list(images.values())).T, ascii(vector["name"])[1:-1]
-    is_rotated = np.array([row[0] for row in images])
-    allowed = UNIT * (16 * size + 256 * largest(size * is_rotated) * is_rotated)
+            for i, a in ((i, a) for i, a in A.column(j) if not y[i].is_zero()):
+                add((A.is_rotated, A, i), a * n, is_own)
+    image, size, own = (np.fromiter(each, object) for each in zip(*rows.values(), strict=True))
+    is_rotated, name = np.array([row[0] for row in rows]), ascii(vector["name"])[1:-1]
+    allowed = UNIT * (16 * size + 256 * largest([ZERO, *size[is_rotated]]) * is_rotated)
     require(abs(image) <= allowed, f"{name} does not depend on the other columns")
     require(total(image * image) <= UNIT * total(own * own), f"{name} is idle in its null vector")
     if not (image == 0).all():

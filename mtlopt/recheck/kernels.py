@@ -65,7 +65,7 @@ def enclose_machine(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb
             W, energy = primal("weights", factors)
             values = product(features, W.T)
         else:
-            anchors = indices(point["anchors"], len(X), distinct=True).ravel()
+            anchors = indices(point["anchors"], len(X), distinct=True)
             U = balls(point["coefficients"]).reshape(len(anchors), T)
             values = _expansion(kernel, X, X[anchors], product(U, M))
             energy = total(U * values[anchors])
@@ -110,7 +110,8 @@ def enclose_ball(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
         return heights - 2 * products + total(a * products[support])
 
     square, a = squared(number(point["radius"])), nonnegative(witness["weights"]).ravel()
-    mean = total(a * distances(witness, total(a))[witness["support"]]) / total(a)
+    own = distances({key: witness[key] for key in ("support", "weights")}, total(a))
+    mean = total(a * own[witness["support"]]) / total(a)
     bound, excess = (total(a).min(ONE) * mean).max(ZERO), positive(distances(point, ONE) - square)
     if problem["C"] is None:
         require(excess == 0, "some point lies outside the ball")
@@ -192,7 +193,7 @@ def _task_kernel(spec: Spec) -> Balls:
         return solved(form + np.eye(T), np.eye(T), "the graph's matrix")
     expect(spec["kind"] == "tree", "it holds an unknown task kernel")
     # M[s, t] is the sum of the variances of the nodes above both.
-    parent, node = tree(spec, len(variances := nonnegative(spec["variances"])))
+    parent, node = tree(spec, len(variances := nonnegative(spec["variances"]).ravel()))
     under = sums_by(node.reshape(T), balls(np.eye(T)), len(variances))
     for u in range(len(variances) - 1, 0, -1):
         under[parent[u]] += under[u]

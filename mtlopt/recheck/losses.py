@@ -96,7 +96,7 @@ def softmax(spec: Spec, shape: Shape) -> Function:
     return Function(
         lambda z: total(observed * (np.log(np.exp(z).sum(axis=1, keepdims=True)) - z)),
         lambda y: zero_if(observed + y >= 0) + total(_entropy(observed + y, mass)),
-        np.indices(shape)[0],
+        np.repeat(np.arange(shape[0]), shape[1]),
     )
 
 

@@ -111,25 +111,23 @@ class Affine:
         for outer, inner in self.products:
             inner.add_adjoint(outer.adjoint(y), into)
 
-    def row(self, i: int) -> list[tuple[int, arb]]:
+    def row(self, i: int) -> Iterable[tuple[int, arb]]:
         """The terms of a row of A, by column. Several may share one."""
-        terms = [(place[i], factor) for place, factor in self.variables]
+        yield from ((place[i], factor) for place, factor in self.variables)
         for outer, inner in self.products:
-            terms += [(j, a * b) for k, a in outer.row(i) for j, b in inner.row(k)]
-        return terms
+            yield from ((j, a * b) for k, a in outer.row(i) for j, b in inner.row(k))
 
-    def column(self, j: int) -> list[tuple[int, arb]]:
-        terms = [(j - place.start, factor) for place, factor in self.variables if j in place]
+    def column(self, j: int) -> Iterable[tuple[int, arb]]:
+        yield from ((j - place.start, factor) for place, factor in self.variables if j in place)
         for outer, inner in self.products:
-            terms += [(i, a * b) for k, b in inner.column(j) for i, a in outer.column(k)]
-        return terms
+            yield from ((i, a * b) for k, b in inner.column(j) for i, a in outer.column(k))
 
-    def sizes(self, i: int, x: Balls) -> list[arb]:
+    def sizes(self, i: int, x: Balls) -> Iterable[arb]:
         """The terms that make up entry i of |A| |x| + |c|."""
-        terms = [abs(factor * x[place[i]]) for place, factor in self.variables]
+        yield from (abs(factor * x[place[i]]) for place, factor in self.variables)
         for outer, inner in self.products:
-            terms += [abs(a) * b for k, a in outer.row(i) for b in inner.sizes(k, x)]
-        return terms if self.constant[i] == 0 else [*terms, abs(self.constant[i])]
+            yield from (abs(a) * b for k, a in outer.row(i) for b in inner.sizes(k, x))
+        yield from [] if self.constant[i] == 0 else [abs(self.constant[i])]
 
 
 def times(outer: Spec, place: range) -> Affine:

@@ -63,7 +63,7 @@ def _tree_l2(spec: Spec, shape: Shape) -> Norm:
     Its dual ball is what its prox sends to zero, and that shrinks each node's group in turn,
     children first (Jenatton, Mairal, Obozinski and Bach, 2011).
     """
-    parent, node = tree(spec, len(a := nonnegative(spec["factors"])))
+    parent, node = tree(spec, len(a := nonnegative(spec["factors"]).ravel()))
 
     def norms(z: Balls, step: arb) -> Balls:
         squares = sums_by(node.reshape(shape[1]), (z * z).T, len(a))
@@ -148,7 +148,7 @@ def _linear(spec: Spec, shape: Shape) -> Function:
 
 
 def box(spec: Spec, shape: Shape) -> Function:
-    has_lower, has_upper = (indices(spec[key], 2) == 1 for key in ("below", "above"))
+    has_lower, has_upper = (np.broadcast_to(spec[key], shape) == 1 for key in ("below", "above"))
     lower, upper = balls(spec["lower"], shape), balls(spec["upper"], shape)
 
     def conjugate(y: Balls) -> arb:

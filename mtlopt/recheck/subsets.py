@@ -34,7 +34,7 @@ NOTHING, LISTING, TOGETHER, FIRST_THETA = range(4)
 
 def enclose(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
     (n, d), k, C = problem["X"].shape, count(problem["k"]), balls(problem["labels"])
-    candidates = indices(problem["candidates"], d, distinct=True).ravel()
+    candidates = indices(problem["candidates"], d, distinct=True)
     listed = (part for part, i in parts(candidates, k, witness["tree"]) if i == LISTING)
     within(sum(math.comb(len(p.free), p.slots) for p in listed), MOST_SUPPORTS, "supports to list")
     support, S = indices(point["support"], d, distinct=True), _similarity(problem["similarity"], C)

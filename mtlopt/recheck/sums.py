@@ -71,7 +71,7 @@ def _term(spec: Spec, places: dict[str, range]) -> Term:
     argument = Affine(spec["argument"], places)
     argument.is_rotated = spec["function"]["kind"] == "approximate"
     expect(weight > 0, "it holds a term whose weight is not positive")
-    expect(math.prod(shape) == argument.size, "a term has not the shape of its argument")
+    expect(len(shape) <= 2 and math.prod(shape) == argument.size, "a term has the wrong shape")
     return Term(weight, function_of(spec["function"], shape), argument, shape)
 
 
@@ -102,8 +102,8 @@ def _value(term: Term, x: Balls, y: Balls) -> arb:
 def charge(argument: Affine, x: Balls, violation: Balls, multipliers: Balls) -> arb:
     """An entry of a linear constraint may miss by the rounding of its own terms, and then pays."""
     for i in np.flatnonzero(~(violation == 0)).tolist():
-        rounding = (len(sizes := argument.sizes(i, x)) + 2) * UNIT
-        allowed = 4 * rounding / (1 - rounding) * total(sizes)
+        rounding = (sum(1 for _ in argument.sizes(i, x)) + 2) * UNIT
+        allowed = 4 * rounding / (1 - rounding) * sum(argument.sizes(i, x))
         require(violation[i] <= allowed, f"the point misses a constraint by {violation[i].str(3)}")
         assume("a linear constraint holds, as it does to within the rounding of its own terms")
     return total(abs(multipliers) * violation)

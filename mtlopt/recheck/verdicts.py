@@ -26,7 +26,8 @@ def expect(condition: Any, otherwise: str) -> None:
 
 
 def within(count: float, limit: float, what: str) -> None:
-    expect(count <= limit, f"it is too large: it has {count:,} {what}, and the limit is {limit:,}")
+    if count > limit:
+        raise Damaged(f"it is too large: it has {count:,} {what}, and the limit is {limit:,}")
 
 
 def require(condition: Any, otherwise: str) -> None:

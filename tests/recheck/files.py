@@ -50,6 +50,8 @@ PROBLEMS = {
     "conic": conic,
 }
 
+_DOCUMENTS = {}
+
 
 @cache
 def solved(name):
@@ -58,8 +60,18 @@ def solved(name):
 
 def tampered(name, path, change):
     """Write that problem's certificate, after `change` has edited its document in place."""
-    solved(name).save_certificate(path)
-    document = copy.deepcopy(read(path))
+    if name not in _DOCUMENTS:
+        solved(name).save_certificate(path)
+        _DOCUMENTS[name] = read(path)
+    document = copy.deepcopy(_DOCUMENTS[name])
     change(document)
     write(document, path)
     return path
+
+
+def slots(item):
+    """Each container in a document, with each of its keys."""
+    for key in item if isinstance(item, dict) else range(len(item)):
+        yield item, key
+        if isinstance(item[key], dict | list):
+            yield from slots(item[key])

@@ -11,11 +11,11 @@ from collections import Counter
 from pathlib import Path
 
 import mtlopt as mo
-from tests.proof import sweep, sweep_conic
+from tests.proof import sweep, sweep_raw_sums
 
 SOURCES = {
     name: lambda seed, family=family: family.case(seed)[0]
-    for name, family in (sweep.FAMILIES | {"conic": sweep_conic}).items()
+    for name, family in (sweep.FAMILIES | {"raw sums": sweep_raw_sums}).items()
 }
 
 

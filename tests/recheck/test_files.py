@@ -16,8 +16,8 @@ from flint import ctx
 import mtlopt as mo
 from mtlopt.cli.app import main
 from mtlopt.recheck import archive
-from mtlopt.recheck.verdicts import Damaged
-from tests.recheck.files import solved, tampered
+from mtlopt.recheck.verdicts import Damaged, Unconfirmed
+from tests.recheck.files import PROBLEMS, slots, solved, tampered
 
 FOLDER = Path(archive.__file__).parent
 HEAD = {"format": archive.FORMAT, "version": 1}
@@ -105,6 +105,25 @@ def test_a_huge_shape_that_needs_no_data_is_refused(tmp_path):
 
     with pytest.raises(ValueError, match="too large"):
         mo.recheck(tampered("lasso", tmp_path / "huge.cert", enlarge))
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_any_value_in_any_place_is_refused_or_checked_and_never_crashes(name, tmp_path):
+    strays = [None, -1, 0, 10**15, 1e308, "x", [], {}, np.zeros((0, 3)), np.arange(3), np.eye(2)]
+    rng, refused = np.random.default_rng(0), 0
+
+    def spoil(document):
+        item, key = (places := list(slots(document)))[rng.integers(len(places))]
+        item[key] = strays[rng.integers(len(strays))]
+
+    for _ in range(8):
+        try:
+            found = mo.recheck(tampered(name, tmp_path / "odd.cert", spoil))
+        except (Damaged, Unconfirmed):
+            refused += 1
+        else:
+            assert np.isfinite([found.bound, found.objective]).all()
+    assert refused
 
 
 def test_the_callers_precision_is_kept(path, monkeypatch):

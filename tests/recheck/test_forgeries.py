@@ -1,5 +1,6 @@
 """No change to a point or a witness obtains more than is true."""
 
+import contextlib
 import copy
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import mtlopt as mo
 from mtlopt.certificates.archive import write
 from mtlopt.recheck.archive import read
-from tests.recheck.files import PROBLEMS, solved, tampered
+from tests.recheck.files import PROBLEMS, slots, solved, tampered
 
 
 @pytest.fixture
@@ -59,6 +60,24 @@ def test_random_changes_never_move_an_end_past_the_optimum(name, path):
             assert found.bound <= truth.objective
             assert found.objective >= truth.bound
     assert noticed
+
+
+def test_a_witness_cannot_choose_the_centre_of_its_bound(path):
+    far = tampered("ball", path, lambda d: d["witness"].update(center=np.full(4, 1e3)))
+    assert mo.recheck(far).bound <= solved("ball").objective
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_no_array_gains_from_broadcasting(name, path):
+    honest = read(tampered(name, path, lambda d: d.update(claim={"bound": -1e9, "objective": 1e9})))
+    truth = mo.recheck(path)
+    for item, key in slots([honest["point"], honest["witness"]]):
+        if isinstance(own := item[key], np.ndarray) and own.size > 1:
+            item[key] = own[..., None]
+            write(honest, path)
+            item[key] = own
+            with contextlib.suppress(ValueError):
+                assert mo.recheck(path) == truth
 
 
 def duals(document):
