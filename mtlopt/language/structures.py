@@ -110,10 +110,11 @@ class Graph:
         nonnegative_number(self.lam, "lam")
 
     def _kernel(self, names: Sequence[Any]) -> TaskKernel:
-        laplacian = task_edges(self.graph, names).laplacian()
-        return GraphKernel(
-            len(names), sp.csr_array(sp.eye_array(len(names)) + self.lam * laplacian)
-        )
+        with np.errstate(over="ignore"):
+            laplacian = self.lam * task_edges(self.graph, names).merged().laplacian()
+        if not np.isfinite(laplacian.data).all():
+            raise ValueError("lam times the graph's weights overflows: lower lam or the weights")
+        return GraphKernel(len(names), sp.csr_array(sp.eye_array(len(names)) + laplacian))
 
     def _root(self, names: Sequence[Any]) -> Matrix:
         position, form = {name: t for t, name in enumerate(names)}, np.eye(len(names))

@@ -11,12 +11,11 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 from scipy.sparse.linalg import spsolve_triangular
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.linalg.graphs import Edges, SymmetricFactor
-from mtlopt.linalg.rounding import gamma
+from mtlopt.linalg.grounded import GroundedInverse
+from mtlopt.linalg.rounding import UNIT, gamma
 
 # Up to this many tasks, M is held as a dense matrix.
 _FEW_TASKS = 256
-_MOST_REFINEMENTS = 8
 
 
 class TaskKernel(ABC):
@@ -128,9 +127,14 @@ class TreeKernel(TaskKernel):
         order = np.argsort(depth, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(depth[order])) + 1)
 
-    @property
+    @cached_property
     def rounding(self) -> float:
-        return gamma(min(self.n_tasks, _FEW_TASKS) + len(self.levels) + 4)
+        T = self.n_tasks
+        # A trailing part is at most its entry of B, and at most 4 T UNIT max |B|. No entry of M is
+        # below the root's variance.
+        spread = float(self.diagonal.max() / self.variance[np.argmin(self.parent)])
+        trailing = gamma(len(self.parent)) * min(1.0, 4 * T**2 * UNIT * spread)
+        return gamma(min(T, _FEW_TASKS) + len(self.levels) + 4) + trailing
 
     @cached_property
     def inverse_norm(self) -> float:
@@ -185,11 +189,14 @@ class GraphKernel(TaskKernel):
 
     @property
     def rounding(self) -> float:
-        return gamma(2 * self.n_tasks + 16) + self._drift ** (self._refinements + 1)
+        # An edge's weight has five roundings: the sum of parallel edges, a square root twice, its
+        # square, and lam. They count twice for each task, as `grounded` shows.
+        share = gamma(self._inverse.roundings + 10 * self.n_tasks)
+        return share / (1 - share)  # |M| |B| is computed too
 
     @property
     def inverse_norm(self) -> float:
-        return 2 * float(self.precision.diagonal().max())
+        return 2 * float(self.precision.diagonal().max()) * (1 + gamma(2 * self.n_tasks + 8))
 
     @cached_property
     def rough_diagonal(self) -> Array:
@@ -200,29 +207,10 @@ class GraphKernel(TaskKernel):
         return 1 / np.minimum(self.precision.diagonal(), np.bincount(component)[component])
 
     def _apply(self, B: Array) -> Array:
-        solution = self._factor.solve(B)
-        # Strong edges drown the identity in the diagonal, but not in a sum over the edges.
-        for _ in range(self._refinements):
-            signs, weighted = self._incidences
-            solution += self._factor.solve(B - solution - weighted @ (signs.T @ solution))
-        return solution
+        return self._inverse @ B
 
     @cached_property
-    def _drift(self) -> float:
-        """The relative error of one solve: a few roundings, times the condition number."""
-        return gamma(8) * float(self.precision.diagonal().max())
-
-    @cached_property
-    def _refinements(self) -> int:
-        errors = min(self._drift, 1.0) ** np.arange(1, _MOST_REFINEMENTS + 1)
-        return int(np.count_nonzero(errors > gamma(2 * self.n_tasks + 1024)))
-
-    @cached_property
-    def _incidences(self) -> tuple[Matrix, Matrix]:
-        upper = sp.triu(self.precision, 1).tocoo()
-        edges = Edges(self.n_tasks, upper.row, upper.col, -upper.data)
-        return edges.incidence(np.ones(upper.nnz)), edges.incidence(edges.weight)
-
-    @cached_property
-    def _factor(self) -> SymmetricFactor:
-        return SymmetricFactor(self.precision)
+    def _inverse(self) -> GroundedInverse:
+        """From the edges alone, since strong ones drown the identity in the diagonal."""
+        upper = -sp.triu(self.precision, 1)
+        return GroundedInverse(upper + upper.T)

@@ -1,5 +1,6 @@
 """Task graphs and trees by position, and the sparse systems that they pose."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -29,6 +30,15 @@ class Edges:
         node = np.concatenate([self.first, self.second])
         entries = np.concatenate([scale, -scale])
         return sp.csr_array((entries, (node, edge)), shape=(self.n_nodes, len(scale)))
+
+    def merged(self) -> "Edges":
+        """With one edge for each pair of neighbours, whose weight is rounded only once."""
+        ends = np.sort([self.first, self.second], axis=0)
+        pairs, index, counts = np.unique(ends, False, True, True, axis=1)
+        if pairs.shape == ends.shape:
+            return self
+        parallel = np.split(self.weight[np.argsort(index.ravel())], np.cumsum(counts)[:-1])
+        return Edges(self.n_nodes, pairs[0], pairs[1], np.array(list(map(math.fsum, parallel))))
 
     def laplacian(self) -> Matrix:
         incidence = self.incidence(np.sqrt(self.weight))

@@ -4,6 +4,7 @@ A kernel value errs by a share of sqrt(k_ii k_jj). So the error of any sum of th
 the same sum in those roots, in |M| and in the coefficients' absolute values.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -21,8 +22,6 @@ from mtlopt.proof.machine_groups import Grouped, by_groups
 
 # The model is scaled before it is returned, and its bias is added to.
 _RETURNING = gamma(3)
-# Past this condition number of M, rounding the weights would cost much of their penalty.
-_MOST_CONDITION = 1e18
 
 
 class Products(NamedTuple):
@@ -54,7 +53,8 @@ def implied(examples: Examples, dual: Array) -> Products:
     slip = (examples.product_rounding(dual) + _RETURNING) * sizes
     curvature = added(total(dual * scores), Rounded(0.0, float(np.abs(dual) @ slip)))
     model = {"coefficients": dual, "b": examples.constant * (M @ examples.task_sums(dual))}
-    return Products(model, {}, scores, slip, scaled(0.5, curvature), curvature)
+    bias = _bias_penalty(examples, M.absolute(examples.task_sums(np.abs(dual))))
+    return Products(model, {}, scores, slip, added(scaled(0.5, curvature), bias), curvature)
 
 
 def on_columns(features: Features, dual: Array, U: Array | None) -> Products:
@@ -121,6 +121,7 @@ def in_span(span: Span, dual: Array, U: Array) -> Products:
     slip = rounding * _roots(examples) * M.absolute(sizes)[examples.task]
     half = total(np.column_stack([U[:, :-1] @ span.gram, U[:, -1]]) * W / 2)
     penalty = Rounded(half.value, half.error + rounding * M.absolute_form(sizes))
+    penalty = added(penalty, _bias_penalty(examples, M.absolute(np.abs(U[:, -1]))))
     sums, masses = (examples.constant * examples.task_sums(x) for x in (dual, np.abs(dual)))
     curvature = added(grouped.curvature, _form(M, sums, gamma(PAIRWISE_DEPTH) * masses))
     model, basis = {"coefficients": U[:, :-1].T, "b": bias}, {"pivots": examples.point[span.pivots]}
@@ -141,7 +142,16 @@ def _form(M: TaskKernel, sums: Array, doubt: Array) -> Rounded:
 
 
 def _has_inverse(M: TaskKernel) -> bool:
-    return bool(M.inverse_norm * M.rough_diagonal.max() <= _MOST_CONDITION)
+    return math.isfinite(M.inverse_norm)
+
+
+def _bias_penalty(examples: Examples, sizes: Array) -> Rounded:
+    """<E, inv(M) E> / 2, for the rounding E of a penalised bias M u with |M| |u| <= `sizes`."""
+    M = examples.task_kernel
+    if not examples.constant or not _has_inverse(M):
+        return Rounded(0.0)
+    missed = (M.rounding + gamma(PAIRWISE_DEPTH) + _RETURNING) * sizes
+    return Rounded(0.0, M.inverse_norm * total(missed**2, 4).upper / 2)
 
 
 def _displacement(M: TaskKernel, U: Array) -> Array | float:
