@@ -17,6 +17,8 @@ FAMILIES = {
     "conic": sweep_conic,
 }
 TOL = 1e-6
+# These oracles also bound the optimum from below, nearly always to within this share of it.
+TWO_SIDED, NARROW = ("machines", "balls", "selections"), 1e-9
 
 
 def falsehood(family, solution, oracle):
@@ -33,12 +35,20 @@ def falsehood(family, solution, oracle):
     return None
 
 
+def could_hide(solution, lower, upper):
+    """Whether the oracle is too wide to tell that the bound is true."""
+    return solution.bound > lower and upper - lower > NARROW * abs(upper)
+
+
 def outcome(family, seed):
-    """Whether the case is "proved", "open" or "false", and why."""
+    """Whether the case is "proved", "open", "false" or "undecided" by its oracle, and why."""
     problem, oracle = FAMILIES[family].case(seed)
     solution = problem.solve(TOL, max_iter=200, time_limit=10, warn=False)
-    if claim := falsehood(family, solution, oracle):
+    lower, upper, _ = values = oracle(solution)
+    if claim := falsehood(family, solution, lambda _: values):
         return "false", claim
+    if family in TWO_SIDED and could_hide(solution, lower, upper):
+        return "undecided", f"the bound {solution.bound!r} is in [{float(lower)}, {float(upper)}]"
     verdict = "proved" if solution.status == "optimal" else "open"
     return verdict, f"{solution.status}, gap {solution.gap:.1e}: {solution.reason}"
 
@@ -67,9 +77,8 @@ def main():
     for family in families:
         tally = sweep(family, seeds)
         share, false = tally["proved"] / len(seeds), false + tally["false"]
-        print(
-            f"{family}: {len(seeds)} cases, {tally['false']} false, {share:.2%} proved", flush=True
-        )
+        doubts = f"{tally['false']} false, {tally['undecided']} undecided"
+        print(f"{family}: {len(seeds)} cases, {doubts}, {share:.2%} proved", flush=True)
     return bool(false)
 
 

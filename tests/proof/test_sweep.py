@@ -10,7 +10,7 @@ import pytest
 
 import mtlopt as mo
 from mtlopt.problem import program_of
-from tests.proof.sweep import FAMILIES, falsehood, sweep
+from tests.proof.sweep import FAMILIES, falsehood, outcome, sweep
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
 
@@ -30,6 +30,17 @@ def test_a_false_claim_would_be_noticed(family):
     assert falsehood(family, solution, oracle) is None
     assert falsehood(family, replace(solution, bound=solution.bound + slightly), oracle)
     assert falsehood(family, replace(solution, objective=solution.objective - slightly), oracle)
+
+
+def test_a_bound_that_the_oracle_cannot_confirm_is_counted_apart(monkeypatch):
+    problem, oracle = FAMILIES["machines"].case(1)
+
+    def wide(solution):
+        lower, upper, attained = oracle(solution)
+        return lower - abs(lower), upper, attained
+
+    monkeypatch.setattr(FAMILIES["machines"], "case", lambda seed: (problem, wide))
+    assert outcome("machines", 1)[0] == "undecided"
 
 
 def problems(family):
