@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,11 @@ from mtlopt.language.classes import LabelledFeatures, checked_support
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import squared_loss
 from mtlopt.language.penalties import row_sparse
-from mtlopt.linalg.standardized import Design
 from mtlopt.models.selection import SelectionModel, selection_of
 from mtlopt.problem import Problem, program_of
+from mtlopt.proof.evidence import Evidence
+from mtlopt.proof.subset import Regression
+from mtlopt.proof.subset_convex import Check
 from mtlopt.solvers.subset.forward import ranking
 
 
@@ -57,8 +60,8 @@ def cip(
     if space == "class":
         _warn_if_binary(data)
     if k is None:
-        A, B = data.matrices(space)
-        return Problem(_ConvexSelection(data.schema, A, B.matrix, lam, ridge))
+        form = data.regression(space, 1, lam, ridge)
+        return Problem(_ConvexSelection(data.schema, replace(form, k=len(form.candidates))))
     form = data.regression(space, k, lam, ridge)
     return Problem(Selection(form, data.schema, data.raw._replace(space=space)))
 
@@ -131,12 +134,17 @@ def _warn_if_binary(data: LabelledFeatures) -> None:
 class _ConvexSelection(Sum):
     """W acts on A and not on raw inputs, so the model to keep is the selection alone."""
 
-    def __init__(self, schema: Schema, A: Design, B: Array, lam: float, ridge: float) -> None:
-        W = Block("W")
+    def __init__(self, schema: Schema, form: Regression) -> None:
+        W, A, B, lam, ridge = Block("W"), form.design, form.targets.matrix, form.lam, form.ridge
         # B is centred, so a free intercept centres a sparse A without making it dense.
         loss = squared_loss(Tasks(A.matrix, B), W, intercept=A.offset is not None)
         super().__init__([0.5 * loss, lam * row_sparse(W), ridge / 2 * penalties.ridge(W)])
-        self._schema = schema
+        self._schema, self.check = schema, Check(self.form, form)
+
+    def aliased(self, evidence: Evidence) -> tuple[str, ...]:
+        """The check gives a feature's index, or an entry "W[index, class]"."""
+        indices = {int(entry.removeprefix("W[").partition(",")[0]) for entry in evidence.aliased}
+        return tuple(self._schema.feature_names[j] for j in sorted(indices))
 
     def uncentred(self) -> None:
         return None
