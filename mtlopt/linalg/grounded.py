@@ -116,7 +116,7 @@ def _dense_inverse(W: Array, ground: Array) -> tuple[Array, float]:
     inverse = (paths / pivots) @ paths.T
     # Each share costs its neighbour four roundings in the panel and at most two after it, which
     # count twice. Each of the two `paths` has one addition for a share, and three roundings a step.
-    roundings = 14.0 * np.count_nonzero(shares) + 7 * n + 3
+    roundings = 14.0 * int(np.count_nonzero(shares)) + 7 * n + 3
     if n <= _MOST_MEASURED:
         roundings = min(roundings, _measured(W, ground, inverse, gamma(2 * roundings)) / UNIT)
     return inverse, roundings

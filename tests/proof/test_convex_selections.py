@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+import mtlopt as mo
 from mtlopt import formulations as F
 from tests.proof.sweep import falsehood
 from tests.proof.sweep_selections import regression_oracle
@@ -48,3 +49,11 @@ def test_dependent_columns_and_noisy_constants_are_named():
     X[:, 2] = X[:, 0]
     solution = checked(X, 0, 0, "sample")
     assert solution.aliased == ("x2", "x3") and solution.status == "optimal"
+
+
+@pytest.mark.parametrize("ridge", [0, 0.1])
+def test_the_charged_claim_also_holds_of_the_matrices_in_its_certificate(ridge, tmp_path):
+    solution = checked(columns(0) + 1e9, 0, ridge, "sample")
+    solution.save_certificate(tmp_path / "cip")
+    confirmed = mo.recheck(tmp_path / "cip")
+    assert solution.bound <= confirmed.bound <= confirmed.objective <= solution.objective
