@@ -80,7 +80,7 @@ def with_combinations(form: SizedForm, witness: Witness) -> Witness:
     freedom = _dual_freedom(form, v[:n], v[n:]) * ((v != 0) | (room.scales(M, c, v) > 0))
     freedom[fixed] = 0.0
     v = _inside(form, M, -c, v, freedom, dual=True)
-    widths = room.widths_for(M, c, v, _margins(form, v, dual=True), form.shift.any())
+    widths = room.widths_for(M, c, v, _margins(form, v, dual=True), any(form.shift))
     widths[fixed] = 0.0
     return Witness(witness.x, v[:n], v[n:], Room(widths, aliased, combined))
 
@@ -129,7 +129,7 @@ def feasible_duals(form: SizedForm, x: Array, z: Array) -> tuple[Array, Array, R
     v = _inside(form, M, -form.c, np.append(x, z), _dual_freedom(form, x, z), dual=True)
     v = _polished(M, -form.c, v, np.arange(len(v)) < n)
     free = _margins(form, v, dual=True)
-    return v[:n], v[n:], room.plain_room(M, form.c, v, free, form.shift.any())
+    return v[:n], v[n:], room.plain_room(M, form.c, v, free, any(form.shift))
 
 
 def _dual_freedom(form: SizedForm, x: Array, z: Array) -> Array:
