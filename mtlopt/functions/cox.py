@@ -24,10 +24,12 @@ from mtlopt.arrays import Array, Matrix
 from mtlopt.functions.declared import prox_by_descent
 from mtlopt.functions.function import Shape, entropy_rise
 from mtlopt.functions.levels import LevelFree
+from mtlopt.functions.pieces import Piece, Smooth
 from mtlopt.linalg.rounding import Rounded, added, gamma, total
 
 # A repaired C is at least so many times its rounding, which leaves the exact dual room to differ.
 _CLEARANCE = 16
+_MOST_DENSE = 3000  # rows of a Hessian
 
 
 class _Task(NamedTuple):
@@ -143,6 +145,22 @@ class Cox(LevelFree):
     def curvature(self, z: Array) -> Array:
         # The Hessian is at most diag(means).
         return np.maximum(self.means(z), 1e-10 * self.observed.max())
+
+    def pieces(self, shape: Shape) -> list[Piece] | None:
+        size = math.prod(shape)
+        return [Smooth(np.arange(size), self._derivatives)] if size <= _MOST_DENSE else None
+
+    def _derivatives(self, flat: Array) -> tuple[Array, Array]:
+        """The Hessian is diag(means) - sum_g d_g p_g p_g', for the shares p_g of S_g."""
+        z = flat.reshape(self.observed.shape)
+        hessian = np.diag(self.means(z).ravel())
+        for task in self._tasks:
+            logs = (flat + self._log_weights)[task.rows, None] - self._log_risks(task, z)
+            shares = np.exp(
+                np.where(task.spell[:, None] >= np.arange(len(task.deaths)), logs, -np.inf)
+            )
+            hessian[np.ix_(task.rows, task.rows)] -= (shares * task.deaths) @ shares.T
+        return self.gradient(z).ravel(), hessian
 
     def prox(self, z: Array, step: Any) -> Array:
         return prox_by_descent(self.gradient, z, step)

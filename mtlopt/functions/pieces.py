@@ -47,7 +47,18 @@ class SingularValues(NamedTuple):
     shape: tuple[int, ...]
 
 
-Piece = Intervals | Balls | SingularValues
+class Smooth(NamedTuple):
+    """A function of all of z like a log-sum-exp, whose curvature changes little over a unit step.
+
+    Attributes:
+        derivatives: Its gradient and its dense Hessian, at a ravelled z.
+    """
+
+    positions: Array
+    derivatives: Callable[[Array], tuple[Array, Array]]
+
+
+Piece = Intervals | Balls | SingularValues | Smooth
 
 
 def intervals(

@@ -56,11 +56,15 @@ def choose(form: Form) -> Choice:
         return Choice("interior_point", f"{loss.term} is not smooth, and Newton steps are cheap")
     if covariance.suits(form):
         return Choice("covariance", "the loss is squared, and few features share a covariance")
-    if cause := rows.obstacle(form):
-        return Choice("splitting", cause)
-    if not any(summand.function.degree == 1 for summand in form.summands):
-        return Choice("splitting", "no penalty makes the weights sparse")
-    return Choice("working_set", "the loss is smooth, and the penalties are sparse and separable")
+    is_sparse = any(summand.function.degree == 1 for summand in form.summands)
+    if not (cause := rows.obstacle(form)) and is_sparse:
+        return Choice(
+            "working_set", "the loss is smooth, and the penalties are sparse and separable"
+        )
+    slow = (s for s in form.summands if _is_fit(s) and not s.function.has_prox)
+    if (loss := next(slow, None)) and interior.flops(form) <= _CHEAP_STEP:
+        return Choice("interior_point", f"{loss.term} has no prox, and Newton steps are cheap")
+    return Choice("splitting", cause or "no penalty makes the weights sparse")
 
 
 def fastest(form: Form, progress: Progress) -> Steps:

@@ -18,7 +18,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import EPSILON, Array, Matrix
-from mtlopt.functions.pieces import Balls, Piece, SingularValues, taken
+from mtlopt.functions.pieces import Balls, Piece, SingularValues, Smooth, taken
 from mtlopt.linalg.conjugate_gradients import conjugate_gradients
 from mtlopt.proof.form import Form, Summand
 from mtlopt.repair.sums import Proposal
@@ -104,7 +104,7 @@ def _system(
     form: Form, pieces: list[tuple[Summand, Piece]], kind: type[TaskSystem] = TaskSystem
 ) -> TaskSystem:
     groups = sum(len(piece.radii) for _, piece in pieces if isinstance(piece, Balls))
-    return kind(form, groups, [s for s, p in pieces if isinstance(p, SingularValues)])
+    return kind(form, groups, [s for s, p in pieces if isinstance(p, SingularValues | Smooth)])
 
 
 class _Part(NamedTuple):

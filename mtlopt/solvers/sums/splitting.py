@@ -27,6 +27,7 @@ from mtlopt.solvers.sums.unnesting import Unnested
 from mtlopt.threads import serial_if_small
 
 _HISTORY_ENTRIES = 25_000_000
+_NEAR_ZERO = 1e-3  # of a variable's usual size
 _OTHER_UNITS = 4  # powers of ten
 # Within so many roundings of the state, a residual that is judged this often will fall no further.
 _NOISE, _IDLE_JUDGINGS = 1e3, 10
@@ -53,10 +54,8 @@ class Splitting:
 
     def _run(self, most_sweeps: int) -> Generator[Any, None, bool]:
         if not self._sweeps:
-            if is_cold := not self._progress.start:
-                # Zero is often the answer, and only this way is it exactly zero.
-                yield Proposal(self._start)
-            self._set_up(is_cold=is_cold)
+            self._may_be_zero = not self._progress.start
+            self._set_up(is_cold=self._may_be_zero)
         network, state = self._network, self._state
         schedule, balance = self._schedule, self._balance
         residual, idle = np.empty(network.size), 0
@@ -70,6 +69,9 @@ class Splitting:
                 yield Note(memory=self.memory)
                 whole = network.proposal(state)
                 self.latest = proposal = self._restricted(whole)
+                if self._may_be_zero and self._is_near_zero(proposal.x):
+                    self._may_be_zero = False
+                    yield Proposal(self._start)  # only this way is it exactly zero
                 yield proposal
                 if self._swamping:
                     yield self._restricted(self._with_fitted_rows(whole))
@@ -88,6 +90,12 @@ class Splitting:
                 self._anderson.advance(state, residual, length)
                 state /= network.scale
         return True
+
+    def _is_near_zero(self, x: Point) -> bool:
+        blocks = (name for name, shape in self._form.shapes.items() if len(shape) > 1)
+        return all(
+            np.all(np.abs(x.get(n, 0.0)) <= _NEAR_ZERO * self._form.sizes[n]) for n in blocks
+        )
 
     def _set_up(self, *, is_cold: bool) -> None:
         self._tiled = tiled = Tiled(self._form)

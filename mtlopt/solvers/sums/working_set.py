@@ -39,7 +39,7 @@ def working_set(
         slope = problem.slope(u)
         violation = _violations(W, slope, penalties)
         gap = optimism * _likely_gap(problem, W, z, slope, violation)
-        is_due = round_ % _ROUNDS_PER_REPORT == (_ROUNDS_PER_REPORT - 1 if progress.start else 0)
+        is_due = round_ % _ROUNDS_PER_REPORT == _ROUNDS_PER_REPORT - 1
         is_last = passes <= 0 or not violation.any()
         if (
             is_due

@@ -1,11 +1,12 @@
 """A barrier for each kind of piece."""
 
 from mtlopt.arrays import Array
-from mtlopt.functions.pieces import Balls, Intervals, Piece
+from mtlopt.functions.pieces import Balls, Intervals, Piece, Smooth
 from mtlopt.solvers.sums.barriers.barrier import Barrier
 from mtlopt.solvers.sums.barriers.orthant import IntervalBarrier, MaximumBarrier
 from mtlopt.solvers.sums.barriers.second_order import ConeBarrier
 from mtlopt.solvers.sums.barriers.semidefinite import NuclearBarrier
+from mtlopt.solvers.sums.barriers.smooth import NoBarrier
 
 
 def barrier_of(piece: Piece, weight: float, z: Array, size: Array, mu: float) -> Barrier:
@@ -14,4 +15,6 @@ def barrier_of(piece: Piece, weight: float, z: Array, size: Array, mu: float) ->
         return IntervalBarrier(piece, weight, z, size, mu)
     if isinstance(piece, Balls):
         return (ConeBarrier if piece.is_euclidean else MaximumBarrier)(piece, weight, z, mu)
+    if isinstance(piece, Smooth):
+        return NoBarrier(piece, weight, mu)
     return NuclearBarrier(piece, weight, z, mu)
