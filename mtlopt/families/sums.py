@@ -70,6 +70,13 @@ class Sum(Declared):
             # An exact fit may need entries to be equal, and a solve leaves them a few bits apart.
             retries = (self.check(Witness(point), tol) for point in tied(evidence.point))
             evidence = next((retry for retry in retries if retry.exact_fit), evidence)
+        if (
+            self.repair.suspicion
+            and self.repair.feasibility.fallback is None
+            and not evidence.point
+        ):
+            # Its objective is infinite, so it loses to any point that is feasible.
+            evidence = replace(evidence, point=centred(self.form, {}))
         return replace(evidence, suspicion=self.repair.suspicion)
 
     def aliased(self, evidence: Evidence) -> tuple[str, ...]:

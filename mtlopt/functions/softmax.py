@@ -40,16 +40,19 @@ class Softmax(LevelFree):
         return self.weights * self.shares
 
     def value(self, z: Array) -> float:
-        return self.rounded_value(z).value
+        return float(self._losses(z)[0].sum())
 
     def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
+        losses, below = self._losses(z)
+        slip = gamma(1) * below + (0.0 if slip is None else slip)  # an exponent's rounding
+        return added(total(losses, z.shape[1] + 8), Rounded(0.0, self.rise(z, slip)))
+
+    def _losses(self, z: Array) -> tuple[Array, Array]:
+        """Each entry's, from two parts that cannot cancel; and its depth in its row."""
         below = z.max(axis=1, keepdims=True) - z
         others = np.exp(-below)
         others[np.arange(len(z)), z.argmax(axis=1)] = 0.0
-        # Both parts are non-negative, so nothing cancels. An exponent's rounding is a slip of z.
-        losses = self.observed * (np.log1p(others.sum(axis=1, keepdims=True)) + below)
-        slip = gamma(1) * below + (0.0 if slip is None else slip)
-        return added(total(losses, z.shape[1] + 8), Rounded(0.0, self.rise(z, slip)))
+        return self.observed * (np.log1p(others.sum(axis=1, keepdims=True)) + below), below
 
     def conjugate_within(self, y: Array, radius: Array) -> Rounded:
         means, sums = self.observed + y, self.observed.sum(axis=1, keepdims=True)

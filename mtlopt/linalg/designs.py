@@ -78,6 +78,14 @@ class Design(LinearMap):
         operations = min(self._forward_operations, len(used)) + 1
         return Sized(self._row_lengths * self.spread(per_task), operations)
 
+    def absolute(self, W: Array) -> Array:
+        """The predictions of |X|."""
+        if self.task is None:
+            return abs(self.X) @ W
+        if sp.issparse(self.X):
+            return abs(self.matrix()) @ W.ravel()
+        return np.einsum("ij,ij->i", np.abs(self.X), W.T[self.task])
+
     def adjoint_size(self, size: Array) -> Sized:
         per_task = np.sqrt(self.task_sums(size**2))
         return Sized(self.lengths * per_task, self._adjoint_operations + 1)

@@ -26,7 +26,7 @@ class Enclosed(NamedTuple):
     def __add__(self, other: "Enclosed") -> "Enclosed":  # type: ignore[override]
         total = self.matrix + other.matrix
         is_exact = total.nnz == self.matrix.nnz + other.matrix.nnz or (
-            _is_whole(self.matrix) and _is_whole(other.matrix)
+            is_whole(self.matrix) and is_whole(other.matrix)
         )
         own = None if is_exact else UNIT * abs(total)
         return Enclosed(total, _summed(self.error, other.error, own))
@@ -91,11 +91,10 @@ def own_terms(affine: Affine, sizes: Point) -> Array:
         total += abs(factor) * sizes[name]
     for outer, inner in affine.routes:
         below = own_terms(inner, sizes)
-        if isinstance(outer, Design):  # whose own sizes come from whole rows
-            left, right = outer.factors(_column(below))
-            total += (abs(left) @ right.toarray()).reshape(outer.target)
-        else:
-            total += outer.forward_size(below).size
+        # A design's `forward_size` comes from whole rows.
+        total += (
+            outer.absolute(below) if isinstance(outer, Design) else outer.forward_size(below).size
+        )
     return total
 
 
@@ -128,7 +127,7 @@ def _product(outer: LinearMap, inner: Enclosed, part: Part) -> Enclosed:
     multiplies_exactly = _is_unit(B) or _is_unit(A)
     if np.diff(B.indptr)[A.indices].sum() == product.nnz:  # no two products meet
         own = None if multiplies_exactly else UNIT * abs(product)
-    elif not (_is_whole(A) and _is_whole(B)):
+    elif not (is_whole(A) and is_whole(B)):
         terms = min(np.diff(A.indptr).max(), np.bincount(B.indices).max())
         is_rounded_once = multiplies_exactly and terms <= 2
         own = UNIT * abs(product) if is_rounded_once else gamma(terms) * (abs(A) @ abs(B))
@@ -147,6 +146,6 @@ def _is_unit(matrix: Matrix) -> bool:
     return bool(np.all(np.abs(matrix.data) == 1))
 
 
-def _is_whole(matrix: Matrix) -> bool:
+def is_whole(matrix: Matrix) -> bool:
     """Whether its entries are integers so small that 2^32 products of them add exactly."""
     return bool(np.all((np.abs(matrix.data) <= 2**10) & (matrix.data == np.rint(matrix.data))))

@@ -21,13 +21,13 @@ class NormalEquations:
     """
 
     def __init__(self, M: Matrix, weights: Matrix) -> None:
-        self._M = M
-        self._weights = weights if sp.issparse(weights) else sp.diags_array(weights)
-        H = M.T @ (self._weights @ M)
-        self._scale = (H.diagonal() > 0) / power_of_two(np.sqrt(np.abs(H.diagonal())))
-        scaling = sp.diags_array(self._scale)
-        H = scaling @ H @ scaling + REGULARIZATION * sp.eye_array(len(self._scale))
+        self._M, self._transposed, self._weights = M, M.T, weights
+        weighted = weights @ M if sp.issparse(weights) else scaled(M, weights, None)
+        H = self._transposed @ weighted
         H = densified_if_full(H) if sp.issparse(H) else H
+        self._scale = (H.diagonal() > 0) / power_of_two(np.sqrt(np.abs(H.diagonal())))
+        identity = sp.eye_array(H.shape[0], format="csr") if sp.issparse(H) else np.eye(len(H))
+        H = scaled(H, self._scale, self._scale) + REGULARIZATION * identity
         self._factor = (
             SymmetricFactor(H) if sp.issparse(H) else scipy.linalg.lu_factor(H, True, False)
         )
@@ -54,7 +54,8 @@ class NormalEquations:
         """Then by conjugate gradients on M itself, which has the digits that squaring loses."""
 
         def product(x: Array) -> Array:
-            return self._M.T @ (self._weights @ (self._M @ x))
+            image, weights = self._M @ x, self._weights
+            return self._transposed @ (weights @ image if sp.issparse(weights) else weights * image)
 
         def miss(x: Array) -> float:
             return float(np.linalg.norm(self._scale * (r - product(x))))
@@ -65,6 +66,16 @@ class NormalEquations:
         fine = rough + conjugate_gradients(product, r - product(rough), _CLOSE, _STEPS, self.solve)
         # Where M is singular and r is mostly rounding, they chase the part that nothing cancels.
         return fine if miss(fine) < left / 2 else rough
+
+
+def scaled(M: Matrix, rows: Array, columns: Array | None) -> Matrix:
+    """diag(rows) M diag(columns)."""
+    if not sp.issparse(M):
+        return rows[:, None] * (M if columns is None else M * columns)
+    M = M.tocsr()
+    data = np.repeat(rows, np.diff(M.indptr)) * M.data
+    data = data if columns is None else data * columns[M.indices]
+    return sp.csr_array((data, M.indices.copy(), M.indptr.copy()), M.shape)
 
 
 def power_of_two(sizes: Array) -> Array:

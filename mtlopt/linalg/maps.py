@@ -82,7 +82,7 @@ class Explicit(LinearMap):
     def __init__(self, entries: Matrix, source: Shape, target: Shape) -> None:
         self.source, self.target = source, target
         self._entries = _Factor(entries)
-        self.selects = all((sp.csr_array(entries) != 0).sum(axis=k).max() <= 1 for k in (0, 1))
+        self.selects = self._entries.is_selection
 
     @classmethod
     def taking(cls, positions: Array, source: Shape) -> "Explicit":
@@ -155,6 +155,7 @@ class _Factor:
         rows.eliminate_zeros()
         columns, self.nonzeros = rows.T.tocsr(), rows.nnz
         self.row_operations, self.column_operations = _operations(rows), _operations(columns)
+        self.is_selection = all(np.diff(a.indptr).max(initial=0) <= 1 for a in (rows, columns))
         if math.prod(rows.shape) <= max(_SMALL, 4 * rows.nnz):
             rows, columns = rows.toarray(), columns.toarray()
         self.rows, self.columns = rows, columns

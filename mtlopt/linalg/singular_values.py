@@ -6,6 +6,7 @@ eigenvalue of Q'Q is at least shift - |E|. A Cholesky factor of Q'Q - shift I ma
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import scipy.sparse as sp
@@ -27,7 +28,8 @@ def least_singular_value(Q: Matrix) -> float:
         return math.inf
     if sp.issparse(Q) and 4 * Q.nnz >= math.prod(Q.shape):
         Q = Q.toarray()
-    gram, error = Q.T @ Q, _product_error(Q.T)
+    transposed = sp.csr_array(Q.T) if sp.issparse(Q) else Q.T
+    gram, error = transposed @ Q, _product_error(transposed)
     if sp.issparse(gram) and (gram.shape[0] < _SMALL_ORDER or 4 * gram.nnz > gram.shape[0] ** 2):
         gram = gram.toarray()
     if not math.isfinite(error):
@@ -60,23 +62,38 @@ def _least_eigenvalue(gram: Matrix, floor: float) -> float:
     if discs >= diagonal.min() / 4:
         return float(discs)
     identity = sp.eye_array(order, format="csr") if sp.issparse(gram) else np.eye(order)
-    shift = _estimate(gram) / 2
-    while shift > floor:
+    for shift in _shifts(gram, floor):
         shifted = gram - shift * identity
         if (C := _cholesky(shifted)) is not None:
             left = abs(shifted - C @ C.T)
             missed = math.sqrt(left.sum(axis=0).max() * left.sum(axis=1).max())
             missed += _product_error(C) + UNIT * diagonal.max()
             return shift - missed * (1 + gamma(order + 8))
-        shift /= 8
     return 0.0
+
+
+def _shifts(gram: Matrix, floor: float) -> Iterator[float]:
+    if sp.issparse(gram):  # whose estimate takes a factorisation too, which a good guess saves
+        yield gram.diagonal().min() / 256
+    shift = _estimate(gram) / 2
+    while shift > floor:
+        yield shift
+        shift /= 8
 
 
 def _product_error(C: Matrix) -> float:
     """At least the norm of the rounding in C C', by the row sums of |C| |C|'."""
-    terms = int(np.diff(sp.csr_array(C).indptr).max()) if sp.issparse(C) else C.shape[1]
-    sizes = abs(C)
-    return float(gamma(terms + 1) * (sizes @ sizes.sum(axis=0)).max() * (1 + gamma(sum(C.shape))))
+    if sp.issparse(C):
+        C = C.tocsr()
+        counts, sizes = np.diff(C.indptr), np.abs(C.data)
+        products = sizes * np.bincount(C.indices, sizes)[C.indices]
+        terms, sums = (
+            counts.max(),
+            np.bincount(np.repeat(np.arange(len(counts)), counts), products, 1),
+        )
+    else:
+        terms, sums = C.shape[1], np.abs(C) @ np.abs(C).sum(axis=0)
+    return float(gamma(terms + 1) * sums.max() * (1 + gamma(sum(C.shape))))
 
 
 def _estimate(gram: Matrix) -> float:

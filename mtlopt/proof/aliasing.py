@@ -19,7 +19,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.enclosures import Enclosed
 from mtlopt.linalg.rounding import UNIT
-from mtlopt.proof.free_directions import accurately_times
+from mtlopt.proof.free_directions import accurately_times, uses
 
 _ENTRYWISE, _ROTATED, _IN_LENGTH = 16 * UNIT, 256 * UNIT, UNIT**0.5
 
@@ -31,37 +31,54 @@ class Aliasing(NamedTuple):
     vectors: Matrix
 
 
+class _Entries(NamedTuple):
+    row: Array
+    vector: Array
+    sizes: Array
+
+
 class Misses:
     """How far each null vector is from one, row by row."""
 
     def __init__(self, uncentred: Enclosed, aliasing: Aliasing, is_rotated: Array) -> None:
-        fixed, vectors = aliasing
-        product, error = accurately_times(uncentred, vectors)
-        self._misses = sp.csr_array((abs(product) + error).T)
-        terms = sp.csr_array((abs(uncentred.matrix) @ abs(vectors)).T)
-        excess = sp.coo_array(self._misses - _ENTRYWISE * terms)
-        if is_rotated.any():
-            greatest = (terms * is_rotated).max(axis=1).toarray().ravel()
-            excess.data -= _ROTATED * greatest[excess.row] * is_rotated[excess.col]
-        self._too_far = sp.csr_array(excess) > 0
-        block = vectors[fixed]
-        self._own = sp.csr_array((uncentred.matrix[:, fixed] * block.diagonal()).T)
+        (fixed, vectors), M = aliasing, uncentred.matrix
+        self._count, (product, error) = len(fixed), accurately_times(uncentred, vectors)
+        misses = sp.coo_array(abs(product) if error is None else abs(product) + error)
+        self._misses = _Entries(misses.row, misses.col, misses.data)
+        self._is_too_far = np.zeros(0, bool)
+        if misses.nnz:
+            terms = sp.csr_array(abs(M) @ abs(vectors))
+            allowed = _ENTRYWISE * terms[misses.row, misses.col]
+            if is_rotated.any():
+                greatest = terms[is_rotated].max(axis=0).toarray().ravel()
+                allowed += _ROTATED * greatest[misses.col] * is_rotated[misses.row]
+            self._is_too_far = ~(misses.data <= allowed)
+        block, own = vectors[fixed], M[:, fixed].tocoo()
+        self._own = _Entries(own.row, own.col, np.abs(own.data * block.diagonal()[own.col]))
         # Lengths are measured against the fixed column's largest entry, so that none underflows.
-        self._unit = abs(self._own).max(axis=1).toarray().reshape(-1, 1)
-        self._is_sound = (block != 0).sum(axis=0) == 1
-        self._is_sound &= (self._unit.ravel() > 0) & np.isfinite(self._misses.sum(axis=1))
+        self._unit = np.zeros(len(fixed))
+        np.maximum.at(self._unit, own.col, self._own.sizes)
+        is_alone = np.bincount(block.indices, block.data != 0, len(fixed)) == 1
+        self._is_sound = is_alone & (self._unit > 0) & np.isfinite(self._unit)
 
     def hold(self, rows: Array) -> Array:
         """Which of the vectors are accepted, if only these rows count."""
-        unit = np.where(self._unit > 0, self._unit, 1.0)
-        miss, own = ((each / unit).power(2) @ rows for each in (self._misses, self._own))
-        return self._is_sound & (self._too_far @ rows == 0) & (miss <= _IN_LENGTH**2 * own)
+        unit = np.where(self._is_sound, self._unit, 1.0)
+        miss, own = (
+            self._sums(each, (each.sizes / unit[each.vector]) ** 2, rows)
+            for each in (self._misses, self._own)
+        )
+        is_near = self._sums(self._misses, self._is_too_far, rows) == 0
+        return self._is_sound & is_near & (miss <= _IN_LENGTH**2 * own)
 
     def are_exact(self, rows: Array) -> Array:
-        return self._misses @ rows == 0
+        return self._sums(self._misses, self._misses.sizes, rows) == 0
+
+    def _sums(self, entries: _Entries, values: Array, rows: Array) -> Array:
+        return np.bincount(entries.vector, np.where(rows[entries.row], values, 0.0), self._count)
 
 
 def spares_intercepts(aliasing: Aliasing, n_constants: int) -> Array:
     """Which vectors fix no intercept by way of a feature, since centring changes what it is."""
-    uses_features = abs(aliasing.vectors[n_constants:]).sum(axis=0) > 0
+    uses_features = uses(aliasing.vectors, slice(n_constants, None))
     return ~(uses_features & (aliasing.fixed < n_constants))

@@ -23,6 +23,7 @@ class Evidence:
         witness: All that the check read to prove `dual`, in its family's own record.
         aliased: The names of the dependent columns that `dual` takes as fixed at 0.
         suspicion: Why there may be no minimum, or no feasible point, where no ray proves it.
+        misses: By the name of a constraint's dual, how far rounding may take `point` outside it.
     """
 
     primal: Rounded = field(default=Rounded(math.inf))
@@ -36,6 +37,7 @@ class Evidence:
     witness: Any = None
     aliased: tuple[str, ...] = ()
     suspicion: str = ""
+    misses: Mapping[str, Array] = field(default_factory=dict)
 
     @property
     def objective(self) -> float:
@@ -62,6 +64,14 @@ def relative_gap(objective: float, bound: float) -> float:
     if objective <= bound:
         return 0.0
     return (objective - bound) / abs(objective) if 0 < abs(objective) < math.inf else math.inf
+
+
+def repriced(upper: Evidence, lower: Evidence) -> Evidence:
+    """If its point beats the other's bound, its misses are charged at that bound's multipliers."""
+    if not upper.objective < lower.bound:
+        return upper
+    gain = sum((abs(lower.duals.get(n, 0.0)) * miss).sum() for n, miss in upper.misses.items())
+    return replace(upper, primal=Rounded(upper.primal.value, upper.primal.error + gain), misses={})
 
 
 def combined(best: Evidence, latest: Evidence) -> Evidence:

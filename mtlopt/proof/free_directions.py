@@ -22,8 +22,8 @@ from scipy.sparse.csgraph import connected_components
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.affine import Point
-from mtlopt.linalg.designs import Part
-from mtlopt.linalg.enclosures import Enclosed, enclosed_matrix, stacked
+from mtlopt.linalg.designs import Design, Part
+from mtlopt.linalg.enclosures import Enclosed, enclosed_matrix, is_whole, stacked
 from mtlopt.linalg.least_squares import densified_if_full, power_of_two
 from mtlopt.linalg.rounding import accurate_matmul, accurate_product, gamma
 from mtlopt.linalg.singular_values import least_singular_value
@@ -83,7 +83,12 @@ class FreeDirections:
 
     def uncentred(self, form: Form) -> Enclosed:
         """M with the user's own columns."""
-        return self._matrix(form, "uncentred") or self.stored
+        is_centred = self.count > self.n_constants and any(
+            isinstance(outer, Design) and outer.uncentred
+            for summand in form.summands
+            for outer, _ in summand.argument.routes
+        )
+        return (is_centred and self._matrix(form, "uncentred")) or self.stored
 
     def _matrix(self, form: Form, part: Part) -> Enclosed | None:
         """M with that part of each centred design; None if nothing is left of it."""
@@ -118,7 +123,7 @@ class FreeDirections:
         """Which vectors move the level of single rows, as when all of a softmax's classes shift."""
         if not self._has_row_levels:
             return np.zeros(vectors.shape[1], bool)
-        return abs(vectors[: self.n_levels]).sum(axis=0) > 0
+        return uses(vectors, slice(self.n_levels))
 
     def joined(self, by_summand: Point) -> Array:
         """An entry for each row of M, with zeros for the summands that are left out."""
@@ -152,7 +157,18 @@ class FreeDirections:
         return Enclosed(self.stored.matrix, sum(errors[1:], errors[0]))
 
 
+def uses(vectors: Matrix, columns: slice) -> Array:
+    """Which of these CSR vectors are non-zero in a range of M's columns."""
+    first, last = vectors.indptr[list(columns.indices(vectors.shape[0])[:2])]
+    return (
+        np.bincount(vectors.indices[first:last], vectors.data[first:last] != 0, vectors.shape[1])
+        > 0
+    )
+
+
 def accurately_times(A: Enclosed, B: Matrix) -> Enclosed:
+    if A.error is None and is_whole(B) and is_whole(A.matrix):
+        return Enclosed(sp.csr_array(A.matrix @ B))
     left = densified_if_full(A.matrix)
     product, error = map(
         sp.csr_array, accurate_matmul(left, B if sp.issparse(left) else B.toarray())

@@ -1,5 +1,6 @@
 """Keeping the check's data out of reach of the code that it judges."""
 
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,19 +28,24 @@ def _copied(thing: Any, seen: dict[int, Any]) -> Any:
     if id(thing) in seen:
         return seen[id(thing)]
     copy: Any = thing
+    kind: type = type(thing)
     if isinstance(thing, np.ndarray):
         copy = thing.copy(order="K") if thing.size <= _MOST_COPIED_ENTRIES else _lent(thing)
         copy.flags.writeable = False
     elif isinstance(thing, tuple | list):
         items = [_copied(item, seen) for item in thing]
-        copy = getattr(type(thing), "_make", type(thing))(items)
+        copy = getattr(kind, "_make", kind)(items)
     elif isinstance(thing, dict):
-        copy = {key: _copied(item, seen) for key, item in thing.items()}
-    elif hasattr(thing, "__dict__") and (_is_ours(type(thing)) or sp.issparse(thing)):
-        copy = seen[id(thing)] = object.__new__(type(thing))
-        vars(copy).update({name: _copied(item, seen) for name, item in vars(thing).items()})
+        copy = _values_copied(thing, seen)
+    elif hasattr(thing, "__dict__") and _is_copied(kind):
+        copy = seen[id(thing)] = object.__new__(kind)
+        vars(copy).update(_values_copied(vars(thing), seen))
     seen[id(thing)] = copy
     return copy
+
+
+def _values_copied(items: dict[Any, Any], seen: dict[int, Any]) -> dict[Any, Any]:
+    return {k: v if isinstance(v, _IMMUTABLE) else _copied(v, seen) for k, v in items.items()}
 
 
 def _lent(array: np.ndarray) -> np.ndarray:
@@ -47,5 +53,7 @@ def _lent(array: np.ndarray) -> np.ndarray:
     return np.lib.stride_tricks.as_strided(array, writeable=False)
 
 
-def _is_ours(kind: type) -> bool:
-    return any(base.__module__.startswith("mtlopt.") for base in kind.__mro__)
+@lru_cache(maxsize=256)
+def _is_copied(kind: type) -> bool:
+    is_ours = any(base.__module__.startswith("mtlopt.") for base in kind.__mro__)
+    return is_ours or issubclass(kind, sp.sparray | sp.spmatrix)

@@ -5,7 +5,6 @@ such a miss gains its multiplier's worth, so that is added. A curved set must ho
 """
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +39,7 @@ class Objective:
         self._arguments: dict[Summand, Argument] = {}
         #: Errors of the variables: of centring, and those that would mend a constraint's miss.
         self._errors = {n: gamma(k) * size for n, (size, k) in self._sizes.items() if k}
+        self.misses: dict[str, Array] = {}
         self.values: dict[Summand, Rounded] = {}
         for s in sorted(form.summands, key=lambda s: not s.function.confined):
             is_plain = s.argument.lone or s.function.confined or not is_accurate
@@ -50,7 +50,8 @@ class Objective:
 
     def is_exact_fit(self) -> bool:
         """Whether every entry costs nothing, to the rounding of its own term's targets."""
-        return self._form.nonnegative and all(map(self._vanishes, self._form.summands))
+        costliest = sorted(self.values, key=lambda summand: -self.values[summand].value)
+        return self._form.nonnegative and all(map(self._vanishes, costliest))
 
     def _plain(self, argument: Affine) -> Argument:
         z, (size, operations) = argument(self._x), argument.size(self._sizes)
@@ -79,7 +80,7 @@ class Objective:
             return Rounded(math.inf)
         miss = np.abs(z - anchor) + share * terms
         at_edge = function.edges(z, miss)
-        miss = miss if at_edge is None else miss * at_edge
+        miss = self.misses[summand.name] = miss if at_edge is None else miss * at_edge
         for node, (size, _) in argument.backward_sizes(Sized(miss)):
             for name, _ in node.mix:
                 mending = _EVALUATIONS * share * np.abs(self._x[name]) * (size > 0)
@@ -91,10 +92,12 @@ class Objective:
         function, argument = summand.function, summand.argument
         if function.confined or self.values[summand].upper == 0:
             return self.values[summand].value == 0
-        z, slip = accurate_value(argument, self._x, {})
         operations = argument.size(self._sizes).operations + 2
         allowed = _EVALUATIONS * gamma(operations) * (_targets(self._form, summand) + function.unit)
-        allowed = np.broadcast_to(allowed, z.shape)
+        allowed, (z, slip) = np.broadcast_to(allowed, argument.shape), self._arguments[summand]
+        if not function.vanishes_near(z, allowed if slip is None else allowed + slip):
+            return False
+        z, slip = accurate_value(argument, self._x, {})
         # Twice the precision leaves an error too, which counts against the entry.
         corners = (z + sign * slip for sign in (1, -1))
         return all(function.vanishes_near(corner, allowed) for corner in corners)
@@ -111,8 +114,5 @@ def own_rounding(constraint: Summand, x: Point) -> tuple[float, Array]:
 
 def _targets(form: Form, summand: Summand) -> Array:
     """Each entry's own, plus the median one's, as a target of 0 is fitted by terms that cancel."""
-    argument = summand.argument
-    if (sizes := form.targets.get(summand.name)) is None:
-        zero: Mapping[str, Array] = {n: np.zeros(form.shapes[n]) for n in argument.names}
-        sizes = np.abs(argument(zero))
+    sizes = form.targets.get(summand.name, np.abs(summand.offset))
     return sizes + (np.median(sizes[sizes > 0]) if sizes.any() else 0.0)

@@ -119,6 +119,7 @@ class Check:
             cancellation=cause,
             terms=dict(terms),
             witness=objective,
+            misses=objective.misses,
         )
 
 

@@ -29,7 +29,7 @@ def require_minimum(repair: Repair, tasks: Sequence[Any]) -> None:
         return
     for summand in falling:
         _require_held_intercepts(repair, summand, tasks)
-    if not (free := repair.plan()[1].free).shapes:
+    if not (free := repair.plan()[1].free).shapes or not free.basis:
         return
     cones = {s: cone_of(s) for s in form.summands if s.name in free.shapes}
     moves = {cone: cone.argument.matrix(free.basis, free.count) for cone in cones.values()}

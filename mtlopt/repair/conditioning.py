@@ -20,7 +20,7 @@ from scipy.sparse.linalg import splu
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.cholesky import REGULARIZATION
 from mtlopt.linalg.enclosures import Enclosed
-from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
+from mtlopt.linalg.least_squares import NormalEquations, densified_if_full, scaled
 from mtlopt.proof.aliasing import Aliasing, Misses, spares_intercepts
 from mtlopt.proof.form import Form
 from mtlopt.proof.free_directions import Columns, FreeDirections, accurately_times
@@ -47,16 +47,17 @@ class Basis(NamedTuple):
     moves: Matrix | None = None
 
 
-def conditioned(form: Form, free: FreeDirections, weights: Array, live: Array) -> Basis:
-    """For these weights of M's rows. A null vector must hold on the live ones."""
+def conditioned(form: Form, free: FreeDirections, weights: Array, live: Array) -> Iterator[Basis]:
+    """A basis, and a better one for these weights of M's rows. Null vectors hold on the live."""
     search, nulls = _GramSchmidt(free, weights), _Nulls(form, free, live)
     # Dependence owes nothing to the weights, and rows of tiny weight would hide theirs.
     squares = free.columns.matrix.power(2).sum(axis=1)
     search.run(
         np.divide(1, squares, out=np.zeros(len(live)), where=(weights > 0) & (squares > 0)), nulls
     )
+    yield (basis := Basis(search.columns, search.preconditioner, *nulls.all()))
     search.run(weights, None)
-    return Basis(search.columns, search.preconditioner, *nulls.all())
+    yield basis._replace(columns=search.columns, preconditioner=search.preconditioner)
 
 
 class _GramSchmidt:
@@ -81,8 +82,8 @@ class _GramSchmidt:
             regression = _Regression(
                 columns, weights, R, np.setdiff1d(np.flatnonzero(is_open), weak)
             )
-            vectors = packed.packed(R[:, weak])
-            residuals = columns.matrix @ packed.packed(identity[:, weak] / columns.scales[weak])
+            vectors = packed.packed(R)
+            residuals = columns.matrix @ packed.units(1 / columns.scales[weak])
             for _ in range(2):  # the second pass refines
                 change, residuals = regression(residuals)
                 vectors = vectors - change
@@ -99,8 +100,9 @@ class _GramSchmidt:
 def _weak(columns: Columns, weights: Array, is_open: Array) -> Array:
     chosen = np.flatnonzero(is_open)
     lengths = np.sqrt(columns.squared_lengths(weights)[chosen])
-    Q = sp.diags_array(np.sqrt(weights)) @ columns.matrix[:, chosen]
-    Q = densified_if_full(Q @ sp.diags_array(1 / np.where(lengths > 0, lengths, 1.0)))
+    Q = densified_if_full(
+        scaled(columns.matrix[:, chosen], np.sqrt(weights), 1 / np.where(lengths > 0, lengths, 1.0))
+    )
     gram = sp.csc_array(Q.T @ Q) + REGULARIZATION * sp.eye_array(len(chosen), format="csc")
     factor = splu(gram, "NATURAL", 0.0, options={"SymmetricMode": True})
     return chosen[factor.U.diagonal()[factor.perm_c] < _WEAK]
@@ -122,16 +124,33 @@ class _Packed:
         return M.nnz * self.width <= _MOST_FLOPS and max(M.shape) * self.width <= _MOST_ENTRIES
 
     def packed(self, vectors: Matrix) -> Array:
-        return (vectors @ sp.eye_array(self.width, format="csr")[self._slot]).toarray()
+        """Of a matrix with a column for each of M's, only the chosen ones count."""
+        entries, packed = vectors.tocoo(), np.zeros((len(self._component), self.width))
+        place = np.full(len(self._component), -1)
+        place[self.columns] = np.arange(len(self.columns))
+        is_chosen = place[entries.col] >= 0
+        own = place[entries.col[is_chosen]]
+        packed[entries.row[is_chosen], self._slot[own]] = entries.data[is_chosen]
+        return packed
 
-    def unpacked(self, packed: Array) -> Matrix:
-        rows, slots = np.nonzero(packed * (self._owner[self._component] >= 0))
-        places = rows, self._owner[self._component[rows], slots]
-        return sp.csr_array((packed[rows, slots], places), (len(packed), len(self.columns)))
+    def units(self, lengths: Array | float) -> Array:
+        """Each chosen column's own unit vector, times its length."""
+        packed = np.zeros((len(self._component), self.width))
+        packed[self.columns, self._slot] = lengths
+        return packed
 
-    def spread(self, per_vector: Array) -> Array:
-        """Each vector's number, at all of its packed entries."""
-        return per_vector[self._owner[self._component]]
+    def unpacked(self, packed: Array, wanted: Array | None = None) -> Matrix:
+        wanted = np.ones(len(self.columns), bool) if wanted is None else wanted
+        owner = self._owner[self._component]
+        rows, slots = np.nonzero(packed * (owner >= 0) * wanted[owner])
+        places = rows, np.cumsum(wanted)[owner[rows, slots]] - 1
+        return sp.csr_array((packed[rows, slots], places), (len(packed), int(wanted.sum())))
+
+    def shares(self, terms: Array) -> Array:
+        """Each term's size over the largest of its vector's; 1 for the vector's own column."""
+        largest = np.full(self._owner.shape, np.finfo(float).tiny)
+        np.maximum.at(largest, self._component, np.abs(terms))
+        return np.maximum(np.abs(terms) / largest[self._component], self.units(1.0))
 
     def lengths(self, images: Array, weights: Array, M: Columns) -> Array:
         """Of each vector's image, from the packed ones."""
@@ -146,12 +165,14 @@ class _Regression:
     def __init__(self, columns: Columns, weights: Array, R: Matrix, strong: Array) -> None:
         self._B, self._weights = densified_if_full(columns.matrix[:, strong]), weights
         self._equations = NormalEquations(self._B, weights)
-        self._in_M = R[:, strong] @ sp.diags_array(columns.scales[strong])
+        self._R, self._strong, self._scales = R, strong, columns.scales[strong, None]
 
     def __call__(self, targets: Array) -> tuple[Array, Array]:
         """The coefficients of M's own columns, and the residuals."""
         coefficients = self._equations.solve(self._B.T @ (self._weights[:, None] * targets))
-        return self._in_M @ coefficients, targets - self._B @ coefficients
+        spread = np.zeros((self._R.shape[1], targets.shape[1]))
+        spread[self._strong] = self._scales * coefficients
+        return self._R @ spread, targets - self._B @ coefficients
 
 
 class _Nulls:
@@ -159,7 +180,7 @@ class _Nulls:
 
     def __init__(self, form: Form, free: FreeDirections, live: Array) -> None:
         self._form, self._free, self._live = form, free, live
-        self._found: list[tuple[Array, Matrix, Matrix]] = []
+        self._found: list[tuple[Aliasing, Misses, Matrix]] = []
 
     @cached_property
     def _raw(self) -> Enclosed:
@@ -180,23 +201,26 @@ class _Nulls:
         raw = self._raw
         lengths, left = np.sqrt(raw.matrix.power(2).T @ weights)[:, None], wanted.copy()
         n_constants = self._free.n_constants
-        for vectors in _attempts(raw, centred, regression, lambda v: _shares(packed, v * lengths)):
-            aliasing = Aliasing(packed.columns[left], packed.unpacked(vectors)[:, left])
-            holds = self._misses(aliasing).hold(self._live) & spares_intercepts(
-                aliasing, n_constants
-            )
-            moves = packed.unpacked(np.vstack([centred[:n_constants], vectors[n_constants:]]))
-            parts = aliasing.fixed[holds], aliasing.vectors[:, holds], moves[:, left][:, holds]
-            self._found.append(parts)
+        for vectors in _attempts(raw, centred, regression, lambda v: packed.shares(v * lengths)):
+            aliasing = Aliasing(packed.columns[left], packed.unpacked(vectors, left))
+            misses = self._misses(aliasing)
+            holds = misses.hold(self._live) & spares_intercepts(aliasing, n_constants)
+            moves = packed.unpacked(np.vstack([centred[:n_constants], vectors[n_constants:]]), left)
+            if holds.all():
+                self._found.append((aliasing, misses, moves))
+            elif holds.any():
+                some = Aliasing(aliasing.fixed[holds], aliasing.vectors[:, holds])
+                self._found.append((some, self._misses(some), moves[:, holds]))
             left[np.flatnonzero(left)[holds]] = False
             if not left.any():
                 break
         return packed.columns[wanted & ~left]
 
     def all(self) -> tuple[Aliasing, Misses, Matrix] | tuple[()]:
-        if not any(len(fixed) for fixed, _, _ in self._found):
-            return ()
-        fixed, vectors, moves = zip(*self._found, strict=True)
+        if len(self._found) < 2:
+            return self._found[0] if self._found else ()
+        parts, _, moves = zip(*self._found, strict=True)
+        fixed, vectors = zip(*parts, strict=True)
         aliasing = Aliasing(np.concatenate(fixed), sp.hstack(vectors, format="csr"))
         return aliasing, self._misses(aliasing), sp.hstack(moves, format="csr")
 
@@ -225,11 +249,3 @@ def _attempts(
                 np.rint(np.ldexp(mantissas, 24)), exponents - 24
             )  # as 1 and -1 often are
             yield refined(vectors * support, 1 + 2 * is_accurate, support, is_accurate)
-
-
-def _shares(packed: _Packed, terms: Array) -> Array:
-    """Each term's size over the largest of its vector's; 1 for the vector's own column."""
-    largest = abs(packed.unpacked(terms)).max(axis=0).toarray().ravel()
-    shares = np.abs(terms) / packed.spread(np.where(largest > 0, largest, 1.0))
-    own = packed.packed(sp.eye_array(len(terms), format="csc")[:, packed.columns])
-    return np.maximum(shares, own)

@@ -31,9 +31,11 @@ Keep = dict[Summand, Callable[[Array], Array]]
 
 
 class Feasibility:
-    """Until a point is found, `on_conflict` hears of any duals that seem to rule one out."""
+    """Until a point is found, `on_conflict` hears of any near miss and its opposed duals."""
 
-    def __init__(self, form: Form, on_conflict: Callable[[Point], None] | None = None) -> None:
+    def __init__(
+        self, form: Form, on_conflict: Callable[[Point, Point], None] | None = None
+    ) -> None:
         self.form, self._on_conflict = form, on_conflict
         # Boxes go last, so that they hold exactly.
         confined = (summand for summand in form.summands if summand.function.confined)
@@ -64,7 +66,8 @@ class Feasibility:
             for summand in self._plain:
                 _project(summand, x)
             # First with its zeros left alone, since they are the answer's structure.
-            found = self._by_newton(x, self._units[0], {n: a != 0 for n, a in x.items()}, 8)
+            nonzero = {name: value != 0 for name, value in x.items()}
+            found = self._by_newton(x, self._units[0], nonzero, 8 * any(map(np.any, x.values())))
         for units in self._units:
             found = found or self._by_newton(x, units, None, steps)
         return found
@@ -90,23 +93,24 @@ class Feasibility:
         x, sizes = dict(given), {n: u * np.ones(given[n].shape) for n, u in units.sizes.items()}
         moving = sizes if movable is None else {n: u * movable[n] for n, u in sizes.items()}
         may_refute = movable is None and self.form.budget is None and self.fallback is None
-        misses, within = self._misses(x)
         for _ in range(steps):
             if found := self._finished(x, given, sizes):
                 return found
+            within = {s: np.multiply(*own_rounding(s, x)) for s in self.constraints}
+            misses = _misses(x, within)
             keep = {s: _kept(s, x, misses[s], within[s]) for s in misses}
             step, left = units.least_step(misses, keep, moving)
-            if may_refute:
-                self._suggest(units, {s: keep[s](part) for s, part in left.items()})
             distance = units.distance(misses)
+            if may_refute and units.distance(left) > _STATIONARY**0.5 * distance:
+                self._suggest(x, units, {s: keep[s](part) for s, part in left.items()})
             for length in 0.5 ** np.arange(30):
                 moved = {name: value - length * step[name] for name, value in x.items()}
-                if (closer := units.distance((trial := self._misses(moved))[0])) < distance:
-                    x, (misses, within) = moved, trial
+                if (closer := units.distance(_misses(moved, within))) < distance:
+                    x = moved
                     break
             if not closer < (1 - _STATIONARY**1.5) * distance:
                 if may_refute:  # a curved set's duals converge slowly, and are best at a stall
-                    self._suggest(units, misses)
+                    self._suggest(x, units, misses)
                 break
         return self._finished(x, given, sizes)
 
@@ -135,22 +139,12 @@ class Feasibility:
                     return False
         return True
 
-    def _misses(self, x: Point) -> tuple[Misses, Misses]:
-        """Those beyond their rounding, which would drown out any on a smaller scale; and that."""
-        misses, within = {}, {}
-        for summand in self.constraints:
-            z, (share, terms) = summand.argument(x), own_rounding(summand, x)
-            miss, within[summand] = z - summand.function.project(z), share * terms
-            is_beyond = np.abs(miss) > within[summand]
-            misses[summand] = miss * (is_beyond if summand.function.separable == "entry" else 1)
-        return misses, within
-
-    def _suggest(self, units: "_Units", misses: Misses) -> None:
-        ray = {summand: miss / units.scales[summand] ** 2 for summand, miss in misses.items()}
+    def _suggest(self, x: Point, units: "_Units", misses: Misses) -> None:
+        ray = {s: s.function.admissible(miss / units.scales[s] ** 2) for s, miss in misses.items()}
         if self._on_conflict and (largest := max(np.abs(y).max() for y in ray.values())):
             ray = {summand: y / largest for summand, y in ray.items()}
             if units.cancels(ray):
-                self._on_conflict({summand.name: y for summand, y in ray.items()})
+                self._on_conflict(x, {summand.name: y for summand, y in ray.items()})
 
 
 class _Units:
@@ -199,6 +193,13 @@ class _Units:
                 gross[name] = gross.get(name, 0.0) + np.sqrt(squares)
         left, whole = (_norm({n: self.sizes[n] * a[n] for n in a}) for a in (net, gross))
         return left <= _CANCELLED * whole
+
+
+def _misses(x: Point, within: Misses) -> Misses:
+    """Those beyond their rounding, which would drown out any on a smaller scale."""
+    misses = {s: (z := s.argument(x)) - s.function.project(z) for s in within}
+    boxes = (summand for summand in within if summand.function.separable == "entry")
+    return misses | {s: misses[s] * (np.abs(misses[s]) > within[s]) for s in boxes}
 
 
 def _project(summand: Summand, x: dict[str, Array]) -> Array:

@@ -11,11 +11,10 @@ import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
-import scipy.sparse as sp
 
 from mtlopt.arrays import EPSILON, Array, Matrix
 from mtlopt.linalg.affine import Point
-from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
+from mtlopt.linalg.least_squares import NormalEquations, densified_if_full, scaled
 from mtlopt.proof.form import Form
 from mtlopt.proof.free_directions import FreeDirections
 from mtlopt.proof.witness import Witness
@@ -74,7 +73,10 @@ class Projection:
             earlier, live = live, (y != 0) | (room > 0)
             if self._is_conditioned(room) or np.array_equal(earlier, live):
                 break
-            self._use(conditioned(self.form, self.free, room, live))
+            for basis in conditioned(self.form, self.free, room, live):
+                self._use(basis)
+                if self._is_conditioned(room):
+                    break
             y, room = self._settled(given * live, sizes, live)
         return Witness(
             {},
@@ -111,7 +113,9 @@ class Projection:
             self._is_kept[basis.aliasing.fixed] = False
         self._matrix = basis.columns.matrix
         if not self._is_orthogonal:
-            self._matrix = densified_if_full(self._matrix @ sp.diags_array(1.0 * self._is_kept))
+            self._matrix = densified_if_full(
+                scaled(self._matrix, np.ones(self._matrix.shape[0]), 1.0 * self._is_kept)
+            )
         self._factor: tuple[Array, NormalEquations | None] | None = None
 
     @property

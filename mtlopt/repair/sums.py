@@ -208,11 +208,10 @@ class Repair:
         refuse_if_too_many(self.form, free)
         return Sharing(self.form, [], []), Projection(self.form, FreeDirections(self.form, free))
 
-    def _refuse_if_proved(self, duals: Point) -> None:
+    def _refuse_if_proved(self, x: Point, duals: Point) -> None:
         alone = constraints_of(self.form)
         vars(alone)["sizes"] = self.form.sizes
-        zero = {name: np.zeros(shape) for name, shape in alone.shapes.items()}
-        ray = Repair(alone).duals(zero, duals)
+        ray = Repair(alone).duals(x, duals)
         is_proved = proves_infeasible(self.form, ray)
         largest = {
             s.term: np.abs((ray.duals if is_proved else duals)[s.name]).max()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mtlopt.clock import loading_seconds
-from mtlopt.proof.evidence import Evidence, combined
+from mtlopt.proof.evidence import Evidence, combined, repriced
 from mtlopt.proof.isolation import detached
 from mtlopt.solvers.method import Note, Progress, Steps
 
@@ -81,8 +81,9 @@ def pursuit(
                 outcome.memory = outcome.memory if step.memory is None else step.memory
                 continue
             latest = judge(step)
-            _refuse_contradiction(outcome.best, latest)
-            best = outcome.best = combined(outcome.best, latest)
+            best, latest = repriced(outcome.best, latest), repriced(latest, outcome.best)
+            _refuse_contradiction(best, latest)
+            best = outcome.best = combined(best, latest)
             deadline = vars(progress)["deadline"] = unloaded + loading_seconds()
             _publish(progress, best, latest)
             count, now = len(outcome.history) + 1, time.perf_counter()
