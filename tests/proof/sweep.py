@@ -1,16 +1,28 @@
 """Solve seeded problems in awkward units, and hold each claim against exact arithmetic.
 
+The second checker is given every result that is called optimal.
+
 python -m tests.proof.sweep COUNT [--first SEED] [--family NAME]
 """
 
 import argparse
 import sys
+import warnings
 from collections import Counter
 
-from tests.proof import sweep_balls, sweep_conic, sweep_machines, sweep_selections, sweep_sums
+from tests.proof import (
+    sweep_balls,
+    sweep_conic,
+    sweep_machines,
+    sweep_raw_sums,
+    sweep_selections,
+    sweep_sums,
+)
+from tests.recheck.verdicts import rechecked
 
 FAMILIES = {
     "sums": sweep_sums,
+    "raw sums": sweep_raw_sums,
     "machines": sweep_machines,
     "balls": sweep_balls,
     "selections": sweep_selections,
@@ -41,28 +53,41 @@ def could_hide(solution, lower, upper):
 
 
 def outcome(family, seed):
-    """Whether the case is "proved", "open", "false" or "undecided" by its oracle, and why."""
-    problem, oracle = FAMILIES[family].case(seed)
-    solution = problem.solve(TOL, max_iter=200, time_limit=10, warn=False)
+    """Some words for a case, the first its verdict; and why.
+
+    It is "proved", "open", "false", "refused", or "undecided" by its oracle. Then comes "solvable"
+    unless bare CVXPY fails on it, and the second checker's word for an optimal result.
+    """
+    try:
+        problem, oracle = FAMILIES[family].case(seed)
+        solution = problem.solve(TOL, max_iter=200, time_limit=10, warn=False)
+    except (ValueError, RuntimeError) as error:
+        return ["refused", "solvable"], repr(error)
     lower, upper, _ = values = oracle(solution)
-    if claim := falsehood(family, solution, lambda _: values):
-        return "false", claim
-    if family in TWO_SIDED and could_hide(solution, lower, upper):
-        return "undecided", f"the bound {solution.bound!r} is in [{float(lower)}, {float(upper)}]"
     verdict = "proved" if solution.status == "optimal" else "open"
-    return verdict, f"{solution.status}, gap {solution.gap:.1e}: {solution.reason}"
+    account = f"{solution.status}, gap {solution.gap:.1e}: {solution.reason}"
+    if claim := falsehood(family, solution, lambda _: values):
+        verdict, account = "false", claim
+    elif family in TWO_SIDED and could_hide(solution, lower, upper):
+        verdict = "undecided"
+        account = f"the bound {solution.bound!r} is in [{float(lower)}, {float(upper)}]"
+    by_cvxpy = getattr(FAMILIES[family], "is_solved_by_cvxpy", None)
+    words = [verdict] + ["solvable"] * (not by_cvxpy or by_cvxpy(seed, float(upper)))
+    if solution.status == "optimal":
+        word, cause = rechecked(solution)
+        words, account = [*words, word], account if word == "confirmed" else cause
+    return words, account
 
 
 def sweep(family, seeds):
     tally = Counter()
     for seed in seeds:
-        try:
-            verdict, account = outcome(family, seed)
-        except (ValueError, RuntimeError) as error:
-            verdict, account = "refused", repr(error)
-        tally[verdict] += 1
-        if verdict != "proved":
-            print(f"{family} {seed}: {verdict}: {account}", flush=True)
+        with warnings.catch_warnings(action="ignore"):
+            words, account = outcome(family, seed)
+        tally.update(words)
+        tally["solvable and proved"] += {"solvable", "proved"} <= set(words)
+        if not {"proved", "confirmed"} <= set(words):
+            print(f"{family} {seed}: {', '.join(words)}: {account}", flush=True)
     return tally
 
 
@@ -72,14 +97,13 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--family", choices=FAMILIES, action="append")
     options = parser.parse_args()
-    families, false = options.family or list(FAMILIES), 0
-    seeds = range(options.first, options.first + max(options.count // len(families), 1))
+    families, whole = options.family or list(FAMILIES), Counter()
+    seeds = range(options.first, options.first - (-options.count // len(families)))
     for family in families:
-        tally = sweep(family, seeds)
-        share, false = tally["proved"] / len(seeds), false + tally["false"]
-        doubts = f"{tally['false']} false, {tally['undecided']} undecided"
-        print(f"{family}: {len(seeds)} cases, {doubts}, {share:.2%} proved", flush=True)
-    return bool(false)
+        whole += (tally := sweep(family, seeds))
+        counts = ", ".join(f"{count} {word}" for word, count in sorted(tally.items()))
+        print(f"{family}: {len(seeds)} cases: {counts}", flush=True)
+    return bool(whole["false"] or whole["contradicted"])
 
 
 if __name__ == "__main__":

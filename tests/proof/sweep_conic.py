@@ -269,7 +269,7 @@ def case(seed):
     return mo.from_cvxpy(model), oracle
 
 
-def cvxpy_solves(seed):
+def is_solved_by_cvxpy(seed, best):
     """Whether bare CVXPY, at its defaults, reports the optimum to six digits."""
     model, optimum, _ = posed(seed)
     with warnings.catch_warnings(action="ignore"):

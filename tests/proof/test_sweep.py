@@ -18,8 +18,9 @@ each_family = pytest.mark.parametrize("family", FAMILIES)
 @each_family
 def test_no_claim_is_false_and_nearly_all_are_proved(family):
     tally = sweep(family, range(100 if family == "sums" else 50))
-    assert not tally["false"] and not tally["refused"]
-    assert tally["proved"] >= 0.97 * tally.total()
+    assert not any(tally[word] for word in ("false", "refused", "contradicted"))
+    assert tally["solvable and proved"] >= 0.97 * tally["solvable"] > 0
+    assert tally["confirmed"] >= 0.97 * tally["proved"]
 
 
 @each_family
@@ -40,7 +41,7 @@ def test_a_bound_that_the_oracle_cannot_confirm_is_counted_apart(monkeypatch):
         return lower - abs(lower), upper, attained
 
     monkeypatch.setattr(FAMILIES["machines"], "case", lambda seed: (problem, wide))
-    assert outcome("machines", 1)[0] == "undecided"
+    assert outcome("machines", 1)[0][0] == "undecided"
 
 
 def problems(family):

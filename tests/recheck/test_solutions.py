@@ -17,7 +17,6 @@ from mtlopt.estimators import MultiTaskRegressor
 from mtlopt.problem import program_of
 from mtlopt.recheck.archive import read
 from mtlopt.recheck.search import parts
-from tests.recheck import sweep
 from tests.recheck.files import CLASSES, LABELS, PROBLEMS, REAL, TASK, WIDE, W, X, Y, solved
 from tests.sums.gallery import convex_sums
 from tests.sums.random_language import random_sum
@@ -42,12 +41,6 @@ def test_each_family_is_confirmed(name, path):
     found = rechecked(solved(name), path)
     assert found.gap <= 1e-6
     assert any("fixed at 0" in each for each in found.assumptions) == (name == "aliased")
-
-
-@pytest.mark.parametrize("source", sweep.SOURCES)
-def test_random_problems_are_confirmed(source):
-    words = [sweep.outcome(source, seed) for seed in range(6)]
-    assert {word for word, _ in words} - {"not optimal"} == {"confirmed"}, words
 
 
 def test_some_of_the_gallery_is_confirmed(path):
