@@ -47,6 +47,7 @@ nav:
       - data.md
       - glossary.md
       - bibliography.md
+      - changelog.md
       - api.md
       - architecture.md
 
