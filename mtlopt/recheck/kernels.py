@@ -20,7 +20,7 @@ import numpy as np
 from flint import arb, ctx
 
 from .archive import Spec, balls, count, floats, indices, nonnegative, number, summed, tree
-from .arithmetic import MOST_ENTRIES, ONE, ZERO, Balls, positive, squared, sums_by, total, zeros
+from .arithmetic import BITS, MOST_ENTRIES, ONE, ZERO, Balls, positive, sums_by, total, zeros
 from .losses import entrywise
 from .maps import Design, Sparse
 from .matrices import matrix, product, require_semidefinite, solved
@@ -88,13 +88,14 @@ def enclose_machine(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb
 
 
 def enclose_ball(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
+    ctx.prec = 3 * BITS  # so that a point's distance from itself is exactly 0, in any units
     X, kernel, n = problem["X"], _kernel(problem["kernel"]), _shape(problem["X"])[0]
     heights, is_linear = _squared_lengths(X), kernel["kind"] == "linear"
     if is_linear:
         design = _design(X, np.arange(n), np.zeros(n, int), 1)
     else:
         heights = _of_products(kernel, heights, heights, heights)
-    heights = heights + squared(balls(problem["delta"], (n,)))
+    heights = heights + np.square(balls(problem["delta"], (n,)))
 
     def distances(centre: Spec, divisor: arb) -> Balls:
         """d, about a centre or a weighted sum of the points."""
@@ -109,10 +110,11 @@ def enclose_ball(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
             products = _expansion(kernel, X, X[support], a[:, None]).ravel()
         return heights - 2 * products + total(a * products[support])
 
-    square, a = squared(number(point["radius"])), nonnegative(witness["weights"]).ravel()
+    square, a = np.square(number(point["radius"])), nonnegative(witness["weights"]).ravel()
     own = distances({key: witness[key] for key in ("support", "weights")}, total(a))
     mean = total(a * own[witness["support"]]) / total(a)
-    bound, excess = (total(a).min(ONE) * mean).max(ZERO), positive(distances(point, ONE) - square)
+    bound, excess = total(a).min(ONE) * mean, positive(distances(point, ONE) - square)
+    bound = bound if bound > 0 else ZERO
     if problem["C"] is None:
         require(excess == 0, "some point lies outside the ball")
         return bound, square
@@ -124,7 +126,7 @@ def _kernel(spec: Spec) -> Spec:
     expect(spec["kind"] in ("linear", "rbf", "polynomial"), "it holds an unknown kernel")
     if spec["kind"] == "polynomial":
         within(count(spec["degree"]), MOST_DEGREE, "for a polynomial's degree")
-        ctx.prec *= 3  # on raw columns, its values cancel by fifty digits and more
+        ctx.prec = 3 * BITS  # on raw columns, its values cancel by fifty digits and more
     return spec | {key: nonnegative(spec.get(key, 0), ()).item() for key in ("gamma", "coef0")}
 
 
@@ -134,10 +136,10 @@ def _shape(X: Any) -> tuple[int, int]:
 
 def _squared_lengths(X: Any) -> Balls:
     if not isinstance(X, dict):
-        return squared(balls(X)).sum(axis=1)
+        return np.square(balls(X)).sum(axis=1)
     entries = Sparse(X)
     indices(entries.rows * X["shape"][1] + entries.columns, math.prod(X["shape"]), distinct=True)
-    return sums_by(entries.rows, squared(entries.values), X["shape"][0])
+    return sums_by(entries.rows, np.square(entries.values), X["shape"][0])
 
 
 def _design(X: Any, sample: Any, task: Any, T: int) -> Design | Sparse:

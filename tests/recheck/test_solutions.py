@@ -72,6 +72,13 @@ def test_features_that_are_dependent_to_rounding_are_named(path):
     assert any("lies in the span" in each for each in found.assumptions)
 
 
+@pytest.mark.parametrize("kernel", [None, mo.RBF(1.0), mo.Polynomial(2)])
+@pytest.mark.parametrize("copies", [1, 3])
+def test_one_point_in_mixed_units_has_a_ball_of_no_size(kernel, copies, path):
+    points = np.tile([-8.53e8, 4.9e-9, 1 / 3], (copies, 1))
+    assert rechecked(mf.meb(points, kernel=kernel).solve(), path).objective == 0
+
+
 def test_school_is_confirmed(data_folder, path):
     data = mo.read(data_folder / "school" / "school.mat")
     found = rechecked(mf.low_rank_row_sparse(data, alpha=280, beta=140).solve(), path)
