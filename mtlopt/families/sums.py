@@ -20,7 +20,7 @@ from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Term
 from mtlopt.proof.evidence import Evidence
 from mtlopt.proof.isolation import detached
-from mtlopt.proof.sums import CLOSED, Check, partition_of, with_search
+from mtlopt.proof.sums import CLOSED, Check, SupportSearch
 from mtlopt.proof.witness import Witness
 from mtlopt.reference import sums as reference
 from mtlopt.reference.backends import ReferenceSettings
@@ -107,10 +107,10 @@ class Sum(Declared):
         judge = partial(self._judge_in_a_solve, tol=tol)
         if self.form.budget is None:
             return Session(form, judge if self.form.nonnegative else _Watchful(self.repair, judge))
-        partition = partition_of(self.form)
+        search = SupportSearch(self.form)
         return Session(
-            Budgeted(form, partition.handle(), self.statement.layout.tasks),
-            lambda proposal: with_search(judge(proposal), partition),
+            Budgeted(form, search.partition.handle(), self.statement.layout.tasks),
+            lambda proposal: search.improved(judge(proposal)),
         )
 
     def methods(self) -> Mapping[str, Method]:

@@ -209,20 +209,29 @@ def null_vectors(form: Form, witness: Witness) -> list[NullVector]:
     ]
 
 
-def partition_of(form: Form) -> Partition:
-    """Of a row budget's supports. A part's bound is that of the convex problem on all its rows."""
-    assert form.budget is not None
-    rows = np.arange(form.budget.argument.shape[0])
-    return Partition(
-        Node(rows[:0], rows, form.budget.function.k),  # type: ignore[attr-defined]
-        lambda node, witness: check(form.restricted(node.allowed), witness).dual,
-    )
+class SupportSearch:
+    """A partition of a row budget's supports. A part's bound is that of the sum on all its rows."""
 
+    def __init__(self, form: Form) -> None:
+        assert form.budget is not None
+        rows, k = np.arange(form.budget.argument.shape[0]), form.budget.function.k  # type: ignore[attr-defined]
+        self._form, self._aliased = form, dict[str, None]()
+        self.partition = Partition(Node(rows[:0], rows, k), self._bound)
 
-def with_search(evidence: Evidence, partition: Partition) -> Evidence:
-    """With the bound of the partition's weakest part, if that is the better. Its parts prove it."""
-    weakest = partition.weakest
-    if not evidence.bound < weakest.bound.lower < math.inf:
-        return evidence
-    duals = {name: np.array(y) for name, y in weakest.witness.duals.items()}
-    return replace(evidence, dual=weakest.bound, duals=duals, witness=partition.leaves, aliased=())
+    def improved(self, evidence: Evidence) -> Evidence:
+        """With the bound of the weakest part, if that is the better. The parts prove it."""
+        weakest = self.partition.weakest
+        if not evidence.bound < weakest.bound.lower < math.inf:
+            return evidence
+        return replace(
+            evidence,
+            dual=weakest.bound,
+            duals={name: np.array(y) for name, y in weakest.witness.duals.items()},
+            witness=self.partition.leaves,
+            aliased=tuple(self._aliased),
+        )
+
+    def _bound(self, node: Node, witness: Witness) -> Rounded:
+        evidence = check(self._form.restricted(node.allowed), witness)
+        self._aliased |= dict.fromkeys(evidence.aliased)
+        return evidence.dual

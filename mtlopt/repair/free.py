@@ -48,9 +48,7 @@ class Projection:
         if free.shapes:
             self._use(Basis(free.columns))
             self._component = free.columns.row_component
-            self._may_vanish = (
-                free.joined({name: np.array(name not in flowing) for name in free.shapes}) > 0
-            )
+            self._may_vanish = free.joined({name: np.ones(()) for name in flowing}) == 0
             sets = (s for s in self._summands if s.function.indicator)
             both_ways = {s.name: s.function.reach(self._sizes[s.name]) for s in sets}
             self._is_equation = free.joined(both_ways) > 0
@@ -95,13 +93,10 @@ class Projection:
         chosen = np.flatnonzero(basis.misses.hold(everywhere) & ~self.free.shifts_rows(vectors))
         chosen = chosen[np.argsort(fixed[chosen])]
         chosen = chosen[fixed[chosen] >= self.free.n_levels]
-        entries = self.free.entries(fixed[chosen])
-        lengths = np.array([x[name].flat[entry] for name, entry in entries])
-        move = (
-            basis.moves[:, chosen] @ (lengths / vectors[fixed[chosen], chosen]) if entries else None
-        )
-        if move is None or not move.any():
+        if not (entries := self.free.entries(fixed[chosen])):
             return x
+        lengths = np.array([x[name].flat[entry] for name, entry in entries])
+        move = basis.moves[:, chosen] @ (lengths / vectors[fixed[chosen], chosen])
         moved = {n: x[n] - (N @ move).reshape(x[n].shape) for n, N in self.free.basis.items()}
         for name, entry in entries:
             moved[name].flat[entry] = 0.0

@@ -220,3 +220,9 @@ def test_a_graphs_constant_stays_free_whatever_absorbs():
     assert (
         check(program.form, replace(witness, duals=unprojected)).bound <= problem.solve().objective
     )
+
+
+def test_a_search_names_what_its_parts_take_as_dependent():
+    frame = pd.DataFrame(np.c_[X, X[:, 0] / 3], columns=list("abcd"))
+    solution = mo.Problem(mo.squared_loss(mo.Tasks(frame, Y), W) + mo.at_most_rows(W, 2)).solve()
+    assert solution.status == "optimal" and solution.aliased == ("d",)
