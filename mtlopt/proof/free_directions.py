@@ -215,9 +215,7 @@ class Columns:
         self._rounding = gamma(np.minimum(lengths, run + lengths // run + 2))
         counts = np.diff(sizes.indptr)
         self.is_orthogonal = bool(counts.max() <= 1)
-        self.component = np.arange(k) if self.is_orthogonal else _components(sizes)
-        first = np.append(sizes.indices, 0)[sizes.indptr[:-1]]
-        self.row_component = np.where(counts > 0, self.component[first], k)
+        self.component, self.row_component = components(sizes)
 
     def meets(self, rows: Array) -> Array:
         """Which columns may be non-zero in some of these rows."""
@@ -278,8 +276,14 @@ def _with(matrix: Matrix, data: Array) -> Matrix:
     return sp.csr_array((data, matrix.indices, matrix.indptr), matrix.shape)
 
 
-def _components(matrix: Matrix) -> Array:
-    """Each entry of a row is linked to that row's first."""
-    first = matrix.indices[np.repeat(matrix.indptr[:-1], np.diff(matrix.indptr))]
-    links = np.ones(matrix.nnz, bool), (first, matrix.indices)
-    return connected_components(sp.csr_array(links, (matrix.shape[1],) * 2), directed=False)[1]
+def components(sizes: Matrix) -> tuple[Array, Array]:
+    """A label for each column, the same for two that share a row; and for each row.
+
+    An empty row's is the number of columns.
+    """
+    counts, labels = np.diff(sizes.indptr), np.arange(sizes.shape[1])
+    first = np.append(sizes.indices, 0)[sizes.indptr[:-1]]
+    if counts.max() > 1:
+        links = np.ones(sizes.nnz, bool), (np.repeat(first, counts), sizes.indices)
+        labels = connected_components(sp.csr_array(links, (len(labels),) * 2), directed=False)[1]
+    return labels, np.where(counts > 0, labels[first], len(labels))

@@ -10,7 +10,6 @@ Columns that share no row are regressed together, in one right-hand side.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ from mtlopt.linalg.enclosures import Enclosed
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full, scaled
 from mtlopt.proof.aliasing import Aliasing, Misses, spares_intercepts
 from mtlopt.proof.form import Form
-from mtlopt.proof.free_directions import Columns, FreeDirections, accurately_times
+from mtlopt.proof.free_directions import Columns, FreeDirections, accurately_times, components
 
 # Of a column's squared length, what a weak one has left beside the earlier ones.
 _WEAK = 1e-4
@@ -49,7 +48,8 @@ class Basis(NamedTuple):
 
 def conditioned(form: Form, free: FreeDirections, weights: Array, live: Array) -> Iterator[Basis]:
     """A basis, and a better one for these weights of M's rows. Null vectors hold on the live."""
-    search, nulls = _GramSchmidt(free, weights), _Nulls(form, free, live)
+    search = _GramSchmidt(free, weights, raw := free.uncentred(form))
+    nulls = _Nulls(free, raw, live)
     # Dependence owes nothing to the weights, and rows of tiny weight would hide theirs.
     squares = free.columns.matrix.power(2).sum(axis=1)
     search.run(
@@ -61,7 +61,9 @@ def conditioned(form: Form, free: FreeDirections, weights: Array, live: Array) -
 
 
 class _GramSchmidt:
-    def __init__(self, free: FreeDirections, weights: Array) -> None:
+    def __init__(self, free: FreeDirections, weights: Array, raw: Enclosed) -> None:
+        # Centring may part a column from the intercepts, which its null vector needs.
+        self._components = components(abs(free.columns.matrix) + abs(raw.matrix))
         self._free, self.columns = free, free.columns
         self.preconditioner: Matrix | None = None
         self._is_open = free.columns.squared_lengths(weights) > 0
@@ -76,7 +78,7 @@ class _GramSchmidt:
                 identity if self.preconditioner is None else self.preconditioner,
             )
             weak = _weak(columns, weights, is_open)
-            packed = _Packed(weak, free.columns.component)
+            packed = _Packed(weak, *self._components)
             if not len(weak) or not packed.is_affordable(columns.matrix):
                 return
             regression = _Regression(
@@ -87,7 +89,7 @@ class _GramSchmidt:
             for _ in range(2):  # the second pass refines
                 change, residuals = regression(residuals)
                 vectors = vectors - change
-            is_tiny = packed.lengths(residuals, weights, free.columns) <= _DEPENDENT * lengths[weak]
+            is_tiny = packed.lengths(residuals, weights) <= _DEPENDENT * lengths[weak]
             if nulls and is_tiny.any():
                 is_open[nulls.found(packed, vectors, is_tiny, regression, weights)] = False
             if not is_open[weak].any():
@@ -111,7 +113,8 @@ def _weak(columns: Columns, weights: Array, is_open: Array) -> Array:
 class _Packed:
     """Vectors for some columns, where those of different components share a dense column."""
 
-    def __init__(self, columns: Array, component: Array) -> None:
+    def __init__(self, columns: Array, component: Array, row_component: Array) -> None:
+        self._row_component = row_component
         self.columns, self._component, own = columns, component, component[columns]
         order = np.argsort(own, kind="stable")
         self._slot = np.empty(len(columns), np.intp)
@@ -152,9 +155,9 @@ class _Packed:
         np.maximum.at(largest, self._component, np.abs(terms))
         return np.maximum(np.abs(terms) / largest[self._component], self.units(1.0))
 
-    def lengths(self, images: Array, weights: Array, M: Columns) -> Array:
+    def lengths(self, images: Array, weights: Array) -> Array:
         """Of each vector's image, from the packed ones."""
-        places = M.row_component, np.arange(len(weights))
+        places = self._row_component, np.arange(len(weights))
         sums = sp.csr_array((weights, places), (len(self._owner), len(weights))) @ images**2
         return np.sqrt(sums[self._component[self.columns], self._slot])
 
@@ -178,13 +181,9 @@ class _Regression:
 class _Nulls:
     """The null vectors found so far. They are those of the user's own, uncentred M."""
 
-    def __init__(self, form: Form, free: FreeDirections, live: Array) -> None:
-        self._form, self._free, self._live = form, free, live
+    def __init__(self, free: FreeDirections, raw: Enclosed, live: Array) -> None:
+        self._free, self._raw, self._live = free, raw, live
         self._found: list[tuple[Aliasing, Misses, Matrix]] = []
-
-    @cached_property
-    def _raw(self) -> Enclosed:
-        return self._free.uncentred(self._form)
 
     def _misses(self, aliasing: Aliasing) -> Misses:
         return Misses(self._raw, aliasing, self._free.is_rotated)

@@ -226,3 +226,13 @@ def test_a_search_names_what_its_parts_take_as_dependent():
     frame = pd.DataFrame(np.c_[X, X[:, 0] / 3], columns=list("abcd"))
     solution = mo.Problem(mo.squared_loss(mo.Tasks(frame, Y), W) + mo.at_most_rows(W, 2)).solve()
     assert solution.status == "optimal" and solution.aliased == ("d",)
+
+
+@pytest.mark.parametrize("coupling", [mo.mean_regularized(W), mo.graph_fused(W, nx.path_graph(5))])
+def test_features_of_a_whole_task_beside_its_intercept(coupling):
+    task = np.arange(70) % 5
+    data = mo.Tasks(np.c_[X, task**2, np.eye(2)[np.arange(70) % 2], task == 1], Y, task)
+    solution = mo.Problem(mo.squared_loss(data, W, intercept=True) + coupling).solve()
+    fewer = mo.squared_loss(mo.Tasks(data.X[:, [0, 1, 2, 4]], Y, task), W, intercept=True)
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(mo.Problem(fewer + coupling).solve().objective, 2e-6)
