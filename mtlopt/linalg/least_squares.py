@@ -7,6 +7,7 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.linalg.blocks import gram
 from mtlopt.linalg.cholesky import REGULARIZATION
 from mtlopt.linalg.conjugate_gradients import conjugate_gradients
 from mtlopt.linalg.graphs import SymmetricFactor
@@ -22,8 +23,7 @@ class NormalEquations:
 
     def __init__(self, M: Matrix, weights: Matrix) -> None:
         self._M, self._transposed, self._weights = M, M.T, weights
-        weighted = weights @ M if sp.issparse(weights) else scaled(M, weights, None)
-        H = self._transposed @ weighted
+        H = M.T @ (weights @ M) if sp.issparse(weights) else gram(scaled(M, np.sqrt(weights), None))
         H = densified_if_full(H) if sp.issparse(H) else H
         self._scale = (H.diagonal() > 0) / power_of_two(np.sqrt(np.abs(H.diagonal())))
         identity = sp.eye_array(H.shape[0], format="csr") if sp.issparse(H) else np.eye(len(H))

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.linalg import blocks
 from mtlopt.linalg.rounding import UNIT, accurate_matmul, gamma
 
 # Below this order, a dense factorisation is the quicker.
@@ -28,8 +29,7 @@ def least_singular_value(Q: Matrix) -> float:
         return math.inf
     if sp.issparse(Q) and 4 * Q.nnz >= math.prod(Q.shape):
         Q = Q.toarray()
-    transposed = sp.csr_array(Q.T) if sp.issparse(Q) else Q.T
-    gram, error = transposed @ Q, _product_error(transposed)
+    gram, error = blocks.gram(Q.tocsr() if sp.issparse(Q) else Q), _product_error(Q.T)
     if sp.issparse(gram) and (gram.shape[0] < _SMALL_ORDER or 4 * gram.nnz > gram.shape[0] ** 2):
         gram = gram.toarray()
     if not math.isfinite(error):

@@ -18,10 +18,10 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.affine import Point
+from mtlopt.linalg.blocks import components
 from mtlopt.linalg.designs import Design, Part
 from mtlopt.linalg.enclosures import Enclosed, enclosed_matrix, is_whole, stacked
 from mtlopt.linalg.least_squares import densified_if_full, power_of_two
@@ -274,16 +274,3 @@ class Columns:
 
 def _with(matrix: Matrix, data: Array) -> Matrix:
     return sp.csr_array((data, matrix.indices, matrix.indptr), matrix.shape)
-
-
-def components(sizes: Matrix) -> tuple[Array, Array]:
-    """A label for each column, the same for two that share a row; and for each row.
-
-    An empty row's is the number of columns.
-    """
-    counts, labels = np.diff(sizes.indptr), np.arange(sizes.shape[1])
-    first = np.append(sizes.indices, 0)[sizes.indptr[:-1]]
-    if counts.max() > 1:
-        links = np.ones(sizes.nnz, bool), (np.repeat(first, counts), sizes.indices)
-        labels = connected_components(sp.csr_array(links, (len(labels),) * 2), directed=False)[1]
-    return labels, np.where(counts > 0, labels[first], len(labels))

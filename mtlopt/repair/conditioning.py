@@ -17,12 +17,13 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.linalg.blocks import components, gram
 from mtlopt.linalg.cholesky import REGULARIZATION
 from mtlopt.linalg.enclosures import Enclosed
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full, scaled
 from mtlopt.proof.aliasing import Aliasing, Misses, spares_intercepts
 from mtlopt.proof.form import Form
-from mtlopt.proof.free_directions import Columns, FreeDirections, accurately_times, components
+from mtlopt.proof.free_directions import Columns, FreeDirections, accurately_times
 
 # Of a column's squared length, what a weak one has left beside the earlier ones.
 _WEAK = 1e-4
@@ -105,8 +106,8 @@ def _weak(columns: Columns, weights: Array, is_open: Array) -> Array:
     Q = densified_if_full(
         scaled(columns.matrix[:, chosen], np.sqrt(weights), 1 / np.where(lengths > 0, lengths, 1.0))
     )
-    gram = sp.csc_array(Q.T @ Q) + REGULARIZATION * sp.eye_array(len(chosen), format="csc")
-    factor = splu(gram, "NATURAL", 0.0, options={"SymmetricMode": True})
+    G = sp.csc_array(gram(Q)) + REGULARIZATION * sp.eye_array(len(chosen), format="csc")
+    factor = splu(G, "NATURAL", 0.0, options={"SymmetricMode": True})
     return chosen[factor.U.diagonal()[factor.perm_c] < _WEAK]
 
 

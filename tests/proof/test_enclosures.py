@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtlopt.arrays import dense
+from mtlopt.linalg.blocks import gram
 from mtlopt.linalg.rounding import accurate_matmul
 from mtlopt.linalg.singular_values import least_singular_value
 
@@ -42,3 +43,10 @@ def test_dependent_columns_have_no_positive_bound(blocks):
         A = np.random.default_rng(seed).integers(-9, 9, (8, 3)).astype(float)
         Q = sp.block_diag([np.c_[A, A @ [1, -2, 3]]] * blocks, format="csr")
         assert least_singular_value(sp.csr_array(Q)) == 0
+
+
+def test_a_gram_matrix_by_blocks_is_the_plain_one():
+    rng = np.random.default_rng(0)
+    parts = [rng.normal(size=(3000, 70)), np.zeros((5, 2)), rng.normal(size=(2000, 60))]
+    M = sp.block_diag(parts).toarray()[rng.permutation(5005)][:, rng.permutation(132)]
+    assert gram(sp.csr_array(M)).toarray() == pytest.approx(M.T @ M, abs=1e-10)
