@@ -125,7 +125,8 @@ def _intervals(model: Model, rows: Rows, unknown: Any, level: float) -> dict[str
     offset = np.log(np.where(exposure > 0, exposure, 1.0))
     bounds = model.prediction_intervals(rows.X, rows.task, level, unknown=unknown, offset=offset)
     bounds[exposure == 0] = 0
-    return {"lower": bounds[..., 0], "upper": bounds[..., 1]}
+    of = "" if model.classes is None else f"={_plain(model.classes)[1]}"
+    return {f"lower{of}": bounds[..., 0], f"upper{of}": bounds[..., 1]}
 
 
 def _columns(model: Model, task: Array | None, results: dict[str, Array]) -> list[Any]:

@@ -37,6 +37,7 @@ def run(
     overall: Metrics
     by_task: dict[Any, Metrics] = {}
     if model.sketch().tasks:
+        options["labelled"] = model.classes is not None and model.classes.dtype.kind in "OU"
         y = read_targets(file, model.schema, named, arguments.get("task"), **options)
         unknown = unknown_of(new_tasks, model, task)
         overall, by_task = measured(model, X, y, task, unknown, exposure)

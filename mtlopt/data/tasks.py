@@ -72,6 +72,8 @@ class Tasks:
     weight_unit: float
     #: What each task's stand-in rows were made from, in the order of `names`; () for real rows.
     summaries: tuple[Summary, ...] = ()
+    #: The order that a file declares for the classes in y; () where they are to be sorted.
+    class_order: tuple[str, ...] = ()
     #: Where missing values were filled in, if any were.
     filled: Filled | None = None
     #: True where the rows only stand in for summed statistics, which fix the squared loss alone.
@@ -327,10 +329,12 @@ def real_targets(data: Tasks) -> Array:
 
 
 def class_signs(data: Tasks) -> tuple[Array, Array]:
-    """The labels as -1 and +1 in sorted order (0 where unobserved), and the two classes."""
+    """The labels as -1 and +1 in their order (0 where unobserved), and the two classes."""
     classes, index = distinct(data.y[data.observed], "y")
     if len(classes) != 2:
         raise ValueError(f"y must hold two classes, but holds {len(classes)}: {preview(classes)}")
+    if [label for label in data.class_order if label in classes] == [classes[1], classes[0]]:
+        classes, index = classes[::-1], 1 - index
     signs = np.zeros(data.y.shape)
     signs[data.observed] = 2.0 * index - 1.0
     return signs, np.array(classes)

@@ -66,7 +66,7 @@ class Loss(Term):
         name: The term's name.
     """
 
-    #: Whether y holds two labels, which its methods then see as -1 and +1 in sorted order.
+    #: Whether y holds two labels, which its methods then see as -1 and +1 in their order.
     classifies: ClassVar[bool] = False
     #: How `predict` turns f into a prediction: "identity", "exp" or "logistic".
     link: ClassVar[str] = "identity"

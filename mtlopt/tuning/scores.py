@@ -9,7 +9,7 @@ import numpy as np
 
 from mtlopt.arrays import Array, dense, one_of
 from mtlopt.data.schema import Schema
-from mtlopt.data.tasks import Tasks, altered, real_targets
+from mtlopt.data.tasks import Tasks, altered, class_signs, real_targets
 from mtlopt.formulations.losses import loss_parameters, named_loss
 from mtlopt.language.expressions import Block
 from mtlopt.language.loss import Loss, counted_targets, entry_function, is_entrywise
@@ -155,6 +155,8 @@ def _auc(solution: Solution, data: Tasks, split: Split) -> float:
 
     _, rows = split
     scores, y = _response(solution.decision_function, data, rows), data.y[rows]
+    if data.class_order:
+        y = class_signs(data)[0][rows]
     weights = (data.observed[rows].T * data.sample_weight[rows]).T
     task = np.arange(data.n_tasks) if data.task is None else data.task[rows]
     areas = [

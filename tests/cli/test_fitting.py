@@ -281,10 +281,11 @@ def test_a_saved_models_intervals_are_the_problems(run, claims, trial, line):
     run(f"solve random_effects {line} --features dose --no-standardize -o m")
     data = mo.Tasks(rows[["dose"]], rows[target], rows.site)
     problem = F.random_effects(data, loss=loss, offset=offset)
+    bounds = ["lower=well", "upper=well"] if loss == "logistic" else ["lower", "upper"]
     for options, task in (("", rows.site), ("--as-task west --unknown average", "west")):
         expected = problem.prediction_intervals(rows, task, 0.8, unknown="average", offset=offset)
         written = predictions(run, f"m {file} --interval 0.8 {options}")
-        assert_allclose(written[["lower", "upper"]], expected, rtol=1e-6)
+        assert_allclose(written[bounds], expected, rtol=1e-6)
     assert "between 0 and 1" in run(f"predict m {file} --interval 90").err
 
 

@@ -228,8 +228,8 @@ SURVEY = pd.DataFrame(
 
 
 def saved_by_its_package(path):
-    import pyreadr
     import pyreadstat
+    import rdata
 
     coded = SURVEY.assign(grade=GRADES.codes)
     match path.suffix:
@@ -243,9 +243,9 @@ def saved_by_its_package(path):
         case ".xpt":
             pyreadstat.write_xport(SURVEY.astype({"grade": object}), path)
         case ".rds":
-            pyreadr.write_rds(path, SURVEY)
+            rdata.write_rds(path, SURVEY.astype({"town": "string[python]"}))
         case ".RData":
-            pyreadr.write_rdata(path, SURVEY, "survey")
+            rdata.write_rda(path, {"survey": SURVEY.astype({"town": "string[python]"})})
     return path
 
 
@@ -257,7 +257,7 @@ def test_the_files_of_statistical_packages(tmp_path, suffix):
         assert data.feature_names == ("town=u", "town=v", "x")
         assert data.X[:, 2].tolist() == [0, 1.5, -2] and data.y.tolist() == [1, 2, 4]
         assert [data.names[t] for t in data.task] == ["mid", "low", "low"]
-    assert data.ordered == (suffix in (".dta", ".parquet"))
+    assert data.ordered == (suffix in (".dta", ".parquet", ".sav"))
     path.write_bytes(whole[:70])
     with pytest.raises(ValueError, match="cannot read"):
         mo.read(path, "y")
@@ -266,13 +266,6 @@ def test_the_files_of_statistical_packages(tmp_path, suffix):
 def test_an_ordered_column_of_a_file_orders_the_tasks(tmp_path):
     SURVEY.assign(grade=GRADES.rename_categories(["c", "a", "b"])).to_parquet(tmp_path / "a.pq")
     assert mo.read(tmp_path / "a.pq", "y", "grade", ignore="x").names == ("c", "a", "b")
-
-
-def test_a_measurement_with_one_labelled_value_is_not_taken_for_categories(tmp_path):
-    table = pd.DataFrame({"age": [31, 45, 99, 31], "y": [1.0, 2, 3, 4]})
-    table.to_stata(tmp_path / "a.dta", write_index=False, value_labels={"age": {99: "refused"}})
-    with pytest.raises(ValueError, match=r"'age' looks numeric, but 'refused' at a\.dta, row 3"):
-        mo.read(tmp_path / "a.dta", "y")
 
 
 @pytest.mark.parametrize("name", ["a.feather", "a.csv", "a.arff", "a.svm"])
@@ -304,8 +297,8 @@ NUMBERS = st.floats(-1e9, 1e9).map(lambda x: round(x, 4))
 @settings(max_examples=15, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(WORDS, NUMBERS, NUMBERS), min_size=1, max_size=8))
 def test_a_table_is_the_same_tasks_in_every_format(tmp_path_factory, rows):
-    import pyreadr
     import pyreadstat
+    import rdata
 
     table, folder = pd.DataFrame(rows, columns=["site", "x", "y"]), tmp_path_factory.mktemp("a")
     table.to_csv(folder / "a.csv", index=False)
@@ -313,7 +306,7 @@ def test_a_table_is_the_same_tasks_in_every_format(tmp_path_factory, rows):
     table.to_parquet(folder / "a.parquet")
     table.to_stata(folder / "a.dta", write_index=False, version=118)
     pyreadstat.write_sav(table, folder / "a.sav")
-    pyreadr.write_rds(folder / "a.rds", table)
+    rdata.write_rds(folder / "a.rds", table.astype({"site": "string[python]"}))
     for file in folder.iterdir():
         data = mo.read(file, "y", "site")
         found = zip(np.array(data.names)[data.task], data.X[:, 0], data.y, strict=True)

@@ -1,6 +1,5 @@
 """The step from any of pandas' frames to a table."""
 
-import numbers
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from mtlopt.data.readers.table import Table, Wanted
 
 def typed_table(frame: Any, path: Path, first_row: int, layout: Layout, wanted: Wanted) -> Table:
     """From a file that names its columns, and declares which are categories."""
-    kinds = {str(name): kind for name, kind in frame.dtypes.items() if _is_nominal(kind)}
+    kinds = {str(name): x for name, x in frame.dtypes.items() if isinstance(x, pd.CategoricalDtype)}
     nominal = {name: tuple(filter(None, as_text(x.categories))) for name, x in kinds.items()}
     return table_of(
         frame,
@@ -27,13 +26,6 @@ def typed_table(frame: Any, path: Path, first_row: int, layout: Layout, wanted: 
         nominal=nominal,
         ordered=frozenset(name for name, kind in kinds.items() if kind.ordered),
     )
-
-
-def _is_nominal(kind: Any) -> bool:
-    """A measurement with a label for a few of its values, such as 99 for "refused", is not."""
-    if not isinstance(kind, pd.CategoricalDtype):
-        return False
-    return len({isinstance(level, numbers.Real) for level in kind.categories}) < 2
 
 
 def table_of(

@@ -11,6 +11,7 @@ from mtlopt.data.readers.files import Files
 from mtlopt.data.readers.options import Layout, listed
 from mtlopt.data.readers.remembered import as_in_training
 from mtlopt.data.readers.table import Table, Wanted
+from mtlopt.data.readers.value_labels import categories_among, with_labels
 from mtlopt.data.readers.variables import Request
 from mtlopt.data.schema import Schema
 
@@ -98,6 +99,7 @@ def points_and_schema(
     names = [x for x in table.select(features, "features") or table.occupied if x not in ignored]
     names = names if features else columns.without_row_numbers(table, names)
     columns.refuse_uncalculated(table, names)
+    table = with_labels(table, categories_among(table, names))
     values = [_numbers(table, name, files.layout) for name in names]
     encoding = columns.feature_columns(table, names, (), files.layout, fill=False)
     header, reading = tuple(names) if table.headed else None, files.conventions()
@@ -118,6 +120,8 @@ def _from_table(
     taken = {*task_names, *table.select(ignore, "ignore"), *table.select(present, "target")}
     names = _matched(table, encoding, schema, taken)
     columns.refuse_uncalculated(table, names + task_names)
+    nominal = [name for name, column in zip(names, encoding, strict=True) if column.categories]
+    table = with_labels(table, nominal + task_names)
     values = [
         _numbers(table, name, files.layout) if column.categories is None else table.values(name)
         for name, column in zip(names, encoding, strict=True)

@@ -1,9 +1,15 @@
-"""The files of statistical packages: Stata, SPSS, SAS and R. Labelled values are categories."""
+"""The files of statistical packages: Stata, SPSS, SAS and R.
 
+Each gives its codes, with gaps for those declared missing, and the labels of the others.
+"""
+
+import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mtlopt.arrays import preview
@@ -11,39 +17,121 @@ from mtlopt.data.readers.frames import typed_table
 from mtlopt.data.readers.options import Layout
 from mtlopt.data.readers.streams import on_disk
 from mtlopt.data.readers.table import Table, Wanted
+from mtlopt.data.readers.value_labels import codebook
+
+#: A frame, and by column the label of each code.
+_Coded = tuple[Any, dict[str, dict[Any, str]]]
+# Above this, the codes of a Stata label stand for the missing values . and .a to .z.
+_LAST_STATA_CODE = 2_147_483_620
 
 
-def _stata(path: Path, layout: Layout) -> Any:
-    return pd.read_stata(path)
+def _stata(path: Path, layout: Layout) -> _Coded:
+    with pd.read_stata(path, iterator=True, convert_categoricals=False) as reader:
+        frame, sets = reader.read(), reader.value_labels()
+        # pandas has no public way to tell which set of labels a column uses.
+        used = zip(frame.columns, reader._lbllist, strict=True)
+    return frame, {
+        name: {code: x for code, x in sets[key].items() if code <= _LAST_STATA_CODE}
+        for name, key in used
+        if key in sets
+    }
 
 
-def _spss(path: Path, layout: Layout) -> Any:
+def _spss(path: Path, layout: Layout) -> _Coded:
     import pyreadstat
 
-    return pyreadstat.read_sav(path, apply_value_formats=True, encoding=_encoding(layout))[0]
+    frame, facts = pyreadstat.read_sav(path, encoding=_encoding(layout))
+    missing = pyreadstat.read_sav(
+        path, metadataonly=True, user_missing=True, encoding=_encoding(layout)
+    )[1].missing_ranges
+    return frame, {
+        name: {
+            code: label
+            for code, label in labels.items()
+            if not any(x["lo"] <= code <= x["hi"] for x in missing.get(name, ()))
+        }
+        for name, labels in facts.variable_value_labels.items()
+    }
 
 
-def _sas(path: Path, layout: Layout) -> Any:
+def _sas(path: Path, layout: Layout) -> _Coded:
+    """SAS keeps its labels in another file, so the codes stand for themselves."""
     import pyreadstat
 
-    return pyreadstat.read_sas7bdat(path, encoding=_encoding(layout))[0]
+    return pyreadstat.read_sas7bdat(path, encoding=_encoding(layout))[0], {}
 
 
-def _sas_transport(path: Path, layout: Layout) -> Any:
+def _sas_transport(path: Path, layout: Layout) -> _Coded:
     import pyreadstat
 
-    return pyreadstat.read_xport(path, encoding=_encoding(layout))[0]
+    return pyreadstat.read_xport(path, encoding=_encoding(layout))[0], {}
 
 
-def _r(path: Path, layout: Layout) -> Any:
-    import pyreadr
+def _r(path: Path, layout: Layout) -> _Coded:
+    import rdata
 
-    frames = pyreadr.read_r(path)
-    if layout.sheet in frames:
-        return frames[layout.sheet]
-    if len(frames) == 1 and layout.sheet is None:
-        return frames.popitem()[1]
-    raise ValueError(f"it holds the tables [{preview(frames)}]: pass sheet= with one of them")
+    constructors = {**rdata.conversion.DEFAULT_CLASS_MAP, **_R_CLASSES}
+    with warnings.catch_warnings():
+        # A tibble, for one, is rightly read as the data frame that it also is.
+        warnings.filterwarnings("ignore", "Missing constructor|Unknown file type|Wrong extension")
+        found = rdata.read_rda(
+            path, constructor_dict=constructors, default_encoding=_encoding(layout) or "utf-8"
+        )
+    objects = found if isinstance(found, dict) else {None: found}
+    tables = {name and str(name): x for name, x in objects.items() if isinstance(x, _RTable)}
+    if layout.sheet in tables:
+        return tables[layout.sheet].coded
+    if len(tables) == 1 and layout.sheet is None:
+        return tables.popitem()[1].coded
+    if not tables:
+        raise ValueError("it holds no data frame: save as.data.frame() of it")
+    raise ValueError(f"it holds the tables [{preview(tables)}]: pass sheet= with one of them")
+
+
+class _RTable:
+    def __init__(self, columns: dict[str, Any], attributes: Any) -> None:
+        labels = {str(name): x.attrs for name, x in columns.items() if isinstance(x, pd.Series)}
+        self.coded: _Coded = (
+            pd.DataFrame({name: pd.Series(x) for name, x in columns.items()}),
+            labels,
+        )
+
+
+def _r_factor(codes: Any, attributes: Any) -> Any:
+    """Levels in the order of the alphabet are R's doing, unless the factor is called ordered."""
+    levels = list(attributes["levels"])
+    is_default = levels in (sorted(levels, key=str), sorted(levels, key=lambda x: str(x).lower()))
+    is_ordered = "ordered" in attributes["class"] or not is_default
+    values = np.array([None, *levels], dtype=object)[np.ma.filled(codes, 0)]
+    return pd.Categorical(values, [str(x) for x in levels if x is not None], ordered=is_ordered)
+
+
+def _r_labelled(codes: Any, attributes: Any) -> Any:
+    """A column that haven brought from one of the other packages."""
+
+    def without_missing(values: Any) -> Any:
+        is_missing = values.isin(attributes.get("na_values", ()))
+        if "na_range" in attributes:
+            is_missing |= values.between(*attributes["na_range"])
+        return values.mask(is_missing)
+
+    column, named = without_missing(pd.Series(codes)), attributes.get("labels")
+    if named is not None:
+        labelled = without_missing(named.to_series()).dropna()
+        column.attrs = {code: label for label, code in labelled.items()}
+    return column
+
+
+_R_CLASSES: dict[str, Any] = {
+    "data.frame": _RTable,
+    "factor": _r_factor,
+    "ordered": _r_factor,
+    "haven_labelled": _r_labelled,
+    "Date": lambda days, _: pd.to_datetime(pd.Series(days), unit="D"),
+    "POSIXct": lambda seconds, _: pd.to_datetime(pd.Series(seconds), unit="s"),
+    # bit64 keeps an integer in the bits of a double, and the least one for a gap.
+    "integer64": lambda bits, _: pd.Series(np.ma.masked_equal(bits.view(np.int64), -(2**63))),
+}
 
 
 def _encoding(layout: Layout) -> str | None:
@@ -51,16 +139,17 @@ def _encoding(layout: Layout) -> str | None:
     return None if layout.encoding == Layout.encoding else layout.encoding
 
 
-def _reader(package: str, frame_of: Callable[[Path, Layout], Any]) -> Callable[..., Table]:
+def _reader(package: str, frame_of: Callable[[Path, Layout], _Coded]) -> Callable[..., Table]:
     def read(path: Path, layout: Layout, wanted: Wanted) -> Table:
         with on_disk(path) as file:
             try:
-                frame = frame_of(file, layout)
+                frame, labels = frame_of(file, layout)
             except (ImportError, MemoryError, PermissionError):
                 raise
             except Exception as error:  # these libraries have no one error for damage
                 raise ValueError(f"as a file of {package}, {error}") from None
-        return typed_table(frame, path, 1, layout, wanted)
+        books = {name: book for name, each in labels.items() if (book := codebook(each))}
+        return replace(typed_table(frame, path, 1, layout, wanted), labels=books)
 
     return read
 

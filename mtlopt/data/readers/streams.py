@@ -19,7 +19,7 @@ from typing import IO, Any
 from mtlopt.arrays import preview
 
 _COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_EXTRAS = {"openpyxl": "xlsx", "pyreadstat": "spss", "pyreadr": "r"}
+_EXTRAS = {"openpyxl": "xlsx", "pyreadstat": "spss", "rdata": "r"}
 # The bytes that tell text from other files. A zip's member shows no more at once.
 _OPENING = 512
 # What the parsers and the decompressors raise between them on a damaged file.

@@ -40,6 +40,7 @@ class Table:
         unnamed: The columns whose names we made up.
         nominal: The columns that the file itself declares to be categories, with their levels.
         ordered: Those of them whose levels are declared to have an order.
+        labels: For the columns of codes, the label of each code that has one.
         weights: Each row's weight, where the file gives any.
         title: What the file calls the table.
     """
@@ -50,6 +51,7 @@ class Table:
     unnamed: frozenset[str] = frozenset()
     nominal: dict[str, tuple[str, ...]] = field(default_factory=dict)
     ordered: frozenset[str] = frozenset()
+    labels: dict[str, dict[str, str]] = field(default_factory=dict)
     weights: Array | None = None
     title: str = ""
 
@@ -129,12 +131,26 @@ def joined(tables: Sequence[Table], files: Sequence[str]) -> Table:
     levels = {name: [x for t in tables for x in t.nominal.get(name, ())] for name in first.nominal}
     return replace(
         first,
+        labels=_common_labels(tables, files),
         nominal={name: tuple(dict.fromkeys(declared)) for name, declared in levels.items()},
         weights=np.concatenate([t.sample_weight for t in tables]) if is_weighted else None,
         columns={name: _end_to_end(tables, name) for name in first.columns},
         sources=tuple(table.sources[0] for table in tables),
         places=np.vstack([table.places + np.array([k, 0]) for k, table in enumerate(tables)]),
     )
+
+
+def _common_labels(tables: Sequence[Table], files: Sequence[str]) -> dict[str, dict[str, str]]:
+    common: dict[str, dict[str, str]] = {}
+    for table, file in zip(tables, files, strict=True):
+        for name, labels in table.labels.items():
+            for code, label in labels.items():
+                if (earlier := common.setdefault(name, {}).setdefault(code, label)) != label:
+                    raise ValueError(
+                        f"in column {name!r}, {code} is {label!r} in {file} but {earlier!r} in an "
+                        "earlier file: code them alike"
+                    )
+    return common
 
 
 def _end_to_end(tables: Sequence[Table], name: str) -> Any:

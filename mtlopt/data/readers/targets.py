@@ -12,16 +12,25 @@ from mtlopt.data.readers.files import Files
 from mtlopt.data.readers.labels import presence
 from mtlopt.data.readers.options import Layout, listed
 from mtlopt.data.readers.table import Table, Wanted
+from mtlopt.data.readers.value_labels import with_labels
 from mtlopt.data.readers.variables import Request, Rows
 from mtlopt.data.schema import Schema
 
 
 def read_targets(
-    source: Any, schema: Schema, target: Any, task: Any = None, features: Any = None, **options: Any
+    source: Any,
+    schema: Schema,
+    target: Any,
+    task: Any = None,
+    features: Any = None,
+    *,
+    labelled: bool = False,
+    **options: Any,
 ) -> Array:
     """A target for each row that `read_inputs` gives; or a column for each of a model's tasks.
 
     A gap is NaN. Where the tasks share a design, their columns are found by the tasks' names.
+    With `labelled`, a statistical package's codes are given as their labels.
     """
     files, targets = Files(source, Layout.of(options)), listed(target)
     if not files.tabular:
@@ -34,6 +43,7 @@ def read_targets(
         raise ValueError("the model does not know its target's column: pass target=")
     table = _table(files, schema, targets)
     refuse_uncalculated(table, names := table.select(targets, "target"))
+    table = with_labels(table, names if labelled else ())
     if not schema.shared and len(names) == 1:
         return _values(table, names[0])
     if not schema.shared or len(names) != len(tasks):

@@ -14,6 +14,7 @@ from mtlopt.data.readers.files import Files
 from mtlopt.data.readers.labels import declared_labels, fellow_labels, presence
 from mtlopt.data.readers.options import Layout, listed
 from mtlopt.data.readers.table import Table, Wanted
+from mtlopt.data.readers.value_labels import categories_among, warn_of_stray_codes, with_labels
 from mtlopt.data.readers.variables import Request
 from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks, altered, with_encoding, with_schema
@@ -120,7 +121,7 @@ def read_source(
         labels = fellow_labels(files.paths[0], table, table.select(target, "target"))
         ignore = list({*table.select(ignore, "ignore"), *(labels & table.columns.keys())})
     roles = _roles(table, target, task, features, ignore, categorical, exposure)
-    table = _checked(files, table, roles, missing)
+    table = _checked(files, _labelled(table, roles), roles, missing)
     return Source(
         _in_order(_from_table(files, table, roles, missing), order),
         roles.target[0] if len(roles.target) == 1 else None,
@@ -169,6 +170,16 @@ def _roles(table: Table, *selections: list[Any]) -> _Roles:
     return _Roles(target, task, features, categorical, exposure)
 
 
+def _labelled(table: Table, roles: _Roles) -> Table:
+    """Several targets are classes only if all of them are."""
+    names = [*roles.task, *roles.categorical, *categories_among(table, roles.features)]
+    if categories_among(table, roles.target) == roles.target:
+        names += roles.target
+    table = with_labels(table, names)
+    warn_of_stray_codes(table, [*roles.target, *roles.features, *roles.exposure])
+    return table
+
+
 def _checked(files: Files, table: Table, roles: _Roles, missing: str) -> Table:
     """The rows to keep, once no column would be misread."""
     if len(roles.target) > 1 and (roles.task or files.name_tasks):
@@ -204,6 +215,8 @@ def _from_table(files: Files, table: Table, roles: _Roles, missing: str) -> Task
         y = table.values(roles.target[0])
         y = y.astype(str) if y.dtype == object else y
         data = Tasks(X, y, _tasks(files, table, roles), sample_weight=table.weights)
+    levels = (x for name in roles.target if name in table.ordered for x in table.nominal[name])
+    data = altered(data, class_order=tuple(dict.fromkeys(levels)))
     task_column, reading = next(iter(roles.task), None), tuple(files.conventions().items())
     data = with_schema(data, task_column=task_column, reading=reading)
     if all(column.categories is None and column.fill is None for column in encoding):
