@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mtlopt.arrays import Array, preview
+from mtlopt.arrays import EPSILON, Array, preview
 from mtlopt.families.ball import BallProgram
 from mtlopt.proof.ball import Witness
 from mtlopt.proof.evidence import Evidence
@@ -42,7 +42,8 @@ class BallExaminer(Examiner):
         evidence = self._judged(answer)
         violations = [] if "center" in answer else [_off_simplex(answer["alpha"], self.ball.C)]
         objective, values = evidence.objective, {}
-        doubt = 2 * max(evidence.primal.error, evidence.dual.error)
+        lost, as_given = self._cost_of_rounding(answer, evidence), math.inf
+        doubt = 2 * max(evidence.primal.error, evidence.dual.error) + lost
         if evidence.point:
             values = dict(answer) if "center" in answer else self.program.values(evidence.point)
         if "radius" in answer and values:
@@ -50,12 +51,21 @@ class BallExaminer(Examiner):
             objective, lack = max(objective, radius * radius), evidence.primal.lower
             if math.inf > self.ball.C:  # points outside are paid for
                 objective, lack = self._soft_value(radius * radius, evidence), 0.0
-            if (lack := lack - radius * abs(radius)) > 0:
+            if (lack := lack - radius * abs(radius)) > lost:
                 size = lack / (objective or lack)
                 violations.append(Violation(size, self._left_out(radius, evidence, tol)))
+            elif lack > 0:  # the exact centre may need no more, unless this is below the optimum
+                as_given = radius * abs(radius)
         is_dual, exact_fit = list(answer) == ["alpha"], evidence.exact_fit and objective == 0
         return Assessment(
-            objective, evidence.bound, values, tuple(violations), is_dual, doubt, exact_fit
+            objective,
+            evidence.bound,
+            values,
+            tuple(violations),
+            is_dual,
+            doubt,
+            exact_fit,
+            as_given,
         )
 
     def residuals(self, own: Assessment, best: Solution) -> dict[str, float]:
@@ -103,6 +113,17 @@ class BallExaminer(Examiner):
         if "center" in answer:
             return self.program.about(answer["center"])
         return self.program.judge(Witness.from_alpha(answer["alpha"]))
+
+    def _cost_of_rounding(self, answer: Answer, evidence: Evidence) -> float:
+        """The most that the last bits of a centre far from the origin add to the objective."""
+        if "center" not in evidence.point or list(answer) == ["alpha"]:
+            return 0.0
+        reaches, move = evidence.products["reaches"], EPSILON * evidence.point["center"] / 2
+        distance = float(np.linalg.norm(move))
+        rise = distance * (2 * math.sqrt(max(reaches.max(), 0.0)) + distance)
+        if math.isinf(self.ball.C) or "radius" not in answer:
+            return rise
+        return rise * self.ball.C * np.count_nonzero(reaches > answer["radius"] ** 2)
 
     def _soft_value(self, square: float, evidence: Evidence) -> float:
         """No reach is off by more than the error of the best radius's value."""

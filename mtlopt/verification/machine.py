@@ -1,4 +1,4 @@
-"""Answers to a kernel machine: an alpha, judged by its dual value."""
+"""Answers to a kernel machine: an alpha by its dual value, and a `Solution` by its model."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import EPSILON, Array
 from mtlopt.families.machine import MachineProgram
 from mtlopt.language.structures import Graph, Star, Tree, task_kernel
 from mtlopt.linalg.couplings import DenseKernel
 from mtlopt.linalg.kernels import RBF
+from mtlopt.proof.evidence import Evidence, combined
 from mtlopt.proof.isolation import detached
-from mtlopt.proof.machine import Machine, Witness
+from mtlopt.proof.machine import Check, Machine, Witness
 from mtlopt.repair.machine import Repair, dual_box
 from mtlopt.solution import Solution
 from mtlopt.solvers.machine.dual import Dual, implied_scores
 from mtlopt.verification.candidates import named, picked
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Violation
+from mtlopt.verification.machine_models import MODEL, judged_model
 from mtlopt.verification.violations import beyond_box
 
 _MOST_DENSE_TASKS = 256
@@ -38,27 +40,36 @@ class MachineExaminer(Examiner):
         self.program, self.form, self.examples = program, program.form, program.form.examples
 
     def read(self, candidate: Any) -> Answer:
-        return picked(named(candidate, ["alpha"], "alpha"), {"alpha": self.form.shape})
+        answer = picked(named(candidate, ["alpha"], "alpha"), {"alpha": self.form.shape})
+        if isinstance(candidate, Solution):
+            answer |= {name: candidate[name] for name in MODEL if name in candidate.values}
+        return answer
 
     def assess(self, answer: Answer, tol: float) -> Assessment:
         given, dual = answer["alpha"], self.program.read_alpha(answer["alpha"])
         feasible = Repair(detached(self.form)).feasible(dual)
-        repaired, evidence = self.form.alpha(feasible), self.program.judge(Witness(dual))
+        if (model := judged_model(self.form, answer, feasible)).point:
+            doubt = 2 * model.primal.error
+            return Assessment(
+                model.objective, values=answer, doubt=doubt, exact_fit=model.exact_fit
+            )
+        repaired, evidence = self.form.alpha(feasible), self._judged(dual, feasible)
         # The equalities' own terms are all of alpha.
         size = max(np.abs(given).sum(), np.abs(repaired).sum()) or 1.0
         miss = max(
             float(np.abs(given - repaired).sum() / size),
             beyond_box(dual, *dual_box(self.form)),
-            self._worth(dual - feasible, evidence.bound, tol),
+            self._worth(_beyond_rounding(dual, feasible), evidence.bound, tol),
         )
         violation = Violation(miss, self._broken(given))
+        doubt = 2 * evidence.dual.error + self._cost_of_rounding(feasible)
         return Assessment(
             evidence.objective,
             evidence.bound,
             self.program.values(evidence.point) if evidence.point else {},
             (violation,),
             is_dual=True,
-            doubt=2 * evidence.dual.error if math.isfinite(evidence.bound) else 0.0,
+            doubt=doubt if math.isfinite(evidence.bound) else 0.0,
             exact_fit=evidence.exact_fit and not dual.any(),
         )
 
@@ -120,6 +131,21 @@ class MachineExaminer(Examiner):
             for multiple in (2, 0.5, *[1 / answer["alpha"].size] * (name == "C")):
                 text = f"for {name} x {multiple:.4g}"
                 yield Rival(f"wrong {name}", text, MachineExaminer(vary(multiple)), answer)
+
+    def _judged(self, dual: Array, feasible: Array) -> Evidence:
+        """The repair guesses at further digits, and the alpha may be better without them."""
+        evidence = self.program.judge(Witness(dual))
+        if (read := evidence.witness) and not read.low.any() and (read.dual == feasible).all():
+            return evidence
+        as_given = Witness(feasible, low=0 * feasible)  # which asks for twice the precision
+        return combined(evidence, Check(self.form)(as_given, Repair(detached(self.form)).settle))
+
+    def _cost_of_rounding(self, x: Array) -> float:
+        """The most that the last bits d of x take from an optimal dual value: d'G d / 2."""
+        mass = np.abs(x).sum() if self.form.learns_margin else 1.0
+        return float(
+            (EPSILON * np.abs(x) @ np.sqrt(np.abs(self.examples.diagonal)) / mass) ** 2 / 2
+        )
 
     def _worth(self, move: Array, value: float, tol: float) -> float:
         """The share of the dual value that a move changes by its curvature.
@@ -202,6 +228,11 @@ class MachineExaminer(Examiner):
         if isinstance(kernel, RBF):
             vary["gamma"] = lambda c: self._with(kernel=RBF(c * kernel.gamma))
         return vary
+
+
+def _beyond_rounding(given: Array, feasible: Array) -> Array:
+    move = given - feasible
+    return np.where(np.abs(move) > 2 * EPSILON * np.abs(given), move, 0.0)
 
 
 def _slopes(dual: Dual, x: Array, scores: Array, rows: Array) -> Array:

@@ -66,9 +66,9 @@ def verify(
         problem: The problem that was to be solved.
         candidate: A dict of arrays by name, a tuple of them, one array or a `Solution`. For a sum
             of terms, the blocks or only their sum "W", and any "intercept" (the text "best" asks
-            for the best one). For a kernel machine, "alpha". For a ball, "center" or "alpha", and
-            perhaps "radius". For a choice of features, a zero-based "support", a mask, or "W".
-            For a CVXPY model, its variables.
+            for the best one). For a kernel machine, "alpha", though a `Solution` is judged by its
+            model. For a ball, "center" or "alpha", and perhaps "radius". For a choice of features,
+            a zero-based "support", a mask, or "W". For a CVXPY model, its variables.
         tol: The relative gap to allow, and the relative miss in each entry of a constraint.
         earlier: A list of the same solver's answers when it was stopped sooner, oldest first.
             They set the report's `trend`, and never change the verdict.
@@ -219,6 +219,9 @@ def _judgement(
             Verdict.PASS,
             Diagnosis([f"It is proved within {gap:.2g} of the optimum."]),
         )
+    elif own.is_dual and replace(own, doubt=0.0).shortfall(known) > tol:
+        doubt = f"Its gap is {gap:.2g}, but the rounding of an exact alpha could cost that much."
+        verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([doubt, _NOT_ITS_FAULT])
     else:
         proof = f"the gap is proved only to {gap:.2g}" if gap < math.inf else "there is no bound"
         doubt = f"No known point beats it by {tol:g}, but {proof}."
