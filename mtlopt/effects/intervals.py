@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.data.schema import Schema
-from mtlopt.effects.likelihood import Fit
+from mtlopt.effects.likelihood import Fit, unshrunk
 from mtlopt.effects.posteriors import Exact, Posterior
 from mtlopt.models.uncertainty import Uncertainty, raw_coefficients
 from mtlopt.summaries.findings import far_values
@@ -18,14 +18,39 @@ if TYPE_CHECKING:
 
 # In the sampled form each standard error is a solve, so only the strongest effects get one.
 _MOST_SAMPLED_ERRORS = 10
+# There, too, a flat prior on more slopes than this would cost many times the fit itself.
+_MOST_SAMPLED_SLOPES = 500
+# The data do not determine an effect if more of its variance than this is the vague prior's.
+_MOST_FROM_PRIOR = 0.1
 _LEAST_INFORMATION = 1e-8
+
+Fitted = tuple[Fit, Posterior]
+
+
+def findings(fit: Fit, schema: Schema) -> tuple[Estimates, "Intervals"]:
+    """Predictions' intervals are the fit's own. What is said of effects is the mixed model's."""
+    seen, posterior, mixed = fit.seen, fit.posterior(), None
+    is_cheap = isinstance(posterior, Exact) or seen.n_slopes <= _MOST_SAMPLED_SLOPES
+    if not fit.noise:  # the targets are constant
+        mixed = fit, posterior
+    elif is_cheap and min(seen.count, len(seen.y)) > seen.width:
+        flat = unshrunk(fit, posterior)
+        mixed = flat, flat.posterior()
+    return _estimates(fit, mixed, schema), Intervals(fit, posterior, mixed, schema)
 
 
 class Intervals:
     """In the exact form it keeps none of the rows. In the sampled form it does until first used."""
 
-    def __init__(self, fit: Fit, posterior: Posterior, schema: Schema) -> None:
+    def __init__(
+        self, fit: Fit, posterior: Posterior, mixed: Fitted | None, schema: Schema
+    ) -> None:
         self._schema = schema
+        self._mixed: Uncertainty | None = None
+        self._shifts = np.zeros((len(_nodes(fit)), 1, 1))
+        if mixed is not None:
+            self._shifts = (mixed[0].w - fit.w)[_nodes(fit), :, None]
+            self._mixed = _uncertainty(*mixed) if isinstance(posterior, Exact) else None
         self._source: Any = fit, posterior
         self.uncertainty: Uncertainty | None = None
         if isinstance(posterior, Exact):
@@ -42,7 +67,17 @@ class Intervals:
         return self.work_out().of_predictions(self._schema, X, task, level, unknown, offset)
 
     def of_coefficients(self, level: float, contrasts: bool) -> "pd.DataFrame":
-        return self.work_out().of_coefficients(self._schema, level, contrasts)
+        """About the fit's coefficients, by their mean squared error under the mixed model."""
+        own = self.work_out()
+        spread = self._mixed or own
+        shifts = np.broadcast_to(self._shifts, (*spread.factors.shape[:2], 1))
+        factors = np.concatenate([spread.factors, shifts], axis=2, dtype=spread.factors.dtype)
+        return replace(own, factors=factors).of_coefficients(self._schema, level, contrasts)
+
+
+def _nodes(fit: Fit) -> Array:
+    """The tasks, then the root."""
+    return np.append(np.arange(fit.seen.n_tasks), fit.prior.hierarchy.root)
 
 
 def _widened(fit: Fit, posterior: Posterior) -> Fit:
@@ -65,7 +100,7 @@ def _uncertainty(fit: Fit, posterior: Posterior) -> Uncertainty:
         fit = _widened(fit, posterior)
         posterior = fit.posterior()
     seen, T, (variances, freedoms) = fit.seen, fit.seen.n_tasks, fit.task_noise
-    nodes, levels = np.append(np.arange(T), fit.prior.hierarchy.root), np.zeros(T) + seen.level
+    nodes, levels = _nodes(fit), np.zeros(T) + seen.level
     noises = variances * seen.target_units**2 * (seen.response.name != "logistic")
     # A task never seen has the pooled noise, which all the rows tell of.
     pooled = np.average(noises, weights=seen.task_counts)
@@ -83,31 +118,45 @@ def _uncertainty(fit: Fit, posterior: Posterior) -> Uncertainty:
     )
 
 
-def estimates(fit: Fit, posterior: Posterior, schema: Schema) -> Estimates:
-    seen, prior, units = fit.seen, fit.prior, fit.seen.units
+def _estimates(fit: Fit, mixed: Fitted | None, schema: Schema) -> Estimates:
+    """An effect that the mixed model does not determine is the fit's own, and has no error."""
+    seen, units, root = fit.seen, fit.seen.units, fit.prior.hierarchy.root
     names, rows = raw_coefficients(schema, units.centre, units.scale, units.intercept, True)
     if seen.own_units and units.intercept:  # each target's is free
         names, rows = names[:-1], rows[:-1]
     has_intercept = units.intercept and not seen.own_units
-    shared = rows @ fit.w[prior.hierarchy.root]
-    strengths = np.abs(shared) / np.sqrt((rows**2).sum(axis=1))
+    source, posterior = mixed or (fit, None)
+    shared, errors = rows @ source.w[root], np.full(len(names), np.nan)
+    if posterior is not None:
+        strengths = np.abs(shared) / np.sqrt((rows**2).sum(axis=1))
+        if has_intercept:
+            strengths[-1] = np.inf
+        order = np.argsort(-strengths, kind="stable")
+        worked = order if isinstance(posterior, Exact) else order[:_MOST_SAMPLED_ERRORS]
+        errors[worked] = _errors(source, posterior, rows[worked])
+        undetermined = worked[np.isnan(errors[worked])]
+        shared[undetermined] = rows[undetermined] @ fit.w[root]
     if has_intercept:
-        shared[-1], strengths[-1] = shared[-1] + seen.level, np.inf
-    order = np.argsort(-strengths, kind="stable")
-    worked = order if isinstance(posterior, Exact) else order[:_MOST_SAMPLED_ERRORS]
-    errors = np.full(len(names), np.nan)
-    errors[worked] = np.sqrt(fit.noise * posterior.shared_variances(rows[worked]).clip(0))
+        shared[-1] += seen.level
     return Estimates(
         tuple(names),
         shared,
         errors,
         sources(fit),
-        np.sqrt(fit.noise * rows**2 @ (1 / prior.steps.T)).T,
+        np.sqrt(source.noise * rows**2 @ (1 / source.prior.steps.T)).T,
         task_noises(fit),
         float(fit.noise) if seen.response.name == "poisson" else None,
         seen.own_units,
         tuple(_outliers(fit).tolist()),
     )
+
+
+def _errors(fit: Fit, posterior: Posterior, rows: Matrix) -> Array:
+    """With x = H^-1 c, the variance c'x is x'H x, of which x'Q_0 x comes from the root's prior."""
+    x = posterior.shared_covariances(rows)
+    variances = np.sum(dense(rows) * x, axis=1)
+    is_determined = x**2 @ fit.prior.root <= _MOST_FROM_PRIOR * variances
+    return np.sqrt(np.where(is_determined, fit.noise * variances, np.nan))
 
 
 def sources(fit: Fit) -> tuple[str, ...]:

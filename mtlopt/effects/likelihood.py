@@ -60,6 +60,7 @@ class Fit:
     Attributes:
         determined: The degrees of freedom that the weights use up.
         price: Those that choosing the variances does.
+        flat_slopes: Those of the shared slopes, if their prior is flat; else None.
     """
 
     seen: Observations
@@ -69,6 +70,7 @@ class Fit:
     tilt: Array | None = None
     determined: float = 0.0
     price: float = 0.0
+    flat_slopes: float | None = None
 
     @property
     def noise(self) -> float:
@@ -118,7 +120,7 @@ class Fit:
     @property
     def _freedom(self) -> float:
         flat = np.count_nonzero(self.seen.task_counts) if self.seen.own_units else 1
-        n = self.seen.count - self.seen.units.intercept * int(flat)
+        n = self.seen.count - self.seen.units.intercept * int(flat) - (self.flat_slopes or 0)
         return max(n - self.price, n / 2, 1.0)
 
 
@@ -143,6 +145,25 @@ def likeliest(seen: Observations, hierarchy: Hierarchy, joint_mode: bool = False
             break
         fit = _under(noise, fit, joint_mode)
     return fit
+
+
+def unshrunk(fit: Fit, posterior: Posterior) -> Fit:
+    """The classical mixed model, in which the shared slopes have a flat prior.
+
+    Shrinking them predicts better. But the posterior at a chosen variance near zero takes the slope
+    for known, and its effect passes to the departures, or to a correlated column. So the exact form
+    chooses the departures' variances again. The centre and any tasks' own noises are kept.
+    """
+    seen, hierarchy = fit.seen, fit.prior.hierarchy
+    flat = replace(fit, flat_slopes=0.0)
+    if isinstance(posterior, Exact):
+        if seen.noise is not None:
+            return _under(seen.noise, flat, joint_mode=False)
+        return searched(seen, hierarchy, start=flat)
+    prior = replace(fit.prior, root=Precisions(seen, hierarchy).flat_root)
+    flat = _at_mode(replace(flat, prior=prior, flat_slopes=seen.n_slopes))
+    # What the data say least of hardly shows in a rough solve's residual.
+    return flat.newton_step(flat.posterior(), _FINE**2)
 
 
 def _under(noise: Noise, fit: Fit, joint_mode: bool) -> Fit:
@@ -220,13 +241,19 @@ def searched(
 
     `caution` multiplies the determinants, so that a variance needs more evidence.
     """
+    is_flat = start is not None and start.flat_slopes is not None
     precisions = Precisions(seen, hierarchy)
     if start is None:
         x, w = precisions.start, np.zeros((hierarchy.n_nodes, seen.width))
         fit = Fit(seen, posteriors(seen, hierarchy), precisions.prior(x), w)
     else:
-        x = precisions.of(start.prior.times(seen.variance / start.noise))
+        x = precisions.of(
+            start.prior.times(1 if seen is start.seen else seen.variance / start.noise)
+        )
         fit = replace(start, seen=seen, prior=precisions.prior(x))
+        if is_flat:
+            x = precisions.flatten(x, fit.posterior().determined()[1])
+            fit = replace(fit, prior=precisions.prior(x))
     # The joint mode's bias tells only where many tasks determine each shared weight.
     is_laplace = not (seen.is_gaussian or joint_mode) and seen.n_tasks > seen.width
     given_root = posteriors(seen, hierarchy) if is_laplace else None
@@ -246,6 +273,8 @@ def searched(
         if isinstance(posterior, Sampled) and not seen.is_gaussian:
             count, price = count + price, 0 * price  # there is no noise to pay it
         fit = replace(fit, determined=determined, price=root_price + price.sum())
+        if is_flat:
+            fit = replace(fit, flat_slopes=root_count[: seen.n_slopes].sum())
         root_count, count = caution * root_count, caution * count
         at_root, in_groups = (energy / fit.noise for energy in fit.prior.energies(fit.w))
         if is_laplace:  # each sign goes to the side that it keeps positive

@@ -40,8 +40,8 @@ class Posterior(Protocol):
     def leverages(self) -> Array:
         """M_i z_i'H^-1 z_i for each row."""
 
-    def shared_variances(self, combinations: Matrix) -> Array:
-        """c'H^-1 c in the root's block, for each row c."""
+    def shared_covariances(self, combinations: Matrix) -> Array:
+        """c'H^-1 in the root's block, for each row c."""
 
     def factors(self, nodes: Array) -> Array:
         """For each of these nodes, an F for which F F' is its block of H^-1."""
@@ -94,9 +94,8 @@ class Exact:
         seen = self._observations
         return self._curvatures * seen.quadratic_forms(self._inverse[: seen.n_tasks])
 
-    def shared_variances(self, combinations: Matrix) -> Array:
-        C = dense(combinations)
-        return np.einsum("ij,ij->i", C @ self._inverse[self._prior.hierarchy.root], C)
+    def shared_covariances(self, combinations: Matrix) -> Array:
+        return dense(combinations) @ self._inverse[self._prior.hierarchy.root]
 
     def factors(self, nodes: Array) -> Array:
         blocks = self._inverse[nodes]
@@ -161,13 +160,13 @@ class Sampled:
             total += probe * seen.predictions(self._solve_again(("rows", k), side)[: seen.n_tasks])
         return total / _PROBES
 
-    def shared_variances(self, combinations: Matrix) -> Array:
+    def shared_covariances(self, combinations: Matrix) -> Array:
         root, side = self._prior.hierarchy.root, np.zeros(self._pivots.shape)
-        variances = np.empty(combinations.shape[0])
+        covariances = np.empty(combinations.shape)
         for k, row in enumerate(dense(combinations)):
             side[root] = row
-            variances[k] = row @ self.solve(side, _ROUGH / 3)[root]
-        return variances
+            covariances[k] = self.solve(side, _FINE)[root]
+        return covariances
 
     def factors(self, nodes: Array) -> Array:
         """Draws from N(0, H^-1): each from the prior, less its estimate from noisy predictions."""

@@ -29,6 +29,8 @@ LONGEST_STEP = 2.0
 # An intercept's may be less, since any row determines it.
 _WEAKEST, _WEAKEST_INTERCEPT, _STRONGEST = 1e-9, 1e-30, 1e4
 _AS_GOOD_AS_FREE = 1e-6
+# The share of a slope's steps that the data determine.
+_WELL_MEASURED = 0.5
 _COUPLINGS = 1e-3, 1e3
 # Shared log odds or log rates have this precision and nothing has less, so there is always a mode.
 _VAGUE = 1e-2
@@ -66,6 +68,27 @@ class Precisions:
         strongest = np.full(d, _STRONGEST * h.n_tasks * rows)
         self._high = _logs(strongest, most * per_depth, link * _COUPLINGS[1])
         self.start = self.clipped(_logs(shares[:d], shares * per_depth, link))
+        self._is_flat = False
+
+    @property
+    def flat_root(self) -> Array:
+        """The weakest precisions of the shared part."""
+        return self.prior(self._low).root
+
+    def flatten(self, x: Array, count: Array) -> Array:
+        """Make the shared slopes' prior flat from here on, and return x with it so.
+
+        A slope's variance that the data measure well is then chosen by the likelihood alone, since
+        sharp nulls would draw it down, and a standard error with it. The others stay as in x: with
+        the rows that the shared slopes use up, they would take the place of the noise.
+        """
+        d, h = self._seen.n_slopes, self._hierarchy
+        shares = count[: h.n_depths] / np.bincount(h.group)[: h.n_depths, None]
+        is_held = (shares < _WELL_MEASURED) & (np.arange(self._seen.width) < d)
+        held = d + np.flatnonzero(is_held)
+        self._low[held] = self._high[held] = x[held]
+        self._high[:d], self._is_flat = self._low[:d], True
+        return self.clipped(x)
 
     def clipped(self, x: Array) -> Array:
         return x.clip(self._low, self._high)
@@ -86,7 +109,7 @@ class Precisions:
         d, h, each = self._seen.n_slopes, self._hierarchy, np.zeros(count.shape)
         for k, n_edges in enumerate(np.bincount(h.group)[: h.n_depths] if len(self._own) else ()):
             each[k, self._own] = _price(count[k, self._own], n_edges, SPREAD)
-        return d * _price(root_count[:d], 1, SHARED_SPREAD), each
+        return 0.0 if self._is_flat else d * _price(root_count[:d], 1, SHARED_SPREAD), each
 
     def update(
         self, x: Array, root_energy: Array, energy: Array, root_count: Array, count: Array
@@ -105,7 +128,7 @@ class Precisions:
             step[-1], slope[-1] = moved - x[-1], np.sum(energy[1] - count[1])
             energy, count = energy[:1] + np.exp(step[-1]) * energy[1:], count[:1] + count[1:]
         step[d:-1] = _log_ratio(count, energy).ravel()
-        for k in range(K if len(own := self._own) else 0):
+        for k in range(K if len(own := self._own) and not self._is_flat else 0):
             slopes = d + k * self._seen.width + own
             step[slopes] = _drawn_together(x[slopes], energy[k, own], count[k, own], SPREAD)
             slope[slopes] += 2 * (x[slopes] - x[slopes].mean()) / SPREAD**2

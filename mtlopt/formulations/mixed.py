@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, boolean, one_of
 from mtlopt.data.tasks import Tasks
 from mtlopt.effects import robust
-from mtlopt.effects.intervals import Intervals, estimates, sources, task_noises
+from mtlopt.effects.intervals import Intervals, findings, sources, task_noises
 from mtlopt.effects.likelihood import Fit, likeliest
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.prior import Hierarchy
@@ -242,8 +242,7 @@ class _FromMode(Sum):
     def findings(self) -> tuple[Estimates | None, Intervals | None]:
         if self._loss not in WITH_INTERVALS:
             return None, None
-        given = self._fit, self._fit.posterior(), self.statement.losses[0].data.schema
-        return estimates(*given), Intervals(*given)
+        return findings(self._fit, self.statement.losses[0].data.schema)
 
     def model(self, values: Mapping[str, Array]) -> Model | None:
         model: Any = super().model(values)

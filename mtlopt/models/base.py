@@ -98,10 +98,15 @@ class Model(Extras, Readable, ABC):
         offset: Any = None,
     ) -> Array:
         """Of a model from `random_effects`, as that problem's own method gives them."""
+        if self.uncertainty is None and self.estimates is not None:
+            raise ValueError(
+                "this model holds no intervals, because it is very wide: fit it again in Python, "
+                "with problem.keep_intervals().solve()"
+            )
         if self.uncertainty is None:
             raise ValueError(
-                "this model holds no intervals: they come from random_effects with the squared, "
-                "logistic or Poisson loss, and a very wide fit has them after keep_intervals()"
+                "this model holds no intervals. If an earlier release saved it from random_effects "
+                "with the squared, logistic or Poisson loss, fit it again; other models have none"
             )
         return self.uncertainty.of_predictions(self.schema, X, task, level, unknown, offset)
 

@@ -1,6 +1,7 @@
 """What random effects tell their user, before and after saving."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -78,3 +79,9 @@ def test_estimates_and_intervals_survive_saving(loss, tmp_path):
     new = task + 20
     expected = problem.prediction_intervals(X, new, 0.8, unknown="average")
     assert_allclose(loaded.prediction_intervals(X, new, 0.8, unknown="average"), expected)
+
+
+def test_a_model_saved_without_intervals_says_to_fit_it_again():
+    old = mo.load(Path(__file__).parents[1] / "data" / "fixtures" / "effects.v1.mtl")
+    with pytest.raises(ValueError, match=r"earlier release.*fit it again"):
+        old.prediction_intervals(np.zeros((1, 4)))

@@ -17,6 +17,7 @@ import mtlopt as mo
 from mtlopt import formulations as F
 from mtlopt.effects import posteriors
 from mtlopt.effects.elimination import BlockFactor, elimination_order
+from mtlopt.effects.likelihood import unshrunk
 from mtlopt.effects.precisions import LIFT, SHARED_SPREAD, SPREAD
 from mtlopt.linalg.graphs import Edges
 
@@ -119,11 +120,18 @@ def test_the_optimum_and_the_intervals_are_the_dense_posteriors(structure):
     assert (solution.status, solution.method) == ("optimal", "posterior_mode")
     assert_allclose(solution.predict(X, task), A @ mean, atol=1e-4)
     assert problem.solve(method="reference").objective == pytest.approx(solution.objective)
-    table = problem.coefficient_intervals(0.8)
-    assert_allclose(table["upper"], mean + reach * np.sqrt(posterior.diagonal()), atol=1e-4)
     half = reach * np.sqrt(1 + np.diag(A @ posterior @ A.T))
     expected = np.column_stack([A @ mean - half, A @ mean + half])
     assert_allclose(problem.prediction_intervals(X, task, 0.8), expected, atol=1e-4)
+
+    # Coefficients are judged by the model whose shared part is flat, at its own variances.
+    mixed = unshrunk(problem._fit, problem._fit.posterior())
+    prior = covariance(structure, [0] * D, 1 / mixed.prior.steps, mixed.prior.coupling)
+    prior += 1e7 * np.kron(np.ones((T, T)), np.eye(D + 1))
+    posterior = np.linalg.inv(A.T @ A + np.linalg.inv(prior))
+    squares = mixed.noise * posterior.diagonal() + (posterior @ A.T @ y - mean) ** 2
+    upper = mean + student.ppf(0.9, freedom) * np.sqrt(squares)
+    assert_allclose(problem.coefficient_intervals(0.8)["upper"], upper, atol=1e-4)
 
 
 def test_balanced_groups_get_the_analysis_of_variances_estimates():
