@@ -152,7 +152,7 @@ def unshrunk(fit: Fit, posterior: Posterior) -> Fit:
 
     Shrinking them predicts better. But the posterior at a chosen variance near zero takes the slope
     for known, and its effect passes to the departures, or to a correlated column. So the exact form
-    chooses the departures' variances again. The centre and any tasks' own noises are kept.
+    chooses the variances again. The centre and any tasks' own noises are kept.
     """
     seen, hierarchy = fit.seen, fit.prior.hierarchy
     flat = replace(fit, flat_slopes=0.0)

@@ -35,7 +35,8 @@ class Summary:
         parts: For each addend of the weights, such as V in `V + E`, its "rank", and the "features"
             and "tasks" that it uses.
         shared_effects: Of random effects, by name: the "estimate" and its "standard_error", in the
-            units of the raw inputs. A very wide model has errors for its ten strongest only.
+            units of the raw inputs, as a mixed model gives them. The error is None where the data
+            do not determine the effect. A very wide model has ten errors at most.
         variances: Of random effects: for "task", or each depth of a tree, the variance of the
             departures in each coefficient.
         noise_variances: Of random effects on a real target, by task.
