@@ -11,7 +11,7 @@ import numpy as np
 from mtlopt.arrays import Array, preview
 from mtlopt.errors import InfeasibleError, UnboundedError
 from mtlopt.families.program import Program, Session
-from mtlopt.proof.conic import Witness, check, is_ray
+from mtlopt.proof.conic import Witness, check, is_ray, proves_infeasible
 from mtlopt.proof.evidence import Evidence, combined
 from mtlopt.proof.isolation import detached
 from mtlopt.reference.conic import ConicSettings, interior_points
@@ -25,15 +25,15 @@ from mtlopt.repair.conic import (
     with_combinations,
 )
 from mtlopt.repair.conic_sizes import SizedForm
-from mtlopt.repair.relaxations import relaxed, without_objective
+from mtlopt.repair.relaxations import only_rows, relaxed, without_objective
 from mtlopt.solvers.driver import pursue
 from mtlopt.solvers.method import Choice, Method, Note, Progress, Steps
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
-# Entries of a certificate below this share of the largest are not named as its cause.
-_NOTICEABLE = 1e-4
+# Entries of a ray below one of these shares of the largest may be no part of its cause.
+_NOTICEABLE, _FAINT = 1e-4, 1e-9
 # Rounding below this share of the objective is not worth a second repair.
 _SLIGHT_ROUNDING = 1e-10
 _INFEASIBLE = "the model may be infeasible, but no ray passed the check"
@@ -87,6 +87,25 @@ def judged_fit(form: SizedForm, iterate: Iterate) -> Evidence:
         witness = exact_fit(detached(form), iterate)
         found = Evidence() if witness is None else check(form, witness)
     return found if found.objective == 0 else Evidence()
+
+
+def _judged_conflict(form: SizedForm, z: Array) -> Evidence:
+    origin = np.zeros_like(form.c)
+    return _checked(form, Witness(origin, *feasible_duals(detached(form), origin, z)))
+
+
+def _narrowed(form: SizedForm, found: Evidence) -> tuple[Evidence, Array]:
+    """A proof of infeasibility that uses few rows, and those rows."""
+    z = found.duals["z"]
+    share = np.abs(z) * np.maximum(form.sizes.rows, abs(form.A) @ form.sizes.variables)
+    for cone in form.cones:
+        share[cone.rows] = share[cone.rows].max(axis=1, keepdims=True)
+    for least in (_NOTICEABLE, _FAINT):
+        if not z[~(kept := share > least * share.max())].any():
+            break
+        if proves_infeasible(fewer := _judged_conflict(only_rows(form, kept), kept * z)):
+            return fewer, kept
+    return found, z != 0
 
 
 def _steps(form: SizedForm, progress: Progress, settings: Any = None) -> Steps:
@@ -177,30 +196,25 @@ class CvxpyModel(Program):
     def _refuse_if_infeasible(self, iterate: Iterate) -> None:
         if iterate.claim != "infeasible":
             return
-        form, origin = without_objective(self.form), np.zeros_like(self.form.c)
+        form = without_objective(self.form)
         # An interior certificate blames every inequality. The least relaxation's duals do not.
         allowance = form.sizes.rows * form.rows_of("nonnegative")
         least = next(interior_points(relaxed(detached(form), allowance), Progress(1e-6)))
         for z in (least.z, iterate.z):
-            duals = feasible_duals(detached(form), origin, np.nan_to_num(z))
-            found = _checked(form, Witness(origin, *duals))
-            if found.bound > 0:
-                names = self._aliased(found)
-                raise InfeasibleError(
-                    "the model is infeasible, by a checked certificate: no point meets "
-                    f"{self._blamed(found.duals['z'])}the domains of its variables and atoms"
-                    + f", with the dependent columns {preview(names)} fixed at 0"
-                    * bool(names)
-                )
+            if not proves_infeasible(found := _judged_conflict(form, np.nan_to_num(z))):
+                continue
+            found, kept = _narrowed(form, found)
+            duals, fixed = self.lowered.duals(kept * found.duals["z"]), self._aliased(found)
+            names = preview(name for name, dual in duals.items() if dual.any())
+            raise InfeasibleError(
+                "the model is infeasible, by a checked certificate: no point meets "
+                f"{names and f'{names} within '}the domains of its variables and atoms"
+                + f", with the dependent columns {preview(fixed)} fixed at 0"
+                * bool(fixed)
+            )
 
     def _aliased(self, found: Evidence) -> tuple[str, ...]:
         return self.lowered.names(found.witness.room.aliased.equations) if found.witness else ()
-
-    def _blamed(self, z: Array) -> str:
-        share = np.abs(z) * self.form.sizes.rows
-        duals = self.lowered.duals(z * (share > _NOTICEABLE * share.max()))
-        names = preview(name for name, dual in duals.items() if dual.any())
-        return names and f"{names} within "
 
     def _refuse_if_unbounded(self, iterate: Iterate) -> None:
         if iterate.claim != "unbounded" or not np.isfinite(iterate.x).all():

@@ -137,6 +137,18 @@ def check(form: ConicForm, witness: Witness) -> Evidence:
     )
 
 
+def proves_infeasible(found: Evidence) -> bool:
+    """Of the check of a form with no objective.
+
+    Columns count as dependent only across a clear gap in rank. Where those kept need combining
+    too, as raw powers do, the dropped one is merely the weakest, and a point may well use it.
+    """
+    if not found.bound > 0:
+        return False
+    _, aliased, combined = found.witness.room
+    return not (aliased.equations.size and combined.equations.size)
+
+
 def is_ray(form: ConicForm, x: Array, s: Array, room: Room) -> bool:
     """Whether, near x, a direction is proved to stay feasible while the objective falls.
 

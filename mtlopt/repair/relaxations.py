@@ -16,6 +16,14 @@ def without_objective(form: SizedForm) -> SizedForm:
     return sized_form(None, np.zeros_like(form.c), 0.0, form.A, form.b, form.cones)
 
 
+def only_rows(form: SizedForm, kept: Array) -> SizedForm:
+    """The others read 0 in K, which always holds."""
+    A = sp.csr_array(sp.diags_array(1.0 * kept) @ form.A)
+    A.eliminate_zeros()
+    A.sort_indices()
+    return replace(form, A=A, b=kept * form.b)
+
+
 def restricted(form: SizedForm, G: Matrix, h: Array) -> SizedForm:
     """With the rows Gx <= h too, which are of size 1."""
     A, b = sp.vstack([form.A, G], format="csr"), np.append(form.b, h)

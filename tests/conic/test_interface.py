@@ -228,6 +228,20 @@ def test_a_conflict_with_no_ray_is_only_suspected():
     assert "may be infeasible" in solution.reason and np.isnan(solution["y"])
 
 
+@pytest.mark.parametrize("last", [2020, 2021])
+def test_interpolation_by_raw_powers_is_not_called_infeasible(last):
+    powers = np.vander(np.arange(2015.0, last + 1))  # of distinct points, so it is invertible
+    w, targets = cp.Variable(len(powers)), np.array([3, 1, 4, 1, 5, 9, 2.0])[: len(powers)]
+    assert problem_of(cp.sum_squares(w), powers @ w == targets).solve().status == "unproved"
+
+
+@pytest.mark.parametrize("start", [1, 1.7e9, 1.7e12])
+def test_a_conflict_names_a_small_link_between_large_ones(start):
+    chain = x[0] >= start, x[1] >= x[0] + 10, x[1] <= start + 9, x[2] <= 2 * start
+    with pytest.raises(mo.InfeasibleError, match=r"\[0\]', '\w+\[1\]', '\w+\[2\]' within"):
+        problem_of(cp.sum_squares(x - start), *chain).solve()
+
+
 def test_a_conflict_says_which_columns_it_fixed():
     with pytest.raises(mo.InfeasibleError, match=r"dependent columns 'x\[\d\]'.* fixed at 0"):
         problem_of(y, c @ x >= 1, 3 * c @ x <= 0).solve()
