@@ -148,9 +148,9 @@ class Solution(Readable):
         """Write the problem with its data, the point and the witness, for `mtlopt.recheck`.
 
         Raises:
-            ValueError: If there is no bound, the problem has a term or a kernel of your own or is
-                not convex, or the file would be past a size limit. Also if the solution has been
-                pickled or is an estimator's, since those keep no data.
+            ValueError: If either end of the gap is not proved, the problem has a term or a kernel
+                of your own or is not convex, or the file would be past a size limit. Also if the
+                solution has been pickled or is an estimator's, since those keep no data.
         """
         from mtlopt.certificates.writing import save
 

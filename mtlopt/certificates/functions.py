@@ -1,5 +1,6 @@
 """Each built-in function, as a file states it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,9 @@ def stated(f: Function, shape: Shape, name: str, loss: Loss | None = None) -> Do
     if type(f) in _PLAIN:
         kind, *fields = _PLAIN[type(f)]
         return {"kind": kind} | {field: getattr(f, field) for field in fields}
+    if f.misfit == math.inf:
+        cause = f"no upper bound on {name} is proved, as {vars(f)['reason']}"
+        raise ValueError(f"there is nothing to certify: {cause}")
     match f:
         case residuals.Refactored():
             return _approximate({"kind": "square", "weights": f.weights}, f, f.misfit, f.constant)
@@ -97,5 +101,10 @@ def _group_l2(labels: Array, factors: Array, weights: Any = 1.0) -> Document:
 
 
 def _approximate(function: Document, f: Any, below: float, constant: float) -> Document:
-    errors = {"below": below, "above": f.misfit, "error": f.absolute}
+    errors = {
+        "below": below,
+        "above": f.misfit,
+        "error": f.absolute,
+        "nonnegative": bool(f.nonnegative),
+    }
     return {"kind": "approximate", "function": function, "constant": constant} | errors

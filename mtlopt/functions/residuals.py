@@ -10,7 +10,7 @@ from mtlopt.arrays import Array
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.functions.function import QUADRATIC_REACH
 from mtlopt.functions.groups import ResidualNorms
-from mtlopt.linalg.rounding import Rounded, added
+from mtlopt.linalg.rounding import UPWARD, Rounded, added
 
 
 class Square(Entrywise):
@@ -236,7 +236,7 @@ class Refactored(Square):
         """That of (1 - misfit) s is the conjugate of s over 1 - misfit."""
         squares, e = super().rounded_conjugate(y), self.misfit
         error = squares.upper * e / (1 - e) + self.absolute if e < 1 else math.inf
-        return added(squares, Rounded(-self.constant, error))
+        return added(squares, Rounded(-self.constant, UPWARD * error))
 
     def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
         return super().cvxpy(z, unit)[0] + self.constant, []
@@ -260,10 +260,10 @@ class RefactoredNorms(ResidualNorms):
         return added(norms, Rounded(0.0, _excess(self, norms)))
 
     def rounded_conjugate(self, y: Array) -> Rounded:
-        error = self.absolute if self.misfit < math.inf else math.inf
+        error = UPWARD * self.absolute if self.misfit < math.inf else math.inf
         return added(super().rounded_conjugate(y), Rounded(0.0, error))
 
 
 def _excess(function: Refactored | RefactoredNorms, value: Rounded) -> float:
     share = function.misfit if function.misfit < math.inf else 0.0
-    return share * value.upper + function.absolute
+    return UPWARD * (share * value.upper + function.absolute)

@@ -134,12 +134,18 @@ def _approximate(spec: Spec, shape: Shape) -> Function:
     """Anything between (1 - below) f + constant - error and (1 + above) f + constant + error."""
     f, constant = function_of(spec["function"], shape), number(spec["constant"])
     below, above, error = nonnegative([spec["below"], spec["above"], spec["error"]])
-    expect(below < 1 and not f.violation and f.groups is None, "an approximation is impossible")
+    expect(not f.violation and f.groups is None, "an approximation is impossible")
     assume("a factored quadratic is within its stated error of the one that it stands for")
-    return Function(
-        lambda z: (1 + above) * f.value(z) + constant + error,
-        lambda y: (1 - below) * f.conjugate(y / (1 - below)) - constant + error,
-    )
+
+    def conjugate(y: Balls) -> arb:
+        most = (1 - below) * f.conjugate(y / (1 - below)) - constant + error if below < 1 else None
+        if spec.get("nonnegative") is True and (y == 0).all() and (most is None or not most <= 0):
+            assume("a loss on summed statistics is not negative")
+            return ZERO
+        require(most is not None, "a factored quadratic is too far off to give a bound")
+        return most
+
+    return Function(lambda z: (1 + above) * f.value(z) + constant + error, conjugate)
 
 
 def _linear(spec: Spec, shape: Shape) -> Function:

@@ -149,6 +149,10 @@ def test_a_copy_of_the_folder_runs_without_mtlopt(path, tmp_path):
     command = [sys.executable, "-m", "recheck", path.name]
     printed = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert printed.strip() == repr(mo.recheck(path))
+    tampered("lasso", path, lambda document: document["claim"].update(bound=1e9))
+    for file, code in ((path, 1), (tmp_path / "missing.cert", 2), (tmp_path / "scipy.py", 2)):
+        run = subprocess.run([*command[:-1], file], cwd=tmp_path, capture_output=True, check=False)
+        assert run.returncode == main(["recheck", str(file)]) == code
 
 
 @pytest.mark.parametrize("first", ["pass", "import mtlopt.recheck.sums"])

@@ -158,6 +158,29 @@ def test_summed_statistics_are_stated_with_their_error(path):
     assert read(path)["problem"]["terms"][0]["function"]["above"] > 0
 
 
+def centred_statistics(A, b):
+    sums = {"X_sums": A.sum(axis=0)[None], "y_sums": [b.sum()], "counts": [len(b)]}
+    return mo.Tasks.from_statistics((A.T @ A)[None], (A.T @ b)[None], [b @ b], **sums)
+
+
+@pytest.mark.parametrize("loss", [mo.squared_loss, mo.residual_norm])
+@pytest.mark.parametrize(("noise", "offset"), [(0, 0), (1, 1e10)])
+def test_statistics_that_prove_only_zero_are_confirmed(loss, noise, offset, path):
+    data = centred_statistics(X, X.sum(axis=1) + noise * Y + offset)
+    solution = mo.Problem(loss(data, W, intercept=True)).solve(max_iter=20, warn=False)
+    found = rechecked(solution, path)
+    assert found.bound == 0 and "is not negative" in found.assumptions[-1]
+
+
+def test_statistics_with_no_proved_error_are_refused(path):
+    years = np.random.default_rng(0).integers(1990, 2021, 30).astype(float)
+    data = centred_statistics(np.vander(years, 4)[:, :3], np.sin(years))
+    solution = mo.Problem(mo.squared_loss(data, W, intercept=True)).solve()
+    with pytest.raises(ValueError, match="nothing to certify: no upper bound on squared_loss"):
+        solution.save_certificate(path)
+    assert not path.exists()
+
+
 class quartic(mo.Loss):
     def value(self, f, y):
         return (f - y) ** 4
