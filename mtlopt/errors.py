@@ -13,5 +13,9 @@ class InfeasibleError(ValueError):
     """No point meets all of the constraints."""
 
 
+class NoPointFound(RuntimeError):
+    """A method stopped before it had a feasible point, though there may be one."""
+
+
 class UnboundedError(ValueError):
     """There is no minimum: the objective falls without end, or toward a value it never reaches."""

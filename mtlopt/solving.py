@@ -9,7 +9,7 @@ from typing import Any
 
 from mtlopt.arrays import Array, one_of, positive_integer, positive_number, preview
 from mtlopt.certificates.record import record_of
-from mtlopt.errors import InterceptWarning, LimitWarning
+from mtlopt.errors import InterceptWarning, LimitWarning, NoPointFound
 from mtlopt.families.declared import Declared
 from mtlopt.families.predictors import ambiguity
 from mtlopt.families.program import Program
@@ -63,7 +63,7 @@ def solve(
     if not best.point:
         cause = f" before {limit}" if limit else ""
         cause += f"; {best.suspicion}" if best.suspicion else ""
-        raise RuntimeError(f"method {name!r} ({outcome.reason}) found no feasible point{cause}")
+        raise NoPointFound(f"method {name!r} ({outcome.reason}) found no feasible point{cause}")
     status = Status.OPTIMAL if best.gap <= tol else Status.LIMIT if limit else Status.UNPROVED
     if status is Status.LIMIT and warn:
         message = f"{name} stopped at {limit}, with gap {best.gap:.2g} above tol={tol:g}"

@@ -40,8 +40,10 @@ def figures(
 ) -> dict[str, Any]:
     """The figures that suit the problem, comparing the judged point with our own."""
     program, ours = program_of(problem), solutions["fast"].values
+    if not ours:  # our solve found no point
+        return {}
     other = solutions.get("reference") if judged is ours else None
-    points = {"fast": ours} | ({"reference": other.values} if other else {})
+    points = {"fast": ours} | ({"reference": other.values} if other and other.values else {})
     if judged and judged is not ours:
         points = {"candidate": judged} | points
     names = program.statement.blocks if isinstance(program, Sum) else ("W",)
@@ -91,7 +93,7 @@ def _logarithmic(axis: Any) -> None:
 def _convergence(solutions: Mapping[str, Solution], tol: float) -> Figure:
     axes = _axes(xlabel="seconds", ylabel="proven gap")
     for name, solution in solutions.items():
-        seconds, gaps = np.array([(r.seconds, r.gap) for r in solution.history]).T
+        seconds, gaps = np.array([(r.seconds, r.gap) for r in solution.history]).reshape(-1, 2).T
         axes.plot(seconds, gaps.clip(EPSILON, 10), "o-", markersize=4, label=name)
     axes.axhline(tol, color="grey", linestyle=":", label="tolerance")
     _logarithmic(axes.xaxis)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.errors import NoPointFound
 from mtlopt.families.sums import Sum
 from mtlopt.language.expressions import Block
 from mtlopt.language.penalties import ridge
@@ -162,5 +163,8 @@ def _proximal_step(program: Sum, x: Point, step: float, seconds: float) -> Point
         for name in statement.blocks
     ]
     tied, limit = Problem(Sum([*statement.terms, *ties])), max(_LEAST_SECONDS, 2 * seconds)
-    solution = tied.solve(1e-11, max_iter=_MOST_PROXIMAL_STEPS, time_limit=limit, warn=False)
+    try:
+        solution = tied.solve(1e-11, max_iter=_MOST_PROXIMAL_STEPS, time_limit=limit, warn=False)
+    except NoPointFound:
+        return None
     return solution.values if solution.gap < 1e-7 else None

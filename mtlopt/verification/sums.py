@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.errors import InfeasibleError
+from mtlopt.errors import InfeasibleError, NoPointFound
 from mtlopt.families.sums import Sum
 from mtlopt.language.constraints import box
 from mtlopt.language.expressions import evaluated, is_sum_of
@@ -251,7 +251,7 @@ class SumExaminer(Examiner):
                 break
             except InfeasibleError:
                 lost = Assessment(violations=(Violation(1.0, _NO_SPLIT),))
-            except RuntimeError:  # no split was found, and no ray shows that there is none
+            except NoPointFound:  # no split was found, and no ray shows that there is none
                 lost = Assessment(doubt=math.inf)
         else:
             return lost
@@ -266,7 +266,10 @@ class SumExaminer(Examiner):
     def _assess_with_best_intercept(self, answer: Answer, tol: float) -> Assessment:
         blocks = {name: block_of(self.program, name) for name in self.blocks}
         held = [box(blocks[n], answer[n], answer[n], name=f"the given {n}") for n in blocks]
-        fit = self._solved([*self.statement.losses, *held], tol)
+        try:
+            fit = self._solved([*self.statement.losses, *held], tol)
+        except NoPointFound:
+            return Assessment(doubt=math.inf)
         own = self.assess({**fit.values, **answer}, tol)
         return replace(own, doubt=own.doubt + fit.objective - fit.bound)
 
@@ -275,13 +278,16 @@ class SumExaminer(Examiner):
         return self._solved([*self.statement.terms, held], tol)
 
     def _solved(self, terms: list[Term], tol: float) -> Solution:
-        return Problem(Sum(terms, self.statement.layout)).solve(
+        solution = Problem(Sum(terms, self.statement.layout)).solve(
             tol / 100,
             self.best_method(),
             max_iter=_MOST_SPLIT_STEPS,
             time_limit=self.time_limit,
             warn=False,
         )
+        if solution.objective == math.inf:  # its values only stand in for a point
+            raise NoPointFound(solution.reason)
+        return solution
 
     def best_method(self) -> str:
         return "reference" if any(s.function.lacks for s in self.program.form.summands) else "auto"

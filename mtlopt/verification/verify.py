@@ -1,6 +1,7 @@
 """The verdict on an answer, or on the fast solver against the reference."""
 
 import math
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import positive_number, preview
+from mtlopt.errors import NoPointFound
 from mtlopt.families.ball import BallProgram
 from mtlopt.families.cvxpy_model import CvxpyModel
 from mtlopt.families.machine import MachineProgram
@@ -16,7 +18,7 @@ from mtlopt.families.selection import Selection
 from mtlopt.families.sums import Sum
 from mtlopt.problem import Problem, program_of
 from mtlopt.proof.evidence import relative_gap
-from mtlopt.solution import Solution
+from mtlopt.solution import Solution, Status
 from mtlopt.solvers.driver import Record
 from mtlopt.verification import trend
 from mtlopt.verification.ball import BallExaminer
@@ -99,7 +101,7 @@ def verify(
     before = [_assessment(examiner, each, tol) for each in _read_earlier(examiner, earlier)]
     solutions = {"fast": _best_known(problem, own, tol, time_limit)}
     for method in methods:
-        solutions[method] = problem.solve(tol, method, time_limit=time_limit, warn=False)
+        solutions[method] = _solved(problem, tol, method, time_limit=time_limit)
     own, *before = (each.against(_pooled(solutions)) for each in (own, *before))
     report = _with_trend(_judgement(problem, examiner, answer, own, solutions, tol), before, own)
     given = candidate if isinstance(candidate, Mapping) else {}
@@ -185,9 +187,18 @@ def _best_known(
         return bool(own.gap(known) <= tol or (_is_wrong(own, known, tol) and known.gap <= tol))
 
     method = examiner_of(problem).best_method()
-    return problem.solve(
-        _TIGHTER * tol, method, time_limit=time_limit, callback=is_enough, warn=False
-    )
+    return _solved(problem, _TIGHTER * tol, method, time_limit=time_limit, callback=is_enough)
+
+
+def _solved(problem: Problem, tol: float, method: str, **options: Any) -> Solution:
+    """A solve that finds no feasible point has no values, and leaves the verdict open."""
+    began = time.perf_counter()
+    try:
+        solution = problem.solve(tol, method, warn=False, **options)
+    except NoPointFound as error:
+        ends, seconds = (math.inf, -math.inf, math.inf), time.perf_counter() - began
+        return Solution(*ends, Status.UNPROVED, method, str(error), seconds, (), {}, None)
+    return solution if solution.objective < math.inf else replace(solution, values={})
 
 
 def _audit(examiner: Examiner, points: list[Answer], tol: float) -> str | None:
@@ -205,20 +216,24 @@ def _judgement(
     best, known = min(solutions.values(), key=lambda s: s.objective), _pooled(solutions)
     objective, bound = own.interval(known)
     gap = own.gap(known)
-    residuals = examiner.residuals(own, best) if own.values else {}
+    residuals = examiner.residuals(own, best) if own.values and best.values else {}
     if math.isinf(own.infeasibility):
         verdict, finding = Verdict.FAIL, Diagnosis([own.violations[0].text])
     elif fault := _audit(examiner, [own.values, best.values], tol):
         verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([fault, _NOT_ITS_FAULT])
     elif own.infeasibility <= tol and bound - objective > tol * abs(objective):
         verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([_refutation(solutions), _NOT_ITS_FAULT])
-    elif own.infeasibility > tol or own.shortfall(known) > tol:
+    elif own.infeasibility > tol and not best.values:
+        verdict, finding = Verdict.FAIL, Diagnosis([v.text for v in own.violations if v.size > tol])
+    elif own.infeasibility > tol or (best.values and own.shortfall(known) > tol):
         verdict, finding = Verdict.FAIL, diagnose(examiner, answer, own, best, residuals, tol)
     elif gap <= tol:
         verdict, finding = (
             Verdict.PASS,
             Diagnosis([f"It is proved within {gap:.2g} of the optimum."]),
         )
+    elif not best.values:
+        verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([_no_point(best), _NOT_ITS_FAULT])
     elif own.is_dual and replace(own, doubt=0.0).shortfall(known) > tol:
         doubt = f"Its gap is {gap:.2g}, but the rounding of an exact alpha could cost that much."
         verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([doubt, _NOT_ITS_FAULT])
@@ -246,6 +261,10 @@ def _judgement(
     )
 
 
+def _no_point(ours: Solution) -> str:
+    return f"Our own solve found no feasible point to compare with: {ours.reason}."
+
+
 def _refutation(solutions: Mapping[str, Solution]) -> str:
     if aliased := max(solutions.values(), key=lambda solution: solution.bound).aliased:
         return (
@@ -267,7 +286,7 @@ def _against_reference(
     problem: Problem, tol: float, methods: list[str], solver: str | None, time_limit: float | None
 ) -> Report:
     def solve(method: str, **options: Any) -> Solution:
-        return problem.solve(tol, method, time_limit=time_limit, warn=False, **options)
+        return _solved(problem, tol, method, time_limit=time_limit, **options)
 
     # The reference goes first, so that one that is too large is refused at once.
     reference = {}
@@ -300,12 +319,14 @@ def _comparison(solutions: dict[str, Solution], tol: float) -> tuple[Verdict, st
     fast, known = solutions["fast"], _pooled(solutions)
     if known.bound - known.objective > tol * abs(known.objective):
         return Verdict.FAIL, _CONTRADICTION
+    if not fast.values:
+        return Verdict.INCONCLUSIVE, _no_point(fast)
     if (lead := relative_gap(fast.objective, known.objective)) > tol:
         return Verdict.FAIL, f"Another method beats the fast solver by a relative {lead:.2g}."
     if (gap := relative_gap(fast.objective, known.bound)) > tol:
         return Verdict.INCONCLUSIVE, f"The fast solver's gap is proved only to {gap:.2g}."
     proved = f"The fast solver is proved within {gap:.2g} of the optimum"
-    if "reference" not in solutions:
+    if "reference" not in solutions or not solutions["reference"].values:
         return Verdict.INCONCLUSIVE, f"{proved}, but the reference found no point."
     if (miss := relative_gap(solutions["reference"].objective, known.bound)) > tol:
         return Verdict.INCONCLUSIVE, f"{proved}, but the reference only within {miss:.2g}."

@@ -14,6 +14,7 @@ import mtlopt as mo
 from mtlopt import formulations as F
 from mtlopt.data.generators import planar_tasks, related_tasks
 from mtlopt.proof.evidence import Evidence
+from mtlopt.solvers.driver import pursue
 
 DATA, CLASSES = related_tasks(), planar_tasks(10)
 V, E, W = map(mo.Block, "VEW")
@@ -94,6 +95,26 @@ def test_a_loose_bound_is_never_a_fail(monkeypatch):
     problem = mo.Problem(mo.squared_loss(DATA, W) + 30 * absolute(W))
     assert mo.verify(problem, exact(F.lasso(DATA, 30))).verdict == "inconclusive"
     assert mo.verify(problem, exact(F.lasso(DATA, 60))).verdict == "fail"
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_a_solve_with_no_point_leaves_the_verdict_open(name, monkeypatch):
+    answer = exact(PROBLEMS[name])
+
+    def without_point(*arguments, **options):
+        return replace(pursue(*arguments, **options), best=Evidence())
+
+    monkeypatch.setattr("mtlopt.solving.pursue", without_point)
+    report = mo.verify(PROBLEMS[name], answer, earlier=[answer])
+    assert report or (report.verdict == "inconclusive" and "no feasible point" in report.diagnosis)
+    assert report.to_dict()["solutions"]["fast"]["objective"] is None and report.to_html()
+
+
+def test_a_model_that_runs_out_of_time_is_inconclusive():
+    z, A = cp.Variable(2, name="z"), np.array([[1, 1], [1, 1 + 2.0**-32]])
+    problem = mo.from_cvxpy(cp.Problem(cp.Minimize(cp.sum_squares(z)), [A @ z == [1, 2]]))
+    assert mo.verify(problem, [1 - 2**32, 2**32], time_limit=1e-9).verdict == "inconclusive"
+    assert mo.verify(problem, time_limit=1e-9).verdict == "inconclusive"
 
 
 def test_a_candidate_needs_no_cvxpy():
