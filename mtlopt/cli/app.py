@@ -95,6 +95,12 @@ def solve(
         bool | None,
         typer.Option(help="Z-score several targets; by default, if no weight is given."),
     ] = None,
+    shared_part: Annotated[
+        bool | None,
+        typer.Option(
+            help="Penalise departures from a shared model; by default, if no weight is given."
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> int:
     """Solve a formulation on your data, and prove the gap.
@@ -105,7 +111,7 @@ def solve(
 
     search = tuning.Search.of(cv, score, jobs)
     request = formulation, file, targets, reading, model
-    fit = fitting.Fit(*request, exposure=exposure, z_scores=standardize_targets)
+    fit = fitting.Fit(*request, exposure=exposure, z_scores=standardize_targets, shares=shared_part)
     return solve.run(fit, solving, search, output, as_json)
 
 

@@ -14,25 +14,36 @@ from mtlopt.data.fuzzy import Antecedents
 from mtlopt.data.readers.columns import Exposure
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.tasks import Tasks, altered, checked_weights, real_targets
+from mtlopt.estimators.shared_part import SharedPart, around, shared_part
 from mtlopt.estimators.targets import TargetUnits
 from mtlopt.formulations.defaults import default_cost, loss_widths
 from mtlopt.formulations.fuzzy import fitted_rules
 from mtlopt.formulations.losses import loss_kind, loss_parameters, named_loss
 from mtlopt.language.expressions import Block
+from mtlopt.language.terms import varied
 from mtlopt.models.base import Model
 from mtlopt.models.linked import LinkedModel
-from mtlopt.problem import Problem
+from mtlopt.problem import Problem, program_of
 from mtlopt.tuning.trials import Point
 
 _WEIGHTS = frozenset({"alpha", "beta", "gamma", "ridge", "C"})
+#: These are named for dropping features, so what their tasks share must drop features too.
+_SELECTING = frozenset(
+    {"multi_task_lasso", "dirty_model", "robust_feature_learning", "calibrated"}
+    | {"temporal", "fused_temporal", "tree_guided"}
+)
 
 
 class Fit(Request):
     """A request whose options left out suit the data, as an estimator's do."""
 
-    def __init__(self, *request: Any, exposure: str | None, z_scores: bool | None) -> None:
+    def __init__(
+        self, *request: Any, exposure: str | None, z_scores: bool | None, shares: bool | None
+    ) -> None:
         super().__init__(*request)
         self._exposure_column, self._z_scores = exposure, z_scores
+        self._shares = shares
+        self._shared_parts: list[tuple[Tasks, SharedPart]] = []
         if exposure is not None and self.loss != "poisson":
             raise ValueError("--exposure goes with --loss poisson")
 
@@ -54,7 +65,12 @@ class Fit(Request):
     def settings(self) -> dict[str, Any]:
         """What the printed weights and objective are of."""
         scaled = ["features"] * self._standardizes + ["targets"] * bool(self._target_units)
-        return {"standardized": scaled or None} | self._chosen
+        shares = {"shared_part": True, "intercept": self._has_level and "shrunk"}
+        return (
+            {"standardized": scaled or None}
+            | self._chosen
+            | (shares if self._has_shared_part else {})
+        )
 
     def prepared(self, data: Tasks) -> Tasks:
         if self._standardizes:
@@ -67,7 +83,7 @@ class Fit(Request):
 
     def problem(self, data: Tasks, weights: Point | None = None) -> Problem:
         chosen = self._chosen | (weights or {})
-        if self._penalizes_intercepts:
+        if self._penalizes_intercepts or (self._has_shared_part and self._has_level):
             chosen["intercept"] = "shared"
         if "offset" in self._arguments and (exposure := self.source.exposure):
             chosen["offset"] = np.log(exposure.divisor)
@@ -75,7 +91,14 @@ class Fit(Request):
             own = _loss_options(self.options | chosen)
             loss = named_loss(self.loss, data, Block("f"), False, own) if self.loss else None
             chosen["C"] = default_cost(data, loss)
-        return super().problem(data, chosen)
+            if loss and self._couples_by_likelihood and "lam" not in chosen:
+                pull = shared_part(varied(loss, intercept="shared"), sparse=False).slope_pull
+                chosen["lam"] = data.n_tasks * max(1.0, 2 * chosen["C"] * pull)
+        if not self._has_shared_part:
+            return super().problem(data, chosen)
+        options = self.options | chosen
+        paper = self._formulation(data, **self._filled_arguments(data, options))
+        return around(self._shared_part(data, paper), paper, options)
 
     def model(self, fitted: Any, data: Tasks) -> Model:
         """A solution's model, from the file's raw columns to its raw targets."""
@@ -88,6 +111,16 @@ class Fit(Request):
             fitted = self._target_units.restored(fitted)
         exposure = self.source.exposure
         return replace(fitted, target=self.source.target, exposure=exposure and exposure.name)
+
+    def _shared_part(self, data: Tasks, paper: Problem) -> SharedPart:
+        """Found once for each fold, however many weights a search tries."""
+        for known, shared in self._shared_parts:
+            if known is data:
+                return shared
+        loss = program_of(paper).statement.losses[0]
+        shared = shared_part(loss, sparse=self.name in _SELECTING)
+        self._shared_parts.append((data, shared))
+        return shared
 
     def _antecedents(self, data: Tasks, rules: int, fuzzifier: Any, **options: Any) -> Antecedents:
         return fitted_rules(data.X, rules, fuzzifier, self._is_untuned, seed=0, **options)[0]
@@ -131,10 +164,31 @@ class Fit(Request):
             wanted = self._standardizes and self._is_untuned and not has_widths
         return TargetUnits.fit(data, centre=self._has_level) if wanted else None
 
+    @property
+    def _has_task_column(self) -> bool:
+        """Rates are left out, since their weights do not count rows as a likelihood needs."""
+        return not (self.data.shared or self.data.n_tasks == 1 or self.source.exposure)
+
+    @property
+    def _couples_by_likelihood(self) -> bool:
+        """A linear machine on a star is a shared model with a ridge of `lam / 2CT` around it."""
+        is_plain_star = self.options.keys().isdisjoint({"lam", "graph", "tree"})
+        return self.options["kernel"] == "linear" and is_plain_star and self._has_task_column
+
+    @cached_property
+    def _has_shared_part(self) -> bool:
+        """`lasso` is named for fitting each task on its own."""
+        is_sum = "intercept" in self._arguments and self.name not in ("random_effects", "lasso")
+        if not (is_sum and self._has_task_column):
+            refuse(["shared_part"] if self._shares else [], f"{self.name}, on these rows,")
+            return False
+        return self._is_untuned if self._shares is None else self._shares
+
     @cached_property
     def _penalizes_intercepts(self) -> bool:
         """A free intercept has no best value in a task of one class, or with no count above 0."""
         is_free = "intercept" in self._arguments and self.name != "random_effects"
+        is_free = is_free and not self._has_shared_part
         if not (is_free and self._has_level and (self.classifies or self.loss == "poisson")):
             return False
         rows: Any = self.data.stacked()

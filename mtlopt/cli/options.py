@@ -161,10 +161,10 @@ def flag(name: str) -> str:
     return f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
 
 
-def refuse(names: Any, subject: str) -> None:
+def refuse(names: Any, subject: str, advice: str = "") -> None:
     """An option that would have no effect is an error, since the user expects one."""
     if names:
-        raise ValueError(f"{subject} does not take {', '.join(map(flag, names))}")
+        raise ValueError(f"{subject} does not take {', '.join(map(flag, names))}{advice}")
 
 
 def grouped(command: Callable[..., Any]) -> Callable[..., Any]:

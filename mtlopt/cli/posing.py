@@ -18,6 +18,7 @@ from mtlopt.data.fuzzy import USUAL_FUZZIFIER, Antecedents
 from mtlopt.data.graphs import read_graph, read_tree
 from mtlopt.data.readers.inputs import points_and_schema
 from mtlopt.data.readers.training import Source, read_source
+from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks, altered, with_tasks
 from mtlopt.estimators.kernels import kernel_for, structure_for, tasks_in
 from mtlopt.formulations.catalogue import arguments_of, family_of
@@ -49,7 +50,13 @@ class Request:
         self.inputs = (file, model.graph, model.tree)
         self._columns = reader_arguments(targets, reading)
         self._allowed = options_of(formulation)
-        refuse([x for x in self.options if x not in self._allowed], self.name)
+        typed = [
+            f"no_{x}" if on is False else x
+            for x, on in self.options.items()
+            if x not in self._allowed
+        ]
+        has_bias = "intercept" in self.options and "bias" in self._allowed
+        refuse(typed, self.name, ": its intercept is set by --bias" * has_bias)
         # The rules are found while preparing the data, so that a path of weights shares them.
         self._formulation = low_rank_row_sparse if self.name == "tsk" else formulation
         self._arguments = arguments_of(self._formulation)
@@ -94,12 +101,8 @@ class Request:
         data = self.source.data
         if not self.has_tasks and (data.sample_weight != 1).any():
             raise ValueError(f"{self.name} cannot weigh rows, but {self.file} gives them weights")
-        if self.has_tasks and not self.classifies and data.y.dtype.kind in "OU":
-            remedy = "pass --loss logistic, or " if "loss" in self._allowed else ""
-            raise ValueError(
-                f"{self.name} fits numbers, but the target holds {str(data.y.flat[0])!r}: "
-                f"for two classes, {remedy}use frmtl"
-            )
+        if self.has_tasks:
+            self._require_suitable_target(data)
         known = set(data.names)
         if data.shared or not (
             new := [x for x in tasks_in(self._coupling(data)) if x not in known]
@@ -123,7 +126,12 @@ class Request:
 
     def problem(self, data: Tasks, weights: Point | None = None) -> Problem:
         """The problem on prepared data, with `weights` beside the options."""
-        options = self.options | (weights or {})
+        arguments = self._filled_arguments(data, self.options | (weights or {}))
+        if self.has_tasks:
+            return noise_aware(self._formulation, data, **arguments)
+        return self._formulation(*self._pooled_inputs(data), **arguments)
+
+    def _filled_arguments(self, data: Tasks, options: dict[str, Any]) -> dict[str, Any]:
         arguments = {name: options[name] for name in self._arguments if name in options}
         if "kernel" in arguments:
             shape = options["kernel"], options.get("gamma"), options.get("degree", 3)
@@ -135,9 +143,7 @@ class Request:
             arguments["structure"] = structure_for(coupling, options.get("lam"), data.n_tasks)
         if self.name == "cip" and arguments.get("k") == 0:
             arguments["k"] = None
-        if self.has_tasks:
-            return noise_aware(self._formulation, data, **arguments)
-        return self._formulation(*self._pooled_inputs(data), **arguments)
+        return arguments
 
     def _with_rules(self, data: Tasks) -> Tasks:
         if self.name != "tsk":
@@ -149,6 +155,36 @@ class Request:
     def _antecedents(self, data: Tasks, rules: int, fuzzifier: Any, **options: Any) -> Antecedents:
         fuzzifier = USUAL_FUZZIFIER if fuzzifier is None else fuzzifier
         return Antecedents.fit(data.X, rules, fuzzifier=fuzzifier, **options)
+
+    def _require_suitable_target(self, data: Tasks) -> None:
+        """Advice must suit the number of classes."""
+        is_text = data.y.dtype.kind in "OU"
+        is_one_column_softmax = self.loss == "multinomial" and not data.shared
+        if not (is_text or self.classifies or is_one_column_softmax):
+            return
+        if len(classes := distinct(data.y[data.observed], "the target")[0]) > 2:
+            wanted = (
+                "numbers"
+                if is_text and not (self.classifies or is_one_column_softmax)
+                else "two classes"
+            )
+            raise ValueError(
+                f"{self.name} takes {wanted}, but the target holds {len(classes)} classes, "
+                f"{preview(classes)}: fit mtlopt.estimators.MultiTaskClassifier in Python. Or, "
+                "with no task column, give multi_task_lasso --loss multinomial a target column "
+                "of 0 and 1 for each class"
+            )
+        if is_one_column_softmax:
+            raise ValueError(
+                "--loss multinomial needs a target column for each class: for two classes in one "
+                "column, pass --loss logistic"
+            )
+        if not self.classifies:
+            remedy = "pass --loss logistic, or " if "loss" in self._allowed else ""
+            raise ValueError(
+                f"{self.name} fits numbers, but the target holds {str(data.y.flat[0])!r}: "
+                f"for two classes, {remedy}use frmtl"
+            )
 
     def _require_flags(self, loss: str) -> None:
         """The loss must have each parameter that was given."""

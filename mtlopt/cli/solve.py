@@ -76,6 +76,7 @@ _WORDS: dict[str, Any] = {
     "chosen": ", ".join,
     "standardized": " and ".join,
     "intercept": lambda kind: {True: "yes", False: "no"}.get(kind, kind),
+    "shared_part": lambda _: "the penalties act on departures from it",
     "delta": "{:.6g}".format,
     "epsilon": "{:.6g}".format,
     "objective": "{:.10g}".format,

@@ -101,6 +101,7 @@ class MachineProgram(Program):
         written: The loss's part of the objective, in plain text and in LaTeX.
         link: From scores to predictions, by name, where they differ.
         loss_name: That of the loss's class, by which a model knows that its scores are log odds.
+        tau: Each task's quantile, under that loss.
     """
 
     form: Machine
@@ -110,6 +111,7 @@ class MachineProgram(Program):
     written: tuple[str, str]
     link: str | None = None
     loss_name: str | None = None
+    tau: Array | None = None
 
     family = "machine"
 
@@ -183,7 +185,7 @@ class MachineProgram(Program):
         e = self.form.examples
         idle = np.flatnonzero(np.bincount(e.task, minlength=e.n_tasks) == 0)
         losses = (self.loss_name,) if self.loss_name else ()
-        makeup = Makeup(self.formula(), losses, idle=tuple(idle.tolist()))
+        makeup = Makeup(self.formula(), losses, idle=tuple(idle.tolist()), tau=self.tau)
         if not e.is_linear:
             return makeup
         weights = np.bincount(e.point, self.form.loss.weights, e.X.shape[0])

@@ -8,7 +8,7 @@ from mtlopt.arrays import Array
 from mtlopt.data.moments import moments_of
 from mtlopt.language.expressions import evaluated
 from mtlopt.language.loss import Loss, counted_rows
-from mtlopt.language.losses import cox_loss
+from mtlopt.language.losses import cox_loss, quantile_loss
 from mtlopt.language.penalties import column_sparse
 from mtlopt.language.sharing import addends
 from mtlopt.language.statement import Declaration
@@ -40,7 +40,18 @@ def makeup_of(
         next((name for name in by_task if name in parts), None),
         tuple(np.setdiff1d(np.arange(T), np.concatenate(list(served.values()))).tolist()),
         unit=min(map(_unit, served)),
+        tau=_quantiles(served, T),
     )
+
+
+def _quantiles(served: Mapping[Loss, Array], n_tasks: int) -> Array | None:
+    tau = np.zeros(n_tasks)
+    for k, (loss, tasks) in enumerate(served.items()):
+        if not isinstance(loss, quantile_loss):
+            return None
+        own = tasks if k else slice(None)  # the first loss also has the tasks with no rows
+        tau[own] = np.broadcast_to(loss.tau, n_tasks)[own]
+    return tau
 
 
 def _unit(loss: Loss) -> float:

@@ -13,6 +13,7 @@ from mtlopt.formulations.catalogue import formulation
 from mtlopt.formulations.losses import loss_names, named_loss
 from mtlopt.language.expressions import Block
 from mtlopt.language.loss import counted_targets, entry_formula, entry_function
+from mtlopt.language.losses import quantile_loss
 from mtlopt.language.structures import Star
 from mtlopt.linalg.kernels import Linear
 from mtlopt.problem import Problem, Recipe, with_recipe
@@ -130,4 +131,5 @@ def _program(
     written = f"+ C * sum_i {text}", rf"+ C \sum_i {latex}"
     link = None if loss.link == "identity" else loss.link
     kind = type(loss).__name__
-    return MachineProgram(form, data.schema, structure, loss.classes, written, link, kind)
+    tau = np.full(data.n_tasks, loss.tau) if isinstance(loss, quantile_loss) else None
+    return MachineProgram(form, data.schema, structure, loss.classes, written, link, kind, tau)

@@ -26,6 +26,7 @@ class Makeup:
         idle: The positions of the tasks that had no rows.
         strengths: In a selection, the norm of each feature's row of weights.
         unit: The spread of the scores that the targets call for; 0 if it is unknown.
+        tau: The quantile that each task predicts, if all do.
     """
 
     formula: str | None = None
@@ -37,6 +38,7 @@ class Makeup:
     idle: tuple[int, ...] = ()
     strengths: Array | None = None
     unit: float = 0.0
+    tau: Array | None = None
 
     def with_weights(self, portrait: Portrait, weights: Array) -> Portrait:
         """The portrait, with the effects of a linear model's weights."""

@@ -1,6 +1,7 @@
 """How well a model predicts some labelled rows. A measure that they leave undefined is NaN."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ class _Group(NamedTuple):
     link: Link
     y: Array
     scores: Array
+    #: The quantile that each score is of, under that loss.
+    tau: Array | None = None
 
 
 def measured(
@@ -46,16 +49,19 @@ def measured(
     y = y.reshape(scores.shape)
     if "softmax" in links.values():
         return _of_shares(as_floats(y, "the target"), scores), {}
-    kinds, groups = set(links.values()), {}
+    kinds, groups, quantiles = set(links.values()), {}, _quantiles(model)
     for name, targets, own in _by_task(model, y, scores, task):
         if name not in links and len(kinds) > 1:
             raise ValueError(f"the tasks are of different kinds, and that of {name!r} is unknown")
         if (known := targets == targets).any():
-            groups[name] = _Group(links.get(name) or next(iter(kinds)), targets[known], own[known])
+            link = links.get(name) or next(iter(kinds))
+            tau = np.full(known.sum(), quantiles[name]) if quantiles is not None else None
+            groups[name] = _Group(link, targets[known], own[known], tau)
     if not groups:
         raise ValueError("no row has a target")
-    used, targets_of_each, scores_of_each = zip(*groups.values(), strict=True)
+    used, targets_of_each, scores_of_each, taus = zip(*groups.values(), strict=True)
     pooled = _Group(used[0], np.concatenate(targets_of_each), np.concatenate(scores_of_each))
+    pooled = pooled if quantiles is None else pooled._replace(tau=np.concatenate(taus))
     overall: Metrics = _metrics(pooled) if len(set(used)) == 1 else {"rows": len(pooled.y)}
     by_task = {name: _metrics(group) for name, group in groups.items()}
     if model.schema.shared and len(groups) > 1:
@@ -77,6 +83,14 @@ def _links(model: Model) -> dict[Any, Link]:
     links = model.links if isinstance(model, LinkedModel) else [own] * len(model.schema.names)
     plain = (link if isinstance(link, str) else tuple(link.tolist()) for link in links)
     return dict(zip(model.schema.names, plain, strict=True))
+
+
+def _quantiles(model: Model) -> dict[Any, float] | None:
+    """By task. A new task's is known only if all have the same."""
+    if model.makeup is None or (tau := model.makeup.tau) is None:
+        return None
+    common = math.nan if np.ptp(tau) else float(tau[0])
+    return defaultdict(lambda: common, zip(model.schema.names, tau.tolist(), strict=True))
 
 
 def _by_task(
@@ -106,6 +120,9 @@ def _metrics(group: _Group) -> Metrics:
     }
     if group.link == "exp":
         metrics["deviance"] = 2 * float(np.mean(kl_div(y, predicted)))
+    if group.tau is not None:
+        metrics["pinball"] = float(np.mean((y - predicted) * (group.tau - (y < predicted))))
+        metrics["coverage"] = float(np.mean(y <= predicted))
     return metrics
 
 

@@ -225,6 +225,8 @@ def _makeup(makeup: Any, n_features: int, n_tasks: int) -> None:
     for name in ("means", "spreads", "strengths"):
         if getattr(makeup, name) is not None:
             _numbers(getattr(makeup, name), name, n_features)
+    if makeup.tau is not None:
+        _numbers(makeup.tau, "tau", n_tasks)
     _number(makeup.unit, "unit")
     for part in parts.values():
         width = _numbers(part, "a part", n_features, None).shape[1]

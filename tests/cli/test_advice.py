@@ -56,3 +56,22 @@ def test_redirected_output_is_utf8_whatever_the_code_page(run, trial, monkeypatc
     assert main(["predict", "m", "u.csv"]) == 0
     sys.stdout.flush()
     assert "東".encode() in written.getvalue()
+
+
+@pytest.mark.parametrize("name", ["frmtl", "kernel_machine", "meb"])
+@pytest.mark.parametrize("option", ["--intercept", "--no-intercept"])
+def test_a_refused_option_is_named_as_it_was_typed(run, name, option):
+    assert f"{name} does not take {option}" in run(f"solve {name} trial.csv {option}").err
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["random_effects --loss multinomial", "trace_norm --loss logistic", "trace_norm", "frmtl"],
+)
+def test_three_classes_are_not_sent_to_a_model_of_two(run, trial, line):
+    message = run(f"solve {line} trial.csv --target site --features dose").err
+    assert "3 classes" in message and "MultiTaskClassifier" in message
+    assert "--loss logistic" not in message
+    trial.join(1 * trial.site.str.get_dummies()).to_csv("wide.csv", index=False)
+    targets = "--target east --target north --target south --features dose"
+    assert run(f"solve multi_task_lasso wide.csv {targets} --loss multinomial").code == 0

@@ -80,19 +80,20 @@ def test_verify_and_export_state_the_papers_objective(run):
 
 
 @pytest.mark.parametrize("loss", ["logistic", "hinge", "poisson"])
-def test_a_task_that_never_sees_the_event_borrows_its_level(run, trial, loss):
+@pytest.mark.parametrize(("option", "kind"), [("", "shrunk"), ("--no-shared-part", "penalized")])
+def test_a_task_that_never_sees_the_event_borrows_its_level(run, trial, loss, option, kind):
     event = (trial.score > 41) & (trial.site != "east")
     trial.assign(event=1 * event).to_csv("a.csv", index=False)
     line = f"solve mean_regularized a.csv --target event --task site --features dose --loss {loss}"
-    printed = run(f"{line} -o m --json").json
-    assert (printed["status"], printed["intercept"]) == ("optimal", "penalized")
+    printed = run(f"{line} {option} -o m --json").json
+    assert (printed["status"], printed["intercept"]) == ("optimal", kind)
     model = mo.load("m")
     assert model.coefficients().index.tolist() == ["dose", "intercept"]
     east, north, new = (
         model.decision_function([[5.0]], x, "average") for x in ("east", "north", 7)
     )
     assert east < new and east < north
-    if loss == "poisson":  # a free shared level makes the totals agree
+    if loss == "poisson" and option:  # a free shared level makes the totals agree
         assert model.predict(trial).sum() == pytest.approx(event.sum(), rel=1e-2)
     assert run("show m").code == run(f"{line} --ridge 1 --cv 2").code == 0
 
