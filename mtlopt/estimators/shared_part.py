@@ -28,7 +28,7 @@ from mtlopt.language.expressions import Block, Expression
 from mtlopt.language.loss import Loss, entry_function
 from mtlopt.language.losses import residual_norm, squared_loss
 from mtlopt.language.penalties import l1, nuclear, ridge, row_sparse
-from mtlopt.language.penalty import Norm
+from mtlopt.language.penalty import Norm, Penalty
 from mtlopt.language.rows import rows_of
 from mtlopt.language.terms import varied
 from mtlopt.problem import Problem, program_of, recipe_of
@@ -88,7 +88,7 @@ def around(shared: SharedPart, problem: Problem, given: Mapping[str, Any]) -> Pr
             term = varied(term, block=term.block - shared.w0, name=name)
         if given.get(argument) is not None:
             weight = given[argument]
-        elif term.degree == 2:
+        elif isinstance(term, Penalty) and term.degree == 2:
             # A penalty that spares a subspace pulls only eta times as hard within it.
             weight *= stiffer / min(1.0, getattr(term, "eta", 1.0))
         elif weight and isinstance(term, Norm):

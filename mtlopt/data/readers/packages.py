@@ -41,7 +41,7 @@ def _spss(path: Path, layout: Layout) -> _Coded:
     import pyreadstat
 
     frame, facts = pyreadstat.read_sav(path, encoding=_encoding(layout))
-    missing = pyreadstat.read_sav(
+    missing: Any = pyreadstat.read_sav(
         path, metadataonly=True, user_missing=True, encoding=_encoding(layout)
     )[1].missing_ranges
     return frame, {
@@ -70,7 +70,7 @@ def _sas_transport(path: Path, layout: Layout) -> _Coded:
 def _r(path: Path, layout: Layout) -> _Coded:
     import rdata
 
-    constructors = {**rdata.conversion.DEFAULT_CLASS_MAP, **_R_CLASSES}
+    constructors: Any = dict(rdata.conversion.DEFAULT_CLASS_MAP) | _R_CLASSES
     with warnings.catch_warnings():
         # A tibble, for one, is rightly read as the data frame that it also is.
         warnings.filterwarnings("ignore", "Missing constructor|Unknown file type|Wrong extension")
@@ -122,7 +122,7 @@ def _r_labelled(codes: Any, attributes: Any) -> Any:
     return column
 
 
-_R_CLASSES: dict[str, Any] = {
+_R_CLASSES: dict[Any, Any] = {
     "data.frame": _RTable,
     "factor": _r_factor,
     "ordered": _r_factor,
