@@ -32,6 +32,7 @@ from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema, Step, distinct, positions, task_labels
 from mtlopt.data.statistics import Summary, summaries_of_sums
 from mtlopt.data.steps import FunctionStep
+from mtlopt.data.weights import weight_unit
 
 _ARRAYS = ("X", "y", "task", "sample_weight", "observed")
 
@@ -352,12 +353,3 @@ def checked_weights(sample_weight: Any, n_rows: int) -> Array:
     if not weights.any():
         raise ValueError("sample_weight is zero for every row")
     return frozen(weights)
-
-
-def weight_unit(weights: Array) -> float:
-    """The least weight, if all are whole multiples of it and so count rows; else their mean."""
-    positive = weights[weights > 0]
-    multiples = positive / positive.min()
-    # Past 1e9, rounding makes any number look whole.
-    are_counts = multiples.max() < 1e9 and np.allclose(multiples, multiples.round(), 1e-12, 0)
-    return float(positive.min() if are_counts else positive.mean())

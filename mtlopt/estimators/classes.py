@@ -8,7 +8,8 @@ import numpy as np
 
 from mtlopt.arrays import Array, nonnegative_number, preview
 from mtlopt.data.schema import distinct
-from mtlopt.data.tasks import Tasks, altered, checked_weights, weight_unit
+from mtlopt.data.tasks import Tasks, altered, checked_weights
+from mtlopt.data.weights import weight_unit
 from mtlopt.models.multiclass import MulticlassModel
 from mtlopt.models.storage import save
 from mtlopt.solution import Solution
@@ -62,16 +63,6 @@ def class_weighted(data: Tasks, class_weight: Any) -> Tasks:
             f'class_weight must be None, "balanced" or a dict by class, not {class_weight!r:.60}'
         )
     weights = checked_weights(factors * rows.sample_weight, rows.n_rows)
-    return altered(rows, sample_weight=weights, weight_unit=rows.weight_unit * _unit(factors, rows))
-
-
-def _unit(factors: Array, rows: Tasks) -> float:
-    """Class weights count rows as sample weights do, on the rows as often as they are repeated.
-
-    A ratio above the number of rows, which no balancing needs, says that a class hardly matters.
-    """
-    counts = (factors > 0) & (rows.sample_weight > 0)
-    factors, repeats = factors[counts], rows.sample_weight[counts]
-    least, n_rows = factors.min(), repeats.sum() / rows.weight_unit
-    are_counts = weight_unit(factors) == least and factors.max() <= n_rows * least
-    return float(least if are_counts else np.average(factors, weights=repeats))
+    # Class weights count rows as sample weights do, on the rows as often as they are repeated.
+    unit = rows.weight_unit * weight_unit(factors, repeats=rows.sample_weight)
+    return altered(rows, sample_weight=weights, weight_unit=unit)
