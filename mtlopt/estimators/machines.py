@@ -1,6 +1,6 @@
 """Multi-task kernel machines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
@@ -12,12 +12,15 @@ from mtlopt.estimators.base import TaskEstimator
 from mtlopt.estimators.classifier import TaskClassifier
 from mtlopt.estimators.counts import ExposureOption
 from mtlopt.estimators.kernels import kernel_for, structure_for
+from mtlopt.estimators.quantiles import calibrated
 from mtlopt.formulations.defaults import default_cost, loss_widths
 from mtlopt.formulations.losses import loss_names, named_loss
 from mtlopt.formulations.machines import frmtl, kernel_machine, rmtl
 from mtlopt.language.expressions import Block
+from mtlopt.language.losses import quantile_loss
 from mtlopt.problem import Problem
 from mtlopt.solution import Solution
+from mtlopt.tuning.trials import Point
 
 _PUBLIC_VALUES = ("alpha", "support", "rho", "b", "W")
 
@@ -93,6 +96,8 @@ class KernelRegressor(_Machine, ExposureOption):
 
     Solves `formulations.kernel_machine`. It also takes the parameters of `FrMTLClassifier` and
     `TaskRegressor`. Under the epsilon and quantile losses, the default `C` is in the targets' unit.
+    A quantile with the default `C` and a bias is then moved by a constant, which five folds find,
+    so that it holds its share of new rows. `solution_["b"]` is the bias before that.
 
     Args:
         loss: "squared", "huber", "epsilon", "quantile", or for counts "poisson", which takes an
@@ -128,3 +133,26 @@ class KernelRegressor(_Machine, ExposureOption):
         if C is None:
             C = default_cost(data, named_loss(loss, data, Block("f"), False, own))
         return {"loss": loss, "C": C, **own}
+
+    @property
+    def _calibrates(self) -> bool:
+        return self.loss == "quantile" and self.C is None and self.bias != "none"
+
+    def _untuned(self) -> Point | None:
+        return {"C": None} if self._calibrates else None
+
+    def _solved(
+        self, parts: list[Tasks], points: Sequence[Point], tol: float, starts: Any = None
+    ) -> list[tuple[Solution, ...]]:
+        fits = zip(points, super()._solved(parts, points, tol, starts), strict=True)
+        return [(self._at(point)._calibrated(fit, parts[0], tol),) for point, (fit,) in fits]
+
+    def _calibrated(self, solution: Solution, data: Tasks, tol: float) -> Solution:
+        if not self._calibrates:
+            return solution
+
+        def fit(rows: Tasks) -> Any:
+            return self._problem(rows).solve(tol, self.method, time_limit=self.time_limit).model
+
+        tau = quantile_loss(data, Block("f"), 0.5 if self.tau is None else self.tau).tau
+        return replace(solution, model=calibrated(solution.model, data, tau, fit))

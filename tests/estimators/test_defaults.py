@@ -206,3 +206,36 @@ def test_each_targets_intervals_are_in_its_own_unit():
         E.MultiTaskRegressor().fit(X, Y * u).prediction_intervals(X) for u in (1, unit)
     )
     assert_allclose(scaled / unit[:, None], plain, atol=1e-3 * y.std())
+
+
+@pytest.mark.parametrize("kind", [E.KernelRegressor, E.MultiTaskRegressor])
+def test_weighting_one_row_down_is_nearly_dropping_it(kind):
+    X, y = sites()
+    light, dropped = (
+        kind(task="site").fit(X, y, np.append(weight, np.ones(len(y) - 1))).predict(X)
+        for weight in (0.01, 0)
+    )
+    assert np.abs(light - dropped).max() < 0.02 * np.std(y)
+
+
+@pytest.mark.parametrize(
+    "estimator", [E.KernelRegressor(), E.KernelRegressor(bias="penalized")], ids=str
+)
+@pytest.mark.parametrize("tau", [0.1, 0.9])
+def test_a_kernel_quantile_holds_its_share_of_new_rows(estimator, tau):
+    rng, task = np.random.default_rng(0), np.arange(2000) % 8
+    X = np.column_stack([task, rng.normal(size=(2000, 3))])
+    y = X[:, 1] + np.cos(2 * task) + rng.exponential(size=2000) / 2
+    estimator.set_params(task=0, loss="quantile", tau=tau).fit(X[:200], y[:200])
+    assert np.mean(y[200:] < estimator.predict(X[200:])) == pytest.approx(tau, abs=0.06)
+
+
+def test_each_column_has_its_own_kernel_quantile_and_a_saved_model_keeps_it(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 4))
+    Y = (X[:, :2] + rng.normal(size=(2000, 2)) / 2) * [1, 100]
+    Y[:20, 0] = np.nan
+    fitted = E.KernelRegressor(loss="quantile", tau=[0.1, 0.9]).fit(X[:200], Y[:200])
+    assert_allclose(np.mean(Y[200:] < fitted.predict(X[200:]), axis=0), [0.1, 0.9], atol=0.06)
+    fitted.solution_.save(tmp_path / "model")
+    assert_allclose(mo.load(tmp_path / "model").predict(X[:5]), fitted.predict(X[:5]))
