@@ -4,6 +4,7 @@ They are dataclasses, so that a parameter is declared once and inherited.
 """
 
 import copy
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -13,13 +14,14 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, Matrix, as_pandas, boolean, one_of
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.tasks import Tasks, altered, checked_weights, with_schema
+from mtlopt.errors import InterceptWarning
 from mtlopt.estimators.columns import TaskColumnEstimator
 from mtlopt.estimators.kernels import tasks_in
 from mtlopt.estimators.repeats import Repeats, merged
 from mtlopt.estimators.tables import encoded_table, encoding_of, takes_encoding
 from mtlopt.models.places import is_refused
 from mtlopt.path import path
-from mtlopt.problem import Problem
+from mtlopt.problem import Problem, program_of
 from mtlopt.solution import Solution, without_memory
 from mtlopt.tuning.trials import Point
 from mtlopt.tuning.weights import searchable, weights_of
@@ -114,13 +116,21 @@ class TaskEstimator(TaskColumnEstimator):
             setattr(other, name, value)
         return other
 
+    def _posed(self, data: Tasks) -> Problem:
+        """The problem. Data is remarked on only once, so this warning replaces `solve`'s."""
+        problem = self._problem(data)
+        if uncentred := program_of(problem).uncentred():
+            message = "is far from zero, and the model has no constant: pass fit_intercept=True"
+            warnings.warn(f"{uncentred} {message}", InterceptWarning, stacklevel=2)
+        return problem
+
     def _solved(
         self, parts: list[Tasks], points: Sequence[Point], tol: float, starts: Any = None
     ) -> list[tuple[Solution, ...]]:
         """For each point's parameters in turn, the solution of each problem."""
         paths = [
             path(
-                lambda point, data=data: self._at(point)._problem(data),  # type: ignore[misc]
+                lambda point, data=data: self._at(point)._posed(data),  # type: ignore[misc]
                 points,
                 tol=tol,
                 method=self.method,

@@ -1,7 +1,7 @@
 """Counts over an exposure, such as years at risk: the mean count is exposure * exp(f)."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,9 +12,18 @@ from mtlopt.solution import Solution
 
 
 class ExposureOption(TaskRegressor):
-    """Gives a regressor with `loss="poisson"` an `exposure` for each row. Left out, it is 1."""
+    """Gives a regressor with `loss="poisson"` an `exposure` for each row.
+
+    A model that was fitted with one predicts nothing without one. Scorers call `predict`, and
+    would otherwise compare rates with counts.
+    """
 
     loss: str
+
+    # Under metadata routing, an exposure that is given is always wanted.
+    __metadata_request__fit: ClassVar = {"exposure": True}
+    __metadata_request__predict: ClassVar = {"exposure": True}
+    __metadata_request__score: ClassVar = {"exposure": True}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> Self:
         """Solve the problem. `sample_weight` multiplies each row's loss, `exposure` its mean."""
@@ -24,12 +33,22 @@ class ExposureOption(TaskRegressor):
         """Each row's target under its task; for a shared design, a column for each task."""
         predicted = super().predict(X)
         if exposure is None:
+            self._refuse_to_drop_exposure()
             return predicted
         return (predicted.T * self._checked_exposure(exposure, len(predicted))).T
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> float:
         """R^2 over all rows; for a shared design, its mean over the tasks' observed targets."""
         return self._r2(self.predict(X, exposure), y, sample_weight)
+
+    def _refuse_to_drop_exposure(self) -> None:
+        if self._has_exposure:
+            raise ValueError(
+                "the model was fitted with an exposure, so it needs one: pass exposure=, or "
+                "exposure=1 for rates. In scikit-learn's cross-validation and searches, call "
+                "sklearn.set_config(enable_metadata_routing=True), and leave scoring out or use "
+                "make_task_scorer"
+            )
 
     def _data(self, *arguments: Any, exposure: Any = None, **options: Any) -> list[Tasks]:
         self._has_exposure = exposure is not None

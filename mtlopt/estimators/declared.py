@@ -197,6 +197,7 @@ class MultiTaskRegressor(_Declared, ExposureOption):
         """Bounds on new targets: the shape of `predict`, and a last axis for lower and upper."""
         intervals, (features, labels) = self._fitted_intervals(), self._split(X, reset=False)
         if exposure is None:
+            self._refuse_to_drop_exposure()
             return intervals.of_predictions(features, labels, level, self.unknown)
         exposure = self._checked_exposure(exposure, features.shape[0])
         offset = np.log(np.where(exposure > 0, exposure, 1.0))
@@ -231,7 +232,7 @@ class MultiTaskRegressor(_Declared, ExposureOption):
         self._intervals: Intervals | None = None
         if any(points) or not self._is_random_effects or self.loss not in ("squared", "poisson"):
             return super()._solved(parts, points, tol, starts)
-        problem = self._problem(parts[0])
+        problem = self._posed(parts[0])
         self._intervals = intervals_of(problem)
         return [(problem.solve(tol, self.method, time_limit=self.time_limit),)] * len(points)
 

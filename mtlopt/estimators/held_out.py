@@ -27,6 +27,7 @@ def fold_score(
     if scoring is None and loss != "squared" and not is_classifier(estimator):
         return -_regression_loss(estimator, X, dense(y), weights, exposure)
     if exposure is not None:  # a scorer sees rates, each weighing as much as its exposure
+        estimator = estimator._at({"_has_exposure": False})
         y = (dense(y).T / np.where(exposure > 0, exposure, 1.0)).T
         weights = exposure if weights is None else exposure * weights
     scorer = check_scoring(estimator, scoring)

@@ -72,6 +72,8 @@ def make_task_scorer(
 ) -> Callable[..., float]:
     """A `scoring=` that averages a metric over the tasks, leaving out those where it is NaN.
 
+    Under metadata routing it takes `sample_weight`, and passes an `exposure` on to `predict`.
+
     Args:
         metric: A function of `(y_true, y_pred)`.
         task: The name or position of X's column of task labels; None for a 2-D y.
@@ -103,8 +105,11 @@ class _TaskScorer:
     sign: int
     weights_request: bool | str | None = True
 
-    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        response = getattr(estimator, self.response_method)(X)
+    def __call__(
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None
+    ) -> float:
+        by_row = {} if exposure is None else {"exposure": exposure}
+        response = getattr(estimator, self.response_method)(X, **by_row)
         if self.response_method == "predict_proba" and np.ndim(y) == 1 and response.shape[1] == 2:
             response = response[:, 1]
         y, task = aligned(y, np.asarray(response), estimator), task_column(X, self.task)
@@ -130,6 +135,7 @@ class _TaskScorer:
     def get_metadata_routing(self) -> MetadataRequest:
         request = MetadataRequest(owner="make_task_scorer")
         request.score.add_request(param="sample_weight", alias=self.weights_request)
+        request.score.add_request(param="exposure", alias=True)
         return request
 
     def _accept_sample_weight(self) -> bool:

@@ -61,8 +61,10 @@ class _AroundTask(TransformerMixin, TaskColumnEstimator):
 
 def _in_library_of(X: Any, frame: Any, task: str) -> Any:
     given = nw.from_native(X, eager_only=True)
-    columns = {name: given[name] if name == task else frame[name].to_numpy() for name in frame}
-    return nw.from_dict(columns, backend=nw.get_native_namespace(given)).to_native()
+    backend = nw.get_native_namespace(given)
+    # The task column is kept and not rebuilt, which would make a Polars Enum unordered.
+    mapped = [nw.new_series(x, frame[x].to_numpy(), backend=backend) for x in frame if x != task]
+    return given.select(task).with_columns(mapped).select(list(frame)).to_native()
 
 
 @dataclass(eq=False, repr=False)

@@ -8,8 +8,9 @@ import sklearn
 from numpy.testing import assert_allclose
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.linear_model import PoissonRegressor, Ridge
-from sklearn.metrics import log_loss, mean_absolute_error
+from sklearn.metrics import log_loss, mean_absolute_error, r2_score
 from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.pipeline import make_pipeline
 
 import mtlopt as mo
 from mtlopt import estimators as E
@@ -47,7 +48,7 @@ def test_an_exposure_under_a_penalty_is_a_weighted_rate():
 def test_rates_are_found_in_any_unit_of_exposure(estimator):
     X, counts, years, rate = claims()
     estimator.set_params(task="site", loss="poisson")
-    yearly = estimator.fit(X, counts, exposure=years).predict(X)
+    yearly = estimator.fit(X, counts, exposure=years).predict(X, 1)
     assert np.median(np.abs(yearly / rate - 1)) < 0.12
     assert estimator.score(X, counts, exposure=years) > 0.8
     assert distance(estimator.fit(X, counts, exposure=365 * years).predict(X, 365), yearly) < 1e-2
@@ -246,4 +247,58 @@ def test_a_saved_model_of_rates_says_that_it_needs_an_exposure(kind, tmp_path):
         fitted = kind(task="site", loss="poisson").fit(X, counts, exposure=exposure)
         fitted.solution_.save(tmp_path / "model")
         assert mo.load(tmp_path / "model").exposure == column
-        assert_allclose(mo.load(tmp_path / "model").predict(X), fitted.predict(X))
+        assert_allclose(mo.load(tmp_path / "model").predict(X), fitted.predict(X, exposure=1))
+
+
+@pytest.mark.parametrize("scoring", [None, "r2", E.make_task_scorer(r2_score, "site")])
+def test_a_model_with_an_exposure_is_not_scored_without_it(scoring):
+    X, counts, years, _ = claims()
+    model = E.MultiTaskRegressor(task="site", loss="poisson", alpha=1)
+    options = {"params": {"exposure": years}, "cv": 2, "error_score": "raise"}
+    with pytest.raises(ValueError, match="fitted with an exposure"):
+        cross_validate(model, X, counts, scoring=scoring, **options)
+
+
+def test_intervals_need_the_exposure_too_until_a_fit_has_none():
+    X, counts, years, _ = claims()
+    model = E.MultiTaskRegressor(task="site", loss="poisson").fit(X, counts, exposure=years)
+    with pytest.raises(ValueError, match="fitted with an exposure"):
+        model.prediction_intervals(X)
+    assert model.fit(X, counts).predict(X).mean() == pytest.approx(counts.mean(), rel=0.05)
+
+
+@pytest.mark.parametrize("scoring", [None, E.make_task_scorer(r2_score)])
+@pytest.mark.parametrize("form", ["plain", "pipeline", "tuned"])
+def test_routing_takes_the_exposure_to_the_score(scoring, form):
+    X, counts, years, _ = claims()
+    X, counts, train, test = X[["x"]], counts[:, None], np.arange(120), np.arange(120, 240)
+    model = E.KernelRegressor(1.0, loss="poisson")
+    if form == "tuned":
+        model = E.KernelRegressorCV(loss="poisson", grid={"C": [1.0]}, cv=2, scoring="r2")
+    model.fit(X[:120], counts[train], exposure=years[train])
+    expected = r2_score(counts[test], model.predict(X[120:], years[test]))
+    model = make_pipeline(model) if form == "pipeline" else model
+    options = {"params": {"exposure": years}, "cv": [(train, test)], "scoring": scoring}
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert cross_validate(model, X, counts, **options)["test_score"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kind", [E.TaskScaler, E.TSKFeatures])
+def test_a_transformer_keeps_the_order_of_a_polars_enum(kind):
+    pl = pytest.importorskip("polars")
+    order = ["low", "mid", "high"]
+    X = pl.DataFrame({"site": pl.Series(order * 4, dtype=pl.Enum(order)), "x": np.arange(12.0)})
+    mapped = kind(task="site").fit_transform(X)
+    assert E.MultiTaskRegressor(task="site", alpha=1).fit(mapped, X["x"]).tasks_ == tuple(order)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [E.MultiTaskRegressor(), E.MultiTaskRegressor(alpha=1), E.LowRankRowSparseRegressor()],
+    ids=str,
+)
+def test_the_warning_of_a_missing_intercept_names_the_estimators_parameter(estimator):
+    X, y = sites()
+    with pytest.warns(mo.InterceptWarning) as caught:
+        estimator.set_params(task="site", fit_intercept=False).fit(X, y + 100)
+    assert [str(each.message).split()[-1] for each in caught] == ["fit_intercept=True"]
