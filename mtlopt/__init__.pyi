@@ -19,7 +19,6 @@ from .language.couplings import mean_regularized as mean_regularized
 from .language.couplings import tree_smooth as tree_smooth
 from .language.couplings import tree_sparse as tree_sparse
 from .language.expressions import Block as Block
-from .language.expressions import predictions as predictions
 from .language.folded import capped as capped
 from .language.folded import mcp as mcp
 from .language.folded import scad as scad
@@ -50,6 +49,7 @@ from .language.penalties import shared_subspace as shared_subspace
 from .language.penalties import spectral as spectral
 from .language.penalty import Norm as Norm
 from .language.penalty import Penalty as Penalty
+from .language.predicting import predictions as predictions
 from .language.quadratics import inner as inner
 from .language.quadratics import quad_form as quad_form
 from .language.structures import Graph as Graph

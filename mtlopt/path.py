@@ -11,11 +11,11 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array
 from mtlopt.data.tasks import Tasks
 from mtlopt.language.constraints import box
-from mtlopt.language.expressions import evaluated
 from mtlopt.language.losses import squared_loss
 from mtlopt.language.penalty import Penalty
 from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Objective, Term, terms_of
+from mtlopt.language.traversal import evaluated
 from mtlopt.problem import Problem, program_of
 from mtlopt.proof.form import Summand
 from mtlopt.solution import Solution, memory_of, with_memory

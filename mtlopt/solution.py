@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from mtlopt.arrays import Array, preview
 from mtlopt.certificates.record import SolveRecord
-from mtlopt.language.expressions import Expression, evaluated
+from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout
 from mtlopt.language.matching import Matching
+from mtlopt.language.traversal import evaluated
 from mtlopt.models.base import Model
 from mtlopt.models.linear import LinearModel
 from mtlopt.solvers.driver import Record

@@ -14,12 +14,13 @@ from mtlopt.cli.advice import without_keywords
 from mtlopt.cli.catalogue import formulation_named, options_of
 from mtlopt.cli.options import FileOptions, ModelOptions, TargetOptions, flag, given, refuse
 from mtlopt.cli.reading import name_or_position, reader_arguments
+from mtlopt.data.derived import with_tasks
 from mtlopt.data.fuzzy import USUAL_FUZZIFIER, Antecedents
 from mtlopt.data.graphs import read_graph, read_tree
 from mtlopt.data.readers.inputs import points_and_schema
 from mtlopt.data.readers.training import Source, read_source
 from mtlopt.data.schema import distinct
-from mtlopt.data.tasks import Tasks, altered, with_tasks
+from mtlopt.data.tasks import Tasks, altered
 from mtlopt.estimators.kernels import kernel_for, structure_for, tasks_in
 from mtlopt.formulations.catalogue import arguments_of, family_of
 from mtlopt.formulations.defaults import noise_aware

@@ -25,11 +25,11 @@ from mtlopt.data.arguments import (
     stacked_tasks,
     target_names,
 )
-from mtlopt.data.encoding import Column, in_order
+from mtlopt.data.encoding import in_order
 from mtlopt.data.filling import Filled
 from mtlopt.data.partitions import summarize
 from mtlopt.data.scaling import Scaling
-from mtlopt.data.schema import Schema, Step, distinct, positions, task_labels
+from mtlopt.data.schema import Schema, Step, distinct
 from mtlopt.data.statistics import Summary, summaries_of_sums
 from mtlopt.data.steps import FunctionStep
 from mtlopt.data.weights import weight_unit
@@ -295,33 +295,6 @@ def altered(data: AnyTasks, **attributes: Any) -> AnyTasks:
 def with_schema(data: AnyTasks, **fields: Any) -> AnyTasks:
     """The same tasks with some fields of their schema replaced."""
     return altered(data, schema=replace(data.schema, **fields))
-
-
-def with_tasks(data: AnyTasks, further: Sequence[Any]) -> AnyTasks:
-    """The same stacked rows, among further tasks that have none. A user's own order is kept."""
-    names = task_labels(np.array([*data.names, *further], dtype=object))[0]
-    if data.ordered and isinstance(names[0], str):
-        names = tuple(dict.fromkeys([*data.names, *names]))
-    task = positions(np.array(data.names, dtype=object), names)[data.task]
-    return altered(with_schema(data, names=names), task=task)
-
-
-def with_encoding(data: AnyTasks, encoding: Sequence[Column], missing: Sequence[Any]) -> AnyTasks:
-    """Tasks whose X is these raw columns, encoded. `missing` masks each one's filled rows."""
-    names = tuple(name for column in encoding for name in column.feature_names)
-    masks = {k: np.array(mask, dtype=bool) for k, mask in enumerate(missing) if np.any(mask)}
-    data = with_schema(data, input_names=names, encoding=tuple(encoding))
-    return altered(data, filled=Filled(data.X, tuple(encoding), masks) if masks else None)
-
-
-def filled_from(data: AnyTasks, rows: Any) -> AnyTasks:
-    """All the rows, with their missing values filled from `rows` alone, such as a fold's."""
-    if data.filled is None:
-        return data
-    counts = np.bincount(np.arange(data.n_rows)[rows], minlength=data.n_rows)
-    filled = data.filled.refilled(counts * data.sample_weight)
-    data = with_schema(data, encoding=filled.encoding) if data.schema.encoding else data
-    return altered(data, X=filled.features(), filled=filled)
 
 
 def real_targets(data: Tasks) -> Array:

@@ -22,7 +22,7 @@ from mtlopt.exchange.packing import (
     unpacked_data,
 )
 from mtlopt.language.constraints import constraint
-from mtlopt.language.expressions import Comparison, Expression, is_sum_of, sum_of_blocks
+from mtlopt.language.expressions import Comparison, Expression, sum_of_blocks
 from mtlopt.language.layout import layout_of_data
 from mtlopt.language.loss import Loss
 from mtlopt.language.notation import Reader, written
@@ -30,6 +30,7 @@ from mtlopt.language.penalty import unsquared
 from mtlopt.language.statement import Statement
 from mtlopt.language.summarized import require_digits
 from mtlopt.language.terms import Objective, Term, built_in
+from mtlopt.language.traversal import is_sum_of
 from mtlopt.problem import Problem, program_of
 
 DECLARED = "declared"

@@ -10,18 +10,13 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.families.sums import Sum
-from mtlopt.language.expressions import (
-    Block,
-    MatrixProduct,
-    Product,
-    operands_of,
-    shape_of,
-)
+from mtlopt.language.expressions import Block, MatrixProduct, Product
 from mtlopt.language.layout import Layout
 from mtlopt.language.penalties import ridge
 from mtlopt.language.staging import Staging, lifted, names_in
 from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Term
+from mtlopt.language.traversal import operands_of, shape_of
 from mtlopt.linalg.rounding import added
 
 # The ridge costs this share of the objective at zero, where one row is large enough to explain it.

@@ -6,12 +6,12 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.data.moments import moments_of
-from mtlopt.language.expressions import evaluated
 from mtlopt.language.loss import Loss, counted_rows
 from mtlopt.language.losses import cox_loss, quantile_loss
 from mtlopt.language.penalties import column_sparse
 from mtlopt.language.sharing import addends
 from mtlopt.language.statement import Declaration
+from mtlopt.language.traversal import evaluated
 from mtlopt.models.makeup import Makeup
 
 _MOST_PROBED_ROWS = 100

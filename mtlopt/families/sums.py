@@ -13,11 +13,11 @@ from mtlopt.arrays import Array
 from mtlopt.families.by_definition import Appeal, by_definition
 from mtlopt.families.declared import Declared
 from mtlopt.families.program import Session
-from mtlopt.language.expressions import shape_of
 from mtlopt.language.layout import Layout
 from mtlopt.language.loss import Loss, counted_rows
 from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Term
+from mtlopt.language.traversal import shape_of
 from mtlopt.proof.evidence import Evidence
 from mtlopt.proof.isolation import detached
 from mtlopt.proof.sums import CLOSED, Check, SupportSearch

@@ -16,11 +16,11 @@ from mtlopt.language.expressions import (
     Product,
     Rearranged,
     Total,
-    predictions,
-    shape_of,
 )
 from mtlopt.language.layout import Lowering
+from mtlopt.language.predicting import predictions
 from mtlopt.language.rows import full_design
+from mtlopt.language.traversal import shape_of
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.designs import SharedDesign
 from mtlopt.linalg.maps import Explicit, RightProduct

@@ -11,20 +11,14 @@ from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.sets import Box, NuclearBall, RowBudget
 from mtlopt.language.affine_maps import lowered
 from mtlopt.language.constants import checked_bound
-from mtlopt.language.expressions import (
-    Addition,
-    Comparison,
-    Constant,
-    Expression,
-    operands_of,
-    shape_of,
-)
+from mtlopt.language.expressions import Addition, Comparison, Constant, Expression
 from mtlopt.language.layout import Layout, Lowering, labels_of
 from mtlopt.language.loss import Loss
 from mtlopt.language.matching import Matching
 from mtlopt.language.penalty import Simple
 from mtlopt.language.shapes import broadcast
 from mtlopt.language.terms import Definition, Term
+from mtlopt.language.traversal import operands_of, shape_of
 from mtlopt.linalg.affine import Affine
 
 _LATEX = {"<=": r"\le", ">=": r"\ge", "==": "="}

@@ -7,7 +7,7 @@ written again in `affine_maps`, as it is lowered, so that either can catch a mis
 import math
 import numbers
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -16,14 +16,12 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, Matrix, as_floats, boolean, dense, positive_integer
-from mtlopt.data.tasks import Tasks
 from mtlopt.functions.function import Shape
 from mtlopt.language import numpy_functions
 from mtlopt.language.constants import checked_constant, checked_factor, checked_index
-from mtlopt.language.layout import Labels, Layout, labels_of, layout_of_data
+from mtlopt.language.layout import Labels, Layout, labels_of
 from mtlopt.language.likeness import is_alike
 from mtlopt.language.printing import index_text, latex_text
-from mtlopt.language.rows import predicted
 from mtlopt.language.shapes import Known, broadcast, is_known, matmul, shown
 
 _RESERVED = ("intercept", "support")
@@ -370,92 +368,14 @@ class Mean(Total):
     _method = "mean"
 
 
-class predictions(Expression):
-    """`x_i . w_t` for each row i of `data` and its task t, shaped like y. It has no intercept."""
-
-    def __init__(self, data: Tasks, block: Expression) -> None:
-        if not isinstance(data, Tasks) or not isinstance(block, Expression):
-            raise TypeError(
-                "predictions takes a Tasks, and then a Block or an expression of blocks"
-            )
-        data.require_rows("predictions")
-        self._data = data
-        self._of(block)
-
-    def _text(self, latex: bool) -> str:
-        name = latex_text("predictions") if latex else "predictions"
-        return f"{name}({self._operands[0]._text(latex)})"
-
-    def _shape(self, layout: Layout | None) -> Known:
-        require_weights(self._operands[0], layout or layout_of_data(self._data), self._data, self)
-        return self._data.y.shape
-
-    def _evaluated(self, values: Mapping[str, Any]) -> Any:
-        W, data = self._operands[0]._evaluated(values), self._data
-        if isinstance(W, Expression):
-            return predictions(data, W)
-        return predicted(data.X, data.task, widened(W, data.n_tasks))
-
-
 def expression_of(value: Any, *, infinite: bool = False) -> Expression:
     if isinstance(value, Expression):
         return value
     return Constant(checked_constant(value, infinite=infinite), labels_of(value))
 
 
-def shape_of(expression: Expression, layout: Layout | None) -> Shape:
-    shape = expression._shape(layout)
-    if not is_known(shape):
-        raise ValueError(
-            f"the shape of {expression} comes from data, and the objective has none: add a loss, "
-            "or give each Block its shape="
-        )
-    return shape
-
-
-def require_weights(block: Expression, layout: Layout, data: Tasks, user: object) -> None:
-    """Refuse what is not a weight for each feature and task, or a column of them to share."""
-    d, T = data.n_features, data.n_tasks
-    if (shape := shape_of(block, layout)) not in ((d, T), (d, 1)):
-        raise ValueError(
-            f"{user} needs a row for each of {d} features and a column for each of {T} tasks, but "
-            f"{block} has shape {shape}"
-        )
-
-
-def widened(W: Any, n_columns: int) -> Any:
-    return W if W.shape[1] == n_columns else W @ np.ones((1, n_columns))
-
-
-def nodes_of(expression: Expression) -> Iterator[Expression]:
-    yield expression
-    for operand in expression._operands:
-        yield from nodes_of(operand)
-
-
-def operands_of(expression: Expression) -> tuple[Expression, ...]:
-    return expression._operands
-
-
-def data_in(expression: Expression) -> list[Tasks]:
-    return [node._data for node in nodes_of(expression) if isinstance(node, predictions)]
-
-
 def sum_of_blocks(names: Iterable[str]) -> Expression:
     return reduce(add, map(Block, dict.fromkeys(names)))
-
-
-def is_sum_of(expression: Expression, names: Iterable[str]) -> bool:
-    """Whether it is these blocks added up, each of the usual shape, and nothing more."""
-    nodes = list(nodes_of(expression))
-    blocks = [n._name for n in nodes if isinstance(n, Block) and not (n._own or n._shared)]
-    sums = [node for node in nodes if isinstance(node, Addition) and node.sign > 0]
-    return len(blocks) + len(sums) == len(nodes) and sorted(blocks) == sorted(names)
-
-
-def evaluated(expression: Expression, values: Mapping[str, Any]) -> Any:
-    """Its value at some arrays; or, if some values are expressions, the expression of those."""
-    return expression._evaluated(values)
 
 
 def _is_array(value: Any) -> bool:

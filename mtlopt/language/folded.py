@@ -13,13 +13,14 @@ from mtlopt.arrays import Array, one_of, positive_number
 from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.norms import ColumnNorms, RowMaxima, RowNorms, row_norms
 from mtlopt.functions.residuals import Absolute
-from mtlopt.language.expressions import Expression, evaluated
+from mtlopt.language.expressions import Expression
 from mtlopt.language.groups import group_sparse
 from mtlopt.language.layout import Lowering
 from mtlopt.language.penalties import column_sparse, l1, row_max, row_sparse
 from mtlopt.language.penalty import Simple
 from mtlopt.language.printing import latex_text
 from mtlopt.language.terms import Term, varied
+from mtlopt.language.traversal import evaluated
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.rounding import Rounded, total
 

@@ -14,13 +14,10 @@ from mtlopt.functions.declared_loss import DeclaredLoss
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.functions.function import Function
 from mtlopt.language.affine_maps import lowered, spread
-from mtlopt.language.expressions import (
-    Expression,
-    require_weights,
-    widened,
-)
+from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, Lowering, layout_of_data
 from mtlopt.language.loss_options import checked_intercept, checked_offset, checked_tasks
+from mtlopt.language.predicting import require_weights, widened
 from mtlopt.language.printing import latex_text
 from mtlopt.language.rows import Rows, predicted, rows_of
 from mtlopt.language.terms import Definition, Term

@@ -8,9 +8,10 @@ import numpy as np
 from mtlopt.arrays import Array, as_floats, boolean, preview
 from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks
-from mtlopt.language.expressions import Expression, shape_of
+from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Labels, labels_of, layout_of_data
 from mtlopt.language.matching import Matching
+from mtlopt.language.traversal import shape_of
 
 
 def by_task(array: Array, labels: Labels, data: Tasks, name: str) -> Array:

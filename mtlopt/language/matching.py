@@ -19,11 +19,10 @@ from mtlopt.language.expressions import (
     Mean,
     Rearranged,
     Total,
-    nodes_of,
-    predictions,
-    shape_of,
 )
 from mtlopt.language.layout import Labels, Layout, layout_of_data
+from mtlopt.language.predicting import predictions
+from mtlopt.language.traversal import nodes_of, shape_of
 
 Axis = tuple[str, ...] | None
 

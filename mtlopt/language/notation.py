@@ -20,10 +20,10 @@ from mtlopt.language.expressions import (
     Rearranged,
     Total,
     expression_of,
-    predictions,
-    shape_of,
 )
 from mtlopt.language.layout import Layout
+from mtlopt.language.predicting import predictions
+from mtlopt.language.traversal import shape_of
 
 
 def written(expression: Expression, key_of: Callable[[Matrix | Tasks], Any]) -> list[Any]:

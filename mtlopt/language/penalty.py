@@ -10,9 +10,10 @@ from mtlopt.functions.declared import Declared, prox_by_descent
 from mtlopt.functions.function import Function, as_form, rescaled
 from mtlopt.functions.squared import Squared, cvxpy_square, rounded_square
 from mtlopt.language.affine_maps import lowered
-from mtlopt.language.expressions import Expression, shape_of
+from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, Lowering
 from mtlopt.language.terms import Definition, Term, varied
+from mtlopt.language.traversal import shape_of
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.rounding import Rounded, gamma
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from mtlopt.language.expressions import Addition, Expression, operands_of, shape_of
+from mtlopt.language.expressions import Addition, Expression
 from mtlopt.language.layout import Layout
+from mtlopt.language.traversal import operands_of, shape_of
 
 
 def own_blocks(expression: Expression, layout: Layout) -> set[str]:

@@ -7,20 +7,13 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.language.expressions import (
-    Block,
-    Expression,
-    Product,
-    evaluated,
-    expression_of,
-    nodes_of,
-    shape_of,
-)
+from mtlopt.language.expressions import Block, Expression, Product, expression_of
 from mtlopt.language.folded import Folded
 from mtlopt.language.layout import Layout
 from mtlopt.language.loss import Loss
 from mtlopt.language.statement import Declaration
 from mtlopt.language.terms import Term, varied
+from mtlopt.language.traversal import evaluated, nodes_of, shape_of
 
 
 def needs_stages(terms: Iterable[Term]) -> bool:

@@ -10,12 +10,14 @@ from mtlopt.arrays import Array, as_floats, preview
 from mtlopt.language.affine_maps import lowered
 from mtlopt.language.constraints import constraint
 from mtlopt.language.convexity import convexified
-from mtlopt.language.expressions import Addition, Block, Expression, data_in, nodes_of, shape_of
+from mtlopt.language.expressions import Addition, Block, Expression
 from mtlopt.language.layout import Labels, Layout, Lowering, labels_of, layout_of_data
 from mtlopt.language.loss import Loss
 from mtlopt.language.matching import Matching
 from mtlopt.language.penalties import ridge
+from mtlopt.language.predicting import data_in
 from mtlopt.language.terms import Definition, Term, uniquely_named, varied
+from mtlopt.language.traversal import nodes_of, shape_of
 from mtlopt.linalg.rounding import Rounded, scaled
 from mtlopt.proof.form import Form, Summand
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, as_pandas, boolean, positive_number, preview
+from mtlopt.data.derived import filled_from
 from mtlopt.data.fuzzy import USUAL_FUZZIFIER
-from mtlopt.data.tasks import Tasks, filled_from
+from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.mixed import RandomEffects
 from mtlopt.language.loss import Loss
 from mtlopt.language.losses import cox_loss

@@ -16,9 +16,9 @@ from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.data.schema import Schema
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.families.sums import Sum
-from mtlopt.language.expressions import is_sum_of
 from mtlopt.language.loss import Loss, counted_rows
 from mtlopt.language.terms import Term, varied
+from mtlopt.language.traversal import is_sum_of
 from mtlopt.verification.examiner import Answer
 from mtlopt.verification.stationarity import penalties_of
 

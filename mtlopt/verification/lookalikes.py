@@ -10,13 +10,14 @@ from mtlopt.arrays import Array, dense
 from mtlopt.data.tasks import altered
 from mtlopt.families.sums import Sum
 from mtlopt.language.couplings import graph_fused, graph_smooth
-from mtlopt.language.expressions import Expression, evaluated
+from mtlopt.language.expressions import Expression
 from mtlopt.language.graphs import task_edges
 from mtlopt.language.layout import Layout
 from mtlopt.language.loss import Loss
 from mtlopt.language.penalties import column_sparse, l1, nuclear, ridge, row_max, row_sparse
 from mtlopt.language.penalty import Penalty
 from mtlopt.language.terms import Term, varied
+from mtlopt.language.traversal import evaluated
 from mtlopt.verification.stationarity import penalties_of
 
 _ALIKE: dict[type[Penalty], str] = {

@@ -11,7 +11,7 @@ import numpy as np
 from mtlopt.arrays import EPSILON, Array, dense
 from mtlopt.families.ball import BallProgram
 from mtlopt.families.sums import Sum
-from mtlopt.language.expressions import evaluated
+from mtlopt.language.traversal import evaluated
 from mtlopt.linalg import spectral
 from mtlopt.path import path
 from mtlopt.problem import Problem, program_of, recipe_of

@@ -13,10 +13,12 @@ from mtlopt.arrays import Array
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.defaults import default_weight
 from mtlopt.formulations.losses import loss_kind, parameters_of
-from mtlopt.language.expressions import Block, Constant, Expression, nodes_of, predictions
+from mtlopt.language.expressions import Block, Constant, Expression
 from mtlopt.language.penalties import l1
+from mtlopt.language.predicting import predictions
 from mtlopt.language.statement import Statement
 from mtlopt.language.terms import varied
+from mtlopt.language.traversal import nodes_of
 from mtlopt.path import vanishing_weight
 from mtlopt.problem import Problem, program_of, recipe_of
 from mtlopt.verification.samples import (

@@ -11,9 +11,9 @@ from mtlopt.arrays import Array
 from mtlopt.errors import InfeasibleError, NoPointFound
 from mtlopt.families.sums import Sum
 from mtlopt.language.constraints import box
-from mtlopt.language.expressions import evaluated, is_sum_of
 from mtlopt.language.layout import labels_of
 from mtlopt.language.terms import Term
+from mtlopt.language.traversal import evaluated, is_sum_of
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.maps import Sized
 from mtlopt.linalg.rounding import Rounded, added, gamma, scaled

@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 import mtlopt as mo
 from mtlopt.arrays import dense
-from mtlopt.data.tasks import filled_from
+from mtlopt.data.derived import filled_from
 
 X = np.arange(8.0).reshape(4, 2)
 y = np.array([1.0, 2.0, 3.0, 4.0])

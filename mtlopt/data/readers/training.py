@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mtlopt.arrays import Array, one_of, preview
+from mtlopt.data.derived import with_encoding
 from mtlopt.data.encoding import encoded
 from mtlopt.data.readers import columns
 from mtlopt.data.readers.cells import GAPS, as_labels, missing_marks
@@ -17,7 +18,7 @@ from mtlopt.data.readers.table import Table, Wanted
 from mtlopt.data.readers.value_labels import categories_among, warn_of_stray_codes, with_labels
 from mtlopt.data.readers.variables import Request
 from mtlopt.data.schema import positions
-from mtlopt.data.tasks import Tasks, altered, with_encoding, with_schema
+from mtlopt.data.tasks import Tasks, altered, with_schema
 
 _DROP_ADVICE = "pass missing='drop' to drop such rows"
 _FEATURE_ADVICE = f"{_DROP_ADVICE}, missing='mean' to fill the gaps, or ignore= to drop the column"
