@@ -72,6 +72,12 @@ class Fit(Request):
             | (shares if self._has_shared_part else {})
         )
 
+    @property
+    def calibrates(self) -> bool:
+        """Whether it is a kernel quantile whose level is left to held-out rows."""
+        is_quantile = self.name == "kernel_machine" and self.loss == "quantile"
+        return is_quantile and self._is_untuned and self._has_level
+
     def prepared(self, data: Tasks) -> Tasks:
         if self._standardizes:
             scaling = Scaling.fit(data.X, data.sample_weight)

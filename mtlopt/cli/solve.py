@@ -9,6 +9,7 @@ from mtlopt.cli.output import ExitCode, check_output, on_terminal, print_facts, 
 from mtlopt.cli.posing import Request
 from mtlopt.cli.tuning import Search
 from mtlopt.data.tasks import Tasks
+from mtlopt.estimators.quantiles import calibrated
 from mtlopt.models.selection import SelectionModel
 from mtlopt.models.storage import save
 from mtlopt.problem import Problem
@@ -30,7 +31,10 @@ def run(
         weights, searched = search.run(request, problem, solving.time_limit)
         problem = request.problem(data, weights)
     solution = solved(problem, solving)
-    model = request.model(solution.model, data)
+    fitted = solution.model
+    if request.calibrates and not search:
+        fitted = _calibrated(request, data, problem, solving, fitted)
+    model = request.model(fitted, data)
     if output:
         save(model, output)
     summary = described(request, data, problem) | request.settings() | outcome(solution)
@@ -49,6 +53,15 @@ def run(
 def solved(problem: Problem, solving: SolverOptions) -> Solution:
     method: dict[str, Any] = {"method": "reference"} if solving.solver else {}
     return problem.solve(progress=on_terminal(), **(method | given(solving)))
+
+
+def _calibrated(
+    request: Fit, data: Tasks, problem: Problem, solving: SolverOptions, model: Any
+) -> Any:
+    def fit(rows: Tasks) -> Any:
+        return solved(request.problem(rows, weights_of(problem)), solving).model
+
+    return calibrated(model, data, model.makeup.tau, fit)
 
 
 def exit_code(solution: Solution) -> ExitCode:

@@ -86,3 +86,9 @@ def test_a_quantile_is_scored_by_its_own_loss_and_its_coverage(run, new_rows, na
     expected = mean_pinball_loss(new_rows.y, predicted, alpha=0.8)
     assert found["overall"]["pinball"] == pytest.approx(expected)
     assert found["tasks"]["7"]["coverage"] == np.mean((new_rows.y <= predicted)[new_rows.site == 7])
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_kernel_quantile_covers_its_share_of_new_rows(run, new_rows, kernel):
+    run(f"solve kernel_machine {FILE} --kernel {kernel} --loss quantile --tau 0.9 -o m")
+    assert 0.84 < np.mean(new_rows.y <= mo.load("m").predict(new_rows)) < 0.96
