@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, Matrix, frozen
+from mtlopt.arrays import EPSILON, Array, Matrix, frozen
 from mtlopt.linalg.maps import LinearMap, Shape, Sized
 from mtlopt.linalg.rounding import lost_in_sum
 
@@ -17,6 +18,7 @@ Part = Literal["stored", "lost", "uncentred"]
 _PADDING = 1.5
 # A sum over many rows goes a run at a time, so that no term meets more additions than this.
 _RUN = 4096
+_LAST_BITS = 4 * EPSILON
 
 
 class Key:
@@ -92,6 +94,29 @@ class Design(LinearMap):
 
     def column_squares(self, weights: Array) -> Array:
         return self.lengths**2 * weights.mean()
+
+    @cached_property
+    def noise(self) -> Array:
+        """Where centring has left of a column only its last bits, and they vary. It broadcasts."""
+        if self.uncentred is None:
+            return np.zeros((1, 1), bool)
+        counts = (
+            self.X.shape[0]
+            if self.task is None
+            else np.bincount(self.task, minlength=self.source[1])
+        )
+        is_tiny = (self.lengths > 0) & (
+            self.lengths**2 <= counts * (_LAST_BITS * self.uncentred[1]) ** 2
+        )
+        if is_tiny.any():
+            sums = self.adjoint(np.ones(self.target))
+            is_tiny = is_tiny & (sums**2 < 0.999 * counts * self.lengths**2)
+        return is_tiny
+
+    def with_rows(self, X: Matrix) -> "Design":
+        """The same tasks, with other features in place of these."""
+        T = self.source[1]
+        return SharedDesign(X, T) if self.task is None else StackedDesign(X, self.task, T)
 
     def matrix(self, features: Array | slice = slice(None), part: Part = "stored") -> Matrix:
         """The sparse matrix from `W[features].ravel()` to the ravelled predictions."""

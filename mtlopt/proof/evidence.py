@@ -24,6 +24,7 @@ class Evidence:
         aliased: The names of the dependent columns that `dual` takes as fixed at 0.
         suspicion: Why there may be no minimum, or no feasible point, where no ray proves it.
         misses: By the name of a constraint's dual, how far rounding may take `point` outside it.
+        charge: What `primal` allows for them, at the greatest multipliers that it has met.
     """
 
     primal: Rounded = field(default=Rounded(math.inf))
@@ -38,6 +39,7 @@ class Evidence:
     aliased: tuple[str, ...] = ()
     suspicion: str = ""
     misses: Mapping[str, Array] = field(default_factory=dict)
+    charge: float = 0.0
 
     @property
     def objective(self) -> float:
@@ -67,11 +69,12 @@ def relative_gap(objective: float, bound: float) -> float:
 
 
 def repriced(upper: Evidence, lower: Evidence) -> Evidence:
-    """If its point beats the other's bound, its misses are charged at that bound's multipliers."""
-    if not upper.objective < lower.bound:
-        return upper
+    """With its point's misses charged at the multipliers of the other's bound, if that is more."""
     gain = sum((abs(lower.duals.get(n, 0.0)) * miss).sum() for n, miss in upper.misses.items())
-    return replace(upper, primal=Rounded(upper.primal.value, upper.primal.error + gain), misses={})
+    if not gain > upper.charge:
+        return upper
+    value, error = upper.primal
+    return replace(upper, primal=Rounded(value, error + (gain - upper.charge)), charge=gain)
 
 
 def combined(best: Evidence, latest: Evidence) -> Evidence:

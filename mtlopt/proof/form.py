@@ -1,6 +1,6 @@
 """The one form of a sum of terms: min sum_i w_i f_i(A_i x + c_i)."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from mtlopt.arrays import Array
 from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.sets import Box
 from mtlopt.linalg.affine import Affine, Point
+from mtlopt.linalg.designs import Design
 from mtlopt.linalg.maps import Sized
 from mtlopt.linalg.rounding import UNIT, accurate_dots, gamma
 
@@ -104,6 +105,12 @@ class Form:
         return not any("conjugate" in lack for s in self.summands for lack in s.function.lacks)
 
     @property
+    def has_noise(self) -> bool:
+        """Whether some centred column is constant but for its last bits."""
+        maps = (outer for summand in self.summands for outer, _ in summand.argument.routes)
+        return any(isinstance(outer, Design) and outer.noise.any() for outer in maps)
+
+    @property
     def budget(self) -> Summand | None:
         """The limit on the number of non-zero rows, if there is one."""
         return next((s for s in self.summands if not s.function.convex), None)
@@ -128,7 +135,8 @@ class Form:
         """
         sizes: dict[str, Array] = {}
         while len(sizes) < len(self.shapes):
-            found = self._reached(sizes, 0.0) or self._reached(sizes, 1.0)
+            found = self._reached(sizes, lambda s: 0.0) or self._reached(sizes, _distance)
+            found = found or self._reached(sizes, lambda s: 1.0)
             sizes |= found or {name: np.ones(()) for name in self.shapes if name not in sizes}
         sizes = {name: np.minimum(size, self._cap(name)) for name, size in sizes.items()}
         for s in self.summands:
@@ -145,7 +153,7 @@ class Form:
         size = summand.argument.size({name: Sized(size) for name, size in self.sizes.items()}).size
         return np.where(size > 0, size, size.max() or 1.0)
 
-    def _reached(self, known: Point, least: float) -> dict[str, Array]:
+    def _reached(self, known: Point, least: Callable[[Summand], Array | float]) -> dict[str, Array]:
         given = {name: Sized(known.get(name, np.zeros(()))) for name in self.shapes}
         found: dict[str, Array] = {}
         for summand in self.summands:
@@ -154,7 +162,7 @@ class Form:
                 continue
             if summand.function.squares is None and summand.offset.any():
                 argument = replace(argument.linear, offset=summand.offset * ~summand.is_slack)
-            scale = argument.size(given).size + summand.function.unit + least
+            scale = argument.size(given).size + summand.function.unit + least(summand)
             for name, size in _explaining(argument, scale) if scale.any() else ():
                 if name not in known and size.any():
                     found[name] = np.maximum(found.get(name, 0.0), size)
@@ -184,6 +192,12 @@ class Form:
             for s in self.summands
             if not (s.function.degree and s.argument.lone)
         )
+
+
+def _distance(summand: Summand) -> Array | float:
+    """Of a box from where its argument starts."""
+    is_box, offset = isinstance(summand.function, Box), summand.offset
+    return np.abs(summand.function.project(offset) - offset) if is_box else 0.0
 
 
 def _explaining(argument: Affine, scale: Array) -> Iterator[tuple[str, Array]]:

@@ -40,6 +40,7 @@ class Objective:
         #: Errors of the variables: of centring, and those that would mend a constraint's miss.
         self._errors = {n: gamma(k) * size for n, (size, k) in self._sizes.items() if k}
         self.misses: dict[str, Array] = {}
+        self.charge = 0.0
         self.values: dict[Summand, Rounded] = {}
         for s in sorted(form.summands, key=lambda s: not s.function.confined):
             is_plain = s.argument.lone or s.function.confined or not is_accurate
@@ -86,7 +87,8 @@ class Objective:
                 mending = _EVALUATIONS * share * np.abs(self._x[name]) * (size > 0)
                 self._errors[name] = np.maximum(self._errors.get(name, 0.0), mending)
         multipliers = np.abs(self._witness.duals.get(summand.name, 0.0))
-        return added(value, Rounded(0.0, float(np.sum(multipliers * miss))))
+        self.charge += (gain := float(np.sum(multipliers * miss)))
+        return added(value, Rounded(0.0, gain))
 
     def _vanishes(self, summand: Summand) -> bool:
         function, argument = summand.function, summand.argument

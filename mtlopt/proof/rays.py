@@ -36,7 +36,9 @@ def constraints_of(form: Form) -> Form:
 
 
 def proves_infeasible(form: Form, ray: Witness) -> bool:
-    return check(constraints_of(form), replace(ray, point={})).bound > 0
+    """Columns may count as dependent only if the others are clearly not, unlike raw powers."""
+    evidence = check(constraints_of(form), replace(ray, point={}))
+    return evidence.bound > 0 and not (evidence.aliased and ray.preconditioner is not None)
 
 
 def is_descent(directions: Form, ray: Witness) -> bool:

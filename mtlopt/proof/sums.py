@@ -32,10 +32,7 @@ from mtlopt.proof.witness import Witness, own_copy
 CLOSED = 1e-10
 # Nor is it while rounding is a smaller share of the gap than this.
 _NOTICEABLE = 0.125
-_REMEDY = (
-    "centre the target and the columns or use intercept=True, drop nearly dependent columns, or "
-    "ask for a larger tol"
-)
+_REMEDY = "drop nearly dependent columns, or ask for a larger tol"
 
 
 class NullVector(NamedTuple):
@@ -111,7 +108,10 @@ class Check:
         for summand in self._form.summands:
             terms[summand.term] += objective.values[summand].value
         worst = max(objective.values, key=lambda summand: objective.values[summand].error)
-        cause = f"what makes up {worst.term} is far larger than its value: {_REMEDY}"
+        maps = [outer for outer, _ in worst.argument.routes]
+        is_uncentred = any(m.per_task for m in maps) and not any(m.intercepts for m in maps)
+        centring = "centre the target and the columns" + " or use intercept=True" * is_uncentred
+        cause = f"what makes up {worst.term} is far larger than its value: {centring}, {_REMEDY}"
         cause = getattr(worst.function, "reason", "") or cause
         return Evidence(
             objective.total,
@@ -120,6 +120,7 @@ class Check:
             terms=dict(terms),
             witness=objective,
             misses=objective.misses,
+            charge=objective.charge,
         )
 
 

@@ -29,6 +29,8 @@ from mtlopt.proof.free_directions import Columns, FreeDirections, accurately_tim
 _WEAK = 1e-4
 # Of its centred length, the most that a column has left if it is to count as dependent.
 _DEPENDENT = 1e-8
+# Of its raw length, the most that centring leaves of a column that is constant to rounding.
+_CONSTANT = 2e-15
 _ROUNDS, _MOST_FLOPS, _MOST_ENTRIES = 12, 3e9, 3e7
 
 
@@ -65,7 +67,7 @@ class _GramSchmidt:
     def __init__(self, free: FreeDirections, weights: Array, raw: Enclosed) -> None:
         # Centring may part a column from the intercepts, which its null vector needs.
         self._components = components(abs(free.columns.matrix) + abs(raw.matrix))
-        self._free, self.columns = free, free.columns
+        self._free, self._raw, self.columns = free, raw.matrix, free.columns
         self.preconditioner: Matrix | None = None
         self._is_open = free.columns.squared_lengths(weights) > 0
 
@@ -73,12 +75,15 @@ class _GramSchmidt:
         free, is_open = self._free, self._is_open
         identity = sp.eye_array(free.count, format="csc")
         lengths = np.sqrt(free.columns.squared_lengths(weights)) / free.columns.scales
-        for _ in range(_ROUNDS):
+        raw_lengths = np.sqrt(self._raw.power(2).T @ weights) * bool(nulls)
+        constant = np.flatnonzero(is_open & (lengths < _CONSTANT * raw_lengths))
+        lengths[constant] = np.inf
+        for count in range(_ROUNDS):
             columns, R = (
                 self.columns,
                 identity if self.preconditioner is None else self.preconditioner,
             )
-            weak = _weak(columns, weights, is_open)
+            weak = np.union1d(_weak(columns, weights, is_open), constant[:0] if count else constant)
             packed = _Packed(weak, *self._components)
             if not len(weak) or not packed.is_affordable(columns.matrix):
                 return

@@ -46,7 +46,7 @@ class Projection:
         self._summands = [summand for summand in form.summands if summand.name in free.shapes]
         self._sizes = {s.name: form.size_of(s) for s in self._summands}
         if free.shapes:
-            self._use(Basis(free.columns))
+            self._reset()
             self._component = free.columns.row_component
             self._may_vanish = free.joined({name: np.ones(()) for name in flowing}) == 0
             sets = (s for s in self._summands if s.function.indicator)
@@ -60,11 +60,11 @@ class Projection:
         given = self.free.joined(duals)
         y, room = self._settled(given, sizes)
         if (misses := self._basis.misses) and not misses.hold((y != 0) | (room > 0)).all():
-            self._use(Basis(self.free.columns))
+            self._reset()
             y, room = self._settled(given, sizes)
         # Entries on their edges have no room, and too few others may be left.
         if not self._is_conditioned(room) and (nudged := self._nudged(y, sizes)) is not None:
-            self._use(Basis(self.free.columns))
+            self._reset()
             y, room = self._settled(given := nudged, sizes)
         live = np.zeros(0, bool)
         for _ in range(4):  # a better basis may show that more entries must be zero
@@ -102,7 +102,13 @@ class Projection:
             moved[name].flat[entry] = 0.0
         return {**x, **moved}
 
+    def _reset(self) -> None:
+        self._use(Basis(self.free.columns))
+        # Such a column is well conditioned, and dependent all the same.
+        self._is_suspect = self.free.count > self.free.n_constants and self.form.has_noise
+
     def _use(self, basis: Basis) -> None:
+        self._is_suspect = False
         self._basis, self._is_kept = basis, np.ones(self.free.count, bool)
         if basis.aliasing is not None:
             self._is_kept[basis.aliasing.fixed] = False
@@ -118,8 +124,8 @@ class Projection:
         return self._basis.columns.is_orthogonal and bool(self._is_kept.all())
 
     def _is_conditioned(self, room: Array) -> bool:
-        if self._is_orthogonal or not room.any():
-            return True
+        if self._is_suspect or self._is_orthogonal or not room.any():
+            return not (self._is_suspect and room.any())
         equations = self._factorized(room)[1]
         return equations is None or equations.least_eigenvalue > _ILL_CONDITIONED
 
@@ -165,7 +171,8 @@ class Projection:
         return (is_gone[rows] & self._may_vanish) | (is_tiny & (self._inward(sizes) != 0))
 
     def _nudged(self, y: Array, sizes: Sizes) -> Array | None:
-        if not (inward := self._inward(sizes) * (y == 0)).any():
+        is_ray = all(s.function.indicator for s in self.form.summands)  # whose gain may be tiny
+        if is_ray or not (inward := self._inward(sizes) * (y == 0)).any():
             return None
         units = self.free.joined(self._sizes)
         return y + inward * _NUDGE * np.mean(np.abs(y) * units) / units

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import Array, preview
 from mtlopt.errors import InfeasibleError
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.rounding import gamma
@@ -28,6 +28,7 @@ from mtlopt.proof.exact_dual import ExactDuals
 from mtlopt.proof.form import Form
 from mtlopt.proof.free_directions import FreeDirections
 from mtlopt.proof.rays import constraints_of, proves_infeasible
+from mtlopt.proof.sums import check
 from mtlopt.proof.witness import Witness
 from mtlopt.repair.absorption import Absorbers, Sharing
 from mtlopt.repair.feasibility import Feasibility
@@ -138,6 +139,8 @@ class Repair:
 
     def _feasible(self, given: Point) -> Point | None:
         x = self.feasibility.repaired(self.hidden.completed(given))
+        if x and self.feasibility.constraints and self.feasibility.fallback is None:
+            self.feasibility.fallback, self.suspicion = x, ""
         return self.hidden.completed(x) if x and self.feasibility.constraints else x
 
     def _complementary(self, x: Point, duals: Point) -> Iterator[tuple[str, Array]]:
@@ -223,6 +226,9 @@ class Repair:
                 f"the constraints {', '.join(terms)} seem to conflict, but no ray proves it"
             )
             return
-        error = Conflict(f"the constraints {', '.join(terms)} conflict: no point meets them all")
+        message = f"the constraints {', '.join(terms)} conflict: no point meets them all"
+        if aliased := check(alone, ray).aliased:
+            message += f", if {preview(aliased)} depend on the others, as they do to rounding"
+        error = Conflict(message)
         error.ray = ray
         raise error

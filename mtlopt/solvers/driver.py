@@ -81,7 +81,8 @@ def pursuit(
                 outcome.memory = outcome.memory if step.memory is None else step.memory
                 continue
             latest = judge(step)
-            best, latest = repriced(outcome.best, latest), repriced(latest, outcome.best)
+            lower = max(outcome.best, latest, key=lambda each: each.bound)
+            best, latest = repriced(outcome.best, lower), repriced(latest, lower)
             _refuse_contradiction(best, latest)
             best = outcome.best = combined(best, latest)
             deadline = vars(progress)["deadline"] = unloaded + loading_seconds()

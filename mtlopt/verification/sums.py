@@ -248,7 +248,9 @@ class SumExaminer(Examiner):
         for share in (0.0, tol / 100, tol):
             try:
                 split = self._split(W - share * sizes, W + share * sizes, tol)
-                break
+                if split.objective < math.inf:
+                    break
+                lost = Assessment(doubt=math.inf)
             except InfeasibleError:
                 lost = Assessment(violations=(Violation(1.0, _NO_SPLIT),))
             except NoPointFound:  # no split was found, and no ray shows that there is none

@@ -72,7 +72,7 @@ def outcome(family, seed):
         verdict = "undecided"
         account = f"the bound {solution.bound!r} is in [{float(lower)}, {float(upper)}]"
     by_cvxpy = getattr(FAMILIES[family], "is_solved_by_cvxpy", None)
-    words = [verdict] + ["solvable"] * (not by_cvxpy or by_cvxpy(seed, float(upper)))
+    words = [verdict] + ["solvable"] * bool(not by_cvxpy or by_cvxpy(seed, float(upper)))
     if solution.status == "optimal":
         word, cause = rechecked(solution)
         words, account = [*words, word], account if word == "confirmed" else cause

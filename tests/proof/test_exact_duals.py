@@ -43,7 +43,7 @@ def by_cvxpy(cost, *constraints):
 
 
 def proved(problem, optimum, slack=0.0):
-    solution = problem.solve(warn=False)
+    solution = problem.solve(max_iter=60, warn=False)
     assert solution.status == "optimal"
     assert solution.bound <= optimum + slack * abs(optimum)
     assert optimum - slack * abs(optimum) <= solution.objective
@@ -233,6 +233,43 @@ def test_features_of_a_whole_task_beside_its_intercept(coupling):
     task = np.arange(70) % 5
     data = mo.Tasks(np.c_[X, task**2, np.eye(2)[np.arange(70) % 2], task == 1], Y, task)
     solution = mo.Problem(mo.squared_loss(data, W, intercept=True) + coupling).solve()
-    fewer = mo.squared_loss(mo.Tasks(data.X[:, [0, 1, 2, 4]], Y, task), W, intercept=True)
+    fewer = mo.squared_loss(mo.Tasks(data.X[:, [0, 1, 2, 4, 5]], Y, task), W, intercept=True)
     assert solution.status == "optimal"
     assert solution.objective == pytest.approx(mo.Problem(fewer + coupling).solve().objective, 2e-6)
+
+
+@pytest.mark.parametrize("loss", [mo.squared_loss, mo.quantile_loss])
+@pytest.mark.parametrize("task", [None, np.arange(70) % 2])
+def test_a_total_of_shares_is_a_constant(loss, task):
+    total = (np.abs(X) / np.abs(X).sum(axis=1, keepdims=True)).sum(axis=1)
+    assert np.ptp(total) > 0
+    fits = [loss(mo.Tasks(A, Y, task), W, intercept=True) for A in (X, np.c_[total, X])]
+    solution = proved(mo.Problem(fits[1]), mo.Problem(fits[0]).solve(1e-9).objective, 1e-8)
+    assert solution.aliased == ("x0",) and not solution["W"][0].any()
+
+
+def test_a_linear_term_on_raw_powers():
+    A = np.c_[(1990 + np.arange(70.0)[:, None] % 30) ** [1, 2, 3], ONES]
+    slope = 2 * A[:5].sum(axis=0)  # as if five targets were lower by 1
+    shifted = Y - (np.arange(70) < 5)
+    optimum = float(exact_least_squares(A, shifted)) + Y @ Y - shifted @ shifted
+    proved(mo.Problem(fit(A) + mo.inner(slope[:, None], W)), optimum, 1e-12)
+
+
+@pytest.mark.parametrize("tilt", [2.0**-10, 2.0**-20, 2.0**-27])
+def test_equations_that_nearly_repeat_gain_nothing_by_rounding(tilt):
+    B = mo.Block("B", shape=(2, 1))
+    problem = mo.Problem(mo.ridge(B), [np.array([[1, 1], [1, 1 + tilt]]) @ B == [[1], [2]]])
+    solution, only = problem.solve(max_iter=30, warn=False), np.array([[1 - 1 / tilt], [1 / tilt]])
+    assert solution.bound <= np.sum(only**2) <= solution.objective
+    assert mo.verify(problem, {"B": only}, time_limit=2).verdict != "fail"
+
+
+def test_a_parabola_through_three_years():
+    A, y, B = np.vander([2000, 2004, 2008.0]), [[1], [5], [1]], mo.Block("B", shape=(3, 1))
+    proved(mo.Problem(mo.ridge(B), [y == A @ B]), 0.25**2 + 1002**2 + (2004**2 / 4 - 5) ** 2)
+
+
+def test_a_distant_bound_that_a_linear_term_reaches():
+    B = mo.Block("B", shape=(2, 1))
+    proved(mo.Problem(mo.inner([[-1], [-3]], B), [B >= 0, B <= 1e20]), -4e20)

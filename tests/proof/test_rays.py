@@ -77,3 +77,16 @@ def test_a_direction_that_one_row_resists_is_no_ray():
     directions, ray = never_rising(form, form.summands[0]), {"W": np.array([[1.0], [0]])}
     anchors = {s.name: s.function.project(s.argument(ray)) for s in directions.summands}
     assert not is_descent(directions, Witness(ray, anchors=anchors))
+
+
+@pytest.mark.parametrize("count", [5, 6, 7])
+def test_interpolation_by_raw_powers_is_not_called_infeasible(count):
+    C, targets = mo.Block("C", shape=(count, 1)), (np.arange(count) % 3)[:, None]
+    problem = mo.Problem(mo.ridge(C), [np.vander(2001.0 + np.arange(count)) @ C == targets])
+    assert program_of(problem).repair.feasibility.constraints
+
+
+def test_two_sides_of_one_weighted_sum_conflict():
+    total = np.array([[0.3, -1.7]]) @ W
+    with pytest.raises(mo.InfeasibleError, match="conflict"):
+        mo.Problem(FIT, [total >= 1, 3 * total <= 2])

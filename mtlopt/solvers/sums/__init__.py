@@ -8,6 +8,7 @@ from mtlopt.repair.points import centred
 from mtlopt.repair.sums import Proposal
 from mtlopt.solvers.method import Choice, Method, Progress, Steps, interruptible
 from mtlopt.solvers.sums import convex, row_budget
+from mtlopt.solvers.sums.constant_columns import without_constant_columns
 from mtlopt.solvers.sums.distant import without_distant
 from mtlopt.threads import one_blas_pool
 
@@ -27,7 +28,7 @@ def _in_one_pool(method: Method) -> Method:
 
 
 METHODS = {
-    name: _in_one_pool(interruptible(without_distant(method), _start))
+    name: _in_one_pool(interruptible(without_distant(without_constant_columns(method)), _start))
     for name, method in convex.CONVEX_METHODS.items()
 } | {
     "branch_and_bound": Method(

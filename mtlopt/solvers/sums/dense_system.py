@@ -18,6 +18,8 @@ def is_small(form: Form) -> bool:
 
 
 class DenseSystem(TaskSystem):
+    resolution = 1e-17
+
     def factorize(
         self,
         diagonals: Mapping[Summand, Array],

@@ -1,6 +1,6 @@
-"""A linear solve, refined, where every summand is a sum of squares.
+"""A linear solve, refined, where every summand is a sum of squares or linear, with the slope g.
 
-    x -= (A'M A)^-1 A'M (A x + c)
+    x -= (A'M A)^-1 A'(M (A x + c) + g / 2)
 
 Each pass takes its residual from A itself, so it mends what forming A'M A lost (Bjorck, 1987).
 """
@@ -26,7 +26,7 @@ Solve = Callable[[Array], Array]
 
 
 def obstacle(form: Form) -> str | None:
-    others = (s.term for s in form.summands if s.function.squares is None)
+    others = (s.term for s in form.summands if s.function.squares is None and not s.function.pinned)
     return next((f"it needs every term quadratic, and {name} is not" for name in others), None)
 
 
@@ -54,6 +54,8 @@ def direct(form: Form) -> Iterator[Proposal]:
 
 def _plain_ridge(form: Form) -> Array | None:
     """The ridge on each feature over the loss's weight, if the problem is no more than that."""
+    if any(summand.function.pinned for summand in form.summands):
+        return None
     loss, *others = sorted(form.summands, key=lambda summand: not summand.argument.routes)
     fit = as_fit(loss.argument)
     if not fit or not fit.block.lone or any(s.argument.lone != fit.block.lone for s in others):
@@ -85,12 +87,13 @@ def _refined(form: Form, solver: Callable[[Matrix, Array], Solve]) -> Iterator[P
     basis, ends = unit_basis(form.shapes)
     A = sp.vstack([s.argument.matrix(basis, int(ends[-1])) for s in form.summands], format="csr")
     weights = [
-        np.broadcast_to(s.weight * s.function.metric, s.argument.shape) for s in form.summands
+        np.broadcast_to(s.weight * (not s.function.pinned) * s.function.metric, s.argument.shape)
+        for s in form.summands
     ]
     M = np.concatenate(weights, axis=None)
     solve, x = solver(A, M), {name: np.zeros(shape) for name, shape in form.shapes.items()}
     for _ in range(_REFINEMENTS):
-        residual = np.concatenate([summand.argument(x) for summand in form.summands], axis=None)
-        moves = np.split(solve(A.T @ (M * residual)), ends[:-1])
+        slopes = [s.weight * s.function.gradient(s.argument(x)) for s in form.summands]
+        moves = np.split(solve(A.T @ np.concatenate(slopes, axis=None) / 2), ends[:-1])
         x = {n: x[n] - move.reshape(x[n].shape) for n, move in zip(x, moves, strict=True)}
         yield Proposal(x)

@@ -1,11 +1,13 @@
 """Leaving out what is too far away to matter, such as 1e20 for "no bound".
 
 No method keeps its digits beside such a number. So a bound that far off goes, and an offset that
-takes a loss that far to its flat side is shortened. Their duals are zero. If that is wrong, the
-check, which sees the problem as it was given, leaves the gap open.
+takes a loss that far to its flat side is shortened. Their duals are zero. If a linear term drives
+the iterates that far, the method starts again on the problem as it was given.
 """
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,18 +25,35 @@ _TOO_FAR, _FLAT = 1e7, 30.0
 
 def without_distant(method: Method) -> Method:
     def iterate(form: Form, progress: Progress, settings: Any) -> Steps:
-        found = {s.name: near for s in form.summands if (near := _nearer(form, s))}
-        if not found:
-            return method.iterate(form, progress, settings)
-        inner = replace(form, summands=tuple(found.get(s.name, (s,))[0] for s in form.summands))
-
-        def with_zeros(step: Proposal) -> Proposal:
-            zeroed = {n: y * ~found[n][1] for n, y in step.duals.items() if n in found}
-            return step._replace(duals={**step.duals, **zeroed})
-
-        return translated(method.iterate(inner, progress, settings), with_zeros)
+        if found := {s: near for s in form.summands if (near := _nearer(form, s))}:
+            inner = replace(form, summands=tuple(found.get(s, (s,))[0] for s in form.summands))
+            steps = method.iterate(inner, progress, settings)
+            with suppress(_TooFarError):
+                return (yield from translated(steps, partial(_with_zeros, form, found)))
+        return (yield from method.iterate(form, progress, settings))
 
     return replace(method, iterate=iterate)
+
+
+class _TooFarError(Exception):
+    pass
+
+
+def _with_zeros(
+    form: Form, found: dict[Summand, tuple[Summand, Array]], step: Proposal
+) -> Proposal:
+    duals = dict(step.duals)
+    for summand, (_, is_idle) in found.items():
+        if summand.name in duals:
+            duals[summand.name] = duals[summand.name] * ~is_idle
+    is_far = any(
+        not np.all(np.abs(x) < _TOO_FAR * form.sizes[n])
+        for n, x in step.x.items()
+        if n in form.sizes
+    )
+    if is_far and not form.nonnegative:
+        raise _TooFarError
+    return step._replace(duals=duals)
 
 
 def _nearer(form: Form, summand: Summand) -> tuple[Summand, Array] | None:

@@ -43,6 +43,7 @@ _TO_THE_EDGE = 0.9, 0.99
 # Near the end, a step is refined if its error is worth this share of the gap.
 # Refining shrinks the error by so much, in at most so many products.
 _LEFT_OVER, _REFINING = 0.1, (1e-3, 15)
+_REFINEMENTS = 8
 _STILL = Lengths(0.0, 0.0)
 
 
@@ -77,6 +78,9 @@ def _followed(path: "_CentralPath", progress: Progress) -> Iterator[Proposal]:
                 path.step(refining=past[-1] < math.inf)
         except (FloatingPointError, np.linalg.LinAlgError):  # a slack has drowned in rounding
             break
+        if not path.degree and len(past) < _PATIENCE + _REFINEMENTS:  # squares and equations alone
+            past.append(math.inf)
+            continue
         # Once the duals sum to zero, the products add up to the gap.
         products, value = path.products(), max(abs(path.value()), EPSILON * path.first_value)
         if products <= EPSILON * value or products > _PROGRESS * past[-_PATIENCE]:
@@ -125,11 +129,13 @@ class _CentralPath:
         for summand, piece in pieces:
             z, positions = self._z[summand], piece.positions
             size = taken(summand.function.unit or form.size_of(summand), z.shape, positions)
-            own = barrier_of(piece, summand.weight, z.ravel()[positions], size, mu)
+            own = barrier_of(
+                piece, summand.weight, z.ravel()[positions], size, mu, system.resolution
+            )
             self._parts.append(
                 _Part(summand, slice(None) if len(size) == z.size else positions, own)
             )
-        self._degree = sum(part.barrier.degree for part in self._parts)
+        self.degree = sum(part.barrier.degree for part in self._parts)
         linear = (summand for summand in form.summands if summand.function.pinned)
         self._slope = self._adjoint({s: s.weight * s.function.gradient(self._z[s]) for s in linear})
 
@@ -151,7 +157,7 @@ class _CentralPath:
         dx, lengths = self._direction(None)
         if products := self.products():
             share = min(self.products(lengths) / products, 1.0)
-            dx, lengths = self._direction(share**3 * products / self._degree, refining)
+            dx, lengths = self._direction(share**3 * products / self.degree, refining)
         for part in self._parts:
             part.barrier.move(lengths)
         self._x = self._x + lengths.primal * dx
@@ -177,7 +183,7 @@ class _CentralPath:
         if mu and refining:
             # The factorisation is regularised, and what that leaves of the sum goes into the gap.
             left = side - self._answer(changes)
-            if np.abs(left) @ np.abs(self._x) > _LEFT_OVER * mu * self._degree:
+            if np.abs(left) @ np.abs(self._x) > _LEFT_OVER * mu * self.degree:
                 more = conjugate_gradients(
                     lambda v: self._answer(self._changes(v)), left, *_REFINING, self._system.solve
                 )

@@ -35,6 +35,9 @@ class TaskSystem:
     Vectors hold the variables ravelled in turn.
     """
 
+    #: The least ratio of curvatures that its factorisation resolves well.
+    resolution = 1e-9
+
     def __init__(self, form: Form, groups: int, dense: list[Summand]) -> None:
         self._dense = dense
         self.form, (self._basis, self.ends) = form, unit_basis(form.shapes)

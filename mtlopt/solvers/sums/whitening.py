@@ -17,7 +17,6 @@ import scipy.sparse as sp
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.linalg import spectral
 from mtlopt.linalg.affine import Route
-from mtlopt.linalg.designs import SharedDesign, StackedDesign
 from mtlopt.linalg.least_squares import power_of_two
 from mtlopt.proof.form import Form
 from mtlopt.repair.points import centred
@@ -92,7 +91,7 @@ def _whitened(form: Form) -> tuple[Form, Basis] | None:
 
 def _orthogonal(design: Any, rows: Array) -> tuple[Any, Array, Array] | None:
     """The design with those columns made orthogonal, and the two maps; None if there is no need."""
-    X, task, T = design.X, design.task, design.source[1]
+    X, task = design.X, design.task
     columns = X[:, rows].toarray() if sp.issparse(X) else X[:, rows]
     members: Any = [slice(None)]
     if task is not None:
@@ -116,4 +115,4 @@ def _orthogonal(design: Any, rows: Array) -> tuple[Any, Array, Array] | None:
     X = sp.lil_array(X) if sp.issparse(X) else X.copy()
     X[:, rows] = columns
     X = sp.csr_array(X) if sp.issparse(X) else X
-    return SharedDesign(X, T) if task is None else StackedDesign(X, task, T), outward, inward
+    return design.with_rows(X), outward, inward

@@ -6,9 +6,6 @@ from mtlopt.arrays import Array
 from mtlopt.functions.pieces import Balls, Intervals
 from mtlopt.solvers.sums.barriers.barrier import Barrier, Lengths, reciprocal
 
-# An equation yields by this share of its size, for a dual of the first iterate's size.
-_YIELDING = 1e-9
-
 
 class _Orthant(Barrier):
     """Non-negative pairs: `_primal` moves with x, and `_dual` with y."""
@@ -48,7 +45,9 @@ class IntervalBarrier(_Orthant):
     A piece's entries have the same ends finite. The primals are p and q.
     """
 
-    def __init__(self, piece: Intervals, weight: float, z: Array, size: Array, mu: float) -> None:
+    def __init__(
+        self, piece: Intervals, weight: float, z: Array, size: Array, mu: float, yielding: float
+    ) -> None:
         least, most = weight * piece.least, weight * piece.most
         self._derivatives, self._weight = piece.derivatives, weight
         has_least, has_most = np.isfinite(least[0]), np.isfinite(most[0])
@@ -62,7 +61,7 @@ class IntervalBarrier(_Orthant):
         self._primal, self.degree = mu / self._dual, self._dual.size
         self.is_curved = bool(np.any(piece.derivatives(self.y / weight)[1]))
         is_equation = not (self.degree or self.is_curved)
-        self._yielding = _YIELDING * size**2 / mu if is_equation else 0.0
+        self._yielding = yielding * size**2 / mu if is_equation else 0.0
 
     def linearize(self, z: Array) -> None:
         slope, curvature = self._derivatives(self.y / self._weight)
