@@ -26,11 +26,17 @@ class Rounded(NamedTuple):
 
     @property
     def upper(self) -> float:
-        return self.value + self.error
+        return _sum_upward(self.value, self.error)
 
     @property
     def lower(self) -> float:
-        return self.value - self.error
+        return 0.0 - _sum_upward(-self.value, self.error)
+
+
+def _sum_upward(a: float, b: float) -> float:
+    a, b = float(a), float(b)
+    rounded = a + b
+    return math.nextafter(rounded, math.inf) if rounded - a < b or rounded - b < a else rounded
 
 
 def gamma(operations: Any) -> Any:
