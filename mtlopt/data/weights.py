@@ -5,9 +5,9 @@ import numpy as np
 from mtlopt.arrays import Array
 
 # The share of the rows that must count once. A few light rows were only weighted down.
-_ONES = 0.1
+_ONES = 0.05
 # The mean count up to which weights may be counts. From twice this they are not.
-_MEAN_COUNT = 4.0
+_MEAN_COUNT = 6.0
 # The mean distance from whole numbers at which they are not: half that of arbitrary numbers.
 _MISFIT = 0.125
 
@@ -17,7 +17,7 @@ def weight_unit(weights: Array, repeats: Array | None = None) -> float:
 
     Counts of repeated rows and survey weights can be the same numbers. Taking the second for the
     first overstates the sample and overfits, so only small counts are taken as such: the sample
-    grows at most fourfold. Between the two readings the unit moves continuously.
+    grows at most sixfold. Between the two readings the unit moves continuously.
 
     Args:
         weights: Not negative, nor all zero.
@@ -28,7 +28,7 @@ def weight_unit(weights: Array, repeats: Array | None = None) -> float:
     order = np.argsort(weights[kept])
     weights, rows = weights[kept][order], rows[kept][order]
     mean = float(np.average(weights, weights=rows))
-    # The slack keeps a share of exactly a tenth from falling either way by rounding.
+    # The slack keeps a share of exactly that from falling either way by rounding.
     one = float(weights[np.searchsorted(np.cumsum(rows), (_ONES - 1e-9) * rows.sum())])
     if mean >= 2 * _MEAN_COUNT * one:
         return mean
