@@ -35,8 +35,14 @@ def findings(fit: Fit, schema: Schema) -> tuple[Estimates, "Intervals"]:
         mixed = fit, posterior
     elif is_cheap and min(seen.count, len(seen.y)) > seen.width:
         flat = unshrunk(fit, posterior)
-        mixed = flat, flat.posterior()
+        mixed = None if _separates(flat) else (flat, flat.posterior())
     return _estimates(fit, mixed, schema), Intervals(fit, posterior, mixed, schema)
+
+
+def _separates(fit: Fit) -> bool:
+    """Whether the classes are fitted so well that only the vague prior keeps the slopes finite."""
+    energy, deviance = fit.prior.energies(fit.w)[0].sum(), 2 * fit.seen.loss(fit.scores)
+    return fit.seen.response.name == "logistic" and bool(energy > _MOST_FROM_PRIOR * deviance)
 
 
 class Intervals:
@@ -128,7 +134,8 @@ def _estimates(fit: Fit, mixed: Fitted | None, schema: Schema) -> Estimates:
     source, posterior = mixed or (fit, None)
     shared, errors = rows @ source.w[root], np.full(len(names), np.nan)
     if posterior is not None:
-        strengths = np.abs(shared) / np.sqrt((rows**2).sum(axis=1))
+        information = seen.gram_diagonals(seen.curvatures(source.scores)).sum(axis=0)
+        strengths = np.abs(shared) / np.sqrt(rows**2 @ (1 / information.clip(_LEAST_INFORMATION)))
         if has_intercept:
             strengths[-1] = np.inf
         order = np.argsort(-strengths, kind="stable")

@@ -134,3 +134,12 @@ def test_a_task_level_effect_is_never_a_confident_zero_beside_tiny_noise(noise):
     found, error = effects(F.random_effects(mo.Tasks(X, y, task)))[:, 1]
     if noise >= 1e-3 or not np.isnan(error):
         assert (found, error) == pytest.approx((between.slope, between.stderr), rel=0.05)
+
+
+def test_slopes_that_together_separate_the_classes_stay_shrunk_and_have_no_error():
+    rng = np.random.default_rng(0)
+    X, slopes = rng.normal(size=(100, 40)), rng.normal(0, 0.5, 40)
+    data = mo.Tasks(X, rng.logistic(X @ slopes) > 0, np.arange(100) % 10)
+    found, errors = effects(F.random_effects(data, loss="logistic"))
+    assert np.isnan(errors).all()
+    assert np.linalg.norm(found[:40] - slopes) < np.linalg.norm(slopes)
