@@ -273,3 +273,22 @@ def test_a_parabola_through_three_years():
 def test_a_distant_bound_that_a_linear_term_reaches():
     B = mo.Block("B", shape=(2, 1))
     proved(mo.Problem(mo.inner([[-1], [-3]], B), [B >= 0, B <= 1e20]), -4e20)
+
+
+def test_a_slack_for_each_row_of_a_multiclass_hinge():
+    rng, V, slack = (
+        np.random.default_rng(1),
+        mo.Block("V", shape=(12, 6)),
+        mo.Block("s", shape=(150, 1)),
+    )
+    A, hot, Z = (
+        rng.normal(size=(150, 12)),
+        np.eye(6)[rng.integers(6, size=150)],
+        cp.Variable((12, 6)),
+    )
+    own = (hot * (A @ V)).sum(axis=1).reshape((150, 1))
+    problem = mo.Problem(
+        mo.inner(np.ones((150, 1)), slack) + 3 * mo.row_sparse(V), [slack >= A @ V - own + 1 - hot]
+    )
+    loss = cp.sum(cp.max(A @ Z + 1 - hot, axis=1)) - cp.sum(cp.multiply(hot, A @ Z))
+    proved(problem, by_cvxpy(loss + 3 * cp.sum(cp.norm(Z, axis=1))), 1e-7)

@@ -124,7 +124,9 @@ class _CentralPath:
         self._linear = {summand: summand.argument.linear for summand in form.summands}
         self._z = self._arguments()
         self.first_value = abs(self.value()) or 1.0
-        mu = self.first_value / max(z.size for z in self._z.values())
+        linear = (summand for summand in form.summands if summand.function.pinned)
+        self._slope = self._adjoint({s: s.weight * s.function.gradient(self._z[s]) for s in linear})
+        mu = max(self.first_value / max(z.size for z in self._z.values()), self._balancing_mu())
         self._parts = []
         for summand, piece in pieces:
             z, positions = self._z[summand], piece.positions
@@ -136,8 +138,6 @@ class _CentralPath:
                 _Part(summand, slice(None) if len(size) == z.size else positions, own)
             )
         self.degree = sum(part.barrier.degree for part in self._parts)
-        linear = (summand for summand in form.summands if summand.function.pinned)
-        self._slope = self._adjoint({s: s.weight * s.function.gradient(self._z[s]) for s in linear})
 
     def value(self) -> float:
         """Without the constraints, which may not hold yet."""
@@ -174,6 +174,16 @@ class _CentralPath:
             proxes[s] = near if s.function.spectral else self._z[s] * (near != 0)
         x = structured(self._named(self._x), proxes)
         return Proposal(x, {summand.name: y for summand, y in duals.items()})
+
+    def _balancing_mu(self) -> float:
+        """At which the constraints' duals could cancel a linear term. Far less diverges."""
+        if not self._slope.any():
+            return 0.0
+        form, reach = self._form, np.zeros(len(self._slope))
+        for s in (s for s in form.summands if s.function.confined):
+            per_mu = np.broadcast_to(1 / form.size_of(s), s.argument.shape).ravel()
+            reach += abs(self._system.matrix(s)).T @ per_mu
+        return float(np.max(np.abs(self._slope[reach > 0]) / reach[reach > 0], initial=0.0))
 
     def _direction(self, mu: float | None, refining: bool = False) -> tuple[Array, Lengths]:
         barriers = [part.barrier for part in self._parts]
