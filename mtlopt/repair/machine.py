@@ -114,6 +114,7 @@ class Repair:
 
     def _stationary_bias(self, z: Array) -> float:
         bias, step = -float(z.mean()), 0.0
+        size = self.loss.unit or float(np.abs(z + bias).mean())  # a smaller step is only rounding
 
         def slope(length: float) -> tuple[float, float]:
             at = z + (bias + length * step)
@@ -121,7 +122,7 @@ class Repair:
 
         for _ in range(6):  # each search gains three digits or more
             step = -self.loss.gradient(z + bias).sum() / self.loss.curvature(z + bias).sum()
-            if not abs(step) > EPSILON * (abs(bias) + self.loss.unit):
+            if not abs(step) > EPSILON * (abs(bias) + size):
                 break
             bias += step * exact_length(slope)
         return float(bias)
