@@ -12,9 +12,11 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from mtlopt.arrays import EPSILON, Array, Matrix
+from mtlopt.arrays import EPSILON, Array
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full, scaled
+from mtlopt.linalg.maps import LinearMap
+from mtlopt.proof.absorption import Absorption
 from mtlopt.proof.form import Form
 from mtlopt.proof.free_directions import FreeDirections
 from mtlopt.proof.witness import Witness
@@ -214,18 +216,19 @@ class Projection:
         return last
 
 
-def refuse_if_too_many(form: Form, free: Mapping[str, Matrix]) -> None:
-    """`free` holds a basis of each variable's free directions."""
-    for name, columns in free.items():
+def refuse_if_too_many(form: Form, absorbs: Point) -> None:
+    """Of the free directions that these masks leave."""
+    routes = [route for s in form.summands for route in s.argument.routes if route.map.per_task]
+
+    def is_too_many(X: LinearMap, rows: int) -> bool:
+        return max(X.nonzeros * rows // X.source[0], rows**2) > _MOST_ENTRIES
+
+    if not any(is_too_many(X, X.source[0]) for X, _ in routes):  # even with every feature free
+        return
+    for name, columns in Absorption(form, absorbs).free.items():
         shape = form.shapes[name]
         rows = np.count_nonzero(np.diff(columns.indptr).reshape(-1, shape[-1]).any(axis=1))
-        designs = [
-            outer
-            for summand in form.summands
-            for outer, inner in summand.argument.routes
-            if outer.per_task and name in inner.names
-        ]
-        if any(max(X.nonzeros * rows // shape[0], rows**2) > _MOST_ENTRIES for X in designs):
+        if any(is_too_many(X, int(rows)) for X, inner in routes if name in inner.names):
             raise ValueError(
                 f"no penalty bounds {columns.shape[1]:,} directions in {rows:,} features, which is "
                 "too many to certify: add a small ridge"

@@ -123,11 +123,7 @@ class Repair:
         masks = self._absorbers.masks(duals)
         if (key := b"".join(mask.tobytes() for mask in masks)) not in self._plans:
             sharing = Sharing(self.form, self._absorbers.each, masks)
-            if (
-                sum(outer.nonzeros for s in self.form.summands for outer, _ in s.argument.routes)
-                > 1e6
-            ):
-                refuse_if_too_many(self.form, Absorption(self.form, sharing.absorbs).free)
+            refuse_if_too_many(self.form, sharing.absorbs)
             self._plans = {
                 key: (sharing, Projection(self.form, self._lend(sharing.absorbs), sharing.flowing))
             }
@@ -207,8 +203,8 @@ class Repair:
 
     @cached_property
     def _by_projection(self) -> Plan:
+        refuse_if_too_many(self.form, {})
         free = Absorption(self.form, {}).free
-        refuse_if_too_many(self.form, free)
         return Sharing(self.form, [], []), Projection(self.form, FreeDirections(self.form, free))
 
     def _refuse_if_proved(self, x: Point, duals: Point) -> None:

@@ -292,3 +292,9 @@ def test_a_slack_for_each_row_of_a_multiclass_hinge():
     )
     loss = cp.sum(cp.max(A @ Z + 1 - hot, axis=1)) - cp.sum(cp.multiply(hot, A @ Z))
     proved(problem, by_cvxpy(loss + 3 * cp.sum(cp.norm(Z, axis=1))), 1e-7)
+
+
+def test_too_many_free_features_are_refused_however_sparse():
+    wide = sp.eye_array(70, 10_001, format="csr")
+    with pytest.raises(ValueError, match="10,001 features, which is too many"):
+        mo.Problem(fit(wide)).solve(max_iter=1)
