@@ -46,12 +46,8 @@ def _with_zeros(
     for summand, (_, is_idle) in found.items():
         if summand.name in duals:
             duals[summand.name] = duals[summand.name] * ~is_idle
-    is_far = any(
-        not np.all(np.abs(x) < _TOO_FAR * form.sizes[n])
-        for n, x in step.x.items()
-        if n in form.sizes
-    )
-    if is_far and not form.nonnegative:
+    own = ((x, form.sizes[name]) for name, x in step.x.items() if name in form.sizes)
+    if not form.nonnegative and not all(np.all(np.abs(x) < _TOO_FAR * size) for x, size in own):
         raise _TooFarError
     return step._replace(duals=duals)
 

@@ -27,6 +27,7 @@ from mtlopt.solvers.sums.barriers import barrier_of
 from mtlopt.solvers.sums.barriers.barrier import Barrier, Lengths
 from mtlopt.solvers.sums.dense_system import DenseSystem
 from mtlopt.solvers.sums.network import structured
+from mtlopt.solvers.sums.projections import ravelled_adjoint
 from mtlopt.solvers.sums.task_system import TaskSystem
 from mtlopt.threads import serial_if_small
 
@@ -125,7 +126,9 @@ class _CentralPath:
         self._z = self._arguments()
         self.first_value = abs(self.value()) or 1.0
         linear = (summand for summand in form.summands if summand.function.pinned)
-        self._slope = self._adjoint({s: s.weight * s.function.gradient(self._z[s]) for s in linear})
+        self._slope = ravelled_adjoint(
+            form, {s: s.weight * s.function.gradient(self._z[s]) for s in linear}
+        )
         mu = max(self.first_value / max(z.size for z in self._z.values()), self._balancing_mu())
         self._parts = []
         for summand, piece in pieces:
@@ -229,13 +232,7 @@ class _CentralPath:
         return sums
 
     def _pulled(self, by_part: list[Array]) -> Array:
-        return self._adjoint(self._scattered(by_part))
-
-    def _adjoint(self, duals: dict[Summand, Array]) -> Array:
-        total: dict[str, Array] = {name: np.zeros(s) for name, s in self._form.shapes.items()}
-        for summand, y in duals.items():
-            summand.argument.pull(y, total)
-        return np.concatenate(list(total.values()), axis=None)
+        return ravelled_adjoint(self._form, self._scattered(by_part))
 
     def _named(self, flat: Array) -> dict[str, Array]:
         pieces = zip(self._form.shapes.items(), np.split(flat, self._system.ends[:-1]), strict=True)

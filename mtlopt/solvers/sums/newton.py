@@ -21,7 +21,7 @@ from mtlopt.repair.sums import Proposal
 from mtlopt.solvers.augmented_newton import Line, augmented_newton
 from mtlopt.solvers.method import Progress
 from mtlopt.solvers.sums.network import structured
-from mtlopt.solvers.sums.projections import unit_basis
+from mtlopt.solvers.sums.projections import ravelled_adjoint, unit_basis
 from mtlopt.solvers.sums.scales import Scales
 
 _ROUNDS = 30
@@ -114,7 +114,7 @@ class _Lagrangian:
             for s, y in self._multipliers.items()
         }
         self._duals = {summand: self._dual(summand, z) for summand, z in self._z.items()}
-        self._gradient = _pulled(self.form, self._duals)
+        self._gradient = ravelled_adjoint(self.form, self._duals)
         self._slope_norm = math.sqrt(self._gradient**2 @ (1 / self._diagonal))
         self._dual_norm = math.sqrt(
             sum(np.sum(y**2 / self._rho[s]) for s, y in self._duals.items())
@@ -155,10 +155,3 @@ def _positions(summand: Summand) -> Array:
     every = np.arange(math.prod(shape)).reshape(shape)
     pieces = {"entry": every.reshape(-1, 1), "row": every, "column": every.T}
     return pieces.get(summand.function.separable or "", every.reshape(1, -1))
-
-
-def _pulled(form: Form, duals: dict[Summand, Array]) -> Array:
-    total: dict[str, Array] = {name: np.zeros(shape) for name, shape in form.shapes.items()}
-    for summand, y in duals.items():
-        summand.argument.pull(y, total)
-    return np.concatenate(list(total.values()), axis=None)

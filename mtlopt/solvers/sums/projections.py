@@ -269,3 +269,11 @@ def unit_basis(shapes: dict[str, tuple[int, ...]]) -> tuple[dict[str, Any], Arra
     ends = np.cumsum(sizes)
     rows = zip(shapes, sizes, ends, strict=True)
     return {name: sp.eye_array(n, ends[-1], k=end - n, format="csr") for name, n, end in rows}, ends
+
+
+def ravelled_adjoint(form: Form, duals: dict[Summand, Array]) -> Array:
+    """The sum of A_i' y_i, with the variables in the order of `unit_basis`."""
+    total: dict[str, Array] = {name: np.zeros(shape) for name, shape in form.shapes.items()}
+    for summand, y in duals.items():
+        summand.argument.pull(y, total)
+    return np.concatenate(list(total.values()), axis=None)
