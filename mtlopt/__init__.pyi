@@ -1,4 +1,8 @@
 from . import formulations as formulations
+from .core.problem import Problem as Problem
+from .core.problem import from_cvxpy as from_cvxpy
+from .core.solution import Solution as Solution
+from .core.solution import Status as Status
 from .data.graphs import read_graph as read_graph
 from .data.graphs import read_tree as read_tree
 from .data.readers import read as read
@@ -62,11 +66,7 @@ from .linalg.kernels import Precomputed as Precomputed
 from .models.storage import load as load
 from .path import path as path
 from .path import vanishing_weight as vanishing_weight
-from .problem import Problem as Problem
-from .problem import from_cvxpy as from_cvxpy
 from .recheck import recheck as recheck
-from .solution import Solution as Solution
-from .solution import Status as Status
 from .tuning.result import Tuning as Tuning
 from .tuning.tune import tune as tune
 from .verification.calling import Skip as Skip

@@ -9,6 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array
+from mtlopt.core.problem import Problem, program_of
+from mtlopt.core.solution import Solution, memory_of, with_memory
 from mtlopt.data.tasks import Tasks
 from mtlopt.language.constraints import box
 from mtlopt.language.losses import squared_loss
@@ -16,9 +18,7 @@ from mtlopt.language.penalty import Penalty
 from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Objective, Term, terms_of
 from mtlopt.language.traversal import evaluated
-from mtlopt.problem import Problem, program_of
-from mtlopt.proof.form import Summand
-from mtlopt.solution import Solution, memory_of, with_memory
+from mtlopt.sums.form import Summand
 
 _TIGHT = 1e-10
 _ORDER = 3  # solutions to extrapolate from

@@ -10,8 +10,8 @@ import networkx as nx
 import numpy as np
 
 import mtlopt as mo
+from mtlopt.core.problem import recipe_of
 from mtlopt.formulations.catalogue import catalogue
-from mtlopt.problem import recipe_of
 
 _OF_NUMBERS = "squared", "huber"
 _OF_CLASSES = *_OF_NUMBERS, "logistic", "hinge", "squared_hinge"

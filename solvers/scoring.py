@@ -9,9 +9,9 @@ import numpy as np
 
 import mtlopt as mo
 from mtlopt.arrays import Array
-from mtlopt.problem import program_of
-from mtlopt.proof.evidence import relative_gap
-from mtlopt.proof.machine import Witness
+from mtlopt.core.evidence import relative_gap
+from mtlopt.core.problem import program_of
+from mtlopt.machines.check import Witness
 from solvers.contenders import TOL, Answer, Score
 from solvers.instances import Instance
 

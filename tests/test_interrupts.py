@@ -14,7 +14,7 @@ import numpy as np
 from cvxpy.reductions.solvers.solving_chain import SolvingChain
 import mtlopt as mo
 from mtlopt import formulations as F
-from mtlopt.reference import backends as conic
+from mtlopt.core import cvxpy_backends as conic
 
 def announced(*arguments, solve=SolvingChain.solve_via_data, **options):
     print("solving", flush=True)

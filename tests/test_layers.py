@@ -12,12 +12,19 @@ import networkx as nx
 import mtlopt
 
 PACKAGE = Path(mtlopt.__file__).parent
+FAMILIES = {"sums", "machines", "balls", "subsets", "conic"}
+# A family's folder has a part in several layers: "*.check" is any family's `check`.
 LAYERS = [
-    "recheck", "errors", "arrays", "atomic", "threads", "clock", "compiled", "data", "linalg",
-    "functions", "proof", "language", "repair", "summaries", "models", "solvers", "effects",
-    "reference", "certificates", "families", "solution", "solving", "problem", "path",
-    "formulations", "tuning", "exchange", "verification", "estimators", "cli", "__main__",
+    "recheck", "errors arrays atomic threads clock compiled", "data", "linalg *.algebra",
+    "functions", "core.evidence core.isolation core.partition *.form *.proof *.check", "language",
+    "core.method core.reduction core.table core.driver core.progress_bar optimize"
+    " *.feasibility *.repair *.methods",
+    "summaries", "effects models core.program *.prediction *.model",
+    "core.cvxpy_backends core.cvxpy_limits *.lowering *.restating *.reference",
+    "certificates *.certificate *.certificate_arguments", "*", "core path", "formulations",
+    "tuning", "exchange", "verification *.hints *.diagnosis", "estimators", "cli", "__main__",
 ]  # fmt: skip
+RANKS = {part: rank for rank, parts in enumerate(LAYERS) for part in parts.split()}
 
 
 @cache
@@ -50,12 +57,14 @@ def import_graph():
 
 def layer(module):
     """The package itself loads any public name on demand, so it counts as verification does."""
-    return LAYERS.index([*module.split("."), "verification"][1])
+    package, part = [*module.split("."), "verification", ""][1:3]
+    package = "*" if package in FAMILIES else package
+    return RANKS.get(f"{package}.{part}", RANKS[package])
 
 
 def test_no_layer_imports_a_later_one():
     graph = import_graph()
-    assert graph.has_edge("mtlopt.problem", "mtlopt.solvers.progress_bar")  # inside a function
+    assert graph.has_edge("mtlopt.core.problem", "mtlopt.core.progress_bar")  # inside a function
     assert [(user, used) for user, used in graph.edges if layer(used) > layer(user)] == []
 
 
@@ -70,7 +79,7 @@ def test_declaring_a_problem_loads_no_heavy_library():
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert "mtlopt.problem" in loaded
+    assert "mtlopt.core.problem" in loaded
     assert not {"cvxpy", "numba", "pandas", "sklearn"} & set(loaded)
 
 
@@ -78,25 +87,31 @@ def package_of(module):
     return [*module.split("."), "__init__"][1]
 
 
-def test_the_proof_rests_on_functions_and_linear_algebra_alone():
+def part_of(module):
+    return [*module.split("."), "", ""][2]
+
+
+def test_a_check_rests_on_its_form_functions_and_linear_algebra_alone():
     graph = import_graph()
-    checks = [module for module in graph if package_of(module) == "proof"]
-    direct = {package_of(used) for module in checks for used in graph.successors(module)}
-    assert direct == {"proof", "functions", "linalg", "arrays"}
+    checks = [module for module in graph if layer(module) == RANKS["*.check"]]
+    assert {f"mtlopt.{family}.check" for family in FAMILIES} <= set(checks)
+    direct = {used for module in checks for used in graph.successors(module)} - set(checks)
+    outside = {package_of(used) for used in direct if part_of(used) != "algebra"}
+    assert outside == {"functions", "linalg", "arrays"}
 
 
 def test_no_fast_solver_imports_cvxpy_or_the_reference():
     graph = import_graph()
     for module, tree in syntax_trees().items():
-        if package_of(module) == "solvers":
+        if part_of(module) == "methods" or package_of(module) == "optimize":
             assert "cvxpy" not in {name.split(".")[0] for name in imported_names(tree)}, module
-            used = nx.descendants(graph, module)
-            assert "reference" not in map(package_of, used), module
+            assert "reference" not in map(part_of, nx.descendants(graph, module)), module
 
 
-def test_a_machines_reference_reads_nothing_of_its_fast_solvers():
-    used = nx.descendants(import_graph(), "mtlopt.reference.machine")
-    assert not [module for module in used if module.startswith("mtlopt.solvers.machine")]
+def test_no_reference_reads_a_fast_solver():
+    for family in FAMILIES:
+        used = nx.descendants(import_graph(), f"mtlopt.{family}.reference")
+        assert "methods" not in map(part_of, used), family
 
 
 def underscored_uses(trees):

@@ -7,9 +7,9 @@ import pytest
 
 import mtlopt as mo
 from mtlopt import formulations as mf
-from mtlopt.families.program import Session
-from mtlopt.problem import program_of
-from mtlopt.proof.evidence import Evidence
+from mtlopt.core.evidence import Evidence
+from mtlopt.core.problem import program_of
+from mtlopt.core.program import Session
 
 SUSPICION = "there may be no minimum"
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from mtlopt.proof.evidence import Evidence
+from mtlopt.core.evidence import Evidence
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable
 
 from mtlopt.certificates.archive import Document, as_read, write
-from mtlopt.certificates.conic import conic_document
-from mtlopt.certificates.kernels import ball_document, machine_document
 from mtlopt.certificates.record import SolveRecord
-from mtlopt.certificates.subsets import subset_document
-from mtlopt.certificates.sums import sum_document
+from mtlopt.conic.certificate import conic_document
+from mtlopt.machines.certificate import ball_document, machine_document
 from mtlopt.recheck.verdicts import Damaged
+from mtlopt.subsets.certificate import subset_document
+from mtlopt.sums.certificate import sum_document
 
 _WRITERS: dict[str, Callable[..., Document]] = {
     "sum": sum_document,

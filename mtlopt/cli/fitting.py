@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import Matrix
 from mtlopt.cli.options import refuse
 from mtlopt.cli.posing import Request
+from mtlopt.core.problem import Problem, program_of
 from mtlopt.data.fuzzy import Antecedents
 from mtlopt.data.readers.columns import Exposure
 from mtlopt.data.scaling import Scaling
@@ -23,7 +24,6 @@ from mtlopt.language.expressions import Block
 from mtlopt.language.terms import varied
 from mtlopt.models.base import Model
 from mtlopt.models.linked import LinkedModel
-from mtlopt.problem import Problem, program_of
 from mtlopt.tuning.trials import Point
 
 _WEIGHTS = frozenset({"alpha", "beta", "gamma", "ridge", "C"})

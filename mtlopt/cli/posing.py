@@ -14,6 +14,7 @@ from mtlopt.cli.advice import without_keywords
 from mtlopt.cli.catalogue import formulation_named, options_of
 from mtlopt.cli.options import FileOptions, ModelOptions, TargetOptions, flag, given, refuse
 from mtlopt.cli.reading import name_or_position, reader_arguments
+from mtlopt.core.problem import Problem
 from mtlopt.data.derived import with_tasks
 from mtlopt.data.fuzzy import USUAL_FUZZIFIER, Antecedents
 from mtlopt.data.graphs import read_graph, read_tree
@@ -27,7 +28,6 @@ from mtlopt.formulations.defaults import noise_aware
 from mtlopt.formulations.fuzzy import tsk
 from mtlopt.formulations.linear import low_rank_row_sparse
 from mtlopt.formulations.losses import loss_kind, loss_parameters, parameters_of
-from mtlopt.problem import Problem
 from mtlopt.tuning.trials import Point
 
 _RULE_OPTIONS = ("rules", "fuzzifier", "width")

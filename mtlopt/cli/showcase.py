@@ -12,11 +12,11 @@ from rich.text import Text
 
 from mtlopt import formulations as F
 from mtlopt.cli.output import ExitCode, print_json, tracked
+from mtlopt.core.problem import Problem
 from mtlopt.data.generators import planar_tasks, related_tasks
 from mtlopt.data.tasks import Tasks
 from mtlopt.language.structures import Star, Tree
 from mtlopt.linalg.kernels import RBF
-from mtlopt.problem import Problem
 from mtlopt.verification.report import Report, Verdict
 from mtlopt.verification.verify import verify
 

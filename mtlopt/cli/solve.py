@@ -8,12 +8,12 @@ from mtlopt.cli.options import SolverOptions, given
 from mtlopt.cli.output import ExitCode, check_output, on_terminal, print_facts, print_json
 from mtlopt.cli.posing import Request
 from mtlopt.cli.tuning import Search
+from mtlopt.core.problem import Problem
+from mtlopt.core.solution import Solution, Status
 from mtlopt.data.tasks import Tasks
 from mtlopt.estimators.quantiles import calibrated
-from mtlopt.models.selection import SelectionModel
 from mtlopt.models.storage import save
-from mtlopt.problem import Problem
-from mtlopt.solution import Solution, Status
+from mtlopt.subsets.model import SelectionModel
 from mtlopt.tuning.weights import weights_of
 
 

@@ -7,8 +7,8 @@ from mtlopt.arrays import one_of
 from mtlopt.cli.options import refuse
 from mtlopt.cli.output import on_terminal
 from mtlopt.cli.posing import Request
+from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
-from mtlopt.problem import Problem
 from mtlopt.tuning.trials import Point
 from mtlopt.tuning.tune import ROUGH_TOL, tune
 from mtlopt.tuning.weights import searchable, weights_of

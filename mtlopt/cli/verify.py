@@ -27,12 +27,12 @@ from mtlopt.cli.output import (
 )
 from mtlopt.cli.posing import Request
 from mtlopt.cli.solve import described, in_words
+from mtlopt.core.problem import Problem
 from mtlopt.exchange.instances import SUFFIXES, load_instance, read_candidate, save_instance
 from mtlopt.formulations.catalogue import catalogue
-from mtlopt.problem import Problem
+from mtlopt.sums.diagnosis import BEST
 from mtlopt.verification.folders import judge_folder, with_extra
 from mtlopt.verification.outcomes import Outcome, SuiteReport
-from mtlopt.verification.sums import BEST
 from mtlopt.verification.verify import verify
 
 DataOptions = tuple[TargetOptions, FileOptions, ModelOptions]

@@ -19,7 +19,7 @@ from mtlopt.effects.noise import Noise
 from mtlopt.effects.responses import Gaussian, Logistic, Poisson, Response
 from mtlopt.language.rows import rows_of
 from mtlopt.linalg.designs import Design, SharedDesign, StackedDesign
-from mtlopt.solvers.sums.ridge import gram_matrices
+from mtlopt.sums.methods.ridge import gram_matrices
 from mtlopt.threads import spans
 
 # A mean this small beside its column's unit is what centring left.

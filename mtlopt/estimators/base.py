@@ -12,6 +12,8 @@ from typing import Any, ClassVar, Self
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, as_pandas, boolean, one_of
+from mtlopt.core.problem import Problem, program_of
+from mtlopt.core.solution import Solution, without_memory
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.tasks import Tasks, altered, checked_weights, with_schema
 from mtlopt.errors import InterceptWarning
@@ -21,8 +23,6 @@ from mtlopt.estimators.repeats import Repeats, merged
 from mtlopt.estimators.tables import encoded_table, encoding_of, takes_encoding
 from mtlopt.models.places import is_refused
 from mtlopt.path import path
-from mtlopt.problem import Problem, program_of
-from mtlopt.solution import Solution, without_memory
 from mtlopt.tuning.trials import Point
 from mtlopt.tuning.weights import searchable, weights_of
 

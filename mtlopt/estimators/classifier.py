@@ -10,12 +10,12 @@ from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from mtlopt.arrays import Array, dense, preview
+from mtlopt.core.solution import Solution
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks, altered, checked_weights
 from mtlopt.estimators.base import TaskEstimator
 from mtlopt.estimators.classes import ClassSolutions, class_weighted
 from mtlopt.estimators.metrics import aligned
-from mtlopt.solution import Solution
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

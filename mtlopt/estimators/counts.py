@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from mtlopt.arrays import Array, as_floats
+from mtlopt.core.solution import Solution
 from mtlopt.data.tasks import Tasks, altered, checked_weights
 from mtlopt.estimators.regressor import TaskRegressor
-from mtlopt.solution import Solution
 
 
 class ExposureOption(TaskRegressor):

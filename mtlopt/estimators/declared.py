@@ -12,6 +12,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mtlopt.arrays import Array, boolean, nonnegative_number, one_of
+from mtlopt.core.problem import Problem
+from mtlopt.core.solution import Solution
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.effects.intervals import Intervals
 from mtlopt.estimators.base import with_values
@@ -26,8 +28,6 @@ from mtlopt.formulations.losses import loss_names, named_loss
 from mtlopt.formulations.mixed import LOSSES, intervals_of, random_effects
 from mtlopt.language.expressions import sum_of_blocks
 from mtlopt.language.terms import Objective, Term, terms_of
-from mtlopt.problem import Problem
-from mtlopt.solution import Solution
 from mtlopt.tuning.trials import Point
 
 

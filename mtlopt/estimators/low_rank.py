@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 
 from mtlopt.arrays import boolean
+from mtlopt.core.problem import Problem
+from mtlopt.core.solution import Solution
 from mtlopt.data.fuzzy import densified
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.estimators.base import with_values
@@ -12,8 +14,6 @@ from mtlopt.estimators.shared_part import with_shared_part
 from mtlopt.estimators.transformers import FuzzyRules
 from mtlopt.formulations.defaults import noise_aware
 from mtlopt.formulations.linear import low_rank_row_sparse
-from mtlopt.problem import Problem
-from mtlopt.solution import Solution
 from mtlopt.tuning.trials import Point
 from mtlopt.tuning.weights import weights_of
 

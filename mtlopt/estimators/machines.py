@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mtlopt.arrays import one_of
+from mtlopt.core.problem import Problem
+from mtlopt.core.solution import Solution
 from mtlopt.data.tasks import Tasks
 from mtlopt.estimators.base import TaskEstimator
 from mtlopt.estimators.classifier import TaskClassifier
@@ -18,8 +20,6 @@ from mtlopt.formulations.losses import loss_names, named_loss
 from mtlopt.formulations.machines import frmtl, kernel_machine, rmtl
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import quantile_loss
-from mtlopt.problem import Problem
-from mtlopt.solution import Solution
 from mtlopt.tuning.trials import Point
 
 _PUBLIC_VALUES = ("alpha", "support", "rho", "b", "W")

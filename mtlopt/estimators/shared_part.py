@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array
+from mtlopt.core.problem import Problem, program_of, recipe_of
 from mtlopt.data.tasks import Tasks, altered, with_schema
 from mtlopt.effects.likelihood import Fit, pooled_fit
 from mtlopt.formulations.defaults import (
@@ -31,7 +32,6 @@ from mtlopt.language.penalties import l1, nuclear, ridge, row_sparse
 from mtlopt.language.penalty import Norm, Penalty
 from mtlopt.language.rows import rows_of
 from mtlopt.language.terms import varied
-from mtlopt.problem import Problem, program_of, recipe_of
 
 _ROUGH_TOL = 1e-4
 _SUPPORT_TOL = 1e-6

@@ -13,10 +13,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import preview
+from mtlopt.core.problem import Problem
+from mtlopt.core.solution import Solution
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks
 from mtlopt.errors import UnboundedError
-from mtlopt.families.sums import Sum
 from mtlopt.language.expressions import Block, Expression, sum_of_blocks
 from mtlopt.language.layout import Layout
 from mtlopt.language.losses import multinomial_loss
@@ -24,8 +25,7 @@ from mtlopt.language.staging import needs_stages
 from mtlopt.language.terms import Objective, Term, terms_of, varied
 from mtlopt.models.linear import LinearModel
 from mtlopt.models.makeup import Makeup
-from mtlopt.problem import Problem
-from mtlopt.solution import Solution
+from mtlopt.sums.program import Sum
 
 _FREE = "intercepts"
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import dense, one_of
+from mtlopt.core.problem import Problem, program_of, recipe_of
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks, class_signs
 from mtlopt.exchange.packing import (
@@ -22,7 +23,6 @@ from mtlopt.exchange.sums import DECLARED, flat_sum, rebuilt_sum
 from mtlopt.formulations.catalogue import arguments_of, catalogue
 from mtlopt.formulations.losses import loss_parameters, parameters_of
 from mtlopt.language.classes import LabelledFeatures
-from mtlopt.problem import Problem, program_of, recipe_of
 
 
 def named_formulation(name: str) -> Callable[..., Problem]:

@@ -15,6 +15,7 @@ import scipy.io
 import scipy.sparse as sp
 
 from mtlopt.atomic import replacing
+from mtlopt.core.problem import Problem
 from mtlopt.data.binary import (
     MOST_GROWTH,
     check_growth,
@@ -26,7 +27,6 @@ from mtlopt.data.binary import (
 from mtlopt.exchange.flatten import flatten, rebuild
 from mtlopt.exchange.packing import under
 from mtlopt.exchange.versions import VERSION, version_of
-from mtlopt.problem import Problem
 
 SUFFIXES = (".npz", ".mat", ".json")
 ANSWER_SUFFIXES = (*SUFFIXES, ".npy")

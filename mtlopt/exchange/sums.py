@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Matrix, one_of
+from mtlopt.core.problem import Problem, program_of
 from mtlopt.data.binary import MOST_GROWTH
 from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks
@@ -31,7 +32,6 @@ from mtlopt.language.statement import Statement
 from mtlopt.language.summarized import require_digits
 from mtlopt.language.terms import Objective, Term, built_in
 from mtlopt.language.traversal import is_sum_of
-from mtlopt.problem import Problem, program_of
 
 DECLARED = "declared"
 _SQUARED = " ** 2"

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from mtlopt.families.ball import ball_program
+from mtlopt.balls.program import ball_program
+from mtlopt.core.problem import Problem
 from mtlopt.formulations.catalogue import formulation
-from mtlopt.problem import Problem
 
 
 @formulation("ball")

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import ParamSpec
 
 from mtlopt import formulations
+from mtlopt.core.problem import Problem, Recipe, recipe_of, with_recipe
 from mtlopt.formulations.losses import loss_parameters
-from mtlopt.problem import Problem, Recipe, recipe_of, with_recipe
 
 P = ParamSpec("P")
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mtlopt.arrays import preview
+from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.catalogue import formulation
 from mtlopt.formulations.defaults import penalized
@@ -15,7 +16,6 @@ from mtlopt.language import penalties
 from mtlopt.language.couplings import graph_fused, graph_smooth, tree_smooth, tree_sparse
 from mtlopt.language.expressions import Block
 from mtlopt.language.penalties import l1, row_sparse
-from mtlopt.problem import Problem
 
 W = Block("W")
 _RIDGE = penalties.ridge(W)

@@ -19,6 +19,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, nonnegative_number
+from mtlopt.core.problem import Problem, Recipe, program_of, recipe_of, with_recipe
 from mtlopt.data.scaling import Scaling, varying
 from mtlopt.data.tasks import Tasks, real_targets
 from mtlopt.formulations.losses import named_loss
@@ -32,7 +33,6 @@ from mtlopt.language.rows import rows_of
 from mtlopt.language.statement import Statement
 from mtlopt.language.structures import Graph, Star, Tree
 from mtlopt.language.terms import Objective, Term, varied
-from mtlopt.problem import Problem, Recipe, program_of, recipe_of, with_recipe
 
 _SHARE_OF_VANISHING = 0.03
 _PRIOR_ROWS = 5

@@ -4,11 +4,11 @@ import warnings
 from typing import Any
 
 from mtlopt.arrays import Matrix
+from mtlopt.core.problem import Problem, Recipe, recipe_of, with_recipe
 from mtlopt.data.fuzzy import USUAL_FUZZIFIER, Antecedents, separate_rules
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.catalogue import formulation
 from mtlopt.formulations.linear import low_rank_row_sparse
-from mtlopt.problem import Problem, Recipe, recipe_of, with_recipe
 
 
 @formulation("sum")

@@ -7,6 +7,7 @@ A weight left as None gets a default in the units of the data.
 from typing import Any
 
 from mtlopt.arrays import nonnegative_number
+from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.catalogue import formulation
 from mtlopt.formulations.defaults import default_weight, penalized, posed
@@ -15,7 +16,6 @@ from mtlopt.language import couplings, penalties
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import residual_norm
 from mtlopt.language.penalties import column_sparse, l1, nuclear, row_max, row_sparse
-from mtlopt.problem import Problem
 
 W, V, E = Block("W"), Block("V"), Block("E")
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import one_of, positive_number
+from mtlopt.core.problem import Problem, Recipe, with_recipe
 from mtlopt.data.tasks import Tasks
 from mtlopt.errors import UnboundedError
-from mtlopt.families.machine import MachineProgram, examples_of
 from mtlopt.formulations.catalogue import formulation
 from mtlopt.formulations.losses import loss_names, named_loss
 from mtlopt.language.expressions import Block
@@ -16,8 +16,8 @@ from mtlopt.language.loss import counted_targets, entry_formula, entry_function
 from mtlopt.language.losses import quantile_loss
 from mtlopt.language.structures import Star
 from mtlopt.linalg.kernels import Linear
-from mtlopt.problem import Problem, Recipe, with_recipe
-from mtlopt.proof.machine import Machine
+from mtlopt.machines.check import Machine
+from mtlopt.machines.program import MachineProgram, examples_of
 
 _LINEAR, _STAR = Linear(), Star(1.0)
 

@@ -9,6 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, boolean, one_of
+from mtlopt.core.method import Choice, Method, NoSettings, Note, Progress, Steps
+from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
 from mtlopt.effects import robust
 from mtlopt.effects.intervals import Intervals, findings, sources, task_noises
@@ -27,17 +29,15 @@ from mtlopt.effects.terms import (
     terms_of,
     w0,
 )
-from mtlopt.families.sharing import with_nodes
-from mtlopt.families.sums import Sum
 from mtlopt.formulations.catalogue import formulation
 from mtlopt.formulations.losses import loss_kind, named_loss
 from mtlopt.language.rows import rows_of
 from mtlopt.language.terms import Objective
 from mtlopt.models.base import Ancestors, Model
-from mtlopt.problem import Problem
-from mtlopt.repair.sums import Proposal
-from mtlopt.solvers.method import Choice, Method, NoSettings, Note, Progress, Steps
 from mtlopt.summaries.portrait import Estimates
+from mtlopt.sums.prediction.sharing import with_nodes
+from mtlopt.sums.program import Sum
+from mtlopt.sums.repair import Proposal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -231,7 +231,7 @@ class _FromMode(Sum):
         self._fit, self._loss = fit, loss
 
     def methods(self) -> Mapping[str, Method]:
-        return {**super().methods(), "posterior_mode": Method(self._from_mode)}
+        return {**super().methods(), "posterior_mode": Method("posterior_mode", self._from_mode)}
 
     def choose(self) -> Choice:
         return Choice(

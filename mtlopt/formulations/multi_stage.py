@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import nonnegative_number, positive_integer, positive_number
+from mtlopt.core.evidence import relative_gap
+from mtlopt.core.problem import Problem
+from mtlopt.core.solution import Solution, Status
 from mtlopt.data.tasks import Tasks
-from mtlopt.families.stages import Stages
 from mtlopt.formulations.losses import loss_parameters, named_loss
 from mtlopt.language.expressions import Block
 from mtlopt.language.folded import capped
 from mtlopt.language.penalties import l1
-from mtlopt.problem import Problem
-from mtlopt.proof.evidence import relative_gap
-from mtlopt.solution import Solution, Status
+from mtlopt.sums.nonconvex.stages import Stages
 
 
 def msmtfl(

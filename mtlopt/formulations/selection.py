@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, nonnegative_number, one_of, positive_integer
+from mtlopt.core.evidence import Evidence
+from mtlopt.core.problem import Problem, program_of
 from mtlopt.data.schema import Schema
 from mtlopt.data.tasks import Tasks
-from mtlopt.families.selection import Selection
-from mtlopt.families.sums import Sum
 from mtlopt.formulations.catalogue import formulation
 from mtlopt.language import penalties
 from mtlopt.language.classes import LabelledFeatures, checked_support
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import squared_loss
 from mtlopt.language.penalties import row_sparse
-from mtlopt.models.selection import SelectionModel, selection_of
-from mtlopt.problem import Problem, program_of
-from mtlopt.proof.evidence import Evidence
-from mtlopt.proof.subset import Regression
-from mtlopt.proof.subset_convex import Check
-from mtlopt.solvers.subset.forward import ranking
+from mtlopt.subsets.form import Regression
+from mtlopt.subsets.methods.forward import ranking
+from mtlopt.subsets.model import SelectionModel, selection_of
+from mtlopt.subsets.program import Selection
+from mtlopt.subsets.proof.convex import Check
+from mtlopt.sums.program import Sum
 
 
 @formulation("selection")

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, one_of
+from mtlopt.core.problem import Problem, program_of
+from mtlopt.core.solution import Solution, Status
 from mtlopt.data.tasks import Tasks
-from mtlopt.families.machine import MachineProgram
 from mtlopt.formulations.machines import rmtl
 from mtlopt.functions.margins import Hinge
 from mtlopt.language.graphs import task_tree
 from mtlopt.language.structures import Tree
 from mtlopt.linalg.couplings import DenseKernel, TreeKernel
 from mtlopt.linalg.kernels import Linear
+from mtlopt.machines.check import Machine
+from mtlopt.machines.program import MachineProgram
 from mtlopt.models.ancestry import bare_schema, node_names
 from mtlopt.models.base import Ancestors, Model
 from mtlopt.models.path_sum import PathSumModel
-from mtlopt.problem import Problem, program_of
-from mtlopt.proof.machine import Machine
-from mtlopt.solution import Solution, Status
 from mtlopt.summaries.portrait import Portrait
 from mtlopt.summaries.readable import Readable
 

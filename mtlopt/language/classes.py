@@ -17,12 +17,12 @@ from mtlopt.arrays import (
     preview,
 )
 from mtlopt.data.schema import Schema, distinct
-from mtlopt.linalg.dependence import Source
-from mtlopt.linalg.factors import Targets, length, psd_root
-from mtlopt.linalg.features import column_ranges
 from mtlopt.linalg.rounding import gamma
-from mtlopt.linalg.standardized import Design, unit_columns
-from mtlopt.proof.subset import Criterion, Regression
+from mtlopt.machines.algebra.features import column_ranges
+from mtlopt.subsets.algebra.dependence import Source
+from mtlopt.subsets.algebra.factors import Targets, length, psd_root
+from mtlopt.subsets.algebra.standardized import Design, unit_columns
+from mtlopt.subsets.form import Criterion, Regression
 
 _MOST_CLASSES = 2_000
 # The solvers hold a few k x d matrices.

@@ -14,7 +14,7 @@ from mtlopt.language.curvature import can_lend, is_same, least_curvature, reliev
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.maps import RightProduct
 from mtlopt.linalg.quadratic_roots import NEGLIGIBLE, root_of
-from mtlopt.proof.form import Summand
+from mtlopt.sums.form import Summand
 
 # The loss keeps this share of its least curvature, without which its new targets would be infinite.
 _KEPT = 1e-4

@@ -11,7 +11,7 @@ from mtlopt.linalg.affine import Affine, Route
 from mtlopt.linalg.designs import Design, SharedDesign, StackedDesign
 from mtlopt.linalg.misfits import Misfit, excess_over, misfit_of
 from mtlopt.linalg.rounding import Rounded, added, gamma, total
-from mtlopt.proof.form import Summand
+from mtlopt.sums.form import Summand
 
 _MOST_ENTRIES = 50_000_000
 _REASON = (

@@ -7,7 +7,7 @@ from mtlopt.arrays import Array, as_pandas, preview
 from mtlopt.data.tasks import Tasks
 from mtlopt.functions.function import Shape
 from mtlopt.linalg.affine import Affine
-from mtlopt.proof.form import Centring
+from mtlopt.sums.form import Centring
 
 Labels = tuple[tuple[str, ...] | None, ...]
 

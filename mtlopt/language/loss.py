@@ -24,7 +24,7 @@ from mtlopt.language.terms import Definition, Term
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.designs import Intercepts
 from mtlopt.linalg.rounding import Rounded, accurate_dots, accurate_product, gamma
-from mtlopt.proof.form import Centring
+from mtlopt.sums.form import Centring
 
 _METHODS = ("value", "cvxpy", "gradient", "prox", "conjugate")
 

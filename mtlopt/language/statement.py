@@ -19,7 +19,7 @@ from mtlopt.language.predicting import data_in
 from mtlopt.language.terms import Definition, Term, uniquely_named, varied
 from mtlopt.language.traversal import nodes_of, shape_of
 from mtlopt.linalg.rounding import Rounded, scaled
-from mtlopt.proof.form import Form, Summand
+from mtlopt.sums.form import Form, Summand
 
 
 class Declaration:

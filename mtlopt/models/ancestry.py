@@ -12,8 +12,8 @@ from mtlopt.arrays import Array
 from mtlopt.data.schema import Schema
 from mtlopt.linalg.couplings import DenseKernel, TreeKernel
 from mtlopt.linalg.graphs import SymmetricFactor
+from mtlopt.machines.model import KernelModel
 from mtlopt.models.base import Ancestors
-from mtlopt.models.kernel import KernelModel
 from mtlopt.models.linear import LinearModel
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.data.schema import Schema
+from mtlopt.machines.model import KernelModel, profiles_of
 from mtlopt.models.base import Model
-from mtlopt.models.kernel import KernelModel, profiles_of
 from mtlopt.summaries.portrait import Portrait
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.data.schema import Schema
-from mtlopt.linalg.monomials import monomial_values
+from mtlopt.machines.algebra.monomials import monomial_values
 from mtlopt.models.base import Model
 from mtlopt.models.linear import LinearModel
 from mtlopt.summaries.portrait import Portrait

@@ -17,6 +17,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array
 from mtlopt.atomic import replacing
+from mtlopt.balls.model import EuclideanBallModel, KernelBallModel
 from mtlopt.data.binary import check_growth, check_indices, npy_array
 from mtlopt.data.encoding import Column
 from mtlopt.data.fuzzy import Antecedents
@@ -24,18 +25,17 @@ from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema
 from mtlopt.linalg.couplings import DenseKernel, GraphKernel, TreeKernel
 from mtlopt.linalg.kernels import RBF, Custom, Linear, Polynomial, Precomputed
-from mtlopt.models.ball import EuclideanBallModel, KernelBallModel
+from mtlopt.machines.model import KernelModel
 from mtlopt.models.base import Ancestors, Extras, Model
-from mtlopt.models.kernel import KernelModel
 from mtlopt.models.linear import LinearModel
 from mtlopt.models.linked import LinkedModel
 from mtlopt.models.makeup import Makeup
 from mtlopt.models.multiclass import MulticlassModel
 from mtlopt.models.path_sum import PathSumModel
 from mtlopt.models.polynomial import PolynomialModel
-from mtlopt.models.selection import SelectionModel
 from mtlopt.models.shapes import CHECKS, check_extras
 from mtlopt.models.uncertainty import Uncertainty
+from mtlopt.subsets.model import SelectionModel
 from mtlopt.summaries.portrait import Certificate, Estimates
 
 FORMAT = "mtlopt-model"

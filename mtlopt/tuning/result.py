@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mtlopt.solution import Solution
+from mtlopt.core.solution import Solution
 from mtlopt.tuning.trials import Point, Trial, is_number
 
 if TYPE_CHECKING:

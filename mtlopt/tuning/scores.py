@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mtlopt.arrays import Array, dense, one_of
+from mtlopt.core.problem import Problem, program_of, recipe_of
+from mtlopt.core.solution import Solution
 from mtlopt.data.schema import Schema
 from mtlopt.data.tasks import Tasks, altered, class_signs, real_targets
 from mtlopt.formulations.losses import loss_parameters, named_loss
@@ -16,8 +18,6 @@ from mtlopt.language.loss import Loss, counted_targets, entry_function, is_entry
 from mtlopt.language.losses import cox_loss, squared_loss
 from mtlopt.language.statement import Declaration
 from mtlopt.language.terms import varied
-from mtlopt.problem import Problem, program_of, recipe_of
-from mtlopt.solution import Solution
 from mtlopt.tuning.folds import Split
 
 _NAMES = ("loss", "relative_loss", "mse", "mae", "accuracy", "auc")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, as_pandas, boolean, positive_number, preview
+from mtlopt.core.problem import Problem, recipe_of
 from mtlopt.data.derived import filled_from
 from mtlopt.data.fuzzy import USUAL_FUZZIFIER
 from mtlopt.data.tasks import Tasks
@@ -18,7 +19,6 @@ from mtlopt.language.loss import Loss
 from mtlopt.language.losses import cox_loss
 from mtlopt.language.structures import Star
 from mtlopt.path import path
-from mtlopt.problem import Problem, recipe_of
 from mtlopt.tuning.folds import (
     USUAL_FOLDS,
     Split,

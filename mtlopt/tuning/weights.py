@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from mtlopt.arrays import positive_number
-from mtlopt.problem import Problem, recipe_of
+from mtlopt.core.problem import Problem, recipe_of
 from mtlopt.tuning.search import Weights
 from mtlopt.tuning.trials import Point, is_number
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from mtlopt.core.problem import Problem, recipe_of
 from mtlopt.exchange.flatten import flatten, named_formulation
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import squared_loss
 from mtlopt.linalg.kernels import Custom, Linear, as_kernel
-from mtlopt.problem import Problem, recipe_of
 from mtlopt.verification.samples import Build, Options, Posed
 
 #: The suite varies these arguments only for a solver that takes one of the inputs that show them.

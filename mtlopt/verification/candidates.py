@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, dense, preview
-from mtlopt.solution import Solution
+from mtlopt.core.solution import Solution
 
 Shapes = Mapping[str, tuple[int, ...]]
 

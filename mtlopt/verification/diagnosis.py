@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtlopt.problem import Problem
-from mtlopt.solution import Solution
-from mtlopt.solvers.driver import Record
+from mtlopt.core.driver import Record
+from mtlopt.core.problem import Problem
+from mtlopt.core.solution import Solution
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival
 
 # Under a rival the gap must fall by this factor, which an unfinished answer's does not.

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from mtlopt.arrays import Array
+from mtlopt.core.driver import Record
+from mtlopt.core.evidence import relative_gap
+from mtlopt.core.solution import Solution
 from mtlopt.linalg.rounding import Rounded
-from mtlopt.proof.evidence import relative_gap
-from mtlopt.solution import Solution
-from mtlopt.solvers.driver import Record
 
 Answer: TypeAlias = Mapping[str, Array]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mtlopt.atomic import replacing
-from mtlopt.problem import Problem
+from mtlopt.core.problem import Problem
 from mtlopt.verification.layout import Grid, Sheet
 from mtlopt.verification.report import Printable, Report, Verdict
 from mtlopt.verification.trend import Trend

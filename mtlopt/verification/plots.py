@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array, dense
-from mtlopt.families.ball import BallProgram
-from mtlopt.families.sums import Sum
+from mtlopt.balls.program import BallProgram
+from mtlopt.core.problem import Problem, program_of, recipe_of
+from mtlopt.core.solution import Solution
 from mtlopt.language.traversal import evaluated
 from mtlopt.linalg import spectral
 from mtlopt.path import path
-from mtlopt.problem import Problem, program_of, recipe_of
-from mtlopt.solution import Solution
-from mtlopt.verification import lookalikes
+from mtlopt.sums.hints import lookalikes
+from mtlopt.sums.program import Sum
 
 try:
     from matplotlib import rc_context

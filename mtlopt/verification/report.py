@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from mtlopt.arrays import EPSILON, Array, preview
 from mtlopt.atomic import replacing
-from mtlopt.problem import Problem
-from mtlopt.solution import Solution
+from mtlopt.core.problem import Problem
+from mtlopt.core.solution import Solution
 from mtlopt.verification.layout import Grid, Sheet
 from mtlopt.verification.trend import Trend
 

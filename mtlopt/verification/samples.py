@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.core.problem import Problem
 from mtlopt.language.loss import Loss
 from mtlopt.language.losses import cox_loss
-from mtlopt.problem import Problem
 
 Build = Callable[..., Problem]
 Options = Mapping[str, Any]

@@ -11,9 +11,9 @@ from typing import Any
 from joblib import Parallel, delayed
 
 from mtlopt.arrays import boolean, positive_number
+from mtlopt.core.problem import Problem
 from mtlopt.exchange.flatten import named_formulation
 from mtlopt.exchange.instances import SUFFIXES, save_instance
-from mtlopt.problem import Problem
 from mtlopt.verification.calling import Skip, Solver
 from mtlopt.verification.cases import cases_of, is_named, posed
 from mtlopt.verification.outcomes import Outcome, SuiteReport

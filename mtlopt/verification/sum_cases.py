@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.core.problem import Problem, program_of, recipe_of
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.defaults import default_weight
 from mtlopt.formulations.losses import loss_kind, parameters_of
@@ -20,7 +21,6 @@ from mtlopt.language.statement import Statement
 from mtlopt.language.terms import varied
 from mtlopt.language.traversal import nodes_of
 from mtlopt.path import vanishing_weight
-from mtlopt.problem import Problem, program_of, recipe_of
 from mtlopt.verification.samples import (
     Build,
     Case,

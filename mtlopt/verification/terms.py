@@ -12,8 +12,8 @@ from mtlopt.arrays import Array
 from mtlopt.functions.function import Function
 from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Term
-from mtlopt.proof.form import Summand
-from mtlopt.repair.points import HiddenNodes, centred
+from mtlopt.sums.feasibility.points import HiddenNodes, centred
+from mtlopt.sums.form import Summand
 
 _AGAINST_CVXPY = 1e-6
 _AGAINST_ITSELF = 1e-7

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from mtlopt.solvers.driver import Record
+from mtlopt.core.driver import Record
 from mtlopt.verification.examiner import Assessment
 
 Trend: TypeAlias = Literal["converging", "stalled"] | None

@@ -10,27 +10,27 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import positive_number, preview
+from mtlopt.balls.diagnosis import BallExaminer
+from mtlopt.balls.program import BallProgram
+from mtlopt.conic.diagnosis import CvxpyExaminer
+from mtlopt.conic.program import CvxpyModel
+from mtlopt.core.driver import Record
+from mtlopt.core.evidence import relative_gap
+from mtlopt.core.problem import Problem, program_of
+from mtlopt.core.solution import Solution, Status
 from mtlopt.errors import NoPointFound
-from mtlopt.families.ball import BallProgram
-from mtlopt.families.cvxpy_model import CvxpyModel
-from mtlopt.families.machine import MachineProgram
-from mtlopt.families.selection import Selection
-from mtlopt.families.sums import Sum
-from mtlopt.problem import Problem, program_of
-from mtlopt.proof.evidence import relative_gap
-from mtlopt.solution import Solution, Status
-from mtlopt.solvers.driver import Record
+from mtlopt.machines.diagnosis import MachineExaminer
+from mtlopt.machines.program import MachineProgram
+from mtlopt.subsets.diagnosis import SubsetExaminer
+from mtlopt.subsets.program import Selection
+from mtlopt.sums.diagnosis import SumExaminer
+from mtlopt.sums.program import Sum
 from mtlopt.verification import trend
-from mtlopt.verification.ball import BallExaminer
 from mtlopt.verification.candidates import require_list
 from mtlopt.verification.claims import claimed_number, disagreements, false_claim
-from mtlopt.verification.cvxpy_model import CvxpyExaminer
 from mtlopt.verification.diagnosis import Diagnosis, diagnose
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Violation
-from mtlopt.verification.machine import MachineExaminer
 from mtlopt.verification.report import Report, Verdict
-from mtlopt.verification.subset import SubsetExaminer
-from mtlopt.verification.sums import SumExaminer
 
 # Our own solve goes this much further than the tolerance, so few answers are too close to call.
 _TIGHTER = 1e-2

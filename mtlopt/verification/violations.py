@@ -13,7 +13,7 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.enclosures import own_terms
-from mtlopt.proof.form import Form, Summand
+from mtlopt.sums.form import Form, Summand
 from mtlopt.verification.examiner import Violation
 
 # A short column suggests a huge entry, beside which any miss is dust. So no entry counts as more

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mtlopt as mo
-from mtlopt.problem import program_of
-from mtlopt.solvers.sums.projections import as_fit
+from mtlopt.core.problem import program_of
+from mtlopt.sums.methods.projections import as_fit
 from solvers import pages
 from solvers.cases import CASES
 from solvers.instances import Ball, Instance, Machine, WeightPath

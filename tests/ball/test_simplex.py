@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtlopt.solvers.simplex import SimplexQP, core_set
+from mtlopt.optimize.simplex import SimplexQP, core_set
 
 
 def make(H, b, **options):

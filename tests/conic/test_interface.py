@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import mtlopt as mo
-from mtlopt.families.cvxpy_model import prove
+from mtlopt.conic.program import prove
 from tests.conic.models import SYMMETRIC, A, b, c, posed
 
 x, y = cp.Variable(8, name="x"), cp.Variable(name="y")

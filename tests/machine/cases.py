@@ -6,9 +6,9 @@ from scipy.spatial.distance import cdist
 
 import mtlopt as mo
 from mtlopt import formulations as F
+from mtlopt.core.problem import program_of
 from mtlopt.data.generators import related_tasks
-from mtlopt.problem import program_of
-from mtlopt.proof.machine import Witness
+from mtlopt.machines.check import Witness
 
 MACHINES = [
     (F.frmtl, "penalized"),

@@ -12,16 +12,16 @@ from sklearn.svm import SVC
 
 import mtlopt as mo
 from mtlopt import formulations as F
+from mtlopt.core.problem import program_of
 from mtlopt.data.generators import planar_tasks
 from mtlopt.language.structures import task_kernel
 from mtlopt.linalg import tiles
 from mtlopt.linalg.exponential import exponentiate
 from mtlopt.linalg.rounding import UNIT
-from mtlopt.linalg.span import Span
-from mtlopt.problem import program_of
-from mtlopt.solvers import pace
-from mtlopt.solvers.machine import coordinate, estimates, leaves, newton_system, working_set
-from mtlopt.solvers.subset.forward import forward_selection
+from mtlopt.machines.algebra.span import Span
+from mtlopt.machines.methods import coordinate, estimates, leaves, newton_system, working_set
+from mtlopt.optimize import pace
+from mtlopt.subsets.methods.forward import forward_selection
 from tests.machine.cases import judged, rbf, small, solved
 
 

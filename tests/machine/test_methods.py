@@ -13,7 +13,7 @@ import mtlopt as mo
 from formulations.frmtl import model as bare
 from mtlopt import formulations as F
 from mtlopt.data.generators import planar_tasks
-from mtlopt.linalg.span import Span
+from mtlopt.machines.algebra.span import Span
 from tests.machine.cases import (
     MACHINES,
     assert_brackets,

@@ -12,18 +12,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mtlopt as mo
-from mtlopt.families import cvxpy_model
+from mtlopt.conic import diagnosis as examining
+from mtlopt.conic import program as cvxpy_model
+from mtlopt.conic import repair as repairs
+from mtlopt.conic.check import Witness, check, is_ray
+from mtlopt.conic.feasibility.room import plain_room
+from mtlopt.conic.proof.cones import Exponential, Power, Semidefinite
+from mtlopt.conic.proof.linear_systems import (
+    Combinations,
+    Room,
+    are_dependent,
+    no_combinations,
+    radius,
+)
+from mtlopt.conic.reference import interior_points
+from mtlopt.conic.repair import Iterate
+from mtlopt.core.method import Progress
+from mtlopt.core.problem import program_of
 from mtlopt.linalg.rounding import accurate_product
-from mtlopt.problem import program_of
-from mtlopt.proof.cones import Exponential, Power, Semidefinite
-from mtlopt.proof.conic import Witness, check, is_ray
-from mtlopt.proof.linear_systems import Combinations, Room, are_dependent, no_combinations, radius
-from mtlopt.reference.conic import interior_points
-from mtlopt.repair import conic as repairs
-from mtlopt.repair.conic import Iterate
-from mtlopt.repair.room import plain_room
-from mtlopt.solvers.method import Progress
-from mtlopt.verification import cvxpy_model as examining
 from tests.conic.models import posed
 from tests.proof.decimals import exact, precisely, solve
 

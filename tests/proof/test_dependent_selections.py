@@ -6,9 +6,9 @@ import pytest
 import scipy.sparse as sp
 
 from mtlopt import formulations as F
-from mtlopt.linalg.dependence import Source
-from mtlopt.problem import program_of
-from mtlopt.proof import subset_projection
+from mtlopt.core.problem import program_of
+from mtlopt.subsets.algebra.dependence import Source
+from mtlopt.subsets.proof import projection as subset_projection
 from tests.proof.sweep_selections import criterion_oracle, regression_oracle
 from tests.proof.test_selections import assert_honest
 from tests.subset.instances import labelled

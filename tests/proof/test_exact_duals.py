@@ -13,12 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mtlopt as mo
-from mtlopt.problem import program_of
-from mtlopt.proof.aliasing import Aliasing
-from mtlopt.proof.form import Form
-from mtlopt.proof.sums import check
-from mtlopt.repair.points import centred
-from mtlopt.repair.sums import Proposal
+from mtlopt.core.problem import program_of
+from mtlopt.sums.check import check
+from mtlopt.sums.feasibility.points import centred
+from mtlopt.sums.form import Form
+from mtlopt.sums.proof.aliasing import Aliasing
+from mtlopt.sums.repair import Proposal
 from tests.proof import sweep_raw_sums
 from tests.proof.sweep import falsehood
 

@@ -12,15 +12,16 @@ from scipy.spatial.distance import cdist
 
 import mtlopt as mo
 from mtlopt import formulations as F
+from mtlopt.balls import check as ball
+from mtlopt.balls import program as balls
+from mtlopt.core.method import Method
+from mtlopt.core.problem import program_of
 from mtlopt.data.generators import planar_tasks
-from mtlopt.families import ball as balls
-from mtlopt.families import machine as machines
 from mtlopt.linalg.couplings import GraphKernel, TreeKernel
 from mtlopt.linalg.graphs import Edges
-from mtlopt.problem import program_of
-from mtlopt.proof import ball, machine
-from mtlopt.repair.machine import Repair
-from mtlopt.solvers.method import Method
+from mtlopt.machines import check as machine
+from mtlopt.machines import program as machines
+from mtlopt.machines.repair import Repair
 from tests.proof import sweep_balls, sweep_machines
 from tests.proof.decimals import exact, gram, precisely
 
@@ -201,7 +202,7 @@ def test_a_hostile_method_proves_nothing_false(sweep, seed, repaired, monkeypatc
             proposals.append(step)
             yield step
 
-    monkeypatch.setitem(family.METHODS, name, Method(recorded, settings=honest.settings))
+    monkeypatch.setitem(family.METHODS, name, Method(name, recorded, settings=honest.settings))
     problem.solve(method=name, max_iter=10, warn=False)
     shapes = [np.shape(array) for array in proposals[-1]]
 
@@ -215,7 +216,7 @@ def test_a_hostile_method_proves_nothing_false(sweep, seed, repaired, monkeypatc
             vandalize(proposal, {})
         yield proposals[0]
 
-    monkeypatch.setitem(family.METHODS, name, Method(hostile))
+    monkeypatch.setitem(family.METHODS, name, Method(name, hostile))
     if not repaired:
         monkeypatch.setattr(balls, "repair", lambda form, proposal: proposal)
         monkeypatch.setattr(Repair, "__call__", lambda self, proposal: proposal)

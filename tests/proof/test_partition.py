@@ -6,10 +6,10 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from mtlopt.core.method import Progress
+from mtlopt.core.partition import Node, Partition
 from mtlopt.linalg.rounding import Rounded
-from mtlopt.proof.partition import Node, Partition
-from mtlopt.solvers.branch_and_bound import Search, each_support, paced
-from mtlopt.solvers.method import Progress
+from mtlopt.optimize.branch_and_bound import Search, each_support, paced
 
 COSTS = np.array([5.0, 3, 8, 1, 9, 2, 7])
 OPTIMUM = 6

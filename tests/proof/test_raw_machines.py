@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 import mtlopt as mo
 from mtlopt import estimators as E
 from mtlopt import formulations as F
+from mtlopt.core.method import Note, Progress
+from mtlopt.core.problem import program_of
 from mtlopt.language.structures import task_kernel
 from mtlopt.linalg.compensated import Pair, dot, two_sum
-from mtlopt.linalg.span import Span
-from mtlopt.problem import program_of
-from mtlopt.proof.machine import Check, Fit, Witness
-from mtlopt.solvers.machine.dual import MachineSettings
-from mtlopt.solvers.machine.orthogonal import orthogonal
-from mtlopt.solvers.method import Note, Progress
+from mtlopt.machines.algebra.span import Span
+from mtlopt.machines.check import Check, Fit, Witness
+from mtlopt.machines.methods.dual import MachineSettings
+from mtlopt.machines.methods.orthogonal import orthogonal
 from tests.proof.decimals import exact, gram, precisely, solve
 from tests.proof.sweep import falsehood
 from tests.proof.sweep_machines import Statement, posed

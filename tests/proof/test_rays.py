@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import mtlopt as mo
-from mtlopt.problem import program_of
-from mtlopt.proof.rays import asymptotic, is_descent, never_rising, proves_infeasible
-from mtlopt.proof.witness import Witness
-from mtlopt.repair import attainment, sums
+from mtlopt.core.problem import program_of
+from mtlopt.sums import repair as sums
+from mtlopt.sums.feasibility import attainment
+from mtlopt.sums.proof.rays import asymptotic, is_descent, never_rising, proves_infeasible
+from mtlopt.sums.proof.witness import Witness
 
 W, B = mo.Block("W"), mo.Block("B", shape=(2, 1))
 X = np.random.default_rng(3).normal(size=(40, 2))

@@ -15,9 +15,9 @@ import scipy.sparse as sp
 import mtlopt as mo
 from formulations.cip import model
 from mtlopt import formulations as F
-from mtlopt.repair import selection as repair
-from mtlopt.solvers.method import Method
-from mtlopt.solvers.subset import search
+from mtlopt.core.method import Method
+from mtlopt.subsets import repair
+from mtlopt.subsets.methods import search
 from tests.proof.sweep_selections import case, criterion_oracle, regression_oracle
 from tests.subset.instances import labelled
 
@@ -154,7 +154,7 @@ def test_a_hostile_method_proves_nothing_false(monkeypatch, kind):
     problem, oracle = posed(kind)
     before = problem.solve()
     with monkeypatch.context() as patch:
-        patch.setattr(search, "SEARCH", Method(hostile))
+        patch.setattr(search, "SEARCH", Method("search", hostile))
         solution, report = problem.solve(), mo.verify(problem, [0, 1, 2])
     assert solution.objective > 1.001 * before.objective
     assert len(solution.history) == 24
@@ -173,7 +173,7 @@ def test_a_search_that_loses_children_leaves_the_gap_open(monkeypatch, kind, los
 
         return search._search(problem._replace(begin=begin), progress, search.SearchSettings(1))
 
-    monkeypatch.setattr(search, "SEARCH", Method(lossy))
+    monkeypatch.setattr(search, "SEARCH", Method("search", lossy))
     monkeypatch.setattr(search, "_MOST_LISTING_WORK", 0)
     monkeypatch.setattr(search, "_STEPS_WORTH_ENUMERATING", 0)
     problem, oracle = posed(kind)

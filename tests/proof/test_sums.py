@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 
 import mtlopt as mo
+from mtlopt.core.isolation import detached
+from mtlopt.core.method import Method
+from mtlopt.core.problem import program_of
 from mtlopt.language import couplings, loss
 from mtlopt.language.rows import Rows
-from mtlopt.problem import program_of
-from mtlopt.proof.isolation import detached
-from mtlopt.proof.sums import Witness, check
-from mtlopt.repair.absorption import Sharing
-from mtlopt.repair.feasibility import Feasibility
-from mtlopt.repair.free import Projection
-from mtlopt.repair.points import centred
-from mtlopt.repair.sums import Proposal, Repair
-from mtlopt.solvers import sums as solvers
-from mtlopt.solvers.method import Method
+from mtlopt.sums import methods as solvers
+from mtlopt.sums.check import Witness, check
+from mtlopt.sums.feasibility.constraints import Feasibility
+from mtlopt.sums.feasibility.dual_residual import Sharing
+from mtlopt.sums.feasibility.orthogonality import Projection
+from mtlopt.sums.feasibility.points import centred
+from mtlopt.sums.repair import Proposal, Repair
 from tests.proof.sweep import falsehood
 from tests.proof.sweep_sums import case
 from tests.proof.test_machines_and_balls import vandalize
@@ -54,7 +54,7 @@ def prepared(seed, budget=None):
 
 def take_over(monkeypatch, iterate):
     for name in solvers.METHODS:
-        monkeypatch.setitem(solvers.METHODS, name, Method(iterate))
+        monkeypatch.setitem(solvers.METHODS, name, Method(name, iterate))
 
 
 @pytest.mark.parametrize("seed", range(2005, 2020))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mtlopt as mo
-from mtlopt.problem import program_of
+from mtlopt.core.problem import program_of
 from tests.proof.sweep import FAMILIES, falsehood, outcome, sweep
 
 each_family = pytest.mark.parametrize("family", FAMILIES)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import mtlopt as mo
 from mtlopt.certificates.functions import stated
-from mtlopt.problem import program_of
+from mtlopt.core.problem import program_of
 from mtlopt.recheck import matrices
 from mtlopt.recheck.archive import balls
 from mtlopt.recheck.matrices import product

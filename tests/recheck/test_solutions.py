@@ -13,8 +13,8 @@ import pytest
 
 import mtlopt as mo
 from mtlopt import formulations as mf
+from mtlopt.core.problem import program_of
 from mtlopt.estimators import MultiTaskRegressor
-from mtlopt.problem import program_of
 from mtlopt.recheck.archive import read
 from mtlopt.recheck.search import parts
 from tests.recheck.files import CLASSES, LABELS, PROBLEMS, REAL, TASK, WIDE, W, X, Y, solved

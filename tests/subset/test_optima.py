@@ -80,7 +80,7 @@ def test_branching_matches_enumeration(seed, weights, space):
     problem = F.cip(X, C, 4 if weights[0] else 5, *weights, space)
     optimum = problem.solve(**ENUMERATION).objective
     assert_proves(problem.solve(), optimum)
-    with mock.patch.object(import_module("mtlopt.solvers.subset.search"), "_MOST_LISTING_WORK", 0):
+    with mock.patch.object(import_module("mtlopt.subsets.methods.search"), "_MOST_LISTING_WORK", 0):
         assert_proves(problem.solve(budget=math.inf), optimum)
 
 
@@ -96,7 +96,7 @@ def test_the_search_betters_a_local_optimum():
 
 @pytest.mark.parametrize("space", ["class", "sample"])
 def test_no_single_swap_betters_the_heuristic(monkeypatch, space):
-    monkeypatch.setattr("mtlopt.solvers.subset.swaps._SHORTLIST", 2)
+    monkeypatch.setattr("mtlopt.subsets.methods.swaps._SHORTLIST", 2)
     X, C = labelled(3, d=25, classes=6, correlation=3)
     A, B = model.matrices(X, C, space)
     solution = F.cip(X, C, 5, 0, 0.01, space).solve(budget=0)

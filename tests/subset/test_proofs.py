@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from formulations.cip import model
 from mtlopt import formulations as F
-from mtlopt.problem import program_of
-from mtlopt.proof.partition import Node
-from mtlopt.proof.screening import screen_criterion, screen_regression
-from mtlopt.proof.subset_check import partition_of
-from mtlopt.repair.selection import Incumbent, refit
+from mtlopt.core.partition import Node
+from mtlopt.core.problem import program_of
+from mtlopt.subsets.check import partition_of
+from mtlopt.subsets.proof.screening import screen_criterion, screen_regression
+from mtlopt.subsets.repair import Incumbent, refit
 from tests.subset.instances import labelled, ridge_value
 
 seeds = st.integers(0, 10**6)
@@ -91,7 +91,7 @@ def test_a_partition_steered_at_random_stays_true_and_ends_at_the_optimum(kind, 
 
 @pytest.mark.parametrize("k", range(1, 8))
 def test_enumeration_meets_every_support_once(monkeypatch, k):
-    monkeypatch.setattr("mtlopt.proof.subset_check._BATCH_ENTRIES", 300)
+    monkeypatch.setattr("mtlopt.subsets.check._BATCH_ENTRIES", 300)
     form, seen = program_of(F.cip(*labelled(), k)).form, []
     advice = SimpleNamespace(cutoff=math.inf, dual_point=seen.append, guess_rows=None)
     handle = partition_of(form).handle()

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
-from mtlopt.problem import program_of
+from mtlopt.core.problem import program_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "gallery.md"
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import mtlopt as mo
 from mtlopt import formulations as F
+from mtlopt.core.problem import program_of
 from mtlopt.data.generators import related_tasks
-from mtlopt.problem import program_of
-from mtlopt.repair.points import centred
-from mtlopt.repair.sums import Proposal
+from mtlopt.sums.feasibility.points import centred
+from mtlopt.sums.repair import Proposal
 from tests.sums.random_problems import random_sum
 from tests.sums.sweep import outcome, runs_off
 
@@ -33,7 +33,7 @@ def test_a_wrong_refusal_would_be_noticed(monkeypatch):
     def refuse(*arguments):
         raise mo.UnboundedError
 
-    monkeypatch.setattr("mtlopt.families.sums.require_minimum", refuse)
+    monkeypatch.setattr("mtlopt.sums.program.require_minimum", refuse)
     with pytest.raises(AssertionError):
         list(problems_with_a_minimum([0]))
 

@@ -17,8 +17,8 @@ from mtlopt.data.generators import related_tasks
 from mtlopt.linalg.bordered import BorderedFactor
 from mtlopt.linalg.cholesky import inverse_factors, inverses
 from mtlopt.linalg.conjugate_gradients import bounded_minimum
-from mtlopt.linalg.quadratic_programs import partly_bounded_minimum
-from mtlopt.solvers.sums import convex, interior, row_scales
+from mtlopt.optimize.quadratic_programs import partly_bounded_minimum
+from mtlopt.sums.methods import convex, interior, row_scales
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtlopt.errors.InterceptWarning")
 

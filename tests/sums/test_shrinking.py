@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import mtlopt as mo
 from mtlopt import formulations as F
-from mtlopt.problem import program_of
-from mtlopt.repair.sums import Proposal
-from mtlopt.solvers.sums import convex, shrinking, splitting
-from mtlopt.solvers.sums.reduction import Reduced, Reducible, Selection
+from mtlopt.core.problem import program_of
+from mtlopt.sums.methods import convex, shrinking, splitting
+from mtlopt.sums.methods.reduction import Reduced, Reducible, Selection
+from mtlopt.sums.repair import Proposal
 
 N, D, T = 150, 40, 3
 W, V = mo.Block("W"), mo.Block("V")

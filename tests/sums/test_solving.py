@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression, MultiTaskLasso, Ridge
 import mtlopt as mo
 from mtlopt import formulations as F
 from mtlopt.data.generators import related_tasks
-from mtlopt.solvers.sums import ridge
+from mtlopt.sums.methods import ridge
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtlopt.errors.InterceptWarning")
 

@@ -9,8 +9,8 @@ import scipy.sparse as sp
 
 import mtlopt as mo
 from mtlopt import formulations as F
+from mtlopt.core.problem import program_of
 from mtlopt.data.generators import related_tasks
-from mtlopt.problem import program_of
 from tests.released.surface import HERE
 from tests.sums.gallery import convex_sums
 

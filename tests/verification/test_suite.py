@@ -7,7 +7,7 @@ from sklearn.linear_model import MultiTaskElasticNet
 
 import mtlopt as mo
 from mtlopt import formulations as F
-from mtlopt.problem import recipe_of
+from mtlopt.core.problem import recipe_of
 from mtlopt.verification.cases import cases_of, instance
 from solvers.mutants import balls, machines, regression
 from solvers.mutants.catalog import CORRECT, FAULTY

@@ -12,9 +12,9 @@ from sklearn.svm import SVC
 
 import mtlopt as mo
 from mtlopt import formulations as F
+from mtlopt.core.driver import pursue
+from mtlopt.core.evidence import Evidence
 from mtlopt.data.generators import planar_tasks, related_tasks
-from mtlopt.proof.evidence import Evidence
-from mtlopt.solvers.driver import pursue
 
 DATA, CLASSES = related_tasks(), planar_tasks(10)
 V, E, W = map(mo.Block, "VEW")
@@ -71,8 +71,8 @@ def test_further_methods_are_listed():
 
 
 def test_an_inaccurate_reference_is_never_a_pass(monkeypatch):
-    from mtlopt.families import ball
-    from mtlopt.solvers.method import Method
+    from mtlopt.balls import program as ball
+    from mtlopt.core.method import Method
 
     @Method
     def careless(form, progress, settings):
@@ -86,7 +86,7 @@ def test_an_inaccurate_reference_is_never_a_pass(monkeypatch):
 
 
 def test_a_loose_bound_is_never_a_fail(monkeypatch):
-    monkeypatch.setattr("mtlopt.families.by_definition.prove", lambda *arguments: Evidence())
+    monkeypatch.setattr("mtlopt.sums.by_definition.prove", lambda *arguments: Evidence())
 
     class absolute(mo.Penalty):
         def cvxpy(self, W):
@@ -104,7 +104,7 @@ def test_a_solve_with_no_point_leaves_the_verdict_open(name, monkeypatch):
     def without_point(*arguments, **options):
         return replace(pursue(*arguments, **options), best=Evidence())
 
-    monkeypatch.setattr("mtlopt.solving.pursue", without_point)
+    monkeypatch.setattr("mtlopt.core.solving.pursue", without_point)
     report = mo.verify(PROBLEMS[name], answer, earlier=[answer])
     assert report or (report.verdict == "inconclusive" and "no feasible point" in report.diagnosis)
     assert report.to_dict()["solutions"]["fast"]["objective"] is None and report.to_html()

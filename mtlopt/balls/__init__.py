@@ -1,0 +1,1 @@
+"""Enclosing balls."""

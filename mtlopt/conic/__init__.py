@@ -1,0 +1,1 @@
+"""Any convex CVXPY model, through its conic form."""

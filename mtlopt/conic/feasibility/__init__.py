@@ -1,0 +1,1 @@
+"""The steps by which the repair makes points and duals feasible."""

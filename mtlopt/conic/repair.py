@@ -1,0 +1,247 @@
+"""An interior-point iterate made feasible, on both sides. No bound rests on this file.
+
+Each side is a linear system Mv = t in which some entries of v are free and the others lie in a
+cone: Ax + s = b, and Pa + A'z = -c. An iterate is strictly inside the cone and misses the system
+slightly. So it takes the least change in the barrier's own metric, with R from `barriers`:
+
+    v += Rw,    w the shortest solution of MRw = t - Mv
+
+and repeats that on the same factorisation until only rounding is left. Where the constraints leave
+no interior (x >= 0 with x <= 0, or a term of weight zero), that change runs into the boundary. The
+entries that it drives there are then set to zero, and the rest try again.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import splu
+
+from mtlopt.arrays import EPSILON, Array, Matrix
+from mtlopt.conic.check import ROUNDING, Witness
+from mtlopt.conic.feasibility import room
+from mtlopt.conic.feasibility.barriers import margins, moves, on_face, signed_entries
+from mtlopt.conic.feasibility.sizes import SizedForm
+from mtlopt.conic.proof.linear_systems import Combinations, Room
+from mtlopt.linalg.rounding import accurate_product
+
+_MOST_REFINEMENTS = 12
+_MOST_FACES = 4
+# An entry that a correction cancels to this share of itself was meant to vanish.
+_VANISHED = 1e-7
+# An objective or a slack this far below its natural size may be zero at the optimum.
+_NEGLIGIBLE = 1e-6
+
+
+class Iterate(NamedTuple):
+    """What a conic solver ends with.
+
+    Attributes:
+        claim: "optimum"; "stalled" on the way to one; "infeasible" if z is to show that;
+            "unbounded" if x is a direction.
+    """
+
+    x: Array
+    s: Array
+    z: Array
+    claim: str = "optimum"
+
+
+def repair(form: SizedForm, iterate: Iterate) -> Witness:
+    x, s, z, _ = iterate
+    if not all(np.isfinite(part).all() for part in (x, s, z)):
+        return Witness(x, x, z)
+    return Witness(feasible_point(form, x, s), *feasible_duals(form, x, z))
+
+
+def with_auxiliaries_refitted(form: SizedForm, witness: Witness, s: Array) -> Witness:
+    """Where large terms cancel, the other variables' rounding can exceed the auxiliaries' room."""
+    sizes = abs(form.A)
+    rounding, entries = ROUNDING * (sizes @ np.abs(witness.x)), sizes.tocoo()
+    rise = np.zeros(len(form.c))
+    np.maximum.at(rise, entries.col, rounding[entries.row] / entries.data)
+    s = s + form.rows_of("nonnegative") * (sizes @ (rise * form.auxiliary))
+    return Witness(feasible_point(form, witness.x, s, ~form.auxiliary), *witness[1:3])
+
+
+def with_combinations(form: SizedForm, witness: Witness) -> Witness:
+    """The duals again, for equations that are dependent or nearly so."""
+    M, n = form.stationarity(), len(form.c)
+    v = np.append(witness.anchor, witness.z)
+    aliased, combined = _combinations(M, form.c, v, _margins(form, v, dual=True))
+    # The anchor slides along each null vector, until the variable that is fixed is at zero.
+    fixed, null = aliased
+    v[:n] -= null @ (v[fixed] / null[fixed].diagonal())
+    v[fixed] = 0.0
+    plain, _ = room.preconditioner(aliased, combined)
+    terms = room.preconditioned(sp.vstack([M.T, form.c[None]], format="csr"), plain, combined)
+    M, c = sp.csr_array(terms[:-1].T), terms[[-1]].toarray().ravel()
+    freedom = _dual_freedom(form, v[:n], v[n:]) * ((v != 0) | (room.scales(M, c, v) > 0))
+    freedom[fixed] = 0.0
+    v = _inside(form, M, -c, v, freedom, dual=True)
+    widths = room.widths_for(M, c, v, _margins(form, v, dual=True), any(form.shift))
+    widths[fixed] = 0.0
+    return Witness(witness.x, v[:n], v[n:], Room(widths, aliased, combined))
+
+
+def ray(form: SizedForm, x: Array, s: Array) -> tuple[Array, Array, Room]:
+    """A direction that stays feasible and does not curve, its slack, and their room."""
+    M, n = form.recession(), len(x)
+    zero, s = np.zeros(M.shape[0]), np.where(form.rows_of("zero"), 0.0, s)
+    freedom = np.append(_typical(x, form.sizes.variables), 0 * s)
+    v = _inside(form, M, zero, np.append(x, s), freedom, dual=False)
+    aliased, combined = _combinations(M, zero, v, free := _margins(form, v, dual=False))
+    widths = room.widths_for(M, zero, v, free)
+    return v[:n], v[n:], Room(widths, room.in_whole_numbers(aliased), combined)
+
+
+def _margins(form: SizedForm, v: Array, dual: bool) -> Array:
+    n = len(form.c)
+    return np.append(np.full(n, np.inf), margins(form, v[n:], dual))
+
+
+def _combinations(M: Matrix, c: Array, v: Array, free: Array) -> tuple[Combinations, Combinations]:
+    widths = room.widths_for(M, c, v, free)
+    is_used = (v != 0) | (widths != 0)
+    terms = sp.vstack([M.T.tocsr()[is_used], c[None]], format="csr")
+    return room.combinations(terms, np.append(widths[is_used], 0.0))
+
+
+def feasible_point(form: SizedForm, x: Array, s: Array, held: Array | bool = False) -> Array:
+    """Entries of x that are `held` do not move."""
+    freedom = np.where(held, 0.0, _typical(x, form.sizes.variables))
+    s = np.where(form.rows_of("zero"), 0.0, s)
+    M = sp.hstack([form.A, sp.eye_array(len(s))], format="csr")
+    x = _inside(form, M, form.b, np.append(x, s), np.append(freedom, 0 * s), dual=False)[: len(x)]
+    equalities = np.flatnonzero(form.rows_of("zero"))
+    # An entry that a cone reads stays put, since rounding in an equality may exceed its margin.
+    is_read = abs(form.A).T @ (1.0 - form.rows_of("zero")) > 0
+    return _polished(form.A[equalities], form.b[equalities], x, (freedom > 0) & ~is_read)
+
+
+def feasible_duals(form: SizedForm, x: Array, z: Array) -> tuple[Array, Array, Room]:
+    """The anchor, z and their room."""
+    M, n = form.stationarity(), len(x)
+    # A dual that is lost in the rounding of each of its equations, as a far bound's is, drops out.
+    is_lost = np.abs(z) < EPSILON * room.scales(M, form.c, np.append(x, z))[n:]
+    z = np.where(is_lost & form.rows_of("nonnegative"), 0.0, z)
+    v = _inside(form, M, -form.c, np.append(x, z), _dual_freedom(form, x, z), dual=True)
+    v = _polished(M, -form.c, v, np.arange(len(v)) < n)
+    free = _margins(form, v, dual=True)
+    return v[:n], v[n:], room.plain_room(M, form.c, v, free, any(form.shift))
+
+
+def _dual_freedom(form: SizedForm, x: Array, z: Array) -> Array:
+    """How freely the anchor and the duals of the equalities move."""
+    natural = (form.sizes.objective or 1.0) / form.sizes.rows
+    curvature = form.P.diagonal()
+    # Moving the anchor by this much changes a'Pa by about the objective's size.
+    energy = abs(x @ (form.P @ x)) + abs(form.c @ x) + abs(form.b @ z)
+    reach = np.sqrt(energy / np.where(curvature > 0, curvature, np.inf))
+    return np.append(reach, form.rows_of("zero") * _typical(z, natural))
+
+
+def exact_fit(form: SizedForm, iterate: Iterate) -> Witness | None:
+    """A point at which every term of the objective is zero, if the iterate is near to one."""
+    x, s, z, _ = iterate
+    costly = (form.c != 0) | (form.P.diagonal() != 0)
+    value = x @ (form.P @ x) / 2 + np.abs(form.c) @ np.abs(x)
+    if form.d or not value <= _NEGLIGIBLE * form.sizes.objective * costly.sum():
+        return None
+    s = np.where(np.abs(s) <= _NEGLIGIBLE * form.sizes.rows, 0.0, s)
+    x = feasible_point(form, np.where(costly, 0.0, x), s, held=costly)
+    if form.nonnegative:
+        return Witness(x, np.zeros_like(x), np.zeros_like(z))
+    return Witness(x, *feasible_duals(form, x, z))  # anchored there, the bound can be exactly zero
+
+
+def _typical(v: Array, natural: Array) -> Array:
+    """A size for each entry, which does not vanish where the entry happens to."""
+    return np.abs(v) + natural * (np.mean(np.abs(v) / natural) if v.any() else 1.0)
+
+
+def _polished(M: Matrix, target: Array, v: Array, is_free: Array) -> Array:
+    """A free entry that only one row reads, such as a fit's residual, takes up that row's miss.
+
+    Then the miss is the rounding of that entry, and not of the large terms that cancel beside it.
+    """
+    entries = M.tocoo()
+    is_alone = is_free & (np.bincount(entries.col, minlength=len(v)) == 1)
+    usable = np.flatnonzero(is_alone[entries.col])
+    usable = usable[np.argsort(np.abs(entries.data * v[entries.col])[usable])]
+    rows, first = np.unique(entries.row[usable], return_index=True)
+    residual = accurate_product(sp.hstack([-M, target[:, None]], format="csr"), np.append(v, 1))[0]
+    polished = v.copy()
+    polished[entries.col[usable[first]]] += residual[rows] / entries.data[usable[first]]
+    return polished
+
+
+def _inside(
+    form: SizedForm, M: Matrix, target: Array, start: Array, freedom: Array, dual: bool
+) -> Array:
+    """Solve Mv = target near `start`, whose last entries are the cones' and stay in them."""
+    n, free = len(form.c), sp.diags_array(freedom, format="csc")[:, np.flatnonzero(freedom)]
+    start = start.copy()
+    for _ in range(_MOST_FACES):
+        within = moves(form, start[n:], dual)
+        R = sp.hstack([free, sp.vstack([sp.csr_array((n, within.shape[1])), within])], format="csr")
+        v = _corrected(M, target, start, R)
+        signs = signed_entries(form, dual)
+        collapsed = signs * v[n:] < signs * start[n:] / 2
+        if not collapsed.any() or form.inside(v[n:], np.zeros(len(signs)), dual).all():
+            break
+        start[n:][collapsed] = 0.0
+        start[n:] = on_face(form, start[n:], dual)
+    return v
+
+
+def _corrected(M: Matrix, target: Array, start: Array, R: Matrix) -> Array:
+    system = sp.hstack([-M, target[:, None]], format="csr")
+    sizes = abs(system)
+
+    def missed(v: Array) -> tuple[Array, float]:
+        residual = accurate_product(system, np.append(v, 1.0))[0]
+        size = sizes @ np.append(np.abs(v), 1.0)
+        return residual, np.max(np.abs(residual) / np.where(size > 0, size, 1.0), initial=0.0)
+
+    # Where a row's terms must all be zero, nothing short of that is rounding beside them.
+    noise = _VANISHED * np.abs(start) + 1e-4 * EPSILON * abs(R).sum(axis=1)
+    best, (_, least) = start, missed(start)
+    for pivoting in (False, True):
+        if least <= ROUNDING / 2:
+            break
+        try:
+            shortest = _shortest_solutions(M @ R, pivoting)
+        except RuntimeError:  # a pivot was exactly zero
+            continue
+        v, (residual, _) = start, missed(start)
+        for _ in range(_MOST_REFINEMENTS):
+            v = v + R @ shortest(residual)
+            residual, miss = missed(v)
+            snapped = np.where(np.abs(v) <= noise, 0.0, v)
+            for candidate, its_miss in ((v, miss), (snapped, missed(snapped)[1])):
+                if its_miss < least:
+                    best, least = candidate, its_miss
+            if least <= ROUNDING / 2 or not miss <= 1 + ROUNDING:
+                break
+    return best
+
+
+def _shortest_solutions(B: Matrix, pivoting: bool) -> Callable[[Array], Array]:
+    """Solves Bw = r through [[eI, B'], [B, -eI]], which ignores singular values below e.
+
+    Without pivoting the factors stay sparse, but e^2 must stand out from rounding.
+    """
+    norms = np.sqrt(B.power(2).sum(axis=1))
+    scale = 1 / np.where(norms > 0, norms, np.inf)
+    B, (m, n) = sp.diags_array(scale) @ B, B.shape
+    e = 1e-14 if pivoting else 1e-7
+    K = sp.block_array([[e * sp.eye_array(n), B.T], [B, -e * sp.eye_array(m)]], format="csc")
+    if pivoting:  # a dense row that is taken early fills the factors, so it is made to look small
+        shrink = np.where(np.diff(K.indptr) > 10 * np.sqrt(m + n), EPSILON, 1.0)
+        factors = splu(sp.csc_array(sp.diags_array(shrink) @ K))
+    else:
+        shrink = np.ones(m + n)
+        factors = splu(K, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    return lambda residual: factors.solve(shrink * np.append(np.zeros(n), scale * residual))[:n]

@@ -1,0 +1,1 @@
+"""What every family shares: evidence, methods, the driver, problems and solutions."""

@@ -1,0 +1,162 @@
+"""The user's handle on a problem: it joins the judge to the solvers."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mtlopt.arrays import Array, positive_number
+from mtlopt.core import solving
+from mtlopt.core.driver import Record
+from mtlopt.core.program import Program
+from mtlopt.core.solution import Solution
+from mtlopt.language.constraints import as_constraint
+from mtlopt.language.expressions import Comparison
+from mtlopt.language.staging import needs_stages
+from mtlopt.language.terms import Objective, Term, terms_of
+from mtlopt.sums.nonconvex.stages import Stages
+from mtlopt.sums.program import Sum
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+class Recipe(NamedTuple):
+    """The call of a named formulation that made a problem, with its defaults filled in.
+
+    Attributes:
+        weights: In a sum of terms, the term that each weight multiplies, by the argument's name.
+    """
+
+    formulation: str
+    family: str
+    arguments: Mapping[str, Any]
+    weights: Mapping[str, Term]
+
+
+class Problem:
+    """The minimisation of a sum of terms. The named formulations return one too.
+
+    Args:
+        objective: A sum of terms.
+        constraints: Comparisons such as `W >= 0` or `W.sum(axis=0) == 1`, and constraint terms.
+
+    Raises:
+        InfeasibleError: If the constraints conflict.
+        UnboundedError: If there is no minimum. Where only a solve can tell, `solve` raises it.
+    """
+
+    def __init__(
+        self, objective: Term | Objective | Program, constraints: Iterable[Any] = ()
+    ) -> None:
+        self._recipe: Recipe | None = None
+        self._constraints = tuple(
+            [constraints] if isinstance(constraints, Comparison | Term) else constraints
+        )
+        if isinstance(objective, Program):
+            self._program: Program = objective
+            self._terms = None
+        else:
+            self._terms = terms_of(objective)
+            terms = [*self._terms, *map(as_constraint, self._constraints)]
+            self._program = Stages(terms) if needs_stages(terms) else Sum(terms)
+
+    @property
+    def objective(self) -> Objective:
+        """The sum of terms, to extend: `Problem(p.objective + 3 * l1(W), p.constraints)`."""
+        if self._terms is None:
+            raise AttributeError("only a sum of terms has an objective to extend: see to_cvxpy()")
+        return Objective(self._terms)
+
+    @property
+    def constraints(self) -> list[Any]:
+        """As they were given."""
+        return list(self._constraints)
+
+    def value(self, values: Solution | Mapping[str, Any]) -> float:
+        """The objective at some blocks and intercepts, by name; infinite if they are infeasible."""
+        return self._program.value(values.values if isinstance(values, Solution) else values)
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The methods that apply to this problem, besides "auto"."""
+        return solving.applicable(self._program)
+
+    def solve(
+        self,
+        tol: float = 1e-6,
+        method: str = "auto",
+        *,
+        time_limit: float | None = None,
+        max_iter: int | None = None,
+        callback: Callable[[Record], object] | None = None,
+        start: Solution | Mapping[str, Array] | None = None,
+        progress: bool = False,
+        **options: Any,
+    ) -> Solution:
+        """Find a point, and prove how far it is from the optimum.
+
+        Args:
+            tol: The relative gap at which to stop; in convex stages, the stationarity.
+            method: "auto", "reference" (CVXPY), or another of `methods`.
+            time_limit: Seconds, checked between steps.
+            max_iter: The most points to judge. A method may take several steps for each.
+            callback: Called with each record of the history; returning True stops the solve.
+            start: An earlier solution, or arrays by name, to start from.
+            progress: Whether to show a bar on the terminal.
+            **options: The method's own, such as `solver="SCS"` for the reference.
+        """
+        with ExitStack() as stack:
+            if progress:
+                from mtlopt.core.progress_bar import progress_bar
+
+                callback = stack.enter_context(progress_bar(positive_number(tol, "tol"), callback))
+            return solving.solve(
+                self._program,
+                tol=tol,
+                method=method,
+                time_limit=time_limit,
+                max_iter=max_iter,
+                callback=callback,
+                start=start,
+                **options,
+            )
+
+    def to_cvxpy(self) -> "cp.Problem":
+        """An ordinary CVXPY minimisation in the user's units, with variables named as here."""
+        return self._program.to_cvxpy()
+
+    def __repr__(self) -> str:
+        return f"minimize {self._program.formula()}"
+
+    def _repr_latex_(self) -> str:
+        return rf"$$\min\; {self._program.latex()}$$"
+
+
+def program_of(problem: Problem) -> Any:
+    """What is behind the user's handle, for the rest of the package."""
+    return problem._program
+
+
+def recipe_of(problem: Problem) -> Recipe | None:
+    return problem._recipe
+
+
+def with_recipe(problem: Problem, recipe: Recipe) -> Problem:
+    problem._recipe = recipe
+    return problem
+
+
+def from_cvxpy(model: "cp.Problem") -> Problem:
+    """Any continuous convex CVXPY minimisation, as a problem with a checked bound.
+
+    The model is copied, with its parameters' present values, and is never changed. A solution's
+    values go by variable name, and its `duals` by a constraint's label or as "constraints[i]".
+
+    Raises:
+        ValueError: If the model is a maximisation, is not DCP, is integer or complex, repeats a
+            variable's name, or is too large. Solving may raise `InfeasibleError` or
+            `UnboundedError`.
+    """
+    from mtlopt.conic.program import CvxpyModel
+
+    return Problem(CvxpyModel(model))

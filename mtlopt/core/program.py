@@ -1,0 +1,94 @@
+"""What joins one family's form to its repair, its check, its methods and its model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from mtlopt.arrays import Array
+from mtlopt.core.evidence import Evidence
+from mtlopt.core.method import Choice, Method
+from mtlopt.core.table import Entry, Table
+from mtlopt.models.base import Model
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+class Session(NamedTuple):
+    """The two sides of one solve.
+
+    Attributes:
+        form: What the method is handed. It shares nothing writeable with the check's own.
+        judge: Repairs a proposal, and checks the witness.
+    """
+
+    form: Any
+    judge: Callable[[Any], Evidence]
+
+
+class Program(ABC):
+    """A minimisation of one family."""
+
+    family: ClassVar[str]
+    #: The check's own statement of the problem.
+    form: Any
+
+    @abstractmethod
+    def session(self, tol: float) -> Session: ...
+
+    @abstractmethod
+    def methods(self) -> Mapping[str, Method]:
+        """All of the family's methods, loaded now so that no problem pays for another's imports."""
+
+    def auto(self) -> Method:
+        """What `method="auto"` runs: `Table.method` of the family's table."""
+        name, reason = self.choose()
+        method = replace(self.methods()[name], obstacle=lambda form: None)
+        return Table((Entry(method, lambda form: reason),)).method(self.form)
+
+    def choose(self) -> Choice:
+        raise NotImplementedError
+
+    @abstractmethod
+    def values(self, point: Mapping[str, Array]) -> dict[str, Array]:
+        """A checked point as the user sees it, in fresh arrays."""
+
+    def terms(self, evidence: Evidence) -> dict[str, float]:
+        """The value of each term at its point, where the objective has terms."""
+        return {}
+
+    def aliased(self, evidence: Evidence) -> tuple[str, ...]:
+        """The columns that its bound takes as fixed at 0, by the user's names."""
+        return evidence.aliased
+
+    def doubt(self) -> str:
+        """What in the problem itself leaves no bound to prove, if anything does."""
+        return ""
+
+    def uncentred(self) -> str | None:
+        """What in the data calls for an intercept that the problem lacks."""
+        return None
+
+    def value(self, values: Mapping[str, Any]) -> float:
+        raise ValueError("only a sum of terms has a value at any arrays: use mtlopt.verify")
+
+    def duals(self, checked: Mapping[str, Array]) -> dict[str, Array]:
+        """The checked duals likewise."""
+        return {name: dual.copy() for name, dual in checked.items()}
+
+    @abstractmethod
+    def model(self, values: Mapping[str, Array]) -> Model | None:
+        """What predicts from those values, if anything does."""
+
+    @abstractmethod
+    def to_cvxpy(self) -> "cp.Problem":
+        """The minimisation in the user's units."""
+
+    @abstractmethod
+    def formula(self) -> str:
+        """The objective in plain text."""
+
+    @abstractmethod
+    def latex(self) -> str:
+        """The objective in LaTeX, without delimiters."""

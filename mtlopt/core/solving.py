@@ -1,0 +1,128 @@
+"""From a user's request to a method, and from what it proved to a solution."""
+
+import dataclasses
+import math
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from mtlopt.arrays import Array, one_of, positive_integer, positive_number, preview
+from mtlopt.certificates.record import record_of
+from mtlopt.core.driver import Outcome, Record, pursue
+from mtlopt.core.isolation import detached
+from mtlopt.core.method import Method, Progress
+from mtlopt.core.program import Program
+from mtlopt.core.solution import Solution, Status, memory_of, with_memory, with_record, with_terms
+from mtlopt.errors import InterceptWarning, LimitWarning, NoPointFound
+from mtlopt.sums.model import Declared
+from mtlopt.sums.prediction.predictors import ambiguity
+
+# Where rounding is this share of an open gap, it is worth naming as the cause.
+_NOTICEABLE_ROUNDING = 0.01
+
+
+def applicable(program: Program) -> tuple[str, ...]:
+    return tuple(name for name, m in program.methods().items() if not m.obstacle(program.form))
+
+
+def solve(
+    program: Program,
+    *,
+    tol: float = 1e-6,
+    method: str = "auto",
+    time_limit: float | None = None,
+    max_iter: int | None = None,
+    callback: Callable[[Record], object] | None = None,
+    start: Solution | Mapping[str, Array] | None = None,
+    warn: bool = True,
+    **options: Any,
+) -> Solution:
+    began, tol = time.perf_counter(), positive_number(tol, "tol")
+    seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
+    if max_iter is not None:
+        positive_integer(max_iter, "max_iter")
+    chosen = _chosen(program, method)
+    settings = _settings(chosen, options)
+    if warn and (uncentred := program.uncentred()):
+        message = (
+            f"{uncentred} is far from zero, and the model has no constant: pass intercept=True"
+        )
+        warnings.warn(message, InterceptWarning, stacklevel=3)
+    form, judge = program.session(tol)
+    outcome = pursue(
+        lambda progress: chosen.run(form, progress, settings),
+        judge,
+        Progress(tol, began + seconds, "" if method == "auto" else "requested", *_earlier(start)),
+        began=began,
+        max_iter=max_iter,
+        callback=callback,
+    )
+    best, limit = outcome.best, outcome.limit
+    name = outcome.history[-1].method if outcome.history else outcome.method
+    if not best.point:
+        cause = f" before {limit}" if limit else ""
+        cause += f"; {best.suspicion}" if best.suspicion else ""
+        raise NoPointFound(f"method {name!r} ({outcome.reason}) found no feasible point{cause}")
+    status = Status.OPTIMAL if best.gap <= tol else Status.LIMIT if limit else Status.UNPROVED
+    if status is Status.LIMIT and warn:
+        message = f"{name} stopped at {limit}, with gap {best.gap:.2g} above tol={tol:g}"
+        warnings.warn(message, LimitWarning, stacklevel=3)
+    values = program.values(best.point)
+    solution = Solution(
+        objective=best.objective,
+        bound=best.bound,
+        gap=best.gap,
+        status=status,
+        method=name,
+        reason=_account(outcome, tol, program.doubt()),
+        history=tuple(outcome.history),
+        values=values,
+        model=program.model(values),
+        seconds=time.perf_counter() - began,
+        duals=program.duals(best.duals),
+        terms=program.terms(best),
+        stationarity=outcome.memory.get("stationarity"),
+        aliased=program.aliased(best),
+    )
+    if isinstance(program, Declared):
+        solution = with_terms(solution, program.statement.layout, ambiguity(program.statement))
+    return with_record(with_memory(solution, outcome.memory), record_of(program, best))
+
+
+def _chosen(program: Program, requested: str) -> Method:
+    methods = program.methods()
+    if one_of(requested, "method", ["auto", *methods]) == "auto":
+        return program.auto()
+    if cause := methods[requested].obstacle(program.form):
+        others = preview(applicable(program))
+        raise ValueError(f"method {requested!r} does not apply: {cause}; use {others}")
+    return methods[requested]
+
+
+def _settings(method: Method, options: Mapping[str, Any]) -> Any:
+    accepted = [field.name for field in dataclasses.fields(method.settings)]
+    if unknown := [option for option in options if option not in accepted]:
+        known = f"its options are {preview(accepted)}" if accepted else "it has none"
+        if "solver" in unknown:
+            known += '; solver= goes with method="reference"'
+        raise ValueError(f"method {method.name!r} has no option {preview(unknown)}: {known}")
+    return method.settings(**options)
+
+
+def _earlier(start: Solution | Mapping[str, Array] | None) -> tuple[Any, Any]:
+    """The point and the memory to start from, which the method cannot spoil for their owner."""
+    if isinstance(start, Solution):
+        return detached((dict(start.values), {**memory_of(start), "gap": start.gap}))
+    return detached(dict(start or {})), {}
+
+
+def _account(outcome: Outcome, tol: float, doubt: str) -> str:
+    best = outcome.best
+    if best.gap > tol and (suspicion := best.suspicion or doubt):
+        return f"{outcome.reason}; {suspicion}"
+    is_noticeable = best.rounding >= _NOTICEABLE_ROUNDING * best.gap
+    if best.gap <= tol or not (is_noticeable or (best.rounding > tol and not outcome.limit)):
+        return outcome.reason
+    cause = best.cancellation or "float64 holds no more digits: ask for a larger tol"
+    return f"{outcome.reason}; rounding alone leaves a gap of {best.rounding:.1e}, as {cause}"

@@ -1,0 +1,64 @@
+"""What `method="auto"` is: one table of methods, each with its condition and its budget."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Generic
+
+from mtlopt.core.method import OUT_OF_TIME, F, Method, Note, P, Progress, Steps
+
+
+def _no_budget(form: object) -> Mapping[str, Any]:
+    return {}
+
+
+@dataclass(frozen=True)
+class Entry(Generic[F, P]):
+    """One method's turn.
+
+    Attributes:
+        reason: Why it suits a form to which it applies; None to pass it over.
+        budget: The settings that end its turn, such as so many iterations.
+        is_last: Whether no later entry is tried after it.
+    """
+
+    method: Method[F, P]
+    reason: Callable[[F], str | None]
+    budget: Callable[[F], Mapping[str, Any]] = _no_budget
+    is_last: bool = False
+
+
+@dataclass(frozen=True)
+class Table(Generic[F, P]):
+    """The entries that suit a form take turns, in order, until the driver closes the gap.
+
+    Attributes:
+        reductions: What wraps the whole run, outermost first.
+    """
+
+    entries: tuple[Entry[F, P], ...]
+    reductions: tuple[Callable[[Method[F, P]], Method[F, P]], ...] = ()
+
+    def method(self, form: F) -> Method[F, P]:
+        """The table as one method, with the name and the options of the first entry that suits."""
+        first, _ = next(self._suited(form))
+        method = replace(first.method, iterate=self._iterate)
+        for reduction in reversed(self.reductions):
+            method = reduction(method)
+        return method
+
+    def _suited(self, form: F) -> Iterator[tuple[Entry[F, P], str]]:
+        for entry in self.entries:
+            if not entry.method.obstacle(form) and (reason := entry.reason(form)):
+                yield entry, reason
+
+    def _iterate(self, form: F, progress: Progress, given: Any) -> Steps[P]:
+        limit, has_begun = None, False
+        for entry, reason in self._suited(form):
+            method = entry.method
+            yield Note(f"{progress.reason}; then {method.name}: {reason}" if has_begun else reason)
+            settings: Any = given if isinstance(given, method.settings) else method.settings()
+            limit = yield from method.run(form, progress, replace(settings, **entry.budget(form)))
+            if entry.is_last or limit == OUT_OF_TIME:
+                break
+            has_begun = True
+        return limit

@@ -1,0 +1,1 @@
+"""Linear algebra that only this family needs."""

@@ -1,0 +1,133 @@
+"""Kernel machines and enclosing balls."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Array, Matrix, dense
+from mtlopt.balls.check import Ball
+from mtlopt.certificates.archive import Document, refuse_past, sparse
+from mtlopt.certificates.functions import parents_first, stated
+from mtlopt.core.evidence import Evidence
+from mtlopt.linalg import kernels
+from mtlopt.linalg.couplings import GraphKernel, TaskKernel, TreeKernel
+from mtlopt.machines.check import Machine
+from mtlopt.recheck.arithmetic import MOST_ENTRIES
+from mtlopt.recheck.kernels import MOST_DEGREE, MOST_KERNEL_VALUES, MOST_TASKS
+from mtlopt.recheck.matrices import MOST_ORDER
+
+
+def machine_document(machine: Machine, evidence: Evidence) -> Document:
+    e, M = machine.examples, machine.examples.task_kernel
+    kernel, sample, X = _kernel(e.kernel), e.point, e.X
+    refuse_past(e.n_tasks, MOST_TASKS, "tasks")
+    if sp.issparse(X) and e.is_linear:
+        sample, X = np.arange(len(e)), X[sample]
+    loss = stated(machine.loss, (len(e),), "the machine's loss")
+    problem = {
+        "X": _samples(X, e.kernel),
+        "sample": sample,
+        "task": e.task,
+        "kernel": kernel,
+        "task_kernel": {"n_tasks": e.n_tasks} | _task_kernel(M),
+        "bias": "free" if machine.free_bias else "penalized" if e.constant else "none",
+        "loss": loss,
+        "offset": machine.offset,
+        "learns_margin": machine.learns_margin,
+    }
+    point, witness = _model(machine, evidence.point), _dual(evidence.witness)
+    if not e.is_linear:
+        used = len(np.unique(sample[evidence.witness.dual != 0]))
+        most = max(X.shape[0] * len(point.get("anchors", ())), used**2)
+        refuse_past(most, MOST_KERNEL_VALUES, "kernel values in one product")
+    return {"family": "machine", "problem": problem, "point": point, "witness": witness}
+
+
+def _model(machine: Machine, point: Any) -> Document:
+    e, M = machine.examples, machine.examples.task_kernel
+    # A singular M gives a finite penalty only in its range, which rounded coefficients have left.
+    is_singular = not isinstance(M, TreeKernel | GraphKernel) and (
+        np.linalg.matrix_rank(M.matrix, hermitian=True) < e.n_tasks
+    )
+
+    def by_task(W: Array) -> Array:
+        return np.linalg.lstsq(M.matrix, W)[0] if is_singular else W
+
+    model: Document = {"times_task_kernel": bool(is_singular)}
+    model["bias"] = point["b"][0] if machine.free_bias else by_task(point["b"])
+    if machine.learns_margin:
+        model["rho"] = float(point["rho"])
+    if "W" in point:
+        return model | {"weights": by_task(point["W"].T)}
+    if "monomials" in point:
+        return model | {
+            "monomials": point["monomials"],
+            "weights": by_task(point["coefficients"].T),
+        }
+    if "pivots" in point:
+        return model | {"anchors": point["pivots"], "coefficients": point["coefficients"]}
+    anchors, coefficients = e.merged(point["coefficients"])
+    return model | {"anchors": anchors, "coefficients": dense(coefficients)}
+
+
+def _dual(witness: Any) -> Document:
+    """The ends of the check's domains are rounded products, so x shrinks into the exact ones."""
+    parts = [part for part in (witness.dual, witness.low) if part.any()]
+    return {"dual": parts + [-(2.0**-50) * part for part in parts], "balances": witness.balancing}
+
+
+def _task_kernel(M: TaskKernel) -> Document:
+    if isinstance(M, TreeKernel):
+        order = np.concatenate(M.levels)
+        tree = parents_first(M.parent, order, M.n_tasks)
+        return {"kind": "tree", "variances": M.variance[order]} | tree
+    if isinstance(M, GraphKernel):
+        edges = sp.triu(M.precision, 1).tocoo()
+        return {"kind": "graph", "edges": np.array([edges.row, edges.col]), "weights": -edges.data}
+    if np.triu(M.matrix, 1).any():
+        refuse_past(M.n_tasks, MOST_ORDER, "tasks in a matrix")
+    return {"kind": "matrix", "entries": M.matrix}
+
+
+def ball_document(ball: Ball, evidence: Evidence) -> Document:
+    kernel, point = ball.points.kernel or kernels.Linear(), evidence.point
+    if ball.points.kernel is None:
+        ball.points.check_unchanged()
+    else:
+        refuse_past(
+            len(ball) * max(len(point["support"]), len(evidence.duals["support"])),
+            MOST_KERNEL_VALUES,
+            "kernel values in one product",
+        )
+    problem = {
+        "kernel": _kernel(kernel),
+        "X": _samples(ball.points.given if ball.points.kernel is None else ball.points.X, kernel),
+        "delta": 0.0 if ball.delta is None else ball.delta,
+        "C": None if math.isinf(ball.C) else ball.C,
+    }
+    names = ["center"] if "center" in point else ["support", "weights"]
+    return {
+        "family": "ball",
+        "problem": problem,
+        "point": {name: point[name] for name in ["radius", *names]},
+        "witness": {name: evidence.duals[name] for name in ("support", "weights")},
+    }
+
+
+def _samples(X: Matrix, kernel: kernels.Kernel) -> Any:
+    if sp.issparse(X) and isinstance(kernel, kernels.Linear):
+        return sparse(X)
+    refuse_past(math.prod(X.shape), MOST_ENTRIES, "numbers")
+    return dense(X)
+
+
+def _kernel(kernel: Any) -> Document:
+    if type(kernel) not in (kernels.Linear, kernels.RBF, kernels.Polynomial):
+        raise ValueError(
+            "the kernel is your own function or matrix, and the second checker knows only "
+            "Linear, RBF and Polynomial"
+        )
+    refuse_past(getattr(kernel, "degree", 1), MOST_DEGREE, "for a polynomial's degree")
+    return {"kind": type(kernel).__name__.lower()} | vars(kernel)

@@ -1,0 +1,340 @@
+"""A kernel machine, and its check.
+
+    min Omega(w) + loss(f + b + offset),    f_i = <w, phi_i>,    <phi_i, phi_j> = G_ij
+
+By Fenchel's inequality, any x (that sums to zero, if the bias b is free) proves
+
+    -x'G x / 2 - loss*(-x) - <x, offset>.
+
+That x is an exact point near the one proposed. Each entry is a pair of floats, since a long column
+magnifies the last bit of one. With a free bias, one entry is defined as minus the sum of the rest.
+The check takes the worst value over the box that holds x, so no size of a minimiser enters it.
+
+FrMTL is min Omega(w) - rho + rho^2 loss(f / rho) for the squared hinge, whose conjugate is
+ridge(x) / 2 - |x|_1. There the best multiple of x proves -(x'G x + ridge(x)) / (2 |x|_1^2).
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mtlopt.arrays import Array
+from mtlopt.core.evidence import Evidence
+from mtlopt.functions.entrywise import Entrywise
+from mtlopt.linalg.compensated import Pair, two_sum
+from mtlopt.linalg.rounding import UNIT, Rounded, added, gamma, scaled, total
+from mtlopt.machines.algebra.examples import Examples
+from mtlopt.machines.algebra.explicit import MOST_ENTRIES, MOST_WORK, Explicit
+from mtlopt.machines.algebra.features import Features, linear_features
+from mtlopt.machines.algebra.span import Span
+from mtlopt.machines.proof.products import (
+    Products,
+    implied,
+    in_span,
+    on_columns,
+    on_explicit,
+)
+
+#: A column that is this ill conditioned magnifies the noise in a method's dual point.
+ILL_CONDITIONED = 1e10
+# In data of up to this many entries, every column is worth twice the precision.
+_FEW_ENTRIES = 1 << 20
+# Rounding that leaves under this share of the tolerance is not worth reducing.
+_NEGLIGIBLE = 1e-2
+_CANCELLATION = (
+    "the model is a small difference of large terms: lower C, or centre and scale the features"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """The loss has a weight for each example: C times its sample weight.
+
+    Attributes:
+        learns_margin: Whether it is FrMTL.
+        signs: The user's alpha is x times these: the labels, or ones in a regression.
+        slot: Each example's position in the flattened array of `shape` that holds that alpha.
+    """
+
+    examples: Examples
+    loss: Entrywise
+    offset: Array
+    signs: Array
+    slot: Array
+    shape: tuple[int, ...]
+    free_bias: bool = False
+    learns_margin: bool = False
+
+    @cached_property
+    def level(self) -> float:
+        """Where a free bias is measured from, so that a target far from zero cancels nothing."""
+        return -float(np.median(self.offset)) if self.free_bias and self.offset.any() else 0.0
+
+    @cached_property
+    def centered(self) -> Array:
+        return self.offset + self.level
+
+    @cached_property
+    def unit(self) -> float:
+        """The size of the scores that the data call for."""
+        return max(self.loss.unit, float(np.abs(self.centered).max()))
+
+    @cached_property
+    def features(self) -> Features:
+        """A linear kernel's own features."""
+        return linear_features(self.examples)
+
+    @cached_property
+    def curvature_ratio(self) -> float:
+        """About how much more the loss curves than the penalty does, along a feature of size 1."""
+        loss = float(self.loss.weights.sum()) / (1.0 if self.loss.smooth else self.unit or 1.0)
+        return loss * float(self.examples.task_kernel.rough_diagonal.max())
+
+    @cached_property
+    def conditioning(self) -> Array:
+        """That ratio for each column. It shows where digits are needed; no bound reads it."""
+        return self.features.extents**2 * self.curvature_ratio
+
+    @cached_property
+    def explicit(self) -> Explicit | None:
+        """The features that may be multiplied in twice the precision, if there are any."""
+        e, (n, d) = self.examples, (len(self.examples), self.examples.X.shape[1])
+        if not e.is_linear:
+            return Explicit.of_monomials(e)
+        if max(n, e.n_tasks) * d <= _FEW_ENTRIES:
+            return Explicit.of_columns(e, np.arange(d))
+        most = min(MOST_ENTRIES // max(n, e.n_tasks), math.isqrt(int(MOST_WORK / n)))
+        worst = np.argsort(-self.conditioning[:-1])[:most]
+        worst = np.sort(worst[self.conditioning[worst] > ILL_CONDITIONED])
+        return Explicit.of_columns(e, worst) if len(worst) else None
+
+    def in_user_order(self, values: Array) -> Array:
+        """An array shaped like y, with 0 for the labels that are no example."""
+        result = np.zeros(self.shape)
+        result.ravel()[self.slot] = values
+        return result
+
+    def alpha(self, dual: Array) -> Array:
+        """x as the user sees it. FrMTL's sums to 1."""
+        mass = np.abs(dual).sum() if self.learns_margin else 1.0
+        return self.in_user_order(self.signs * dual / (mass or 1.0) + 0.0)
+
+
+class Witness(NamedTuple):
+    """A dual point, and perhaps a model of its own. Without one, it is the one that x implies.
+
+    Attributes:
+        dual: x.
+        weights: U, with a row for each task and the penalised bias last. The tasks' weights are
+            M U, so their penalty is <U, M U> / 2, which needs no inverse.
+        pivots: The examples whose kernel functions U combines; None for explicit features.
+        low: Further digits of x, for explicit features.
+        coefficients: For those too, M U with more of its digits, as `Explicit` has coefficients.
+    """
+
+    dual: Array
+    weights: Array | None = None
+    pivots: Array | None = None
+    low: Array | None = None
+    coefficients: Array | None = None
+
+
+class DualPoint(NamedTuple):
+    """All that a bound rests on. The exact x is `dual` + `low`.
+
+    Attributes:
+        balancing: With a free bias, the example whose x is instead minus the sum of the others.
+        pivots, groups, combinations: Where a low rank bounds x'G x: its examples, each example's
+            group, and each group's combination of those pivots.
+    """
+
+    dual: Array
+    low: Array
+    balancing: int | None = None
+    pivots: Array | None = None
+    groups: Array | None = None
+    combinations: Array | None = None
+
+
+class Fit(NamedTuple):
+    """The use to make of a model: times `scale`, plus the free `bias`, with FrMTL's `rho`."""
+
+    scale: float = 1.0
+    bias: float = 0.0
+    rho: float = 1.0
+
+
+#: Chooses a fit from a model's scores, their errors and its penalty. It is not trusted.
+Settle = Callable[[Array, Array, float], Fit]
+
+
+class Check:
+    """It takes twice the precision where plain rounding would matter beside `tol`."""
+
+    def __init__(self, machine: Machine, tol: float = 0.0) -> None:
+        self._machine, self._tol = machine, tol
+        self._span: Span | None = None
+
+    @np.errstate(all="ignore")  # what overflows proves nothing
+    def __call__(self, witness: Witness, settle: Settle) -> Evidence:
+        machine, examples = self._machine, self._machine.examples
+        dual, U, low, V = (
+            None if array is None else np.array(array, float)
+            for array in (witness.dual, witness.weights, witness.low, witness.coefficients)
+        )
+        if dual is None or not _is_sound(dual, len(examples)) or not _is_sound(low, len(examples)):
+            return Evidence()
+        x = Pair(dual, np.zeros(len(dual)))
+        if not examples.is_linear and U is not None and witness.pivots is not None:
+            return self._judged(x, self._in_span(dual, U, witness.pivots), settle)
+        if not examples.is_linear and (U is None or machine.explicit is None):
+            return self._judged(x, implied(examples, dual), settle)
+        # For a linear kernel, the explicit features are a copy, which is seldom needed.
+        explicit = None if examples.is_linear and V is None and low is None else machine.explicit
+        size = machine.features.size if explicit is None else explicit.size
+        if not all(_is_sound(A, examples.n_tasks, size) for A in (U, V)):
+            return Evidence()
+        if explicit is None or low is None:
+            if explicit is None or not explicit.is_complete:
+                products = on_columns(machine.features, dual, U)
+            else:
+                products = on_explicit(explicit.plain, None, x, U, V)
+            plain = self._judged(x, products, settle)
+            is_enough = plain.rounding <= _NEGLIGIBLE * max(self._tol, min(plain.gap, 1.0))
+            if (is_enough and plain.point) or (explicit := machine.explicit) is None:
+                return plain
+        x = two_sum(dual, x.low if low is None else low)
+        others = None if explicit.is_complete else machine.features
+        evidence = self._judged(x, on_explicit(explicit, others, x, U, V), settle)
+        if evidence.dual.value < 0 and not machine.learns_margin:
+            # x = 0 does better, so it is not rounding that holds this one back.
+            return replace(evidence, dual=Rounded(evidence.bound))
+        return evidence
+
+    def _in_span(self, dual: Array, U: Array, given: Array) -> Products | None:
+        examples, pivots = self._machine.examples, np.array(given, np.intp).ravel()
+        is_example = (pivots >= 0) & (pivots < len(examples))
+        if not _is_sound(U, examples.n_tasks, len(pivots) + 1) or not is_example.all():
+            return None
+        if self._span is None or not np.array_equal(self._span.pivots, pivots):
+            self._span = Span(examples, pivots)
+        return in_span(self._span, dual, U)
+
+    def _judged(self, x: Pair, products: Products | None, settle: Settle) -> Evidence:
+        machine = self._machine
+        if products is None or not np.isfinite(products.scores + products.slip).all():
+            return Evidence()
+        by_products = {"dual": x.high.copy(), "scores": products.scores}
+        fit = settle(products.scores.copy(), products.slip.copy(), products.penalty.value)
+        scale, bias, rho = map(float, fit)
+        fit = Fit(scale, bias if machine.free_bias else 0.0, rho if machine.learns_margin else 1.0)
+        if not (np.isfinite(fit).all() and fit.rho > 0):
+            return Evidence()
+        if products.rescaled is not None:
+            products, fit = products.rescaled(scale), fit._replace(scale=1.0)
+        primal, exact_fit = _primal(machine, products, fit)
+        if not math.isfinite(primal.upper):
+            primal = Rounded(math.inf)
+        point = {name: fit.scale * array for name, array in products.model.items()}
+        point |= {"b": point["b"] + fit.bias, "dual": x.high, **products.basis}
+        if machine.learns_margin:
+            point["rho"] = np.array(rho)
+        bound, balancing = _dual(machine, x, products.curvature)
+        if not math.isfinite(bound.lower):
+            bound = Rounded(-math.inf)
+        read, duals = DualPoint(*x, balancing), {"alpha": machine.alpha(x.high)}
+        if products.grouped is not None and (span := self._span) is not None:
+            by_products["missed"] = np.array(products.grouped.missed)
+            grouping = span.pivots, span.group_labels, products.grouped.combinations
+            read = DualPoint(*x, balancing, *grouping)
+        return Evidence(
+            primal, bound, point, duals, exact_fit, _CANCELLATION, by_products, witness=read
+        )
+
+
+def _is_sound(array: Array | None, *shape: int) -> bool:
+    return array is None or (array.shape == shape and bool(np.isfinite(array).all()))
+
+
+def _primal(machine: Machine, products: Products, fit: Fit) -> tuple[Rounded, bool]:
+    """The model's value, and whether it is a constant that fits exactly."""
+    ratio, shift = fit.scale / fit.rho, fit.bias + machine.offset
+    z = ratio * products.scores + shift
+    slip = abs(ratio) * products.slip + gamma(2) * (np.abs(z) + np.abs(shift))
+    if machine.free_bias and machine.examples.constant:
+        slip += UNIT * abs(fit.bias)
+    loss = machine.loss.rounded_value(z, slip)
+    penalty = scaled(fit.scale, scaled(fit.scale, products.penalty))
+    if machine.learns_margin:
+        return added(penalty, scaled(fit.rho, scaled(fit.rho, loss)), Rounded(-fit.rho)), False
+    is_constant = fit.scale == 0 or not any(array.any() for array in products.model.values())
+    return added(penalty, loss), is_constant and loss.lower <= 0 and _fits(machine.loss, shift)
+
+
+def _fits(loss: Entrywise, z: Array) -> bool:
+    """Whether every entry's loss is least within the rounding of that entry alone."""
+    error = gamma(4) * (np.abs(z) + loss.unit)
+    is_least = (loss.each_slope(z - error) <= 0) & (loss.each_slope(z + error) >= 0)
+    return loss.nonnegative and bool(is_least.all())
+
+
+def _dual(machine: Machine, x: Pair, curvature: Rounded) -> tuple[Rounded, int | None]:
+    """What the exact dual point proves, and the example that balances it."""
+    dual, balancing = x.high, None
+    # Each exact entry lies between its `near` and its `far`.
+    near = far = dual
+    if x.low.any():
+        far = np.where(x.low != 0, np.nextafter(dual, np.copysign(np.inf, x.low)), dual)
+    if machine.free_bias:
+        if not np.abs(dual).sum() < math.inf:
+            return Rounded(-math.inf), None
+        excess = math.fsum([*dual[dual != 0].tolist(), *x.low[x.low != 0].tolist()])
+        # The largest entry of that sign gives the excess up, which moves it toward 0.
+        sign = math.copysign(1.0, excess)
+        j = balancing = int(np.argmax(sign * dual))
+        if excess:
+            near, far = near.copy(), far.copy()
+            near[j] = max(near[j], far[j], key=lambda end: sign * end)
+            far[j] = dual[j] - excess - sign * gamma(4) * (abs(dual[j]) + abs(excess))
+            curvature = _moved(machine.examples, curvature, j, (1 + 2 * UNIT) * abs(excess))
+    conjugate = _greatest_conjugate(machine.loss, -near, -far)
+    if not math.isfinite(conjugate.value):
+        return Rounded(-math.inf), balancing
+    if machine.learns_margin:
+        ridge = total(dual**2 / (2 * machine.loss.weights), 5)
+        quadratic, mass = added(curvature, ridge), total(np.abs(dual), 2)
+        if not mass.lower > 0 or not ridge.value > np.finfo(float).tiny / UNIT:
+            return Rounded(-math.inf), None
+        value = quadratic.value / (2 * mass.value**2)
+        return Rounded(-value, (1 + gamma(6)) * quadratic.upper / (2 * mass.lower**2) - value), None
+    # The exact x sums to zero wherever the offset is centred.
+    linear = total(dual * machine.centered, 2)
+    moved = total((np.abs(near - dual) + np.abs(far - dual)) * np.abs(machine.centered), 4).upper
+    cost = added(scaled(0.5, curvature), conjugate, linear, Rounded(0.0, moved))
+    # The domain's ends are rounded, but (1 - e) x is within them, and proves 1 - e times as much.
+    return Rounded(-cost.value, cost.error + gamma(4) * abs(cost.value)), balancing
+
+
+def _moved(examples: Examples, curvature: Rounded, j: int, distance: float) -> Rounded:
+    """x'G x once x_j has moved so far, by the triangle inequality."""
+    M, own = examples.task_kernel, np.zeros(examples.n_tasks)
+    own[examples.task[j]] = distance
+    # Twice the computed G_jj is more than the exact one.
+    square = 2 * M.absolute_form(own) * (abs(examples.kernel_diagonal[j]) + examples.constant)
+    return added(curvature, Rounded(0.0, square + 2 * math.sqrt(square * abs(curvature.upper))))
+
+
+def _greatest_conjugate(loss: Entrywise, first: Array, second: Array) -> Rounded:
+    """Over the box with these corners. Each entry's conjugate is convex, so greatest at an end."""
+    one = loss.rounded_conjugate(first)
+    if not math.isfinite(one.value) or np.array_equal(first, second):
+        return one
+    if not math.isfinite((other := loss.rounded_conjugate(second)).value):
+        return other
+    values = [loss.each_conjugate(loss.per_weight(end)) for end in (first, second)]
+    worst = loss.rounded_conjugate(np.where(values[0] >= values[1], first, second))
+    return Rounded(worst.value, worst.error + one.error + other.error)

@@ -1,0 +1,1 @@
+"""What the diagnosis tries on a stranger's answer."""

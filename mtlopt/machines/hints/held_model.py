@@ -1,0 +1,61 @@
+"""The model that a kernel machine's `Solution` holds, valued by the machine's own check."""
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from mtlopt.arrays import EPSILON, Array
+from mtlopt.core.evidence import Evidence
+from mtlopt.linalg.couplings import DenseKernel, TaskKernel
+from mtlopt.machines.check import Check, Fit, Machine, Witness
+from mtlopt.verification.examiner import Answer
+
+#: The arrays that may define one.
+MODEL = "W", "coefficients", "monomials", "pivots", "b", "rho"
+
+
+def judged_model(machine: Machine, values: Answer, dual: Array) -> Evidence:
+    """As it stands. There is no point if the arrays are not a model of this machine's kind.
+
+    `dual` is any feasible one.
+    """
+    b, e = values.get("b"), machine.examples
+    if b is None or b.shape != (e.n_tasks,) or ("rho" in values) != machine.learns_margin:
+        return Evidence()
+    bias = float(b[0]) if machine.free_bias else 0.0
+    if not e.constant and (b != bias).any():
+        return Evidence()
+    if (witness := _witness(machine, values, e.constant * b, dual)) is None:
+        return Evidence()
+    fit = Fit(1.0, bias, float(values.get("rho", 1.0)))
+    return Check(machine)(witness, lambda *_: fit)
+
+
+def _witness(machine: Machine, values: Answer, penalized: Array, dual: Array) -> Witness | None:
+    e, M = machine.examples, machine.examples.task_kernel
+    if (given := values.get("W" if e.is_linear else "coefficients")) is None:
+        return None
+    if not e.is_linear and not values.keys() & {"pivots", "monomials"}:
+        return Witness(given.ravel()[machine.slot]) if given.shape == machine.shape else None
+    if given.shape[1:] != (e.n_tasks,):
+        return None
+    if "pivots" in values:
+        points, first = np.unique(e.point, return_index=True)
+        if not np.isin(values["pivots"], points).all():
+            return None
+        pivots = first[np.searchsorted(points, values["pivots"])]
+        return Witness(dual, np.column_stack([given.T, _solved(M, penalized)]), pivots)
+    V, explicit = np.column_stack([given.T, penalized]), machine.explicit
+    if e.is_linear:
+        return Witness(dual, _solved(M, V), low=0 * dual, coefficients=V)
+    if explicit is None or not np.array_equal(values["monomials"], np.array(explicit.exponents)):
+        return None
+    return Witness(dual, _solved(M, V / explicit.scale), low=0 * dual, coefficients=V)
+
+
+def _solved(M: TaskKernel, B: Array) -> Array:
+    """About inv(M) B. The check charges for what it misses."""
+    if isinstance(M, DenseKernel):
+        return np.linalg.lstsq(M.matrix, B)[0]
+    sizes = np.where(B.any(axis=0), np.abs(B).max(axis=0), 1.0)
+    product = LinearOperator((B.size,) * 2, lambda u: (M @ u.reshape(B.shape)).ravel(), dtype=float)
+    return sizes * cg(product, (B / sizes).ravel(), rtol=16 * EPSILON)[0].reshape(B.shape)

@@ -1,0 +1,249 @@
+"""Kernel machines."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Array, Matrix, as_floats, positive_number
+from mtlopt.balls.methods.cvm import MachineCvmSettings, machine_cvm
+from mtlopt.core.cvxpy_backends import ReferenceSettings
+from mtlopt.core.evidence import Evidence
+from mtlopt.core.isolation import detached
+from mtlopt.core.method import Choice, Method
+from mtlopt.core.program import Program, Session
+from mtlopt.data.moments import column_moments
+from mtlopt.data.schema import Schema
+from mtlopt.data.tasks import Tasks
+from mtlopt.language.structures import Tree, task_kernel, task_root
+from mtlopt.linalg.couplings import TreeKernel
+from mtlopt.linalg.kernels import as_kernel
+from mtlopt.linalg.semidefinite import check_kernel
+from mtlopt.linalg.tiles import threads_for
+from mtlopt.machines.algebra.examples import Examples
+from mtlopt.machines.check import ILL_CONDITIONED, Check, Machine, Witness
+from mtlopt.machines.methods.coordinate import coordinate
+from mtlopt.machines.methods.dual import MachineSettings
+from mtlopt.machines.methods.linear import dual_cd, newton
+from mtlopt.machines.methods.low_rank import adaptive, low_rank
+from mtlopt.machines.methods.newton_system import has_direct_solve
+from mtlopt.machines.methods.orthogonal import orthogonal
+from mtlopt.machines.model import KernelModel
+from mtlopt.machines.reference import in_user_units, reference
+from mtlopt.machines.repair import Repair
+from mtlopt.models.ancestry import average_of, bare_schema, tree_above
+from mtlopt.models.base import Ancestors, Model
+from mtlopt.models.linear import LinearModel
+from mtlopt.models.linked import linked
+from mtlopt.models.makeup import Makeup
+from mtlopt.models.polynomial import PolynomialModel
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+_MOST_NEWTON_FEATURES = {"dense": 300, "sparse": 60}
+_MOST_TASKS_IN_A_STEP = 32
+# Past this conditioning, the rounding of an expansion in a kernel's values is over 2e-7.
+_MOST_EXPANDED = 3e7
+
+
+def _unless_frmtl(machine: Machine) -> str | None:
+    return None if machine.learns_margin else "it needs frmtl, whose dual is an enclosing ball"
+
+
+def _unless_linear(machine: Machine) -> str | None:
+    return None if machine.examples.is_linear else "it needs the linear kernel"
+
+
+def _unless_linear_and_quadratic(machine: Machine) -> str | None:
+    if machine.loss.conjugate_pieces is None:
+        return "it needs a loss that is piecewise linear or quadratic"
+    return _unless_linear(machine)
+
+
+def _unless_explicit(machine: Machine) -> str | None:
+    if machine.explicit is not None:
+        return None
+    return "it needs a polynomial kernel of few monomials, or a linear one on few or long columns"
+
+
+def _cancels(machine: Machine) -> bool:
+    """Whether there are explicit features whose products lose too many digits."""
+    e = machine.examples
+    if e.is_linear:
+        is_long = machine.conditioning[:-1].max() > ILL_CONDITIONED
+    else:
+        is_long = machine.curvature_ratio * np.mean(e.kernel_diagonal) > _MOST_EXPANDED
+    return bool(is_long) and machine.explicit is not None
+
+
+METHODS = {
+    "cvm": Method("cvm", machine_cvm, _unless_frmtl, MachineCvmSettings),
+    "newton": Method("newton", newton, _unless_linear, MachineSettings),
+    "dual_cd": Method("dual_cd", dual_cd, _unless_linear_and_quadratic, MachineSettings),
+    "orthogonal": Method("orthogonal", orthogonal, _unless_explicit, MachineSettings),
+    "adaptive": Method("adaptive", adaptive, settings=MachineSettings),
+    "low_rank": Method("low_rank", low_rank, settings=MachineSettings),
+    "coordinate": Method("coordinate", coordinate, settings=MachineSettings),
+}
+
+
+@dataclass(eq=False)
+class MachineProgram(Program):
+    """A machine, with what the user knows it by.
+
+    Attributes:
+        structure: As the user gave it.
+        classes: The two labels; None for a regression.
+        written: The loss's part of the objective, in plain text and in LaTeX.
+        link: From scores to predictions, by name, where they differ.
+        loss_name: That of the loss's class, by which a model knows that its scores are log odds.
+        tau: Each task's quantile, under that loss.
+    """
+
+    form: Machine
+    schema: Schema
+    structure: Any
+    classes: Array | None
+    written: tuple[str, str]
+    link: str | None = None
+    loss_name: str | None = None
+    tau: Array | None = None
+
+    family = "machine"
+
+    def session(self, tol: float) -> Session:
+        form, examples = self.form, self.form.examples
+        examples.threads = threads_for(examples.kernel)
+        # What is costly is computed now, so that the copies share it.
+        _ = (
+            (form.features, form.conditioning) if examples.is_linear else None,
+            examples.rough_diagonal,
+        )
+        check, repair = Check(form, tol), Repair(detached(form), tol)
+        return Session(detached(form), lambda proposal: check(repair(proposal), repair.settle))
+
+    def judge(self, proposal: Witness) -> Evidence:
+        return self.session(0.0).judge(proposal)
+
+    def read_alpha(self, alpha: Any) -> Array:
+        """Anyone's alpha, shaped like y, as the dual point x."""
+        values = as_floats(alpha, "alpha")
+        if values.shape != self.form.shape:
+            raise ValueError(f"alpha has shape {values.shape}, but y has {self.form.shape}")
+        return self.form.signs * values.ravel()[self.form.slot]
+
+    def task_root(self) -> Matrix:
+        return task_root(self.structure, self.schema.names)
+
+    def methods(self) -> Mapping[str, Method]:
+        by_definition = partial(reference, self.task_root)
+        return {
+            "reference": Method("reference", by_definition, settings=ReferenceSettings)
+        } | METHODS
+
+    def choose(self) -> Choice:
+        if _cancels(self.form):
+            return Choice("orthogonal", "long explicit features, whose products cancel")
+        if not self.form.examples.is_linear:
+            return Choice("adaptive", "a non-linear kernel: a low-rank factor while it pays")
+        X, M = self.form.examples.X, self.form.examples.task_kernel
+        narrow = X.shape[1] <= _MOST_NEWTON_FEATURES["sparse" if sp.issparse(X) else "dense"]
+        if narrow and has_direct_solve(M, X.shape[1] + 1):
+            return Choice("newton", "a linear kernel on few features")
+        if self.form.loss.conjugate_pieces is None:
+            return Choice("newton", "a linear kernel with a smooth loss")
+        if not isinstance(M, TreeKernel) and M.n_tasks > _MOST_TASKS_IN_A_STEP:
+            reason = "a linear kernel where each example moves the weights of many tasks"
+            return Choice("newton", reason)
+        return Choice("dual_cd", "a linear kernel with too many weights for a direct Newton step")
+
+    def values(self, point: Mapping[str, Array]) -> dict[str, Array]:
+        values = {name: np.array(array) for name, array in point.items() if name != "dual"}
+        if "coefficients" in values and not values.keys() & {"pivots", "monomials"}:
+            values["coefficients"] = self.form.in_user_order(values["coefficients"])
+        alpha = values["alpha"] = self.form.alpha(point["dual"])
+        return values | {"support": np.flatnonzero(alpha.reshape(len(alpha), -1).any(axis=1))}
+
+    def model(self, values: Mapping[str, Array]) -> Model:
+        fitted = self._scorer(values)
+        scorer: Model = fitted
+        ancestors = self._ancestors(fitted)
+        if (exponents := values.get("monomials")) is not None:
+            scorer = PolynomialModel.of(fitted, self.schema, exponents)
+            if ancestors is not None:
+                schema = bare_schema(len(ancestors.model.schema.names), self.schema.n_features)
+                above = PolynomialModel.of(ancestors.model, schema, exponents)
+                ancestors = replace(ancestors, model=above)
+        scorer = replace(scorer, ancestors=ancestors, makeup=self.makeup())
+        if self.link is None:
+            return scorer
+        return linked(scorer, (self.link,) * len(self.schema.names))
+
+    def makeup(self) -> Makeup:
+        e = self.form.examples
+        idle = np.flatnonzero(np.bincount(e.task, minlength=e.n_tasks) == 0)
+        losses = (self.loss_name,) if self.loss_name else ()
+        makeup = Makeup(self.formula(), losses, idle=tuple(idle.tolist()), tau=self.tau)
+        if not e.is_linear:
+            return makeup
+        weights = np.bincount(e.point, self.form.loss.weights, e.X.shape[0])
+        rows = slice(None) if weights.all() else np.flatnonzero(weights)
+        means, spreads = column_moments(e.X if weights.all() else e.X[rows], weights[rows])
+        return replace(makeup, means=means, spreads=spreads)
+
+    def _ancestors(self, scorer: LinearModel | KernelModel) -> Ancestors | None:
+        e = self.form.examples
+        if not isinstance(tree := e.task_kernel, TreeKernel):
+            has_rows = np.bincount(e.task, minlength=e.n_tasks) > 0
+            return None if e.n_tasks == 1 else average_of(scorer, has_rows / has_rows.sum())
+        tasks = set(self.schema.names)
+        nodes = self.structure.tree if isinstance(self.structure, Tree) else [None]
+        inner = [node for node in nodes if node not in tasks]
+        return tree_above(scorer, detached(tree), inner, free_bias=self.form.free_bias)
+
+    def _scorer(self, values: Mapping[str, Array]) -> LinearModel | KernelModel:
+        e = self.form.examples
+        if "W" in values or "monomials" in values:
+            weights = values["W" if "W" in values else "coefficients"]
+            return LinearModel(self.schema, weights, values["b"], self.classes)
+        if "pivots" in values:
+            points, coefficients = values["pivots"], values["coefficients"]
+        else:
+            points, coefficients = e.merged(values["coefficients"].ravel()[self.form.slot])
+        anchors, M = e.kernel.anchors(e.X, points), detached(e.task_kernel)
+        return KernelModel(
+            self.schema, e.kernel, anchors, coefficients, M, values["b"], self.classes
+        )
+
+    def to_cvxpy(self) -> "cp.Problem":
+        return in_user_units(self.task_root, self.form)
+
+    def formula(self) -> str:
+        return f"Omega(w) {self.written[0]}"
+
+    def latex(self) -> str:
+        return rf"\Omega(w) {self.written[1]}"
+
+
+def examples_of(
+    data: Tasks, C: float, kernel: Any, structure: Any, bias: str
+) -> tuple[Examples, Array, Array]:
+    """An example for each observed label of positive weight; its place in y; and its cost."""
+    if not isinstance(data, Tasks):
+        raise ValueError(f"data must be a Tasks, not a {type(data).__name__}")
+    if data.summarized:
+        raise ValueError("data holds summed statistics only, and a kernel machine needs the rows")
+    C, kernel = positive_number(C, "C"), as_kernel(kernel)
+    coupling = task_kernel(structure, data.names)
+    check_kernel(kernel, data.X)
+    slot = np.flatnonzero((data.observed.T * data.sample_weight).T)
+    if not len(slot):
+        raise ValueError("sample_weight is zero for every row that has a label")
+    point, task = np.divmod(slot, data.n_tasks) if data.task is None else (slot, data.task[slot])
+    constant = float(bias == "penalized")
+    examples = Examples(data.X, kernel, coupling, constant, point, task, data.shared)
+    return examples, slot, C * data.sample_weight[point]

@@ -1,0 +1,151 @@
+"""A machine's dual point made feasible, and the best scalars for its model."""
+
+from functools import cached_property
+
+import numpy as np
+
+from mtlopt.arrays import EPSILON, Array
+from mtlopt.linalg.line_search import exact_length
+from mtlopt.machines.check import ILL_CONDITIONED, Fit, Machine, Witness
+from mtlopt.machines.feasibility.digits import Refinement
+
+_MOST_SCALING_STEPS = 20
+_FALLBACK_SUPPORT = 64
+
+
+def dual_box(machine: Machine) -> tuple[Array, Array]:
+    """The bounds on x, rounded inward."""
+    weights, ends = machine.loss.weights, []
+    for slope in reversed(machine.loss.slopes):
+        end = weights * slope
+        ends.append(
+            0.0 - np.where(np.abs(end / weights) > np.abs(slope), np.nextafter(end, 0), end)
+        )
+    return ends[0], ends[1]
+
+
+class Repair:
+    def __init__(self, machine: Machine, tol: float = 0.0) -> None:
+        self.machine, self.loss, self._tol = machine, machine.loss, tol
+        self.lower, self.upper = dual_box(machine)
+        _, tilt, self.width = self.loss.conjugate_pieces or (0.0, 0.0, 0.0)
+        #: The scores at which a loss with a kink has it, give or take `width`.
+        self.target = tilt - machine.centered
+
+    def __call__(self, proposal: Witness) -> Witness:
+        dual = self.feasible(np.nan_to_num(proposal.dual, posinf=0, neginf=0))
+        if self.machine.examples.is_linear:
+            is_noisy = self.machine.conditioning.max() > ILL_CONDITIONED
+        else:
+            is_noisy = proposal.weights is not None and proposal.pivots is None
+        if not is_noisy or self._refinement is None:
+            return proposal._replace(dual=dual)
+        dual, low = self._refinement(dual, proposal.weights)
+        return proposal._replace(dual=dual, low=low if low.any() else None)
+
+    @cached_property
+    def _refinement(self) -> Refinement | None:
+        if (explicit := self.machine.explicit) is None:
+            return None
+        return Refinement(self.machine, explicit, self.lower, self.upper, self._tol)
+
+    def feasible(self, dual: Array) -> Array:
+        dual = np.clip(dual, self.lower, self.upper)
+        if self.machine.learns_margin and not dual.any():
+            # Any x but 0 proves something, and a small support is quick to check.
+            some = slice(None, None, -(-len(dual) // _FALLBACK_SUPPORT))
+            dual[some] = (self.machine.signs * self.loss.weights)[some]
+            return dual
+        if not self.machine.free_bias or abs(excess := dual.sum()) <= EPSILON * np.abs(dual).sum():
+            return dual
+        # Moving the entries that are off their bounds costs nothing to first order.
+        room = self._room(dual)
+        if abs(excess) <= room.sum():
+            return np.clip(dual - room * (excess / room.sum()), self.lower, self.upper)
+        heavier = dual * excess > 0
+        return np.where(heavier, dual * (dual[~heavier].sum() / -dual[heavier].sum()), dual)
+
+    def settle(self, scores: Array, slip: Array, penalty: float) -> Fit:
+        """Choose the model's scale, its free bias and FrMTL's rho."""
+        if self.machine.learns_margin:
+            return self._best_margin(scores, slip, penalty)
+        bias, signs = self.best_bias(scores), self.machine.signs
+        scales = [1.0]
+        if not self.loss.smooth and self.loss.unit:
+            # With a large C, it pays to enlarge a separating model until no margin falls short.
+            margins, wanted = signs * (scores + bias), signs * self.target
+            margins -= slip + 4 * EPSILON * (np.abs(margins) + abs(bias) + np.abs(wanted))
+            if (short := margins < wanted).any() and margins[short].min() > 0:
+                scales.append(float((wanted[short] / margins[short]).max()))
+        fits = [(self._cost(scores, slip, penalty, s, bias), s, s * bias) for s in scales]
+        _, scale, bias = min([self._constant_fit, *fits])
+        return Fit(scale, self.machine.level + bias)
+
+    def _cost(self, scores: Array, slip: Array, penalty: float, scale: float, bias: float) -> float:
+        z = scale * (scores + bias) + self.machine.centered
+        doubt = 0.0 if self.loss.smooth else self.loss.rise(z, slip + EPSILON * np.abs(z))
+        return scale**2 * penalty + self.loss.value(z) + doubt
+
+    @cached_property
+    def _constant_fit(self) -> tuple[float, float, float]:
+        bias = self.best_bias(np.zeros(len(self.target)))
+        return self.loss.value(bias + self.machine.centered), 0.0, bias
+
+    def _room(self, dual: Array) -> Array:
+        size = np.abs(dual) if self.width else np.abs(dual).max()
+        return np.clip(np.minimum(dual - self.lower, self.upper - dual), 0, size)
+
+    def best_bias(self, scores: Array) -> float:
+        """It is measured from the machine's level."""
+        if not self.machine.free_bias:
+            return 0.0
+        if self.loss.smooth:
+            return self._stationary_bias(scores + self.machine.centered)
+        # A weighted quantile: each kink adds to the slope what its example's x can change by.
+        kinks, jumps = self.target - scores, self.upper - self.lower
+        if self.width:
+            kinks = np.concatenate([kinks - self.width, kinks + self.width])
+            jumps = np.concatenate([self.upper, -self.lower])
+        order = np.argsort(kinks)
+        slopes = np.cumsum(jumps[order]) - self.upper.sum()
+        # Where the loss is flat between two kinks, take the middle.
+        ends = np.searchsorted(slopes, np.array([-1e-9, 1e-9]) * jumps.min())
+        return float(kinks[order[np.minimum(ends, len(order) - 1)]].mean())
+
+    def _stationary_bias(self, z: Array) -> float:
+        bias, step = -float(z.mean()), 0.0
+        size = self.loss.unit or float(np.abs(z + bias).mean())  # a smaller step is only rounding
+
+        def slope(length: float) -> tuple[float, float]:
+            at = z + (bias + length * step)
+            return step * self.loss.gradient(at).sum(), step**2 * self.loss.curvature(at).sum()
+
+        for _ in range(6):  # each search gains three digits or more
+            step = -self.loss.gradient(z + bias).sum() / self.loss.curvature(z + bias).sum()
+            if not abs(step) > EPSILON * (abs(bias) + size):
+                break
+            bias += step * exact_length(slope)
+        return float(bias)
+
+    def _best_margin(self, scores: Array, slip: Array, penalty: float) -> Fit:
+        # The model rho u f costs rho^2 P(u) - rho, where P is a squared-hinge SVM's objective.
+        # So Newton's method finds u, and then rho = 1 / (2P).
+        margins, cost = self.machine.signs * scores, 2 * self.loss.weights
+        weighted = cost * margins
+        best, u, short = (float(cost.sum()) / 2, 0.0), 0.0, np.ones(len(cost), dtype=bool)
+        for _ in range(_MOST_SCALING_STEPS):
+            pull = weighted * short
+            curvature = 2 * penalty + float(pull @ margins)
+            previous, u = u, max(float(pull.sum()), 0.0) / curvature if curvature else 0.0
+            slack = np.maximum(1 - u * margins, 0)
+            best = min(best, (u * u * penalty + float(slack @ (cost * slack)) / 2, u))
+            short = slack > 0
+            if abs(u - previous) <= 1e-9 * u:
+                break
+        # With a large C, even a shortfall of rounding size costs more than enlarging the model.
+        if (least := float((margins - slip).min())) > 0:
+            u = (1 + 16 * EPSILON) / least
+            doubt = float(cost @ (best[1] * slip + 2 * EPSILON) ** 2)
+            best = (u * u * penalty, u) if u * u * penalty < best[0] + doubt else best
+        rho = 1 / (2 * best[0]) if best[0] > 0 else 1.0
+        return Fit(rho * best[1], rho=rho)

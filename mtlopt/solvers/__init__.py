@@ -1,1 +1,0 @@
-"""Algorithms. They propose points, and the problem judges them."""

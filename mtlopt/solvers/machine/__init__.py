@@ -1,1 +1,0 @@
-"""Methods for the kernel machines."""

@@ -1,1 +1,0 @@
-"""The three papers' own solvers, kept for comparison."""

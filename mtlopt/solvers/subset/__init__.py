@@ -1,1 +1,0 @@
-"""The default search for k features."""

@@ -1,0 +1,221 @@
+"""Sums of terms."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from flint import ctx
+
+from mtlopt.arrays import Array, Matrix
+from mtlopt.certificates.archive import Document, as_read
+from mtlopt.certificates.basis import Basis, null_vector, spread
+from mtlopt.certificates.functions import stated
+from mtlopt.core.evidence import Evidence
+from mtlopt.core.partition import Leaf, Node, node_of
+from mtlopt.language.loss import Loss
+from mtlopt.linalg.affine import Affine
+from mtlopt.recheck.arithmetic import BITS
+from mtlopt.recheck.sums import terms_of
+from mtlopt.sums.certificate_arguments import mean_prediction, stated_argument, uncentred
+from mtlopt.sums.check import check, null_vectors
+from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.proof.exact_dual import ExactDuals
+from mtlopt.sums.proof.free_directions import Columns
+from mtlopt.sums.proof.witness import Witness
+
+
+def sum_document(form: Form, losses: Sequence[Loss], evidence: Evidence) -> Document:
+    by_name, budget = {loss.name: loss for loss in losses}, form.budget
+    arguments, terms = {}, {}
+    for s in sorted(form.summands, key=lambda s: s is budget):
+        argument, constants = uncentred(form, s, by_name.get(s.term))
+        arguments[s.name], shape = argument, argument.shape
+        term: Document = {"name": s.name, "shape": shape}
+        term["argument"] = stated_argument(argument, constants)
+        if s is not budget:
+            function = stated(s.function, shape, s.term, by_name.get(s.term))
+            term |= {"weight": s.weight, "function": function}
+        terms[s.name] = term
+    k = 0 if budget is None else vars(budget.function)["k"]
+    limit = None if budget is None else terms.pop(budget.name) | {"k": k}
+    variables = list(form.shapes.items())
+    problem = {"variables": variables, "terms": list(terms.values()), "row_budget": limit}
+    point: Document = {"values": [evidence.point[name] for name in form.shapes]}
+    with ctx.workprec(BITS):
+        maps = [term.argument for term in terms_of(as_read(problem))[0]]
+    if budget is None:
+        witness = {"duals": [_Duals(form, arguments, maps).stated(evidence.witness)]}
+    else:
+        lengths = np.abs(budget.argument(evidence.point)).max(axis=1)
+        point["rows"] = np.argsort(-lengths, kind="stable")[:k]
+        witness = _search(form, lambda part: _Duals(part, arguments, maps), k, evidence)
+    return {"family": "sum", "problem": problem, "point": point, "witness": witness}
+
+
+class _Duals:
+    """`arguments` are the summands', uncentred, in the file's order. `maps` are the checker's."""
+
+    def __init__(self, form: Form, arguments: dict[str, Affine], maps: list[Any]) -> None:
+        by_name = {summand.name: summand for summand in form.summands}
+        self._form, self._arguments, self._maps = form, arguments, maps
+        self._summands = [by_name[name] for name in arguments]
+        ends = np.cumsum([math.prod(shape) for shape in form.shapes.values()])
+        self._starts = dict(zip(form.shapes, np.append(0, ends).tolist(), strict=False))
+        self._size = int(ends[-1])
+        # Each group of a softmax's or Cox's entries has a further variable, its level.
+        self._levels = sp.block_diag([_levels(s) for s in self._summands], format="csr")
+
+    def stated(self, witness: Witness | None) -> Document:
+        basis = Basis()
+        if witness is None:
+            return {"values": [[] for _ in self._summands], "null_vectors": []} | basis.stated()
+        values = [_exactly(s, witness.duals[s.name]) for s in self._summands]
+        y, room = self._joined(witness.duals), self._joined(witness.room)
+        found = null_vectors(self._form, witness)
+        fixed = np.array([self._starts[n.variable] + n.entry for n in found], np.intp)
+        absorbs = np.flatnonzero(self._joined(witness.absorbs))
+        absorbers = {name: self._arguments[name] for name in witness.absorbs}
+        absorbing = self._times(sp.eye_array(self._size, format="csr"), absorbers)[absorbs]
+        free, roots = basis.add_forest(absorbing, absorbs, fixed)
+        # The roomiest entry of each group balances the others, and so moves against each of them.
+        balancing, level = self._balancing(y, room)
+        basis.add(balancing[level], self._size + level)
+        against = self._levels @ sp.eye_array(len(y), format="csr")[balancing]
+        A, (M, moved) = self._times(free, self._arguments), self._conditioned(witness)
+        if np.array_equal(np.sort(roots), np.sort(moved)):
+            B = M[:, M.shape[1] - len(moved) + np.argsort(moved)[np.argsort(np.argsort(roots))]]
+        else:  # the first check leaves a tree's inner nodes free, and the forest does not
+            B = self._times(free, {s.name: s.argument for s in self._summands})
+        is_idle = abs(B).T @ (np.abs(y) + room) == 0
+        A, B = (abs(A) + against @ abs(A))[:, ~is_idle], (B - against @ B)[:, ~is_idle]
+        basis.complete(A, B, room * ~np.isin(np.arange(len(y)), balancing), roots[~is_idle])
+        vectors = self._idle_vectors(free[:, is_idle], roots[is_idle], balancing)
+        vectors += [self._null_vector(n, j, balancing) for n, j in zip(found, fixed, strict=True)]
+        stated = {"values": values, "null_vectors": vectors} | basis.stated()
+        if M.shape[1]:
+            low = spread(self._maps, values, np.zeros(self._size + len(balancing)), stated, M, room)
+            stated["values"] = [[*parts, *more] for parts, more in zip(values, low, strict=True)]
+        return stated
+
+    def _conditioned(self, witness: Witness) -> tuple[Matrix, Array]:
+        """The first check's matrix of the free directions, on the rows of all the duals.
+
+        Also the first entry of x that each column moves. The levels' columns come before those.
+        """
+        free, R = ExactDuals(self._form).stages(witness.absorbs)[1], witness.preconditioner
+        if not free.shapes:
+            return sp.csr_array((self._levels.shape[0], 0)), np.zeros(0, np.intp)
+        fixed = witness.aliasing.fixed if witness.aliasing else np.zeros(0, np.intp)
+        kept = np.setdiff1d(np.arange(free.count), fixed)
+        M = (free.columns if R is None else Columns(*free.times(R))).matrix[:, kept]
+        rows = self._joined(free.split(1 + np.arange(M.shape[0]))).astype(np.intp)
+        moved = np.array(
+            [self._starts[name] + entry for name, entry in free.entries(kept)], np.intp
+        )
+        return sp.vstack([sp.csr_array((1, len(kept))), M], "csr")[rows], moved
+
+    def _idle_vectors(self, directions: Matrix, roots: Array, balancing: Array) -> list[Document]:
+        """Of directions that change nothing: a graph's component, or a column that is constant.
+
+        Centring makes such a column zero. In the user's variables an intercept or level cancels it.
+        """
+        rows = self._by_variable(directions)
+        for centring in (c for c in self._form.centrings if c.means is not None):
+            shift = mean_prediction(centring).matrix(rows, len(roots))
+            rows[centring.intercept] = rows[centring.intercept] - shift
+        V = sp.vstack(list(rows.values()), format="csr")
+        V = sp.vstack([V, -self._times(V, self._arguments)[balancing]], format="csc")
+        V.eliminate_zeros()
+        several = np.flatnonzero(np.diff(V.indptr) > 1)
+        return [null_vector(f"x[{roots[k]}]", roots[k], V[:, [k]].toarray()) for k in several]
+
+    def _by_variable(self, N: Matrix) -> dict[str, Matrix]:
+        return {n: N[i : i + math.prod(self._form.shapes[n])] for n, i in self._starts.items()}
+
+    def _joined(self, arrays: Any) -> Array:
+        each = (np.broadcast_to(arrays.get(n, 0), a.shape) for n, a in self._arguments.items())
+        return np.concatenate(list(each), axis=None).astype(float)
+
+    def _times(self, N: Matrix, arguments: dict[str, Affine]) -> Matrix:
+        """A N, with zeros in the rows of any other summands."""
+        rows, count = self._by_variable(N), N.shape[1]
+        parts = [
+            arguments[name].matrix(rows, count) if name in arguments else own.matrix({}, count)
+            for name, own in self._arguments.items()
+        ]
+        (product := sp.vstack(parts, format="csr")).eliminate_zeros()
+        return product
+
+    def _balancing(self, y: Array, room: Array) -> tuple[Array, Array]:
+        """The roomiest entry of each group, and the groups whose duals are not all at rest."""
+        entries, group = self._levels.nonzero()
+        order = np.lexsort((-np.abs(y[entries]), -room[entries], group))
+        present, first = np.unique(group[order], return_index=True)
+        roomiest = np.zeros(self._levels.shape[1], np.intp)
+        roomiest[present] = entries[order[first]]
+        return roomiest, np.flatnonzero(self._levels.T @ (np.abs(y) + room))
+
+    def _null_vector(self, given: Any, fixes: int, balancing: Array) -> Document:
+        x = {name: np.zeros(shape) for name, shape in self._form.shapes.items()}
+        for name, (places, values) in given.vector.items():
+            x[name].ravel()[places] = values
+        vector = np.concatenate(list(x.values()), axis=None)
+        if len(balancing):
+            image = self._joined({name: a.linear(x) for name, a in self._arguments.items()})
+            vector = np.append(vector, -image[balancing])
+        index = np.unravel_index(given.entry, self._form.shapes[given.variable])
+        return null_vector(f"{given.variable}[{', '.join(map(str, index))}]", fixes, vector)
+
+
+def _levels(summand: Summand) -> Matrix:
+    if (groups := summand.function.groups) is None:
+        return sp.csr_array((math.prod(summand.argument.shape), 0))
+    return sp.eye_array(groups.max() + 1, format="csr")[groups.ravel()]
+
+
+def _exactly(summand: Summand, y: Array) -> list[Array]:
+    """A linear term's dual is its weight times its slope, which takes two floats."""
+    if not summand.function.pinned:
+        return [y]
+    slope, weight = summand.function.gradient(y), summand.weight
+    lost = np.vectorize(lambda a: float(Fraction(weight) * Fraction(a) - Fraction(weight * a)))
+    return [weight * slope, lost(slope)]
+
+
+def _search(form: Form, duals_of: Callable[[Form], _Duals], k: int, evidence: Evidence) -> Document:
+    assert form.budget is not None
+    rows = np.arange(form.budget.argument.shape[0])
+    root, leaves = node_of(rows[:0], rows, k), evidence.witness
+    if not isinstance(leaves, list):
+        leaves = [Leaf(root, evidence.dual, leaves)]
+    leaves = [leaf for leaf in leaves if leaf.bound.lower < math.inf]
+    duals = []
+    for node, _, witness in leaves:
+        # The check scales a witness into its domains, and a leaf keeps the one that it was given.
+        restricted = form.restricted(node.allowed)
+        checked = None if witness is None else check(restricted, witness).witness
+        duals.append(duals_of(restricted).stated(checked) | {"rows": node.allowed})
+    return {"duals": duals, "tree": np.array(list(_tree(root, [leaf.node for leaf in leaves])))}
+
+
+def _tree(root: Node, leaves: list[Node]) -> Iterator[int]:
+    """The splits that lead to these parts, in preorder."""
+    inside, allowed = np.zeros((2, len(leaves), len(root.allowed)), bool)
+    for i, leaf in enumerate(leaves):
+        inside[i, leaf.inside] = allowed[i, leaf.allowed] = True
+    pending = [(root, np.arange(len(leaves)))]
+    while pending:
+        node, near = pending.pop()
+        if len(covering := near[allowed[near][:, node.allowed].all(axis=1)]):
+            yield -1 - int(covering[0])
+            continue
+        is_decided = (inside[near] | ~allowed[near])[:, node.free]
+        yield (j := int(node.free[is_decided.sum(axis=0).argmax()]))
+        rest = node.free[node.free != j]
+        pending += [
+            (node_of(node.inside, rest, node.slots), near[~inside[near, j]]),
+            (node_of(np.append(node.inside, j), rest, node.slots - 1), near[allowed[near, j]]),
+        ]

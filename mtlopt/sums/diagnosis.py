@@ -1,0 +1,309 @@
+"""Answers to a sum of terms: its blocks, or only their sum."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mtlopt.arrays import Array
+from mtlopt.core.problem import Problem
+from mtlopt.core.solution import Solution
+from mtlopt.errors import InfeasibleError, NoPointFound
+from mtlopt.language.constraints import box
+from mtlopt.language.layout import labels_of
+from mtlopt.language.terms import Term
+from mtlopt.language.traversal import evaluated, is_sum_of
+from mtlopt.linalg.affine import Point
+from mtlopt.linalg.maps import Sized
+from mtlopt.linalg.rounding import Rounded, added, gamma, scaled
+from mtlopt.sums.hints import conventions
+from mtlopt.sums.hints.guesses import NOTICEABLE, Guesses
+from mtlopt.sums.hints.stationarity import (
+    block_of,
+    block_residuals,
+    is_linearly_held,
+    losses_of,
+    penalties_of,
+    point_of,
+    stationary_multiples,
+    value_at,
+)
+from mtlopt.sums.program import Sum
+from mtlopt.verification.candidates import named, numbers, picked
+from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Violation
+from mtlopt.verification.violations import sizes_with_dust, violations
+
+_SUM = "W"
+#: In place of an intercept, it asks for the best one.
+BEST = "best"
+_MOST_SPLIT_STEPS = 60
+_NO_SPLIT = "No split of W meets the constraints."
+# No slip in the problem costs this many times the loss at zero.
+_DIVERGED = 1e3
+# An answer that breaks a constraint by this much is not nearly optimal under it.
+_FAR_OUT = 1e-2
+
+
+class SumExaminer(Examiner):
+    program: Sum
+
+    def __init__(self, program: Sum, time_limit: float | None = None) -> None:
+        self.program, self.statement, self.time_limit = program, program.statement, time_limit
+        self.blocks, self._constraints = (
+            program.statement.blocks,
+            program.repair.feasibility.constraints,
+        )
+
+    def read(self, candidate: Any) -> Answer:
+        statement, shapes = self.statement, self.program.form.shapes
+        intercepts = {name: shapes[name] for name in statement.intercepts.values()}
+        choices = [{name: shapes[name] for name in self.blocks} | intercepts]
+        is_total = [is_sum_of(loss.block, self.blocks) for loss in statement.losses]
+        if _SUM not in self.blocks and is_total and all(is_total):
+            choices.append({_SUM: statement.layout.shape} | intercepts)
+        bare = next(iter(choices[-1]))
+        is_short = isinstance(candidate, tuple) and len(candidate) < len(choices[0])
+        given = named(candidate, list(choices[-is_short]), bare)
+        if asked := {name for name in intercepts if _asks_for_best(given.get(name))}:
+            choices = [{n: shape for n, shape in c.items() if n not in asked} for c in choices]
+        elif "intercept" in intercepts.keys() - given.keys() and given.keys() & {
+            _SUM,
+            *self.blocks,
+        }:
+            raise ValueError(
+                f"candidate must hold intercept of shape {shapes['intercept']}: if the solver "
+                f'gives none, ask for the best one with {{"intercept": "{BEST}"}}'
+            )
+        answer = picked(given, *choices)
+        for name in (
+            n for n in answer if n in intercepts or answer[n].shape == statement.layout.shape
+        ):
+            labels = (None,) * (name in intercepts) + labels_of(given[name])
+            statement.layout.require_order(labels, f"candidate's {name}")
+        stray = 0 if "intercept" in {*answer, *asked} else given.get("intercept", 0)
+        if _asks_for_best(stray) or numbers(stray, "intercept").any():
+            raise ValueError(
+                "candidate has an intercept, but the problem has none: pose it with intercept=True"
+            )
+        if len(self.blocks) == 1 and self._is_sum(answer):
+            answer[self.blocks[0]] = answer.pop(_SUM)
+        return answer
+
+    def assess(self, answer: Answer, tol: float) -> Assessment:
+        if self._is_sum(answer):
+            return self._assess_sum(answer, tol)
+        if self._lacks_intercept(answer):
+            return self._assess_with_best_intercept(answer, tol)
+        x, evidence = point_of(self.program, answer), self.program.judge_values(answer)
+        # The repair stands another point in for one that it cannot mend.
+        is_own = self.program.repair.feasibility.nearest(x) is not None
+        own = Assessment(
+            evidence.objective,
+            evidence.bound,
+            self.program.values(evidence.point) if evidence.point else {},
+            tuple(violations(self.program.form, self._constraints, x)),
+            doubt=2 * evidence.primal.error if is_own else math.inf,
+            exact_fit=evidence.exact_fit and is_own,
+        )
+        return own.with_own_value(self._value_as_given(x, x)) if own.violations else own
+
+    def audit(self, values: Answer, tol: float) -> str | None:
+        evidence = self.program.judge_values(values)
+        if not evidence.point:
+            return None
+        for name, defined in self.statement.defined_values(evidence.point).items():
+            lowered = (
+                defined.value if name in self.statement.merged else evidence.terms.get(name, 0.0)
+            )
+            # Anything less could not change a verdict.
+            allowed = defined.error + evidence.primal.error + tol / 10 * abs(evidence.objective)
+            if abs(defined.value - lowered) > allowed:
+                return (
+                    f"By its definition {name} is {defined.value:.9g} here, but it was solved as "
+                    f"if it were {lowered:.9g}: the term is wrong."
+                )
+        return None
+
+    def residuals(self, own: Assessment, best: Solution) -> dict[str, float]:
+        return block_residuals(self.program, point_of(self.program, own.values), best)
+
+    def rivals(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
+        if guesses := self._guesses(answer, own):
+            yield from guesses.outside() if own.infeasibility > _FAR_OUT else guesses.single()
+
+    def compound_rivals(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
+        return guesses.compound() if (guesses := self._guesses(answer, own)) else iter(())
+
+    def suspects(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
+        if guesses := self._guesses(answer, own):
+            yield from guesses.outside() if own.infeasibility > _FAR_OUT else guesses.usual()
+
+    def unused(self, given: Mapping[str, Any], answer: Answer) -> dict[str, Any]:
+        used = {*answer, *self.statement.intercepts.values()}
+        used |= set() if self.blocks[0] in given else {_SUM}
+        return {name: value for name, value in given.items() if name not in used}
+
+    def implications(
+        self, own: Assessment, unused: Mapping[str, Any]
+    ) -> Iterator[tuple[str, Any, Array]]:
+        if _SUM in unused and own.values and self.statement.losses:
+            block = self.statement.losses[0].block
+            words = f"Its {_SUM}, which was not judged, differs from {block}"
+            yield words, unused[_SUM], evaluated(block, own.values)
+
+    def term_values(self, answer: Answer, own: Assessment) -> dict[str, float]:
+        defined = self.statement.defined_values({**own.values, **answer})
+        return {name: rounded.value for name, rounded in defined.items()}
+
+    def usual_factors(self) -> list[float]:
+        return [1 / c for c in reversed(conventions.usual_multiples(self.program))]
+
+    def remarks(self, own: Assessment, best: Solution) -> list[str]:
+        return ["It is far worse than all zeros, as if it diverged."] * self._has_diverged(own)
+
+    def dismisses(self, answer: Answer, within: float) -> bool:
+        """Splitting a sum takes a solve, but the loss's slope shows the weights without one."""
+        is_smooth = all(loss.function.smooth for loss in losses_of(self.program))
+        if not (self._is_sum(answer) and is_smooth) or self._lacks_intercept(answer):
+            return False
+        x = point_of(self.program, {**answer, self.blocks[0]: answer[_SUM]})
+        multiples = stationary_multiples(self.program, x, split_is_known=False) or {}
+        # A slope's error goes as the root of the gap. The factor allows for poor conditioning.
+        return any(abs(c - 1) > min(100 * math.sqrt(within), 0.75) for c in multiples.values())
+
+    def doubts(
+        self, answer: Answer, own: Assessment, hint: Solution, within: float, margin: float
+    ) -> bool:
+        program, x = self.program, point_of(self.program, own.values)
+        sizes = [np.linalg.norm(x[name]) for name in self.blocks]
+        if self._is_sum(answer) and min(sizes) <= NOTICEABLE * max(sizes):
+            return True  # a block of zeros suits many penalties
+        value = value_at(program, x)
+        # Near the trivial point, a small relative gap says nothing about the answer.
+        if value > (1 - margin * within) * value_at(
+            program, x | {n: 0 * x[n] for n in self.blocks}
+        ):
+            return True
+        if any(hint[name].shape != x[name].shape for name in self.blocks):
+            return False
+        # Between two feasible points, convex constraints hold.
+        steps = (0.3, 0.03) if self._constraints else (0.3, 0.03, -0.03)
+        moves = ({n: x[n] + t * (hint[n] - x[n]) for n in self.blocks} for t in steps)
+        return program.form.budget is None and any(
+            value_at(program, x | moved) < value - within * abs(value) for moved in moves
+        )
+
+    def decoys(self, rival: Rival, own: Assessment, best: Solution) -> Iterator[Rival]:
+        if rival.is_fitted and rival.weights:
+            values = rival.examiner.assess(rival.answer, NOTICEABLE).values
+            yield from Guesses(rival.examiner.program, values, values, self._of).shortened(best)
+        if is_linearly_held(self.program) and own.infeasibility < NOTICEABLE:
+            yield from Guesses(rival.examiner.program, rival.answer, own.values, self._of).beside()
+        # Another penalty shows in just its pattern of zeros, so there they do count as evidence.
+        kinds = [list(map(type, p.statement.terms)) for p in (self.program, rival.examiner.program)]
+        if kinds[0] == kinds[1]:
+            yield from Guesses(self.program, own.values, own.values, self._of).with_its_zeros()
+
+    def _guesses(self, answer: Answer, own: Assessment) -> Guesses | None:
+        values = {**own.values, **answer}
+        if not own.values or not any(values[name].any() for name in self.blocks):
+            return None  # zero is optimal for any problem whose weights are large enough
+        return None if self._has_diverged(own) else Guesses(self.program, answer, values, self._of)
+
+    def _of(self, program: Sum) -> "SumExaminer":
+        return SumExaminer(program, self.time_limit)
+
+    def _has_diverged(self, own: Assessment) -> bool:
+        at_zero = value_at(self.program, point_of(self.program, {}), losses_of(self.program))
+        return not self._constraints and own.objective > _DIVERGED * at_zero > 0
+
+    def _is_sum(self, answer: Answer) -> bool:
+        return self.blocks[0] not in answer
+
+    def _lacks_intercept(self, answer: Answer) -> bool:
+        return not all(name in answer for name in self.statement.intercepts.values())
+
+    def _value_as_given(self, x: Point, in_losses: Point) -> Rounded:
+        """With the constraints ignored. The losses are valued at a point of their own."""
+        parts, losses = [], losses_of(self.program)
+        for s in (s for s in self.program.form.summands if not s.function.indicator):
+            point = in_losses if s in losses else x
+            z = s.argument(point)
+            z = s.function.project(z) if s.function.confined else z
+            size, operations = s.argument.size({n: Sized(np.abs(v), 1) for n, v in point.items()})
+            slip = None if s.function.confined else gamma(operations + 1) * size + 0 * z
+            parts.append(scaled(s.weight, s.function.rounded_value(z, slip)))
+        return added(*parts)
+
+    def _assess_sum(self, answer: Answer, tol: float) -> Assessment:
+        """Split the sum at the least cost. What the split leaves unproved is no fault of it."""
+        W = answer[_SUM]
+        even = self.assess({**answer, **dict.fromkeys(self.blocks, W / len(self.blocks))}, tol)
+        saving = self._saving_at_most(even)
+        if not even.violations and saving <= tol / 100 * even.objective:
+            return replace(even, doubt=even.doubt + saving)
+        sizes = sizes_with_dust(W, self.program.form.sizes[self.blocks[0]])
+        for share in (0.0, tol / 100, tol):
+            try:
+                split = self._split(W - share * sizes, W + share * sizes, tol)
+                if split.objective < math.inf:
+                    break
+                lost = Assessment(doubt=math.inf)
+            except InfeasibleError:
+                lost = Assessment(violations=(Violation(1.0, _NO_SPLIT),))
+            except NoPointFound:  # no split was found, and no ray shows that there is none
+                lost = Assessment(doubt=math.inf)
+        else:
+            return lost
+        own = self.assess({**split.values, **answer}, tol)
+        doubt = min(split.objective - split.bound, self._saving_at_most(own))
+        if share:  # the split is of another W, so the losses are valued at the given one
+            whole = point_of(self.program, {**answer, self.blocks[0]: W})
+            given = self._value_as_given(point_of(self.program, own.values), whole)
+            own = own.with_own_value(given)
+        return replace(own, doubt=own.doubt + doubt)
+
+    def _assess_with_best_intercept(self, answer: Answer, tol: float) -> Assessment:
+        blocks = {name: block_of(self.program, name) for name in self.blocks}
+        held = [box(blocks[n], answer[n], answer[n], name=f"the given {n}") for n in blocks]
+        try:
+            fit = self._solved([*self.statement.losses, *held], tol)
+        except NoPointFound:
+            return Assessment(doubt=math.inf)
+        own = self.assess({**fit.values, **answer}, tol)
+        return replace(own, doubt=own.doubt + fit.objective - fit.bound)
+
+    def _split(self, lower: Any, upper: Any, tol: float) -> Solution:
+        held = box(self.statement.losses[0].block, lower, upper, name="the given sum")
+        return self._solved([*self.statement.terms, held], tol)
+
+    def _solved(self, terms: list[Term], tol: float) -> Solution:
+        solution = Problem(Sum(terms, self.statement.layout)).solve(
+            tol / 100,
+            self.best_method(),
+            max_iter=_MOST_SPLIT_STEPS,
+            time_limit=self.time_limit,
+            warn=False,
+        )
+        if solution.objective == math.inf:  # its values only stand in for a point
+            raise NoPointFound(solution.reason)
+        return solution
+
+    def best_method(self) -> str:
+        return "reference" if any(s.function.lacks for s in self.program.form.summands) else "auto"
+
+    def _saving_at_most(self, own: Assessment) -> float:
+        """No split changes the losses, or takes a penalty below zero."""
+        if not (self.program.form.nonnegative and own.values):
+            return math.inf
+        return value_at(
+            self.program, point_of(self.program, own.values), penalties_of(self.program)
+        )
+
+
+def _asks_for_best(value: Any) -> bool:
+    """Files give text back inside an array."""
+    text = np.ravel(value) if isinstance(value, str | np.ndarray) else np.empty(0)
+    return text.dtype.kind == "U" and text.tolist() == [BEST]

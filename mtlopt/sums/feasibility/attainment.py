@@ -1,0 +1,131 @@
+"""Looking for a ray along which a sum has no minimum, and refusing the sum if the check accepts it.
+
+It has none if some free direction costs nothing in any summand, and yet lowers a linear term, or
+moves an entry of a loss such as the logistic, which falls forever.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Array, Matrix, preview
+from mtlopt.errors import UnboundedError
+from mtlopt.linalg.affine import Point
+from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
+from mtlopt.sums.feasibility.constraints import Feasibility
+from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.proof.free_directions import FreeDirections
+from mtlopt.sums.proof.rays import asymptotic, cone_of, is_descent, never_rising, open_sides
+from mtlopt.sums.proof.witness import Witness
+from mtlopt.sums.repair import Repair
+
+
+def require_minimum(repair: Repair, tasks: Sequence[Any]) -> None:
+    form = repair.form
+    falling = [s for s in form.summands if not s.function.attained or s.function.pinned]
+    if not falling or repair.feasibility.fallback is None:
+        return
+    for summand in falling:
+        _require_held_intercepts(repair, summand, tasks)
+    if not (free := repair.plan()[1].free).shapes or not free.basis:
+        return
+    cones = {s: cone_of(s) for s in form.summands if s.name in free.shapes}
+    moves = {cone: cone.argument.matrix(free.basis, free.count) for cone in cones.values()}
+    for summand in (s for s in falling if s in cones and not s.function.pinned):
+        M, side = moves[cones[summand]], open_sides(cones[summand]).ravel()
+        if not _balances(M, side) and (ray := _ray(form, free, moves, side @ M)):
+            cause = f"{summand.function.runaway[1]} along a direction that no penalty reaches"
+            _refuse(repair, summand, ray, f"{cause}. Add a small ridge")
+    linear = {s: moves.pop(cones[s]) for s in falling if s in cones and s.function.pinned}
+    descent = -np.sum([s.weight * row.toarray().ravel() for s, row in linear.items()], axis=0)
+    if linear and (ray := _ray(form, free, moves, descent)):
+        require_bottom(repair, ray, is_suspect=True)
+
+
+def require_bottom(repair: Repair, direction: Point, is_suspect: bool = False) -> None:
+    """Refuse a sum that falls without end along about this line, as under too weak a norm."""
+    form = repair.form
+    falling = ", ".join(dict.fromkeys(s.term for s in form.summands if not s.function.nonnegative))
+    cause = f"along some direction {falling} falls faster than the other terms rise"
+    if _descends(asymptotic(form), form, direction):
+        raise UnboundedError(
+            f"the objective is unbounded, and has no minimum: {cause}. Add a ridge or a constraint"
+        )
+    if is_suspect:
+        repair.suspicion = f"it seems that {cause}, but no ray proves it"
+
+
+def _refuse(repair: Repair, falling: Summand, direction: Point, cause: str) -> None:
+    if _descends(never_rising(repair.form, falling), repair.form, direction):
+        raise UnboundedError(f"{falling.term} has no minimum: {cause}")
+    repair.suspicion = f"no ray proves it, but {falling.term} seems to have no minimum: {cause}"
+
+
+def _descends(directions: Form, form: Form, direction: Point) -> bool:
+    vars(directions)["sizes"] = form.sizes
+    feasibility = Feasibility(directions)
+    if (ray := feasibility.nearest(direction, 100)) is None:
+        return False
+    return is_descent(directions, Witness(ray, anchors=feasibility.anchors(ray)))
+
+
+def _require_held_intercepts(repair: Repair, summand: Summand, tasks: Sequence[Any]) -> None:
+    """The commonest cause, which can be named by its tasks."""
+    free = {centring.intercept for centring in repair.form.centrings}
+    for outer, inner in summand.argument.routes:
+        if inner.lone in free and inner.shape == (len(tasks),) and summand.function.runaway[0]:
+            cone = summand.function.recession(summand.argument.shape)
+            held_above, held_below = (outer.adjoint(1.0 - way) > 0 for way in cone)
+            if lone := [tasks[t] for t in np.flatnonzero(held_above != held_below).tolist()]:
+                ray = {name: np.zeros(shape) for name, shape in repair.form.shapes.items()}
+                ray[str(inner.lone)] = 1.0 * held_below - held_above
+                cause = (
+                    f"task {preview(lone)} has {summand.function.runaway[0]}, so its free "
+                    "intercept grows forever. Use a penalised column of ones in place of the "
+                    "intercept"
+                )
+                _refuse(repair, summand, ray, cause)
+
+
+def _balances(M: Matrix, side: Array) -> bool:
+    """Look for y with M'y = 0, strictly on each entry's side. It shows that none runs off."""
+    M, y, room = densified_if_full(M), side.copy(), np.ones(len(side))
+    for _ in range(20):
+        change = M @ NormalEquations(M, room).solve(M.T @ y)
+        shares = side * change  # of each one-sided entry's size
+        if shares.max() < 0.5:
+            return True
+        length = 1 / max(1.0, -shares.min())
+        y = np.where(side, side * room * np.exp(-length * shares), y - length * room * change)
+        if (room := room * np.exp(-length * shares)).min() < 1e-9:
+            break
+    return False
+
+
+def _ray(form: Form, free: FreeDirections, moves: dict[Summand, Matrix], gain: Array) -> Point:
+    """By a linear program, a direction within these cones that has a positive gain; or nothing."""
+    from scipy.optimize import LinearConstraint, milp
+
+    M = sp.vstack([sp.csr_array((0, free.count)), *moves.values()], format="csr")
+    ways = [cone.function.recession(cone.argument.shape) for cone in moves]
+    rises, falls = (np.concatenate([[], *(way[k] for way in ways)], axis=None) > 0 for k in (0, 1))
+    held = M[~(rises & falls)]
+    lengths = np.sqrt((held * held).sum(axis=0))
+    if not (along := gain * (lengths == 0)).any():
+        units = 1 / np.where(lengths > 0, lengths, 1.0)
+        if not (largest := np.abs(gain * units).max()):
+            return {}
+        limits = np.where(falls, -np.inf, 0.0), np.where(rises, np.inf, 0.0)
+        # The directions make a cone, so any gain at all can be scaled up to this cap.
+        capped = LinearConstraint(gain * units / largest, -np.inf, 1.0)
+        constraints = [LinearConstraint(M * units, *limits), capped]
+        result = milp(-capped.A[0], constraints=constraints, bounds=(-np.inf, np.inf))
+        if not (result.success and result.fun < -0.5):
+            return {}
+        along = units * result.x
+    return {
+        name: (free.basis[name] @ along).reshape(shape) if name in free.basis else np.zeros(shape)
+        for name, shape in form.shapes.items()
+    }

@@ -1,0 +1,242 @@
+"""Moving a point onto the constraints, or finding duals that suggest that they conflict.
+
+Constraints on plain sums of variables are projected on in turn. With a map inside any of them, it
+is Newton's method on the sum of squared distances (Han, 1980): take the least step that, to first
+order, mends every violated entry and keeps every one that is on its edge. Only that method finds a
+conflict, since it alone works in each variable's own units.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg
+from scipy.sparse.linalg import LinearOperator, lsmr
+
+from mtlopt.arrays import Array
+from mtlopt.linalg.affine import Point
+from mtlopt.linalg.maps import Sized
+from mtlopt.linalg.rounding import gamma
+from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.proof.objective import own_rounding
+
+_STATIONARY = 1e-9
+_CANCELLED = 1e-4
+# An entry this small beside the way that the point has come may be the error of the steps.
+_DUST = 1e-12
+_SWEEPS_A_NEWTON_STEP = 10
+
+Misses = dict[Summand, Array]
+Keep = dict[Summand, Callable[[Array], Array]]
+
+
+class Feasibility:
+    """Until a point is found, `on_conflict` hears of any near miss and its opposed duals."""
+
+    def __init__(
+        self, form: Form, on_conflict: Callable[[Point, Point], None] | None = None
+    ) -> None:
+        self.form, self._on_conflict = form, on_conflict
+        # Boxes go last, so that they hold exactly.
+        confined = (summand for summand in form.summands if summand.function.confined)
+        self.constraints = sorted(confined, key=lambda s: s.function.separable == "entry")
+        self._plain = [summand for summand in self.constraints if not summand.argument.routes]
+        self._units = [_Units(self.constraints, form.sizes)]
+        if self.constraints:
+            # Sizes that the data suggest may differ by more than a step can resolve.
+            self._units.append(_Units(self.constraints, dict.fromkeys(form.shapes, np.ones(()))))
+        #: Any feasible point, to stand in for one that cannot be repaired.
+        self.fallback: Point | None = None
+
+    def find_any(self) -> None:
+        zero = {name: np.zeros(shape) for name, shape in self.form.shapes.items()}
+        self.fallback = self.nearest(zero, 3000)
+
+    def repaired(self, given: Point) -> Point | None:
+        return self.nearest(given) or self.fallback
+
+    def nearest(self, given: Point, sweeps: int = 300) -> Point | None:
+        """A point near the given one at which each entry holds to its own rounding; or None."""
+        if not self.constraints:
+            return given
+        x, steps = dict(given), sweeps // _SWEEPS_A_NEWTON_STEP
+        if len(self._plain) == len(self.constraints):
+            found = self._in_turn(x, sweeps)
+        else:
+            for summand in self._plain:
+                _project(summand, x)
+            # First with its zeros left alone, since they are the answer's structure.
+            nonzero = {name: value != 0 for name, value in x.items()}
+            found = self._by_newton(x, self._units[0], nonzero, 8 * any(map(np.any, x.values())))
+        for units in self._units:
+            found = found or self._by_newton(x, units, None, steps)
+        return found
+
+    def anchors(self, x: Point) -> dict[str, Array]:
+        return {s.name: s.function.project(s.argument(x)) for s in self.constraints}
+
+    def _in_turn(self, x: dict[str, Array], sweeps: int) -> Point | None:
+        for _ in range(sweeps):
+            before = dict(x)
+            misses = {summand: _project(summand, x) for summand in self.constraints}
+            is_exact = len(misses) == 1 and self.constraints[0].argument.lone
+            if is_exact or not any(miss.any() for miss in misses.values()) or self._holds(x):
+                return x
+            # Projections return to their start if the sets conflict, or the units are far apart.
+            if _norm({n: x[n] - before[n] for n in x}) < _STATIONARY * _norm(misses):
+                break
+        return None
+
+    def _by_newton(
+        self, given: Point, units: "_Units", movable: Point | None, steps: int
+    ) -> Point | None:
+        x, sizes = dict(given), {n: u * np.ones(given[n].shape) for n, u in units.sizes.items()}
+        moving = sizes if movable is None else {n: u * movable[n] for n, u in sizes.items()}
+        may_refute = movable is None and self.form.budget is None and self.fallback is None
+        for _ in range(steps):
+            if found := self._finished(x, given, sizes):
+                return found
+            within = {s: np.multiply(*own_rounding(s, x)) for s in self.constraints}
+            misses = _misses(x, within)
+            keep = {s: _kept(s, x, misses[s], within[s]) for s in misses}
+            step, left = units.least_step(misses, keep, moving)
+            distance = units.distance(misses)
+            if may_refute and units.distance(left) > _STATIONARY**0.5 * distance:
+                self._suggest(x, units, {s: keep[s](part) for s, part in left.items()})
+            for length in 0.5 ** np.arange(30):
+                moved = {name: value - length * step[name] for name, value in x.items()}
+                if (closer := units.distance(_misses(moved, within))) < distance:
+                    x = moved
+                    break
+            if not closer < (1 - _STATIONARY**1.5) * distance:
+                if may_refute:  # a curved set's duals converge slowly, and are best at a stall
+                    self._suggest(x, units, misses)
+                break
+        return self._finished(x, given, sizes)
+
+    def _finished(self, x: Point, start: Point, sizes: Point) -> Point | None:
+        """The point if it is feasible, or else without its dust, since some entries must be 0."""
+        way = max(float(np.max(np.abs(x[name] - start[name]) / sizes[name])) for name in x)
+        swept = {n: value * (np.abs(value) > _DUST * way * sizes[n]) for n, value in x.items()}
+        for attempt in (dict(x), swept)[: 1 + bool(way)]:
+            for summand in (s for s in self._plain if s.argument.lone):
+                _project(summand, attempt)
+            if self._holds(attempt):
+                return attempt
+        return None
+
+    def _holds(self, x: Point) -> bool:
+        for summand in self.constraints:
+            z, function = summand.argument(x), summand.function
+            if function.spectral:
+                size, count = summand.argument.size({n: Sized(np.abs(a)) for n, a in x.items()})
+                slip = np.broadcast_to(gamma(count + 1) * size, z.shape) if count else None
+                if function.rounded_value(z, slip).value == math.inf:
+                    return False
+            elif (miss := np.abs(z - function.project(z))).any():
+                share, terms = own_rounding(summand, x)
+                if not np.all(miss <= 2 * share * terms):
+                    return False
+        return True
+
+    def _suggest(self, x: Point, units: "_Units", misses: Misses) -> None:
+        ray = {s: s.function.admissible(miss / units.scales[s] ** 2) for s, miss in misses.items()}
+        if self._on_conflict and (largest := max(np.abs(y).max() for y in ray.values())):
+            ray = {summand: y / largest for summand, y in ray.items()}
+            if units.cancels(ray):
+                self._on_conflict(x, {summand.name: y for summand, y in ray.items()})
+
+
+class _Units:
+    """Sizes for the variables, and the scales that follow for each constraint."""
+
+    def __init__(self, constraints: list[Summand], sizes: Point) -> None:
+        self.sizes, self.scales = sizes, dict[Summand, Array]()
+        for summand in constraints:
+            size = summand.argument.linear.size({n: Sized(size) for n, size in sizes.items()}).size
+            size = np.where(size > 0, size, size.max() or 1.0)
+            # A projection is nearest under a weight for each entry only if the set is a box.
+            is_box = summand.function.separable == "entry"
+            self.scales[summand] = size if is_box else np.sqrt(np.mean(size**2))
+
+    def distance(self, misses: Misses) -> float:
+        return _norm({summand: miss / self.scales[summand] for summand, miss in misses.items()})
+
+    def least_step(self, misses: Misses, keep: Keep, units: Point) -> tuple[Point, Misses]:
+        """The step, and the misses that it leaves. It needs only products."""
+        linear = {summand: summand.argument.linear for summand in misses}
+
+        def forward(flat: Array) -> Array:
+            step = {name: units[name] * part for name, part in _split(flat, units).items()}
+            return _joined({s: keep[s](A(step) / self.scales[s]) for s, A in linear.items()})
+
+        def adjoint(flat: Array) -> Array:
+            total = {name: np.zeros(unit.shape) for name, unit in units.items()}
+            for summand, part in _split(flat, misses).items():
+                linear[summand].pull(keep[summand](part) / self.scales[summand], total)
+            return _joined({name: units[name] * total[name] for name in units})
+
+        wanted = _joined({summand: miss / self.scales[summand] for summand, miss in misses.items()})
+        operator = LinearOperator((len(wanted), len(_joined(units))), forward, adjoint, dtype=float)
+        length = self.distance(misses) or 1.0  # some of LSMR's tests are absolute
+        flat = length * lsmr(operator, wanted / length, 0.0, 1e-13, 1e-9, 1e12, maxiter=2000)[0]
+        step = {name: units[name] * part for name, part in _split(flat, units).items()}
+        left = _split(wanted - forward(flat), misses)
+        return step, {summand: part * self.scales[summand] for summand, part in left.items()}
+
+    def cancels(self, ray: Misses) -> bool:
+        """Whether the constraints' adjoints add up to little, as where they are least violated."""
+        net, gross = dict[str, Array](), dict[str, Array]()
+        for summand, y in ray.items():
+            summand.argument.pull(y, net)
+            for name, squares in summand.argument.column_squares(y**2).items():
+                gross[name] = gross.get(name, 0.0) + np.sqrt(squares)
+        left, whole = (_norm({n: self.sizes[n] * a[n] for n in a}) for a in (net, gross))
+        return left <= _CANCELLED * whole
+
+
+def _misses(x: Point, within: Misses) -> Misses:
+    """Those beyond their rounding, which would drown out any on a smaller scale."""
+    misses = {s: (z := s.argument(x)) - s.function.project(z) for s in within}
+    boxes = (summand for summand in within if summand.function.separable == "entry")
+    return misses | {s: misses[s] * (np.abs(misses[s]) > within[s]) for s in boxes}
+
+
+def _project(summand: Summand, x: dict[str, Array]) -> Array:
+    """Replace x's entries by the nearest that meet one constraint, and return what it missed by."""
+    z, mix = summand.argument(x), summand.argument.mix
+    miss = z - (nearest := summand.function.project(z))
+    if summand.argument.lone:
+        x[summand.argument.lone] = nearest
+    elif squares := sum(factor**2 for _, factor in mix):
+        x.update({name: x[name] - factor / squares * miss for name, factor in mix})
+    return miss
+
+
+def _kept(summand: Summand, x: Point, miss: Array, within: Array) -> Callable[[Array], Array]:
+    """The root of the squared distance's curvature: 1 on a box's edges, or along another's normal.
+
+    Across that normal it is a ball's, without which a step slides far along a curved set.
+    """
+    z = summand.argument(x)
+    if (edges := summand.function.edges(z, within)) is not None:
+        return lambda change: change * edges
+    length = float(np.linalg.norm(miss)) or math.inf
+    normal, across = miss / length, (1 + np.linalg.norm(z - miss) / length) ** -0.5 * miss.any()
+    return lambda change: across * change + (1 - across) * normal * np.vdot(normal, change)
+
+
+def _norm(arrays: dict) -> float:
+    return math.hypot(*(scipy.linalg.norm(a.ravel(), check_finite=False) for a in arrays.values()))
+
+
+def _joined(arrays: "dict | Point") -> Array:
+    return np.concatenate(list(arrays.values()), axis=None)
+
+
+def _split(flat: Array, like: "dict | Point") -> dict:
+    parts = np.split(flat, np.cumsum([array.size for array in like.values()])[:-1])
+    return {
+        key: part.reshape(array.shape)
+        for (key, array), part in zip(like.items(), parts, strict=True)
+    }

@@ -1,0 +1,235 @@
+"""Making duals orthogonal to the free directions M, as the check needs and no scaling achieves.
+
+The dual y takes the least change that does so, where D weighs each entry by its room to move:
+
+    y -= D M (M'D M)^-1 M'y
+
+The check then repeats that step in exact arithmetic, so D and the basis of M go into the witness.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from mtlopt.arrays import EPSILON, Array
+from mtlopt.linalg.affine import Point
+from mtlopt.linalg.least_squares import NormalEquations, densified_if_full, scaled
+from mtlopt.linalg.maps import LinearMap
+from mtlopt.sums.feasibility.conditioning import Basis, conditioned
+from mtlopt.sums.form import Form
+from mtlopt.sums.proof.absorption import Absorption
+from mtlopt.sums.proof.free_directions import FreeDirections
+from mtlopt.sums.proof.witness import Witness
+
+_MOST_ENTRIES = 100_000_000
+_MOST_ROUNDS = 16
+# While no entry's room has changed by more than this factor, the last factorisation serves.
+_SIMILAR = 4.0
+# Below this least eigenvalue of the scaled M'D M, the check's ball would cost noticeable digits.
+_ILL_CONDITIONED = 1e-8
+# The share of a typical dual that an entry is given, to take it off the edge of its cone.
+_NUDGE = 1e-10
+# A projection that leaves this share of an entry, or of a component, has cancelled it.
+_CANCELLED = 1e-12
+
+Sizes = Mapping[str, Array | float]
+
+
+class Projection:
+    """It keeps its factorisation and its basis from one dual to the next.
+
+    Args:
+        flowing: The summands whose duals will yet take on flows, and so must keep their room.
+    """
+
+    def __init__(self, form: Form, free: FreeDirections, flowing: Collection[str] = ()) -> None:
+        self.form, self.free = form, free
+        self._summands = [summand for summand in form.summands if summand.name in free.shapes]
+        self._sizes = {s.name: form.size_of(s) for s in self._summands}
+        if free.shapes:
+            self._reset()
+            self._component = free.columns.row_component
+            self._may_vanish = free.joined({name: np.ones(()) for name in flowing}) == 0
+            sets = (s for s in self._summands if s.function.indicator)
+            both_ways = {s.name: s.function.reach(self._sizes[s.name]) for s in sets}
+            self._is_equation = free.joined(both_ways) > 0
+
+    def witness(self, duals: Point, sizes: Sizes) -> Witness:
+        """For admissible duals, of arguments of these sizes. It has no point."""
+        if not self.free.shapes:
+            return Witness({}, duals)
+        given = self.free.joined(duals)
+        y, room = self._settled(given, sizes)
+        if (misses := self._basis.misses) and not misses.hold((y != 0) | (room > 0)).all():
+            self._reset()
+            y, room = self._settled(given, sizes)
+        # Entries on their edges have no room, and too few others may be left.
+        if not self._is_conditioned(room) and (nudged := self._nudged(y, sizes)) is not None:
+            self._reset()
+            y, room = self._settled(given := nudged, sizes)
+        live = np.zeros(0, bool)
+        for _ in range(4):  # a better basis may show that more entries must be zero
+            earlier, live = live, (y != 0) | (room > 0)
+            if self._is_conditioned(room) or np.array_equal(earlier, live):
+                break
+            for basis in conditioned(self.form, self.free, room, live):
+                self._use(basis)
+                if self._is_conditioned(room):
+                    break
+            y, room = self._settled(given * live, sizes, live)
+        return Witness(
+            {},
+            {**duals, **self.free.split(y)},
+            room=self.free.split(np.sqrt(room)),
+            preconditioner=self._basis.preconditioner,
+            aliasing=self._basis.aliasing,
+        )
+
+    def without_aliased(self, x: Point) -> Point:
+        """The same point, moved along the null vectors until each one's own variable is zero."""
+        if not self.free.shapes or (basis := self._basis).aliasing is None:
+            return x
+        assert basis.misses is not None and basis.moves is not None
+        (fixed, vectors), everywhere = basis.aliasing, np.ones(len(self._component), bool)
+        chosen = np.flatnonzero(basis.misses.hold(everywhere) & ~self.free.shifts_rows(vectors))
+        chosen = chosen[np.argsort(fixed[chosen])]
+        chosen = chosen[fixed[chosen] >= self.free.n_levels]
+        if not (entries := self.free.entries(fixed[chosen])):
+            return x
+        lengths = np.array([x[name].flat[entry] for name, entry in entries])
+        move = basis.moves[:, chosen] @ (lengths / vectors[fixed[chosen], chosen])
+        moved = {n: x[n] - (N @ move).reshape(x[n].shape) for n, N in self.free.basis.items()}
+        for name, entry in entries:
+            moved[name].flat[entry] = 0.0
+        return {**x, **moved}
+
+    def _reset(self) -> None:
+        self._use(Basis(self.free.columns))
+        # Such a column is well conditioned, and dependent all the same.
+        self._is_suspect = self.free.count > self.free.n_constants and self.form.has_noise
+
+    def _use(self, basis: Basis) -> None:
+        self._is_suspect = False
+        self._basis, self._is_kept = basis, np.ones(self.free.count, bool)
+        if basis.aliasing is not None:
+            self._is_kept[basis.aliasing.fixed] = False
+        self._matrix = basis.columns.matrix
+        if not self._is_orthogonal:
+            self._matrix = densified_if_full(
+                scaled(self._matrix, np.ones(self._matrix.shape[0]), 1.0 * self._is_kept)
+            )
+        self._factor: tuple[Array, NormalEquations | None] | None = None
+
+    @property
+    def _is_orthogonal(self) -> bool:
+        return self._basis.columns.is_orthogonal and bool(self._is_kept.all())
+
+    def _is_conditioned(self, room: Array) -> bool:
+        if self._is_suspect or self._is_orthogonal or not room.any():
+            return not (self._is_suspect and room.any())
+        equations = self._factorized(room)[1]
+        return equations is None or equations.least_eigenvalue > _ILL_CONDITIONED
+
+    def _settled(self, y: Array, sizes: Sizes, live: Array | bool = True) -> tuple[Array, Array]:
+        """The projection and its room, repeated while it takes entries to near their edges."""
+        given, room = y, self._room(y) * live
+        for _ in range(3):
+            y, room = self._projected(y, given, self._factorized(room)[0], sizes)
+            if y is given or np.all(room <= 1e4 * (left := self._room(y) * (room > 0))):
+                break
+            room = left
+        return y, room
+
+    def _projected(self, y: Array, given: Array, room: Array, sizes: Sizes) -> tuple[Array, Array]:
+        columns, previous = self._basis.columns, math.inf
+        first = np.maximum(columns.magnitudes(y), np.finfo(float).tiny)
+        for _ in range(_MOST_ROUNDS):
+            residual = columns.adjoint(y) * self._is_kept
+            is_off = np.abs(residual) > EPSILON * columns.magnitudes(y)
+            size = float(np.max(np.abs(residual) / first, where=is_off, initial=0.0))
+            if not 0 < size < 0.9 * previous:
+                break
+            room, equations = self._factorized(room)
+            if equations is None:
+                squares = columns.squared_lengths(room)
+                step = np.divide(residual, squares, out=np.zeros(len(squares)), where=squares > 0)
+            else:
+                step = equations.polished(residual)
+            moved = y - room * (self._matrix @ step)
+            y = self._admissible(moved, sizes)
+            # An entry that left its cone, or was cancelled, is held at zero from now on.
+            is_held = ((y != moved) | self._cancelled(y, given, sizes)) & (room > 0)
+            y, room = np.where(is_held, 0.0, y), room * ~is_held if is_held.any() else room
+            previous = math.inf if is_held.any() else size
+        return y, room
+
+    def _cancelled(self, y: Array, given: Array, sizes: Sizes) -> Array:
+        """Those that only an exact zero fits: entries of one sign, and whole components."""
+        if not (is_tiny := np.abs(y) < _CANCELLED * np.abs(given)).any():
+            return is_tiny
+        rows = self._component
+        is_gone = np.bincount(rows, np.abs(y)) < _CANCELLED * np.bincount(rows, np.abs(given))
+        return (is_gone[rows] & self._may_vanish) | (is_tiny & (self._inward(sizes) != 0))
+
+    def _nudged(self, y: Array, sizes: Sizes) -> Array | None:
+        is_ray = all(s.function.indicator for s in self.form.summands)  # whose gain may be tiny
+        if is_ray or not (inward := self._inward(sizes) * (y == 0)).any():
+            return None
+        units = self.free.joined(self._sizes)
+        return y + inward * _NUDGE * np.mean(np.abs(y) * units) / units
+
+    def _inward(self, sizes: Sizes) -> Array:
+        """The sign of each entry that may have only one, and 0 for the others."""
+        ones = np.ones(len(self._component))
+        return 1.0 * (self._admissible(ones, sizes) != 0) - (self._admissible(-ones, sizes) != 0)
+
+    def _admissible(self, y: Array, sizes: Sizes) -> Array:
+        parts = self.free.split(y)
+        return self.free.joined(
+            {s.name: s.function.admissible(parts[s.name], sizes[s.name]) for s in self._summands}
+        )
+
+    def _room(self, y: Array) -> Array:
+        parts, sizes = self.free.split(y), self._sizes
+        room = self.free.joined(
+            {
+                s.name: s.weight * s.function.room(parts[s.name] / s.weight, sizes[s.name])
+                for s in self._summands
+            }
+        )
+        if self._is_equation.any():  # whose duals move at no cost, even from zero
+            units = self.free.joined(sizes)
+            room = np.maximum(room, self._is_equation * np.mean(np.abs(y) * units) / units**2)
+        room *= self._component < self.free.count
+        return room / (room.max() or 1.0)
+
+    def _factorized(self, room: Array) -> tuple[Array, NormalEquations | None]:
+        """A similar room, and its equations; None where they are diagonal."""
+        last = self._factor
+        if last is None or (
+            room is not last[0]
+            and np.any(np.maximum(room, last[0]) > _SIMILAR * np.minimum(room, last[0]))
+        ):
+            equations = None if self._is_orthogonal else NormalEquations(self._matrix, room)
+            last = self._factor = room, equations
+        return last
+
+
+def refuse_if_too_many(form: Form, absorbs: Point) -> None:
+    """Of the free directions that these masks leave."""
+    routes = [route for s in form.summands for route in s.argument.routes if route.map.per_task]
+
+    def is_too_many(X: LinearMap, rows: int) -> bool:
+        return max(X.nonzeros * rows // X.source[0], rows**2) > _MOST_ENTRIES
+
+    if not any(is_too_many(X, X.source[0]) for X, _ in routes):  # even with every feature free
+        return
+    for name, columns in Absorption(form, absorbs).free.items():
+        shape = form.shapes[name]
+        rows = np.count_nonzero(np.diff(columns.indptr).reshape(-1, shape[-1]).any(axis=1))
+        if any(is_too_many(X, int(rows)) for X, inner in routes if name in inner.names):
+            raise ValueError(
+                f"no penalty bounds {columns.shape[1]:,} directions in {rows:,} features, which is "
+                "too many to certify: add a small ridge"
+            )

@@ -1,0 +1,99 @@
+"""A linear solve, refined, where every summand is a sum of squares or linear, with the slope g.
+
+    x -= (A'M A)^-1 A'(M (A x + c) + g / 2)
+
+Each pass takes its residual from A itself, so it mends what forming A'M A lost (Bjorck, 1987).
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Array, Matrix
+from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
+from mtlopt.linalg.orthogonalized import OrthogonalizedEquations
+from mtlopt.sums.form import Form
+from mtlopt.sums.methods.projections import ThroughDesign, as_fit, private_variables, unit_basis
+from mtlopt.sums.methods.ridge import is_factorizable
+from mtlopt.sums.repair import Proposal
+
+_REFINEMENTS = 10
+_CHEAP_FLOPS = 3e9
+
+Solve = Callable[[Array], Array]
+
+
+def obstacle(form: Form) -> str | None:
+    others = (s.term for s in form.summands if s.function.squares is None and not s.function.pinned)
+    return next((f"it needs every term quadratic, and {name} is not" for name in others), None)
+
+
+def is_cheap(form: Form) -> bool:
+    """Whether the factorisation costs no more than splitting would."""
+    if _plain_ridge(form) is not None:
+        return True
+    public = [s for name, s in form.shapes.items() if name not in private_variables(form)]
+    T = max(shape[-1] for shape in public)
+    width = sum(math.prod(shape) for shape in public) / T  # the unknowns of one task
+    forming, loops = 0.0, -T + 1
+    for argument in (summand.argument for summand in form.summands):
+        forming += 10 * argument.nonzeros * width * any(m.per_task for m, _ in argument.routes)
+        if nodes := sum(m.source[1] for m, _ in argument.routes if m.right is not None):
+            loops += argument.shape[1] - nodes + T
+    # Eliminating a forest fills nothing in; each further edge may join one more task to the front.
+    return forming + (T + min(T, 1 + max(loops, 0)) ** 3) * width**3 <= _CHEAP_FLOPS
+
+
+def direct(form: Form) -> Iterator[Proposal]:
+    if (ridge := _plain_ridge(form)) is not None:
+        return _ridge_regression(form, ridge)
+    return _refined(form, lambda A, M: NormalEquations(densified_if_full(A), M).polished)
+
+
+def _plain_ridge(form: Form) -> Array | None:
+    """The ridge on each feature over the loss's weight, if the problem is no more than that."""
+    if any(summand.function.pinned for summand in form.summands):
+        return None
+    loss, *others = sorted(form.summands, key=lambda summand: not summand.argument.routes)
+    fit = as_fit(loss.argument)
+    if not fit or not fit.block.lone or any(s.argument.lone != fit.block.lone for s in others):
+        return None
+    ridge = sum((s.weight * s.function.metric for s in others), np.zeros((1, 1))) / loss.weight
+    is_free = fit.intercept is None or fit.intercept.lone in private_variables(form)
+    return ridge if ridge.all() and is_free and is_factorizable(fit.design) else None
+
+
+def _ridge_regression(form: Form, ridge: Array) -> Iterator[Proposal]:
+    loss = next(summand for summand in form.summands if summand.argument.routes)
+    fit = as_fit(loss.argument)
+    assert fit is not None
+    regression = ThroughDesign(form, loss, fit, loss.function.metric)
+    regression.prepare([ridge])
+    for _ in range(_REFINEMENTS):
+        (W,) = regression([np.zeros(fit.block.shape)], np.zeros(loss.argument.shape))
+        yield Proposal({str(fit.block.lone): W, **regression.private})
+
+
+def by_qr(form: Form) -> Iterator[Proposal]:
+    """For a small problem whose A'M A has lost too many digits."""
+    return _refined(
+        form, lambda A, M: OrthogonalizedEquations(A.toarray(), sp.diags_array(M)).solve
+    )
+
+
+def _refined(form: Form, solver: Callable[[Matrix, Array], Solve]) -> Iterator[Proposal]:
+    basis, ends = unit_basis(form.shapes)
+    A = sp.vstack([s.argument.matrix(basis, int(ends[-1])) for s in form.summands], format="csr")
+    weights = [
+        np.broadcast_to(s.weight * (not s.function.pinned) * s.function.metric, s.argument.shape)
+        for s in form.summands
+    ]
+    M = np.concatenate(weights, axis=None)
+    solve, x = solver(A, M), {name: np.zeros(shape) for name, shape in form.shapes.items()}
+    for _ in range(_REFINEMENTS):
+        slopes = [s.weight * s.function.gradient(s.argument(x)) for s in form.summands]
+        moves = np.split(solve(A.T @ np.concatenate(slopes, axis=None) / 2), ends[:-1])
+        x = {n: x[n] - move.reshape(x[n].shape) for n, move in zip(x, moves, strict=True)}
+        yield Proposal(x)

@@ -1,0 +1,132 @@
+"""A smooth loss of one block, under penalties that separate by row."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Array, Matrix
+from mtlopt.functions.norms import row_norms, shrinkage
+from mtlopt.sums.form import Form
+from mtlopt.sums.methods.projections import as_fit, private_variables
+
+_KINDS = ("l1", "l2", "squares")
+
+
+def obstacle(form: Form) -> str | None:
+    loss, *others = sorted(form.summands, key=lambda summand: not summand.argument.routes)
+    fit, private = as_fit(loss.argument), private_variables(form)
+    if not fit or not fit.block.lone or len(form.shapes.keys() - private) > 1:
+        return "there are several blocks, or a map inside the loss"
+    if fit.intercept and fit.intercept.shape != fit.block.shape[1:]:
+        return "the intercept is shared"
+    if not loss.function.smooth:
+        return f"{loss.term} is not smooth"
+    for summand in others:
+        if not (summand.function.row_norm and summand.argument.lone):
+            return f"{summand.term} is not l1, row_sparse or ridge"
+        if np.shape(summand.function.growth)[1:] not in ((), (1,)):  # type: ignore[arg-type]
+            return f"{summand.term} has a weight for each entry"
+    return None
+
+
+class RowProblem:
+    """One block under one loss. The intercept, if any, is one more row of W, with no penalty.
+
+    Attributes:
+        penalties: Each row's weight of the l1 norm, the l2 norm and the sum of squares.
+    """
+
+    def __init__(self, form: Form) -> None:
+        self.loss, *self._others = sorted(form.summands, key=lambda s: not s.argument.routes)
+        fit = as_fit(self.loss.argument)
+        assert fit is not None
+        self.design, self.spread, self.d = fit.design, fit.spread, fit.block.shape[0]
+        self._latest: tuple[Array, Matrix] | None = None
+        self._names = [str(part.lone) for part in (fit.block, fit.intercept) if part]
+        self._shares = [s.weight * np.ravel(s.function.growth) for s in self._others]  # type: ignore[arg-type]
+        self.shape = self.d + len(self._names) - 1, fit.block.shape[1]
+        self.penalties = np.zeros((self.shape[0], 3))
+        for summand, share in zip(self._others, self._shares, strict=True):
+            self.penalties[: self.d, _KINDS.index(summand.function.row_norm)] += share
+
+    def stacked(self, x: dict[str, Array]) -> Array:
+        return np.vstack([x[name] for name in self._names])
+
+    def point(self, W: Array) -> dict[str, Array]:
+        return dict(zip(self._names, (W[: self.d], W[-1]), strict=False))
+
+    def columns(self, features: Array) -> Array:
+        """Some columns of a dense shared design, as rows."""
+        return np.ascontiguousarray(self.design.X.take(features, axis=1).T)
+
+    @cached_property
+    def by_task(self) -> tuple[Array, Array]:
+        """The samples in the order of their tasks, and where each task starts and the last ends."""
+        task: Any = self.design.task
+        counts = np.bincount(task, minlength=self.shape[1])
+        return np.argsort(task, kind="stable"), np.append(0, np.cumsum(counts))
+
+    def stacked_columns(self, features: Array) -> Array:
+        """Some columns of a dense design, as rows in that order; then ones for an intercept."""
+        if self._latest is None or not np.array_equal(self._latest[0], features):
+            order = self.by_task[0]
+            columns = np.ones((len(features) + (self.spread is not None), len(order)))
+            columns[: len(features)] = self.design.X.take(features, axis=1).take(order, axis=0).T
+            self._latest = features, columns
+        return self._latest[1]
+
+    def sparse_columns(self, features: Array, *, shared: bool = False) -> Matrix:
+        """The matrix from those rows of W, and then the intercept, to the predictions, as CSC.
+
+        If `shared`, it is the one matrix that every task has.
+        """
+        if self._latest is None or not np.array_equal(self._latest[0], features):
+            design, spread = self.design, self.spread
+            A = sp.csr_array(design.X[:, features]) if shared else design.matrix(features)
+            if spread is not None:
+                ones = sp.csr_array(np.ones((A.shape[0], 1))) if shared else spread.matrix()
+                A = sp.hstack([A, ones], format="csr")
+            self._latest = features, sp.csc_array(A)
+        return self._latest[1]
+
+    def slope(self, u: Array) -> Array:
+        G = -self.design.adjoint(u)
+        return G if self.spread is None else np.vstack([G, -self.spread.adjoint(u)])
+
+    def value(self, W: Array, z: Array) -> float:
+        return self.loss.weight * self.loss.function.value(z) + penalty_value(W, self.penalties)
+
+    def duals(self, u: Array, slope: Array) -> dict[str, Array]:
+        """Those that take up the slope: l1 all that it can, then row_sparse, then ridge."""
+        slope, penalties = slope[: self.d], self.penalties[: self.d]
+        rest = beyond_l1(slope, penalties)
+        passed_on, duals = shrinkage(row_norms(rest), penalties[:, 1]), {self.loss.name: u}
+        for summand, weight in zip(self._others, self._shares, strict=True):
+            kind = _KINDS.index(summand.function.row_norm)
+            share = weight / np.where(penalties[:, kind], penalties[:, kind], 1)
+            share *= (1.0, 1 - passed_on, passed_on)[kind]
+            duals[summand.name] = (rest if kind else slope - rest) * share[:, None]
+        return duals
+
+
+def working_rows(used: Any, violation: Array, least: int, share: float = 1.0) -> Array:
+    """The rows in use, and at most this share more of the worst violators, or `least`."""
+    wanting = np.flatnonzero(~used & (violation > 0))
+    room = max(least, int(share * used.sum()))
+    if len(wanting) > room:
+        wanting = wanting[np.argpartition(-violation[wanting], room)[:room]]
+    return np.union1d(np.flatnonzero(used), wanting)
+
+
+def penalty_value(W: Array, penalties: Array) -> float:
+    norms = row_norms(W)
+    by_entry = penalties[:, 0] @ np.abs(W).sum(axis=1) if penalties[:, 0].any() else 0.0
+    return float(by_entry + penalties[:, 1] @ norms + penalties[:, 2] @ norms**2)
+
+
+def beyond_l1(slope: Array, penalties: Array) -> Array:
+    if not penalties[:, 0].any():
+        return slope
+    return slope - np.clip(slope, -penalties[:, :1], penalties[:, :1])

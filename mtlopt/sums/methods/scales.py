@@ -1,0 +1,122 @@
+"""First guesses at the penalties rho, which set the scale of the duals against the primals."""
+
+import math
+
+import numpy as np
+
+from mtlopt.arrays import Array
+from mtlopt.functions.function import Shape
+from mtlopt.linalg.least_squares import power_of_two
+from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.methods.projections import private_variables
+
+# Columns whose lengths differ by less than this factor are not worth equilibrating.
+_UNEVEN = 16.0
+# In a plain mean of their squares, a few long columns would set the penalty for all the rest.
+_OUTLYING = 100.0
+
+
+class Scales:
+    """A rho for each summand and for each shape of variable, and weights within each.
+
+    Attributes:
+        rows: A weight for each feature, where the columns differ in length and every summand allows
+            its rows their own steps; else None.
+    """
+
+    def __init__(self, form: Form) -> None:
+        self._form = form
+        zero = {name: np.zeros(shape) for name, shape in form.shapes.items()}
+        #: The summands that say how large things are: the losses.
+        self._curvatures = {
+            s: _curvature(s, s.argument(zero)) for s in form.summands if _fits_data(s)
+        }
+        #: About the diagonal of their Hessian, in each row of each variable.
+        self.diagonal: dict[str, Array] = {}
+        for summand, curvature in self._curvatures.items():
+            for name, squares in summand.argument.column_squares(summand.function.metric).items():
+                by_row = curvature * squares.mean(axis=-1, keepdims=True)
+                self.diagonal[name] = self.diagonal.get(name, 0.0) + by_row
+        self.rows = self._equilibration()
+
+    def metric(self, shape: Shape) -> Array:
+        """The weights of a variable's entries."""
+        fits = self.rows is not None and shape[:-1] == self.rows.shape[:1]
+        return self.rows if fits and self.rows is not None else np.ones(())
+
+    def swamping(self) -> dict[str, Array]:
+        """The rows of each variable whose columns are far longer than most, and not weighted so."""
+        long = {
+            name: diagonal > _OUTLYING**2 * np.median(diagonal[diagonal > 0])
+            for name, diagonal in self.diagonal.items()
+            if self.rows is None and diagonal.any()
+        }
+        return {name: rows for name, rows in long.items() if rows.any()}
+
+    def rho(self, shape: Shape) -> float:
+        """For a copy of variables of this shape: a tenth of the losses' curvature in them."""
+        names = [name for name, own in self._form.shapes.items() if own == shape]
+        known = [
+            self.diagonal[name] / self.metric(shape) for name in names if name in self.diagonal
+        ]
+        if known and len(seen := (every := np.concatenate(known, axis=None))[every > 0]):
+            return 0.1 * min(every.mean(), _OUTLYING * np.median(seen))
+        # Variables that no loss sees: what they could cost at their own size, over its square.
+        sizes = np.mean([np.mean(self._form.sizes[n] ** 2 * self.metric(shape)) for n in names])
+        cost = sum(c * np.mean(self._form.size_of(s) ** 2) for s, c in self._curvatures.items())
+        return float((cost or 1.0) / sizes)
+
+    def of_argument(self, summand: Summand) -> tuple[float, Array]:
+        """rho and the weights for a summand's whole argument."""
+        argument = summand.argument
+        if summand in self._curvatures:
+            return self._curvatures[
+                summand
+            ], summand.function.metric if argument.routes else self.metric(argument.shape)
+        metric = self.metric(argument.shape) if _keeps_rows(summand) else np.ones(())
+        if not argument.routes:
+            return self.rho(argument.shape), metric
+        # As stiff for an entry of the argument as a copy is for a pair of the entries that make it.
+        private, gain = private_variables(self._form), 0.0
+        for name, squares in argument.column_squares(metric).items():
+            shape = self._form.shapes[name]
+            per_rho = np.broadcast_to(squares / self.metric(shape), shape).sum() / self.rho(shape)
+            gain += 0.0 if name in private else per_rho
+        return 2 * math.prod(argument.shape) / (gain or 1.0), metric
+
+    def _equilibration(self) -> Array | None:
+        by_row = [diagonal for diagonal in self.diagonal.values() if diagonal.shape[0] > 1]
+        if not by_row or not len(seen := by_row[0][by_row[0] > 0]):
+            return None
+        if seen.max() < _UNEVEN**2 * seen.min():
+            return None
+        for summand in self._form.summands:
+            takes_rows = summand.function.separable in ("entry", "row")
+            if (
+                summand.argument.shape[:-1] == by_row[0].shape[:1]
+                and _keeps_rows(summand)
+                and not takes_rows
+            ):
+                return None
+        return power_of_two(np.where(by_row[0] > 0, by_row[0] / np.median(seen), 0.5))
+
+
+def _fits_data(summand: Summand) -> bool:
+    argument = summand.argument
+    has_scale = summand.function.unit or any(node.offset is not None for node in argument.nodes())
+    return bool(has_scale) and not summand.function.confined
+
+
+def _keeps_rows(summand: Summand) -> bool:
+    """Whether each row of its argument comes from the same row of the variables."""
+    return all(
+        outer.right is not None for node in summand.argument.nodes() for outer, _ in node.routes
+    )
+
+
+def _curvature(summand: Summand, at_zero: Array) -> float:
+    """Its mean value at zero, over the square of its argument's size."""
+    function = summand.function
+    mean = abs(function.value(at_zero)) / np.broadcast_to(function.metric, at_zero.shape).sum()
+    squared_size = max(float(np.mean(at_zero**2)), function.unit**2)
+    return summand.weight * (mean / squared_size if mean and squared_size else 1.0)

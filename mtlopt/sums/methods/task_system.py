@@ -1,0 +1,184 @@
+"""The Newton system of a sum of terms, with each task's unknowns eliminated first.
+
+    (sum_i A_i' (D_i - U_i U_i') A_i) dx = r,     for diagonal D_i, and U_i of a column a group
+
+A task's unknowns meet each other in a dense block. Tasks that a graph ties are ordered so that the
+ties are short, and packed into stages that meet only their neighbours. What belongs to no one task
+makes the border: a shared block, a tree's inner nodes, and an unknown for each column of U, since
+D - U U' is what remains of [D U; U' I] once those are eliminated.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from mtlopt.arrays import Array, Matrix
+from mtlopt.linalg.bordered import BorderedFactor
+from mtlopt.linalg.cholesky import REGULARIZATION
+from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.methods.projections import Fit, as_fit, unit_basis
+from mtlopt.sums.methods.ridge import gram_matrices
+
+# Python's overhead for a stage is about the arithmetic of one with so many unknowns.
+_LEAST_STAGE = 48
+# Sparse products run this many times slower than dense ones.
+_SPARSE_COST = 100
+
+
+class TaskSystem:
+    """For a form with so many groups, and some summands whose D_i is dense.
+
+    Vectors hold the variables ravelled in turn.
+    """
+
+    #: The least ratio of curvatures that its factorisation resolves well.
+    resolution = 1e-9
+
+    def __init__(self, form: Form, groups: int, dense: list[Summand]) -> None:
+        self._dense = dense
+        self.form, (self._basis, self.ends) = form, unit_basis(form.shapes)
+        designs = [m for s in form.summands for m, _ in s.argument.routes if m.per_task]
+        self._T = T = designs[0].source[1] if designs else 1
+        #: Where each variable with a column for each task lies within a task's block.
+        self._spans, self._width, tasks = dict[str, slice](), 0, []
+        for name, shape in form.shapes.items():
+            size, is_own = math.prod(shape), T == 1 or shape[-1] == T
+            tasks.append(np.arange(size) % T if is_own else np.full(size, -1))
+            if is_own:
+                self._spans[name] = slice(self._width, self._width + size // T)
+                self._width += size // T
+        self._task = np.concatenate(tasks)
+        self._fits = {s: fit for s in form.summands if (fit := self._as_fit(s))}
+        self._matrices: dict[Summand, Matrix] = {}
+        self._border = int(np.sum(self._task < 0)) + groups
+
+    def _as_fit(self, summand: Summand) -> Fit | None:
+        fit = as_fit(summand.argument)
+        is_own = all(name in self._spans for name in summand.argument.names)
+        return fit if fit and is_own and fit.design.source[1] == self._T else None
+
+    def flops(self, most: float) -> float:
+        """About those of one factorisation; or some lower bound, if that is above `most`."""
+        width, border = self._width, self._border
+        forming = 0.0
+        for summand in self.form.summands:
+            nonzeros = summand.argument.nonzeros
+            across = nonzeros / math.prod(summand.argument.shape)
+            if (fit := self._fits.get(summand)) and not sp.issparse(fit.design.X):
+                forming += 2 * fit.design.nonzeros * fit.design.source[0]
+            else:
+                forming += _SPARSE_COST * nonzeros * across
+
+        forming += _SPARSE_COST * sum(s.argument.nonzeros**2 for s in self._dense)
+
+        def total(stage: int, weight: float) -> float:
+            per_unknown = weight * stage**2 + 2 * weight * stage * border + border**2
+            return forming + self._T * width * per_unknown + border**3
+
+        if (least := total(width, 1.0)) > most:
+            return least
+        _, count, are_tied = self._stages
+        return total(count * width, 4.0 if are_tied else 1.0)
+
+    @cached_property
+    def _stages(self) -> tuple[Array, int, bool]:
+        """The tasks in order, how many make a stage, and whether stages meet."""
+        if self._dense:
+            return np.arange(self._T), self._T, False
+        own = np.flatnonzero(self._task >= 0)
+        members = np.ones(len(own)), (own, self._task[own])
+        owners, ties = sp.csr_array(members, (len(self._task), self._T)), sp.eye_array(self._T)
+        for summand in (s for s in self.form.summands if s not in self._fits):
+            touched = abs(self.matrix(summand)) @ owners
+            ties = ties + touched.T @ touched
+        order = reverse_cuthill_mckee(sp.csr_array(ties), symmetric_mode=True)
+        place, (first, second) = np.argsort(order), ties.nonzero()
+        if not (reach := int(np.abs(place[first] - place[second]).max())):
+            return np.arange(self._T), 1, False
+        return order, min(max(reach, -(-_LEAST_STAGE // self._width)), self._T), True
+
+    @cached_property
+    def _places(self) -> Array:
+        """Of each unknown, in the factorised matrix. Idle tasks fill the last stage."""
+        (order, count, _), task = self._stages, self._task
+        own, places = np.flatnonzero(task >= 0), np.empty(len(task), np.intp)
+        places[own[np.argsort(np.argsort(order)[task[own]], kind="stable")]] = np.arange(len(own))
+        places[task < 0] = -(-self._T // count) * count * self._width + np.arange(np.sum(task < 0))
+        return places
+
+    def matrix(self, summand: Summand) -> Matrix:
+        if summand not in self._matrices:
+            self._matrices[summand] = summand.argument.matrix(self._basis, int(self.ends[-1]))
+        return self._matrices[summand]
+
+    def factorize(
+        self,
+        diagonals: Mapping[Summand, Array],
+        dense: Mapping[Summand, Array],
+        bends: list[Matrix],
+    ) -> None:
+        """`bends` are the matrices A_i'U_i."""
+        _, count, are_tied = self._stages
+        stages, size, places = -(-self._T // count), count * self._width, self._places
+        blocks, n = np.zeros((stages, size, size)), stages * size
+        below = np.zeros(blocks.shape) if are_tied else None
+        border = np.zeros((n + self._border, self._border))
+        for summand, diagonal in diagonals.items():
+            if summand in self._fits and summand not in dense:
+                self._add_fit(blocks, self._fits[summand], diagonal)
+                continue
+            A = self.matrix(summand)
+            D = dense[summand] if summand in dense else sp.diags_array(diagonal.ravel())
+            entries = sp.coo_array(A.T @ (D @ A))
+            i, j, values = places[entries.row], places[entries.col], entries.data
+            for target, step in ((blocks, 0), (below, 1))[: 1 + are_tied]:
+                own = (i < n) & (j < n) & (i // size == j // size + step)
+                target[j[own] // size, i[own] % size, j[own] % size] += values[own]  # type: ignore[index]
+            border[i[j >= n], j[j >= n] - n] += values[j >= n]
+        if bends:
+            U = sp.hstack(bends, format="coo")
+            first = self._border - U.shape[1]
+            border[places[U.row], first + U.col] = U.data
+            border[n + first :, :first] = border[n : n + first, first:].T
+            border[n + first :, first:] = np.eye(U.shape[1])
+        for diagonal in (np.einsum("kii->ki", blocks), np.einsum("ii->i", border[n:])):
+            diagonal += np.where(diagonal > 0, REGULARIZATION * diagonal, 1.0)
+        self._factor, self._order = (
+            BorderedFactor(blocks, below, border[:n], border[n:]),
+            len(border),
+        )
+
+    def solve(self, side: Array) -> Array:
+        placed = np.zeros(self._order)
+        placed[self._places] = side
+        return self._factor.solve(placed)[self._places]
+
+    def _add_fit(self, blocks: Array, fit: Fit, weights: Array) -> None:
+        order, count, _ = self._stages
+        grams = bordered_grams(fit, weights)
+        by_task = np.einsum("ktitj->ktij", blocks.reshape(len(blocks), *(count, self._width) * 2))
+        if count > 1 or (np.diff(order) < 0).any():
+            grams = np.pad(grams[order], ((0, len(blocks) * count - self._T), (0, 0), (0, 0)))
+        grams = grams.reshape(len(blocks), count, *grams.shape[1:])
+        d = fit.design.source[0]
+        parts = [(self._spans[name], slice(d), factor) for name, factor in fit.block.mix]
+        for name, factor in fit.intercept.mix if fit.intercept else ():
+            parts.append((self._spans[name], slice(d, d + 1), factor))
+        for rows, own_rows, left in parts:
+            for columns, own_columns, right in parts:
+                by_task[..., rows, columns] += left * right * grams[..., own_rows, own_columns]
+
+
+def bordered_grams(fit: Fit, weights: Array) -> Array:
+    """Each task's [X 1]' diag(weights) [X 1], for a weight for each prediction."""
+    design = fit.design
+    d, T = design.source
+    grams = np.empty((T, d + 1, d + 1))
+    grams[:, :d, :d] = gram_matrices(design, weights)
+    grams[:, d, :d] = grams[:, :d, d] = design.adjoint(weights).T
+    grams[:, d, d] = design.task_sums(weights)
+    return grams

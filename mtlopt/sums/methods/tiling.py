@@ -1,0 +1,91 @@
+"""A column that all tasks share, as a matrix whose columns are held equal.
+
+With w 1' = U, the loss's argument X (V + w 1') is X (V + U), which splitting fits in one step. A
+function f of w becomes one of U, and its prox is f's at the mean column with a T-th of the step.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from mtlopt.arrays import Array
+from mtlopt.functions.function import Function
+from mtlopt.functions.residuals import Square
+from mtlopt.linalg.affine import Affine, Point, Route
+from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.repair import Proposal
+
+
+@dataclass(frozen=True, eq=False)
+class _OfEqualColumns(Function):
+    """By default it only holds them equal."""
+
+    function: Function = field(default_factory=lambda: Square(weights=np.zeros(())))
+
+    confined = True
+
+    @property
+    def separable(self) -> Any:  # type: ignore[override]
+        return "row" if self.function.separable in ("entry", "row") else None
+
+    def value(self, z: Array) -> float:
+        return self.function.value(z[:, :1])
+
+    def prox(self, z: Array, step: Any) -> Array:
+        column = self.function.prox(z.mean(axis=1, keepdims=True), step / z.shape[1])
+        return np.broadcast_to(column, z.shape)
+
+
+class Tiled:
+    """`form` has a matrix for each column that is only ever repeated, or penalised as it is."""
+
+    def __init__(self, form: Form) -> None:
+        self._widths = {name: T for name in form.shapes if (T := _repeats(form, name))}
+        shapes = form.shapes | {n: (form.shapes[n][0], T) for n, T in self._widths.items()}
+        variables = {name: Affine.variable(name, shapes[name]) for name in self._widths}
+        self._own = {s.name for s in form.summands if s.argument.lone in variables}
+        summands = [
+            replace(s, function=_OfEqualColumns(s.function), argument=variables[s.argument.lone])
+            if s.argument.lone in variables
+            else replace(s, argument=_substituted(s.argument, variables))
+            for s in form.summands
+        ]
+        held = {summand.argument.lone for summand in summands}
+        summands += [
+            Summand(n, n, 1.0, _OfEqualColumns(), U) for n, U in variables.items() if n not in held
+        ]
+        self.form = replace(form, shapes=shapes, summands=tuple(summands)) if variables else form
+
+    def extended(self, x: Point) -> dict[str, Array]:
+        return {**x, **{name: np.tile(x[name], T) for name, T in self._widths.items()}}
+
+    def restricted(self, proposal: Proposal) -> Proposal:
+        x, duals = dict(proposal.x), dict(proposal.duals)
+        x |= {name: x[name][:, :1] for name in self._widths}
+        duals |= {name: duals[name].sum(axis=1, keepdims=True) for name in self._own}
+        return Proposal(x, duals)
+
+
+def _repeats(form: Form, name: str) -> int:
+    """How many times the variable is repeated, if it has no other use within a map; else 0."""
+    widths = set()
+    for node in (node for s in form.summands if not s.argument.lone for node in s.argument.nodes()):
+        if name in dict(node.mix) and not node.lone:
+            return 0
+        for outer, inner in node.routes:
+            if inner.lone == name:
+                B = outer.right
+                is_repeat = B is not None and B.shape[0] == 1 and (B.toarray() == 1).all()
+                widths.add(outer.target[1] if is_repeat else 0)
+    return widths.pop() if len(widths) == 1 else 0
+
+
+def _substituted(argument: Affine, variables: dict[str, Affine]) -> Affine:
+    result = replace(argument, routes=())
+    for outer, inner in argument.routes:
+        if inner.lone in variables:
+            result += variables[inner.lone]
+        else:
+            result += Affine(argument.shape, routes=(Route(outer, _substituted(inner, variables)),))
+    return result

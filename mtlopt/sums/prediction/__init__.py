@@ -1,0 +1,1 @@
+"""From a solved sum to what predicts."""

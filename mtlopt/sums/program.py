@@ -1,0 +1,204 @@
+"""Sums of terms."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mtlopt.arrays import Array
+from mtlopt.core.cvxpy_backends import ReferenceSettings
+from mtlopt.core.cvxpy_limits import pick_solver
+from mtlopt.core.evidence import Evidence
+from mtlopt.core.isolation import detached
+from mtlopt.core.method import Choice, Method, Note, Progress, Steps
+from mtlopt.core.program import Session
+from mtlopt.language.layout import Layout
+from mtlopt.language.loss import Loss, counted_rows
+from mtlopt.language.statement import Statement
+from mtlopt.language.terms import Term
+from mtlopt.language.traversal import shape_of
+from mtlopt.optimize.branch_and_bound import each_support, paced
+from mtlopt.sums import methods as solvers
+from mtlopt.sums import reference
+from mtlopt.sums.by_definition import Appeal, by_definition
+from mtlopt.sums.check import CLOSED, Check, SupportSearch
+from mtlopt.sums.feasibility.attainment import require_bottom, require_minimum
+from mtlopt.sums.feasibility.points import centred, tied
+from mtlopt.sums.methods.alm import ALM
+from mtlopt.sums.methods.row_budget import Budgeted, Relaxations
+from mtlopt.sums.model import Declared
+from mtlopt.sums.proof.witness import Witness
+from mtlopt.sums.repair import Proposal, Repair
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+_MOST_SUPPORTS = 2000
+# With this share of the objective due to rounding, only the point's last bits keep it from zero.
+_NEARLY_EXACT = 1e-3
+
+
+class Sum(Declared):
+    """It refuses a sum that is infeasible or has no minimum; without `vet`, only the former."""
+
+    family = "sum"
+    statement: Statement
+
+    def __init__(
+        self, terms: Iterable[Term], layout: Layout | None = None, *, vet: bool = True
+    ) -> None:
+        self.statement = Statement(terms, layout)
+        self.form = self.statement.form
+        self.form.sizes  # noqa: B018  (found once, for every copy)
+        self.check = Check(self.form)
+        self.repair = Repair(detached(self.form), self.check.exact_duals.lent)
+        self.repair.find_any()
+        if vet and self.form.budget is None and self.form.has_conjugates:
+            require_minimum(self.repair, self.statement.layout.tasks)
+
+    def judge(self, proposal: Proposal, tol: float = CLOSED) -> Evidence:
+        return self.check(self.repair.witness(proposal), tol)
+
+    def _judge_in_a_solve(self, proposal: Proposal, tol: float) -> Evidence:
+        """Only a solve may move to an equivalent point: a user's answer is judged as it is."""
+        evidence = self.check(self.repair.witness(proposal, fixes_aliased=True), tol)
+        if evidence.bound == 0 and evidence.rounding > _NEARLY_EXACT and not evidence.exact_fit:
+            # An exact fit may need entries to be equal, and a solve leaves them a few bits apart.
+            retries = (self.check(Witness(point), tol) for point in tied(evidence.point))
+            evidence = next((retry for retry in retries if retry.exact_fit), evidence)
+        if (
+            self.repair.suspicion
+            and self.repair.feasibility.fallback is None
+            and not evidence.point
+        ):
+            # Its objective is infinite, so it loses to any point that is feasible.
+            evidence = replace(evidence, point=centred(self.form, {}))
+        return replace(evidence, suspicion=self.repair.suspicion)
+
+    def aliased(self, evidence: Evidence) -> tuple[str, ...]:
+        """A feature by its name, with its task unless in all of them; anything else by index."""
+        statement, by_feature, others = self.statement, defaultdict(list), []
+        for entry in evidence.aliased:
+            block, _, index = entry.removesuffix("]").rpartition("[")
+            if (features := self._features_of(block)) is not None:
+                row, task = map(int, index.split(","))
+                by_feature[features[row], self.form.shapes[block][1]].append(task)
+            else:
+                others.append(entry)
+        names = [
+            name if len(set(tasks)) == count else f"{name} (task {statement.layout.tasks[task]})"
+            for (name, count), tasks in by_feature.items()
+            for task in tasks
+        ]
+        return tuple(dict.fromkeys([*names, *others, *statement.dependent_features()]))
+
+    def judge_values(self, values: Mapping[str, Any]) -> Evidence:
+        """Of the user's point, moved onto the constraints."""
+        return self.judge(Proposal(centred(self.form, values)))
+
+    def session(self, tol: float) -> Session:
+        form = detached(self.form)
+        if self._needs_its_model:
+            return Session(form, by_definition(self.statement, self.judge, tol))
+        judge = partial(self._judge_in_a_solve, tol=tol)
+        if self.form.budget is None:
+            return Session(form, judge if self.form.nonnegative else _Watchful(self.repair, judge))
+        search = SupportSearch(self.form)
+        return Session(
+            Budgeted(form, search.partition.handle(), self.statement.layout.tasks),
+            lambda proposal: search.improved(judge(proposal)),
+        )
+
+    def methods(self) -> Mapping[str, Method]:
+        iterate = self._reference if self.form.budget is None else self._reference_on_each_support
+        return solvers.METHODS | {
+            "alm": ALM,
+            "reference": Method("reference", iterate, reference.obstacle, ReferenceSettings),
+        }
+
+    def choose(self) -> Choice:
+        return solvers.choose(self.form)
+
+    def terms(self, evidence: Evidence) -> dict[str, float]:
+        statement = self.statement
+        terms = {term.name: evidence.terms.get(term.name, 0.0) for term in statement.terms}
+        defined = statement.defined_values(evidence.point) if statement.merged else {}
+        return terms | {name: defined[name].value for name in statement.merged}
+
+    def value(self, values: Mapping[str, Any]) -> float:
+        point = self.repair.hidden.completed(self.statement.read(values))
+        x, _ = self.form.centred(point)
+        return self.check(Witness(point, anchors=self.repair.feasibility.anchors(x))).primal.value
+
+    def duals(self, checked: Mapping[str, Array]) -> dict[str, Array]:
+        """Shaped like each term's block; a loss's like y, with zeros where it does not count."""
+        duals = super().duals(checked)
+        for term in (term for term in self.statement.terms if term.name in duals):
+            if isinstance(term, Loss):
+                duals[term.name] = np.zeros(term.data.y.shape)
+                duals[term.name].ravel()[counted_rows(term).slots] = checked[term.name]
+            elif (
+                len(shape := shape_of(term.block, self.statement.layout)) < 2
+                and math.prod(shape) == duals[term.name].size
+            ):
+                duals[term.name] = duals[term.name].reshape(shape)
+        return duals
+
+    def to_cvxpy(self) -> "cp.Problem":
+        return reference.plain_model(self.statement)
+
+    @property
+    def _needs_its_model(self) -> bool:
+        return self.form.budget is None and not self.form.has_conjugates
+
+    def _features_of(self, block: str) -> tuple[str, ...] | None:
+        """The names of its rows, if it holds a loss's coefficients."""
+        readers = {s.term for s in self.form.summands if block in s.argument.names}
+        for data in (loss.data for loss in self.statement.losses if loss.name in readers):
+            if self.form.shapes[block] in ((data.n_features, data.n_tasks), (data.n_features, 1)):
+                return data.feature_names
+        return None
+
+    def _reference(self, form: Any, progress: Progress, settings: ReferenceSettings) -> Steps:
+        if self._needs_its_model and settings.solver is None:
+            pick_solver(reference.model_size(form), None)  # so that one too large is refused
+            yield Note("Clarabel on the conic form, since a term has no conjugate")
+            yield Appeal(progress.seconds_left)
+        return (yield from reference.reference(self.statement, form, progress, settings.solver))
+
+    def _reference_on_each_support(
+        self, given: Budgeted, progress: Progress, settings: ReferenceSettings
+    ) -> Steps:
+        if (count := given.handle.whole().node.size) > _MOST_SUPPORTS:
+            raise ValueError(
+                f"the reference model is too big: it has {count:,.0f} supports to enumerate, and "
+                f'the limit is {_MOST_SUPPORTS:,}; use method="auto"'
+            )
+        yield Note("CVXPY on every support")
+        guide = Relaxations(given, progress, partial(self._reference, settings=settings))
+        steps = (step for part in each_support(given.handle) for step in guide.bound(part, None))
+        yield from paced(steps, guide, progress, math.inf)
+        guide.require_a_point()
+        return None
+
+
+class _Watchful:
+    """A judge that, until there is a bound, also looks for a sum that falls without end."""
+
+    def __init__(self, repair: Repair, judge: Callable[[Proposal], Evidence]) -> None:
+        self._repair, self._judge, self._is_bounded = repair, judge, False
+        self._last: dict[str, Array] | None = None
+
+    def __call__(self, proposal: Proposal) -> Evidence:
+        evidence = self._judge(proposal)
+        self._is_bounded |= evidence.bound > -math.inf
+        if evidence.point and not self._is_bounded:
+            x, last = centred(self._repair.form, evidence.point), self._last
+            if last is not None:
+                require_bottom(self._repair, {name: x[name] - last[name] for name in x})
+            self._last = x
+        return evidence

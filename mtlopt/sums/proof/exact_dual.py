@@ -1,0 +1,192 @@
+"""A ball around a witness's duals that holds an exact dual: one with sum_i A_i' y_i = 0.
+
+The residual is cancelled in the free directions first (`free_directions`). What that adds to the
+rest of it is absorbed with that rest (`absorption`).
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Array, Matrix
+from mtlopt.core.isolation import detached
+from mtlopt.linalg.affine import Point, summed, times
+from mtlopt.linalg.maps import Sized
+from mtlopt.linalg.rounding import UNIT, UPWARD, Rounded, added, gamma, total
+from mtlopt.sums.form import Form
+from mtlopt.sums.proof.absorption import Absorption
+from mtlopt.sums.proof.aliasing import Misses, spares_intercepts
+from mtlopt.sums.proof.free_directions import Columns, FreeDirections
+from mtlopt.sums.proof.witness import Witness
+
+
+class Ball(NamedTuple):
+    """It holds an exact dual. A summand with no radius does not move.
+
+    Attributes:
+        linear: The sum of <c, y> over that ball.
+        aliased: The variable and ravelled entry of each column that the convention fixed at 0.
+        fixed: Those, and the ones whose dependence is exact.
+    """
+
+    duals: Point
+    radii: Point
+    linear: Rounded
+    aliased: tuple[tuple[str, int], ...] = ()
+    fixed: tuple[tuple[str, int], ...] = ()
+
+
+class ExactDuals:
+    """It keeps what depends on the parts of a witness that seldom change."""
+
+    def __init__(self, form: Form) -> None:
+        self._form = form
+        self._kept: dict[str, tuple[Any, Any]] = {}
+
+    def stages(self, absorbs: Point) -> tuple[Absorption, FreeDirections]:
+        def build() -> tuple[Absorption, FreeDirections]:
+            absorption = Absorption(self._form, absorbs)
+            return absorption, FreeDirections(self._form, absorption.free)
+
+        return self._remembered("stages", list(absorbs.items()), build)
+
+    def lent(self, absorbs: Point) -> FreeDirections:
+        """A copy of the free directions, which spares a repair from finding them again."""
+        return detached(self.stages({name: np.array(m, bool) for name, m in absorbs.items()})[1])
+
+    def ball(self, witness: Witness, is_accurate: bool = False) -> Ball | None:
+        """For a witness that nobody else can change; None if it proves none."""
+        form, duals, radii = self._form, dict(witness.duals), dict[str, Array]()
+        absorption, free = self.stages(witness.absorbs)
+        for s in (s for s in form.summands if s.function.pinned):  # its dual is known
+            slope = np.broadcast_to(s.function.gradient(duals[s.name]), s.argument.shape)
+            duals[s.name] = s.weight * slope
+            radii[s.name] = UNIT * (s.weight != 1) * np.abs(duals[s.name])
+            if s.name in witness.absorbs or np.any(witness.room.get(s.name, 0.0)):
+                return None
+        aliased: tuple[tuple[str, int], ...] = ()
+        if free.shapes:
+            if (found := self._free_radii(free, witness, duals, radii, is_accurate)) is None:
+                return None
+            radii, aliased = _sum(radii, found[0]), found[1]
+        residuals, linear = _residuals(form, duals, radii, bool(witness.absorbs))
+        last = absorption.radii(form, residuals)
+        if any(s.name in last and s.function.groups is not None for s in form.summands):
+            return None  # it would upset the sums of the groups
+        linear = added(linear, Rounded(0.0, UPWARD * _offsets_within(form, last)))
+        radii = {name: UPWARD * radius for name, radius in _sum(radii, last).items()}
+        fixed = free.entries(witness.aliasing.fixed) if witness.aliasing and free.shapes else ()
+        return Ball(duals, radii, linear, aliased, fixed)
+
+    def _free_radii(
+        self, free: FreeDirections, witness: Witness, duals: Point, radii: Point, is_accurate: bool
+    ) -> tuple[Point, tuple[tuple[str, int], ...]] | None:
+        y, room = free.joined(duals), free.joined(witness.room)
+        live = (y != 0) | (room > 0)
+        kept = free.columns.meets(live)
+        if (aliased := self._aliased(free, witness, live)) is None:
+            return None
+        if witness.aliasing is not None:
+            kept[witness.aliasing.fixed] = False
+        if not kept.any():
+            return {}, aliased
+        columns, R = free.columns, witness.preconditioner
+        if R is not None and R.shape == (free.count, free.count):
+            mask = sp.diags_array(kept.astype(float))
+            columns = self._remembered(
+                "columns",
+                [free, kept, R],
+                lambda: Columns(*free.times(sp.csr_array(mask @ R @ mask))),
+            )
+        leverage = self._remembered(
+            "leverage", [columns, kept, room], lambda: columns.leverage(room, kept)
+        )
+        if leverage is None:
+            return None
+        residual = columns.residual(y, free.joined(radii) if radii else None, is_accurate)
+        return free.split(columns.radii(leverage, residual)), aliased
+
+    def _aliased(
+        self, free: FreeDirections, witness: Witness, live: Array
+    ) -> tuple[tuple[str, int], ...] | None:
+        """None if the convention rejects a null vector."""
+        aliasing, form = witness.aliasing, self._form
+        if aliasing is None:
+            return ()
+        if aliasing.vectors.shape[0] != free.count:
+            return None
+        misses = self._remembered(
+            "misses",
+            [free, *aliasing],
+            lambda: Misses(free.uncentred(form), aliasing, free.is_rotated),
+        )
+        if not (misses.hold(live) & spares_intercepts(aliasing, free.n_constants)).all():
+            return None
+        # An exact dependence among some of the rows needs no convention, and fixes nothing.
+        is_named = misses.hold(np.ones(len(live), bool)) | ~misses.are_exact(live)
+        return free.entries(aliasing.fixed[is_named & ~free.shifts_rows(aliasing.vectors)])
+
+    def _remembered(self, name: str, key: list[Any], build: Callable[[], Any]) -> Any:
+        if name not in self._kept or not _is_same(self._kept[name][0], key):
+            self._kept[name] = key, build()
+        return self._kept[name][1]
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if isinstance(first, list | tuple):
+        return len(first) == len(second) and all(map(_is_same, first, second))
+    if sp.issparse(first):
+        return _is_same(_parts(first), _parts(second))
+    return np.array_equal(first, second) if isinstance(first, np.ndarray) else first == second
+
+
+def _parts(matrix: Matrix) -> list[Any]:
+    return [matrix.shape, matrix.indptr, matrix.indices, matrix.data]
+
+
+def _sum(first: Point, second: Point) -> dict[str, Array]:
+    return {**first, **{n: first[n] + a if n in first else a for n, a in second.items()}}
+
+
+def _residuals(
+    form: Form, duals: Point, radii: Point, are_needed: bool
+) -> tuple[dict[str, Array], Rounded]:
+    """At least |sum A'y| for each variable, and the sum of <c, y>, over a ball of duals."""
+    sums: dict[str, Any] = dict.fromkeys(form.shapes, 0.0)
+    moved, terms, linear = dict(sums), {name: list[Sized]() for name in form.shapes}, []
+    for summand in form.summands:
+        argument, y = summand.argument, duals[summand.name]
+        if not (are_needed or any(node.offset is not None for node in argument.nodes())):
+            continue
+        sizes = argument.backward_sizes(Sized(np.abs(y)))
+        for (node, share), (_, sized) in zip(argument.backward(y), sizes, strict=True):
+            for name, factor in node.mix:
+                sums[name] = sums[name] + (share if factor == 1 else factor * share)
+                terms[name].append(times(factor, sized))
+            if node.offset is not None:  # which is itself a rounded difference
+                slip = gamma(sized.operations) * np.sum(np.abs(node.offset) * sized.size)
+                linear += [total(node.offset * share, 2), Rounded(0.0, UPWARD * float(slip))]
+        if summand.name in radii and are_needed:
+            for node, (size, _) in argument.backward_sizes(Sized(radii[summand.name])):
+                for name, factor in node.mix:
+                    moved[name] = moved[name] + abs(factor) * size
+    linear.append(Rounded(0.0, UPWARD * _offsets_within(form, radii)))
+    residuals = {
+        name: np.broadcast_to(np.abs(sums[name]) + gamma(count) * size + moved[name], shape)
+        for name, shape in form.shapes.items()
+        for size, count in [summed(terms[name])]
+    }
+    return residuals, added(*linear)
+
+
+def _offsets_within(form: Form, radii: Point) -> float:
+    """The most that the sum of <c, y> moves within these radii."""
+    return sum(
+        float(np.sum(np.abs(node.offset) * size))
+        for s in form.summands
+        if s.name in radii and any(node.offset is not None for node in s.argument.nodes())
+        for node, (size, _) in s.argument.backward_sizes(Sized(radii[s.name]))
+        if node.offset is not None
+    )

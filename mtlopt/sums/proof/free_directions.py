@@ -1,0 +1,276 @@
+"""The directions that no dual absorbs: intercepts, zero weights, a graph's constant vectors.
+
+With N a basis of them and M = A N, an exact dual has M'y = 0. A function that ignores the level of
+a group of entries adds that level as a column, so its dual then sums to zero over the group.
+
+The witness gives each entry of y some room D >= 0, and perhaps a preconditioner R. Let B = M R with
+its columns scaled, and s > 0 be at most the least singular value of D B. Then R is invertible, and
+
+    y - D^2 B (B'D^2 B)^-1 B'y
+
+is exact. With t = |B'y|, entry i has moved by at most D_i t / s, and at most D_i^2 |B_i| t / s^2.
+Columns that share no row, directly or through others, each have their own t.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Array, Matrix
+from mtlopt.linalg.affine import Point
+from mtlopt.linalg.blocks import components
+from mtlopt.linalg.designs import Design, Part
+from mtlopt.linalg.enclosures import Enclosed, enclosed_matrix, is_whole, stacked
+from mtlopt.linalg.least_squares import densified_if_full, power_of_two
+from mtlopt.linalg.rounding import accurate_matmul, accurate_product, gamma
+from mtlopt.linalg.singular_values import least_singular_value
+from mtlopt.sums.form import Form
+
+_TINY = np.finfo(float).tiny
+# A sum of squares below this may have lost its terms to underflow.
+_LEAST_SQUARES = _TINY**0.75
+
+
+class FreeDirections:
+    """M, from `free`, which holds the columns of N for each variable.
+
+    The levels are its first columns, and the free intercepts come next.
+
+    Attributes:
+        basis: The rows of N for each variable, with as many columns as M.
+        spans: The columns of each variable.
+        shapes: Of the summands that have rows in M, by name.
+        is_rotated: Which rows are those of a factored quadratic.
+    """
+
+    def __init__(self, form: Form, free: Mapping[str, Matrix]) -> None:
+        grouped = {
+            s.name: s.function.groups for s in form.summands if s.function.groups is not None
+        }
+        ends = np.cumsum([0, *(groups.max() + 1 for groups in grouped.values())])
+        self._levels = {
+            name: groups.ravel() + end
+            for (name, groups), end in zip(grouped.items(), ends, strict=False)
+        }
+        self._has_row_levels = any(s.function.separable for s in form.summands if s.name in grouped)
+        intercepts = {centring.intercept for centring in form.centrings}
+        self.n_levels = self.count = int(ends[-1])
+        self.spans: dict[str, slice] = {}
+        for name in sorted(
+            free, key=lambda name: (name not in intercepts, name not in form.hidden)
+        ):
+            self.spans[name] = slice(self.count, self.count + free[name].shape[1])
+            self.count += free[name].shape[1]
+        self.n_constants = self.n_levels + sum(free[n].shape[1] for n in intercepts & free.keys())
+        self.basis = {
+            name: sp.csr_array((N.data, N.indices + span.start, N.indptr), (N.shape[0], self.count))
+            for name, span in self.spans.items()
+            for N in [free[name]]
+        }
+        rows = self._rows(form, "stored") if self.count else {}
+        self.shapes = {s.name: s.argument.shape for s in form.summands if s.name in rows}
+        if rows:
+            self._ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1]
+            self.is_rotated = (
+                self.joined({s.name: np.array(s.function.misfit) for s in form.summands}) > 0
+            )
+            self.stored = stacked(list(rows.values()))
+            self._lost = self._matrix(form, "lost") if self.count > self.n_constants else None
+            self.columns = Columns(*self._with_lost())
+
+    def uncentred(self, form: Form) -> Enclosed:
+        """M with the user's own columns."""
+        is_centred = self.count > self.n_constants and any(
+            isinstance(outer, Design) and outer.uncentred
+            for summand in form.summands
+            for outer, _ in summand.argument.routes
+        )
+        return (is_centred and self._matrix(form, "uncentred")) or self.stored
+
+    def _matrix(self, form: Form, part: Part) -> Enclosed | None:
+        """M with that part of each centred design; None if nothing is left of it."""
+        if not (rows := self._rows(form, part)):
+            return None
+        empty = {
+            n: Enclosed(sp.csr_array((math.prod(s), self.count))) for n, s in self.shapes.items()
+        }
+        return stacked([rows.get(name, empty[name]) for name in self.shapes])
+
+    def times(self, R: Matrix) -> Enclosed:
+        """M R, with the extra bits that a product of nearly dependent columns needs."""
+        product = accurately_times(self.stored, R)
+        if self._lost is None:
+            return product
+        lost, error = self._lost
+        rounding = gamma(self.count) * abs(lost)
+        return product + Enclosed(
+            lost @ R, (rounding if error is None else rounding + error) @ abs(R)
+        )
+
+    def entries(self, columns: Array) -> tuple[tuple[str, int], ...]:
+        """For each column but a level: its variable, and the first ravelled entry it moves."""
+        found = []
+        for name, span in self.spans.items():
+            if len(own := columns[(span.start <= columns) & (columns < span.stop)]):
+                N = self.basis[name].tocsc()
+                found += [(name, int(entry)) for entry in N.indices[N.indptr[own]]]
+        return tuple(found)
+
+    def shifts_rows(self, vectors: Matrix) -> Array:
+        """Which vectors move the level of single rows, as when all of a softmax's classes shift."""
+        if not self._has_row_levels:
+            return np.zeros(vectors.shape[1], bool)
+        return uses(vectors, slice(self.n_levels))
+
+    def joined(self, by_summand: Point) -> Array:
+        """An entry for each row of M, with zeros for the summands that are left out."""
+        parts = (np.broadcast_to(by_summand.get(n, 0.0), shape) for n, shape in self.shapes.items())
+        return np.concatenate(list(parts), axis=None)
+
+    def split(self, by_row: Array) -> dict[str, Array]:
+        parts = zip(self.shapes.items(), np.split(by_row, self._ends), strict=True)
+        return {name: part.reshape(shape) for (name, shape), part in parts}
+
+    def _rows(self, form: Form, part: Part) -> dict[str, Enclosed]:
+        rows = {}
+        for summand in form.summands:
+            terms = [enclosed_matrix(summand.argument, self.basis, part)]
+            if (levels := self._levels.get(summand.name)) is not None and part != "lost":
+                ones = np.ones(len(levels)), levels, np.arange(len(levels) + 1)
+                terms.append(Enclosed(sp.csr_array(ones, (len(levels), self.count))))
+            if present := [term for term in terms if term is not None]:
+                rows[summand.name] = sum(present[1:], present[0])
+        return rows
+
+    def _with_lost(self) -> Enclosed:
+        """What centring lost counts as an error, unless a preconditioner would magnify it."""
+        if self._lost is None:
+            return self.stored
+        errors = [
+            e
+            for e in (abs(self._lost.matrix), self._lost.error, self.stored.error)
+            if e is not None
+        ]
+        return Enclosed(self.stored.matrix, sum(errors[1:], errors[0]))
+
+
+def uses(vectors: Matrix, columns: slice) -> Array:
+    """Which of these CSR vectors are non-zero in a range of M's columns."""
+    first, last = vectors.indptr[list(columns.indices(vectors.shape[0])[:2])]
+    return (
+        np.bincount(vectors.indices[first:last], vectors.data[first:last] != 0, vectors.shape[1])
+        > 0
+    )
+
+
+def accurately_times(A: Enclosed, B: Matrix) -> Enclosed:
+    if A.error is None and is_whole(B) and is_whole(A.matrix):
+        return Enclosed(sp.csr_array(A.matrix @ B))
+    left = densified_if_full(A.matrix)
+    product, error = map(
+        sp.csr_array, accurate_matmul(left, B if sp.issparse(left) else B.toarray())
+    )
+    return Enclosed(product, error if A.error is None else error + A.error @ abs(B))
+
+
+class Leverage(NamedTuple):
+    """Each entry of a dual moves by at most `rows` times its component's |B'y| in these scales."""
+
+    scales: Array
+    rows: Array
+
+
+class Columns:
+    """B, scaled by powers of two, which is within `error` of the exact one.
+
+    Attributes:
+        scales: What each column was multiplied by.
+        component: Of each column, where two that share a row are in one.
+    """
+
+    def __init__(self, matrix: Matrix, error: Matrix | None) -> None:
+        n, k = matrix.shape
+        for each in (matrix,) if error is None else (matrix, error):
+            each.sum_duplicates()  # or SciPy would later sort the indices that copies share
+        self.scales = 1 / power_of_two(np.bincount(matrix.indices, np.abs(matrix.data), k))
+        self.matrix = _with(matrix, matrix.data * self.scales[matrix.indices])
+        self._error = (
+            error if error is None else _with(error, error.data * self.scales[error.indices])
+        )
+        self._transposed = sp.csr_array(self.matrix.T)
+        sizes = abs(self.matrix) if self._error is None else abs(self.matrix) + self._error
+        self._sizes = abs(self._transposed) if self._error is None else sp.csr_array(sizes.T)
+        self._squares = _with(self._transposed, self._transposed.data**2)
+        # A long sum goes in runs, so that no term meets more than twice the root of its length.
+        starts, run = self._transposed.indptr, math.isqrt(n) + 1
+        cuts = np.union1d(starts, np.arange(0, starts[-1], run))
+        self._runs = sp.csr_array(
+            (self._transposed.data, self._transposed.indices, cuts), (len(cuts) - 1, n)
+        )
+        self._run_column = np.searchsorted(starts, cuts[:-1], side="right") - 1
+        lengths = np.diff(starts)
+        self._rounding = gamma(np.minimum(lengths, run + lengths // run + 2))
+        counts = np.diff(sizes.indptr)
+        self.is_orthogonal = bool(counts.max() <= 1)
+        self.component, self.row_component = components(sizes)
+
+    def meets(self, rows: Array) -> Array:
+        """Which columns may be non-zero in some of these rows."""
+        return self._sizes @ rows > 0
+
+    def squared_lengths(self, weights: Array) -> Array:
+        return self._squares @ weights
+
+    def magnitudes(self, y: Array) -> Array:
+        """|B|' |y|."""
+        return self._sizes @ np.abs(y)
+
+    def adjoint(self, y: Array) -> Array:
+        """B'y."""
+        return np.bincount(self._run_column, self._runs @ y, len(self.scales))
+
+    def residual(self, y: Array, radius: Array | None, is_accurate: bool) -> Array:
+        """At least |B'y|, for every dual within `radius` of y."""
+        if is_accurate:
+            value, error = accurate_product(self._transposed, y)
+        else:
+            value, error = self.adjoint(y), self._rounding * self.magnitudes(y)
+        if self._error is not None:
+            error += self._error.T @ np.abs(y)
+        return np.abs(value) + error + (0.0 if radius is None else self.magnitudes(radius))
+
+    def leverage(self, room: Array, kept: Array) -> Leverage | None:
+        """For some of the columns; None unless they are proved independent."""
+        room = room / (room.max() or 1.0)
+        squares = self.squared_lengths(room**2)
+        if not np.all(squares[kept] > _LEAST_SQUARES):
+            return None
+        scales = np.divide(1, np.sqrt(squares), out=np.zeros(len(kept)), where=kept)
+        least = 1 - gamma(len(room) + 8)
+        if not self.is_orthogonal:
+            by_row = np.repeat(room, np.diff(self.matrix.indptr))
+            Q = _with(self.matrix, by_row * self.matrix.data * scales[self.matrix.indices])
+            least = least_singular_value(Q if kept.all() else Q[:, kept])
+            least -= gamma(2) * math.sqrt(np.bincount(self.component).max())
+        lengths = np.sqrt(self._squares.T @ scales**2)
+        if self._error is not None:
+            errors = (_with(self._error, self._error.data**2).T @ room**2) * scales**2
+            least -= math.sqrt(np.bincount(self.component, errors).max())
+            lengths += self._error @ scales
+        if not least > 0:
+            return None
+        return Leverage(scales, room / least * np.minimum(room * lengths / least, 1.0))
+
+    def radii(self, leverage: Leverage, residual: Array) -> Array:
+        scaled, count = residual * leverage.scales, len(residual) + 1
+        # The sum of sizes is the better bound where squares underflow.
+        norms = np.sqrt(np.bincount(self.component, scaled**2 + _TINY, count))
+        norms = np.minimum(norms, np.bincount(self.component, scaled, count))
+        return leverage.rows * norms[self.row_component]
+
+
+def _with(matrix: Matrix, data: Array) -> Matrix:
+    return sp.csr_array((data, matrix.indices, matrix.indptr), matrix.shape)

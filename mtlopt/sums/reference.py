@@ -1,0 +1,213 @@
+"""The CVXPY models of a sum of terms: one for users to extend, and one to solve and judge.
+
+Both are written from the terms' definitions, so every point that the reference proposes is
+independent of the lowering. Only its duals may come from a model of the form, since a fused term's
+definition has none for its edges, and duals are merely proposed.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mtlopt.arrays import Array
+from mtlopt.core.cvxpy_backends import conic_steps
+from mtlopt.core.cvxpy_limits import ModelSize, pick_solver
+from mtlopt.core.method import Progress, Steps
+from mtlopt.language.statement import Statement
+from mtlopt.language.terms import Definition
+from mtlopt.linalg.affine import Affine
+from mtlopt.linalg.least_squares import power_of_two
+from mtlopt.linalg.maps import Sized
+from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.repair import Proposal
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+_ENTRIES_PER_UNKNOWN = 30  # in the cones and links of a penalty, with their fill-in
+# Sizes that differ by less than this factor are left to the solver's own equilibration.
+_UNEVEN = 30.0
+
+
+def obstacle(form: Form) -> str | None:
+    lacking = (summand.term for summand in form.summands if not summand.function.has_cvxpy)
+    return next((f"{name} has no CVXPY form: give it a `cvxpy` method" for name in lacking), None)
+
+
+def model_size(form: Form) -> ModelSize:
+    nonzeros = sum(
+        s.argument.nonzeros if s.argument.routes else _ENTRIES_PER_UNKNOWN * s.argument.nonzeros
+        for s in form.summands
+    )
+    cones = tuple(cone for s in form.summands for cone in s.function.psd_cones(s.argument.shape))
+    return ModelSize(nonzeros, cones, quadratic=not cones)
+
+
+def plain_model(statement: Statement) -> "cp.Problem":
+    import cvxpy as cp
+
+    variables = {name: cp.Variable(shape, name=name) for name, shape in _visible(statement.form)}
+    if statement.merged:
+        return _plain_form(statement.form, variables)
+    costs, constraints = list[Any](), list[Any]()
+    for term, weight in statement.active():
+        argument, cost = statement.definition(term, variables, plain=True)
+        value, needs = cost(argument, 1.0)
+        costs, constraints = [*costs, weight * value], constraints + needs
+    return cp.Problem(cp.Minimize(cp.sum(costs)), constraints)
+
+
+def _plain_form(form: Form, variables: Mapping[str, Any]) -> "cp.Problem":
+    """Where the terms are convex only together, CVXPY cannot take them as they are defined."""
+    import cvxpy as cp
+
+    x = {name: cp.Variable(form.shapes[name]) for name in form.hidden} | dict(variables)
+    for c in form.centrings:
+        means = (
+            0.0
+            if c.means is None or c.block is None
+            else cp.multiply(c.means, _mapped(c.block, x)).sum(axis=0)
+        )
+        x[c.intercept] = x[c.intercept] + means - c.level
+    parts = [(s.weight, *s.function.cvxpy(_mapped(s.argument, x))) for s in form.summands]
+    constraints = [constraint for _, _, needs in parts for constraint in needs]
+    return cp.Problem(cp.Minimize(sum(weight * cost for weight, cost, _ in parts)), constraints)
+
+
+def reference(statement: Statement, form: Form, progress: Progress, solver: str | None) -> Steps:
+    """`form` is the statement's own, or that with a row budget held to some rows."""
+    size = model_size(form)
+    pick_solver(size, solver)
+    zero = {name: np.zeros(shape) for name, shape in form.shapes.items()}
+    free = (s for s in form.summands if not s.function.confined and s.argument.routes)
+    # The first round's scales are guesses from the data; the second's come from its answer.
+    objective = sum(abs(s.weight * s.function.value(s.argument(zero))) for s in free) or 1.0
+    factor = max(shape[0] for _, shape in _visible(form)) ** -0.5
+    root = math.sqrt(max(math.prod(summand.argument.shape) for summand in form.summands))
+    lacks_duals = any(not (_is_its_term(s) or s.function.smooth) for s in form.summands)
+    for _ in range(2):
+        point = None
+        for source in [None] if statement.merged else (statement, None)[: 1 + lacks_duals]:
+            model = _Scaled(source, form, factor, objective / root)
+            chosen = pick_solver(replace(size, quadratic=model.problem.is_qp()), solver)
+            for step in conic_steps(model.problem, chosen, progress, model.proposal):
+                if not isinstance(step, Proposal):
+                    yield step
+                    continue
+                point = step.x if source or point is None else point
+                yield step._replace(x=point)
+                if not form.has_conjugates:
+                    return None
+                if source and lacks_duals:
+                    break
+            if progress.seconds_left <= 0:
+                return "the time limit"
+        if point is not None:
+            shares = [np.mean((point[name] / form.sizes[name]) ** 2) for name in statement.blocks]
+            factor = max(math.sqrt(np.mean(shares)), 1e-3 * factor)
+        objective = abs(progress.objective) if 0 < abs(progress.objective) < math.inf else objective
+    return None
+
+
+class _Scaled:
+    """The problem with each variable and argument in its own unit, and the objective over `scale`.
+
+    Each term acts on its own copy of its argument. The multiplier of that link is its dual. Without
+    a statement, it is a model of the form.
+    """
+
+    def __init__(
+        self, statement: Statement | None, form: Form, factor: float, scale: float
+    ) -> None:
+        import cvxpy as cp
+
+        self._units = {
+            name: _unit(form.sizes[name] * (factor if len(shape) > 1 else 1.0))
+            for name, shape in form.shapes.items()
+        }
+        shapes = _visible(form) if statement else form.shapes.items()
+        self._variables = {name: cp.Variable(shape) for name, shape in shapes}
+        x = {name: cp.multiply(self._units[name], Z) for name, Z in self._variables.items()}
+        self._links, costs, constraints = {}, list[Any](), list[Any]()
+        for summand, (argument, cost) in _definitions(statement, form, x):
+            unit, copy = self._argument_unit(summand), cp.Variable(argument.shape)
+            link = cp.multiply(1 / unit, argument) - copy == 0
+            value, needs = cost(copy, unit)
+            costs, constraints = (
+                [*costs, summand.weight / scale * value],
+                [*constraints, link, *needs],
+            )
+            if statement is None or _is_its_term(summand):
+                self._links[summand.name] = link, scale / unit
+        self.problem = cp.Problem(cp.Minimize(cp.sum(costs)), constraints)
+
+    def proposal(self) -> Proposal:
+        x = {
+            name: np.zeros(Z.shape) if Z.value is None else self._units[name] * Z.value
+            for name, Z in self._variables.items()
+        }
+        links = self._links.items()
+        return Proposal(
+            x, {n: unit * np.reshape(link.dual_value, link.shape) for n, (link, unit) in links}
+        )
+
+    def _argument_unit(self, summand: Summand) -> Any:
+        argument = summand.argument
+        if any(outer.per_task for outer, _ in argument.routes) and not summand.function.confined:
+            offset = 0.0 if argument.offset is None else math.sqrt(np.mean(argument.offset**2))
+            if own := max(offset, summand.function.unit):
+                return own
+        size = argument.size({name: Sized(np.asarray(u)) for name, u in self._units.items()}).size
+        by_row = size.mean(axis=-1, keepdims=True) if size.ndim else size
+        return (
+            float(size.mean()) or 1.0
+            if summand.function.degree is None and argument.routes
+            else _unit(by_row)
+        )
+
+
+def _definitions(
+    statement: Statement | None, form: Form, x: Mapping[str, Any]
+) -> Iterator[tuple[Summand, Definition]]:
+    """Each term with the first of its summands; or, without a statement, each summand."""
+    if statement is None:
+        yield from (
+            (s, Definition(_mapped(s.argument, x), s.function.cvxpy)) for s in form.summands
+        )
+        return
+    first, budget = (
+        {summand.term: summand for summand in reversed(form.summands)},
+        statement.form.budget,
+    )
+    for term, _ in statement.active():
+        summand, definition = first[term.name], statement.definition(term, x, plain=False)
+        is_held = budget is not None and term.name == budget.term
+        yield summand, definition._replace(cost=summand.function.cvxpy) if is_held else definition
+
+
+def _mapped(argument: Affine, x: Mapping[str, Any]) -> Any:
+    terms = [factor * x[name] for name, factor in argument.mix]
+    for outer, inner in argument.routes:
+        flat = outer.matrix() @ _mapped(inner, x).flatten(order="C")
+        terms.append(flat.reshape(outer.target, order="C"))
+    return sum(terms, 0.0 if argument.offset is None else argument.offset)
+
+
+def _is_its_term(summand: Summand) -> bool:
+    """Whether it is a whole term, on the term's own argument."""
+    on_edges = any(outer.differences for outer, _ in summand.argument.routes)
+    return summand.name == summand.term and not on_edges
+
+
+def _visible(form: Form) -> list[tuple[str, tuple[int, ...]]]:
+    return [(name, shape) for name, shape in form.shapes.items() if name not in form.hidden]
+
+
+def _unit(sizes: Array) -> Any:
+    """One number for sizes that are alike, and else a power of two for each."""
+    if sizes.max() <= _UNEVEN * sizes.min():
+        return math.sqrt(np.mean(sizes**2)) or 1.0
+    return power_of_two(np.where(sizes > 0, sizes, sizes.max()))

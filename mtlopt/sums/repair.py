@@ -1,0 +1,230 @@
+"""From a method's proposal for a sum of terms, to a witness that the check is likely to accept.
+
+For the duals:
+
+1. each is moved into the cone of its conjugate's domain;
+2. they are projected off the directions that no penalty reaches;
+3. the penalties' duals absorb what remains of their sum;
+4. all are scaled by one factor, into their conjugates' domains.
+
+A linear term's dual cannot be scaled. Then the last step moves toward a point inside the domains.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+
+from mtlopt.arrays import Array, preview
+from mtlopt.errors import InfeasibleError
+from mtlopt.linalg.affine import Point
+from mtlopt.linalg.rounding import gamma
+from mtlopt.sums.check import check
+from mtlopt.sums.feasibility.constraints import Feasibility
+from mtlopt.sums.feasibility.dual_residual import Absorbers, Sharing
+from mtlopt.sums.feasibility.orthogonality import Projection, Sizes, refuse_if_too_many
+from mtlopt.sums.feasibility.points import HiddenNodes, uncentred
+from mtlopt.sums.form import Form
+from mtlopt.sums.proof.absorption import Absorption
+from mtlopt.sums.proof.exact_dual import ExactDuals
+from mtlopt.sums.proof.free_directions import FreeDirections
+from mtlopt.sums.proof.rays import constraints_of, proves_infeasible
+from mtlopt.sums.proof.witness import Witness
+
+# In shares of an entry's size, a slack that is clear; and of the cost, a gap that is.
+_SLACK, _NOTICEABLE = 1e-3, 1e-9
+
+Plan = tuple[Sharing, Projection]
+
+
+class Conflict(InfeasibleError):
+    """`ray` is the witness for the constraints alone that the check accepted."""
+
+    ray: Witness
+
+
+class Proposal(NamedTuple):
+    """A point in the form's variables, and duals by summand. Neither need be feasible.
+
+    Hidden variables may be left out. So may a dual, which is then the gradient at the point.
+    """
+
+    x: Point
+    duals: Point = MappingProxyType({})
+
+
+class Repair:
+    """It keeps its factorisations from one proposal to the next.
+
+    Args:
+        lend: The free directions that some masks leave, from a check that needs them anyway.
+
+    Attributes:
+        suspicion: Why there may be no feasible point, or no minimum, though no ray proves it.
+    """
+
+    def __init__(self, form: Form, lend: Callable[[Point], FreeDirections] | None = None) -> None:
+        self.form, self.suspicion = form, ""
+        self.hidden = HiddenNodes(form)
+        self.feasibility = Feasibility(form, self._refuse_if_proved)
+        self._exact = ExactDuals(form)
+        self._lend = lend or (lambda absorbs: self._exact.stages(absorbs)[1])
+        self._plans: dict[bytes, Plan] = {}
+        self._inside: list[Point] = []
+
+    def find_any(self) -> None:
+        """Look hard for a feasible point, and refuse constraints that are proved to have none."""
+        self.feasibility.find_any()
+        if self.feasibility.fallback is not None:
+            self.suspicion = ""
+
+    def witness(self, proposal: Proposal, fixes_aliased: bool = False) -> Witness:
+        """With `fixes_aliased`, the point may move until its dependent variables are zero."""
+        if not all(np.isfinite(value).all() for value in proposal.x.values()):
+            return Witness({})
+        # A method may have added variables for itself.
+        own = {name: value for name, value in proposal.x.items() if name in self.form.shapes}
+        if (x := self._feasible(own)) is None:
+            return self.duals(self.hidden.completed(own), proposal.duals)
+        witness = self.duals(x, proposal.duals)
+        if fixes_aliased and witness.aliasing is not None:
+            (plan,) = self._plans.values()
+            x = self._feasible(plan[1].without_aliased(x)) or x
+        return replace(witness, point=uncentred(self.form, x), anchors=self.feasibility.anchors(x))
+
+    def duals(self, x: Point, given: Point) -> Witness:
+        """Duals that sum to zero and lie in their domains, as nearly as can be managed."""
+        form, duals, sizes = self.form, {}, dict[str, Array | float]()
+        if not form.has_conjugates:
+            return Witness({})
+        for s in form.summands:
+            y = given[s.name] if s.name in given else s.weight * s.function.gradient(s.argument(x))
+            y = s.weight * s.function.gradient(y) if s.function.pinned else y
+            if not np.isfinite(y).all():
+                return Witness({})
+            is_set = s.function.confined
+            sizes[s.name] = np.maximum(form.size_of(s), np.abs(s.argument(x))) if is_set else np.inf
+            duals[s.name] = s.function.balanced(s.function.admissible(y, sizes[s.name]))
+        duals |= self._complementary(x, duals)
+        plan = self.plan(duals)
+        witness = self._summing_to_zero(duals, sizes, plan)
+        if any(summand.function.pinned for summand in form.summands):
+            return self._moved_inside(witness, sizes, plan)
+        if not 1 < (excess := self._excess(witness.duals)) < math.inf:
+            return witness
+        return replace(witness, duals={name: y / excess for name, y in witness.duals.items()})
+
+    def plan(self, duals: Point | None = None) -> Plan:
+        """Who absorbs what beside duals of this size; without them, wherever anything can."""
+        masks = self._absorbers.masks(duals)
+        if (key := b"".join(mask.tobytes() for mask in masks)) not in self._plans:
+            sharing = Sharing(self.form, self._absorbers.each, masks)
+            refuse_if_too_many(self.form, sharing.absorbs)
+            self._plans = {
+                key: (sharing, Projection(self.form, self._lend(sharing.absorbs), sharing.flowing))
+            }
+        return self._plans[key]
+
+    @cached_property
+    def _absorbers(self) -> Absorbers:
+        return Absorbers(self.form)
+
+    def _feasible(self, given: Point) -> Point | None:
+        x = self.feasibility.repaired(self.hidden.completed(given))
+        if x and self.feasibility.constraints and self.feasibility.fallback is None:
+            self.feasibility.fallback, self.suspicion = x, ""
+        return self.hidden.completed(x) if x and self.feasibility.constraints else x
+
+    def _complementary(self, x: Point, duals: Point) -> Iterator[tuple[str, Array]]:
+        """A box's duals, less any that are noticeable where the point is far from its edges."""
+        form = self.form
+        boxes = [s for s in self.feasibility.constraints if s.function.separable == "entry"]
+        others = (s for s in form.summands if boxes and not s.function.confined)
+        cost = sum(np.sum(np.abs(duals[s.name]) * form.size_of(s)) for s in others)
+        for s in boxes if cost else ():
+            y, slack = duals[s.name], _SLACK * form.size_of(s)
+            if (edges := s.function.edges(s.argument(x), slack)) is not None:
+                yield s.name, y * (edges | (np.abs(y) * slack <= _NOTICEABLE * cost))
+
+    def _summing_to_zero(self, duals: Point, sizes: Sizes, plan: Plan) -> Witness:
+        sharing, projection = plan
+        witness = projection.witness(duals, sizes)
+        return replace(witness, duals=sharing.absorbed(witness.duals), absorbs=sharing.absorbs)
+
+    def _excess(self, duals: Point, radii: Point = MappingProxyType({})) -> float:
+        """The largest gauge within some radii, with room for its rounding here and in the check."""
+        gauges = [0.0]
+        for s in (s for s in self.form.summands if not s.function.pinned):
+            y, radius = duals[s.name] / s.weight, radii.get(s.name)
+            function, operations = s.function, 32 + 2 * y.size * (s.function.separable != "entry")
+            gauge = (
+                function.gauge(y) if radius is None else function.gauge_within(y, radius / s.weight)
+            )
+            gauges.append(gauge * (1 + gamma(operations)))
+        return max(gauges)
+
+    def _moved_inside(self, witness: Witness, sizes: Sizes, plan: Plan) -> Witness:
+        """Toward a dual inside the domains, until the check's ball is inside them too."""
+        for _ in range(3):  # a move changes the ball a little
+            if (ball := self._exact.ball(witness, is_accurate=True)) is None:
+                break
+            duals, radii = witness.duals, {name: 2 * each for name, each in ball.radii.items()}
+            if self._excess(duals, ball.radii) <= 1:
+                self._inside = self._inside or [duals]
+                break
+            if not (excess := self._excess(duals, radii)) < math.inf:
+                break
+            known = [*self._inside, *self._inner(duals, sizes, excess, plan)]
+            self._inside = [inner := min(known, key=lambda y: self._excess(y, radii))]
+            if not (least := self._excess(inner, radii)) < 1:
+                break
+            # A gauge is convex, so this share of the way from there is still inside.
+            share = (1 - least) / (excess - least)
+            mixed = {name: y + (1 - share) * (inner[name] - y) for name, y in duals.items()}
+            witness = self._summing_to_zero(mixed, sizes, plan)
+        return witness
+
+    def _inner(self, duals: Point, sizes: Sizes, excess: float, plan: Plan) -> Iterator[Point]:
+        """Shrink the duals, and let the penalties make up the sum; or else the loss."""
+        for factor, its_plan in (
+            (1e-3, plan),
+            (0.5, self._by_projection),
+            (0.99, self._by_projection),
+        ):
+            shrunk = {
+                s.name: duals[s.name] * (1.0 if s.function.pinned else factor / excess)
+                for s in self.form.summands
+            }
+            yield self._summing_to_zero(shrunk, sizes, its_plan).duals
+
+    @cached_property
+    def _by_projection(self) -> Plan:
+        refuse_if_too_many(self.form, {})
+        free = Absorption(self.form, {}).free
+        return Sharing(self.form, [], []), Projection(self.form, FreeDirections(self.form, free))
+
+    def _refuse_if_proved(self, x: Point, duals: Point) -> None:
+        alone = constraints_of(self.form)
+        vars(alone)["sizes"] = self.form.sizes
+        ray = Repair(alone).duals(x, duals)
+        is_proved = proves_infeasible(self.form, ray)
+        largest = {
+            s.term: np.abs((ray.duals if is_proved else duals)[s.name]).max()
+            for s in alone.summands
+        }
+        terms = [term for term, size in largest.items() if size > 1e-6 * max(largest.values())]
+        if not is_proved:
+            self.suspicion = (
+                f"the constraints {', '.join(terms)} seem to conflict, but no ray proves it"
+            )
+            return
+        message = f"the constraints {', '.join(terms)} conflict: no point meets them all"
+        if aliased := check(alone, ray).aliased:
+            message += f", if {preview(aliased)} depend on the others, as they do to rounding"
+        error = Conflict(message)
+        error.ray = ray
+        raise error
