@@ -132,7 +132,7 @@ def _slope_at_zero(statement: Statement, reached: Array) -> Array:
     is_alone = len(rest) == len(statement.blocks) == 1 and form.summands[-1].argument.lone
     if is_alone and reached.all() and (loss.function.squares is not None or not form.centrings):
         zero = {name: np.zeros(shape) for name, shape in form.shapes.items()}
-        loss.argument.pull(-loss.weight * loss.function.gradient(loss.argument(zero)), total)
+        loss.argument.add_adjoint(-loss.weight * loss.function.gradient(loss.argument(zero)), total)
         return total[statement.blocks[0]]
     limit = np.where(reached, 0.0, np.inf)
     held = box(penalty.block, -limit, limit, name="the block held at zero")

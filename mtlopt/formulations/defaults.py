@@ -214,7 +214,7 @@ def slope_at_zero(loss: Loss) -> Array:
     if loss.intercept:
         means = rows.task_means(u / rows.weights)
         u = u - rows.weights * (means if rows.task is None else means[rows.task])
-    summand.argument.pull(u, total)
+    summand.argument.add_adjoint(u, total)
     return total["W"]
 
 

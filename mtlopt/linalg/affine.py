@@ -88,7 +88,7 @@ class Affine:
 
     # No bound rests on what follows.
 
-    def pull(self, y: Array, total: dict[str, Array]) -> None:
+    def add_adjoint(self, y: Array, total: dict[str, Array]) -> None:
         """Add A'y to each variable's entry of `total`."""
         for node, share in self.backward(y):
             for name, factor in node.mix:

@@ -173,7 +173,7 @@ class _Units:
         def adjoint(flat: Array) -> Array:
             total = {name: np.zeros(unit.shape) for name, unit in units.items()}
             for summand, part in _split(flat, misses).items():
-                linear[summand].pull(keep[summand](part) / self.scales[summand], total)
+                linear[summand].add_adjoint(keep[summand](part) / self.scales[summand], total)
             return _joined({name: units[name] * total[name] for name in units})
 
         wanted = _joined({summand: miss / self.scales[summand] for summand, miss in misses.items()})
@@ -188,7 +188,7 @@ class _Units:
         """Whether the constraints' adjoints add up to little, as where they are least violated."""
         net, gross = dict[str, Array](), dict[str, Array]()
         for summand, y in ray.items():
-            summand.argument.pull(y, net)
+            summand.argument.add_adjoint(y, net)
             for name, squares in summand.argument.column_squares(y**2).items():
                 gross[name] = gross.get(name, 0.0) + np.sqrt(squares)
         left, whole = (_norm({n: self.sizes[n] * a[n] for n in a}) for a in (net, gross))

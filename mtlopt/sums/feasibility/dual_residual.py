@@ -70,7 +70,9 @@ def _as_absorber(form: Form, summand: Summand) -> Absorber | None:
         return Absorber(summand, name, capacity) if factor and capacity.any() else None
     if name := argument.selected:
         reach, total = summand.function.reach(form.size_of(summand)), dict[str, Array]()
-        argument.pull(np.broadcast_to(weight * np.minimum(reach, 1e300), argument.shape), total)
+        argument.add_adjoint(
+            np.broadcast_to(weight * np.minimum(reach, 1e300), argument.shape), total
+        )
         return Absorber(summand, name, np.abs(total[name])) if total[name].any() else None
     if (name := graph_variable(argument)) is None:
         return None
@@ -123,7 +125,7 @@ class Sharing:
     def absorbed(self, duals: Point) -> dict[str, Array]:
         duals, excess = dict(duals), dict[str, Array]()
         for summand in self._form.summands if self._steps else ():
-            summand.argument.pull(duals[summand.name], excess)
+            summand.argument.add_adjoint(duals[summand.name], excess)
         for (summand, name, _, flows), mask in self._steps:
             if flows is None:
                 share = excess[name] if mask.all() else excess[name] * mask
@@ -132,7 +134,7 @@ class Sharing:
             for _ in range(2):  # the second pass refines
                 change = -flows(_balanced(excess[name] * mask, flows.groups))
                 duals[summand.name] = duals[summand.name] + change
-                summand.argument.pull(change, excess)
+                summand.argument.add_adjoint(change, excess)
         return duals
 
 

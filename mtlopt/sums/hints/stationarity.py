@@ -135,7 +135,7 @@ def block_residuals(program: Sum, x: Point, best: Solution) -> dict[str, float]:
 def _gradient(x: Point, summands: Iterable[Summand]) -> dict[str, Array]:
     total = {name: np.zeros(value.shape) for name, value in x.items()}
     for s in summands:
-        s.argument.pull(s.weight * s.function.gradient(s.argument(x)), total)
+        s.argument.add_adjoint(s.weight * s.function.gradient(s.argument(x)), total)
     return total
 
 

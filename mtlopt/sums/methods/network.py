@@ -232,7 +232,9 @@ class Network:
         for link in (link for link in self.links if link.summand is not None):
             link.of(vector)[...] = (1 if link.is_near else -1) * duals[link.summand.name]  # type: ignore[union-attr]
         for each in self._others:
-            each.summand.argument.pull(duals[each.summand.name], pulled := dict[str, Array]())
+            each.summand.argument.add_adjoint(
+                duals[each.summand.name], pulled := dict[str, Array]()
+            )
             for link in (link for link in each.inputs if link.argument.lone):
                 link.of(vector)[...] = -pulled[str(link.argument.lone)]
         return vector
@@ -279,7 +281,7 @@ def structured(x: Point, proxes: dict[Summand, Array]) -> dict[str, Array]:
             and is_linear
             and not (argument.lone or summand.function.smooth)
         ):
-            argument.pull(1.0 * (z == 0), zeros)
+            argument.add_adjoint(1.0 * (z == 0), zeros)
             x[picked] = x[picked] * (zeros[picked] == 0)
     return x
 

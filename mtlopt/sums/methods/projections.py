@@ -275,5 +275,5 @@ def ravelled_adjoint(form: Form, duals: dict[Summand, Array]) -> Array:
     """The sum of A_i' y_i, with the variables in the order of `unit_basis`."""
     total: dict[str, Array] = {name: np.zeros(shape) for name, shape in form.shapes.items()}
     for summand, y in duals.items():
-        summand.argument.pull(y, total)
+        summand.argument.add_adjoint(y, total)
     return np.concatenate(list(total.values()), axis=None)

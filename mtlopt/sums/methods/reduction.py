@@ -103,7 +103,7 @@ class Reducible:
             for s in norms:
                 wanted = duals[s.name] + steps[s] * s.argument(left)
                 taken = wanted - s.function.prox(wanted, _ROOM * s.weight)
-                s.argument.pull(duals[s.name] - taken, left)
+                s.argument.add_adjoint(duals[s.name] - taken, left)
                 duals[s.name] = taken
         # Beside the slope itself, so that what is only rounding is no shortfall.
         shortfall = np.max([row_norms(each) for each in left.values()], axis=0)

@@ -119,7 +119,7 @@ def _factors(argument: Affine, variable: str, mask: Array) -> Array:
     if not argument.routes:
         return abs(argument.mix[0][1]) * mask
     total: dict[str, Array] = {}
-    argument.pull(np.broadcast_to(mask, argument.shape).astype(float), total)
+    argument.add_adjoint(np.broadcast_to(mask, argument.shape).astype(float), total)
     return np.abs(total[variable])
 
 
