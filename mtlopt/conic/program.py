@@ -22,7 +22,7 @@ from mtlopt.conic.repair import (
     with_auxiliaries_refitted,
     with_combinations,
 )
-from mtlopt.core.driver import pursue
+from mtlopt.core.driver import drive
 from mtlopt.core.evidence import Evidence, combined
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import Choice, Method, Note, Progress, Steps
@@ -57,7 +57,7 @@ def prove(model: "cp.Problem", tol: float, seconds: float = math.inf) -> Evidenc
     program = CvxpyModel(model)
     form, judge = program.session(tol)
     progress = Progress(tol, time.perf_counter() + seconds)
-    return pursue(lambda progress: _steps(form, progress), judge, progress).best
+    return drive(lambda progress: _steps(form, progress), judge, progress).best
 
 
 def judged(form: SizedForm, iterate: Iterate) -> Evidence:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from mtlopt.clock import loading_seconds
 from mtlopt.core.evidence import Evidence, combined, repriced
 from mtlopt.core.isolation import detached
-from mtlopt.core.method import OUT_OF_TIME, Note, Progress, Steps
+from mtlopt.core.method import OUT_OF_TIME, Note, P, Progress, Steps
 
 # A refuted bound is always withdrawn. One that is this far off is no accident, and is an error.
 _GROSS = 1e-6
@@ -18,7 +18,13 @@ _CHANCES_OF_EXACT_FIT = 4
 
 
 class Record(NamedTuple):
-    """The best objective and bound known after some proposals, and who made the last of them."""
+    """The best objective and bound known after some proposals.
+
+    Attributes:
+        seconds: Since the solve began.
+        method: The algorithm that made the last of them.
+        own_seconds: The part of `seconds` spent in algorithms, and not in checking or compiling.
+    """
 
     iteration: int
     seconds: float
@@ -26,11 +32,12 @@ class Record(NamedTuple):
     bound: float
     gap: float
     method: str = ""
+    own_seconds: float = 0.0
 
 
 @dataclass
 class Outcome:
-    """How a pursuit ended. `limit` names what cut it short, if anything did."""
+    """How a solve ended. `limit` names what cut it short, if anything did."""
 
     reason: str
     best: Evidence = field(default_factory=Evidence)
@@ -40,9 +47,9 @@ class Outcome:
     method: str = ""
 
 
-def pursue(
-    iterate: Callable[[Progress], Steps],
-    judge: Callable[[Any], Evidence],
+def drive(
+    iterate: Callable[[Progress], Steps[P]],
+    judge: Callable[[P], Evidence],
     progress: Progress,
     *,
     began: float = 0.0,
@@ -51,18 +58,18 @@ def pursue(
 ) -> Outcome:
     """Go on until the gap closes, only rounding is left of it, a limit bites or proposals end."""
     outcome = Outcome(progress.reason)
-    with closing(pursuit(iterate, judge, progress, outcome, began)) as records:
+    with closing(records_of(iterate, judge, progress, outcome, began)) as records:
         for record in records:
             if callback is not None and callback(record) is True:
                 outcome.limit = "the callback's request"
-            elif record.iteration == max_iter and not outcome.limit:
+            elif max_iter and record.iteration >= max_iter and not outcome.limit:
                 outcome.limit = f"max_iter={max_iter}"
     return outcome
 
 
-def pursuit(
-    iterate: Callable[[Progress], Steps],
-    judge: Callable[[Any], Evidence],
+def records_of(
+    iterate: Callable[[Progress], Steps[P]],
+    judge: Callable[[P], Evidence],
     progress: Progress,
     outcome: Outcome,
     began: float = 0.0,
@@ -71,14 +78,18 @@ def pursuit(
     tol = progress.tol
     unloaded = progress.deadline - loading_seconds()  # loading compiled code moves the deadline
     futile = 0  # proposals since nothing but rounding was left of the gap
+    count, own_seconds = 0, 0.0
     with closing(iterate(progress)) as steps:  # closing releases a method's threads at once
         while True:
+            resumed = time.perf_counter() - loading_seconds()
             try:
                 step = next(steps)
             except StopIteration as end:
                 outcome.limit = end.value
                 return
+            own_seconds += time.perf_counter() - loading_seconds() - resumed
             if isinstance(step, Note):
+                count += step.unchecked
                 outcome.reason = vars(progress)["reason"] = step.reason or outcome.reason
                 if step.memory is not None:
                     outcome.memory = step.memory
@@ -91,10 +102,9 @@ def pursuit(
             best = outcome.best = combined(best, latest)
             deadline = vars(progress)["deadline"] = unloaded + loading_seconds()
             _publish(progress, best, latest)
-            count, now = len(outcome.history) + 1, time.perf_counter()
-            outcome.history.append(
-                Record(count, now - began, best.objective, best.bound, best.gap, outcome.method)
-            )
+            count, now = count + 1, time.perf_counter()
+            ends = best.objective, best.bound, best.gap
+            outcome.history.append(Record(count, now - began, *ends, outcome.method, own_seconds))
             outcome.limit = OUT_OF_TIME if now >= deadline else None
             yield outcome.history[-1]
             error = best.primal.error + best.dual.error

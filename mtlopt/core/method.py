@@ -28,11 +28,13 @@ class Note(NamedTuple):
         reason: Replaces the account of what ran and why.
         memory: Replaces what is left for a warm start.
         method: The algorithm that makes the proposals from here on.
+        unchecked: So many iterates went by without being proposed, and count as iterations.
     """
 
     reason: str | None = None
     memory: Mapping[str, Any] | None = None
     method: str | None = None
+    unchecked: int = 0
 
 
 #: Yields proposals and notes, and is closed once the gap is, so it never decides that it has

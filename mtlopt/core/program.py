@@ -3,19 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
 
 from mtlopt.arrays import Array
 from mtlopt.core.evidence import Evidence
-from mtlopt.core.method import Choice, Method
+from mtlopt.core.method import Choice, F, Method, P
 from mtlopt.core.table import Entry, Table
+from mtlopt.language.layout import Layout
 from mtlopt.models.base import Model
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
 
-class Session(NamedTuple):
+class Session(NamedTuple, Generic[F, P]):
     """The two sides of one solve.
 
     Attributes:
@@ -23,25 +24,25 @@ class Session(NamedTuple):
         judge: Repairs a proposal, and checks the witness.
     """
 
-    form: Any
-    judge: Callable[[Any], Evidence]
+    form: F
+    judge: Callable[[P], Evidence]
 
 
-class Program(ABC):
-    """A minimisation of one family."""
+class Program(ABC, Generic[F, P]):
+    """A minimisation of one family, whose methods take a form F and propose a P."""
 
     family: ClassVar[str]
     #: The check's own statement of the problem.
-    form: Any
+    form: F
 
     @abstractmethod
-    def session(self, tol: float) -> Session: ...
+    def session(self, tol: float) -> Session[F, P]: ...
 
     @abstractmethod
-    def methods(self) -> Mapping[str, Method]:
+    def methods(self) -> Mapping[str, Method[F, P]]:
         """All of the family's methods, loaded now so that no problem pays for another's imports."""
 
-    def auto(self) -> Method:
+    def auto(self) -> Method[F, P]:
         """What `method="auto"` runs: `Table.method` of the family's table."""
         name, reason = self.choose()
         method = replace(self.methods()[name], obstacle=lambda form: None)
@@ -64,6 +65,14 @@ class Program(ABC):
 
     def doubt(self) -> str:
         """What in the problem itself leaves no bound to prove, if anything does."""
+        return ""
+
+    def layout(self) -> Layout | None:
+        """What a block's rows and columns are, where there are blocks."""
+        return None
+
+    def ambiguity(self) -> str:
+        """Why its losses make no one model, if they do not."""
         return ""
 
     def uncentred(self) -> str | None:

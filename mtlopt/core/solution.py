@@ -199,16 +199,8 @@ def memory_of(solution: Solution) -> Mapping[str, Any]:
     return solution._memory
 
 
-def with_terms(solution: Solution, layout: Layout, ambiguity: str) -> Solution:
-    return replace(solution, _layout=layout, _ambiguity=ambiguity)
-
-
 def with_memory(solution: Solution, memory: Mapping[str, Any]) -> Solution:
     return replace(solution, _memory=memory)
-
-
-def with_record(solution: Solution, record: SolveRecord) -> Solution:
-    return replace(solution, _record=record)
 
 
 def without_memory(solution: Solution) -> Solution:

@@ -9,14 +9,12 @@ from typing import Any
 
 from mtlopt.arrays import Array, one_of, positive_integer, positive_number, preview
 from mtlopt.certificates.record import record_of
-from mtlopt.core.driver import Outcome, Record, pursue
+from mtlopt.core.driver import Outcome, Record, drive
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import Method, Progress
 from mtlopt.core.program import Program
-from mtlopt.core.solution import Solution, Status, memory_of, with_memory, with_record, with_terms
+from mtlopt.core.solution import Solution, Status, memory_of
 from mtlopt.errors import InterceptWarning, LimitWarning, NoPointFound
-from mtlopt.sums.model import Declared
-from mtlopt.sums.prediction.predictors import ambiguity
 
 # Where rounding is this share of an open gap, it is worth naming as the cause.
 _NOTICEABLE_ROUNDING = 0.01
@@ -50,7 +48,7 @@ def solve(
         )
         warnings.warn(message, InterceptWarning, stacklevel=3)
     form, judge = program.session(tol)
-    outcome = pursue(
+    outcome = drive(
         lambda progress: chosen.run(form, progress, settings),
         judge,
         Progress(tol, began + seconds, "" if method == "auto" else "requested", *_earlier(start)),
@@ -69,7 +67,7 @@ def solve(
         message = f"{name} stopped at {limit}, with gap {best.gap:.2g} above tol={tol:g}"
         warnings.warn(message, LimitWarning, stacklevel=3)
     values = program.values(best.point)
-    solution = Solution(
+    return Solution(
         objective=best.objective,
         bound=best.bound,
         gap=best.gap,
@@ -84,10 +82,11 @@ def solve(
         terms=program.terms(best),
         stationarity=outcome.memory.get("stationarity"),
         aliased=program.aliased(best),
+        _memory=outcome.memory,
+        _layout=program.layout(),
+        _ambiguity=program.ambiguity(),
+        _record=record_of(program, best),
     )
-    if isinstance(program, Declared):
-        solution = with_terms(solution, program.statement.layout, ambiguity(program.statement))
-    return with_record(with_memory(solution, outcome.memory), record_of(program, best))
 
 
 def _chosen(program: Program, requested: str) -> Method:

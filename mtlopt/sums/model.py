@@ -9,6 +9,7 @@ from mtlopt.arrays import Array
 from mtlopt.core.program import Program
 from mtlopt.language.centring import missing_intercept
 from mtlopt.language.constraints import constraint
+from mtlopt.language.layout import Layout
 from mtlopt.language.loss import Loss, counted_rows, weights_and_intercept
 from mtlopt.language.statement import Declaration, Statement
 from mtlopt.language.terms import Objective
@@ -79,6 +80,12 @@ class Declared(Program):
 
     def doubt(self) -> str:
         return self.statement.doubt() if isinstance(self.statement, Statement) else ""
+
+    def layout(self) -> Layout:
+        return self.statement.layout
+
+    def ambiguity(self) -> str:
+        return ambiguity(self.statement)
 
     def uncentred(self) -> str | None:
         return missing_intercept(self.statement.losses)

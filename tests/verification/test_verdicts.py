@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 
 import mtlopt as mo
 from mtlopt import formulations as F
-from mtlopt.core.driver import pursue
+from mtlopt.core.driver import drive
 from mtlopt.core.evidence import Evidence
 from mtlopt.data.generators import planar_tasks, related_tasks
 
@@ -102,9 +102,9 @@ def test_a_solve_with_no_point_leaves_the_verdict_open(name, monkeypatch):
     answer = exact(PROBLEMS[name])
 
     def without_point(*arguments, **options):
-        return replace(pursue(*arguments, **options), best=Evidence())
+        return replace(drive(*arguments, **options), best=Evidence())
 
-    monkeypatch.setattr("mtlopt.core.solving.pursue", without_point)
+    monkeypatch.setattr("mtlopt.core.solving.drive", without_point)
     report = mo.verify(PROBLEMS[name], answer, earlier=[answer])
     assert report or (report.verdict == "inconclusive" and "no feasible point" in report.diagnosis)
     assert report.to_dict()["solutions"]["fast"]["objective"] is None and report.to_html()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mtlopt.arrays import Array, positive_integer
-from mtlopt.core.driver import pursue
+from mtlopt.core.driver import drive
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.method import Progress, Steps
 from mtlopt.core.partition import Handle, Part
@@ -114,7 +114,7 @@ class Relaxations:
                 raise
             return Evidence()
         inner = Progress(self._progress.tol / 2, self._progress.deadline)
-        return pursue(
+        return drive(
             lambda progress: self._solve(form, progress),
             lambda proposal: check(repair.witness(proposal), inner.tol),
             inner,

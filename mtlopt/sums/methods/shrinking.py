@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.core.driver import Outcome, pursuit
+from mtlopt.core.driver import Outcome, records_of
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.method import Note, Progress, Steps
 from mtlopt.linalg.designs import Design
@@ -90,7 +90,7 @@ def _solved(
 
     memory = resumable(memory, start.duals)
     progress = Progress(outer.tol / 2, outer.deadline, start=start.x, memory=memory)
-    with closing(pursuit(partial(solve, form), judge, progress, outcome)) as records:
+    with closing(records_of(partial(solve, form), judge, progress, outcome)) as records:
         for _ in records:
             if judged[0].x and len(judged[0].duals) == len(form.summands):
                 yield judged[0], outcome

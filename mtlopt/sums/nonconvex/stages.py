@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mtlopt.arrays import Array, positive_integer, preview
-from mtlopt.core.driver import Outcome, pursue
+from mtlopt.core.driver import Outcome, drive
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import Choice, Method, Note, Progress, Steps
@@ -208,7 +208,7 @@ class _Descent:
         form, judge = stage.session(tol)
         memory = {} if turn is None else self._memories.get(turn, {})
         progress = Progress(tol, self._progress.deadline, reason, detached(dict(start)), memory)
-        outcome = pursue(lambda p: method.iterate(form, p, method.settings()), judge, progress)
+        outcome = drive(lambda p: method.iterate(form, p, method.settings()), judge, progress)
         self._memories[turn] = {**outcome.memory, "gap": outcome.best.gap}
         return outcome
 
