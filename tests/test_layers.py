@@ -20,7 +20,7 @@ LAYERS = [
     "core.method core.reduction core.table core.driver core.progress_bar optimize"
     " *.feasibility *.repair *.methods",
     "summaries", "effects models core.program *.prediction *.model",
-    "core.cvxpy_backends core.cvxpy_limits *.lowering *.restating *.reference",
+    "core.cvxpy_backends core.cvxpy_limits *.lowering *.reference",
     "certificates *.certificate *.certificate_arguments", "*", "core path", "formulations",
     "tuning", "exchange", "verification *.hints *.diagnosis", "estimators", "cli", "__main__",
 ]  # fmt: skip

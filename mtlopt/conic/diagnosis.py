@@ -16,9 +16,9 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, dense
 from mtlopt.conic.check import ROUNDING
 from mtlopt.conic.feasibility.relaxations import relaxed, restricted
-from mtlopt.conic.feasibility.sizes import SizedForm
+from mtlopt.conic.feasibility.scaling import SizedForm
+from mtlopt.conic.methods.clarabel import interior_points
 from mtlopt.conic.program import CvxpyModel, judged, judged_fit
-from mtlopt.conic.reference import interior_points
 from mtlopt.conic.repair import Iterate
 from mtlopt.core.evidence import Evidence, combined
 from mtlopt.core.isolation import detached
@@ -155,7 +155,7 @@ class _Stated(NamedTuple):
 
 
 def _as_stated(model: Any, answer: Answer) -> _Stated:
-    from mtlopt.conic.restating import brief, labels
+    from mtlopt.conic.reference import brief, labels
 
     def assign(factor: float) -> None:
         for variable in model.variables():

@@ -11,10 +11,10 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.conic.feasibility.sizes import sized_form
+from mtlopt.conic.feasibility.scaling import sized_form
+from mtlopt.conic.methods.clarabel import sums_and_differences
 from mtlopt.conic.proof.cones import Cone, Exponential, Nonnegative, Power, Semidefinite, Zero
-from mtlopt.conic.reference import sums_and_differences
-from mtlopt.conic.restating import labels
+from mtlopt.conic.reference import labels
 from mtlopt.core.cvxpy_limits import ModelSize, require_interior_point
 from mtlopt.errors import InfeasibleError
 

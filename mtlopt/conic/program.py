@@ -11,8 +11,8 @@ import numpy as np
 from mtlopt.arrays import Array, preview
 from mtlopt.conic.check import Witness, check, is_ray, proves_infeasible
 from mtlopt.conic.feasibility.relaxations import only_rows, relaxed, without_objective
-from mtlopt.conic.feasibility.sizes import SizedForm
-from mtlopt.conic.reference import ConicSettings, interior_points
+from mtlopt.conic.feasibility.scaling import SizedForm
+from mtlopt.conic.methods.clarabel import ConicSettings, interior_points
 from mtlopt.conic.repair import (
     Iterate,
     exact_fit,
@@ -134,7 +134,7 @@ class CvxpyModel(Program):
 
     def __init__(self, model: "cp.Problem") -> None:
         from mtlopt.conic.lowering import Lowered
-        from mtlopt.conic.restating import restated
+        from mtlopt.conic.reference import restated
 
         self._model = restated(model)
         self.lowered = Lowered(restated(self._model))
@@ -161,12 +161,12 @@ class CvxpyModel(Program):
         return None
 
     def to_cvxpy(self) -> "cp.Problem":
-        from mtlopt.conic.restating import restated
+        from mtlopt.conic.reference import restated
 
         return restated(self._model)
 
     def formula(self) -> str:
-        from mtlopt.conic.restating import brief
+        from mtlopt.conic.reference import brief
 
         return brief(self._model.objective.args[0]) + self._subject_to()
 

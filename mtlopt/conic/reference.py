@@ -1,190 +1,189 @@
-"""Clarabel (Goulart and Chen, 2024) on a conic form, in units that make its data about 1.
+"""A private copy of a user's CVXPY model, which means exactly what the model says."""
 
-    x = origin + U x',   s' = T s,   objective = k objective',   so   z = k T'z'
-
-Its tolerances are partly absolute, so the units matter: first those that the data suggest, then
-those of its last iterate, then those of the neighbourhood of that iterate, in which large offsets
-have cancelled. Its status only says what an iterate is offered as.
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from functools import cache
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.lin_ops.lin_utils import get_id
+from scipy.sparse.linalg import splu
 
-from mtlopt.arrays import EPSILON, Array, Matrix
-from mtlopt.conic.algebra.natural_sizes import Sizes
-from mtlopt.conic.feasibility import room
-from mtlopt.conic.feasibility.sizes import SizedForm, sized_form
-from mtlopt.conic.repair import Iterate
-from mtlopt.core.method import Progress, Steps
+from mtlopt.arrays import EPSILON, Array, dense, preview
 
-# The units, the accuracy as a share of tol, and the longest step toward the boundary. A tight
-# iterate can be too near the boundary to repair, so looser ones follow.
-_ATTEMPTS = (
-    ("data", 1e-2, 0.99),
-    ("iterate", 1e-2, 0.99),
-    ("near", 1e-2, 0.99),
-    ("iterate", 1e-4, 0.9),
-    ("given", 1e-3, 0.99),
-    ("outer", 1e-2, 0.99),
-    ("iterate", 3e-1, 0.8),
-    ("data", 1e-5, 0.8),
-    ("near", 1e-3, 0.8),
-    ("iterate", 1e-6, 0.7),
-)
-_CLAIMS = {"Solved": "optimum", "PrimalInfeasible": "infeasible", "DualInfeasible": "unbounded"}
-# A solve that ends early is still worth its units, if its residuals have fallen this far.
-_CLOSE = 1e-4
+_QUADRATURES = ("quantum_rel_entr", "RelEntrConeQuad", "OpRelEntrConeQuad")
+_APPROXIMATED = "CVXPY only approximates {}, so a proof would not be of this model"
+_LONGEST_TEXT = 200
+# The fitted formulas keep their coefficients in constants of at most this many entries.
+_MOST_COEFFICIENTS = 49
 
 
-@dataclass(frozen=True)
-class ConicSettings:
-    solver: str | None = None
+def brief(thing: Any) -> str:
+    text = " ".join(str(thing).split())
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."
 
-    def __post_init__(self) -> None:
-        if self.solver is not None and str(self.solver).upper() != "CLARABEL":
+
+def restated(model: Any) -> cp.Problem:
+    """The model on new variables, with its parameters' present values and its exponents exact.
+
+    Raises:
+        ValueError: If it is not a continuous, real, convex minimisation.
+    """
+    if not isinstance(model, cp.Problem):
+        raise ValueError(f"model must be a cvxpy.Problem, not a {type(model).__name__}")
+    if not isinstance(model.objective, cp.Minimize):
+        raise ValueError(
+            "the model is a maximisation: pass cp.Problem(cp.Minimize(-model.objective.expr), "
+            "model.constraints), whose objective and bound are the negatives of yours"
+        )
+    copier = _Copier()
+    objective = cp.Minimize(copier.copy(model.objective.args[0], in_objective=True))
+    copy = cp.Problem(objective, [copier.copy(constraint) for constraint in model.constraints])
+    for formula, numbers in _fitted_formulas().items():
+        if numbers <= copier.numbers:
+            raise ValueError(_APPROXIMATED.format(formula))
+    names = [variable.name() for variable in copy.variables()]
+    if not names:
+        raise ValueError("the model has no variables")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"values go by name, but several variables are named {preview(repeated)}")
+    parts = {"the objective": objective} | dict(zip(labels(copy), copy.constraints, strict=True))
+    for name, part in parts.items():
+        if not part.is_dcp():
             raise ValueError(
-                f"solver {self.solver!r} cannot prove a CVXPY model, which takes Clarabel's "
-                "interior points: to judge another solver, pass its values to mtlopt.verify"
+                f"{name} is not convex by CVXPY's rules (DCP): {brief(part)}. Rewrite it with "
+                "CVXPY's convex atoms; for a geometric program, use the logarithms as variables"
             )
+    return copy
 
 
-def interior_points(form: SizedForm, progress: Progress, settings: Any = None) -> Steps:
-    """Once the first attempt has not sufficed, nearly dependent columns are made orthogonal."""
-    attempts = _attempts(form, progress)
-    yield next(attempts)
-    if progress.seconds_left > 0 and (changed := _orthogonalised(form)):
-        R, other = changed
-        for iterate in _attempts(other, progress):
-            yield iterate._replace(x=R @ iterate.x)
-    if progress.seconds_left > 0:
-        yield from attempts
-    return "the time limit" if progress.seconds_left <= 0 else None
+def labels(model: cp.Problem) -> list[str]:
+    """Each constraint's own label, if no other has it, or else its place."""
+    own = [getattr(constraint, "label", None) for constraint in model.constraints]
+    counts = Counter(own)
+    return [
+        label if label and counts[label] == 1 else f"constraints[{place}]"
+        for place, label in enumerate(own)
+    ]
 
 
-def _orthogonalised(form: SizedForm) -> tuple[Matrix, SizedForm] | None:
-    """R, and the form in the variables x' with x = Rx'. None if the columns are well apart."""
-    curvature = form.P.diagonal() * (form.sizes.objective or 1.0)
-    weights = np.append(1 / np.sqrt(np.where(curvature, curvature, np.inf)), 1 / form.sizes.rows)
-    is_near = np.abs(form.b) * EPSILON < abs(form.A) @ form.sizes.variables
-    terms = sp.vstack([form.P, form.A, form.c[None]], format="csr")
-    is_used = np.concatenate([np.ones(len(form.c), bool), is_near, [True]])
-    aliased, combined = room.combinations(terms[is_used], np.append(weights, 0.0)[is_used])
-    if not combined.equations.size:
-        return None
-    plain, R = room.preconditioner(aliased, combined)
-    terms, n = room.preconditioned(terms, plain, combined), len(form.c)
-    P, c = room.preconditioned(sp.csr_array(terms[:n].T), plain, combined), terms[[-1]].toarray()
-    other = sized_form((P + P.T) / 2, c.ravel(), form.d, terms[n:-1], form.b, form.cones)
-    return R, other
+@cache
+def _fitted_formulas() -> dict[str, set[float]]:
+    """These leave no atom of their own in a model, so they are known by their coefficients."""
+    found = {}
+    for formula in (cp.loggamma, cp.log_normcdf):
+        copier = _Copier()
+        copier.copy(formula(cp.Variable()))
+        found[formula.__name__] = {number for number in copier.numbers if 2 * number % 1}
+    return found
 
 
-def _attempts(form: SizedForm, progress: Progress) -> Iterator[Iterate]:
-    given = Sizes(np.ones_like(form.c), np.ones_like(form.b), 1.0)
-    units = {"data": form.sizes, "given": given, "iterate": given, "near": form.sizes}
-    if not np.array_equal(form.outer_sizes.rows, form.sizes.rows):
-        units["outer"] = form.outer_sizes
-    last = np.zeros_like(form.c)
-    for name, share, step in (attempt for attempt in _ATTEMPTS if attempt[0] in units):
-        accuracy = max(min(progress.tol, 1e-4) * share, 1e-15)
-        origin = last * (name == "near")
-        iterate = _solved(form, origin, units[name], accuracy, step, progress.seconds_left)
-        if iterate.claim == "optimum" and iterate.x.any():
-            last, found = iterate.x.copy(), _units_of(form, iterate)
-            # The share of the rows' sizes that changes the objective by its own size.
-            sensitivity = float(np.abs(iterate.z) @ found.rows)
-            zoom = found.objective / sensitivity if sensitivity > found.objective > 0 else 1.0
-            near = Sizes(zoom * found.variables, zoom * found.rows, found.objective)
-            units |= {"iterate": found, "near": near}
-        yield iterate
-        if progress.seconds_left <= 0:
-            return
+class _Copier:
+    def __init__(self) -> None:
+        self.numbers: set[float] = set()  # of the small constants
+        self._copies: dict[tuple[int, bool], Any] = {}
 
+    def copy(self, node: Any, in_objective: bool = False) -> Any:
+        """`in_objective` is whether only affine atoms stand between the node and the objective."""
+        if isinstance(node, list | tuple):
+            return type(node)(self.copy(item) for item in node)
+        if not hasattr(node, "args"):
+            return node.copy() if isinstance(node, np.ndarray) else node
+        key = id(node), in_objective and bool(node.args)
+        if key not in self._copies:  # the node is kept too, so that its id is not reused
+            copy = self._atom(node, in_objective) if node.args else self._leaf(node)
+            self._copies[key] = node, copy
+        return self._copies[key][1]
 
-def _units_of(form: SizedForm, iterate: Iterate) -> Sizes:
-    x, natural = iterate.x, form.sizes
-    # An entry that happens to be zero keeps a share of its natural size.
-    variables = np.abs(x) + 1e-3 * natural.variables * np.mean(np.abs(x) / natural.variables)
-    rows = np.abs(form.b) + abs(form.A) @ variables
-    rows = np.where(rows > 0, rows, natural.rows)
-    for cone in form.cones:  # the nearest sizes that keep each cone
-        ties = cone.ties()
-        logs = ties @ (np.linalg.pinv(ties) @ np.log(rows[cone.rows])[:, :, None])
-        rows[cone.rows] = np.exp(logs[:, :, 0])
-    value = abs(x @ (form.P @ x) / 2 + form.c @ x + form.d)
-    return Sizes(variables, rows, max(value, 1e-10 * natural.objective))
-
-
-def _solved(
-    form: SizedForm, origin: Array, units: Sizes, accuracy: float, step: float, seconds: float
-) -> Iterate:
-    import clarabel
-
-    settings = clarabel.DefaultSettings()
-    settings.verbose = False
-    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = accuracy
-    settings.max_step_fraction, settings.time_limit = step, max(seconds, 1e-3)
-    # Either would return duals that are not interior: completed, or zero.
-    settings.chordal_decomposition_enable = settings.presolve_enable = False
-    cones, into, back = _layout(form)
-    U, k = sp.diags_array(units.variables), units.objective or 1.0
-    shear, identity = _shear(form, units.rows), sp.eye_array(len(form.b))
-    T = into @ (identity - shear) @ sp.diags_array(1 / units.rows)
-    P, A = sp.csc_array(sp.triu(U @ form.P @ U / k)), sp.csc_array(T @ form.A @ U)
-    c, b = U @ (form.c + form.P @ origin) / k, T @ (form.b - form.A @ origin)
-    found = clarabel.DefaultSolver(P, c, A, b, cones, settings).solve()
-    x, s, z = (np.array(part, dtype=float) for part in (found.x, found.s, found.z))
-    early = "optimum" if found.r_prim <= _CLOSE and found.r_dual <= _CLOSE else "stalled"
-    claim = _CLAIMS.get(str(found.status).removeprefix("Almost"), early)
-    return Iterate(
-        origin + U @ x, units.rows * ((identity + shear) @ (back @ s)), k * (T.T @ z), claim
-    )
-
-
-def _shear(form: SizedForm, sizes: Array) -> Any:
-    """In an exponential cone, giving z units of its own shifts x by a multiple of y."""
-    rows = [cone.rows for cone in form.cones if cone.kind == "exponential"]
-    x, y, z = np.vstack([np.zeros((0, 3), int), *rows]).T
-    return sp.csr_array((np.log(sizes[z] / sizes[y]), (x, y)), (len(sizes), len(sizes)))
-
-
-def _layout(form: SizedForm) -> tuple[list[Any], Any, Any]:
-    """Clarabel's cones, the map of our rows into them, and its inverse."""
-    import clarabel
-
-    cones: list[Any] = []
-    pairs = [np.zeros((0, 2), int)]
-    cone: Any
-    for cone in form.cones:
-        count, size = cone.rows.shape
-        if cone.kind in ("zero", "nonnegative"):
-            cones.append(
-                (clarabel.ZeroConeT if cone.kind == "zero" else clarabel.NonnegativeConeT)(count)
+    def _leaf(self, leaf: Any) -> Any:
+        if leaf.is_complex():
+            raise ValueError(f"{brief(leaf)} is complex: write its real and imaginary parts apart")
+        if not isinstance(leaf, cp.Variable):
+            value = leaf.value_sparse if getattr(leaf, "sparse_idx", None) else leaf.value
+            if value is None:
+                raise ValueError(f"parameter {leaf.name()!r} has no value: set its .value first")
+            copy: Any = value.astype(float) if sp.issparse(value) else np.array(value, dtype=float)
+            if np.isnan(copy.tocoo().data if sp.issparse(copy) else copy).any():
+                raise ValueError("the model's data contain NaN: drop or impute it")
+            if leaf.size <= _MOST_COEFFICIENTS:
+                self.numbers.update(dense(copy).ravel().tolist())
+            return cp.Constant(copy)
+        if leaf.attributes["boolean"] or leaf.attributes["integer"]:
+            raise ValueError(
+                f"variable {leaf.name()!r} is integer, and only continuous models have a proof: "
+                "relax it to an interval, whose bound holds for the integer model too"
             )
-        elif cone.kind == "exponential":
-            cones += [clarabel.ExponentialConeT()] * count
-        elif cone.kind == "semidefinite":
-            cones += [clarabel.PSDTriangleConeT(cone.order)] * count
-        elif np.isin(cone.weights, (0.5, 1.0)).all():
-            cones += [clarabel.SecondOrderConeT(size)] * count
-            pairs += [cone.rows[:, :2]] * (cone.weights.shape[1] == 2)
-        elif size == 3:
-            cones += [clarabel.PowerConeT(weights[0]) for weights in cone.weights]
+        attributes = dict(leaf.attributes)
+        if attributes.get("bounds") is not None:
+            ends = self.copy(list(attributes["bounds"]))
+            attributes["bounds"] = [getattr(end, "value", end) for end in ends]
+        return cp.Variable(leaf.shape, name=leaf.name(), **attributes)
+
+    def _atom(self, node: Any, in_objective: bool) -> Any:
+        kind = type(node).__name__
+        if kind in _QUADRATURES:
+            raise ValueError(_APPROXIMATED.format(kind))
+        if getattr(node, "quad_approx", ()):
+            raise ValueError(f"{_APPROXIMATED.format(f'{kind} with quad_approx')}: leave that out")
+        if kind in ("FiniteSet", "PartialProblem", "SuppFuncAtom"):
+            raise ValueError(
+                f"{kind} is not supported: write it with continuous variables and constraints"
+            )
+        if kind == "perspective":
+            return cp.perspective(*self.copy([node.f, node.args[0], node.f_recession]))
+        args = [self.copy(arg, in_objective and isinstance(node, AffAtom)) for arg in node.args]
+        if kind == "QuadForm":
+            return _quadratic(args[0], args[1].value, in_objective)
+        data = node.get_data() or []
+        if kind == "PowCone3DApprox":
+            node = cp.PowCone3D(*node.args, node.alpha).set_label(node.label)
+        if kind == "PowerApprox" and isinstance(data[0], cp.Expression):
+            copy = cp.power(args[0], float(self.copy(data[0]).value), data[1])
+        elif any(isinstance(item, cp.Expression) for item in data):
+            copy = type(node)(*args, *self.copy(data))
         else:
-            cones += [clarabel.GenPowerConeT(list(weights), 1) for weights in cone.weights]
-    # pq >= |w|^2 is (p + q) / 2 >= |((p - q) / 2, w)|.
-    order = np.concatenate([np.zeros(0, int), *(cone.rows.ravel() for cone in form.cones)])
-    turn, halves = sums_and_differences(len(form.b), *np.vstack(pairs).T), np.ones(len(form.b))
-    halves[np.vstack(pairs)] = 0.5
-    return cones, sp.csr_array(sp.diags_array(halves) @ turn)[order], turn[:, order]
+            copy = node.copy(args)
+        if isinstance(node, cp.Constraint):
+            copy.constr_id = get_id()
+            if label := getattr(node, "label", None):
+                copy.label = label
+        # CVXPY rounds an exponent to a fraction, by default. Power cones take it as it is.
+        if kind.endswith("Approx") and getattr(copy, "approx_error", 0.0) > EPSILON:
+            exact = type(copy).__mro__[1]
+            return exact(*args, *copy.get_data())
+        return copy
 
 
-def sums_and_differences(size: int, first: Any, second: Any) -> Any:
-    """The symmetric map that takes each pair of entries (p, q) to (p + q, p - q)."""
-    signs = np.ones(size)
-    signs[second] = -1.0
-    cross = sp.csr_array((np.ones(len(first)), (first, second)), (size, size))
-    return sp.csr_array(sp.diags_array(signs) + cross + cross.T)
+def _quadratic(x: Any, P: Any, in_objective: bool) -> Any:
+    """x'Px. CVXPY takes `psd_wrap` on trust, and drops small pivots from a factor of P."""
+    diagonal = P.diagonal()
+    if diagonal.max() <= 0 and diagonal.any():
+        return -_quadratic(x, -P, in_objective)
+    root = np.sqrt(np.where(diagonal != 0, np.abs(diagonal), np.abs(diagonal).max() or 1.0))
+    P = (P + P.T) / 2
+    unit = sp.diags_array(1 / root) @ P @ sp.diags_array(1 / root)
+    # Rounding each entry, or a factorisation, moves an eigenvalue by this much.
+    noise = (len(root) + 2) * EPSILON * abs(unit).sum(axis=1).max()
+    if in_objective and sp.issparse(P) and _is_definite(unit + noise * sp.eye_array(len(root))):
+        return cp.quad_form(x, P, assume_PSD=True)
+    values, vectors = np.linalg.eigh(dense(unit))
+    if values[0] < -noise:
+        raise ValueError(
+            f"a quad_form is not convex: its matrix, scaled to a unit diagonal, has the eigenvalue "
+            f"{values[0]:.3g}. Write it as sum_squares of a factor"
+        )
+    if in_objective:
+        return cp.quad_form(x, P, assume_PSD=True)
+    kept = values > min(noise, len(root) * EPSILON)
+    factor: Array = (vectors * np.sqrt(kept * np.abs(values)))[:, kept | ~kept.any()].T * root
+    return cp.sum_squares(factor @ cp.vec(x, order="F"))
+
+
+def _is_definite(matrix: Any) -> bool:
+    try:
+        factors = splu(sp.csc_array(matrix), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    except RuntimeError:
+        return False
+    return bool((factors.U.diagonal() > 0).all() and (factors.perm_r == factors.perm_c).all())

@@ -20,9 +20,9 @@ from scipy.sparse.linalg import splu
 
 from mtlopt.arrays import EPSILON, Array, Matrix
 from mtlopt.conic.check import ROUNDING, Witness
-from mtlopt.conic.feasibility import room
-from mtlopt.conic.feasibility.barriers import margins, moves, on_face, signed_entries
-from mtlopt.conic.feasibility.sizes import SizedForm
+from mtlopt.conic.feasibility import dependence as room
+from mtlopt.conic.feasibility.dikin import margins, moves, on_face, signed_entries
+from mtlopt.conic.feasibility.scaling import SizedForm
 from mtlopt.conic.proof.linear_systems import Combinations, Room
 from mtlopt.linalg.rounding import accurate_product
 

@@ -21,8 +21,8 @@ from mtlopt.arrays import Array
 from mtlopt.core.evidence import Evidence, with_bound_of
 from mtlopt.core.partition import Node, Partition
 from mtlopt.linalg.affine import Point
-from mtlopt.linalg.enclosures import accurate_value
 from mtlopt.linalg.rounding import UPWARD, Rounded, added, gamma, scaled, total
+from mtlopt.sums.algebra.enclosures import accurate_value
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.exact_dual import Ball, ExactDuals
 from mtlopt.sums.proof.objective import WEIGHTING, Objective

@@ -12,7 +12,7 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.linalg.affine import Point
-from mtlopt.linalg.enclosures import own_terms
+from mtlopt.sums.algebra.enclosures import own_terms
 from mtlopt.sums.form import Form, Summand
 from mtlopt.verification.examiner import Violation
 

@@ -16,7 +16,8 @@ from mtlopt.conic import diagnosis as examining
 from mtlopt.conic import program as cvxpy_model
 from mtlopt.conic import repair as repairs
 from mtlopt.conic.check import Witness, check, is_ray
-from mtlopt.conic.feasibility.room import plain_room
+from mtlopt.conic.feasibility.dependence import plain_room
+from mtlopt.conic.methods.clarabel import interior_points
 from mtlopt.conic.proof.cones import Exponential, Power, Semidefinite
 from mtlopt.conic.proof.linear_systems import (
     Combinations,
@@ -25,7 +26,6 @@ from mtlopt.conic.proof.linear_systems import (
     no_combinations,
     radius,
 )
-from mtlopt.conic.reference import interior_points
 from mtlopt.conic.repair import Iterate
 from mtlopt.core.method import Progress
 from mtlopt.core.problem import program_of

@@ -14,10 +14,10 @@ from scipy.optimize import lsq_linear, nnls
 import mtlopt as mo
 from mtlopt import formulations as F
 from mtlopt.data.generators import related_tasks
-from mtlopt.linalg.bordered import BorderedFactor
 from mtlopt.linalg.cholesky import inverse_factors, inverses
 from mtlopt.linalg.conjugate_gradients import bounded_minimum
 from mtlopt.optimize.quadratic_programs import partly_bounded_minimum
+from mtlopt.sums.algebra.bordered import BorderedFactor
 from mtlopt.sums.methods import convex, interior, row_scales
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtlopt.errors.InterceptWarning")

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.conic.algebra.natural_sizes import Sizes
-from mtlopt.conic.feasibility.sizes import SizedForm, sized_form
+from mtlopt.conic.feasibility.scaling import SizedForm, sized_form
 from mtlopt.conic.proof.cones import Nonnegative
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.affine import Affine, Point
-from mtlopt.linalg.flows import Flows
+from mtlopt.sums.algebra.flows import Flows
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.absorption import graph_variable, incidence_of
 

@@ -16,7 +16,7 @@ from mtlopt.arrays import EPSILON, Array
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full, scaled
 from mtlopt.linalg.maps import LinearMap
-from mtlopt.sums.feasibility.conditioning import Basis, conditioned
+from mtlopt.sums.feasibility.gram_schmidt import Basis, conditioned
 from mtlopt.sums.form import Form
 from mtlopt.sums.proof.absorption import Absorption
 from mtlopt.sums.proof.free_directions import FreeDirections

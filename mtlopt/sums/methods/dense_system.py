@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.linalg.orthogonalized import OrthogonalizedEquations, is_affordable
+from mtlopt.sums.algebra.orthogonalized import OrthogonalizedEquations, is_affordable
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.methods.task_system import TaskSystem
 

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
-from mtlopt.linalg.orthogonalized import OrthogonalizedEquations
+from mtlopt.sums.algebra.orthogonalized import OrthogonalizedEquations
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods.projections import ThroughDesign, as_fit, private_variables, unit_basis
 from mtlopt.sums.methods.ridge import is_factorizable

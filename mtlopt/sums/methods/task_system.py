@@ -17,8 +17,8 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.linalg.bordered import BorderedFactor
 from mtlopt.linalg.cholesky import REGULARIZATION
+from mtlopt.sums.algebra.bordered import BorderedFactor
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.methods.projections import Fit, as_fit, unit_basis
 from mtlopt.sums.methods.ridge import gram_matrices

@@ -30,7 +30,7 @@ from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Term
 from mtlopt.linalg.rounding import Rounded, added
 from mtlopt.sums.model import Declared
-from mtlopt.sums.nonconvex.factoring import first_point
+from mtlopt.sums.nonconvex.starting_point import first_point
 from mtlopt.sums.program import Sum
 
 if TYPE_CHECKING:

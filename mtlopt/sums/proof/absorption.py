@@ -21,7 +21,7 @@ from scipy.sparse.csgraph import connected_components
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.affine import Affine, Point
-from mtlopt.linalg.enclosures import own_terms
+from mtlopt.sums.algebra.enclosures import own_terms
 from mtlopt.sums.form import Form
 
 

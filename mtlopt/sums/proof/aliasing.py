@@ -17,8 +17,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.linalg.enclosures import Enclosed
 from mtlopt.linalg.rounding import UNIT
+from mtlopt.sums.algebra.enclosures import Enclosed
 from mtlopt.sums.proof.free_directions import accurately_times, uses
 
 _ENTRYWISE, _ROTATED, _IN_LENGTH = 16 * UNIT, 256 * UNIT, UNIT**0.5

@@ -23,10 +23,10 @@ from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.blocks import components
 from mtlopt.linalg.designs import Design, Part
-from mtlopt.linalg.enclosures import Enclosed, enclosed_matrix, is_whole, stacked
 from mtlopt.linalg.least_squares import densified_if_full, power_of_two
 from mtlopt.linalg.rounding import accurate_matmul, accurate_product, gamma
 from mtlopt.linalg.singular_values import least_singular_value
+from mtlopt.sums.algebra.enclosures import Enclosed, enclosed_matrix, is_whole, stacked
 from mtlopt.sums.form import Form
 
 _TINY = np.finfo(float).tiny

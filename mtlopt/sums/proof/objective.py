@@ -11,9 +11,9 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.linalg.affine import Affine, Point
-from mtlopt.linalg.enclosures import accurate_value, own_terms
 from mtlopt.linalg.maps import Sized
 from mtlopt.linalg.rounding import UPWARD, Rounded, added, gamma, scaled
+from mtlopt.sums.algebra.enclosures import accurate_value, own_terms
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.witness import Witness
 

@@ -19,8 +19,8 @@ from scipy.sparse.linalg import splu
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.blocks import components, gram
 from mtlopt.linalg.cholesky import REGULARIZATION
-from mtlopt.linalg.enclosures import Enclosed
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full, scaled
+from mtlopt.sums.algebra.enclosures import Enclosed
 from mtlopt.sums.form import Form
 from mtlopt.sums.proof.aliasing import Aliasing, Misses, spares_intercepts
 from mtlopt.sums.proof.free_directions import Columns, FreeDirections, accurately_times

@@ -1,0 +1,1 @@
+"""Linear algebra that only sums of terms need."""
