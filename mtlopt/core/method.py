@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Hashable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -56,6 +56,7 @@ class Progress:
             other data, so check its shapes.
         memory: What an earlier solve noted for a warm start, and its final "gap".
         products: The check's by-products from the latest proposal.
+        workspace: What methods keep from one turn of this solve to the next.
     """
 
     tol: float
@@ -67,6 +68,13 @@ class Progress:
     bound: float = -math.inf
     gap: float = math.inf
     products: Mapping[str, Array] = field(default_factory=dict)
+    workspace: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def kept(self, key: Hashable, make: Callable[[], Q]) -> Q:
+        """What was made under that key earlier in this solve, or else is made now."""
+        if key not in self.workspace:
+            self.workspace[key] = make()
+        return self.workspace[key]
 
     @property
     def seconds_left(self) -> float:

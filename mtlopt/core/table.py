@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Generic
 
 from mtlopt.core.method import OUT_OF_TIME, F, Method, Note, P, Progress, Steps
@@ -17,7 +18,7 @@ class Entry(Generic[F, P]):
 
     Attributes:
         reason: Why it suits a form to which it applies; None to pass it over.
-        budget: The settings that end its turn, such as so many iterations.
+        budget: The settings of its turn, such as so many iterations. A user's option beats them.
         is_last: Whether no later entry is tried after it.
     """
 
@@ -41,7 +42,9 @@ class Table(Generic[F, P]):
     def method(self, form: F) -> Method[F, P]:
         """The table as one method, with the name and the options of the first entry that suits."""
         first, _ = next(self._suited(form))
-        method = replace(first.method, iterate=self._iterate)
+        method = replace(
+            first.method, iterate=self._iterate, settings=_noting(first.method.settings)
+        )
         for reduction in reversed(self.reductions):
             method = reduction(method)
         return method
@@ -56,9 +59,21 @@ class Table(Generic[F, P]):
         for entry, reason in self._suited(form):
             method = entry.method
             yield Note(f"{progress.reason}; then {method.name}: {reason}" if has_begun else reason)
-            settings: Any = given if isinstance(given, method.settings) else method.settings()
-            limit = yield from method.run(form, progress, replace(settings, **entry.budget(form)))
+            options = given.options if isinstance(given, method.settings) else {}
+            settings = method.settings(**{**entry.budget(form), **options})
+            limit = yield from method.run(form, progress, settings)
             if entry.is_last or limit == OUT_OF_TIME:
                 break
             has_begun = True
         return limit
+
+
+@cache
+def _noting(settings: type) -> type:
+    """The same record, which also keeps the `options` that it was given."""
+
+    def __init__(self: Any, **options: object) -> None:
+        settings.__init__(self, **options)  # type: ignore[misc]
+        vars(self)["options"] = options
+
+    return type(settings.__name__, (settings,), {"__init__": __init__})
