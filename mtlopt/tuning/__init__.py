@@ -1,1 +1,1 @@
-"""Choosing weights by cross-validation."""
+"""Choosing regularisation weights by cross-validation."""

@@ -1,4 +1,4 @@
-"""Folds that keep every task, and share out every class."""
+"""Folds that are stratified by task and by class."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -28,9 +28,9 @@ def task_folds(
     first, position = np.unique(task, return_index=True, return_inverse=True)[1:]
     task = np.argsort(np.argsort(first))[position]
     if groups is None:
-        fold = _dealt_rows(task, stratum, n_splits, rng)
+        fold = _folds_by_sample(task, stratum, n_splits, rng)
     else:
-        fold = _dealt_groups(task, stratum, group_index(groups, len(task)), n_splits, rng)
+        fold = _folds_by_group(task, stratum, group_index(groups, len(task)), n_splits, rng)
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_splits)]
 
 
@@ -90,10 +90,12 @@ def keeping_classes(
     return kept
 
 
-def _dealt_rows(task: Array, stratum: Array, n_splits: int, rng: np.random.RandomState) -> Array:
-    """Deal out the rows of each class in each task, starting with the rarest class.
+def _folds_by_sample(
+    task: Array, stratum: Array, n_splits: int, rng: np.random.RandomState
+) -> Array:
+    """Assign each class in each task to the folds by round robin, the rarest class first.
 
-    Each deal starts at the folds that have the least of that task, then of that class, then of all.
+    Each starts at the folds that have the least of that task, then of that class, then of all.
     """
     testable = np.flatnonzero(np.bincount(task)[task] > 1)
     _check_count(n_splits, len(task), len(testable), "rows")
@@ -110,7 +112,7 @@ def _dealt_rows(task: Array, stratum: Array, n_splits: int, rng: np.random.Rando
     return fold
 
 
-def _dealt_groups(
+def _folds_by_group(
     task: Array, stratum: Array, group: Array, n_splits: int, rng: np.random.RandomState
 ) -> Array:
     """Largest first, each group joins the fold with the least share of its tasks and classes."""

@@ -37,8 +37,8 @@ class Tuning:
         """A row for each point, in the order tried.
 
         Beside the weights stand the mean "score", its "std" over the folds, the number of "folds"
-        that it rests on, and their largest proven gap, "max_gap". Where a search dropped a point
-        early, its score is the leader's, moved by their difference on the folds that both ran.
+        that it rests on, and their largest duality gap, "max_gap". Where a search dropped a point
+        early, its score is the incumbent's, moved by their difference on the folds both ran.
         """
         import pandas as pd
 

@@ -16,22 +16,16 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from mtlopt.arrays import Array
-from mtlopt.tuning.search import Weights, climb
+from mtlopt.tuning.search import SETTINGS, Weights, coordinate_search
 
 #: Values for some parameters, by name.
 Point = dict[str, Any]
 
-#: A search ignores gains below this share of the score's standard error over the folds.
-_NEGLIGIBLE = 0.1
-#: The rows that a fold must hold out before a heat, or that fold alone, is believed.
-_ROWS_FOR_HEATS, _ROWS_TO_SCOUT = 100, 500
-#: Scouting ignores gains below this share of the score.
-_ROUGH = 2e-3
 _UNDEFINED = "the score is undefined on every fold: use fewer folds, or another score"
 
 
 class Scored(NamedTuple):
-    """A path on one fold: each point's held-out score and proven gap, and the last one's fit."""
+    """A path on one fold: each point's held-out score and duality gap, and the last one's fit."""
 
     scores: Sequence[float]
     gaps: Sequence[float]
@@ -41,7 +35,7 @@ class Scored(NamedTuple):
 class Fold(Protocol):
     @property
     def test(self) -> Array:
-        """The rows held out."""
+        """The samples held out."""
 
     def __call__(self, points: list[Point], start: Any) -> Scored:
         """Fit the points in turn, from an earlier `fit` or from None. Higher scores are better."""
@@ -53,8 +47,8 @@ class Trial:
 
     Attributes:
         scores: For each fold; NaN where the score is undefined, or the fold was skipped.
-        mean: Their mean. Where folds were skipped, the leader's mean less the loss on the others.
-        gap: The largest proven gap.
+        mean: Their mean. Where folds were skipped, the incumbent's, less the loss on the others.
+        gap: The largest duality gap.
     """
 
     point: Point
@@ -90,11 +84,11 @@ def cross_validate(
             return _grid(run, folds, paths)
         trials: list[Trial] = []
         for fixed in (point for points in paths for point in points):
-            race = _Race(run, folds, fixed)
-            searched = race.climb(searched)
-            trials += race.trials.values()
-            if race.refusal:
-                warnings.warn(race.refusal, stacklevel=3)
+            resampling = _AdaptiveResampling(run, folds, fixed)
+            searched = resampling.search(searched)
+            trials += resampling.trials.values()
+            if resampling.refusal:
+                warnings.warn(resampling.refusal, stacklevel=3)
         return trials
 
 
@@ -142,12 +136,12 @@ def _grid(run: Run, folds: Sequence[Fold], paths: Sequence[list[Point]]) -> list
     return list(map(Trial, points, scores.T, means.tolist(), gaps.tolist()))
 
 
-class _Race:
-    """Scores a search's points against the leader, from whose fits they start.
+class _AdaptiveResampling:
+    """Scores a search's points against the incumbent, the best so far, from whose fits they start.
 
-    Unless the folds are small, a point runs a heat on a third of them, and two at least. It runs
-    the others only if its gain on the leader, plus two standard errors of that gain, is more than
-    negligible. Where they are large, the search first scouts on one fold alone.
+    Unless the folds are small, a point is screened on a third of them, and two at least. It runs
+    the others only if its gain on the incumbent, plus two standard errors of that gain, is more
+    than negligible. Where they are large, a pilot search on one fold alone comes first.
     """
 
     def __init__(self, run: Run, folds: Sequence[Fold], fixed: Point) -> None:
@@ -156,57 +150,62 @@ class _Race:
         self.trials: dict[tuple[str, ...], Trial] = {}
         self.refusal: str | None = None
 
-    def climb(self, start: Weights) -> Weights:
+    def search(self, start: Weights) -> Weights:
         every = np.arange(len(self._folds))
-        scouts = len(self._folds[0].test) >= _ROWS_TO_SCOUT and self._lead(start, every[:1])
-        if scouts:
-            start = climb(self._score, start, lambda: _ROUGH * abs(self._leader.mean))
-        if not self._lead(start, every):
+        has_pilot = len(self._folds[0].test) >= SETTINGS.pilot_samples and self._restart(
+            start, every[:1]
+        )
+        if has_pilot:
+            start = coordinate_search(
+                self._score, start, lambda: SETTINGS.negligible_in_pilot * abs(self._incumbent.mean)
+            )
+        if not self._restart(start, every):
             raise ValueError(_UNDEFINED)
-        return climb(self._score, start, self._negligible, is_near=scouts)
+        return coordinate_search(self._score, start, self._negligible, is_warm=has_pilot)
 
-    def _lead(self, start: Weights, folds: Array) -> bool:
-        """Make `start` the leader of a race on those of the folds that score it, if any do."""
+    def _restart(self, start: Weights, folds: Array) -> bool:
+        """Make `start` the incumbent on those of the folds that score it, if any do."""
         trial, self._fits = self._extended(start, folds)
         self._counted = folds[~np.isnan(trial.scores[folds])]
         if not len(self._counted):
             return False
         mean = float(trial.scores[self._counted].mean())
-        for key, scout in self.trials.items():
-            self.trials[key] = replace(scout, mean=mean + (scout.scores[0] - trial.scores[0]))
-        self._leader = self.trials[_key(start)] = replace(trial, mean=mean)
+        for key, pilot in self.trials.items():
+            self.trials[key] = replace(pilot, mean=mean + (pilot.scores[0] - trial.scores[0]))
+        self._incumbent = self.trials[_key(start)] = replace(trial, mean=mean)
         return True
 
     def _negligible(self) -> float:
-        error = self._leader.std / math.sqrt(len(self._counted))
-        return _NEGLIGIBLE * error if math.isfinite(error) else 0.0
+        error = self._incumbent.std / math.sqrt(len(self._counted))
+        return SETTINGS.negligible_error * error if math.isfinite(error) else 0.0
 
     def _score(self, weights: Weights) -> float:
         try:
-            mean = self._raced(weights)
+            mean = self._screened_mean(weights)
         except ValueError as error:  # the start was accepted, so the weights are the cause
             self.refusal = f"the search passed over {weights}, which was refused: {error}"
             mean = math.nan
         return -math.inf if math.isnan(mean) else mean
 
-    def _raced(self, weights: Weights) -> float:
-        leader, heat = self._leader, self._counted
-        if len(self._folds[0].test) >= _ROWS_FOR_HEATS:
-            heat = heat[: max(2, len(heat) // 3)]
-        trial, fits = self._extended(weights, heat)
+    def _screened_mean(self, weights: Weights) -> float:
+        incumbent, screening = self._incumbent, self._counted
+        if len(self._folds[0].test) >= SETTINGS.screening_samples:
+            screening = screening[: max(2, len(screening) // 3)]
+        trial, fits = self._extended(weights, screening)
         with np.errstate(invalid="ignore"):
-            gains = trial.scores[heat] - leader.scores[heat]
-            is_dropped = len(heat) < len(self._counted) and (
-                gains.mean() + 2 * gains.std(ddof=1) / math.sqrt(len(heat)) <= self._negligible()
+            gains = trial.scores[screening] - incumbent.scores[screening]
+            is_dropped = len(screening) < len(self._counted) and (
+                gains.mean() + 2 * gains.std(ddof=1) / math.sqrt(len(screening))
+                <= self._negligible()
             )
         if not is_dropped:
             trial, fits = self._extended(weights, self._counted, fits)
         mean = trial.scores[self._counted].mean()
         if math.isnan(mean) and is_dropped:
-            mean = leader.mean + min(gains.mean(), 0.0)
+            mean = incumbent.mean + min(gains.mean(), 0.0)
         trial = self.trials[_key(weights)] = replace(trial, mean=float(mean))
-        if trial.mean > leader.mean:
-            self._leader, self._fits = trial, fits
+        if trial.mean > incumbent.mean:
+            self._incumbent, self._fits = trial, fits
         return trial.mean
 
     def _extended(

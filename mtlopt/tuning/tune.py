@@ -1,4 +1,4 @@
-"""`tune`: from a function that poses a problem to its best weights."""
+"""`tune`: from a function that builds a problem to its best weights."""
 
 import inspect
 import numbers
@@ -55,7 +55,7 @@ def tune(
     progress: bool = False,
     **arguments: Any,
 ) -> Tuning:
-    """Choose weights by cross-validation, and solve the best problem on all rows.
+    """Choose regularisation weights by cross-validation, and solve the best problem on all rows.
 
     Args:
         make_problem: A named formulation, or any function `make_problem(data, a=, b=)`.
@@ -73,8 +73,8 @@ def tune(
             Each fold gets its own rows of them.
         prepare: A step such as `Tasks.standardized`, which is fitted once on each training set.
         random_state: Fixes the folds.
-        tol: The gap to which the best problem is solved.
-        cv_tol: The gap to which the folds are solved.
+        tol: The duality gap to which the best problem is solved.
+        cv_tol: The duality gap to which the folds are solved.
         method: As in `Problem.solve`.
         time_limit: Seconds for each solve.
         n_jobs: The number of joblib workers, which may be a Dask cluster's.
@@ -84,32 +84,32 @@ def tune(
     if not isinstance(data, Tasks):
         raise ValueError(f"data must be a Tasks, not a {type(data).__name__}")
     data.require_rows("cross-validation")
-    poser = _Poser(make_problem, arguments, _checked_rows(by_row, data), prepare)
-    whole = poser.prepared(data)
-    weights = _own_weights(poser, whole) if weights is None else weights
+    builder = _Builder(make_problem, arguments, _checked_rows(by_row, data), prepare)
+    whole = builder.prepared(data)
+    weights = _own_weights(builder, whole) if weights is None else weights
     grids, starts = grids_and_starts(weights)
-    if twice := (grids | starts).keys() & (arguments | poser.by_row).keys():
+    if twice := (grids | starts).keys() & (arguments | builder.by_row).keys():
         raise ValueError(f"{preview(sorted(twice))} is both tuned and given")
     paths = paths_through(grids)
-    losses = losses_of(poser.problem(whole, paths[0][0] | starts), whole)
+    losses = losses_of(builder.problem(whole, paths[0][0] | starts), whole)
     score, plain = score_for(scoring, losses, data), on_features(data)
     solving: dict[str, Any] = {"method": method, "time_limit": time_limit}
     rough = solving | {"tol": positive_number(cv_tol, "cv_tol")}
     positive_number(tol, "tol")
     folds = [
-        _Fold(poser, plain, train, test, score, rough)
+        _Fold(builder, plain, train, test, score, rough)
         for train, test in _splits(cv, data, losses, groups, random_state)
     ]
     trials = cross_validate(folds, paths, starts, n_jobs, boolean(progress, "progress"))
     warn_of_edges(trials, list(grids))
     winner = best_of(trials)
     best = {name: winner.point[name] for name in weights}
-    solution = poser.problem(whole, best).solve(tol, progress=progress, **solving)
+    solution = builder.problem(whole, best).solve(tol, progress=progress, **solving)
     return Tuning(best, solution, score.name, score.sign * winner.mean, trials, score.sign)
 
 
 @dataclass(frozen=True)
-class _Poser:
+class _Builder:
     """The user's function with its fixed arguments."""
 
     make_problem: Callable[..., Problem]
@@ -140,7 +140,7 @@ class _Poser:
 
 @dataclass(frozen=True, eq=False)
 class _Fold:
-    poser: _Poser
+    builder: _Builder
     data: Tasks
     train: Array
     test: Array
@@ -155,22 +155,22 @@ class _Fold:
     @cached_property
     def training(self) -> Tasks:
         """One object for all points, so that they share its factorisations."""
-        return self.poser.prepared(self.rows.take(self.train))
+        return self.builder.prepared(self.rows.take(self.train))
 
     def __call__(self, points: list[Point], start: Any) -> Scored:
-        def pose(point: Point) -> Problem:
-            return self.poser.problem(self.training, point, self.train)
+        def build(point: Point) -> Problem:
+            return self.builder.problem(self.training, point, self.train)
 
-        fits = path(pose, points, start=start, **self.solving)
+        fits = path(build, points, start=start, **self.solving)
         split = self.train, self.test
         scores = [self.score.sign * self.score.of(fit, self.rows, split) for fit in fits]
         return Scored(scores, [fit.gap for fit in fits], fits[-1])
 
 
-def _own_weights(poser: _Poser, data: Tasks) -> Point:
+def _own_weights(builder: _Builder, data: Tasks) -> Point:
     advice = 'name them, as in weights={"a": [1, 10], "b": 5.0}'
     try:
-        problem = poser.problem(data, {})
+        problem = builder.problem(data, {})
     except TypeError as error:
         raise TypeError(f"{error}. If those are weights to tune, {advice}") from error
     if isinstance(problem, RandomEffects):
@@ -178,12 +178,12 @@ def _own_weights(poser: _Poser, data: Tasks) -> Point:
             "random_effects chooses its own weights, by marginal likelihood, so there is nothing "
             "to tune: solve it as it is"
         )
-    free = {k: w for k, w in weights_of(problem).items() if poser.arguments.get(k) is None}
+    free = {k: w for k, w in weights_of(problem).items() if builder.arguments.get(k) is None}
     if not (starts := searchable(free, data.n_tasks)):
         raise ValueError(f"the problem has no weights that it leaves free to tune: {advice}")
     # Given weights, `tsk` takes the paper's fuzzifier, so the untuned model's must be passed on.
     chosen = recipe.arguments.get("fuzzifier") if (recipe := recipe_of(problem)) else None
-    if poser.arguments.get("fuzzifier") is None and chosen not in (None, USUAL_FUZZIFIER):
+    if builder.arguments.get("fuzzifier") is None and chosen not in (None, USUAL_FUZZIFIER):
         return starts | {"fuzzifier": [chosen]}
     return starts
 

@@ -1,4 +1,4 @@
-"""Which weights a problem has, and which values of them the user asks to try."""
+"""A problem's regularisation weights, and which values of them the user asks to try."""
 
 from collections.abc import Iterable, Mapping
 from itertools import product
