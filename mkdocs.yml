@@ -84,7 +84,7 @@ plugins:
               - "!^_"
               - "!^(symbol|degree|cvxpy|value|gradient|prox|conjugate)$"
               - "!^(resolution|gauge|admissible|curvature|anchors|gram)$"
-              - "!^(summarized|supports_intercept|require_rows|portrait)$"
+              - "!^(summarized|supports_intercept|require_rows|overview)$"
             heading_level: 3
             inherited_members: true
             members_order: source

@@ -3,8 +3,8 @@ from .core.problem import Problem as Problem
 from .core.problem import from_cvxpy as from_cvxpy
 from .core.solution import Solution as Solution
 from .core.solution import Status as Status
-from .data.graphs import read_graph as read_graph
-from .data.graphs import read_tree as read_tree
+from .data.graph_files import read_graph as read_graph
+from .data.graph_files import read_tree as read_tree
 from .data.readers import read as read
 from .data.tasks import Tasks as Tasks
 from .errors import InfeasibleError as InfeasibleError
@@ -72,7 +72,7 @@ from .tuning.tune import tune as tune
 from .verification.calling import Skip as Skip
 from .verification.report import Report as Report
 from .verification.report import Verdict as Verdict
-from .verification.suite import assert_solver as assert_solver
-from .verification.suite import check_solver as check_solver
+from .verification.solver_suite import assert_solver as assert_solver
+from .verification.solver_suite import check_solver as check_solver
 from .verification.terms import check_term as check_term
-from .verification.verify import verify as verify
+from .verification.verdict import verify as verify

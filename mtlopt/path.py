@@ -36,7 +36,7 @@ class SolutionPath(list[Solution]):
 
         if len(self) != len(self.weights):
             raise ValueError(f"the path has {len(self)} solutions for {len(self.weights)} weights")
-        return figure(self.weights, (solution.portrait() for solution in self), kind, ax)
+        return figure(self.weights, (solution.overview() for solution in self), kind, ax)
 
 
 def path(

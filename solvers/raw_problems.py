@@ -11,7 +11,7 @@ import numpy as np
 
 import mtlopt as mo
 from mtlopt.core.problem import recipe_of
-from mtlopt.formulations.catalogue import catalogue
+from mtlopt.formulations.registry import catalogue
 
 _OF_NUMBERS = "squared", "huber"
 _OF_CLASSES = *_OF_NUMBERS, "logistic", "hinge", "squared_hinge"

@@ -18,7 +18,7 @@ from formulations.reporting import Output, mean_and_error, require_sets, study_p
 from formulations.tsk.tuning import Candidate, ProblemAtWeight, normalised_error, split, tuned
 from mtlopt import formulations as F
 from mtlopt.arrays import Array
-from mtlopt.data.fuzzy import Antecedents
+from mtlopt.data.antecedents import Antecedents
 
 RULES, FUZZIFIER, WIDTHS = 3, 1.2, (1.0, 10.0)
 SPLITS, EXTENSION_SPLITS = 5, 30

@@ -10,7 +10,7 @@ from mtlopt.balls.algebra.clouds import center_products, row_blocks, shift_full_
 from mtlopt.data.schema import Schema
 from mtlopt.linalg.kernels import Kernel, squared_norms
 from mtlopt.models.base import Model
-from mtlopt.summaries.portrait import Bars, Portrait
+from mtlopt.summaries.overview import Bars, Overview
 
 
 def _outside_and_inside() -> Array:
@@ -41,10 +41,10 @@ class EuclideanBallModel(Model):
             distances = np.concatenate([squared_norms(features[b] - self.center) for b in blocks])
         return self.squared_radius - distances - self.threshold
 
-    def sketch(self) -> Portrait:
+    def own_overview(self) -> Overview:
         facts = {"radius": f"{self.squared_radius**0.5:.7g}", "dimensions": f"{len(self.center):,}"}
         bars = Bars("centre", self.schema.feature_names, self.center)
-        return Portrait("a ball", facts | _threshold(self.threshold), bars=bars)
+        return Overview("a ball", facts | _threshold(self.threshold), bars=bars)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +65,10 @@ class KernelBallModel(Model):
         distances = self.kernel.diagonal(features) - 2 * products + self.squared_center_norm
         return self.squared_radius - distances - self.threshold
 
-    def sketch(self) -> Portrait:
+    def own_overview(self) -> Overview:
         rows = tuple(f"stored row {i}" for i in range(len(self.weights)))
         facts = {"radius": f"{self.squared_radius**0.5:.7g}", "stored rows": f"{len(rows):,}"}
         bars = Bars("share of the centre", rows, self.weights)
-        return Portrait(
+        return Overview(
             f"a ball, with {self.kernel!r}", facts | _threshold(self.threshold), bars=bars
         )

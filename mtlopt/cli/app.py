@@ -198,11 +198,11 @@ def select(
     as_json: Json = False,
 ) -> int:
     """Choose the k features that best preserve the classes' relations (CIP)."""
-    from mtlopt.cli import posing, select
+    from mtlopt.cli import request, select
 
     model = ModelOptions(k=k, space=space, ridge=ridge, lam=lam)
     return select.run(
-        posing.Request("cip", file, targets, reading, model), solving, output, as_json
+        request.Request("cip", file, targets, reading, model), solving, output, as_json
     )
 
 
@@ -288,10 +288,10 @@ def export(
     as_json: Json = False,
 ) -> int:
     """Write a problem as arrays, for a solver in another language."""
-    from mtlopt.cli import posing, verify
+    from mtlopt.cli import request, verify
 
     return verify.export(
-        posing.Request(formulation, file, targets, reading, model), output, as_json
+        request.Request(formulation, file, targets, reading, model), output, as_json
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import fields
 from mtlopt.cli.options import ModelOptions, flag
 from mtlopt.cli.output import ExitCode, print_facts, print_json
 from mtlopt.core.problem import Problem
-from mtlopt.formulations.catalogue import arguments_of, catalogue
+from mtlopt.formulations.registry import arguments_of, catalogue
 
 #: The options that stand for an argument which has none of its own name.
 _STAND_INS = {

@@ -9,14 +9,14 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Matrix
 from mtlopt.cli.options import refuse
-from mtlopt.cli.posing import Request
+from mtlopt.cli.request import Request
 from mtlopt.core.problem import Problem, program_of
-from mtlopt.data.fuzzy import Antecedents
+from mtlopt.data.antecedents import Antecedents
 from mtlopt.data.readers.columns import Exposure
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.tasks import Tasks, altered, checked_weights, real_targets
 from mtlopt.estimators.shared_part import SharedPart, around, shared_part
-from mtlopt.estimators.targets import TargetUnits
+from mtlopt.estimators.target_scaling import TargetUnits
 from mtlopt.formulations.defaults import default_cost, loss_widths
 from mtlopt.formulations.fuzzy import fitted_rules
 from mtlopt.formulations.losses import loss_kind, loss_parameters, named_loss
@@ -240,8 +240,8 @@ def _without_ones(model: Any) -> Any:
         changes |= {"weights": model.weights[:-1], "intercept": model.intercept + model.weights[-1]}
     if (above := model.ancestors) is not None:
         changes["ancestors"] = replace(above, model=_without_ones(above.model))
-    if (makeup := model.makeup) is not None:
-        parts = tuple((name, part[:-1]) for name, part in makeup.parts)
-        moments = {"means": makeup.means[:-1], "spreads": makeup.spreads[:-1]}
-        changes["makeup"] = replace(makeup, parts=parts, **moments)
+    if (fit_info := model.fit_info) is not None:
+        parts = tuple((name, part[:-1]) for name, part in fit_info.parts)
+        moments = {"means": fit_info.means[:-1], "spreads": fit_info.spreads[:-1]}
+        changes["fit_info"] = replace(fit_info, parts=parts, **moments)
     return replace(model, **changes)

@@ -22,7 +22,7 @@ def unknown_of(options: NewTaskOptions, model: Model, task: Array | None) -> Any
     if options.near:
         return dict.fromkeys(new, as_labels(options.near, [*names, *inner]).tolist())
     if file := options.graph or options.tree:
-        from mtlopt.data.graphs import read_graph, read_tree
+        from mtlopt.data.graph_files import read_graph, read_tree
 
         try:
             return (read_graph if options.graph else read_tree)(file, tasks=[*names, *new])

@@ -16,8 +16,8 @@ from mtlopt.cli.output import ExitCode, check_output, write_csv
 from mtlopt.cli.reading import name_or_position, reader_arguments
 from mtlopt.data.readers.cells import as_labels
 from mtlopt.data.readers.inputs import inputs_and_options
-from mtlopt.data.readers.options import listed
-from mtlopt.data.readers.targets import read_exposure
+from mtlopt.data.readers.read_options import listed
+from mtlopt.data.readers.true_targets import read_exposure
 from mtlopt.models.base import Model
 from mtlopt.models.linked import LinkedModel
 from mtlopt.models.multiclass import MulticlassModel

@@ -13,7 +13,7 @@ from mtlopt.cli.options import FileOptions, NewTaskOptions, RowOptions, TargetOp
 from mtlopt.cli.output import ExitCode, print_json
 from mtlopt.cli.predict import rows_for
 from mtlopt.cli.reading import reader_arguments
-from mtlopt.data.readers.targets import read_targets
+from mtlopt.data.readers.true_targets import read_targets
 from mtlopt.models.metrics import Metrics, measured
 from mtlopt.models.storage import load
 from mtlopt.summaries.summary import visible
@@ -36,7 +36,7 @@ def run(
         raise ValueError(f"{file} lacks the exposure {model.exposure!r}: name it with --exposure")
     overall: Metrics
     by_task: dict[Any, Metrics] = {}
-    if model.sketch().tasks:
+    if model.own_overview().tasks:
         options["labelled"] = model.classes is not None and model.classes.dtype.kind in "OU"
         y = read_targets(file, model.schema, named, arguments.get("task"), **options)
         unknown = unknown_of(new_tasks, model, task)

@@ -6,7 +6,7 @@ from mtlopt.arrays import positive_integer
 from mtlopt.atomic import replacing
 from mtlopt.cli.options import SolverOptions
 from mtlopt.cli.output import check_output, print_facts, print_json, write_csv
-from mtlopt.cli.posing import Request
+from mtlopt.cli.request import Request
 from mtlopt.cli.solve import exit_code, in_words, outcome, solved
 from mtlopt.formulations.selection import cip_ranking
 

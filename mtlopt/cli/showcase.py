@@ -18,7 +18,7 @@ from mtlopt.data.tasks import Tasks
 from mtlopt.language.structures import Star, Tree
 from mtlopt.linalg.kernels import RBF
 from mtlopt.verification.report import Report, Verdict
-from mtlopt.verification.verify import verify
+from mtlopt.verification.verdict import verify
 
 _COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCONCLUSIVE: "yellow"}
 

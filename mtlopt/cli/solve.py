@@ -6,7 +6,7 @@ from typing import Any
 from mtlopt.cli.fitting import Fit
 from mtlopt.cli.options import SolverOptions, given
 from mtlopt.cli.output import ExitCode, check_output, on_terminal, print_facts, print_json
-from mtlopt.cli.posing import Request
+from mtlopt.cli.request import Request
 from mtlopt.cli.tuning import Search
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution, Status
@@ -61,7 +61,7 @@ def _calibrated(
     def fit(rows: Tasks) -> Any:
         return solved(request.problem(rows, weights_of(problem)), solving).model
 
-    return calibrated(model, data, model.makeup.tau, fit)
+    return calibrated(model, data, model.fit_info.tau, fit)
 
 
 def exit_code(solution: Solution) -> ExitCode:

@@ -11,7 +11,7 @@ from mtlopt.cli.output import ExitCode, print_facts, print_json
 from mtlopt.exchange.instances import SUFFIXES
 from mtlopt.language.structures import Graph, Star, Tree
 from mtlopt.linalg.kernels import RBF, Linear, Polynomial
-from mtlopt.verification.folders import ANSWERS, write_suite
+from mtlopt.verification.suite_files import ANSWERS, write_suite
 
 _STRUCTURES = {"star": Star, "tree": Tree, "graph": Graph}
 # The suite's rows have a length of about 1.

@@ -6,7 +6,7 @@ from typing import Any
 from mtlopt.arrays import one_of
 from mtlopt.cli.options import refuse
 from mtlopt.cli.output import on_terminal
-from mtlopt.cli.posing import Request
+from mtlopt.cli.request import Request
 from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
 from mtlopt.tuning.trials import Point

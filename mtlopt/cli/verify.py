@@ -25,15 +25,15 @@ from mtlopt.cli.output import (
     print_json,
     working,
 )
-from mtlopt.cli.posing import Request
+from mtlopt.cli.request import Request
 from mtlopt.cli.solve import described, in_words
 from mtlopt.core.problem import Problem
 from mtlopt.exchange.instances import SUFFIXES, load_instance, read_candidate, save_instance
-from mtlopt.formulations.catalogue import catalogue
+from mtlopt.formulations.registry import catalogue
 from mtlopt.sums.diagnosis import BEST
-from mtlopt.verification.folders import judge_folder, with_extra
 from mtlopt.verification.outcomes import Outcome, SuiteReport
-from mtlopt.verification.verify import verify
+from mtlopt.verification.suite_files import judge_folder, with_extra
+from mtlopt.verification.verdict import verify
 
 DataOptions = tuple[TargetOptions, FileOptions, ModelOptions]
 

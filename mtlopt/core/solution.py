@@ -14,8 +14,8 @@ from mtlopt.language.layout import Layout
 from mtlopt.language.matching import Matching
 from mtlopt.language.traversal import evaluated
 from mtlopt.models.base import Model
-from mtlopt.models.linear import LinearModel
-from mtlopt.summaries.portrait import Certificate, Portrait
+from mtlopt.models.linear_model import LinearModel
+from mtlopt.summaries.overview import Certificate, Overview
 from mtlopt.summaries.readable import Readable
 
 if TYPE_CHECKING:
@@ -125,11 +125,11 @@ class Solution(Readable):
             raise ValueError(self._ambiguity or lack)
         return self.model.named_weights(part)
 
-    def portrait(self) -> Portrait:
+    def overview(self) -> Overview:
         if self.model is not None:
-            return self.model.portrait()
+            return self.model.overview()
         arrays = {name: x for name, x in self.values.items() if x.size and name != "support"}
-        return Portrait(
+        return Overview(
             "a problem with no predictions", arrays=arrays, certificate=self._certificate()
         )
 

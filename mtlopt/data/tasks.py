@@ -28,11 +28,11 @@ from mtlopt.data.arguments import (
 from mtlopt.data.encoding import in_order
 from mtlopt.data.filling import Filled
 from mtlopt.data.partitions import summarize
+from mtlopt.data.sample_weights import weight_unit
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema, Step, distinct
 from mtlopt.data.statistics import Summary, summaries_of_sums
 from mtlopt.data.steps import FunctionStep
-from mtlopt.data.weights import weight_unit
 
 _ARRAYS = ("X", "y", "task", "sample_weight", "observed")
 

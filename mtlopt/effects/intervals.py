@@ -7,11 +7,11 @@ import numpy as np
 
 from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.data.schema import Schema
-from mtlopt.effects.likelihood import Fit, unshrunk
 from mtlopt.effects.posteriors import Exact, Posterior
+from mtlopt.effects.reml import Fit, unshrunk
 from mtlopt.models.uncertainty import Uncertainty, raw_coefficients
 from mtlopt.summaries.findings import far_values
-from mtlopt.summaries.portrait import Estimates
+from mtlopt.summaries.overview import Estimates
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,11 +12,11 @@ import numpy as np
 from scipy.special import erf, erfcx, ndtri
 
 from mtlopt.arrays import Array
-from mtlopt.effects.likelihood import Fit, likeliest, searched
 from mtlopt.effects.noise import Noise
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.posteriors import Sampled
 from mtlopt.effects.prior import Hierarchy
+from mtlopt.effects.reml import Fit, likeliest, searched
 
 #: In standard deviations of the noise. Huber's is 95% efficient under Gaussian noise.
 DEFAULT_THRESHOLDS = {"delta": 1.345, "epsilon": 0.1}

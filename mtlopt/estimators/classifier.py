@@ -13,9 +13,9 @@ from mtlopt.arrays import Array, dense, preview
 from mtlopt.core.solution import Solution
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks, altered, checked_weights
-from mtlopt.estimators.base import TaskEstimator
-from mtlopt.estimators.classes import ClassSolutions, class_weighted
+from mtlopt.estimators.class_weights import ClassSolutions, class_weighted
 from mtlopt.estimators.metrics import aligned
+from mtlopt.estimators.supervised import TaskEstimator
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

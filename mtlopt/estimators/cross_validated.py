@@ -12,12 +12,12 @@ from sklearn.utils import _safe_indexing, indexable
 
 from mtlopt.arrays import Array, as_floats, as_pandas, dense, one_of
 from mtlopt.errors import UnboundedError
-from mtlopt.estimators.base import TaskEstimator
-from mtlopt.estimators.declared import MultiTaskClassifier, MultiTaskRegressor
-from mtlopt.estimators.folds import order_by_values, task_positions
 from mtlopt.estimators.held_out import fold_score
-from mtlopt.estimators.low_rank import LowRankRowSparseRegressor, TSKRegressor
-from mtlopt.estimators.machines import FrMTLClassifier, KernelRegressor, RMTLClassifier
+from mtlopt.estimators.kernel_machines import FrMTLClassifier, KernelRegressor, RMTLClassifier
+from mtlopt.estimators.linear_models import MultiTaskClassifier, MultiTaskRegressor
+from mtlopt.estimators.low_rank_sparse import LowRankRowSparseRegressor, TSKRegressor
+from mtlopt.estimators.splitters import order_by_values, task_positions
+from mtlopt.estimators.supervised import TaskEstimator
 from mtlopt.estimators.tables import with_categories
 from mtlopt.tuning.folds import (
     USUAL_FOLDS,

@@ -11,8 +11,8 @@ from sklearn.utils import _safe_indexing
 from mtlopt.arrays import EPSILON, Array, dense
 from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks, checked_weights
-from mtlopt.estimators.classes import class_weighted
-from mtlopt.estimators.columns import task_column
+from mtlopt.estimators.class_weights import class_weighted
+from mtlopt.estimators.task_column import task_column
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import quantile_loss
 

@@ -13,7 +13,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from mtlopt.arrays import Array, as_floats, as_pandas, boolean, dense, one_of, preview
 from mtlopt.data.encoding import in_order
 from mtlopt.data.schema import distinct, task_labels
-from mtlopt.estimators.columns import task_column
+from mtlopt.estimators.task_column import task_column
 
 
 def task_scores(

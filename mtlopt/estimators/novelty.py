@@ -9,8 +9,8 @@ from sklearn.utils import Tags
 
 from mtlopt.arrays import Array, boolean, column_names, nonnegative_number
 from mtlopt.data.scaling import Scaling
-from mtlopt.estimators.columns import as_features, fitted_table, training_table
-from mtlopt.estimators.kernels import kernel_for
+from mtlopt.estimators.kernel_parameters import kernel_for
+from mtlopt.estimators.task_column import as_features, fitted_table, training_table
 from mtlopt.formulations.balls import meb
 
 # A classifier's narrower kernel would put nearly half the points on the surface.

@@ -12,8 +12,8 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.data.tasks import Tasks, altered
-from mtlopt.estimators.folds import order_by_values
-from mtlopt.estimators.targets import TargetUnits
+from mtlopt.estimators.splitters import order_by_values
+from mtlopt.estimators.target_scaling import TargetUnits
 from mtlopt.tuning.folds import USUAL_FOLDS
 
 

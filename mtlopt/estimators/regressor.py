@@ -12,9 +12,9 @@ from sklearn.utils import Tags, check_array, column_or_1d
 from mtlopt.arrays import Array, boolean, dense
 from mtlopt.core.solution import Solution
 from mtlopt.data.tasks import Tasks, checked_weights
-from mtlopt.estimators.base import TaskEstimator
 from mtlopt.estimators.metrics import aligned, task_scores
-from mtlopt.estimators.targets import TargetUnits
+from mtlopt.estimators.supervised import TaskEstimator
+from mtlopt.estimators.target_scaling import TargetUnits
 from mtlopt.tuning.trials import Point
 
 

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array
 from mtlopt.core.problem import Problem, program_of, recipe_of
 from mtlopt.data.tasks import Tasks, altered, with_schema
-from mtlopt.effects.likelihood import Fit, pooled_fit
+from mtlopt.effects.reml import Fit, pooled_fit
 from mtlopt.formulations.defaults import (
     column_variances,
     default_weight,

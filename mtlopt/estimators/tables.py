@@ -11,8 +11,8 @@ from mtlopt.arrays import Array, Matrix
 from mtlopt.data.encoding import Column, encoded
 from mtlopt.data.readers import columns
 from mtlopt.data.readers.cells import as_text, typed
-from mtlopt.data.readers.options import Layout
-from mtlopt.data.readers.table import Table
+from mtlopt.data.readers.raw_table import Table
+from mtlopt.data.readers.read_options import Layout
 
 # The readers' advice names their own arguments.
 _READERS_ADVICE = re.compile(r": (pass|correct it|spell them|the decimal mark) .*")

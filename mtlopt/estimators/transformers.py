@@ -12,10 +12,10 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from mtlopt.arrays import Array, Matrix, as_matrix, dense
-from mtlopt.data.fuzzy import Antecedents
+from mtlopt.data.antecedents import Antecedents
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.tasks import checked_weights
-from mtlopt.estimators.columns import TaskColumnEstimator, fitted_table
+from mtlopt.estimators.task_column import TaskColumnEstimator, fitted_table
 from mtlopt.formulations.fuzzy import fitted_rules
 
 

@@ -9,6 +9,7 @@ from mtlopt.arrays import dense, one_of
 from mtlopt.core.problem import Problem, program_of, recipe_of
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks, class_signs
+from mtlopt.exchange.declared_sums import DECLARED, flat_sum, rebuilt_sum
 from mtlopt.exchange.packing import (
     MOST_EXTRA_ENTRIES,
     Flat,
@@ -19,9 +20,8 @@ from mtlopt.exchange.packing import (
     unpacked,
     unpacked_data,
 )
-from mtlopt.exchange.sums import DECLARED, flat_sum, rebuilt_sum
-from mtlopt.formulations.catalogue import arguments_of, catalogue
 from mtlopt.formulations.losses import loss_parameters, parameters_of
+from mtlopt.formulations.registry import arguments_of, catalogue
 from mtlopt.language.classes import LabelledFeatures
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from mtlopt.balls.program import ball_program
 from mtlopt.core.problem import Problem
-from mtlopt.formulations.catalogue import formulation
+from mtlopt.formulations.registry import formulation
 
 
 @formulation("ball")

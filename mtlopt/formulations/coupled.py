@@ -10,8 +10,8 @@ from typing import Any
 from mtlopt.arrays import preview
 from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
-from mtlopt.formulations.catalogue import formulation
 from mtlopt.formulations.defaults import penalized
+from mtlopt.formulations.registry import formulation
 from mtlopt.language import penalties
 from mtlopt.language.couplings import graph_fused, graph_smooth, tree_smooth, tree_sparse
 from mtlopt.language.expressions import Block

@@ -5,10 +5,10 @@ from typing import Any
 
 from mtlopt.arrays import Matrix
 from mtlopt.core.problem import Problem, Recipe, recipe_of, with_recipe
-from mtlopt.data.fuzzy import USUAL_FUZZIFIER, Antecedents, separate_rules
+from mtlopt.data.antecedents import USUAL_FUZZIFIER, Antecedents, separate_rules
 from mtlopt.data.tasks import Tasks
-from mtlopt.formulations.catalogue import formulation
-from mtlopt.formulations.linear import low_rank_row_sparse
+from mtlopt.formulations.registry import formulation
+from mtlopt.formulations.shared_features import low_rank_row_sparse
 
 
 @formulation("sum")

@@ -9,8 +9,8 @@ from mtlopt.arrays import one_of, positive_number
 from mtlopt.core.problem import Problem, Recipe, with_recipe
 from mtlopt.data.tasks import Tasks
 from mtlopt.errors import UnboundedError
-from mtlopt.formulations.catalogue import formulation
 from mtlopt.formulations.losses import loss_names, named_loss
+from mtlopt.formulations.registry import formulation
 from mtlopt.language.expressions import Block
 from mtlopt.language.loss import counted_targets, entry_formula, entry_function
 from mtlopt.language.losses import quantile_loss

@@ -14,11 +14,7 @@ from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
 from mtlopt.effects import robust
 from mtlopt.effects.intervals import Intervals, findings, sources, task_noises
-from mtlopt.effects.likelihood import Fit, likeliest
-from mtlopt.effects.observations import Observations
-from mtlopt.effects.prior import Hierarchy
-from mtlopt.effects.responses import Gaussian, Logistic, Poisson, Response
-from mtlopt.effects.terms import (
+from mtlopt.effects.objective import (
     HINGE_MULTIPLIERS,
     PARAMETERS,
     PosedLoss,
@@ -29,12 +25,16 @@ from mtlopt.effects.terms import (
     terms_of,
     w0,
 )
-from mtlopt.formulations.catalogue import formulation
+from mtlopt.effects.observations import Observations
+from mtlopt.effects.prior import Hierarchy
+from mtlopt.effects.reml import Fit, likeliest
+from mtlopt.effects.responses import Gaussian, Logistic, Poisson, Response
 from mtlopt.formulations.losses import loss_kind, named_loss
+from mtlopt.formulations.registry import formulation
 from mtlopt.language.rows import rows_of
 from mtlopt.language.terms import Objective
 from mtlopt.models.base import Ancestors, Model
-from mtlopt.summaries.portrait import Estimates
+from mtlopt.summaries.overview import Estimates
 from mtlopt.sums.prediction.sharing import with_nodes
 from mtlopt.sums.program import Sum
 from mtlopt.sums.repair import Proposal

@@ -12,7 +12,7 @@ from mtlopt.core.evidence import Evidence
 from mtlopt.core.problem import Problem, program_of
 from mtlopt.data.schema import Schema
 from mtlopt.data.tasks import Tasks
-from mtlopt.formulations.catalogue import formulation
+from mtlopt.formulations.registry import formulation
 from mtlopt.language import penalties
 from mtlopt.language.classes import LabelledFeatures, checked_support
 from mtlopt.language.expressions import Block

@@ -22,7 +22,7 @@ from mtlopt.machines.program import MachineProgram
 from mtlopt.models.ancestry import bare_schema, node_names
 from mtlopt.models.base import Ancestors, Model
 from mtlopt.models.path_sum import PathSumModel
-from mtlopt.summaries.portrait import Portrait
+from mtlopt.summaries.overview import Overview
 from mtlopt.summaries.readable import Readable
 
 _LINEAR = Linear()
@@ -64,10 +64,10 @@ class TopDownFit(Readable):
         """A DataFrame of features x tasks, by name and in raw units."""
         return self.model.coefficients()
 
-    def portrait(self) -> Portrait:
-        portrait = self.model.portrait()
+    def overview(self) -> Overview:
+        overview = self.model.overview()
         status = f"{self.status}: largest gap {self.gap:.1e}"
-        return replace(portrait, facts={"status": status, **portrait.facts})
+        return replace(overview, facts={"status": status, **overview.facts})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `mtlopt.load` opens."""
@@ -123,15 +123,15 @@ def top_down_tree(
         assert solution.model is not None
         # The children need only make up the margin that this node leaves short.
         scores[rows] += solution.model.scores(examples.inputs(rows), pooled.form.examples.task)
-        steps.append(replace(solution.model, makeup=None, certificate=None))
+        steps.append(replace(solution.model, fit_info=None, certificate=None))
         served.append(tasks)
         reached.append(nodes_under.indices[nodes_under.indptr[node] : nodes_under.indptr[node + 1]])
     nodes = PathSumModel(bare_schema(len(names), data.n_features), tuple(steps), tuple(reached))
     inner = (None,) * data.n_tasks + node_names(names[data.n_tasks :])
     above = Ancestors(nodes, inner, int(tree.parent.argmin()))
-    makeup = replace(joint.makeup(), formula=None)
+    fit_info = replace(joint.fit_info(), formula=None)
     model = PathSumModel(
-        data.schema, tuple(steps), tuple(served), joint.classes, ancestors=above, makeup=makeup
+        data.schema, tuple(steps), tuple(served), joint.classes, ancestors=above, fit_info=fit_info
     )
     return TopDownFit(solutions, model)
 

@@ -10,7 +10,7 @@ from mtlopt.linalg.couplings import TaskKernel
 from mtlopt.linalg.kernels import Kernel, Linear, Precomputed
 from mtlopt.linalg.tiles import expansion, threads_for
 from mtlopt.models.base import Model
-from mtlopt.summaries.portrait import Bars, Portrait
+from mtlopt.summaries.overview import Bars, Overview
 
 _MOST_PROBES = 1000
 
@@ -42,15 +42,15 @@ class KernelModel(Model):
             return None
         return (self.task_kernel @ dense(self.coefficients.T @ self.anchors)).T, self.intercept
 
-    def sketch(self) -> Portrait:
+    def own_overview(self) -> Overview:
         facts, names = {"stored rows": f"{self.anchors.shape[0]:,}"}, self.schema.names
         kind, profiles = f"a kernel machine, with {self.kernel!r}", profiles_of(self, self)
         if profiles is not None and len(names) > 1:
-            return Portrait(kind, facts, names, profiles=profiles)
+            return Overview(kind, facts, names, profiles=profiles)
         sizes = np.asarray(abs(self.coefficients).sum(axis=1)).ravel()
         rows = tuple(f"stored row {i}" for i in range(len(sizes)))
         bars = Bars("size of its coefficients", rows, sizes) if rows else None
-        return Portrait(kind, facts, names, bars=bars)
+        return Overview(kind, facts, names, bars=bars)
 
 
 def profiles_of(model: Model, machine: KernelModel) -> Array | None:

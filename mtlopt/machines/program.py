@@ -36,9 +36,9 @@ from mtlopt.machines.reference import in_user_units, reference
 from mtlopt.machines.repair import Repair
 from mtlopt.models.ancestry import average_of, bare_schema, tree_above
 from mtlopt.models.base import Ancestors, Model
-from mtlopt.models.linear import LinearModel
+from mtlopt.models.fit_info import FitInfo
+from mtlopt.models.linear_model import LinearModel
 from mtlopt.models.linked import linked
-from mtlopt.models.makeup import Makeup
 from mtlopt.models.polynomial import PolynomialModel
 
 if TYPE_CHECKING:
@@ -178,22 +178,22 @@ class MachineProgram(Program):
                 schema = bare_schema(len(ancestors.model.schema.names), self.schema.n_features)
                 above = PolynomialModel.of(ancestors.model, schema, exponents)
                 ancestors = replace(ancestors, model=above)
-        scorer = replace(scorer, ancestors=ancestors, makeup=self.makeup())
+        scorer = replace(scorer, ancestors=ancestors, fit_info=self.fit_info())
         if self.link is None:
             return scorer
         return linked(scorer, (self.link,) * len(self.schema.names))
 
-    def makeup(self) -> Makeup:
+    def fit_info(self) -> FitInfo:
         e = self.form.examples
         idle = np.flatnonzero(np.bincount(e.task, minlength=e.n_tasks) == 0)
         losses = (self.loss_name,) if self.loss_name else ()
-        makeup = Makeup(self.formula(), losses, idle=tuple(idle.tolist()), tau=self.tau)
+        fit_info = FitInfo(self.formula(), losses, idle=tuple(idle.tolist()), tau=self.tau)
         if not e.is_linear:
-            return makeup
+            return fit_info
         weights = np.bincount(e.point, self.form.loss.weights, e.X.shape[0])
         rows = slice(None) if weights.all() else np.flatnonzero(weights)
         means, spreads = column_moments(e.X if weights.all() else e.X[rows], weights[rows])
-        return replace(makeup, means=means, spreads=spreads)
+        return replace(fit_info, means=means, spreads=spreads)
 
     def _ancestors(self, scorer: LinearModel | KernelModel) -> Ancestors | None:
         e = self.form.examples

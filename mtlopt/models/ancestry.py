@@ -14,7 +14,7 @@ from mtlopt.linalg.couplings import DenseKernel, TreeKernel
 from mtlopt.linalg.graphs import SymmetricFactor
 from mtlopt.machines.model import KernelModel
 from mtlopt.models.base import Ancestors
-from mtlopt.models.linear import LinearModel
+from mtlopt.models.linear_model import LinearModel
 
 
 def bare_schema(n_nodes: int, n_features: int) -> Schema:

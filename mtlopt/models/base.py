@@ -9,10 +9,10 @@ from scipy.special import expit
 
 from mtlopt.arrays import Array, Matrix, as_pandas, preview
 from mtlopt.data.schema import Schema
-from mtlopt.models.makeup import Makeup
+from mtlopt.models.fit_info import FitInfo
 from mtlopt.models.places import is_refused, shares_of
 from mtlopt.models.uncertainty import Uncertainty
-from mtlopt.summaries.portrait import Certificate, Estimates, Portrait
+from mtlopt.summaries.overview import Certificate, Estimates, Overview
 from mtlopt.summaries.readable import Readable
 from mtlopt.threads import spans
 
@@ -45,7 +45,7 @@ class Extras:
     """What a model may lack, and a reader of its file may pass over."""
 
     ancestors: Ancestors | None = None
-    makeup: Makeup | None = None
+    fit_info: FitInfo | None = None
     certificate: Certificate | None = None
     estimates: Estimates | None = None
     uncertainty: Uncertainty | None = None
@@ -113,7 +113,7 @@ class Model(Extras, Readable, ABC):
     @property
     def losses(self) -> tuple[str, ...]:
         """The names of the losses that it was fitted by, where it knows them."""
-        return self.makeup.losses if self.makeup else ()
+        return self.fit_info.losses if self.fit_info else ()
 
     def coefficients(self, part: Any = None) -> "pd.DataFrame":
         """Features x tasks, by name and in raw units; as for `Solution.coefficients`."""
@@ -124,11 +124,11 @@ class Model(Extras, Readable, ABC):
 
         if (linear := self.linear_form()) is None:
             raise ValueError(
-                f"only a linear model has coefficients, and this is {self.portrait().kind}"
+                f"only a linear model has coefficients, and this is {self.overview().kind}"
             )
         if part is None:
             return table(self.schema, *linear)
-        if str(part) not in (parts := dict((self.makeup or Makeup()).parts)):
+        if str(part) not in (parts := dict((self.fit_info or FitInfo()).parts)):
             listing = preview(parts) or "none"
             raise ValueError(f"the weights have no part {str(part)!r}: they have {listing}")
         return table(self.schema, parts[str(part)], None)
@@ -137,27 +137,27 @@ class Model(Extras, Readable, ABC):
         """The weights and intercepts on the schema's features, if the scores are linear in them."""
         return None
 
-    def sketch(self) -> Portrait:
-        """What only this kind of model knows of its portrait."""
-        return Portrait("a model", tasks=self.schema.names)
+    def own_overview(self) -> Overview:
+        """What only this kind of model knows of its overview."""
+        return Overview("a model", tasks=self.schema.names)
 
-    def portrait(self) -> Portrait:
-        sketch, makeup, facts = self.sketch(), self.makeup or Makeup(), {}
-        if self.classes is not None and sketch.tasks:
+    def overview(self) -> Overview:
+        own, fit_info, facts = self.own_overview(), self.fit_info or FitInfo(), {}
+        if self.classes is not None and own.tasks:
             facts["classes"] = ", ".join(map(str, self.classes))
-        if len(sketch.tasks) > 1 and self.ancestors and not self.ancestors.is_average:
+        if len(own.tasks) > 1 and self.ancestors and not self.ancestors.is_average:
             facts["new tasks"] = "predicted from the shared part, on request"
-        portrait = replace(
-            sketch,
-            facts=facts | dict(sketch.facts),
+        overview = replace(
+            own,
+            facts=facts | dict(own.facts),
             features=self.schema.feature_names,
-            idle=makeup.idle,
-            formula=makeup.formula,
+            idle=fit_info.idle,
+            formula=fit_info.formula,
             certificate=self.certificate,
             estimates=self.estimates,
         )
         linear = self.linear_form()
-        return portrait if linear is None else makeup.with_weights(portrait, linear[0])
+        return overview if linear is None else fit_info.with_weights(overview, linear[0])
 
     def inputs(self, X: Any, task: Any) -> tuple[Matrix, Array | None]:
         """The features of raw rows, and the position of each row's task."""

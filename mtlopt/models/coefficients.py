@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mtlopt.arrays import Array
-from mtlopt.data.fuzzy import Antecedents
+from mtlopt.data.antecedents import Antecedents
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema
 

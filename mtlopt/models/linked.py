@@ -10,7 +10,7 @@ from scipy.special import expit, softmax
 from mtlopt.arrays import Array, Matrix
 from mtlopt.data.schema import Schema
 from mtlopt.models.base import NO_PROBABILITIES, Extras, Model
-from mtlopt.summaries.portrait import Portrait
+from mtlopt.summaries.overview import Overview
 
 #: From scores to predictions. These names are part of the saved format.
 LINKS: dict[str, Callable[[Array], Array]] = {
@@ -65,10 +65,10 @@ class LinkedModel(Model):
     def linear_form(self) -> tuple[Array, Array] | None:
         return self.scorer.linear_form()
 
-    def sketch(self) -> Portrait:
-        sketch = self.scorer.sketch()
+    def own_overview(self) -> Overview:
+        own = self.scorer.own_overview()
         links = (x if isinstance(x, str) else " or ".join(map(str, x)) for x in self.links)
-        return replace(sketch, facts={**sketch.facts, "links": "; ".join(dict.fromkeys(links))})
+        return replace(own, facts={**own.facts, "links": "; ".join(dict.fromkeys(links))})
 
     def blended(self, features: Matrix, shares: Matrix) -> Array:
         self._alike(shares)

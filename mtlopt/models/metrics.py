@@ -87,7 +87,7 @@ def _links(model: Model) -> dict[Any, Link]:
 
 def _quantiles(model: Model) -> dict[Any, float] | None:
     """By task. A new task's is known only if all have the same."""
-    if model.makeup is None or (tau := model.makeup.tau) is None:
+    if model.fit_info is None or (tau := model.fit_info.tau) is None:
         return None
     common = math.nan if np.ptp(tau) else float(tau[0])
     return defaultdict(lambda: common, zip(model.schema.names, tau.tolist(), strict=True))

@@ -9,7 +9,7 @@ from scipy.special import log_expit, softmax
 from mtlopt.arrays import Array, Matrix
 from mtlopt.data.schema import Schema
 from mtlopt.models.base import NO_PROBABILITIES, Model
-from mtlopt.summaries.portrait import Portrait
+from mtlopt.summaries.overview import Overview
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,9 +52,9 @@ class MulticlassModel(Model):
         # A class whose intercepts are all zero has no row for them.
         return pd.concat(tables, axis=1, keys=self.classes.tolist(), names=["class"]).fillna(0.0)
 
-    def sketch(self) -> Portrait:
-        each = self.scorers[0].sketch()
-        return Portrait(f"{each.kind} for each of {len(self.classes)} classes", tasks=each.tasks)
+    def own_overview(self) -> Overview:
+        each = self.scorers[0].own_overview()
+        return Overview(f"{each.kind} for each of {len(self.classes)} classes", tasks=each.tasks)
 
     def _side_by_side(self, scores: list[Array]) -> Array:
         return np.stack(scores, axis=-1) / self.units

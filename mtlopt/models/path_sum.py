@@ -8,7 +8,7 @@ from mtlopt.arrays import Array, Matrix
 from mtlopt.data.schema import Schema
 from mtlopt.machines.model import KernelModel, profiles_of
 from mtlopt.models.base import Model
-from mtlopt.summaries.portrait import Portrait
+from mtlopt.summaries.overview import Overview
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +41,8 @@ class PathSumModel(Model):
             intercept[tasks] += linear[1]
         return weights, intercept
 
-    def sketch(self) -> Portrait:
+    def own_overview(self) -> Overview:
         root = self.steps[0]
         profiles = profiles_of(self, root) if isinstance(root, KernelModel) else None
         kind = f"a sum of {len(self.steps)} machines down a tree"
-        return Portrait(kind, tasks=self.schema.names, profiles=profiles)
+        return Overview(kind, tasks=self.schema.names, profiles=profiles)

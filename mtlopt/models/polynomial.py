@@ -9,8 +9,8 @@ from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.data.schema import Schema
 from mtlopt.machines.algebra.monomials import monomial_values
 from mtlopt.models.base import Model
-from mtlopt.models.linear import LinearModel
-from mtlopt.summaries.portrait import Portrait
+from mtlopt.models.linear_model import LinearModel
+from mtlopt.summaries.overview import Overview
 from mtlopt.threads import spans
 
 _BLOCK_ENTRIES = 1 << 18
@@ -44,6 +44,6 @@ class PolynomialModel(Model):
             scores[rows] = linear.scores(values, None if task is None else task[rows])
         return scores
 
-    def sketch(self) -> Portrait:
+    def own_overview(self) -> Overview:
         kind = f"a polynomial of degree {self.exponents.sum(axis=1).max(initial=0)}"
-        return Portrait(kind, {"monomials": f"{len(self.exponents):,}"}, self.schema.names)
+        return Overview(kind, {"monomials": f"{len(self.exponents):,}"}, self.schema.names)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.data.fuzzy import Antecedents
+from mtlopt.data.antecedents import Antecedents
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema
 

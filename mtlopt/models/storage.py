@@ -18,25 +18,25 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array
 from mtlopt.atomic import replacing
 from mtlopt.balls.model import EuclideanBallModel, KernelBallModel
+from mtlopt.data.antecedents import Antecedents
 from mtlopt.data.binary import check_growth, check_indices, npy_array
 from mtlopt.data.encoding import Column
-from mtlopt.data.fuzzy import Antecedents
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema
 from mtlopt.linalg.couplings import DenseKernel, GraphKernel, TreeKernel
 from mtlopt.linalg.kernels import RBF, Custom, Linear, Polynomial, Precomputed
 from mtlopt.machines.model import KernelModel
 from mtlopt.models.base import Ancestors, Extras, Model
-from mtlopt.models.linear import LinearModel
+from mtlopt.models.fit_info import FitInfo
+from mtlopt.models.linear_model import LinearModel
 from mtlopt.models.linked import LinkedModel
-from mtlopt.models.makeup import Makeup
 from mtlopt.models.multiclass import MulticlassModel
 from mtlopt.models.path_sum import PathSumModel
 from mtlopt.models.polynomial import PolynomialModel
-from mtlopt.models.shapes import CHECKS, check_extras
 from mtlopt.models.uncertainty import Uncertainty
+from mtlopt.models.validation import CHECKS, check_extras
 from mtlopt.subsets.model import SelectionModel
-from mtlopt.summaries.portrait import Certificate, Estimates
+from mtlopt.summaries.overview import Certificate, Estimates
 
 FORMAT = "mtlopt-model"
 VERSION = 2
@@ -67,14 +67,15 @@ _TYPES: dict[str, type] = {
     "model.kernel_ball": KernelBallModel,
     "model.selection": SelectionModel,
     "ancestors": Ancestors,
-    "makeup": Makeup,
+    "makeup": FitInfo,
     "certificate": Certificate,
     "estimates": Estimates,
     "uncertainty": Uncertainty,
 }
+_KEYS = {"fit_info": "makeup"}
 _NAMES = {kind: name for name, kind in _TYPES.items()}
-#: These stand beside a record's "fields", where a reader that does not know them never looks.
-_EXTRAS = tuple(field.name for field in dataclasses.fields(Extras))
+#: A model's optional fields, by the keys under which they stand beside its "fields".
+_EXTRAS = {_KEYS.get(field.name, field.name): field.name for field in dataclasses.fields(Extras)}
 #: Where a field that version 1 lacks does not take its default.
 _IMPLIED_BY_VERSION_1 = {"schema": {"takes_dates": False}}
 # What zipfile, json, NumPy and the dataclasses raise between them on a damaged file.
@@ -175,7 +176,7 @@ def _packed(value: Any, arrays: _Members) -> Any:
         fields = {
             f.name: _packed(getattr(value, f.name), arrays) for f in dataclasses.fields(value)
         }
-        extras = {name: extra for name in _EXTRAS if (extra := fields.pop(name, None))}
+        extras = {key: extra for key, name in _EXTRAS.items() if (extra := fields.pop(name, None))}
         return {"type": _NAMES[type(value)], "fields": fields} | extras
     if isinstance(value, Custom):
         raise ValueError(
@@ -233,7 +234,7 @@ def _unpacked(node: Any, array: Callable[[str], Array], file_size: int) -> Any:
             check_indices(rows)
             return rows.asformat(layout)
         case {"type": name, "fields": dict(fields)} if name in _TYPES:
-            extras = {key: node[key] for key in _EXTRAS if key in node}
+            extras = {name: node[key] for key, name in _EXTRAS.items() if key in node}
             fields = _IMPLIED_BY_VERSION_1.get(name, {}) | fields | extras
             record = _TYPES[name](**{key: unpacked(item) for key, item in fields.items()})
             if name in CHECKS:

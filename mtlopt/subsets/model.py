@@ -9,8 +9,8 @@ import numpy as np
 from mtlopt.arrays import Array, Matrix
 from mtlopt.data.schema import Schema
 from mtlopt.models.base import Model
-from mtlopt.models.makeup import Makeup
-from mtlopt.summaries.portrait import Bars, Portrait
+from mtlopt.models.fit_info import FitInfo
+from mtlopt.summaries.overview import Bars, Overview
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +31,13 @@ class SelectionModel(Model):
         """The chosen features of raw rows."""
         return self.schema.features(X)[:, self.support]
 
-    def sketch(self) -> Portrait:
+    def own_overview(self) -> Overview:
         names = self.feature_names
-        if self.makeup is not None and self.makeup.strengths is not None:
-            bars = Bars("norm of its row of W", names, self.makeup.strengths[self.support])
+        if self.fit_info is not None and self.fit_info.strengths is not None:
+            bars = Bars("norm of its row of W", names, self.fit_info.strengths[self.support])
         else:
             bars = Bars("chosen", names, np.ones(len(names)))
-        return Portrait("a choice of features", chosen=names, bars=bars if names else None)
+        return Overview("a choice of features", chosen=names, bars=bars if names else None)
 
     def scores(self, features: Matrix, task: Array | None) -> Array:
         raise ValueError(
@@ -47,4 +47,4 @@ class SelectionModel(Model):
 
 def selection_of(schema: Schema, values: Mapping[str, Array], formula: str) -> SelectionModel:
     strengths = np.linalg.norm(values["W"], axis=1) if "W" in values else None
-    return SelectionModel(schema, values["support"], makeup=Makeup(formula, strengths=strengths))
+    return SelectionModel(schema, values["support"], fit_info=FitInfo(formula, strengths=strengths))

@@ -8,19 +8,19 @@ import numpy as np
 
 from mtlopt.arrays import Array, one_of
 from mtlopt.summaries.canvas import AS_TEXT, axes_for, label, legend, name_ticks
-from mtlopt.summaries.portrait import Portrait
+from mtlopt.summaries.overview import Overview
 
 _MOST_NAMED, _MOST_DRAWN = 10, 200
 
 
-def figure(weights: Sequence[Any], portraits: Iterable[Portrait], kind: str | None, ax: Any) -> Any:
+def figure(weights: Sequence[Any], overviews: Iterable[Overview], kind: str | None, ax: Any) -> Any:
     """A line for each feature, or for the objective and each term."""
     if not weights:
         raise ValueError("the path is empty")
     curves = []
-    for portrait in portraits:
-        kind = kind or ("terms" if portrait.effects is None else "weights")
-        curves.append(_heights(portrait, one_of(kind, "plot", ("weights", "terms"))))
+    for overview in overviews:
+        kind = kind or ("terms" if overview.effects is None else "weights")
+        curves.append(_heights(overview, one_of(kind, "plot", ("weights", "terms"))))
     names = list(dict.fromkeys(name for curve in curves for name in curve))
     heights = np.array([[curve.get(name, np.nan) for curve in curves] for name in names])
     order = np.argsort(-np.nanmax(np.abs(heights), axis=1), kind="stable")
@@ -33,16 +33,16 @@ def figure(weights: Sequence[Any], portraits: Iterable[Portrait], kind: str | No
     return ax.figure
 
 
-def _heights(portrait: Portrait, kind: str) -> dict[tuple[int, str], float]:
+def _heights(overview: Overview, kind: str) -> dict[tuple[int, str], float]:
     """By position and name, since two features may have one name."""
     if kind == "terms":
-        assert portrait.certificate is not None
-        solve = portrait.certificate
+        assert overview.certificate is not None
+        solve = overview.certificate
         return {(0, "objective"): solve.objective} | {(1, name): x for name, x in solve.terms}
-    if portrait.effects is None:
-        raise ValueError(f"there is no plot of 'weights' for {portrait.kind}: it has 'terms'")
-    sizes = np.sqrt(np.mean(portrait.effects[:, portrait.fitted] ** 2, axis=1))
-    return dict(zip(enumerate(portrait.features), sizes, strict=True))
+    if overview.effects is None:
+        raise ValueError(f"there is no plot of 'weights' for {overview.kind}: it has 'terms'")
+    sizes = np.sqrt(np.mean(overview.effects[:, overview.fitted] ** 2, axis=1))
+    return dict(zip(enumerate(overview.features), sizes, strict=True))
 
 
 def _abscissae(ax: Any, weights: Sequence[Any]) -> Array:

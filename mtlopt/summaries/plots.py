@@ -10,60 +10,60 @@ from scipy.spatial.distance import squareform
 from mtlopt.arrays import Array, one_of, preview
 from mtlopt.summaries.canvas import AS_TEXT, MOST_LABELS, axes_for, heat_map, label, name_ticks
 from mtlopt.summaries.findings import NEGLIGIBLE
-from mtlopt.summaries.portrait import Bars, Portrait
+from mtlopt.summaries.overview import Bars, Overview
 from mtlopt.summaries.similarity import similarity, task_graph
 
 _MOST_NODES = 500
 _NEIGHBOURS = 2
 
 
-def figure(portrait: Portrait, kind: str | None, part: str | None, ax: Any) -> Any:
+def figure(overview: Overview, kind: str | None, part: str | None, ax: Any) -> Any:
     """Of that kind; by default, of the first that applies."""
-    is_comparable = portrait.profiles is not None and len(portrait.tasks) > 1
-    has_weights = portrait.effects is not None or portrait.bars or portrait.arrays
+    is_comparable = overview.profiles is not None and len(overview.tasks) > 1
+    has_weights = overview.effects is not None or overview.bars or overview.arrays
     drawings: dict[str, tuple[Any, Callable[[], Any]]] = {
-        "weights": (has_weights, lambda: _weights(portrait, part, ax)),
-        "similarity": (is_comparable, lambda: _similarity(portrait, ax)),
-        "graph": (is_comparable, lambda: _graph(portrait, ax)),
+        "weights": (has_weights, lambda: _weights(overview, part, ax)),
+        "similarity": (is_comparable, lambda: _similarity(overview, ax)),
+        "graph": (is_comparable, lambda: _graph(overview, ax)),
         "terms": (
-            portrait.certificate and portrait.certificate.terms,
-            lambda: _terms(portrait, ax),
+            overview.certificate and overview.certificate.terms,
+            lambda: _terms(overview, ax),
         ),
     }
     possible = [name for name, (applies, _) in drawings.items() if applies]
     kind = next(iter(possible), "weights") if kind is None else one_of(kind, "plot", drawings)
     if kind not in possible:
         others = f"it has {preview(possible)}" if possible else "it has none"
-        raise ValueError(f"there is no plot of {kind!r} for {portrait.kind}: {others}")
-    parts = (portrait.parts or portrait.arrays) if kind == "weights" else {}
+        raise ValueError(f"there is no plot of {kind!r} for {overview.kind}: {others}")
+    parts = (overview.parts or overview.arrays) if kind == "weights" else {}
     if part is not None and part not in parts:
         raise ValueError(f"the plot has no part {part!r}: it has {preview(parts) or 'none'}")
     return drawings[kind][1]().figure
 
 
-def _quantity(portrait: Portrait) -> str:
-    return "weight × feature's standard deviation" if portrait.is_scaled else "weight"  # noqa: RUF001
+def _quantity(overview: Overview) -> str:
+    return "weight × feature's standard deviation" if overview.is_scaled else "weight"  # noqa: RUF001
 
 
-def _weights(portrait: Portrait, part: str | None, ax: Any) -> Any:
-    if portrait.bars:
-        return _bars(portrait.bars, ax)
-    if portrait.effects is None:
-        name = part or max(portrait.arrays, key=lambda name: portrait.arrays[name].size)
-        value = np.atleast_1d(portrait.arrays[name])
+def _weights(overview: Overview, part: str | None, ax: Any) -> Any:
+    if overview.bars:
+        return _bars(overview.bars, ax)
+    if overview.effects is None:
+        name = part or max(overview.arrays, key=lambda name: overview.arrays[name].size)
+        value = np.atleast_1d(overview.arrays[name])
         value = value.reshape(len(value), -1)
         ax = axes_for(ax, *value.shape[::-1])
         heat_map(ax, value, range(len(value)), range(value.shape[1]), label(name))
         ax.set(xlabel="column", ylabel="row")
         return ax
-    effects = portrait.effects if part is None else portrait.parts[part]
+    effects = overview.effects if part is None else overview.parts[part]
     if effects.shape[1] == 1:
-        ax = _bars(Bars(_quantity(portrait), portrait.features, effects[:, 0]), ax)
+        ax = _bars(Bars(_quantity(overview), overview.features, effects[:, 0]), ax)
     else:
         rows = _strongest(np.linalg.norm(effects, axis=1))
         ax = axes_for(ax, effects.shape[1], len(rows))
-        features = [portrait.features[j] for j in rows]
-        heat_map(ax, effects[rows], features, portrait.tasks, _quantity(portrait))
+        features = [overview.features[j] for j in rows]
+        heat_map(ax, effects[rows], features, overview.tasks, _quantity(overview))
         ax.set(xlabel="task", ylabel=_how_many(len(rows), len(effects)) or "feature")
     ax.set_title("" if part is None else label(part), **AS_TEXT)
     return ax
@@ -89,17 +89,17 @@ def _bars(bars: Bars, ax: Any) -> Any:
     return ax
 
 
-def _terms(portrait: Portrait, ax: Any) -> Any:
-    assert portrait.certificate is not None
-    names, values = zip(*portrait.certificate.terms, strict=True)
+def _terms(overview: Overview, ax: Any) -> Any:
+    assert overview.certificate is not None
+    names, values = zip(*overview.certificate.terms, strict=True)
     return _bars(Bars("weighted value", names, np.array(values)), ax)
 
 
-def _similarity(portrait: Portrait, ax: Any) -> Any:
+def _similarity(overview: Overview, ax: Any) -> Any:
     """With like tasks side by side."""
-    S = similarity(portrait)
+    S = similarity(overview)
     order = leaves_list(linkage(squareform(1 - S, checks=False), "average"))
-    tasks = [portrait.tasks[t] for t in order]
+    tasks = [overview.tasks[t] for t in order]
     ax = axes_for(ax, len(S), len(S))
     scale = {} if S.min() < 0 else {"cmap": "Reds", "vmin": min(S.min(), 1 - NEGLIGIBLE)}
     heat_map(ax, S[np.ix_(order, order)], tasks, tasks, "similarity", **scale)
@@ -107,12 +107,12 @@ def _similarity(portrait: Portrait, ax: Any) -> Any:
     return ax
 
 
-def _graph(portrait: Portrait, ax: Any) -> Any:
+def _graph(overview: Overview, ax: Any) -> Any:
     import networkx as nx
 
-    if (T := len(portrait.tasks)) > _MOST_NODES:
+    if (T := len(overview.tasks)) > _MOST_NODES:
         raise ValueError(f"{T:,} tasks are too many to draw as a graph: the limit is {_MOST_NODES}")
-    graph, ax = task_graph(portrait, _NEIGHBOURS), axes_for(ax, T, T // 2)
+    graph, ax = task_graph(overview, _NEIGHBOURS), axes_for(ax, T, T // 2)
     # Tasks that no path joins lie a little farther apart than any that one does.
     steps = nx.floyd_warshall_numpy(graph, weight=None)
     steps[np.isinf(steps)] = steps[np.isfinite(steps)].max() + 2

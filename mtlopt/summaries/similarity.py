@@ -6,26 +6,26 @@ import numpy as np
 
 from mtlopt.arrays import Array, positive_integer
 from mtlopt.summaries.findings import cosines
-from mtlopt.summaries.portrait import Portrait
+from mtlopt.summaries.overview import Overview
 
 _MOST_TASKS = 10_000
 
 
-def similarity(portrait: Portrait) -> Array:
-    if portrait.profiles is None:
-        raise ValueError(f"this model has no tasks' functions to compare: it is {portrait.kind}")
-    if (T := len(portrait.tasks)) > _MOST_TASKS:
+def similarity(overview: Overview) -> Array:
+    if overview.profiles is None:
+        raise ValueError(f"this model has no tasks' functions to compare: it is {overview.kind}")
+    if (T := len(overview.tasks)) > _MOST_TASKS:
         raise ValueError(f"{T:,} tasks are too many to compare: the limit is {_MOST_TASKS:,}")
-    return cosines(portrait.profiles)
+    return cosines(overview.profiles)
 
 
-def task_graph(portrait: Portrait, neighbours: int) -> Any:
+def task_graph(overview: Overview, neighbours: int) -> Any:
     """An edge from each task to its most similar ones, where the similarity is positive."""
     import networkx as nx
 
-    count, S = positive_integer(neighbours, "neighbours"), similarity(portrait)
+    count, S = positive_integer(neighbours, "neighbours"), similarity(overview)
     np.fill_diagonal(S, 0.0)
-    graph, tasks = nx.Graph(), portrait.tasks
+    graph, tasks = nx.Graph(), overview.tasks
     graph.add_nodes_from(tasks)
     for s, row in enumerate(S):
         nearest = np.argsort(-row, kind="stable")[:count]

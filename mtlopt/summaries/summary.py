@@ -12,7 +12,7 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.summaries import findings
-from mtlopt.summaries.portrait import Certificate, Estimates, Portrait
+from mtlopt.summaries.overview import Certificate, Estimates, Overview
 
 _MOST_LISTED = 10
 # What a terminal would obey, and what reorders the text around it.
@@ -43,9 +43,9 @@ class Summary:
         dispersion: Of random effects on counts: their variance over their mean.
     """
 
-    def __init__(self, portrait: Portrait) -> None:
-        self._portrait = portrait
-        terms = dict(portrait.certificate.terms) if portrait.certificate else {}
+    def __init__(self, overview: Overview) -> None:
+        self._overview = overview
+        terms = dict(overview.certificate.terms) if overview.certificate else {}
         total = sum(map(abs, terms.values())) or 1.0
         self.shares = {name: abs(value) / total for name, value in terms.items()}
         self.rank: int | None = None
@@ -59,13 +59,13 @@ class Summary:
         self.variances: dict[str, dict[str, float]] | None = None
         self.noise_variances: dict[Any, float] | None = None
         self.dispersion: float | None = None
-        self._tasks = [portrait.tasks[t] for t in portrait.fitted]
-        if portrait.effects is not None:
-            self._read_weights(portrait.effects[:, portrait.fitted])
-        if portrait.profiles is not None and len(self._tasks) > 1:
-            self._compare_tasks(portrait.profiles[:, portrait.fitted])
-        if portrait.estimates is not None:
-            self._read_estimates(portrait.estimates)
+        self._tasks = [overview.tasks[t] for t in overview.fitted]
+        if overview.effects is not None:
+            self._read_weights(overview.effects[:, overview.fitted])
+        if overview.profiles is not None and len(self._tasks) > 1:
+            self._compare_tasks(overview.profiles[:, overview.fitted])
+        if overview.estimates is not None:
+            self._read_estimates(overview.estimates)
 
     def _read_estimates(self, found: Estimates) -> None:
         self.shared_effects = {
@@ -77,23 +77,23 @@ class Summary:
             for source, deviations in zip(found.sources, found.deviations, strict=True)
         }
         if found.noises is not None:
-            variances = found.noises[self._portrait.fitted] ** 2
+            variances = found.noises[self._overview.fitted] ** 2
             self.noise_variances = dict(zip(self._tasks, variances.tolist(), strict=True))
         self.dispersion = found.dispersion
 
     def _read_weights(self, effects: Array) -> None:
-        portrait = self._portrait
+        overview = self._overview
         # A constant feature carries the target's level, which may dwarf every slope.
-        slopes = effects if portrait.profiles is None else portrait.profiles[:, portrait.fitted]
+        slopes = effects if overview.profiles is None else overview.profiles[:, overview.fitted]
         floor = findings.NEGLIGIBLE * (np.abs(slopes).max(initial=0) or np.abs(effects).max())
-        used, features = np.abs(effects) > floor, portrait.features
+        used, features = np.abs(effects) > floor, overview.features
         self.rank = findings.rank(effects, floor)
         self.shared_features = _strongest(features, effects, used.all(axis=1))
         self.unused_features = [features[j] for j in np.flatnonzero(~used.any(axis=1))]
         is_zero = (np.abs(slopes) <= floor).all(axis=0)
         self.zero_tasks = [self._tasks[t] for t in np.flatnonzero(is_zero)]
-        for name, part in portrait.parts.items():
-            part = np.broadcast_to(part, (len(part), len(portrait.tasks)))[:, portrait.fitted]
+        for name, part in overview.parts.items():
+            part = np.broadcast_to(part, (len(part), len(overview.tasks)))[:, overview.fitted]
             used = np.abs(part) > floor
             self.parts[name] = {
                 "rank": findings.rank(part, floor),
@@ -102,11 +102,11 @@ class Summary:
             }
 
     def _compare_tasks(self, profiles: Array) -> None:
-        groups, part = findings.clusters(profiles), self._portrait.outlying_part
+        groups, part = findings.clusters(profiles), self._overview.outlying_part
         if part is not None and 0 < 2 * len(marked := self.parts[part]["tasks"]) < len(self._tasks):
             self.outliers = marked
-        elif (estimates := self._portrait.estimates) is not None:
-            self.outliers = [self._portrait.tasks[t] for t in estimates.outliers]
+        elif (estimates := self._overview.estimates) is not None:
+            self.outliers = [self._overview.tasks[t] for t in estimates.outliers]
         else:
             self.outliers = [self._tasks[t] for t in findings.outliers(profiles, groups)]
         if len(self._tasks) <= findings.MOST_CLUSTERED_TASKS:
@@ -118,45 +118,45 @@ class Summary:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, with no list cut short, in plain Python values."""
-        portrait = self._portrait
-        solve = asdict(portrait.certificate) if portrait.certificate else {}
+        overview = self._overview
+        solve = asdict(overview.certificate) if overview.certificate else {}
         return {
-            "model": portrait.kind,
-            "problem": portrait.formula,
+            "model": overview.kind,
+            "problem": overview.formula,
             **solve,
             "terms": dict(solve.get("terms", ())),
-            "tasks": list(portrait.tasks),
-            "facts": dict(portrait.facts),
-            "chosen": None if portrait.chosen is None else list(portrait.chosen),
+            "tasks": list(overview.tasks),
+            "facts": dict(overview.facts),
+            "chosen": None if overview.chosen is None else list(overview.chosen),
             **{name: value for name, value in vars(self).items() if not name.startswith("_")},
         }
 
     def _lines(self) -> Iterator[tuple[str, str]]:
         """Headings and their text. An empty heading continues the one above."""
-        portrait = self._portrait
-        yield "model", portrait.kind
-        if portrait.formula:
-            yield "problem", portrait.formula
-        if portrait.certificate:
-            yield from self._solve_lines(portrait.certificate)
-        if len(portrait.tasks) > 1:
-            yield "tasks", _counted(portrait.tasks)
-        if portrait.idle:
-            yield "without rows", _counted([portrait.tasks[t] for t in portrait.idle])
-        if portrait.chosen is not None:
-            yield "chosen", _counted(portrait.chosen, len(portrait.features))
-        yield from portrait.facts.items()
-        if portrait.estimates is None:
+        overview = self._overview
+        yield "model", overview.kind
+        if overview.formula:
+            yield "problem", overview.formula
+        if overview.certificate:
+            yield from self._solve_lines(overview.certificate)
+        if len(overview.tasks) > 1:
+            yield "tasks", _counted(overview.tasks)
+        if overview.idle:
+            yield "without rows", _counted([overview.tasks[t] for t in overview.idle])
+        if overview.chosen is not None:
+            yield "chosen", _counted(overview.chosen, len(overview.features))
+        yield from overview.facts.items()
+        if overview.estimates is None:
             yield from self._weight_lines()
         else:  # a ridge leaves no rank or support to speak of
-            yield from self._estimate_lines(portrait.estimates)
+            yield from self._estimate_lines(overview.estimates)
         if self.outliers is not None:
             yield "outlying tasks", _counted(self.outliers)
         if self.clusters is not None:
             zero = set(self.zero_tasks or ())
             texts = [_counted(c) + " (all zero)" * zero.issuperset(c) for c in self.clusters]
             yield from _under("clusters", texts or ["none stand out"])
-        yield from _under("variables", [_variable(*named) for named in portrait.arrays.items()])
+        yield from _under("variables", [_variable(*named) for named in overview.arrays.items()])
 
     def _solve_lines(self, solve: Certificate) -> Iterator[tuple[str, str]]:
         local = "" if solve.stationarity is None else f", stationarity {solve.stationarity:.1e}"
@@ -178,7 +178,7 @@ class Summary:
             yield "dispersion", f"{found.dispersion:.4g}"
 
     def _weight_lines(self) -> Iterator[tuple[str, str]]:
-        d, T = len(self._portrait.features), len(self._tasks)
+        d, T = len(self._overview.features), len(self._tasks)
         if self.shared_features is None or self.unused_features is None:
             return
         if T > 1 and self.rank is not None:

@@ -14,9 +14,9 @@ from mtlopt.language.loss import Loss, counted_rows, weights_and_intercept
 from mtlopt.language.statement import Declaration, Statement
 from mtlopt.language.terms import Objective
 from mtlopt.models.base import Model
-from mtlopt.models.linear import LinearModel
+from mtlopt.models.linear_model import LinearModel
 from mtlopt.models.linked import linked
-from mtlopt.sums.prediction.description import makeup_of
+from mtlopt.sums.prediction.description import fit_info_of
 from mtlopt.sums.prediction.predictors import (
     ambiguity,
     has_one_list_of_tasks,
@@ -55,7 +55,7 @@ class Declared(Program):
         scorer = replace(
             scorer,
             ancestors=ancestors_of(scorer, self.statement, values, served),
-            makeup=makeup_of(self.statement, values, served, self.formula()),
+            fit_info=fit_info_of(self.statement, values, served, self.formula()),
         )
         links = tuple(loss.link if loss.classes is None else loss.classes for loss in owners)
         if all(

@@ -11,8 +11,8 @@ import numpy as np
 
 from mtlopt.arrays import Array, as_pandas, boolean, positive_number, preview
 from mtlopt.core.problem import Problem, recipe_of
+from mtlopt.data.antecedents import USUAL_FUZZIFIER
 from mtlopt.data.derived import filled_from
-from mtlopt.data.fuzzy import USUAL_FUZZIFIER
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.mixed import RandomEffects
 from mtlopt.language.loss import Loss

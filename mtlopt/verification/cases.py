@@ -9,8 +9,8 @@ from scipy.special import expit
 
 from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
-from mtlopt.formulations.catalogue import catalogue, family_of
 from mtlopt.formulations.losses import loss_kind
+from mtlopt.formulations.registry import catalogue, family_of
 from mtlopt.language.classes import LabelledFeatures
 from mtlopt.language.structures import Graph, Star, Tree
 from mtlopt.linalg.kernels import RBF, Linear, Polynomial, Precomputed, as_kernel

@@ -12,7 +12,7 @@ from typing import Any
 
 from mtlopt.atomic import replacing
 from mtlopt.core.problem import Problem
-from mtlopt.verification.layout import Grid, Sheet
+from mtlopt.verification.rendering import Grid, Sheet
 from mtlopt.verification.report import Printable, Report, Verdict
 from mtlopt.verification.trend import Trend
 

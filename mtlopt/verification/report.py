@@ -13,7 +13,7 @@ from mtlopt.arrays import EPSILON, Array, preview
 from mtlopt.atomic import replacing
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution
-from mtlopt.verification.layout import Grid, Sheet
+from mtlopt.verification.rendering import Grid, Sheet
 from mtlopt.verification.trend import Trend
 
 
@@ -126,13 +126,13 @@ class Report(Printable):
 
     def figures(self) -> dict[str, Any]:
         """Matplotlib figures by caption. They need the extra `mtlopt[plot]`."""
-        from mtlopt.verification import plots
+        from mtlopt.verification import report_figures
 
-        return plots.figures(self.problem, self.solutions, self.values, self.tol)
+        return report_figures.figures(self.problem, self.solutions, self.values, self.tol)
 
     def to_html(self) -> str:
         """One self-contained page, with the figures."""
-        from mtlopt.verification.plots import as_svg
+        from mtlopt.verification.report_figures import as_svg
 
         return self._sheet().page((title, as_svg(f)) for title, f in self.figures().items())
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from mtlopt.arrays import Array
-from mtlopt.data.fuzzy import Antecedents
+from mtlopt.data.antecedents import Antecedents
 from solvers.contenders import Answer, Contender, powers_of_ten
 from solvers.instances import Instance, LowRank, Machine, Named, OnGraph, Published, Supervised
 

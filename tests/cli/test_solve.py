@@ -14,7 +14,7 @@ from sklearn.model_selection import cross_val_score
 import mtlopt as mo
 from mtlopt import estimators as E
 from mtlopt import formulations as F
-from mtlopt.formulations.catalogue import catalogue
+from mtlopt.formulations.registry import catalogue
 from tests.cli.lines import CLASSES, SCORES
 
 SELECTIONS = dict.fromkeys(["cip", "cip_criterion"], "trial.csv --target site -k 2")

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import mtlopt as mo
 from mtlopt.arrays import dense
 from mtlopt.data.readers.arff import read_arff
-from mtlopt.data.readers.options import Layout
-from mtlopt.data.readers.table import Wanted
+from mtlopt.data.readers.raw_table import Wanted
+from mtlopt.data.readers.read_options import Layout
 
 HEADER = "@relation r\n@attribute x real\n@attribute c {lo,hi}\n@attribute y integer\n@data\n"
 LABELLED = (

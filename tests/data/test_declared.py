@@ -12,7 +12,7 @@ from sklearn.datasets import dump_svmlight_file
 import mtlopt as mo
 from mtlopt.arrays import dense
 from mtlopt.data.readers import read_inputs, read_points
-from mtlopt.data.readers.targets import read_targets
+from mtlopt.data.readers.true_targets import read_targets
 
 
 @pytest.fixture

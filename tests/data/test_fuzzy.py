@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import mtlopt as mo
 from formulations.tsk import model as bare
 from mtlopt import formulations as F
-from mtlopt.data.fuzzy import Antecedents
+from mtlopt.data.antecedents import Antecedents
 from mtlopt.data.generators import related_tasks
 
 

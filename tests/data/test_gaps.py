@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 import mtlopt as mo
 from mtlopt.arrays import boolean, dense
-from mtlopt.data.fuzzy import Antecedents
+from mtlopt.data.antecedents import Antecedents
 from mtlopt.data.scaling import varying
 
 X = np.arange(6.0).reshape(3, 2)

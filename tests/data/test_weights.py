@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mtlopt.data.weights import weight_unit
+from mtlopt.data.sample_weights import weight_unit
 
 RNG = np.random.default_rng(0)
 

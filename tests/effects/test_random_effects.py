@@ -17,8 +17,8 @@ import mtlopt as mo
 from mtlopt import formulations as F
 from mtlopt.effects import posteriors
 from mtlopt.effects.elimination import BlockFactor, elimination_order
-from mtlopt.effects.likelihood import unshrunk
 from mtlopt.effects.precisions import LIFT, SHARED_SPREAD, SPREAD
+from mtlopt.effects.reml import unshrunk
 from mtlopt.linalg.graphs import Edges
 
 T, D = 9, 2

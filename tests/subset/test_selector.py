@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from mtlopt.estimators.selection import CIPSelector
+from mtlopt.estimators.selector import CIPSelector
 from tests.subset import instances
 from tests.subset.instances import best_regression, labelled
 

@@ -19,9 +19,9 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import dense, preview
 from mtlopt.data.readers.cells import as_text, number, typed
-from mtlopt.data.readers.options import Layout
+from mtlopt.data.readers.raw_table import Table, Wanted
+from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import opened_text
-from mtlopt.data.readers.table import Table, Wanted
 
 _QUOTED = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""
 # A token is a comment, a quoted value, a word, or one mark. A lone quote is one never closed.

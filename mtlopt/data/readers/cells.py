@@ -9,7 +9,7 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.data.encoding import category_text
-from mtlopt.data.readers.options import Layout
+from mtlopt.data.readers.read_options import Layout
 
 #: Among numbers these all mark a gap. Among words only "?" does, since "NA" may be a name.
 GAPS = frozenset({"", "?", "na", "n/a", "nan", "null", "none", "#n/a", "."})

@@ -12,8 +12,8 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, preview
 from mtlopt.data.encoding import Column
 from mtlopt.data.readers.cells import GAPS, UNCALCULATED, as_text, number, typed
-from mtlopt.data.readers.options import Layout
-from mtlopt.data.readers.table import Table
+from mtlopt.data.readers.raw_table import Table
+from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.schema import plain_spelling
 
 _MOST_CATEGORIES = 100

@@ -14,9 +14,9 @@ import pandas as pd
 from mtlopt.data.readers.cells import number
 from mtlopt.data.readers.frames import table_of
 from mtlopt.data.readers.header import SAMPLE, column_names
-from mtlopt.data.readers.options import Layout
+from mtlopt.data.readers.raw_table import Table, Wanted
+from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import opened_text, text_of
-from mtlopt.data.readers.table import Table, Wanted
 
 # Commas come after semicolons, because a semicolon file may also have decimal commas.
 _SEPARATORS = "\t;,| "

@@ -10,21 +10,13 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, preview
-from mtlopt.data.readers import (
-    arff,
-    delimited,
-    folders,
-    libsvm,
-    matrices,
-    packages,
-    parquet,
-    workbooks,
-)
+from mtlopt.data.readers import arff, delimited, folders, libsvm, packages, parquet, workbooks
+from mtlopt.data.readers import matrix_files
 from mtlopt.data.readers.cells import as_labels
 from mtlopt.data.readers.labels import label_files
-from mtlopt.data.readers.options import Layout
+from mtlopt.data.readers.raw_table import Table, Wanted, joined
+from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import inner_name, opened_text, reading
-from mtlopt.data.readers.table import Table, Wanted, joined
 from mtlopt.data.readers.variables import Request, Rows, rows_of, stacked_rows
 
 _TABLES = {
@@ -35,10 +27,10 @@ _TABLES = {
     **packages.READERS,
 }
 _MATRICES = {
-    "mat": matrices.matlab_variables,
-    "npz": matrices.numpy_variables,
+    "mat": matrix_files.matlab_variables,
+    "npz": matrix_files.numpy_variables,
     "libsvm": libsvm.libsvm_variables,
-    "points": matrices.point_variables,
+    "points": matrix_files.point_variables,
 }
 _SUFFIXES = {
     f".{suffix}": name

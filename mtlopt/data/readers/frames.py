@@ -8,8 +8,8 @@ import pandas as pd
 
 from mtlopt.arrays import Array
 from mtlopt.data.readers.cells import as_text, typed
-from mtlopt.data.readers.options import Layout
-from mtlopt.data.readers.table import Table, Wanted
+from mtlopt.data.readers.raw_table import Table, Wanted
+from mtlopt.data.readers.read_options import Layout
 
 
 def typed_table(frame: Any, path: Path, first_row: int, layout: Layout, wanted: Wanted) -> Table:

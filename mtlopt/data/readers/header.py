@@ -6,7 +6,7 @@ import numpy as np
 
 from mtlopt.arrays import preview
 from mtlopt.data.readers.cells import GAPS, number
-from mtlopt.data.readers.options import Layout
+from mtlopt.data.readers.read_options import Layout
 
 #: How many rows are looked at.
 SAMPLE = 200

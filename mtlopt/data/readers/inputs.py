@@ -8,9 +8,9 @@ from mtlopt.data.encoding import Column, encoded
 from mtlopt.data.readers import columns
 from mtlopt.data.readers.cells import GAPS, as_labels, as_text, missing_marks, number, typed
 from mtlopt.data.readers.files import Files
-from mtlopt.data.readers.options import Layout, listed
+from mtlopt.data.readers.raw_table import Table, Wanted
+from mtlopt.data.readers.read_options import Layout, listed
 from mtlopt.data.readers.remembered import as_in_training
-from mtlopt.data.readers.table import Table, Wanted
 from mtlopt.data.readers.value_labels import categories_among, with_labels
 from mtlopt.data.readers.variables import Request
 from mtlopt.data.schema import Schema

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from mtlopt.arrays import Array, preview
-from mtlopt.data.readers.table import Table
+from mtlopt.data.readers.raw_table import Table
 
 _PRESENCE = {"no": 0.0, "false": 0.0, "yes": 1.0, "true": 1.0}
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from mtlopt.data.readers.options import Layout
+from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import opened_text
 
 # The labels are held as a dense matrix, of 2 GB at this size.

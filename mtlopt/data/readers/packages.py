@@ -14,9 +14,9 @@ import pandas as pd
 
 from mtlopt.arrays import preview
 from mtlopt.data.readers.frames import typed_table
-from mtlopt.data.readers.options import Layout
+from mtlopt.data.readers.raw_table import Table, Wanted
+from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import on_disk
-from mtlopt.data.readers.table import Table, Wanted
 from mtlopt.data.readers.value_labels import codebook
 
 #: A frame, and by column the label of each code.

@@ -11,9 +11,9 @@ import pandas as pd
 from mtlopt.data.readers.cells import number
 from mtlopt.data.readers.folders import parquet_parts
 from mtlopt.data.readers.frames import typed_table
-from mtlopt.data.readers.options import Layout
+from mtlopt.data.readers.raw_table import Table, Wanted
+from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import opened
-from mtlopt.data.readers.table import Table, Wanted
 
 _ROW_NUMBERS = (None, "__null_dask_index__")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"

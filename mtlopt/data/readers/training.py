@@ -13,8 +13,8 @@ from mtlopt.data.readers.cells import GAPS, as_labels, missing_marks
 from mtlopt.data.readers.columns import Exposure
 from mtlopt.data.readers.files import Files
 from mtlopt.data.readers.labels import declared_labels, fellow_labels, presence
-from mtlopt.data.readers.options import Layout, listed
-from mtlopt.data.readers.table import Table, Wanted
+from mtlopt.data.readers.raw_table import Table, Wanted
+from mtlopt.data.readers.read_options import Layout, listed
 from mtlopt.data.readers.value_labels import categories_among, warn_of_stray_codes, with_labels
 from mtlopt.data.readers.variables import Request
 from mtlopt.data.schema import positions

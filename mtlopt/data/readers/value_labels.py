@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.data.readers.cells import as_text, number
-from mtlopt.data.readers.table import Table
+from mtlopt.data.readers.raw_table import Table
 
 
 def codebook(labels: Mapping[Any, str]) -> dict[str, str]:

@@ -12,9 +12,9 @@ from mtlopt.arrays import preview
 from mtlopt.data.readers.cells import UNCALCULATED, as_text
 from mtlopt.data.readers.frames import table_of
 from mtlopt.data.readers.header import SAMPLE, column_names
-from mtlopt.data.readers.options import Layout
+from mtlopt.data.readers.raw_table import Table, Wanted
+from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import opened
-from mtlopt.data.readers.table import Table, Wanted
 
 
 def read_workbook(path: Path, layout: Layout, wanted: Wanted) -> Table:

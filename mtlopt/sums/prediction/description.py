@@ -12,14 +12,14 @@ from mtlopt.language.penalties import column_sparse
 from mtlopt.language.sharing import addends
 from mtlopt.language.statement import Declaration
 from mtlopt.language.traversal import evaluated
-from mtlopt.models.makeup import Makeup
+from mtlopt.models.fit_info import FitInfo
 
 _MOST_PROBED_ROWS = 100
 
 
-def makeup_of(
+def fit_info_of(
     statement: Declaration, values: Mapping[str, Array], served: Mapping[Loss, Array], formula: str
-) -> Makeup:
+) -> FitInfo:
     """`served` has the tasks that each loss fits."""
     first = statement.losses[0]
     data, parts = first.data, {}
@@ -31,7 +31,7 @@ def makeup_of(
     parts = {name: part[:d] for name, part in parts.items() if part.shape in shapes}
     by_task = (repr(term.block) for term in statement.terms if isinstance(term, column_sparse))
     means, spreads = moments_of(data)
-    return Makeup(
+    return FitInfo(
         formula,
         tuple(dict.fromkeys(type(loss).__name__ for loss in served)),
         means[:d],

@@ -12,7 +12,7 @@ from mtlopt.language.likeness import is_alike
 from mtlopt.language.loss import Loss, counted_rows, weights_and_intercept
 from mtlopt.language.statement import Declaration
 from mtlopt.models.base import Model
-from mtlopt.models.linear import LinearModel
+from mtlopt.models.linear_model import LinearModel
 from mtlopt.models.linked import linked
 
 

@@ -16,7 +16,7 @@ from mtlopt.language.sharing import own_blocks
 from mtlopt.language.statement import Declaration
 from mtlopt.models.ancestry import average_of, bare_schema, inner_values, node_names
 from mtlopt.models.base import Ancestors
-from mtlopt.models.linear import LinearModel
+from mtlopt.models.linear_model import LinearModel
 
 # An edge of weight 0 would leave a node undecided. With this share of the least weight it follows
 # its other neighbours, if it has any.

@@ -5,15 +5,15 @@ from dataclasses import KW_ONLY, dataclass
 from mtlopt.arrays import boolean
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution
-from mtlopt.data.fuzzy import densified
+from mtlopt.data.antecedents import densified
 from mtlopt.data.tasks import Tasks, altered
-from mtlopt.estimators.base import with_values
-from mtlopt.estimators.coefficients import LinearCoefficients
+from mtlopt.estimators.linear_attributes import LinearCoefficients
 from mtlopt.estimators.regressor import TaskRegressor
 from mtlopt.estimators.shared_part import with_shared_part
+from mtlopt.estimators.supervised import with_values
 from mtlopt.estimators.transformers import FuzzyRules
 from mtlopt.formulations.defaults import noise_aware
-from mtlopt.formulations.linear import low_rank_row_sparse
+from mtlopt.formulations.shared_features import low_rank_row_sparse
 from mtlopt.tuning.trials import Point
 from mtlopt.tuning.weights import weights_of
 

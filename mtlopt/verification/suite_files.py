@@ -25,7 +25,7 @@ from mtlopt.verification.cases import cases_of, instance
 from mtlopt.verification.outcomes import Outcome, SuiteReport
 from mtlopt.verification.report import Verdict
 from mtlopt.verification.samples import Build, Options
-from mtlopt.verification.verify import MAY_BE_UNFINISHED, verify
+from mtlopt.verification.verdict import MAY_BE_UNFINISHED, verify
 
 ANSWERS, EARLIER = "answers", "earlier"
 

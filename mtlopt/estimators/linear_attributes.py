@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mtlopt.arrays import Array
 from mtlopt.data.tasks import Tasks
-from mtlopt.estimators.base import TaskEstimator
+from mtlopt.estimators.supervised import TaskEstimator
 from mtlopt.formulations.defaults import column_variances
 
 

@@ -17,10 +17,10 @@ from mtlopt.core.solution import Solution, without_memory
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.tasks import Tasks, altered, checked_weights, with_schema
 from mtlopt.errors import InterceptWarning
-from mtlopt.estimators.columns import TaskColumnEstimator
-from mtlopt.estimators.kernels import tasks_in
+from mtlopt.estimators.kernel_parameters import tasks_in
 from mtlopt.estimators.repeats import Repeats, merged
 from mtlopt.estimators.tables import encoded_table, encoding_of, takes_encoding
+from mtlopt.estimators.task_column import TaskColumnEstimator
 from mtlopt.models.places import is_refused
 from mtlopt.path import path
 from mtlopt.tuning.trials import Point

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array, preview
 from mtlopt.data.readers.cells import as_text
-from mtlopt.data.readers.options import listed
+from mtlopt.data.readers.read_options import listed
 
 
 class Wanted(NamedTuple):

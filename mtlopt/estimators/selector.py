@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mtlopt.arrays import Array, as_pandas, dense, positive_integer
 from mtlopt.data.encoding import in_order
-from mtlopt.estimators.columns import as_features
+from mtlopt.estimators.task_column import as_features
 from mtlopt.formulations.selection import cip, cip_ranking
 
 

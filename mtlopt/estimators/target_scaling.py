@@ -10,7 +10,7 @@ from mtlopt.arrays import Array, dense
 from mtlopt.data.scaling import varying
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.linalg.couplings import GraphKernel
-from mtlopt.models.linear import LinearModel
+from mtlopt.models.linear_model import LinearModel
 from mtlopt.models.polynomial import PolynomialModel
 
 
@@ -45,9 +45,11 @@ class TargetUnits:
         if (above := model.ancestors) is not None:
             typical = _rescaled(above.model, self.offset.mean(), self.scale.mean())
             extras["ancestors"] = replace(above, model=typical)
-        if (makeup := model.makeup) is not None:
-            parts = tuple((name, part * self.scale) for name, part in makeup.parts)
-            extras["makeup"] = replace(makeup, parts=parts, unit=makeup.unit * self.scale.mean())
+        if (fit_info := model.fit_info) is not None:
+            parts = tuple((name, part * self.scale) for name, part in fit_info.parts)
+            extras["fit_info"] = replace(
+                fit_info, parts=parts, unit=fit_info.unit * self.scale.mean()
+            )
         return replace(_rescaled(model, self.offset, self.scale), **extras)
 
 

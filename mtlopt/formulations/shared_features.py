@@ -9,9 +9,9 @@ from typing import Any
 from mtlopt.arrays import nonnegative_number
 from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
-from mtlopt.formulations.catalogue import formulation
 from mtlopt.formulations.defaults import default_weight, penalized, posed
 from mtlopt.formulations.losses import named_loss
+from mtlopt.formulations.registry import formulation
 from mtlopt.language import couplings, penalties
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import residual_norm

@@ -73,7 +73,7 @@ class Bars(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Portrait:
+class Overview:
     """A fitted model as named arrays.
 
     An *effect* is a weight times its feature's standard deviation, or times its value if it is

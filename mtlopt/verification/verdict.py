@@ -28,8 +28,8 @@ from mtlopt.sums.program import Sum
 from mtlopt.verification import trend
 from mtlopt.verification.candidates import require_list
 from mtlopt.verification.claims import claimed_number, disagreements, false_claim
-from mtlopt.verification.diagnosis import Diagnosis, diagnose
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Violation
+from mtlopt.verification.explanation import Diagnosis, diagnose
 from mtlopt.verification.report import Report, Verdict
 
 # Our own solve goes this much further than the tolerance, so few answers are too close to call.

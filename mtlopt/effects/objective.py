@@ -9,7 +9,7 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.effects import robust
-from mtlopt.effects.likelihood import Fit
+from mtlopt.effects.reml import Fit
 from mtlopt.language.couplings import graph_smooth
 from mtlopt.language.expressions import Block, Expression
 from mtlopt.language.penalties import ridge

@@ -16,13 +16,13 @@ from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.effects.intervals import Intervals
-from mtlopt.estimators.base import with_values
 from mtlopt.estimators.classifier import TaskClassifier
-from mtlopt.estimators.coefficients import LinearCoefficients
-from mtlopt.estimators.counts import ExposureOption
-from mtlopt.estimators.kernels import linear_structure
+from mtlopt.estimators.exposure import ExposureOption
+from mtlopt.estimators.kernel_parameters import linear_structure
+from mtlopt.estimators.linear_attributes import LinearCoefficients
+from mtlopt.estimators.multinomial import softmax_problem, solutions_by_class
 from mtlopt.estimators.repeats import Repeats
-from mtlopt.estimators.softmax import softmax_problem, solutions_by_class
+from mtlopt.estimators.supervised import with_values
 from mtlopt.formulations.defaults import default_penalty, loss_widths, stiffness
 from mtlopt.formulations.losses import loss_names, named_loss
 from mtlopt.formulations.mixed import LOSSES, intervals_of, random_effects

@@ -8,9 +8,9 @@ import numpy as np
 
 from mtlopt.arrays import Array, nonnegative_number, preview
 from mtlopt.core.solution import Solution
+from mtlopt.data.sample_weights import weight_unit
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks, altered, checked_weights
-from mtlopt.data.weights import weight_unit
 from mtlopt.models.multiclass import MulticlassModel
 from mtlopt.models.storage import save
 

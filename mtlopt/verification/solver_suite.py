@@ -19,8 +19,8 @@ from mtlopt.verification.cases import cases_of, is_named, posed
 from mtlopt.verification.outcomes import Outcome, SuiteReport
 from mtlopt.verification.report import Verdict
 from mtlopt.verification.samples import Build, Case, Options, Posed
-from mtlopt.verification.shrinking import shrunk
-from mtlopt.verification.verify import MAY_BE_UNFINISHED, examiner_of, fails, verify
+from mtlopt.verification.smallest_case import shrunk
+from mtlopt.verification.verdict import MAY_BE_UNFINISHED, examiner_of, fails, verify
 
 _TAKE_EFFORT = (
     "It may have stopped early: give fn a tol or a max_iter, and the suite will find out."

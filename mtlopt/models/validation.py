@@ -206,8 +206,8 @@ def check_extras(model: Any) -> None:
     if model.ancestors is not None:
         is_alike = _sizes(model.ancestors.model)[0] == _sizes(model)[0]
         _require(is_alike, "its ancestors have other features")
-    if model.makeup is not None:
-        _makeup(model.makeup, *_sizes(model))
+    if model.fit_info is not None:
+        _fit_info(model.fit_info, *_sizes(model))
     for record in filter(None, (model.estimates, model.uncertainty)):
         record.check(*_sizes(model))
     if (solve := model.certificate) is not None:
@@ -219,21 +219,21 @@ def check_extras(model: Any) -> None:
         _require(isinstance(getattr(model, name), str | None), f"{name} is not text")
 
 
-def _makeup(makeup: Any, n_features: int, n_tasks: int) -> None:
-    parts = dict(makeup.parts)
-    _texts((makeup.formula or "", *makeup.losses, *parts), "a formula, a loss or a part's name")
+def _fit_info(fit_info: Any, n_features: int, n_tasks: int) -> None:
+    parts = dict(fit_info.parts)
+    _texts((fit_info.formula or "", *fit_info.losses, *parts), "a formula, a loss or a part's name")
     for name in ("means", "spreads", "strengths"):
-        if getattr(makeup, name) is not None:
-            _numbers(getattr(makeup, name), name, n_features)
-    if makeup.tau is not None:
-        _numbers(makeup.tau, "tau", n_tasks)
-    _number(makeup.unit, "unit")
+        if getattr(fit_info, name) is not None:
+            _numbers(getattr(fit_info, name), name, n_features)
+    if fit_info.tau is not None:
+        _numbers(fit_info.tau, "tau", n_tasks)
+    _number(fit_info.unit, "unit")
     for part in parts.values():
         width = _numbers(part, "a part", n_features, None).shape[1]
         _require(width in (1, n_tasks), f"a part has {width} columns")
-    _require(makeup.outlying_part in (None, *parts), "outlying_part is no part")
-    is_valid = all(type(t) is int and 0 <= t < n_tasks for t in makeup.idle)
-    _require(is_valid and len(makeup.idle) < n_tasks, "idle is not some of the tasks")
+    _require(fit_info.outlying_part in (None, *parts), "outlying_part is no part")
+    is_valid = all(type(t) is int and 0 <= t < n_tasks for t in fit_info.idle)
+    _require(is_valid and len(fit_info.idle) < n_tasks, "idle is not some of the tasks")
 
 
 #: By a record's type in the file. Kernels check themselves, and a model checks its steps.

@@ -10,8 +10,8 @@ from mtlopt.data.readers.cells import GAPS
 from mtlopt.data.readers.columns import Exposure, exposure_in, refuse_uncalculated
 from mtlopt.data.readers.files import Files
 from mtlopt.data.readers.labels import presence
-from mtlopt.data.readers.options import Layout, listed
-from mtlopt.data.readers.table import Table, Wanted
+from mtlopt.data.readers.raw_table import Table, Wanted
+from mtlopt.data.readers.read_options import Layout, listed
 from mtlopt.data.readers.value_labels import with_labels
 from mtlopt.data.readers.variables import Request, Rows
 from mtlopt.data.schema import Schema

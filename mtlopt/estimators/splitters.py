@@ -12,7 +12,7 @@ from sklearn.utils import check_consistent_length, check_random_state
 from mtlopt.arrays import Array, Matrix
 from mtlopt.data.scaling import Scaling, varying
 from mtlopt.data.schema import task_labels
-from mtlopt.estimators.columns import as_table, task_column
+from mtlopt.estimators.task_column import as_table, task_column
 from mtlopt.tuning.folds import task_folds
 
 

@@ -10,11 +10,11 @@ from mtlopt.arrays import one_of
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution
 from mtlopt.data.tasks import Tasks
-from mtlopt.estimators.base import TaskEstimator
 from mtlopt.estimators.classifier import TaskClassifier
-from mtlopt.estimators.counts import ExposureOption
-from mtlopt.estimators.kernels import kernel_for, structure_for
+from mtlopt.estimators.exposure import ExposureOption
+from mtlopt.estimators.kernel_parameters import kernel_for, structure_for
 from mtlopt.estimators.quantiles import calibrated
+from mtlopt.estimators.supervised import TaskEstimator
 from mtlopt.formulations.defaults import default_cost, loss_widths
 from mtlopt.formulations.losses import loss_names, named_loss
 from mtlopt.formulations.machines import frmtl, kernel_machine, rmtl

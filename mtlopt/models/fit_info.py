@@ -6,14 +6,14 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.data.moments import Moments
-from mtlopt.summaries.portrait import Portrait
+from mtlopt.summaries.overview import Overview
 
 # An interior-point method leaves this share of the unit where the weights are all zero.
 _NOISE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Makeup:
+class FitInfo:
     """No score depends on it. Only `losses` says whether scores are log odds.
 
     Attributes:
@@ -40,8 +40,8 @@ class Makeup:
     unit: float = 0.0
     tau: Array | None = None
 
-    def with_weights(self, portrait: Portrait, weights: Array) -> Portrait:
-        """The portrait, with the effects of a linear model's weights."""
+    def with_weights(self, overview: Overview, weights: Array) -> Overview:
+        """The overview, with the effects of a linear model's weights."""
         sizes, varies = np.ones((len(weights), 1)), np.ones(len(weights), bool)
         if self.means is not None and self.spreads is not None:
             varies = ~Moments(self.means, self.spreads).constant
@@ -50,7 +50,7 @@ class Makeup:
         if np.abs(effects := sizes * weights).max() < _NOISE * self.unit:
             effects, parts = 0 * effects, {name: 0 * part for name, part in parts.items()}
         return replace(
-            portrait,
+            overview,
             effects=effects,
             is_scaled=self.spreads is not None,
             parts=parts,

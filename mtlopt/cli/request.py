@@ -15,19 +15,19 @@ from mtlopt.cli.catalogue import formulation_named, options_of
 from mtlopt.cli.options import FileOptions, ModelOptions, TargetOptions, flag, given, refuse
 from mtlopt.cli.reading import name_or_position, reader_arguments
 from mtlopt.core.problem import Problem
+from mtlopt.data.antecedents import USUAL_FUZZIFIER, Antecedents
 from mtlopt.data.derived import with_tasks
-from mtlopt.data.fuzzy import USUAL_FUZZIFIER, Antecedents
-from mtlopt.data.graphs import read_graph, read_tree
+from mtlopt.data.graph_files import read_graph, read_tree
 from mtlopt.data.readers.inputs import points_and_schema
 from mtlopt.data.readers.training import Source, read_source
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks, altered
-from mtlopt.estimators.kernels import kernel_for, structure_for, tasks_in
-from mtlopt.formulations.catalogue import arguments_of, family_of
+from mtlopt.estimators.kernel_parameters import kernel_for, structure_for, tasks_in
 from mtlopt.formulations.defaults import noise_aware
 from mtlopt.formulations.fuzzy import tsk
-from mtlopt.formulations.linear import low_rank_row_sparse
 from mtlopt.formulations.losses import loss_kind, loss_parameters, parameters_of
+from mtlopt.formulations.registry import arguments_of, family_of
+from mtlopt.formulations.shared_features import low_rank_row_sparse
 from mtlopt.tuning.trials import Point
 
 _RULE_OPTIONS = ("rules", "fuzzifier", "width")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.data.binary import matlab_arrays, npz_arrays
-from mtlopt.data.readers.options import Layout
+from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import opened, opened_text
 
 

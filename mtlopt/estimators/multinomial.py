@@ -23,8 +23,8 @@ from mtlopt.language.layout import Layout
 from mtlopt.language.losses import multinomial_loss
 from mtlopt.language.staging import needs_stages
 from mtlopt.language.terms import Objective, Term, terms_of, varied
-from mtlopt.models.linear import LinearModel
-from mtlopt.models.makeup import Makeup
+from mtlopt.models.fit_info import FitInfo
+from mtlopt.models.linear_model import LinearModel
 from mtlopt.sums.program import Sum
 
 _FREE = "intercepts"
@@ -72,14 +72,16 @@ def solutions_by_class(solution: Solution, schema: Any, has_intercepts: bool) ->
     weights = lifted[: T * d].reshape(T, d, K)
     intercepts = lifted[T * d :] if has_intercepts else np.zeros((T, K))
     blocks = {n: x for n, x in solution.values.items() if n not in ("support", _FREE)}
-    classes, makeup = np.array([0, 1]), Makeup(losses=("multinomial_loss",))
+    classes, fit_info = np.array([0, 1]), FitInfo(losses=("multinomial_loss",))
     return [
         replace(
             solution,
             values={name: block[k::K] for name, block in blocks.items()}
             | {"support": np.flatnonzero(weights[..., k].any(axis=0))}
             | ({"intercept": intercepts[:, k]} if has_intercepts else {}),
-            model=LinearModel(schema, weights[..., k].T, intercepts[:, k], classes, makeup=makeup),
+            model=LinearModel(
+                schema, weights[..., k].T, intercepts[:, k], classes, fit_info=fit_info
+            ),
         )
         for k in range(K)
     ]

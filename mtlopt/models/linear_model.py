@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, Matrix, preview
 from mtlopt.data.schema import Schema, positions
 from mtlopt.models.base import Model
-from mtlopt.summaries.portrait import Portrait
+from mtlopt.summaries.overview import Overview
 
 _BLOCK_ENTRIES = 1 << 17
 
@@ -40,12 +40,12 @@ class LinearModel(Model):
     def linear_form(self) -> tuple[Array, Array]:
         return self.weights, self.intercept
 
-    def sketch(self) -> Portrait:
-        from mtlopt.data.fuzzy import Antecedents  # loads scipy.spatial
+    def own_overview(self) -> Overview:
+        from mtlopt.data.antecedents import Antecedents  # loads scipy.spatial
 
         rules = [len(step.centers) for step in self.schema.steps if isinstance(step, Antecedents)]
         kind = f"a TSK system of {rules[-1]} rules" if rules else "a linear model"
-        return Portrait(kind, tasks=self.schema.names)
+        return Overview(kind, tasks=self.schema.names)
 
     def rules(self, task: Any = None) -> str:
         """A TSK model's IF-THEN rules in the inputs' own units, for one task or for every task."""
