@@ -35,6 +35,7 @@ from mtlopt.effects.posteriors import Exact, Posterior, Sampled, posteriors
 from mtlopt.effects.precisions import LONGEST_STEP, Precisions
 from mtlopt.effects.prior import Hierarchy, Prior
 from mtlopt.effects.responses import Gaussian, Poisson
+from mtlopt.optimize.line_search import backtrack
 
 # In units of the log likelihood: what an update must promise, and what a sampled one must.
 _SETTLED, _SETTLED_ROUGHLY = 1e-3, 1e-2
@@ -106,11 +107,12 @@ class Fit:
         if self.tilt is not None:
             gradient[self.prior.hierarchy.root] += self.tilt
         step = posterior.solve(gradient, accuracy)
-        for _ in range(_MOST_HALVINGS):
-            moved, step = replace(self, w=self.w - step), step / 2
-            if seen.is_gaussian or self.fall_to(moved) >= -_TRACE * self.objective:
-                return moved
-        return self
+        found = backtrack(
+            lambda length: replace(self, w=self.w - length * step),
+            lambda moved: seen.is_gaussian or self.fall_to(moved) >= -_TRACE * self.objective,
+            _MOST_HALVINGS,
+        )
+        return found or self
 
     def fall_to(self, other: "Fit") -> float:
         """In the objective, with the tilt."""

@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.linalg.line_search import exact_length
 from mtlopt.machines.check import ILL_CONDITIONED, Fit, Machine, Witness
 from mtlopt.machines.feasibility.digits import Refinement
+from mtlopt.optimize.line_search import exact_length
 
 _MOST_SCALING_STEPS = 20
 _FALLBACK_SUPPORT = 64

@@ -14,7 +14,7 @@ crawls along them, while an exact line search crosses them at once.
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
-from mtlopt.linalg.line_search import Slope, exact_length
+from mtlopt.optimize.line_search import Slope, exact_length
 
 _STIFFENING = 4.0
 _MOST_STEPS_IN_A_ROUND = 40

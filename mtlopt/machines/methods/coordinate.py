@@ -14,10 +14,10 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.core.method import OUT_OF_TIME, Progress, Steps
-from mtlopt.linalg.line_search import exact_length
 from mtlopt.machines.check import Machine, Witness
 from mtlopt.machines.methods.dual import Dual, MachineSettings, on_own_threads, starting_dual
 from mtlopt.machines.methods.estimates import Estimates
+from mtlopt.optimize.line_search import exact_length
 from mtlopt.optimize.pace import Pace
 
 if TYPE_CHECKING:

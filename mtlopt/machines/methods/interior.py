@@ -17,8 +17,8 @@ import numpy as np
 import scipy.linalg as la
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.linalg.line_search import exact_length
 from mtlopt.machines.methods.dual import Dual
+from mtlopt.optimize.line_search import exact_length
 
 _MOST_STEPS = 200
 _TO_THE_BOUNDARY = 0.995

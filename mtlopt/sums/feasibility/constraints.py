@@ -17,6 +17,7 @@ from mtlopt.arrays import Array
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.maps import Sized
 from mtlopt.linalg.rounding import gamma
+from mtlopt.optimize.line_search import backtrack
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.objective import own_rounding
 
@@ -103,11 +104,7 @@ class Feasibility:
             distance = units.distance(misses)
             if may_refute and units.distance(left) > _STATIONARY**0.5 * distance:
                 self._suggest(x, units, {s: keep[s](part) for s, part in left.items()})
-            for length in 0.5 ** np.arange(30):
-                moved = {name: value - length * step[name] for name, value in x.items()}
-                if (closer := units.distance(_misses(moved, within))) < distance:
-                    x = moved
-                    break
+            x, closer = _closer(x, step, within, units, distance)
             if not closer < (1 - _STATIONARY**1.5) * distance:
                 if may_refute:  # a curved set's duals converge slowly, and are best at a stall
                     self._suggest(x, units, misses)
@@ -193,6 +190,18 @@ class _Units:
                 gross[name] = gross.get(name, 0.0) + np.sqrt(squares)
         left, whole = (_norm({n: self.sizes[n] * a[n] for n in a}) for a in (net, gross))
         return left <= _CANCELLED * whole
+
+
+def _closer(
+    x: dict[str, Array], step: Point, within: Misses, units: "_Units", distance: float
+) -> tuple[dict[str, Array], float]:
+    """A point along -step that is nearer to the constraints, or else x; and its distance."""
+
+    def trial(length: float) -> tuple[dict[str, Array], float]:
+        moved = {name: value - length * step[name] for name, value in x.items()}
+        return moved, units.distance(_misses(moved, within))
+
+    return backtrack(trial, lambda found: found[1] < distance, 30) or (x, distance)
 
 
 def _misses(x: Point, within: Misses) -> Misses:

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.core.method import Note, Progress
+from mtlopt.core.method import Method, Note, Progress
 from mtlopt.functions.norms import Nuclear, RowNorms, row_norms
 from mtlopt.linalg import spectral
 from mtlopt.linalg.affine import Point
@@ -100,6 +100,9 @@ def covariance(form: Form, progress: Progress) -> Generator[Any, None, None]:
             at = moved
         if problem.gap(at) <= _NEARLY_FINISHED:
             yield problem.proposal(at)
+
+
+COVARIANCE = Method("covariance", lambda form, progress, _: covariance(form, progress), obstacle)
 
 
 class _Point(NamedTuple):

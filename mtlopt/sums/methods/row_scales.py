@@ -21,13 +21,14 @@ from functools import partial
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array, dense
-from mtlopt.core.method import Progress
+from mtlopt.core.method import Method, Progress, Steps
 from mtlopt.functions.norms import row_norms
 from mtlopt.linalg.cholesky import inverse_factors
 from mtlopt.linalg.conjugate_gradients import bounded_minimum
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods.rows import RowProblem, working_rows
+from mtlopt.sums.methods.rows import obstacle as rows_obstacle
 from mtlopt.sums.repair import Proposal
 
 _FIRST_SIZE = 300
@@ -80,6 +81,21 @@ def row_scales(form: Form, problem: RowProblem, progress: Progress) -> Iterator[
             theta[rows], fit = moved
     G = data.correlations(fit.residual)
     yield data.proposal(theta[:, None] * G, fit.residual, G)
+
+
+def obstacle(form: Form) -> str | None:
+    if cause := rows_obstacle(form):
+        return cause
+    needs = "it needs a squared loss of several tasks on one design, and row_sparse alone"
+    return None if suits(RowProblem(form)) else needs
+
+
+def _iterate(form: Form, progress: Progress, settings: object) -> Steps[Proposal]:
+    yield from row_scales(form, RowProblem(form), progress)
+    return None
+
+
+PROJECTED_NEWTON = Method("projected_newton", _iterate, obstacle)
 
 
 class _Regression:

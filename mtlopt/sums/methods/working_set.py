@@ -15,6 +15,7 @@ import numpy as np
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.core.method import Progress
 from mtlopt.functions.norms import row_norms
+from mtlopt.optimize.line_search import backtrack
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods.rows import RowProblem, beyond_l1, penalty_value, working_rows
@@ -119,11 +120,12 @@ def _likely_gap(problem: RowProblem, W: Array, z: Array, slope: Array, violation
 def _line_search(problem: RowProblem, W: Array, z: Array, proposed: Array) -> tuple[Array, Array]:
     """Halve the step until the objective does not rise. The model of a sum of squares is exact."""
     moved = problem.loss.argument(problem.point(proposed))
-    if problem.loss.function.squares is None:
-        ceiling = problem.value(W, z)
-        for _ in range(40):
-            with np.errstate(over="ignore"):
-                if problem.value(proposed, moved) <= ceiling + 64 * EPSILON * abs(ceiling):
-                    break
-            proposed, moved = (W + proposed) / 2, (z + moved) / 2
-    return proposed, moved
+    if problem.loss.function.squares is not None:
+        return proposed, moved
+    value = problem.value(W, z)
+    with np.errstate(over="ignore"):
+        return backtrack(
+            lambda t: ((1 - t) * W + t * proposed, (1 - t) * z + t * moved),
+            lambda trial: problem.value(*trial) <= value + 64 * EPSILON * abs(value),
+            40,
+        ) or (W, z)

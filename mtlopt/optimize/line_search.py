@@ -1,7 +1,8 @@
-"""The least point of a convex function of one number."""
+"""The two line searches: backtracking, and the exact one for a convex function."""
 
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +12,15 @@ _FLAT = 1e-3
 
 #: The first and second derivatives at a length along a line. The second may be None.
 Slope = Callable[[float], tuple[float, float | None]]
+T = TypeVar("T")
+
+
+def backtrack(trial: Callable[[float], T], accepts: Callable[[T], object], most: int) -> T | None:
+    """The first accepted trial, at the lengths 1, 1/2, 1/4, ...; None if `most` of them fail.
+
+    The test of descent is the caller's, who may know the change in a form that does not cancel.
+    """
+    return next(filter(accepts, (trial(0.5**k) for k in range(most))), None)
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a slope that overflows is too far
