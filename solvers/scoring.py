@@ -11,7 +11,7 @@ import mtlopt as mo
 from mtlopt.arrays import Array
 from mtlopt.core.evidence import relative_gap
 from mtlopt.core.problem import program_of
-from mtlopt.machines.check import Witness
+from mtlopt.machines.form import Proposal
 from solvers.contenders import TOL, Answer, Score
 from solvers.instances import Instance
 
@@ -34,7 +34,7 @@ class Referee:
         if "alpha" in answer:
             # A dual solver is judged by its dual value, against the best known model.
             objective = self._best.objective
-            bound = program.judge(Witness(program.read_alpha(answer["alpha"]))).bound
+            bound = program.judge(Proposal(program.read_alpha(answer["alpha"]))).bound
             return Score(bound, relative_gap(objective, bound))
         objective = _objective(program, answer)
         return Score(objective, relative_gap(objective, self._best.bound))
@@ -71,5 +71,5 @@ def _objective(program: Any, answer: Mapping[str, Array]) -> float:
     if program.family == "machine":
         weights = np.column_stack([answer["W"].T, answer["b"]])
         U = np.linalg.solve(program.form.examples.task_kernel.matrix, weights)
-        return program.judge(Witness(program.form.signs, U)).objective
+        return program.judge(Proposal(program.form.signs, U)).objective
     return program.judge_values(answer).objective

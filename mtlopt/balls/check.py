@@ -10,51 +10,18 @@ points under a / s, and R^2 lies between 0 and the objective. So the optimum is 
 """
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from mtlopt.arrays import Array, frozen
+from mtlopt.arrays import Array
 from mtlopt.balls.algebra.clouds import center_products
+from mtlopt.balls.form import Ball, Proposal
 from mtlopt.core.evidence import Evidence
 from mtlopt.linalg.rounding import UNIT, Rounded, added, gamma, scaled, total
 
 # Gathering more than this share of the rows is slower than one product with them all.
 _MOST_GATHERED = 0.1
-
-
-@dataclass(frozen=True, eq=False)
-class Ball:
-    """`points` is a `Cloud` or a `KernelCloud`."""
-
-    points: Any
-    delta: Array | None = None
-    C: float = math.inf
-
-    def __len__(self) -> int:
-        return len(self.points.norms)
-
-    @cached_property
-    def heights(self) -> Array:
-        """The reaches about the origin."""
-        norms = self.points.norms
-        return norms if self.delta is None else frozen(norms + self.delta**2)
-
-
-class Witness(NamedTuple):
-    """Weights on some points. The centre is their mean, unless one is given in ordinary space."""
-
-    support: Array
-    weights: Array
-    center: Array | None = None
-
-    @classmethod
-    def from_alpha(cls, alpha: Array, center: Array | None = None) -> Self:
-        """From a weight for every point. What is not positive is dropped."""
-        support = np.flatnonzero(alpha > 0)
-        return cls(support, alpha[support], center)
 
 
 class _Survey(NamedTuple):
@@ -67,7 +34,7 @@ class _Survey(NamedTuple):
     center: Array | None = None
 
 
-def check(ball: Ball, witness: Witness) -> Evidence:
+def check(ball: Ball, witness: Proposal) -> Evidence:
     """A centre without weights gets its value, and no bound."""
     support, weights = np.array(witness.support, np.intp), np.array(witness.weights, float)
     center = None if witness.center is None else np.array(witness.center, float)
@@ -94,7 +61,7 @@ def check(ball: Ball, witness: Witness) -> Evidence:
     dual = scaled(min(mass, 1.0), survey.dual) if mass else Rounded(-math.inf)
     duals = {"support": support, "weights": weights}
     products = {"rows": survey.rows, "reaches": survey.reaches}
-    read = Witness(support, weights)
+    read = Proposal(support, weights)
     return Evidence(primal, dual, point, duals, primal.upper == 0, cause, products, witness=read)
 
 

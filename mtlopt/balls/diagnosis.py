@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array, preview
-from mtlopt.balls.check import Witness
+from mtlopt.balls.form import Proposal
 from mtlopt.balls.program import BallProgram
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.solution import Solution
@@ -112,7 +112,7 @@ class BallExaminer(Examiner):
     def _judged(self, answer: Answer) -> Evidence:
         if "center" in answer:
             return self.program.about(answer["center"])
-        return self.program.judge(Witness.from_alpha(answer["alpha"]))
+        return self.program.judge(Proposal.from_alpha(answer["alpha"]))
 
     def _cost_of_rounding(self, answer: Answer, evidence: Evidence) -> float:
         """The most that the last bits of a centre far from the origin add to the objective."""

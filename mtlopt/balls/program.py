@@ -9,9 +9,10 @@ import numpy as np
 
 from mtlopt.arrays import Array, as_floats, column_names, frozen, positive_number
 from mtlopt.balls.algebra.clouds import Cloud, KernelCloud, center_products
-from mtlopt.balls.check import Ball, Witness, check
+from mtlopt.balls.check import check
+from mtlopt.balls.form import Ball, Proposal
 from mtlopt.balls.methods.cvm import BallCvmSettings, ball_cvm
-from mtlopt.balls.methods.working_set import BallSettings, working_set
+from mtlopt.balls.methods.farthest_points import BallSettings, working_set
 from mtlopt.balls.model import EuclideanBallModel, KernelBallModel
 from mtlopt.balls.reference import BallReferenceSettings, in_user_units, reference
 from mtlopt.balls.repair import repair
@@ -55,12 +56,12 @@ class BallProgram(Program):
     def session(self, tol: float) -> Session:
         return Session(detached(self.form), self.judge)
 
-    def judge(self, proposal: Witness) -> Evidence:
+    def judge(self, proposal: Proposal) -> Evidence:
         return check(self.form, repair(detached(self.form), proposal))
 
     def about(self, center: Array) -> Evidence:
         """The best ball about anyone's centre."""
-        return check(self.form, Witness(np.empty(0, np.intp), np.empty(0), center))
+        return check(self.form, Proposal(np.empty(0, np.intp), np.empty(0), center))
 
     def methods(self) -> Mapping[str, Method]:
         return METHODS

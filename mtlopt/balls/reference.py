@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg as la
 
 from mtlopt.arrays import EPSILON, Array, Matrix, dense, one_of
-from mtlopt.balls.check import Ball, Witness
+from mtlopt.balls.form import Ball, Proposal
 from mtlopt.core.cvxpy_backends import ReferenceSettings, conic_steps
 from mtlopt.core.cvxpy_limits import ModelSize, pick_solver
 from mtlopt.core.method import Progress, Steps
@@ -46,7 +46,7 @@ def reference(ball: Ball, progress: Progress, settings: BallReferenceSettings) -
         objective = cp.sum_squares(points.T / unit @ alpha) - heights / unit**2 @ alpha
         box = [alpha <= ball.C] if ball.C < 1 else []
         model = cp.Problem(cp.Minimize(objective), [cp.sum(alpha) == 1, *box])
-        steps = conic_steps(model, solver, progress, lambda: Witness.from_alpha(alpha.value))
+        steps = conic_steps(model, solver, progress, lambda: Proposal.from_alpha(alpha.value))
         return (yield from steps)
     center, radius = cp.Variable(points.shape[1]), cp.Variable()
     distances = _distances(points / unit, delta / unit, center)
@@ -56,9 +56,9 @@ def reference(ball: Ball, progress: Progress, settings: BallReferenceSettings) -
     else:
         encloses, objective = distances <= radius, radius
 
-    def read() -> Witness:
+    def read() -> Proposal:
         found = ball.points.origin + unit * center.value if is_ordinary else None
-        return Witness.from_alpha(np.atleast_1d(encloses.dual_value), found)
+        return Proposal.from_alpha(np.atleast_1d(encloses.dual_value), found)
 
     model = cp.Problem(cp.Minimize(objective), [encloses])
     return (yield from conic_steps(model, solver, progress, read))

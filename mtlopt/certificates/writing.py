@@ -4,10 +4,11 @@ import math
 import os
 from collections.abc import Callable
 
+from mtlopt.balls.certificate import ball_document
 from mtlopt.certificates.archive import Document, as_read, write
 from mtlopt.certificates.record import SolveRecord
 from mtlopt.conic.certificate import conic_document
-from mtlopt.machines.certificate import ball_document, machine_document
+from mtlopt.machines.certificate import machine_document
 from mtlopt.recheck.verdicts import Damaged
 from mtlopt.subsets.certificate import subset_document
 from mtlopt.sums.certificate import sum_document

@@ -51,3 +51,15 @@ def column_moments(X: Matrix, weights: Array) -> Moments:
             far = np.flatnonzero(variance <= _CANCELS * mean**2)
             variance[far] = shares @ (X[:, far] - mean[far]) ** 2
     return Moments(frozen(mean), frozen(np.sqrt(np.nan_to_num(variance))))
+
+
+def column_ranges(X: Matrix) -> tuple[Array, Array]:
+    """The least and the greatest entry of each column."""
+    if not sp.issparse(X):
+        return X.min(axis=0), X.max(axis=0)
+    low, high = np.full(X.shape[1], np.inf), np.full(X.shape[1], -np.inf)
+    np.minimum.at(low, X.indices, X.data)
+    np.maximum.at(high, X.indices, X.data)
+    has_zero = np.bincount(X.indices, minlength=X.shape[1]) < X.shape[0]
+    low[has_zero], high[has_zero] = np.minimum(low[has_zero], 0), np.maximum(high[has_zero], 0)
+    return low, high

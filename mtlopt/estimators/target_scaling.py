@@ -10,8 +10,8 @@ from mtlopt.arrays import Array, dense
 from mtlopt.data.scaling import varying
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.linalg.couplings import GraphKernel
+from mtlopt.machines.model import PolynomialModel
 from mtlopt.models.linear_model import LinearModel
-from mtlopt.models.polynomial import PolynomialModel
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from mtlopt.language.loss import counted_targets, entry_formula, entry_function
 from mtlopt.language.losses import quantile_loss
 from mtlopt.language.structures import Star
 from mtlopt.linalg.kernels import Linear
-from mtlopt.machines.check import Machine
+from mtlopt.machines.form import Machine
 from mtlopt.machines.program import MachineProgram, examples_of
 
 _LINEAR, _STAR = Linear(), Star(1.0)

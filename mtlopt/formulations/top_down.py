@@ -17,7 +17,7 @@ from mtlopt.language.graphs import task_tree
 from mtlopt.language.structures import Tree
 from mtlopt.linalg.couplings import DenseKernel, TreeKernel
 from mtlopt.linalg.kernels import Linear
-from mtlopt.machines.check import Machine
+from mtlopt.machines.form import Machine
 from mtlopt.machines.program import MachineProgram
 from mtlopt.models.ancestry import bare_schema, node_names
 from mtlopt.models.base import Ancestors, Model

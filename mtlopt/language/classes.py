@@ -16,9 +16,9 @@ from mtlopt.arrays import (
     frozen,
     preview,
 )
+from mtlopt.data.moments import column_ranges
 from mtlopt.data.schema import Schema, distinct
 from mtlopt.linalg.rounding import gamma
-from mtlopt.machines.algebra.features import column_ranges
 from mtlopt.subsets.algebra.dependence import Source
 from mtlopt.subsets.algebra.factors import Targets, length, psd_root
 from mtlopt.subsets.algebra.standardized import Design, unit_columns

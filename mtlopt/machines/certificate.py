@@ -1,33 +1,30 @@
-"""Kernel machines and enclosing balls."""
+"""A kernel machine, its model and its dual point, as a certificate file holds them."""
 
-import math
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, Matrix, dense
-from mtlopt.balls.check import Ball
-from mtlopt.certificates.archive import Document, refuse_past, sparse
+from mtlopt.arrays import Array, dense
+from mtlopt.certificates.archive import Document, refuse_past
 from mtlopt.certificates.functions import parents_first, stated
+from mtlopt.certificates.kernels import stated_kernel, stated_samples
 from mtlopt.core.evidence import Evidence
-from mtlopt.linalg import kernels
 from mtlopt.linalg.couplings import GraphKernel, TaskKernel, TreeKernel
-from mtlopt.machines.check import Machine
-from mtlopt.recheck.arithmetic import MOST_ENTRIES
-from mtlopt.recheck.kernels import MOST_DEGREE, MOST_KERNEL_VALUES, MOST_TASKS
+from mtlopt.machines.form import Machine
+from mtlopt.recheck.kernels import MOST_KERNEL_VALUES, MOST_TASKS
 from mtlopt.recheck.matrices import MOST_ORDER
 
 
 def machine_document(machine: Machine, evidence: Evidence) -> Document:
     e, M = machine.examples, machine.examples.task_kernel
-    kernel, sample, X = _kernel(e.kernel), e.point, e.X
+    kernel, sample, X = stated_kernel(e.kernel), e.point, e.X
     refuse_past(e.n_tasks, MOST_TASKS, "tasks")
     if sp.issparse(X) and e.is_linear:
         sample, X = np.arange(len(e)), X[sample]
     loss = stated(machine.loss, (len(e),), "the machine's loss")
     problem = {
-        "X": _samples(X, e.kernel),
+        "X": stated_samples(X, e.kernel),
         "sample": sample,
         "task": e.task,
         "kernel": kernel,
@@ -89,45 +86,3 @@ def _task_kernel(M: TaskKernel) -> Document:
     if np.triu(M.matrix, 1).any():
         refuse_past(M.n_tasks, MOST_ORDER, "tasks in a matrix")
     return {"kind": "matrix", "entries": M.matrix}
-
-
-def ball_document(ball: Ball, evidence: Evidence) -> Document:
-    kernel, point = ball.points.kernel or kernels.Linear(), evidence.point
-    if ball.points.kernel is None:
-        ball.points.check_unchanged()
-    else:
-        refuse_past(
-            len(ball) * max(len(point["support"]), len(evidence.duals["support"])),
-            MOST_KERNEL_VALUES,
-            "kernel values in one product",
-        )
-    problem = {
-        "kernel": _kernel(kernel),
-        "X": _samples(ball.points.given if ball.points.kernel is None else ball.points.X, kernel),
-        "delta": 0.0 if ball.delta is None else ball.delta,
-        "C": None if math.isinf(ball.C) else ball.C,
-    }
-    names = ["center"] if "center" in point else ["support", "weights"]
-    return {
-        "family": "ball",
-        "problem": problem,
-        "point": {name: point[name] for name in ["radius", *names]},
-        "witness": {name: evidence.duals[name] for name in ("support", "weights")},
-    }
-
-
-def _samples(X: Matrix, kernel: kernels.Kernel) -> Any:
-    if sp.issparse(X) and isinstance(kernel, kernels.Linear):
-        return sparse(X)
-    refuse_past(math.prod(X.shape), MOST_ENTRIES, "numbers")
-    return dense(X)
-
-
-def _kernel(kernel: Any) -> Document:
-    if type(kernel) not in (kernels.Linear, kernels.RBF, kernels.Polynomial):
-        raise ValueError(
-            "the kernel is your own function or matrix, and the second checker knows only "
-            "Linear, RBF and Polynomial"
-        )
-    refuse_past(getattr(kernel, "degree", 1), MOST_DEGREE, "for a polynomial's degree")
-    return {"kind": type(kernel).__name__.lower()} | vars(kernel)

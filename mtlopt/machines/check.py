@@ -16,8 +16,7 @@ ridge(x) / 2 - |x|_1. There the best multiple of x proves -(x'G x + ridge(x)) / 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +24,11 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.core.evidence import Evidence
 from mtlopt.functions.entrywise import Entrywise
-from mtlopt.linalg.compensated import Pair, two_sum
 from mtlopt.linalg.rounding import UNIT, Rounded, added, gamma, scaled, total
+from mtlopt.machines.algebra.compensated import Pair, two_sum
 from mtlopt.machines.algebra.examples import Examples
-from mtlopt.machines.algebra.explicit import MOST_ENTRIES, MOST_WORK, Explicit
-from mtlopt.machines.algebra.features import Features, linear_features
-from mtlopt.machines.algebra.span import Span
+from mtlopt.machines.algebra.nystrom_basis import NystromBasis
+from mtlopt.machines.form import Machine, Proposal
 from mtlopt.machines.proof.products import (
     Products,
     implied,
@@ -39,10 +37,6 @@ from mtlopt.machines.proof.products import (
     on_explicit,
 )
 
-#: A column that is this ill conditioned magnifies the noise in a method's dual point.
-ILL_CONDITIONED = 1e10
-# In data of up to this many entries, every column is worth twice the precision.
-_FEW_ENTRIES = 1 << 20
 # Rounding that leaves under this share of the tolerance is not worth reducing.
 _NEGLIGIBLE = 1e-2
 _CANCELLATION = (
@@ -50,100 +44,7 @@ _CANCELLATION = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Machine:
-    """The loss has a weight for each example: C times its sample weight.
-
-    Attributes:
-        learns_margin: Whether it is FrMTL.
-        signs: The user's alpha is x times these: the labels, or ones in a regression.
-        slot: Each example's position in the flattened array of `shape` that holds that alpha.
-    """
-
-    examples: Examples
-    loss: Entrywise
-    offset: Array
-    signs: Array
-    slot: Array
-    shape: tuple[int, ...]
-    free_bias: bool = False
-    learns_margin: bool = False
-
-    @cached_property
-    def level(self) -> float:
-        """Where a free bias is measured from, so that a target far from zero cancels nothing."""
-        return -float(np.median(self.offset)) if self.free_bias and self.offset.any() else 0.0
-
-    @cached_property
-    def centered(self) -> Array:
-        return self.offset + self.level
-
-    @cached_property
-    def unit(self) -> float:
-        """The size of the scores that the data call for."""
-        return max(self.loss.unit, float(np.abs(self.centered).max()))
-
-    @cached_property
-    def features(self) -> Features:
-        """A linear kernel's own features."""
-        return linear_features(self.examples)
-
-    @cached_property
-    def curvature_ratio(self) -> float:
-        """About how much more the loss curves than the penalty does, along a feature of size 1."""
-        loss = float(self.loss.weights.sum()) / (1.0 if self.loss.smooth else self.unit or 1.0)
-        return loss * float(self.examples.task_kernel.rough_diagonal.max())
-
-    @cached_property
-    def conditioning(self) -> Array:
-        """That ratio for each column. It shows where digits are needed; no bound reads it."""
-        return self.features.extents**2 * self.curvature_ratio
-
-    @cached_property
-    def explicit(self) -> Explicit | None:
-        """The features that may be multiplied in twice the precision, if there are any."""
-        e, (n, d) = self.examples, (len(self.examples), self.examples.X.shape[1])
-        if not e.is_linear:
-            return Explicit.of_monomials(e)
-        if max(n, e.n_tasks) * d <= _FEW_ENTRIES:
-            return Explicit.of_columns(e, np.arange(d))
-        most = min(MOST_ENTRIES // max(n, e.n_tasks), math.isqrt(int(MOST_WORK / n)))
-        worst = np.argsort(-self.conditioning[:-1])[:most]
-        worst = np.sort(worst[self.conditioning[worst] > ILL_CONDITIONED])
-        return Explicit.of_columns(e, worst) if len(worst) else None
-
-    def in_user_order(self, values: Array) -> Array:
-        """An array shaped like y, with 0 for the labels that are no example."""
-        result = np.zeros(self.shape)
-        result.ravel()[self.slot] = values
-        return result
-
-    def alpha(self, dual: Array) -> Array:
-        """x as the user sees it. FrMTL's sums to 1."""
-        mass = np.abs(dual).sum() if self.learns_margin else 1.0
-        return self.in_user_order(self.signs * dual / (mass or 1.0) + 0.0)
-
-
 class Witness(NamedTuple):
-    """A dual point, and perhaps a model of its own. Without one, it is the one that x implies.
-
-    Attributes:
-        dual: x.
-        weights: U, with a row for each task and the penalised bias last. The tasks' weights are
-            M U, so their penalty is <U, M U> / 2, which needs no inverse.
-        pivots: The examples whose kernel functions U combines; None for explicit features.
-        low: Further digits of x, for explicit features.
-        coefficients: For those too, M U with more of its digits, as `Explicit` has coefficients.
-    """
-
-    dual: Array
-    weights: Array | None = None
-    pivots: Array | None = None
-    low: Array | None = None
-    coefficients: Array | None = None
-
-
-class DualPoint(NamedTuple):
     """All that a bound rests on. The exact x is `dual` + `low`.
 
     Attributes:
@@ -177,10 +78,10 @@ class Check:
 
     def __init__(self, machine: Machine, tol: float = 0.0) -> None:
         self._machine, self._tol = machine, tol
-        self._span: Span | None = None
+        self._span: NystromBasis | None = None
 
     @np.errstate(all="ignore")  # what overflows proves nothing
-    def __call__(self, witness: Witness, settle: Settle) -> Evidence:
+    def __call__(self, witness: Proposal, settle: Settle) -> Evidence:
         machine, examples = self._machine, self._machine.examples
         dual, U, low, V = (
             None if array is None else np.array(array, float)
@@ -221,7 +122,7 @@ class Check:
         if not _is_sound(U, examples.n_tasks, len(pivots) + 1) or not is_example.all():
             return None
         if self._span is None or not np.array_equal(self._span.pivots, pivots):
-            self._span = Span(examples, pivots)
+            self._span = NystromBasis(examples, pivots)
         return in_span(self._span, dual, U)
 
     def _judged(self, x: Pair, products: Products | None, settle: Settle) -> Evidence:
@@ -246,11 +147,11 @@ class Check:
         bound, balancing = _dual(machine, x, products.curvature)
         if not math.isfinite(bound.lower):
             bound = Rounded(-math.inf)
-        read, duals = DualPoint(*x, balancing), {"alpha": machine.alpha(x.high)}
+        read, duals = Witness(*x, balancing), {"alpha": machine.alpha(x.high)}
         if products.grouped is not None and (span := self._span) is not None:
             by_products["missed"] = np.array(products.grouped.missed)
             grouping = span.pivots, span.group_labels, products.grouped.combinations
-            read = DualPoint(*x, balancing, *grouping)
+            read = Witness(*x, balancing, *grouping)
         return Evidence(
             primal, bound, point, duals, exact_fit, _CANCELLATION, by_products, witness=read
         )

@@ -15,7 +15,8 @@ from mtlopt.core.solution import Solution
 from mtlopt.language.structures import Graph, Star, Tree, task_kernel
 from mtlopt.linalg.couplings import DenseKernel
 from mtlopt.linalg.kernels import RBF
-from mtlopt.machines.check import Check, Machine, Witness
+from mtlopt.machines.check import Check
+from mtlopt.machines.form import Machine, Proposal
 from mtlopt.machines.hints.held_model import MODEL, judged_model
 from mtlopt.machines.methods.dual import Dual, implied_scores
 from mtlopt.machines.program import MachineProgram
@@ -134,10 +135,10 @@ class MachineExaminer(Examiner):
 
     def _judged(self, dual: Array, feasible: Array) -> Evidence:
         """The repair guesses at further digits, and the alpha may be better without them."""
-        evidence = self.program.judge(Witness(dual))
+        evidence = self.program.judge(Proposal(dual))
         if (read := evidence.witness) and not read.low.any() and (read.dual == feasible).all():
             return evidence
-        as_given = Witness(feasible, low=0 * feasible)  # which asks for twice the precision
+        as_given = Proposal(feasible, low=0 * feasible)  # which asks for twice the precision
         return combined(evidence, Check(self.form)(as_given, Repair(detached(self.form)).settle))
 
     def _cost_of_rounding(self, x: Array) -> float:

@@ -9,7 +9,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, as_floats, positive_number
-from mtlopt.balls.methods.cvm import MachineCvmSettings, machine_cvm
 from mtlopt.core.cvxpy_backends import ReferenceSettings
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
@@ -24,14 +23,16 @@ from mtlopt.linalg.kernels import as_kernel
 from mtlopt.linalg.semidefinite import check_kernel
 from mtlopt.linalg.tiles import threads_for
 from mtlopt.machines.algebra.examples import Examples
-from mtlopt.machines.check import ILL_CONDITIONED, Check, Machine, Witness
-from mtlopt.machines.methods.coordinate import coordinate
+from mtlopt.machines.check import Check
+from mtlopt.machines.form import ILL_CONDITIONED, Machine, Proposal
+from mtlopt.machines.methods.decomposition import coordinate
 from mtlopt.machines.methods.dual import MachineSettings
+from mtlopt.machines.methods.frmtl_cvm import MachineCvmSettings, machine_cvm
 from mtlopt.machines.methods.linear import dual_cd, newton
-from mtlopt.machines.methods.low_rank import adaptive, low_rank
 from mtlopt.machines.methods.newton_system import has_direct_solve
+from mtlopt.machines.methods.nystrom import adaptive, low_rank
 from mtlopt.machines.methods.orthogonal import orthogonal
-from mtlopt.machines.model import KernelModel
+from mtlopt.machines.model import KernelModel, PolynomialModel
 from mtlopt.machines.reference import in_user_units, reference
 from mtlopt.machines.repair import Repair
 from mtlopt.models.ancestry import average_of, bare_schema, tree_above
@@ -39,7 +40,6 @@ from mtlopt.models.base import Ancestors, Model
 from mtlopt.models.fit_info import FitInfo
 from mtlopt.models.linear_model import LinearModel
 from mtlopt.models.linked import linked
-from mtlopt.models.polynomial import PolynomialModel
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -126,7 +126,7 @@ class MachineProgram(Program):
         check, repair = Check(form, tol), Repair(detached(form), tol)
         return Session(detached(form), lambda proposal: check(repair(proposal), repair.settle))
 
-    def judge(self, proposal: Witness) -> Evidence:
+    def judge(self, proposal: Proposal) -> Evidence:
         return self.session(0.0).judge(proposal)
 
     def read_alpha(self, alpha: Any) -> Array:

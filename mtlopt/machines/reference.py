@@ -18,7 +18,7 @@ from mtlopt.core.method import Progress, Steps
 from mtlopt.language.structures import eigen_root
 from mtlopt.linalg.couplings import TreeKernel
 from mtlopt.machines.algebra.examples import Examples
-from mtlopt.machines.check import Machine, Witness
+from mtlopt.machines.form import Machine, Proposal
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -30,7 +30,7 @@ _LARGEST_SCALED_COST = 1e7
 #: Makes R, which may be large, once the model is known to fit.
 Root = Callable[[], Matrix]
 #: A scaled model, and how to read its answer.
-_Model = tuple["cp.Problem", Callable[[], Witness]]
+_Model = tuple["cp.Problem", Callable[[], Proposal]]
 
 
 class _Dual:
@@ -131,7 +131,7 @@ def _scaled_dual(dual: _Dual, R: Matrix, compliance: float) -> _Model:
         objective -= dual.target / dual.unit @ x
         objective += dual.width / dual.unit * cp.norm1(x) if dual.width else 0
         constraints += [cp.sum(x) == 0] if machine.free_bias else []
-    return cp.Problem(cp.Minimize(objective), constraints), lambda: Witness(size * x.value)
+    return cp.Problem(cp.Minimize(objective), constraints), lambda: Proposal(size * x.value)
 
 
 def _scaled_primal(dual: _Dual, R: Matrix, compliance: float) -> _Model:
@@ -168,11 +168,11 @@ def _scaled_primal(dual: _Dual, R: Matrix, compliance: float) -> _Model:
         costs = machine.loss.weights * np.minimum(most, 1) / (compliance * unit**2)
         loss, needs = replace(machine.loss, weights=costs).cvxpy(z, unit)
 
-    def read() -> Witness:
+    def read() -> Proposal:
         x = compliance * unit * signs * meets.dual_value
         if not examples.is_linear:
-            return Witness(x)
-        return Witness(x, np.linalg.lstsq(R.T.toarray(), unit * step * free.value)[0])
+            return Proposal(x)
+        return Proposal(x, np.linalg.lstsq(R.T.toarray(), unit * step * free.value)[0])
 
     return cp.Problem(cp.Minimize(penalty + loss), [meets, *links, *needs]), read
 

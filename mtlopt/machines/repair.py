@@ -5,8 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.machines.check import ILL_CONDITIONED, Fit, Machine, Witness
-from mtlopt.machines.feasibility.digits import Refinement
+from mtlopt.machines.check import Fit
+from mtlopt.machines.feasibility.iterative_refinement import Refinement
+from mtlopt.machines.form import ILL_CONDITIONED, Machine, Proposal
 from mtlopt.optimize.line_search import exact_length
 
 _MOST_SCALING_STEPS = 20
@@ -32,7 +33,7 @@ class Repair:
         #: The scores at which a loss with a kink has it, give or take `width`.
         self.target = tilt - machine.centered
 
-    def __call__(self, proposal: Witness) -> Witness:
+    def __call__(self, proposal: Proposal) -> Proposal:
         dual = self.feasible(np.nan_to_num(proposal.dual, posinf=0, neginf=0))
         if self.machine.examples.is_linear:
             is_noisy = self.machine.conditioning.max() > ILL_CONDITIONED

@@ -25,14 +25,13 @@ from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema
 from mtlopt.linalg.couplings import DenseKernel, GraphKernel, TreeKernel
 from mtlopt.linalg.kernels import RBF, Custom, Linear, Polynomial, Precomputed
-from mtlopt.machines.model import KernelModel
+from mtlopt.machines.model import KernelModel, PolynomialModel
 from mtlopt.models.base import Ancestors, Extras, Model
 from mtlopt.models.fit_info import FitInfo
 from mtlopt.models.linear_model import LinearModel
 from mtlopt.models.linked import LinkedModel
 from mtlopt.models.multiclass import MulticlassModel
 from mtlopt.models.path_sum import PathSumModel
-from mtlopt.models.polynomial import PolynomialModel
 from mtlopt.models.uncertainty import Uncertainty
 from mtlopt.models.validation import CHECKS, check_extras
 from mtlopt.subsets.model import SelectionModel

@@ -204,7 +204,7 @@ def test_a_time_limit_returns_an_enclosing_ball(method):
 
 @pytest.mark.parametrize("method", FAST)
 def test_too_large_a_support_warns(method, monkeypatch):
-    monkeypatch.setattr("mtlopt.balls.methods.working_set._MOST_SUPPORT", 40)
+    monkeypatch.setattr("mtlopt.balls.methods.farthest_points._MOST_SUPPORT", 40)
     with pytest.warns(mo.LimitWarning, match="support points"):
         assert F.meb(cloud(200), kernel=mo.RBF(100)).solve(method=method).gap > 1e-3
 

@@ -8,7 +8,7 @@ import mtlopt as mo
 from mtlopt import formulations as F
 from mtlopt.core.problem import program_of
 from mtlopt.data.generators import related_tasks
-from mtlopt.machines.check import Witness
+from mtlopt.machines.form import Proposal
 
 MACHINES = [
     (F.frmtl, "penalized"),
@@ -44,7 +44,7 @@ def solved(problem, tol=1e-6, **options):
 
 def judged(problem, alpha):
     program = program_of(problem)
-    return program.judge(Witness(program.read_alpha(alpha)))
+    return program.judge(Proposal(program.read_alpha(alpha)))
 
 
 def value_of(model):

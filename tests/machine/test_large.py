@@ -18,9 +18,13 @@ from mtlopt.language.structures import task_kernel
 from mtlopt.linalg import tiles
 from mtlopt.linalg.exponential import exponentiate
 from mtlopt.linalg.rounding import UNIT
-from mtlopt.machines.algebra.span import Span
-from mtlopt.machines.methods import coordinate, estimates, leaves, newton_system, working_set
-from mtlopt.optimize import pace
+from mtlopt.machines.algebra.nystrom_basis import NystromBasis
+from mtlopt.machines.methods import decomposition as coordinate
+from mtlopt.machines.methods import leaf_elimination as leaves
+from mtlopt.machines.methods import newton_system
+from mtlopt.machines.methods import score_cache as estimates
+from mtlopt.machines.methods import subproblem as working_set
+from mtlopt.optimize import time_forecast as pace
 from mtlopt.subsets.methods.forward import forward_selection
 from tests.machine.cases import judged, rbf, small, solved
 
@@ -108,7 +112,7 @@ def test_leaves_solve_newtons_equations(seed, monkeypatch):
     examples = program_of(F.kernel_machine(data, "squared", 1, mo.RBF(1), structure)).form.examples
     monkeypatch.setattr(newton_system, "_MOST_GRAM_FEATURES", 0)
     monkeypatch.setattr(newton_system, "_MOST_CG_STEPS", 0)
-    span = Span(examples, np.arange(4))
+    span = NystromBasis(examples, np.arange(4))
     system = newton_system.NewtonSystem(span, np.ones(5), np.zeros(5), 1e9)
     system.update(weight, 0)
     (step,) = system.solve([side := rng.normal(size=(T, 5))], 3.0, 0)

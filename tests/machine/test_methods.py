@@ -13,7 +13,7 @@ import mtlopt as mo
 from formulations.frmtl import model as bare
 from mtlopt import formulations as F
 from mtlopt.data.generators import planar_tasks
-from mtlopt.machines.algebra.span import Span
+from mtlopt.machines.algebra.nystrom_basis import NystromBasis
 from tests.machine.cases import (
     MACHINES,
     assert_brackets,
@@ -150,7 +150,7 @@ def test_a_low_rank_bound_never_understates_the_curvature(rank):
     data, rng = small(), np.random.default_rng(rank)
     M = np.array([[2, -1, 0], [-1, 2, 1], [0, 1, 2.0]])
     examples = F.frmtl(data, 1, mo.RBF(0.3), M)._program.form.examples
-    span = Span(examples, np.arange(rank))
+    span = NystromBasis(examples, np.arange(rank))
     Q = bare.signed_gram(rbf(data.X, data.X) + 1, M, data.y, data.task)
     for dual in [*rng.exponential(size=(20, 36)) ** 4, *np.eye(36)]:
         sums = span.gather(data.y * dual)

@@ -147,7 +147,7 @@ def test_one_huge_entry_does_not_free_its_column():
     blind = without.solve(1e-9)
     program, dual = program_of(problem), program_of(problem).read_alpha(blind["alpha"])
     dual[np.argmax(Y)] = 0
-    evidence = program.judge(machine.Witness(dual, np.zeros((1, 5))))
+    evidence = program.judge(machine.Proposal(dual, np.zeros((1, 5))))
     assert evidence.bound <= problem.solve().objective < 0.9 * blind.objective
 
 
@@ -231,8 +231,8 @@ def test_a_span_of_almost_repeated_pivots_hides_nothing(spacing):
     known, program = problem.solve(1e-9), program_of(problem)
     for rank in (2, 3, 12):
         for dual in (program.read_alpha(known["alpha"]), 10 * program.form.signs):
-            witness = machine.Witness(dual, np.zeros((1, rank + 1)), np.arange(rank))
-            whole = program.judge(machine.Witness(dual))
+            witness = machine.Proposal(dual, np.zeros((1, rank + 1)), np.arange(rank))
+            whole = program.judge(machine.Proposal(dual))
             assert program.judge(witness).bound <= whole.dual.upper
 
 
@@ -254,7 +254,7 @@ def meddling_repair(monkeypatch):
 
     def repair(form, witness):
         vandalize(form, {})
-        return ball.Witness(witness.support[:1], witness.weights[:1])
+        return ball.Proposal(witness.support[:1], witness.weights[:1])
 
     monkeypatch.setattr(Repair, "settle", settle)
     monkeypatch.setattr(balls, "repair", repair)

@@ -16,9 +16,10 @@ from mtlopt import formulations as F
 from mtlopt.core.method import Note, Progress
 from mtlopt.core.problem import program_of
 from mtlopt.language.structures import task_kernel
-from mtlopt.linalg.compensated import Pair, dot, two_sum
-from mtlopt.machines.algebra.span import Span
-from mtlopt.machines.check import Check, Fit, Witness
+from mtlopt.machines.algebra.compensated import Pair, dot, two_sum
+from mtlopt.machines.algebra.nystrom_basis import NystromBasis
+from mtlopt.machines.check import Check, Fit
+from mtlopt.machines.form import Proposal
 from mtlopt.machines.methods.dual import MachineSettings
 from mtlopt.machines.methods.orthogonal import orthogonal
 from tests.proof.decimals import exact, gram, precisely, solve
@@ -144,7 +145,7 @@ def test_a_dual_that_misses_the_sum_gains_nothing_from_a_huge_bias(excess, sign)
     # The first is optimal. The second would be, with no bias to speak of and no slope.
     for x in 2 * (y - z * (z @ y) / (z @ z + 0.5)), 2 * y:
         x = x + sign * excess - z * (z @ x) / (z @ z) * (x @ y > 20)
-        evidence = Check(form)(Witness(x, np.zeros((1, 2))), as_it_is)
+        evidence = Check(form)(Proposal(x, np.zeros((1, 2))), as_it_is)
         assert -math.inf < evidence.bound <= optimum * (1 + 1e-15)
 
 
@@ -168,20 +169,20 @@ def test_hostile_digits_and_coefficients_obtain_nothing(draw, kernel, loss):
 
 @pytest.mark.parametrize("spoil", [0, 0.5, 1 + 1e-6, 30, math.nan, "noise"])
 def test_a_low_rank_bound_trusts_no_factorisation(spoil, monkeypatch):
-    rng, build = np.random.default_rng(4), Span.__init__
+    rng, build = np.random.default_rng(4), NystromBasis.__init__
 
     def spoilt(self, examples, pivots):
         build(self, examples, pivots)
         self.inverse *= rng.normal(1, 1e-3, self.inverse.shape) if spoil == "noise" else spoil
 
-    monkeypatch.setattr(Span, "__init__", spoilt)
+    monkeypatch.setattr(NystromBasis, "__init__", spoilt)
     X, task = rng.normal(size=(300, 1)), np.arange(300) % 2
     problem = F.rmtl(mo.Tasks(X, rng.random(300) < 0.5, task), 1, mo.RBF(0.2), bias="none")
     form, alpha = program_of(problem).form, rng.random(300)
     x = form.signs * alpha
     G = np.exp(-0.2 * (X - X.T) ** 2) * (1 + 2 * np.equal.outer(task, task))
     value = alpha.sum() - x @ G @ x / 2
-    bound = Check(form)(Witness(x, np.zeros((2, 13)), np.arange(12)), as_it_is).bound
+    bound = Check(form)(Proposal(x, np.zeros((2, 13)), np.arange(12)), as_it_is).bound
     assert bound <= value
     assert spoil != 1 + 1e-6 or bound == pytest.approx(value, rel=1e-3)
 

@@ -76,7 +76,7 @@ def test_an_inaccurate_reference_is_never_a_pass(monkeypatch):
 
     @Method
     def careless(form, progress, settings):
-        yield ball.Witness.from_alpha(np.ones(len(form)))
+        yield ball.Proposal.from_alpha(np.ones(len(form)))
 
     monkeypatch.setitem(ball.METHODS, "reference", careless)
     assert mo.verify(PROBLEMS["ball"]).verdict == "inconclusive"

@@ -6,19 +6,15 @@ until every point is within (1 + eps) R of the centre. FrMTL is the centre-const
 the kernel H = Q + I / C and the offsets eta - diag(H).
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from mtlopt.arrays import Array, nonnegative_number, positive_number
-from mtlopt.balls.check import Ball, Witness
-from mtlopt.balls.methods.working_set import BallSettings, crowding, dual_on, first_weights
-from mtlopt.core.method import OUT_OF_TIME, Progress, Steps
-from mtlopt.machines import check as machines
-from mtlopt.machines.methods.dual import Dual, MachineSettings, on_own_threads, starting_dual
-from mtlopt.optimize.pace import Pace
-from mtlopt.optimize.simplex import SimplexQP, core_set
+from mtlopt.arrays import nonnegative_number
+from mtlopt.balls.form import Ball, Proposal
+from mtlopt.balls.methods.farthest_points import BallSettings, crowding, dual_on, first_weights
+from mtlopt.core.method import Progress, Steps
+from mtlopt.optimize.simplex import core_set
 
 
 @dataclass(frozen=True)
@@ -42,60 +38,6 @@ def ball_cvm(ball: Ball, progress: Progress, settings: BallCvmSettings) -> Steps
         # The check recomputes every column, so it is asked ever more rarely.
         if size >= 1.1 * judged or qp.gap <= -qp.value * progress.tol:
             judged = size
-            yield Witness.from_alpha(qp.weights)
-    yield Witness.from_alpha(qp.weights)
+            yield Proposal.from_alpha(qp.weights)
+    yield Proposal.from_alpha(qp.weights)
     return crowding(qp)
-
-
-@dataclass(frozen=True)
-class MachineCvmSettings(MachineSettings):
-    """A larger `eta` only loosens the test that `eps` sets. By default it is max diag(H)."""
-
-    eps: float = 0.0
-    eta: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        nonnegative_number(self.eps, "eps")
-        if self.eta is not None:
-            positive_number(self.eta, "eta")
-
-
-@on_own_threads
-def machine_cvm(
-    machine: machines.Machine, progress: Progress, settings: MachineCvmSettings
-) -> Steps:
-    examples, signs, ridge = machine.examples, machine.signs, Dual(machine).ridge
-    diagonal, every, eps = examples.diagonal + ridge, np.arange(len(examples)), settings.eps
-    eta = settings.eta or float(diagonal.max())
-    if eta < diagonal.max():
-        raise ValueError(f"eta must be at least max diag(H) = {diagonal.max():.17g}, not {eta}")
-
-    def columns(rows: Array) -> Array:
-        block = examples.block(rows, every)
-        block *= signs
-        block *= signs[rows, None]
-        block[np.arange(len(rows)), rows] += ridge[rows]
-        return block
-
-    # Half of the memory is for columns, and half for the core's factor with its room to grow.
-    memory, start = int(settings.memory_limit), np.abs(starting_dual(machine, progress))
-    largest_core = math.isqrt(memory // 36)
-    start[np.argsort(-start)[largest_core:]] = 0
-    # On the simplex eta is a constant, which only the stopping test sees.
-    qp = SimplexQP(columns, diagonal, 0.0, start=start, cache_bytes=memory // 2)
-    report_at, limit, pace = 0, None, Pace(examples.kernel, examples.X, progress)
-    for step, _ in enumerate(core_set(qp)):
-        if qp.gap <= eps * (2 + eps) * (eta - qp.value):
-            break
-        if len(qp.support) > largest_core:
-            limit = f"memory_limit, with {len(qp.support):,} core vectors"
-            break
-        if not examples.is_linear and not pace.allows(len(examples) * len(qp.support)):
-            limit = OUT_OF_TIME
-            break
-        if step >= report_at or qp.gap <= progress.tol * qp.value or progress.seconds_left <= 0:
-            report_at = 3 * step // 2 + 8
-            yield machines.Witness(signs * qp.weights)
-    yield machines.Witness(signs * qp.weights)
-    return limit

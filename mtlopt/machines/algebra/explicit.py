@@ -9,9 +9,9 @@ import scipy.linalg as la
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, dense
-from mtlopt.linalg.compensated import PRODUCT_ROUNDING, Pair, dot
 from mtlopt.linalg.kernels import Polynomial
 from mtlopt.linalg.rounding import UNIT, accurate_matmul, gamma
+from mtlopt.machines.algebra.compensated import PRODUCT_ROUNDING, Pair, dot
 from mtlopt.machines.algebra.examples import Examples
 from mtlopt.machines.algebra.monomials import count_monomials, monomial_pairs, monomials_of
 from mtlopt.threads import spans

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, Matrix, dense
+from mtlopt.arrays import Array, dense
+from mtlopt.data.moments import column_ranges
 from mtlopt.linalg.kernels import row_length
 from mtlopt.linalg.rounding import gamma
 from mtlopt.linalg.tiles import TILE_ENTRIES
@@ -196,19 +197,6 @@ class SparseFeatures(Features):
 def _weighted_sums(coefficients: Array, block: Array) -> Array:
     """For each row of `coefficients`, its own run of the block's rows, combined by it."""
     return (coefficients[:, None] @ block.reshape(*coefficients.shape, block.shape[1]))[:, 0]
-
-
-def column_ranges(X: Matrix) -> tuple[Array, Array]:
-    """The least and the greatest entry of each column."""
-    if not sp.issparse(X):
-        return X.min(axis=0), X.max(axis=0)
-    low, high = np.full(X.shape[1], np.inf), np.full(X.shape[1], -np.inf)
-    np.minimum.at(low, X.indices, X.data)
-    np.maximum.at(high, X.indices, X.data)
-    has_zero = np.bincount(X.indices, minlength=X.shape[1]) < X.shape[0]
-    return np.minimum(low, 0, out=low, where=has_zero), np.maximum(
-        high, 0, out=high, where=has_zero
-    )
 
 
 def linear_features(examples: Examples) -> Features:

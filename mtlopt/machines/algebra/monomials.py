@@ -10,8 +10,8 @@ from fractions import Fraction
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.linalg.compensated import Pair, product
 from mtlopt.linalg.kernels import Polynomial
+from mtlopt.machines.algebra.compensated import Pair, product
 
 
 def count_monomials(kernel: Polynomial, n_columns: int) -> int:

@@ -6,7 +6,8 @@ from scipy.sparse.linalg import LinearOperator, cg
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.core.evidence import Evidence
 from mtlopt.linalg.couplings import DenseKernel, TaskKernel
-from mtlopt.machines.check import Check, Fit, Machine, Witness
+from mtlopt.machines.check import Check, Fit
+from mtlopt.machines.form import Machine, Proposal
 from mtlopt.verification.examiner import Answer
 
 #: The arrays that may define one.
@@ -30,12 +31,12 @@ def judged_model(machine: Machine, values: Answer, dual: Array) -> Evidence:
     return Check(machine)(witness, lambda *_: fit)
 
 
-def _witness(machine: Machine, values: Answer, penalized: Array, dual: Array) -> Witness | None:
+def _witness(machine: Machine, values: Answer, penalized: Array, dual: Array) -> Proposal | None:
     e, M = machine.examples, machine.examples.task_kernel
     if (given := values.get("W" if e.is_linear else "coefficients")) is None:
         return None
     if not e.is_linear and not values.keys() & {"pivots", "monomials"}:
-        return Witness(given.ravel()[machine.slot]) if given.shape == machine.shape else None
+        return Proposal(given.ravel()[machine.slot]) if given.shape == machine.shape else None
     if given.shape[1:] != (e.n_tasks,):
         return None
     if "pivots" in values:
@@ -43,13 +44,13 @@ def _witness(machine: Machine, values: Answer, penalized: Array, dual: Array) ->
         if not np.isin(values["pivots"], points).all():
             return None
         pivots = first[np.searchsorted(points, values["pivots"])]
-        return Witness(dual, np.column_stack([given.T, _solved(M, penalized)]), pivots)
+        return Proposal(dual, np.column_stack([given.T, _solved(M, penalized)]), pivots)
     V, explicit = np.column_stack([given.T, penalized]), machine.explicit
     if e.is_linear:
-        return Witness(dual, _solved(M, V), low=0 * dual, coefficients=V)
+        return Proposal(dual, _solved(M, V), low=0 * dual, coefficients=V)
     if explicit is None or not np.array_equal(values["monomials"], np.array(explicit.exponents)):
         return None
-    return Witness(dual, _solved(M, V / explicit.scale), low=0 * dual, coefficients=V)
+    return Proposal(dual, _solved(M, V / explicit.scale), low=0 * dual, coefficients=V)
 
 
 def _solved(M: TaskKernel, B: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mtlopt.arrays import Array, as_floats, positive_number
 from mtlopt.core.method import Progress, Steps
-from mtlopt.machines.check import Machine
+from mtlopt.machines.form import Machine
 from mtlopt.machines.repair import Repair, dual_box
 from mtlopt.threads import one_blas_pool, one_blas_thread
 

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array, frozen
 from mtlopt.core.method import Note, Progress, Steps
-from mtlopt.machines.check import Machine, Witness
+from mtlopt.machines.form import Machine, Proposal
 from mtlopt.machines.methods.dual import Dual, MachineSettings, on_own_threads, starting_dual
 from mtlopt.machines.methods.orthogonal import orthogonal
 from mtlopt.machines.methods.primal import proposals_of_newton
@@ -30,7 +30,7 @@ def newton(machine: Machine, progress: Progress, settings: MachineSettings) -> S
 @on_own_threads
 def dual_cd(machine: Machine, progress: Progress, settings: MachineSettings) -> Steps:
     """O(nnz) a pass. Newton's method takes over if it is slow."""
-    from mtlopt.machines.methods.sweeps import linear_sweep
+    from mtlopt.optimize.coordinate_steps import linear_sweep
 
     e, dual, x = machine.examples, Dual(machine), starting_dual(machine, progress)
     X, (reads, writes) = sp.csr_array(e.X), e.task_kernel.factors()
@@ -56,18 +56,18 @@ def dual_cd(machine: Machine, progress: Progress, settings: MachineSettings) -> 
         close = gap <= wanted * (dual.target @ x - (dual.width and dual.width * abs(x).sum())) / 2
         overdue = passes - max(reported, 0) >= _PASSES_PER_REPORT or progress.seconds_left <= 0
         if close or overdue:
-            yield Witness(x)
+            yield Proposal(x)
             reported, reports = passes, reports + 1
             if close and whole:
                 wanted /= 2
             rows, slack = every, np.inf
-    yield Witness(x)
+    yield Proposal(x)
     yield Note(f"{progress.reason}; then Newton's method, as coordinate descent was slow")
     return (yield from _newton_from(x.copy(), machine, progress, settings.memory_limit))
 
 
 def _newton_from(x: Array, machine: Machine, progress: Progress, memory: float) -> Steps:
     for dual, weights in proposals_of_newton(machine, x, progress, memory):
-        yield Witness(dual, weights)
+        yield Proposal(dual, weights)
     yield Note(f"{progress.reason}; then on orthogonalised features, as Newton's method stalled")
     return (yield from orthogonal(machine, progress, MachineSettings(memory)))

@@ -10,7 +10,7 @@ from mtlopt.arrays import EPSILON, Array
 from mtlopt.linalg.conjugate_gradients import conjugate_gradients
 from mtlopt.linalg.couplings import TaskKernel, TreeKernel
 from mtlopt.machines.algebra.features import Features
-from mtlopt.machines.methods.leaves import Leaves
+from mtlopt.machines.methods.leaf_elimination import Leaves
 
 _MOST_DENSE_UNKNOWNS = 2_500
 _MOST_GRAM_FEATURES = 4_000

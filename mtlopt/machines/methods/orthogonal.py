@@ -21,10 +21,10 @@ from mtlopt.arrays import Array
 from mtlopt.core.method import Progress, Steps
 from mtlopt.linalg.kernels import Linear
 from mtlopt.machines.algebra.explicit import Explicit
-from mtlopt.machines.check import Machine, Witness
+from mtlopt.machines.form import Machine, Proposal
+from mtlopt.machines.methods.dense_steps import DenseMachine, dense_steps
 from mtlopt.machines.methods.dual import Dual, MachineSettings, on_own_threads
-from mtlopt.machines.methods.interior import DenseMachine, dense_steps
-from mtlopt.machines.methods.last_bits import rounded_together
+from mtlopt.machines.methods.nearest_plane import rounded_together
 from mtlopt.machines.methods.primal import proposals_of_newton
 
 #: Up to this many weights, a dense factorisation is quicker than Newton's many cheaper steps.
@@ -55,7 +55,7 @@ def orthogonal(machine: Machine, progress: Progress, settings: MachineSettings) 
     return None
 
 
-def _by_dense_steps(machine: Machine, explicit: Explicit, progress: Progress) -> Iterator[Witness]:
+def _by_dense_steps(machine: Machine, explicit: Explicit, progress: Progress) -> Iterator[Proposal]:
     examples, M = machine.examples, machine.examples.task_kernel
     tasks, rotations, blocks, size = [], [], [], 0
     for task, rows in examples.by_task(np.arange(len(examples)), len(examples)):
@@ -92,18 +92,18 @@ def _by_dense_steps(machine: Machine, explicit: Explicit, progress: Progress) ->
         if is_close or is_due:
             U, V = model(v[:size])
             if is_close and not np.array_equal(sparse, x):
-                yield Witness(sparse, U, coefficients=V)
-            yield Witness(x, U, coefficients=V)
+                yield Proposal(sparse, U, coefficients=V)
+            yield Proposal(x, U, coefficients=V)
             if is_close:
                 meant = problem.scores(v[:size])
                 yield from _rounded_better(
-                    machine, explicit, Witness(x, U, coefficients=V), meant, progress
+                    machine, explicit, Proposal(x, U, coefficients=V), meant, progress
                 )
 
 
 def _rounded_better(
-    machine: Machine, explicit: Explicit, witness: Witness, meant: Array, progress: Progress
-) -> Iterator[Witness]:
+    machine: Machine, explicit: Explicit, witness: Proposal, meant: Array, progress: Progress
+) -> Iterator[Proposal]:
     """The same model, if its coefficients' rounding may be what holds the gap open."""
     if (V := witness.coefficients) is None or not explicit.is_complete:
         return
@@ -115,7 +115,7 @@ def _rounded_better(
 
 def _with_one_rotation(
     machine: Machine, explicit: Explicit, progress: Progress, memory: float
-) -> Iterator[Witness]:
+) -> Iterator[Proposal]:
     e, (Q, X) = machine.examples, explicit.orthogonalized()
     others = np.setdiff1d(np.arange(explicit.size), explicit.positions)
     if len(others):
@@ -133,4 +133,4 @@ def _with_one_rotation(
         U[:, explicit.positions], U[:, others] = own @ Q.T, rest
         V = e.task_kernel @ U
         V[:, explicit.positions] = explicit.coefficients(Q, (e.task_kernel @ own).T).T
-        yield Witness(x, U, coefficients=V)
+        yield Proposal(x, U, coefficients=V)

@@ -5,7 +5,7 @@ import scipy.linalg as la
 
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.machines.algebra.examples import Examples
-from mtlopt.machines.algebra.span import Span
+from mtlopt.machines.algebra.nystrom_basis import NystromBasis
 
 FIRST_RANK = 48
 GROWTH = 2.5
@@ -26,7 +26,7 @@ def greedy_pivots(examples: Examples, candidates: Array, most: int, enough: floa
 
 
 def more_pivots(
-    span: Span, sizes: Array, allowed: float, rank: int, rng: np.random.Generator
+    span: NystromBasis, sizes: Array, allowed: float, rank: int, rng: np.random.Generator
 ) -> Array:
     """Up to `rank` of them, but no more than it takes to miss under `allowed` of x'G x."""
     examples, n, residual = span.examples, len(sizes), span.measure()
@@ -48,7 +48,7 @@ def more_pivots(
     for _ in range(_MOST_TRIALS):
         if len(pivots) >= rank:
             break
-        tried, shares = _trial(Span(examples, pivots), sizes, odds, rng)
+        tried, shares = _trial(NystromBasis(examples, pivots), sizes, odds, rng)
         if whole * shares.mean() ** 2 <= _TRIAL_MARGIN * allowed:
             break
         candidates = np.union1d(candidates, tried[_sample(shares, rank // 2, rng)])
@@ -57,7 +57,7 @@ def more_pivots(
 
 
 def forecast_distances(
-    span: Span, narrower: Span, sizes: Array, rng: np.random.Generator
+    span: NystromBasis, narrower: NystromBasis, sizes: Array, rng: np.random.Generator
 ) -> Array | None:
     """About each example's distance from a span, from a sample; None if all are better measured."""
     reach = np.sqrt(narrower.measure())
@@ -72,7 +72,9 @@ def _odds(reach: Array, sizes: Array) -> Array:
     return (1 + reach / np.average(reach, weights=sizes)) / 2
 
 
-def _trial(span: Span, sizes: Array, odds: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def _trial(
+    span: NystromBasis, sizes: Array, odds: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """Some examples, and their distances from the span over their odds."""
     tried = _sample(sizes * odds, _TRIAL_EXAMPLES, rng)
     diagonal = span.examples.kernel_diagonal[tried]
@@ -85,7 +87,7 @@ def may_suffice(examples: Examples, most: int, tol: float) -> bool:
     rng, rank = np.random.default_rng(0), 2 * FIRST_RANK
     while True:
         candidates, others = rng.integers(len(examples), size=(2, 2 * rank))
-        span = Span(examples, greedy_pivots(examples, np.unique(candidates), rank, 0.0))
+        span = NystromBasis(examples, greedy_pivots(examples, np.unique(candidates), rank, 0.0))
         if len(span.pivots) < rank:
             return True
         diagonal = examples.kernel_diagonal[others]

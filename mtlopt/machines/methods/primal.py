@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import EPSILON, Array, Matrix
 from mtlopt.core.method import Progress
 from mtlopt.machines.algebra.features import Features
-from mtlopt.machines.check import ILL_CONDITIONED, Machine
+from mtlopt.machines.form import ILL_CONDITIONED, Machine
 from mtlopt.machines.methods.dual import Dual
 from mtlopt.machines.methods.newton_system import NewtonSystem
 from mtlopt.optimize.augmented_newton import Line, augmented_newton

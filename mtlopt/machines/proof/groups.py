@@ -17,7 +17,7 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.linalg.rounding import Rounded, added, gamma, total
 from mtlopt.machines.algebra.examples import PAIRWISE_DEPTH
-from mtlopt.machines.algebra.span import Span
+from mtlopt.machines.algebra.nystrom_basis import NystromBasis
 
 
 class Grouped(NamedTuple):
@@ -35,7 +35,7 @@ class Grouped(NamedTuple):
     combinations: Array
 
 
-def by_groups(span: Span, dual: Array, weights: Array) -> Grouped:
+def by_groups(span: NystromBasis, dual: Array, weights: Array) -> Grouped:
     examples, M, rank = span.examples, span.examples.task_kernel, len(span.pivots)
     scores, masses = np.empty(len(dual)), np.abs(dual) * np.sqrt(np.abs(examples.kernel_diagonal))
 

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.linalg.compensated import Pair
 from mtlopt.linalg.couplings import TaskKernel
 from mtlopt.linalg.rounding import UNIT, Rounded, added, gamma, scaled, total
+from mtlopt.machines.algebra.compensated import Pair
 from mtlopt.machines.algebra.examples import PAIRWISE_DEPTH, Examples
 from mtlopt.machines.algebra.explicit import Explicit
 from mtlopt.machines.algebra.features import Features
-from mtlopt.machines.algebra.span import Span
+from mtlopt.machines.algebra.nystrom_basis import NystromBasis
 from mtlopt.machines.proof.groups import Grouped, by_groups
 
 # The model is scaled before it is returned, and its bias is added to.
@@ -111,7 +111,7 @@ def on_explicit(
     return times(1.0, rounded_again=True)._replace(rescaled=times)
 
 
-def in_span(span: Span, dual: Array, U: Array) -> Products:
+def in_span(span: NystromBasis, dual: Array, U: Array) -> Products:
     """The model sum_p U[:, p] phi_p, on the pivots p."""
     examples, M = span.examples, span.examples.task_kernel
     W = M @ U

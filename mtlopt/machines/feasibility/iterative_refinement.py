@@ -14,9 +14,9 @@ from functools import cached_property
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.linalg.compensated import Pair, two_sum
+from mtlopt.machines.algebra.compensated import Pair, two_sum
 from mtlopt.machines.algebra.explicit import Explicit
-from mtlopt.machines.check import Machine
+from mtlopt.machines.form import Machine
 
 _MOST_ROUNDS = 5
 # The sum along a feature that is better conditioned than this is left as the method made it.

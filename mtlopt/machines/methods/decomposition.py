@@ -14,14 +14,14 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.core.method import OUT_OF_TIME, Progress, Steps
-from mtlopt.machines.check import Machine, Witness
+from mtlopt.machines.form import Machine, Proposal
 from mtlopt.machines.methods.dual import Dual, MachineSettings, on_own_threads, starting_dual
-from mtlopt.machines.methods.estimates import Estimates
+from mtlopt.machines.methods.score_cache import Estimates
 from mtlopt.optimize.line_search import exact_length
-from mtlopt.optimize.pace import Pace
+from mtlopt.optimize.time_forecast import Pace
 
 if TYPE_CHECKING:
-    from mtlopt.machines.methods.working_set import WorkingSet
+    from mtlopt.machines.methods.subproblem import WorkingSet
 
 _MOST_ROUNDS_WITHOUT_GAIN = 30
 _LARGEST_SYSTEM = 512
@@ -45,9 +45,9 @@ def descend(machine: Machine, progress: Progress, x: Array, memory: float) -> St
     is_unbounded = np.isinf(dual.lower).all() and np.isinf(dual.upper).all()
     if is_unbounded and dual.is_exact and len(x) <= min(_LARGEST_SYSTEM, (memory / 32) ** 0.5):
         with suppress(np.linalg.LinAlgError):
-            yield Witness(_ridge_solution(dual))
+            yield Proposal(_ridge_solution(dual))
 
-    from mtlopt.machines.methods.working_set import WorkingSet  # loads Numba
+    from mtlopt.machines.methods.subproblem import WorkingSet  # loads Numba
 
     n, pace = len(x), Pace(machine.examples.kernel, machine.examples.X, progress)
     if not pace.allows(n * int(np.count_nonzero(x))):
@@ -58,14 +58,14 @@ def descend(machine: Machine, progress: Progress, x: Array, memory: float) -> St
     best, patience, is_late = -np.inf, 0, False
     while patience < _MOST_ROUNDS_WITHOUT_GAIN:
         if x.any():
-            yield Witness(x)
+            yield Proposal(x)
             if not progress.products:
                 return None
             x, scores = progress.products["dual"].copy(), progress.products["scores"]
             estimates.restart(x, scores)
         if is_late or not _fits_a_round(pace, working, x, 0):
             if not x.any():
-                yield Witness(x)
+                yield Proposal(x)
             return OUT_OF_TIME
         if not dual.is_exact:
             dual.model_at(anchor.toward(x, scores, working.bias))
@@ -78,7 +78,7 @@ def descend(machine: Machine, progress: Progress, x: Array, memory: float) -> St
             working.improve(x, gradient, np.arange(n), progress.tol * max(value, 0.0), progress)
         if not x.any():
             break
-    yield Witness(x)
+    yield Proposal(x)
     return None
 
 

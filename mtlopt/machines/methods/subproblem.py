@@ -13,8 +13,8 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.core.method import Progress
 from mtlopt.machines.methods.dual import Dual
-from mtlopt.machines.methods.faces import face_steps, is_free
-from mtlopt.machines.methods.sweeps import MOST_COORDINATES, greedy_steps
+from mtlopt.machines.methods.projected_newton import face_steps, is_free
+from mtlopt.optimize.coordinate_steps import MOST_COORDINATES, greedy_steps
 
 # Beside the free examples, a set has room for at least so many; and takes so many that are idle.
 _LEAST_ROOM, _SPARE = 1_536, 512

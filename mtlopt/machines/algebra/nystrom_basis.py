@@ -22,7 +22,7 @@ _PASSES = 12
 _LEAST_GROUP, _MOST_GROUP = 128, 512
 
 
-class Span(Features):
+class NystromBasis(Features):
     """The columns of L in K = L L' + R, with L = K[:, pivots] B' and inv(B'B) = K[pivots, pivots].
 
     The raw columns are K[:, pivots]. L and R guide the methods. The check reads only the kernel's
@@ -127,7 +127,7 @@ class Span(Features):
     def from_raw_sums(self, sums: Array) -> Array:
         return np.column_stack([self._from_raw(sums[:, :-1]), sums[:, -1]])
 
-    def projected(self, other: "Span", weights: Array) -> Array:
+    def projected(self, other: "NystromBasis", weights: Array) -> Array:
         """The nearest functions in this span to those that `weights` give in another."""
         values = other.raw_weights(weights)[:, :-1] @ other._raw(self.pivots).T
         return np.column_stack([self._from_raw(values), weights[:, -1]])
@@ -144,7 +144,7 @@ class Span(Features):
         return columns
 
 
-class StoredSpan(Span):
+class StoredBasis(NystromBasis):
     """A span that computes L once, and keeps it."""
 
     def __init__(self, examples: Examples, pivots: Array) -> None:
@@ -173,9 +173,9 @@ class StoredSpan(Span):
         return self._L[rows]
 
 
-def span_of(examples: Examples, pivots: Array, memory_limit: float) -> Span:
+def nystrom_basis(examples: Examples, pivots: Array, memory_limit: float) -> NystromBasis:
     """It is stored if it is small, or if its tasks are: then every Newton step reads it often."""
     n, rank = len(examples), len(pivots)
     most = memory_limit if examples.n_tasks * rank > n else min(memory_limit, MOST_KEPT_BYTES)
     fits = 8 * n * rank <= most
-    return (StoredSpan if fits else Span)(examples, pivots)
+    return (StoredBasis if fits else NystromBasis)(examples, pivots)

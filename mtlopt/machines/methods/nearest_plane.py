@@ -10,7 +10,7 @@ import scipy.linalg as la
 
 from mtlopt.arrays import Array
 from mtlopt.machines.algebra.explicit import Explicit
-from mtlopt.machines.check import Machine
+from mtlopt.machines.form import Machine
 
 
 def rounded_together(machine: Machine, explicit: Explicit, V: Array, errors: Array) -> Array:

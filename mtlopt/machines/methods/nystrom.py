@@ -12,9 +12,9 @@ import numpy as np
 
 from mtlopt.arrays import Array, dense
 from mtlopt.core.method import OUT_OF_TIME, Note, Progress, Steps
-from mtlopt.machines.algebra.span import Span, span_of
-from mtlopt.machines.check import Machine, Witness
-from mtlopt.machines.methods.coordinate import descend
+from mtlopt.machines.algebra.nystrom_basis import NystromBasis, nystrom_basis
+from mtlopt.machines.form import Machine, Proposal
+from mtlopt.machines.methods.decomposition import descend
 from mtlopt.machines.methods.dual import MachineSettings, on_own_threads, starting_dual
 from mtlopt.machines.methods.newton_system import gram_bytes
 from mtlopt.machines.methods.pivots import (
@@ -28,7 +28,7 @@ from mtlopt.machines.methods.pivots import (
     more_pivots,
 )
 from mtlopt.machines.methods.primal import Iterate, newton_steps
-from mtlopt.optimize.pace import Pace
+from mtlopt.optimize.time_forecast import Pace
 
 _LEAST_GROWTH = 1.2
 _MOST_ROUNDS = 16
@@ -52,7 +52,7 @@ def low_rank(machine: Machine, progress: Progress, settings: MachineSettings) ->
     if climb.is_late:
         return OUT_OF_TIME
     if climb.pace.allows(len(climb.dual) * int(np.count_nonzero(climb.dual))):
-        yield Witness(climb.dual)
+        yield Proposal(climb.dual)
     return f"memory_limit, with rank {most}" if most <= climb.rank < len(machine.examples) else None
 
 
@@ -91,17 +91,19 @@ class _Climb:
         self.machine, self.progress, self.most, self.memory = machine, progress, most, memory
         self.pace, self.is_late = Pace(machine.examples.kernel, machine.examples.X, progress), False
         self.dual, self.rank = starting_dual(machine, progress), 0
-        self._solved: tuple[Span, Iterate] | None = None
+        self._solved: tuple[NystromBasis, Iterate] | None = None
 
-    def run(self, *, impatient: bool) -> Generator[Witness, None, None]:
+    def run(self, *, impatient: bool) -> Generator[Proposal, None, None]:
         """If `impatient`, give up once the spectrum is forecast to fall too slowly."""
         examples, most, rng = self.machine.examples, self.most, np.random.default_rng(0)
         rank = min(FIRST_RANK, most)
         if not self._has_time(rank, passes=4):
-            yield Witness(0 * self.dual)
+            yield Proposal(0 * self.dual)
             return
         candidates = rng.choice(len(examples), min(len(examples), 4 * rank), replace=False)
-        span = span_of(examples, greedy_pivots(examples, candidates, rank, 0.0), self.memory / 4)
+        span = nystrom_basis(
+            examples, greedy_pivots(examples, candidates, rank, 0.0), self.memory / 4
+        )
         iterate = yield from self._solve_in(span, _ROUGH_GAP)
         for _ in range(_MOST_ROUNDS):
             rank, allowed = len(span.pivots), 2 * self.progress.tol * iterate.objective
@@ -113,7 +115,7 @@ class _Climb:
             if rank >= most or not self._has_time(next_rank, passes=8):
                 break
             pivots = more_pivots(span, np.abs(self.dual), allowed, next_rank, rng)
-            wider = span_of(examples, pivots, self.memory / 4)
+            wider = nystrom_basis(examples, pivots, self.memory / 4)
             if wider.residual is None:  # the last span need never be measured
                 wider.forecast = forecast_distances(wider, span, np.abs(self.dual), rng)
             after, added = wider.missed_curvature(self.dual), len(pivots) - rank
@@ -134,7 +136,7 @@ class _Climb:
         yield from self._solve_in(span, 0.0)
         self.is_late |= was_late
 
-    def _solve_in(self, span: Span, rough_gap: float) -> Generator[Witness, None, Iterate]:
+    def _solve_in(self, span: NystromBasis, rough_gap: float) -> Generator[Proposal, None, Iterate]:
         """Solve to the tolerance if the span can certify it, and else to `rough_gap`."""
         tol, self.rank = self.progress.tol, len(span.pivots)
         earlier = self._solved and self._solved[1]
@@ -150,7 +152,7 @@ class _Climb:
         self.dual, self._solved = iterate.dual, (span, iterate)
         return iterate
 
-    def _weights_in(self, span: Span) -> Array:
+    def _weights_in(self, span: NystromBasis) -> Array:
         if self._solved is None:
             return span.gather(self.dual)
         return span.projected(self._solved[0], self._solved[1].weights)
@@ -172,12 +174,12 @@ def _growth(missed: float, allowed: float) -> float:
     return min(_LEAST_GROWTH + digits / 2, GROWTH)
 
 
-def _witness(span: Span, dual: Array, weights: Array) -> Witness:
+def _witness(span: NystromBasis, dual: Array, weights: Array) -> Proposal:
     raw = span.raw_weights(weights)
     if not span.examples.is_linear:
-        return Witness(dual, raw, span.pivots)
+        return Proposal(dual, raw, span.pivots)
     on_columns = dense(raw[:, :-1] @ span.examples.inputs(span.pivots))
-    return Witness(dual, np.column_stack([on_columns, raw[:, -1]]))
+    return Proposal(dual, np.column_stack([on_columns, raw[:, -1]]))
 
 
 def _affordable_rank(machine: Machine, memory: float) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.machines.methods.dual import Dual
-from mtlopt.machines.methods.faces import is_free
+from mtlopt.machines.methods.projected_newton import is_free
 
 _FIRST_SAMPLE = 1_500
 _GROWTH = 2.0

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array, positive_number
-from mtlopt.balls.check import Ball, Witness
+from mtlopt.balls.form import Ball, Proposal
 from mtlopt.core.method import OUT_OF_TIME, Progress, Steps
-from mtlopt.optimize.pace import Pace
 from mtlopt.optimize.simplex import SimplexQP
+from mtlopt.optimize.time_forecast import Pace
 from mtlopt.threads import one_blas_thread
 
 _LEAST_BATCH = 1024
@@ -52,7 +52,7 @@ def _hard_rounds(ball: Ball, progress: Progress, settings: BallSettings) -> Step
             qp = dual_on(ball, rows, start, settings)
             _solve(qp, has_time)
         support, weights = rows[qp.support], qp.weights[qp.support]
-        yield Witness(support, weights)
+        yield Proposal(support, weights)
         if crowding(qp) or -qp.value <= value or not progress.products:
             return crowding(qp)
         if not has_time(len(support)):
@@ -67,7 +67,7 @@ def _soft_rounds(ball: Ball, progress: Progress, settings: BallSettings) -> Step
     if alpha is None or np.count_nonzero(alpha > 0) < count:
         alpha = np.zeros(n)
         alpha[np.linspace(0, n - 1, count).astype(int)] = 1 / count
-    yield Witness.from_alpha(alpha)
+    yield Proposal.from_alpha(alpha)
     if not progress.products:
         return None
     # Start with the points that are farthest from that centre at C, but for one that is free.
@@ -79,7 +79,7 @@ def _soft_rounds(ball: Ball, progress: Progress, settings: BallSettings) -> Step
         if not has_time(int(np.count_nonzero(alpha))):
             return OUT_OF_TIME
         alpha[free] = np.clip(alpha[free], EPSILON * C, np.nextafter(C, 0))
-        yield Witness.from_alpha(alpha)
+        yield Proposal.from_alpha(alpha)
         if not progress.products:
             break
         reaches, batch = progress.products["reaches"], max(_LEAST_BATCH, count // 2) // 2
@@ -98,7 +98,7 @@ def _soft_rounds(ball: Ball, progress: Progress, settings: BallSettings) -> Step
             _solve(qp, lambda size: has_time(count + size))
         alpha[rows], free = qp.weights, rows[qp.support]
         if crowding(qp):
-            yield Witness.from_alpha(alpha)
+            yield Proposal.from_alpha(alpha)
             return crowding(qp)
     return None
 
