@@ -118,7 +118,9 @@ def vanishing_weight(rest: Term | Objective, penalty: Penalty) -> float:
     if not parts or on_edges or not all(part.function.is_norm for part in parts):
         raise ValueError(f"no weight of {penalty.name} makes its block vanish: it must be a norm")
     shape = parts[0].argument.shape
-    reached = np.any([np.broadcast_to(p.function.reach(np.ones(())), shape) for p in parts], axis=0)
+    reached = np.any(
+        [np.broadcast_to(p.function.dual_radius(np.ones(())), shape) for p in parts], axis=0
+    )
     slope = _slope_at_zero(statement, reached) * reached
     if len(parts) == 1:
         return parts[0].function.gauge(slope) / penalty.weight

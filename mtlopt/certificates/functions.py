@@ -55,12 +55,14 @@ def stated(f: Function, shape: Shape, name: str, loss: Loss | None = None) -> Do
     if type(f) in _PLAIN:
         kind, *fields = _PLAIN[type(f)]
         return {"kind": kind} | {field: getattr(f, field) for field in fields}
-    if f.misfit == math.inf:
+    if f.relative_error == math.inf:
         cause = f"no upper bound on {name} is proved, as {vars(f)['reason']}"
         raise ValueError(f"there is nothing to certify: {cause}")
     match f:
         case residuals.Refactored():
-            return _approximate({"kind": "square", "weights": f.weights}, f, f.misfit, f.constant)
+            return _approximate(
+                {"kind": "square", "weights": f.weights}, f, f.relative_error, f.constant
+            )
         case norms.RowNorms():
             return _group_l2(np.arange(shape[0])[:, None], f.weights + np.zeros((shape[0], 1)))
         case norms.ColumnNorms():
@@ -103,7 +105,7 @@ def _group_l2(labels: Array, factors: Array, weights: Any = 1.0) -> Document:
 def _approximate(function: Document, f: Any, below: float, constant: float) -> Document:
     errors = {
         "below": below,
-        "above": f.misfit,
+        "above": f.relative_error,
         "error": f.absolute,
         "nonnegative": bool(f.nonnegative),
     }

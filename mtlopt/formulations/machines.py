@@ -123,7 +123,7 @@ def _program(
     function, offset = entry_function(loss, slot, examples.task, cost)
     if is_free and not function.attained and any(map(np.all, function.recession(slot.shape))):
         raise UnboundedError(
-            f"the data has {function.runaway[0]}, so a shared bias runs off: penalise it"
+            f"the data has {function.separation[0]}, so a shared bias runs off: penalise it"
         )
     signs = counted_targets(loss)[1].ravel()[slot] if loss.classifies else np.ones(len(slot))
     form = Machine(examples, function, offset, signs, slot, data.y.shape, is_free)

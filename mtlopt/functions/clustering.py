@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.functions.function import QUADRATIC_REACH, Cones, Function, Shape, rescaled
+from mtlopt.functions.function import QUADRATIC_DUAL_RADIUS, Cones, Function, Shape, rescaled
 from mtlopt.linalg import spectral
 from mtlopt.linalg.rounding import Rounded
 
@@ -35,9 +35,9 @@ class Clustering(Function):
         sigma = spectral.svd(z, vectors=False)
         return float(self._factor * np.sum(sigma**2 / self._spectrum(sigma, self.eta)))
 
-    def rise(self, z: Array, slip: Array) -> float:
+    def max_change(self, z: Array, radius: Array) -> float:
         # The gradient is at most 2 (1 + eta) |z|.
-        move = np.linalg.norm(slip)
+        move = np.linalg.norm(radius)
         return float(2 * (1 + self.eta) * (np.linalg.norm(z) + move) * move)
 
     def conjugate(self, y: Array) -> float:
@@ -75,8 +75,8 @@ class Clustering(Function):
         rows, columns = shape[::-1] if self.transposed else shape
         return spectral.fraction_cones((rows, columns)), (columns, 2)
 
-    def reach(self, size: Array) -> Array:
-        return QUADRATIC_REACH * self.eta * size
+    def dual_radius(self, size: Array) -> Array:
+        return QUADRATIC_DUAL_RADIUS * self.eta * size
 
     def _spectrum(self, sigma: Array, floor: float) -> Array:
         """floor + m, for the m in [0, 1] with sum k that minimises sum sigma^2 / (floor + m)."""

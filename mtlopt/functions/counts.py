@@ -20,9 +20,9 @@ class Poisson(Entrywise):
     counts: Array
 
     smooth = True
-    unit = 1.0
+    natural_scale = 1.0
     attained = False
-    runaway = "no count above zero", "some counts of zero can be fitted ever better"
+    separation = "no count above zero", "some counts of zero can be fitted ever better"
 
     @property
     def slopes(self) -> tuple[Array, float]:
@@ -38,14 +38,14 @@ class Poisson(Entrywise):
         with np.errstate(over="ignore", invalid="ignore"):  # a trial step may overshoot, to inf
             return np.where(self.counts > 0, self.counts * (np.expm1(t) - t), np.exp(z))
 
-    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
+    def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
         # The logarithm's rounding moves t, and expm1(t) - t cancels down from |t|.
-        slip = gamma(4) * (np.abs(z) + np.abs(self._logs)) + (0.0 if slip is None else slip)
+        radius = gamma(4) * (np.abs(z) + np.abs(self._logs)) + (0.0 if radius is None else radius)
         cancelled = gamma(3) * np.sum(self.weights * self.counts * np.abs(z - self._logs))
-        return added(super().rounded_value(z, slip), Rounded(0.0, float(cancelled)))
+        return added(super().rounded_value(z, radius), Rounded(0.0, float(cancelled)))
 
-    def vanishes_near(self, z: Array, slip: Array) -> bool:
-        is_near = np.abs(z - self._logs) <= slip * (1 + np.abs(self._logs))
+    def vanishes_near(self, z: Array, radius: Array) -> bool:
+        is_near = np.abs(z - self._logs) <= radius * (1 + np.abs(self._logs))
         return bool(np.all((is_near & (self.counts > 0)) | (self.weights == 0)))
 
     def each_slope(self, z: Array) -> Array:
@@ -85,8 +85,8 @@ class Poisson(Entrywise):
         t, y = unit * z - self._logs, self.counts
         return cp.multiply(np.where(y > 0, y, 1.0), cp.exp(t)) - cp.multiply(y, t + 1)
 
-    def reach(self, size: Array) -> Array:
+    def dual_radius(self, size: Array) -> Array:
         return np.zeros(())
 
-    def room(self, y: Array, size: Array) -> Array:
+    def dual_scaling(self, y: Array, size: Array) -> Array:
         return np.maximum(self.weights * self.counts + y, 0.0)

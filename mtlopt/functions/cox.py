@@ -22,7 +22,7 @@ from scipy.special import xlogy
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.functions.declared import prox_by_descent
-from mtlopt.functions.function import Shape, entropy_rise
+from mtlopt.functions.function import Shape, entropy_change
 from mtlopt.functions.levels import LevelFree
 from mtlopt.functions.pieces import Piece, Smooth
 from mtlopt.linalg.rounding import Rounded, added, gamma, total
@@ -42,7 +42,7 @@ class _Task(NamedTuple):
 class Cox(LevelFree):
     """Every argument is shaped like z. `factors` multiplies each task's loss."""
 
-    runaway = "", "some events can be ranked ever more surely"
+    separation = "", "some events can be ranked ever more surely"
     has_prox = False
 
     def __init__(
@@ -73,10 +73,10 @@ class Cox(LevelFree):
         risks = sum(task.deaths @ self._log_risks(task, z) for task in self._tasks)
         return float(risks - np.vdot(self.observed, z))
 
-    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
+    def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
         parts = [
             total(-self.observed * z, 3),
-            Rounded(0.0, 0.0 if slip is None else self.rise(z, slip)),
+            Rounded(0.0, 0.0 if radius is None else self.max_change(z, radius)),
         ]
         for task in self._tasks:
             # Each row adds an error of a few roundings of the running logarithm, and none grows.
@@ -93,8 +93,8 @@ class Cox(LevelFree):
         parts = [Rounded(0.0, math.inf if radius[~self._at_risk].any() else 0.0)]
         for task in self._tasks:
             u, observed, r = (a.ravel()[task.rows] for a in (y, self.observed, radius))
-            mu, (C, slip) = observed + u, self._tails(task, u)
-            if np.any(-2 * slip > C):
+            mu, (C, C_error) = observed + u, self._tails(task, u)
+            if np.any(-2 * C_error > C):
                 return Rounded(math.inf)
             C = np.maximum(C, 0.0)
             R = np.append(C, 0.0) + np.bincount(task.spell, mu)
@@ -103,12 +103,14 @@ class Cox(LevelFree):
             parts += [total(mu * logs, 4), total(-mu * log_weights, 4)]
             parts.append(total(xlogy(C, C / R[:-1]), 4))
             # Expanded, f* is a sum of x log x in mu, C and R, and a linear term. Each may move.
-            slip = slip + self._tails(task, r)[0]
+            C_error = C_error + self._tails(task, r)[0]
             r = r + gamma(4) * (observed + mu)
-            R_slip = np.append(slip, 0.0) + np.bincount(task.spell, r) + self.sum_rounding * R
-            moved = sum(entropy_rise(a, b, R.max()) for a, b in ((mu, r), (C, slip), (R, R_slip)))
+            R_error = np.append(C_error, 0.0) + np.bincount(task.spell, r) + self.sum_rounding * R
+            moved = sum(
+                entropy_change(a, b, R.max()) for a, b in ((mu, r), (C, C_error), (R, R_error))
+            )
             moved += r @ np.abs(log_weights) + gamma(2) * R.sum()
-            is_inside = np.all(r <= mu) and np.all(slip <= C)
+            is_inside = np.all(r <= mu) and np.all(C_error <= C)
             parts.append(Rounded(0.0, float(moved) if is_inside else math.inf))
         return added(*parts)
 
@@ -122,16 +124,16 @@ class Cox(LevelFree):
         """A dual with every C well above zero."""
         return self.gradient(np.zeros(self.observed.shape)).ravel()
 
-    def balanced(self, y: Array) -> Array:
+    def zero_sum(self, y: Array) -> Array:
         """Also with C >= 0, by mixing in just enough of an interior dual."""
-        flat = super().balanced(y).flatten()
+        flat = super().zero_sum(y).flatten()
         for task in self._tasks:
             u, interior = flat[task.rows], self._interior[task.rows]
-            (C, slip), (spare, _) = self._tails(task, u), self._tails(task, interior)
-            if np.any(_CLEARANCE * slip > C):
-                lack = np.maximum(4 * _CLEARANCE * slip - C, 0.0)
+            (C, C_error), (spare, _) = self._tails(task, u), self._tails(task, interior)
+            if np.any(_CLEARANCE * C_error > C):
+                lack = np.maximum(4 * _CLEARANCE * C_error - C, 0.0)
                 flat[task.rows] = u + np.max(lack / (lack + spare)) * (interior - u)
-        return super().balanced(flat.reshape(y.shape))
+        return super().zero_sum(flat.reshape(y.shape))
 
     def means(self, z: Array) -> Array:
         means = np.zeros(z.size)
@@ -184,7 +186,7 @@ class Cox(LevelFree):
             cost, constraints = cost + task.deaths @ L, [*constraints, shares + later <= 1]
         return cost, constraints
 
-    def comparisons(self, shape: Shape) -> tuple[Matrix, Array]:
+    def recession_inequalities(self, shape: Shape) -> tuple[Matrix, Array]:
         """An event of each spell against the spell's other rows, and against the next spell's."""
         ahead, behind, may_lead = [], [], []
         for task in self._tasks:

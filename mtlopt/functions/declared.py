@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.functions.function import QUADRATIC_REACH, Function, Shape, covering, rescaled
+from mtlopt.functions.function import QUADRATIC_DUAL_RADIUS, Function, Shape, covering, rescaled
 from mtlopt.linalg.rounding import Rounded
 
 # A prox at a vanishing step projects on the domain. A power of two rescales exactly.
@@ -28,14 +28,14 @@ class Declared(Function):
             "prox or gradient": self.has_prox or self.smooth,
             "conjugate (dual_norm, for a Norm)": self._has_conjugate,
         }
-        self.lacks = tuple(need for need, is_met in needs.items() if not is_met)
+        self.missing_methods = tuple(need for need, is_met in needs.items() if not is_met)
         probe = np.random.default_rng(0).standard_normal(shape)
         with np.errstate(all="ignore"):
             self.nonnegative = self.conjugate(np.zeros(shape)) <= 0
             if "value" in supplied and not self.is_norm:
                 values = np.array([self.value(size * probe) for size in _PROBED_SIZES])
-                self.confined = bool(np.isinf(values).any())
-                self.indicator = self.confined and not values[np.isfinite(values)].any()
+                self.extended_valued = bool(np.isinf(values).any())
+                self.indicator = self.extended_valued and not values[np.isfinite(values)].any()
             self._is_finite_around_zero = self._probed_conjugate(probe)
 
     def value(self, z: Array) -> float:
@@ -90,13 +90,13 @@ class Declared(Function):
             inside, outside = (middle, outside) if is_finite else (inside, middle)
         return 1 / inside if inside else math.inf
 
-    def reach(self, size: Array) -> Array:
+    def dual_radius(self, size: Array) -> Array:
         if not self._is_finite_around_zero:
             return np.zeros(())
-        return QUADRATIC_REACH * size if self.smooth else np.ones(())
+        return QUADRATIC_DUAL_RADIUS * size if self.smooth else np.ones(())
 
-    def room(self, y: Array, size: Array) -> Array:
-        return super().room(y, size) if self._is_finite_around_zero else np.abs(y) / size
+    def dual_scaling(self, y: Array, size: Array) -> Array:
+        return super().dual_scaling(y, size) if self._is_finite_around_zero else np.abs(y) / size
 
     def recession(self, shape: Shape) -> tuple[Array, Array]:
         if self._is_finite_around_zero:

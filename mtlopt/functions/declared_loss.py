@@ -20,17 +20,17 @@ class DeclaredLoss(Entrywise):
         self, source: Any, supplied: frozenset[str], y: Array, weights: Array, unit: float
     ) -> None:
         super().__init__(weights=weights)
-        self.source, self.y, self.unit = source, y, unit
+        self.source, self.y, self.natural_scale = source, y, unit
         self.smooth, self.has_prox = "gradient" in supplied, "prox" in supplied
         needs = {
             "value": "value" in supplied,
             "prox or gradient": self.smooth or self.has_prox,
             "conjugate": "conjugate" in supplied,
         }
-        self.lacks = tuple(need for need, is_met in needs.items() if not is_met)
+        self.missing_methods = tuple(need for need, is_met in needs.items() if not is_met)
         self._slopes: tuple[Any, Any] = -math.inf, math.inf
         self.nonnegative = False
-        if "conjugate" not in self.lacks:
+        if "conjugate" not in self.missing_methods:
             least = -self.each_conjugate(np.zeros(y.shape))
             if not np.isfinite(least).all():
                 raise ValueError(
@@ -44,7 +44,7 @@ class DeclaredLoss(Entrywise):
             side = (self._slopes[1] == 0).astype(float) - (self._slopes[0] == 0)
             far = self.each(30 * unit * side) if "value" in supplied else least
             self.attained = not np.any((side != 0) & (far > least))
-            self.runaway = "targets that all pull one way", "its rows can be fitted ever better"
+            self.separation = "targets that all pull one way", "its rows can be fitted ever better"
 
     @property
     def slopes(self) -> tuple[Any, Any]:
@@ -53,39 +53,41 @@ class DeclaredLoss(Entrywise):
     def each(self, z: Array) -> Array:
         return self._called("value", z)
 
-    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
+    def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
         # Its formula may round z or y before anything cancels.
-        own = gamma(4) * (np.abs(z) + self.unit + np.abs(self.y) * (self.unit != 1))
-        return super().rounded_value(z, own if slip is None else own + slip)
+        own = gamma(4) * (
+            np.abs(z) + self.natural_scale + np.abs(self.y) * (self.natural_scale != 1)
+        )
+        return super().rounded_value(z, own if radius is None else own + radius)
 
-    def rise(self, z: Array, slip: Array) -> float:
+    def max_change(self, z: Array, radius: Array) -> float:
         each = self.each(z)
-        moves = np.maximum(*(np.abs(self.each(z + sign * slip) - each) for sign in (1, -1)))
+        moves = np.maximum(*(np.abs(self.each(z + sign * radius) - each) for sign in (1, -1)))
         return float(np.sum(self.weights * moves))
 
     def each_conjugate(self, u: Array) -> Array:
         return (
             np.full(u.shape, math.inf)
-            if "conjugate" in self.lacks
+            if "conjugate" in self.missing_methods
             else self._called("conjugate", u)
         )
 
     def rounded_conjugate(self, y: Array) -> Rounded:
         # Its terms may cancel down from the dual times a prediction.
-        slip = gamma(8) * float(np.sum(np.abs(y) * (self.unit + np.abs(self.y))))
-        return added(super().rounded_conjugate(y), Rounded(0.0, slip))
+        radius = gamma(8) * float(np.sum(np.abs(y) * (self.natural_scale + np.abs(self.y))))
+        return added(super().rounded_conjugate(y), Rounded(0.0, radius))
 
     def each_slope(self, z: Array) -> Array:
         if self.smooth:
             return self._called("gradient", z)
-        step = math.sqrt(EPSILON) * (self.unit + np.abs(z))
+        step = math.sqrt(EPSILON) * (self.natural_scale + np.abs(z))
         slope = (self.each(z + step) - self.each(z - step)) / (2 * step)
         return np.clip(slope, *self.slopes)
 
     def each_curvature(self, z: Array) -> Array:
-        step = 1e-5 * (self.unit + np.abs(z))
+        step = 1e-5 * (self.natural_scale + np.abs(z))
         curvature = (self.each_slope(z + step) - self.each_slope(z - step)) / (2 * step)
-        return np.maximum(curvature, 1e-6 * (curvature.mean() or self.unit**-2))
+        return np.maximum(curvature, 1e-6 * (curvature.mean() or self.natural_scale**-2))
 
     def each_prox(self, z: Array, step: Any) -> Array:
         if self.has_prox:
@@ -98,7 +100,7 @@ class DeclaredLoss(Entrywise):
             with np.errstate(invalid="ignore"):
                 newton = v - miss / (1 + step * self.each_curvature(v))
             v, previous = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2), v
-            if np.all(np.abs(v - previous) <= 4 * EPSILON * (self.unit + np.abs(v))):
+            if np.all(np.abs(v - previous) <= 4 * EPSILON * (self.natural_scale + np.abs(v))):
                 break
         return v
 

@@ -72,14 +72,14 @@ class Entrywise(Function):
     def value(self, z: Array) -> float:
         return float(np.sum(self.weights * self.each(z)))
 
-    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
+    def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
         value, error = total(self.weights * self.each(z), _OPERATIONS)
-        return Rounded(value, error + (0.0 if slip is None else self.rise(z, slip)))
+        return Rounded(value, error + (0.0 if radius is None else self.max_change(z, radius)))
 
-    def rise(self, z: Array, slip: Array) -> float:
+    def max_change(self, z: Array, radius: Array) -> float:
         # A convex phi is steepest at one end of an interval.
-        steepest = np.maximum(-self.each_slope(z - slip), self.each_slope(z + slip))
-        return float(np.sum(self.weights * steepest * slip))
+        steepest = np.maximum(-self.each_slope(z - radius), self.each_slope(z + radius))
+        return float(np.sum(self.weights * steepest * radius))
 
     def conjugate(self, y: Array) -> float:
         return self.rounded_conjugate(y).value
@@ -174,11 +174,11 @@ class Entrywise(Function):
             return 0.0
         return float(self._shares(self.per_weight(y)).max(initial=0.0))
 
-    def reach(self, size: Array) -> Array:
+    def dual_radius(self, size: Array) -> Array:
         least, most = self.slopes
         return self.weights * np.minimum(np.minimum(-least, most), size)
 
-    def room(self, y: Array, size: Array) -> Array:
+    def dual_scaling(self, y: Array, size: Array) -> Array:
         u, (least, most) = self.per_weight(y), self.slopes
         usual = np.abs(u).mean() or np.minimum(most - least, size) / 100
         to_zero = np.where((least == 0) | (most == 0), np.abs(u), usual)

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.functions.pieces import Piece
+from mtlopt.functions.pieces import Piece, taken
 from mtlopt.linalg.rounding import Rounded, gamma
 
 Shape = tuple[int, ...]
 Cones = tuple[tuple[int, int], ...]
 
 #: A square takes on a dual at second-order cost, so it reaches this much further than a norm.
-QUADRATIC_REACH = 1 / math.sqrt(EPSILON)
+QUADRATIC_DUAL_RADIUS = 1 / math.sqrt(EPSILON)
 
 
 class Function:
@@ -33,21 +34,23 @@ class Function:
     #: False if it only nears its least value, as entries run off the way that `recession` allows.
     attained = True
     #: Then, in words: what a task has whose intercept runs off, and what any other direction does.
-    runaway = "", ""
+    separation = "", ""
     #: Whether it is infinite anywhere.
-    confined = False
+    extended_valued = False
     #: Whether it is zero on a set, and infinite outside.
     indicator = False
     #: Whether it is a norm, at least on the entries that it reaches. Its gauge is the dual norm.
     is_norm = False
     #: Whether its conjugate is finite at one point only.
-    pinned = False
+    is_linear = False
     #: Labels for groups of entries whose common level it ignores, if there are any.
     groups: Array | None = None
     #: Beside the user's term it may be off by this share of sum(metric * size of z^2).
-    misfit = 0.0
+    relative_error = 0.0
     #: Whether its prox lowers the rank, which rounding its entries one by one would undo.
     spectral = False
+    #: Whether it is the sum of singular values.
+    is_nuclear_norm = False
     #: p, where f(c z) = c^p f(z) for all c > 0.
     degree: int | None = None
     #: The pieces of z that it is a sum over. Its prox then takes a step for each piece.
@@ -55,17 +58,32 @@ class Function:
     #: What it is of each row, times `growth`, where coordinate descent knows that.
     row_norm: Literal["l1", "l2", "squares"] | None = None
     #: The size of z at which it bends, if it has one of its own: 1 for a margin.
-    unit = 0.0
+    natural_scale = 0.0
     #: Whether its prox is a formula, and not found by descent.
     has_prox = True
     has_cvxpy = True
     #: What a user left out of it, in words, that a fast method needs.
-    lacks: tuple[str, ...] = ()
+    missing_methods: tuple[str, ...] = ()
 
     @property
     def squares(self) -> Array | None:
         """The weights a, if it is the sum of a z^2."""
         return None
+
+    @property
+    def bounds(self) -> tuple[Array, Array] | None:
+        """The lower and the upper, if it is the indicator of a box. They broadcast against z."""
+        return None
+
+    @property
+    def sparse_group_weights(self) -> Array | None:
+        """Columns a, b and c, if it is the sum over rows of a |z_j|_1 + b |z_j|_2 + c |z_j|_2^2.
+
+        They have a number for each row, or one for all.
+        """
+        if self.row_norm is None or np.shape(growth := self.growth)[1:] not in ((), (1,)):  # type: ignore[arg-type]
+            return None
+        return np.reshape(growth, (-1, 1)) * np.equal(("l1", "l2", "squares"), self.row_norm)  # type: ignore[arg-type]
 
     @property
     def metric(self) -> Array:
@@ -84,26 +102,28 @@ class Function:
         """The largest <y, z> - f(z); infinite where there is none."""
         raise NotImplementedError
 
-    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
-        """f at an argument that is within `slip` of z, entry by entry; None if it is z."""
+    def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
+        """f at an argument that is within `radius` of z, entry by entry; None if it is z."""
         value = self.value(z)
         if not math.isfinite(value):
             return Rounded(value)
-        return Rounded(value, _own_error(value, z) + (0.0 if slip is None else self.rise(z, slip)))
+        return Rounded(
+            value, _own_error(value, z) + (0.0 if radius is None else self.max_change(z, radius))
+        )
 
-    def rise(self, z: Array, slip: Array) -> float:
-        """How far f can move within `slip` of z.
+    def max_change(self, z: Array, radius: Array) -> float:
+        """How far f can move within `radius` of z.
 
         By default, how far it moves outward or inward. That is the most for a function that grows
         with each |z_i|, and an estimate for any other.
         """
         value = self.value(z)
-        moves = (abs(self.value(z + sign * np.copysign(slip, z)) - value) for sign in (1, -1))
+        moves = (abs(self.value(z + sign * np.copysign(radius, z)) - value) for sign in (1, -1))
         return max((move for move in moves if math.isfinite(move)), default=0.0)
 
-    def vanishes_near(self, z: Array, slip: Array) -> bool:
-        """Whether a non-negative f is zero somewhere within `slip` of z, entry by entry."""
-        return self.rounded_value(z - np.clip(z, -slip, slip)).upper == 0
+    def vanishes_near(self, z: Array, radius: Array) -> bool:
+        """Whether a non-negative f is zero somewhere within `radius` of z, entry by entry."""
+        return self.rounded_value(z - np.clip(z, -radius, radius)).upper == 0
 
     def rounded_conjugate(self, y: Array) -> Rounded:
         value = self.conjugate(y)
@@ -129,10 +149,10 @@ class Function:
         return None
 
     def project(self, z: Array) -> Array:
-        """The nearest point at which a confined function is finite."""
+        """The nearest point at which it is finite."""
         return z
 
-    def edges(self, z: Array, within: Array) -> Array | None:
+    def active_bounds(self, z: Array, within: Array) -> Array | None:
         """The entries at or past an end of their range, if its domain is a box."""
         return None
 
@@ -148,6 +168,25 @@ class Function:
         """What it is the sum of, if an interior-point method can take it."""
         return None
 
+    def on_rows(self, rows: Array) -> "Function":
+        """A function that separates by row or by entry, as one of z[rows] alone."""
+        return self._indexed(lambda a: a[rows] if a.ndim == 2 and len(a) > 1 else a)
+
+    def on_entries(self, positions: Array, shape: Shape) -> "Function":
+        """A function that separates by entry, as one of z.ravel()[positions] alone."""
+        return self._indexed(lambda a: taken(a, shape, positions))
+
+    def margins(self, z: Array) -> Array | None:
+        """Each entry's, if it is a sum of losses that are zero past a margin of 1."""
+        return None
+
+    def _indexed(self, index: Callable[[Array], Array]) -> "Function":
+        given = {f.name: getattr(self, f.name) for f in fields(self)} if is_dataclass(self) else {}
+        arrays = {
+            name: index(a) for name, a in given.items() if isinstance(a, np.ndarray) and a.ndim
+        }
+        return replace(self, **arrays) if arrays else self  # type: ignore[type-var]
+
     def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
         """f(unit z) for a CVXPY expression z of about unit size, and the constraints it needs."""
         raise NotImplementedError
@@ -160,11 +199,11 @@ class Function:
         """The nearest y that some scaling gives a moderate conjugate, for z of about this size."""
         return y
 
-    def balanced(self, y: Array) -> Array:
+    def zero_sum(self, y: Array) -> Array:
         """A nearby y that sums to zero over each of its `groups`."""
         return y
 
-    def comparisons(self, shape: Shape) -> tuple[Any, Array] | None:
+    def recession_inequalities(self, shape: Shape) -> tuple[Any, Array] | None:
         """In place of `recession`: C and a mask, where C z may rise at no cost on the mask."""
         return None
 
@@ -172,11 +211,11 @@ class Function:
         """The least t with y / t in the conjugate's domain, for an admissible y."""
         return 0.0
 
-    def reach(self, size: Array) -> Array:
+    def dual_radius(self, size: Array) -> Array:
         """How large a dual each entry takes on, either way, at little cost, for z of this size."""
         return np.zeros(())
 
-    def room(self, y: Array, size: Array) -> Array:
+    def dual_scaling(self, y: Array, size: Array) -> Array:
         """How readily each entry of a dual y can move, per unit of a z of this size."""
         return np.abs(y).mean() / size
 
@@ -197,7 +236,7 @@ def covering(middle: Rounded, greatest: Rounded) -> Rounded:
     return Rounded(middle.value, max(greatest.value - middle.value, 0.0) + greatest.error)
 
 
-def entropy_rise(x: Array, radius: Array, unit: Any) -> float:
+def entropy_change(x: Array, radius: Array, unit: Any) -> float:
     """The most that the sum of x log(x / unit) moves within `radius`, while x stays positive."""
     # Its slope is 1 + log(x / unit). Over a step, that is steepest from 0 or at the far end.
     step = np.maximum(radius / unit, np.finfo(float).tiny)

@@ -159,8 +159,8 @@ class ResidualNorms(Function):
     def value(self, z: Array) -> float:
         return float(self._norms(self.weights * z * z).sum())
 
-    def rise(self, z: Array, slip: Array) -> float:
-        return self.value(slip)
+    def max_change(self, z: Array, radius: Array) -> float:
+        return self.value(radius)
 
     def gauge(self, y: Array) -> float:
         return float(self._norms(y * y / self.weights).max())
@@ -189,5 +189,5 @@ class ResidualNorms(Function):
             [cp.norm(flat[np.flatnonzero(group == g)]) for g in np.unique(group)]
         ), []
 
-    def room(self, y: Array, size: Array) -> Array:
+    def dual_scaling(self, y: Array, size: Array) -> Array:
         return self.weights * np.abs(y / self.weights).mean() / size

@@ -20,7 +20,7 @@ class LevelFree(Function):
 
     smooth = True
     attained = False
-    unit = 1.0
+    natural_scale = 1.0
     groups: Array
     observed: Array
 
@@ -43,19 +43,21 @@ class LevelFree(Function):
         return self.gauge(np.where(self.observed > 0, y - radius, 0.0))
 
     def gradient(self, z: Array) -> Array:
-        return LevelFree.balanced(self, self.means(z) - self.observed)
+        return LevelFree.zero_sum(self, self.means(z) - self.observed)
 
-    def rise(self, z: Array, slip: Array) -> float:
-        # Within the slip, no mean changes by more than this factor, and so no slope by more than
+    def max_change(self, z: Array, radius: Array) -> float:
+        # Within the radius, no mean changes by more than this factor, and so no slope by more than
         # this.
         means = self.means(z)
-        steepest = np.abs(means - self.observed) + means * np.expm1(2 * slip.max() + gamma(z.size))
-        return float(np.sum(steepest * slip))
+        steepest = np.abs(means - self.observed) + means * np.expm1(
+            2 * radius.max() + gamma(z.size)
+        )
+        return float(np.sum(steepest * radius))
 
     def admissible(self, y: Array, size: Any = np.inf) -> Array:
         return np.where(self.observed > 0, y, np.maximum(y, 0.0))
 
-    def balanced(self, y: Array) -> Array:
+    def zero_sum(self, y: Array) -> Array:
         above, below = (self._sums(np.maximum(side, 0.0)) for side in (y, -y))
         least = np.minimum(above, below)
         up, down = (np.divide(least, s, out=np.zeros(len(s)), where=s > 0) for s in (above, below))
@@ -64,7 +66,7 @@ class LevelFree(Function):
     def gauge(self, y: Array) -> float:
         return float(np.divide(-y, self.observed, out=np.zeros(y.shape), where=y < 0).max())
 
-    def room(self, y: Array, size: Array) -> Array:
+    def dual_scaling(self, y: Array, size: Array) -> Array:
         return np.maximum(self.observed + y, 0.0)
 
     def _sums(self, entries: Array) -> Array:

@@ -19,17 +19,17 @@ class Linear(Function):
     slope: Array
 
     smooth = True
-    pinned = True
+    is_linear = True
     separable = "entry"
     degree = 1
 
     def value(self, z: Array) -> float:
         return float(np.vdot(self.slope, z))
 
-    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
+    def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
         value, error = total(self.slope * z)
         return Rounded(
-            value, error + (0.0 if slip is None else float(np.vdot(abs(self.slope), slip)))
+            value, error + (0.0 if radius is None else float(np.vdot(abs(self.slope), radius)))
         )
 
     def conjugate(self, y: Array) -> float:
@@ -51,7 +51,7 @@ class Linear(Function):
 
         return cp.sum(cp.multiply(unit * self.slope, z)), []
 
-    def room(self, y: Array, size: Array) -> Array:
+    def dual_scaling(self, y: Array, size: Array) -> Array:
         return np.zeros(())
 
     def recession(self, shape: Shape) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from mtlopt.linalg.rounding import Rounded
 class Margin(Entrywise):
     signs: Array
 
-    unit = 1.0
+    natural_scale = 1.0
     #: The largest a.
     steepest: ClassVar[float] = 1.0
 
@@ -25,11 +25,14 @@ class Margin(Entrywise):
         positive = self.signs > 0
         return np.where(positive, -self.steepest, 0.0), np.where(positive, 0.0, self.steepest)
 
-    def rise(self, z: Array, slip: Array) -> float:
-        return float(np.sum(np.abs(self.gradient(z - self.signs * slip)) * slip))
+    def max_change(self, z: Array, radius: Array) -> float:
+        return float(np.sum(np.abs(self.gradient(z - self.signs * radius)) * radius))
 
-    def vanishes_near(self, z: Array, slip: Array) -> bool:
-        return self.attained and self.value(z + self.signs * slip) == 0
+    def margins(self, z: Array) -> Array | None:
+        return np.where(self.weights > 0, self.signs * z, np.inf) if self.attained else None
+
+    def vanishes_near(self, z: Array, radius: Array) -> bool:
+        return self.attained and self.value(z + self.signs * radius) == 0
 
     def gauge(self, y: Array) -> float:
         return float(np.abs(self.per_weight(y)).max()) / self.steepest
@@ -102,7 +105,7 @@ class Logistic(Margin):
 
     smooth = True
     attained = False
-    runaway = "one class only", "the classes can be separated"
+    separation = "one class only", "the classes can be separated"
 
     def each(self, z: Array) -> Array:
         margins = self.signs * z

@@ -81,17 +81,17 @@ class NormFunction(Function):
     def conjugate(self, y: Array) -> float:
         return 0.0 if self.gauge(y) <= 1 else math.inf
 
-    def rise(self, z: Array, slip: Array) -> float:
+    def max_change(self, z: Array, radius: Array) -> float:
         # The triangle inequality, for a norm that ignores signs.
-        return self.value(slip)
+        return self.value(radius)
 
     def admissible(self, y: Array, size: Any = math.inf) -> Array:
         return y if self.weights.all() else y * (self.weights > 0)
 
-    def reach(self, size: Array) -> Array:
+    def dual_radius(self, size: Array) -> Array:
         return self.weights
 
-    def room(self, y: Array, size: Array) -> Array:
+    def dual_scaling(self, y: Array, size: Array) -> Array:
         return (self.weights > 0) * np.maximum(np.abs(y).mean(), self.weights / 100) / size
 
     def recession(self, shape: Shape) -> tuple[Array, Array]:
@@ -174,12 +174,13 @@ class Nuclear(NormFunction):
     """The sum of singular values."""
 
     spectral = True
+    is_nuclear_norm = True
 
     def value(self, z: Array) -> float:
         return float(spectral.svd(z, vectors=False).sum())
 
-    def rise(self, z: Array, slip: Array) -> float:
-        return math.sqrt(min(z.shape)) * float(np.linalg.norm(slip))
+    def max_change(self, z: Array, radius: Array) -> float:
+        return math.sqrt(min(z.shape)) * float(np.linalg.norm(radius))
 
     def gauge(self, y: Array) -> float:
         return spectral.spectral_norm(y)

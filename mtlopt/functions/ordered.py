@@ -55,8 +55,8 @@ class Spectral(NormFunction):
     def value(self, z: Array) -> float:
         return float(spectral.svd(z, vectors=False)[0])
 
-    def rise(self, z: Array, slip: Array) -> float:
-        return float(np.linalg.norm(slip))
+    def max_change(self, z: Array, radius: Array) -> float:
+        return float(np.linalg.norm(radius))
 
     def gauge(self, y: Array) -> float:
         return float(spectral.svd(y, vectors=False).sum())
@@ -106,10 +106,10 @@ class KSupport(NormFunction):
         r = int(np.argmax(sigma[:k] * left <= tails))
         return math.hypot(*sigma[:r], tails[r] / math.sqrt(left[r]))
 
-    def rise(self, z: Array, slip: Array) -> float:
+    def max_change(self, z: Array, radius: Array) -> float:
         # Equal shares are feasible.
         count = z.size if 1 in z.shape else min(z.shape)
-        return math.sqrt(max(count / self.k, 1)) * float(np.linalg.norm(slip))
+        return math.sqrt(max(count / self.k, 1)) * float(np.linalg.norm(radius))
 
     def gauge(self, y: Array) -> float:
         return self._dual(_sizes(y))

@@ -8,7 +8,7 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.functions.entrywise import Entrywise
-from mtlopt.functions.function import QUADRATIC_REACH
+from mtlopt.functions.function import QUADRATIC_DUAL_RADIUS
 from mtlopt.functions.groups import ResidualNorms
 from mtlopt.linalg.rounding import UPWARD, Rounded, added
 
@@ -49,10 +49,10 @@ class Square(Entrywise):
         largest = float(factors.max()) or 1.0
         return largest**2 * cp.sum_squares(cp.multiply(factors / largest, z)), []
 
-    def reach(self, size: Array) -> Array:
-        return QUADRATIC_REACH * self.weights * size
+    def dual_radius(self, size: Array) -> Array:
+        return QUADRATIC_DUAL_RADIUS * self.weights * size
 
-    def room(self, y: Array, size: Array) -> Array:
+    def dual_scaling(self, y: Array, size: Array) -> Array:
         return 2 * self.weights
 
 
@@ -89,7 +89,7 @@ class Absolute(Entrywise):
     def gauge(self, y: Array) -> float:
         return float(np.abs(self.per_weight(y)).max(initial=0.0))
 
-    def reach(self, size: Array) -> Array:
+    def dual_radius(self, size: Array) -> Array:
         return self.weights
 
 
@@ -189,7 +189,7 @@ class Insensitive(Entrywise):
     def conjugate_pieces(self) -> tuple[float, float, float]:
         return 0.0, 0.0, self.epsilon
 
-    def room(self, y: Array, size: Array) -> Array:
+    def dual_scaling(self, y: Array, size: Array) -> Array:
         # Inside the tube a dual rests at zero, where its conjugate has a kink.
         share = np.abs(self.per_weight(y))
         return self.weights * np.maximum(share * (1 - share), 1e-6 * share.mean()) / size
@@ -199,17 +199,17 @@ class Insensitive(Entrywise):
 class Refactored(Square):
     """A sum of squares s plus a constant, which stands for a quadratic q that was factored.
 
-    At every point, |q - (s + constant)| <= misfit * s + absolute. An infinite `misfit` means that
-    no such thing is proved: then there is no bound, and the value is only the stand-in's.
+    At every point, |q - (s + constant)| <= relative_error * s + absolute. An infinite error means
+    that no such thing is proved: then there is no bound, and the value is only the stand-in's.
 
     Attributes:
         original: What q was given as: a matrix R, or each task's `Summary`.
         aliased: The features that some task's statistics take as dependent on the others.
         of_rows: Whether q is a sum of squares itself.
-        reason: Why the misfit is as large as it is, and the remedy, in the user's words.
+        reason: Why the relative_error is as large as it is, and the remedy, in the user's words.
     """
 
-    misfit: float = 0.0
+    relative_error: float = 0.0
     absolute: float = 0.0
     constant: float = 0.0
     original: Any = None
@@ -219,7 +219,7 @@ class Refactored(Square):
 
     @property
     def nonnegative(self) -> bool:  # type: ignore[override]
-        return self.of_rows or (self.misfit < 1 and self.constant >= self.absolute)
+        return self.of_rows or (self.relative_error < 1 and self.constant >= self.absolute)
 
     @property
     def degree(self) -> int | None:  # type: ignore[override]
@@ -228,13 +228,13 @@ class Refactored(Square):
     def value(self, z: Array) -> float:
         return super().value(z) + self.constant
 
-    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
-        squares = super().rounded_value(z, slip)
+    def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
+        squares = super().rounded_value(z, radius)
         return added(squares, Rounded(self.constant, _excess(self, squares)))
 
     def rounded_conjugate(self, y: Array) -> Rounded:
-        """That of (1 - misfit) s is the conjugate of s over 1 - misfit."""
-        squares, e = super().rounded_conjugate(y), self.misfit
+        """That of (1 - relative_error) s is the conjugate of s over 1 - relative_error."""
+        squares, e = super().rounded_conjugate(y), self.relative_error
         error = squares.upper * e / (1 - e) + self.absolute if e < 1 else math.inf
         return added(squares, Rounded(-self.constant, UPWARD * error))
 
@@ -246,24 +246,24 @@ class Refactored(Square):
 class RefactoredNorms(ResidualNorms):
     """Norms g that stand for the roots f of factored quadratics, with the fields of `Refactored`.
 
-    At every point, g - absolute <= f <= (1 + misfit) g + absolute.
+    At every point, g - absolute <= f <= (1 + relative_error) g + absolute.
     """
 
-    misfit: float = 0.0
+    relative_error: float = 0.0
     absolute: float = 0.0
     original: Any = None
     aliased: tuple[int, ...] = ()
     reason: str = ""
 
-    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
-        norms = super().rounded_value(z, slip)
+    def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
+        norms = super().rounded_value(z, radius)
         return added(norms, Rounded(0.0, _excess(self, norms)))
 
     def rounded_conjugate(self, y: Array) -> Rounded:
-        error = UPWARD * self.absolute if self.misfit < math.inf else math.inf
+        error = UPWARD * self.absolute if self.relative_error < math.inf else math.inf
         return added(super().rounded_conjugate(y), Rounded(0.0, error))
 
 
 def _excess(function: Refactored | RefactoredNorms, value: Rounded) -> float:
-    share = function.misfit if function.misfit < math.inf else 0.0
+    share = function.relative_error if function.relative_error < math.inf else 0.0
     return UPWARD * (share * value.upper + function.absolute)

@@ -21,13 +21,13 @@ _MARGIN = 2.0**-42
 
 class Set(Function):
     nonnegative = True
-    confined = True
+    extended_valued = True
     indicator = True
 
     def prox(self, z: Array, step: Any) -> Array:
         return self.project(z)
 
-    def rise(self, z: Array, slip: Array) -> float:
+    def max_change(self, z: Array, radius: Array) -> float:
         return 0.0
 
 
@@ -39,6 +39,10 @@ class Box(Set):
     upper: Array
 
     separable = "entry"
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        return self.lower, self.upper
 
     def value(self, z: Array) -> float:
         return 0.0 if np.all((self.lower <= z) & (z <= self.upper)) else math.inf
@@ -67,7 +71,7 @@ class Box(Set):
             intervals(shape, (lower < upper) & np.isfinite(lower), -np.inf, 0.0, lower),
         ]
 
-    def edges(self, z: Array, within: Array) -> Array:
+    def active_bounds(self, z: Array, within: Array) -> Array:
         return (z <= self.lower + within) | (z >= self.upper - within)
 
     def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
@@ -85,10 +89,10 @@ class Box(Set):
         lower, upper = self._near(size)
         return np.where(np.where(y > 0, upper, lower), y, 0.0)
 
-    def reach(self, size: Array) -> Array:
+    def dual_radius(self, size: Array) -> Array:
         return np.where(np.logical_and(*self._near(size)), math.inf, 0.0)
 
-    def room(self, y: Array, size: Array) -> Array:
+    def dual_scaling(self, y: Array, size: Array) -> Array:
         return np.where(self.lower == self.upper, np.abs(y).mean(), np.abs(y)) / size
 
     def recession(self, shape: Shape) -> tuple[Array, Array]:
@@ -111,8 +115,8 @@ class NuclearBall(Set):
     def value(self, z: Array) -> float:
         return self.rounded_value(z).value
 
-    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
-        return Rounded(0.0 if Nuclear().rounded_value(z, slip).upper <= self.radius else math.inf)
+    def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
+        return Rounded(0.0 if Nuclear().rounded_value(z, radius).upper <= self.radius else math.inf)
 
     def conjugate(self, y: Array) -> float:
         return self.radius * spectral.spectral_norm(y)
@@ -140,7 +144,7 @@ class NuclearBall(Set):
     def psd_cones(self, shape: Shape) -> Cones:
         return Nuclear().psd_cones(shape)
 
-    def reach(self, size: Array) -> Array:
+    def dual_radius(self, size: Array) -> Array:
         return np.where(self.radius < _DISTANT * size.size * size, math.inf, 0.0)
 
 

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from scipy.special import softmax, wrightomega, xlogy
 
 from mtlopt.arrays import EPSILON, Array, Matrix
-from mtlopt.functions.function import Shape, entropy_rise
+from mtlopt.functions.function import Shape, entropy_change
 from mtlopt.functions.levels import LevelFree
 from mtlopt.linalg.rounding import Rounded, added, gamma, total
 
@@ -25,7 +25,7 @@ class Softmax(LevelFree):
 
     nonnegative = True
     separable = "row"
-    runaway = "", "the classes can be separated"
+    separation = "", "the classes can be separated"
 
     @property
     def metric(self) -> Array:
@@ -42,10 +42,10 @@ class Softmax(LevelFree):
     def value(self, z: Array) -> float:
         return float(self._losses(z)[0].sum())
 
-    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
+    def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
         losses, below = self._losses(z)
-        slip = gamma(1) * below + (0.0 if slip is None else slip)  # an exponent's rounding
-        return added(total(losses, z.shape[1] + 8), Rounded(0.0, self.rise(z, slip)))
+        radius = gamma(1) * below + (0.0 if radius is None else radius)  # an exponent's rounding
+        return added(total(losses, z.shape[1] + 8), Rounded(0.0, self.max_change(z, radius)))
 
     def _losses(self, z: Array) -> tuple[Array, Array]:
         """Each entry's, from two parts that cannot cancel; and its depth in its row."""
@@ -64,7 +64,7 @@ class Softmax(LevelFree):
             return Rounded(value, np.inf)
         # The logarithm's argument has been through a row's sum.
         error += self.sum_rounding * float(means.sum())
-        return Rounded(value, error + entropy_rise(means, radius, sums))
+        return Rounded(value, error + entropy_change(means, radius, sums))
 
     def means(self, z: Array) -> Array:
         return self.observed.sum(axis=1, keepdims=True) * softmax(z, axis=1)
@@ -95,7 +95,7 @@ class Softmax(LevelFree):
         levels = self.observed.sum(axis=1) @ cp.log_sum_exp(unit * z, axis=1)
         return levels - unit * cp.sum(cp.multiply(self.observed, z)), []
 
-    def comparisons(self, shape: Shape) -> tuple[Matrix, Array]:
+    def recession_inequalities(self, shape: Shape) -> tuple[Matrix, Array]:
         """Each row's commonest class against each of the others, which may lose only if absent."""
         every = np.arange(self.shares.size).reshape(shape)
         best = np.broadcast_to(every[np.arange(shape[0]), self.shares.argmax(axis=1), None], shape)

@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.functions.function import QUADRATIC_REACH, Cones, Function, Shape, as_form, rescaled
+from mtlopt.functions.function import (
+    QUADRATIC_DUAL_RADIUS,
+    Cones,
+    Function,
+    Shape,
+    as_form,
+    rescaled,
+)
 from mtlopt.functions.norms import crossing, shrunk_by_square
 from mtlopt.linalg.rounding import UNIT, Rounded, gamma
 
@@ -24,7 +31,9 @@ class Squared(Function):
     def __init__(self, norm: Function) -> None:
         self.norm, self.spectral = norm, norm.spectral
         self.has_prox, self.has_cvxpy = norm.has_prox, norm.has_cvxpy
-        self.lacks = norm.lacks or (() if norm.is_norm else ("dual_norm, for its conjugate",))
+        self.missing_methods = norm.missing_methods or (
+            () if norm.is_norm else ("dual_norm, for its conjugate",)
+        )
 
     @property
     def growth(self) -> Array | None:
@@ -33,11 +42,11 @@ class Squared(Function):
     def value(self, z: Array) -> float:
         return self.rounded_value(z).value
 
-    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
-        return rounded_square(self.norm.rounded_value(z, slip))
+    def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
+        return rounded_square(self.norm.rounded_value(z, radius))
 
-    def rise(self, z: Array, slip: Array) -> float:
-        return rounded_square(Rounded(self.norm.value(z), self.norm.rise(z, slip))).error
+    def max_change(self, z: Array, radius: Array) -> float:
+        return rounded_square(Rounded(self.norm.value(z), self.norm.max_change(z, radius))).error
 
     def conjugate(self, y: Array) -> float:
         return self.rounded_conjugate(y).value
@@ -75,11 +84,11 @@ class Squared(Function):
     def admissible(self, y: Array, size: Any = math.inf) -> Array:
         return self.norm.admissible(y, size)
 
-    def reach(self, size: Array) -> Array:
-        return QUADRATIC_REACH * self.norm.reach(size) ** 2 * size
+    def dual_radius(self, size: Array) -> Array:
+        return QUADRATIC_DUAL_RADIUS * self.norm.dual_radius(size) ** 2 * size
 
-    def room(self, y: Array, size: Array) -> Array:
-        return np.maximum(self.norm.room(y, size), self.norm.reach(size) ** 2 / 100)
+    def dual_scaling(self, y: Array, size: Array) -> Array:
+        return np.maximum(self.norm.dual_scaling(y, size), self.norm.dual_radius(size) ** 2 / 100)
 
     def recession(self, shape: Shape) -> tuple[Array, Array]:
         return self.norm.recession(shape)
@@ -99,14 +108,14 @@ class Exclusive(Function):
     def value(self, z: Array) -> float:
         return float(np.sum(np.abs(z).sum(axis=1) ** 2))
 
-    def rounded_value(self, z: Array, slip: Array | None = None) -> Rounded:
+    def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
         value = self.value(z)
         # Squaring doubles the error of each row's sum.
         error = gamma(2 * z.shape[1] + len(z)) * value
-        return Rounded(value, error + (0.0 if slip is None else self.rise(z, slip)))
+        return Rounded(value, error + (0.0 if radius is None else self.max_change(z, radius)))
 
-    def rise(self, z: Array, slip: Array) -> float:
-        moves = np.broadcast_to(slip, z.shape).sum(axis=1)
+    def max_change(self, z: Array, radius: Array) -> float:
+        moves = np.broadcast_to(radius, z.shape).sum(axis=1)
         return float(moves @ (2 * np.abs(z).sum(axis=1) + moves))
 
     def conjugate(self, y: Array) -> float:
@@ -120,8 +129,8 @@ class Exclusive(Function):
 
         return rescaled(lambda Z: cp.sum(cp.square(cp.sum(cp.abs(Z), axis=1))), z, unit, 2)
 
-    def reach(self, size: Array) -> Array:
-        return QUADRATIC_REACH * size
+    def dual_radius(self, size: Array) -> Array:
+        return QUADRATIC_DUAL_RADIUS * size
 
 
 def rounded_square(number: Rounded) -> Rounded:

@@ -93,7 +93,7 @@ def _factored(summand: Summand, form: Quadratic) -> Summand:
 
 
 def _misfit(summand: Summand | None) -> float:
-    return summand.function.misfit if summand else math.inf
+    return summand.function.relative_error if summand else math.inf
 
 
 def _least(R: Any) -> float:
@@ -107,7 +107,11 @@ def _as_right(summand: Summand, block: Affine) -> Quadratic | None:
     function, argument = summand.function, summand.argument
     if isinstance(function, Quadratic):
         return function if is_same(argument, block) else None
-    if function.squares is None or function.misfit or function.squares.shape[:-1] not in ((), (1,)):
+    if (
+        function.squares is None
+        or function.relative_error
+        or function.squares.shape[:-1] not in ((), (1,))
+    ):
         return None
     if is_same(argument, block):
         R = np.eye(block.shape[1]) * function.squares

@@ -85,12 +85,14 @@ def relieved(loss: Summand, mu: float) -> Summand:
         before, after = (
             roots * np.hstack([A, ones, c[rows]]) for A, c in ((X, old), (new_X[rows], new))
         )
-        misfit, constant = _compared(before, after, mu, X.shape[1], old.shape[1], earlier.misfit)
+        misfit, constant = _compared(
+            before, after, mu, X.shape[1], old.shape[1], earlier.relative_error
+        )
         misfits.append(misfit.relative)
         constants.append(added(constant, Rounded(0.0, misfit.absolute)))
     constant, T = added(*constants), design.source[1]
     function = Refactored(
-        misfit=max(misfits),
+        relative_error=max(misfits),
         absolute=constant.error,
         constant=constant.value,
         reason=earlier.reason or f"{loss.term} {_REASON}",

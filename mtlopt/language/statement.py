@@ -133,7 +133,9 @@ class Statement(Declaration):
 
     def doubt(self) -> str:
         """Why a factored quadratic is not proved near the user's own; empty if each is."""
-        functions = (s.function for s in self.form.summands if s.function.misfit == math.inf)
+        functions = (
+            s.function for s in self.form.summands if s.function.relative_error == math.inf
+        )
         return next((getattr(function, "reason", "") for function in functions), "")
 
     def definition(self, term: Term, variables: Mapping[str, Any], *, plain: bool) -> Definition:

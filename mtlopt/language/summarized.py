@@ -40,7 +40,7 @@ _known: WeakKeyDictionary[Summary, dict[bool, _Measured]] = WeakKeyDictionary()
 def summarized_squares(data: Tasks, entries: Entries, has_intercept: bool) -> Refactored:
     misfits, factors, aliased = _by_task(data, entries, has_intercept)
     return Refactored(
-        misfit=max(misfit.relative for misfit in misfits.values()),
+        relative_error=max(misfit.relative for misfit in misfits.values()),
         absolute=sum(factors[t] * misfit.absolute for t, misfit in misfits.items()),
         original=data.summaries,
         of_rows=True,
@@ -62,7 +62,7 @@ def summarized_norms(data: Tasks, entries: Entries, has_intercept: bool) -> Refa
     return RefactoredNorms(
         entries.task,
         weights,
-        misfit=2 * relative,
+        relative_error=2 * relative,
         absolute=absolute,
         original=data.summaries,
         aliased=aliased,

@@ -178,7 +178,7 @@ def _primal(machine: Machine, products: Products, fit: Fit) -> tuple[Rounded, bo
 
 def _fits(loss: Entrywise, z: Array) -> bool:
     """Whether every entry's loss is least within the rounding of that entry alone."""
-    error = gamma(4) * (np.abs(z) + loss.unit)
+    error = gamma(4) * (np.abs(z) + loss.natural_scale)
     is_least = (loss.each_slope(z - error) <= 0) & (loss.each_slope(z + error) >= 0)
     return loss.nonnegative and bool(is_least.all())
 

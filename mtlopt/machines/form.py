@@ -50,7 +50,7 @@ class Machine:
     @cached_property
     def unit(self) -> float:
         """The size of the scores that the data call for."""
-        return max(self.loss.unit, float(np.abs(self.centered).max()))
+        return max(self.loss.natural_scale, float(np.abs(self.centered).max()))
 
     @cached_property
     def features(self) -> Features:

@@ -50,7 +50,7 @@ class _Dual:
         square, tilt, self.width = loss.conjugate_pieces or (1.0, 0.0, 0.0)
         self.ridge, self.target = square / loss.weights, tilt - machine.centered
         self.upper, self.lower = (-loss.weights * slope for slope in loss.slopes)
-        self.unit = loss.unit or float(np.abs(self.target).mean()) or 1.0
+        self.unit = loss.natural_scale or float(np.abs(self.target).mean()) or 1.0
         if not loss.smooth:
             self.compliance = (self.upper - self.lower) / self.unit
         elif self.is_quadratic:

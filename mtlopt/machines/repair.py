@@ -72,7 +72,7 @@ class Repair:
             return self._best_margin(scores, slip, penalty)
         bias, signs = self.best_bias(scores), self.machine.signs
         scales = [1.0]
-        if not self.loss.smooth and self.loss.unit:
+        if not self.loss.smooth and self.loss.natural_scale:
             # With a large C, it pays to enlarge a separating model until no margin falls short.
             margins, wanted = signs * (scores + bias), signs * self.target
             margins -= slip + 4 * EPSILON * (np.abs(margins) + abs(bias) + np.abs(wanted))
@@ -84,7 +84,7 @@ class Repair:
 
     def _cost(self, scores: Array, slip: Array, penalty: float, scale: float, bias: float) -> float:
         z = scale * (scores + bias) + self.machine.centered
-        doubt = 0.0 if self.loss.smooth else self.loss.rise(z, slip + EPSILON * np.abs(z))
+        doubt = 0.0 if self.loss.smooth else self.loss.max_change(z, slip + EPSILON * np.abs(z))
         return scale**2 * penalty + self.loss.value(z) + doubt
 
     @cached_property
@@ -115,7 +115,9 @@ class Repair:
 
     def _stationary_bias(self, z: Array) -> float:
         bias, step = -float(z.mean()), 0.0
-        size = self.loss.unit or float(np.abs(z + bias).mean())  # a smaller step is only rounding
+        size = self.loss.natural_scale or float(
+            np.abs(z + bias).mean()
+        )  # a smaller step is only rounding
 
         def slope(length: float) -> tuple[float, float]:
             at = z + (bias + length * step)

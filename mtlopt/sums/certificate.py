@@ -178,7 +178,7 @@ def _levels(summand: Summand) -> Matrix:
 
 def _exactly(summand: Summand, y: Array) -> list[Array]:
     """A linear term's dual is its weight times its slope, which takes two floats."""
-    if not summand.function.pinned:
+    if not summand.function.is_linear:
         return [y]
     slope, weight = summand.function.gradient(y), summand.weight
     lost = np.vectorize(lambda a: float(Fraction(weight) * Fraction(a) - Fraction(weight * a)))

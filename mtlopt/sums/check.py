@@ -79,7 +79,9 @@ class Check:
         if not self._form.nonnegative:
             return Evidence()
         zeros = {s.name: np.zeros(s.argument.shape) for s in self._form.summands}
-        lost = lower.dual.value if any(s.function.misfit for s in self._form.summands) else 0.0
+        lost = (
+            lower.dual.value if any(s.function.relative_error for s in self._form.summands) else 0.0
+        )
         return Evidence(dual=Rounded(max(lost, 0.0), max(lost, 0.0)), duals=zeros)
 
     def _lower(self, witness: Witness, is_accurate: bool) -> Evidence:
@@ -131,7 +133,7 @@ def check(form: Form, witness: Witness) -> Evidence:
 def excess_of(form: Form, ball: Ball) -> float:
     """What a ball must be divided by to lie in the conjugates' domains: at least 1."""
     gauges = [1.0]
-    for s in (s for s in form.summands if not s.function.pinned):
+    for s in (s for s in form.summands if not s.function.is_linear):
         # A gauge takes about an operation for each entry that it joins.
         operations = 16 + ball.duals[s.name].size * (s.function.separable != "entry")
         gauge = s.function.gauge_within(*_per_weight(s, ball, 1.0))
@@ -154,12 +156,12 @@ def _linear_around(form: Form, ball: Ball, point: Point) -> Rounded:
 
 def _least(form: Form, ball: Ball, excess: float) -> Rounded:
     """Of D over the ball, divided by `excess`."""
-    if excess > 1 and any(s.function.pinned for s in form.summands):
+    if excess > 1 and any(s.function.is_linear for s in form.summands):
         return Rounded(-math.inf)  # a linear term's dual cannot shrink
     conjugates = [
         scaled(-s.weight, s.function.conjugate_within(*_per_weight(s, ball, excess)))
         for s in form.summands
-        if not (s.function.is_norm or s.function.pinned)  # whose conjugates are then 0
+        if not (s.function.is_norm or s.function.is_linear)  # whose conjugates are then 0
     ]
     linear = scaled(1 / excess, ball.linear)
     value, error = added(linear, Rounded(0.0, gamma(1) * abs(linear.value)), *conjugates)

@@ -231,9 +231,9 @@ class SumExaminer(Examiner):
         for s in (s for s in self.program.form.summands if not s.function.indicator):
             point = in_losses if s in losses else x
             z = s.argument(point)
-            z = s.function.project(z) if s.function.confined else z
+            z = s.function.project(z) if s.function.extended_valued else z
             size, operations = s.argument.size({n: Sized(np.abs(v), 1) for n, v in point.items()})
-            slip = None if s.function.confined else gamma(operations + 1) * size + 0 * z
+            slip = None if s.function.extended_valued else gamma(operations + 1) * size + 0 * z
             parts.append(scaled(s.weight, s.function.rounded_value(z, slip)))
         return added(*parts)
 
@@ -292,7 +292,11 @@ class SumExaminer(Examiner):
         return solution
 
     def best_method(self) -> str:
-        return "reference" if any(s.function.lacks for s in self.program.form.summands) else "auto"
+        return (
+            "reference"
+            if any(s.function.missing_methods for s in self.program.form.summands)
+            else "auto"
+        )
 
     def _saving_at_most(self, own: Assessment) -> float:
         """No split changes the losses, or takes a penalty below zero."""

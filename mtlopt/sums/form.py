@@ -102,7 +102,9 @@ class Form:
 
     @property
     def has_conjugates(self) -> bool:
-        return not any("conjugate" in lack for s in self.summands for lack in s.function.lacks)
+        return not any(
+            "conjugate" in lack for s in self.summands for lack in s.function.missing_methods
+        )
 
     @property
     def has_noise(self) -> bool:
@@ -162,7 +164,7 @@ class Form:
                 continue
             if summand.function.squares is None and summand.offset.any():
                 argument = replace(argument.linear, offset=summand.offset * ~summand.is_slack)
-            scale = argument.size(given).size + summand.function.unit + least(summand)
+            scale = argument.size(given).size + summand.function.natural_scale + least(summand)
             for name, size in _explaining(argument, scale) if scale.any() else ():
                 if name not in known and size.any():
                     found[name] = np.maximum(found.get(name, 0.0), size)

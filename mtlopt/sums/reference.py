@@ -82,7 +82,7 @@ def reference(statement: Statement, form: Form, progress: Progress, solver: str 
     size = model_size(form)
     pick_solver(size, solver)
     zero = {name: np.zeros(shape) for name, shape in form.shapes.items()}
-    free = (s for s in form.summands if not s.function.confined and s.argument.routes)
+    free = (s for s in form.summands if not s.function.extended_valued and s.argument.routes)
     # The first round's scales are guesses from the data; the second's come from its answer.
     objective = sum(abs(s.weight * s.function.value(s.argument(zero))) for s in free) or 1.0
     factor = max(shape[0] for _, shape in _visible(form)) ** -0.5
@@ -156,9 +156,12 @@ class _Scaled:
 
     def _argument_unit(self, summand: Summand) -> Any:
         argument = summand.argument
-        if any(outer.per_task for outer, _ in argument.routes) and not summand.function.confined:
+        if (
+            any(outer.per_task for outer, _ in argument.routes)
+            and not summand.function.extended_valued
+        ):
             offset = 0.0 if argument.offset is None else math.sqrt(np.mean(argument.offset**2))
-            if own := max(offset, summand.function.unit):
+            if own := max(offset, summand.function.natural_scale):
                 return own
         size = argument.size({name: Sized(np.asarray(u)) for name, u in self._units.items()}).size
         by_row = size.mean(axis=-1, keepdims=True) if size.ndim else size

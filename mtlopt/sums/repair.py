@@ -103,16 +103,16 @@ class Repair:
             return Witness({})
         for s in form.summands:
             y = given[s.name] if s.name in given else s.weight * s.function.gradient(s.argument(x))
-            y = s.weight * s.function.gradient(y) if s.function.pinned else y
+            y = s.weight * s.function.gradient(y) if s.function.is_linear else y
             if not np.isfinite(y).all():
                 return Witness({})
-            is_set = s.function.confined
+            is_set = s.function.extended_valued
             sizes[s.name] = np.maximum(form.size_of(s), np.abs(s.argument(x))) if is_set else np.inf
-            duals[s.name] = s.function.balanced(s.function.admissible(y, sizes[s.name]))
+            duals[s.name] = s.function.zero_sum(s.function.admissible(y, sizes[s.name]))
         duals |= self._complementary(x, duals)
         plan = self.plan(duals)
         witness = self._summing_to_zero(duals, sizes, plan)
-        if any(summand.function.pinned for summand in form.summands):
+        if any(summand.function.is_linear for summand in form.summands):
             return self._moved_inside(witness, sizes, plan)
         if not 1 < (excess := self._excess(witness.duals)) < math.inf:
             return witness
@@ -143,11 +143,11 @@ class Repair:
         """A box's duals, less any that are noticeable where the point is far from its edges."""
         form = self.form
         boxes = [s for s in self.feasibility.constraints if s.function.separable == "entry"]
-        others = (s for s in form.summands if boxes and not s.function.confined)
+        others = (s for s in form.summands if boxes and not s.function.extended_valued)
         cost = sum(np.sum(np.abs(duals[s.name]) * form.size_of(s)) for s in others)
         for s in boxes if cost else ():
             y, slack = duals[s.name], _SLACK * form.size_of(s)
-            if (edges := s.function.edges(s.argument(x), slack)) is not None:
+            if (edges := s.function.active_bounds(s.argument(x), slack)) is not None:
                 yield s.name, y * (edges | (np.abs(y) * slack <= _NOTICEABLE * cost))
 
     def _summing_to_zero(self, duals: Point, sizes: Sizes, plan: Plan) -> Witness:
@@ -158,7 +158,7 @@ class Repair:
     def _excess(self, duals: Point, radii: Point = MappingProxyType({})) -> float:
         """The largest gauge within some radii, with room for its rounding here and in the check."""
         gauges = [0.0]
-        for s in (s for s in self.form.summands if not s.function.pinned):
+        for s in (s for s in self.form.summands if not s.function.is_linear):
             y, radius = duals[s.name] / s.weight, radii.get(s.name)
             function, operations = s.function, 32 + 2 * y.size * (s.function.separable != "entry")
             gauge = (
@@ -196,7 +196,7 @@ class Repair:
             (0.99, self._by_projection),
         ):
             shrunk = {
-                s.name: duals[s.name] * (1.0 if s.function.pinned else factor / excess)
+                s.name: duals[s.name] * (1.0 if s.function.is_linear else factor / excess)
                 for s in self.form.summands
             }
             yield self._summing_to_zero(shrunk, sizes, its_plan).duals

@@ -152,7 +152,7 @@ def _against_itself(subject: _Subject, scale: float, rng: np.random.Generator) -
             found = float(np.vdot(slope, move))
             _require(name, "gradient" + where, found, rise, "a difference of values", 1e-5, floor)
         yield "gradient"
-    if any("conjugate" in lack for lack in function.lacks):
+    if any("conjugate" in lack for lack in function.missing_methods):
         return
     if function.smooth and math.isfinite(function.value(point)):
         _check_fenchel(subject, point, function.gradient(point), point, where)
@@ -174,7 +174,7 @@ def _check_fenchel(subject: _Subject, z: Array, g: Array, point: Array, where: s
     value, product = function.value(z), float(np.vdot(g, z))
     floor = abs(value) + float(np.linalg.norm(g) * np.linalg.norm(point))
     # A subgradient lies on the edge of the domain, where rounding must not push it out.
-    inside = function.balanced(function.admissible((1 - 1e-8) * g))
+    inside = function.zero_sum(function.admissible((1 - 1e-8) * g))
     found = function.conjugate(inside if np.allclose(inside, g, 0, 2e-8 * np.abs(g).max()) else g)
     _require(
         name,

@@ -55,7 +55,7 @@ def hard_points(rng, A, y):
 
 
 def assert_within(function, users, squares):
-    allowed = Fraction(function.misfit) * squares + Fraction(function.absolute)
+    allowed = Fraction(function.relative_error) * squares + Fraction(function.absolute)
     assert abs(users - squares - Fraction(function.constant)) <= allowed
 
 
@@ -69,7 +69,7 @@ def test_stand_in_rows_are_within_their_misfit_of_the_real_ones(seed, summarize,
     X = (X + np.array([level, 0, 0])) * 10.0 ** rng.integers(-6, 7, 3)
     data = summarize(X, y)
     (loss,) = summands(mo.squared_loss(data, W, intercept=True))
-    assert loss.function.misfit < 1e-5
+    assert loss.function.relative_error < 1e-5
     A, stand_ins = np.c_[X, np.ones(30)], np.c_[data.X, np.ones(data.n_rows)]
     for v in map(exact, hard_points(rng, A, y)):
         squares = exact(data.sample_weight) @ (exact(stand_ins) @ v - exact(data.y)) ** 2
@@ -108,10 +108,13 @@ def test_a_loss_that_lends_curvature_is_within_its_misfit(seed, share):
         users = np.sum((exact(X) @ w - exact(y)) ** 2) - Fraction(a) * (w @ w)
         squares = np.sum((rows @ w + offset) ** 2)
         own = Fraction(form.function.weights.item()) * root**2 * (w @ w)
-        allowed = Fraction(loss.function.misfit) * squares + Fraction(form.function.misfit) * own
+        allowed = (
+            Fraction(loss.function.relative_error) * squares
+            + Fraction(form.function.relative_error) * own
+        )
         missed = users - squares - own - Fraction(loss.function.constant)
         assert abs(missed) <= allowed + Fraction(loss.function.absolute)
-    assert max(loss.function.misfit, form.function.misfit) < 1e-7
+    assert max(loss.function.relative_error, form.function.relative_error) < 1e-7
 
 
 @pytest.mark.parametrize("summarize", [summed, reduced])
@@ -207,7 +210,7 @@ def matrices():
 def test_a_singular_matrix_is_proved_on_its_own(name):
     R = matrices()[name]
     (form,) = summands(mo.quad_form(mo.Block("V", shape=(2, 12)), R))
-    assert form.function.misfit < 1e-10
+    assert form.function.relative_error < 1e-10
 
 
 def test_a_matrix_whose_eigenvalues_fade_into_rounding():

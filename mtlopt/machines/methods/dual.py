@@ -50,7 +50,7 @@ class Dual:
         square, tilt, self.width = loss.conjugate_pieces or (1.0, 0.0, 0.0)
         self.ridge, self.target = square / loss.weights, tilt - machine.centered
         self.cost = self.upper - self.lower if self.is_kinked else 1 / self.ridge
-        self.unit = loss.unit or float(np.abs(self.target).mean()) or 1.0
+        self.unit = loss.natural_scale or float(np.abs(self.target).mean()) or 1.0
         if not self.is_exact:
             self.model_at(np.zeros(len(self.cost)))
 

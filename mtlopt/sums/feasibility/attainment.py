@@ -24,7 +24,7 @@ from mtlopt.sums.repair import Repair
 
 def require_minimum(repair: Repair, tasks: Sequence[Any]) -> None:
     form = repair.form
-    falling = [s for s in form.summands if not s.function.attained or s.function.pinned]
+    falling = [s for s in form.summands if not s.function.attained or s.function.is_linear]
     if not falling or repair.feasibility.fallback is None:
         return
     for summand in falling:
@@ -33,12 +33,12 @@ def require_minimum(repair: Repair, tasks: Sequence[Any]) -> None:
         return
     cones = {s: cone_of(s) for s in form.summands if s.name in free.shapes}
     moves = {cone: cone.argument.matrix(free.basis, free.count) for cone in cones.values()}
-    for summand in (s for s in falling if s in cones and not s.function.pinned):
+    for summand in (s for s in falling if s in cones and not s.function.is_linear):
         M, side = moves[cones[summand]], open_sides(cones[summand]).ravel()
         if not _balances(M, side) and (ray := _ray(form, free, moves, side @ M)):
-            cause = f"{summand.function.runaway[1]} along a direction that no penalty reaches"
+            cause = f"{summand.function.separation[1]} along a direction that no penalty reaches"
             _refuse(repair, summand, ray, f"{cause}. Add a small ridge")
-    linear = {s: moves.pop(cones[s]) for s in falling if s in cones and s.function.pinned}
+    linear = {s: moves.pop(cones[s]) for s in falling if s in cones and s.function.is_linear}
     descent = -np.sum([s.weight * row.toarray().ravel() for s, row in linear.items()], axis=0)
     if linear and (ray := _ray(form, free, moves, descent)):
         require_bottom(repair, ray, is_suspect=True)
@@ -75,14 +75,14 @@ def _require_held_intercepts(repair: Repair, summand: Summand, tasks: Sequence[A
     """The commonest cause, which can be named by its tasks."""
     free = {centring.intercept for centring in repair.form.centrings}
     for outer, inner in summand.argument.routes:
-        if inner.lone in free and inner.shape == (len(tasks),) and summand.function.runaway[0]:
+        if inner.lone in free and inner.shape == (len(tasks),) and summand.function.separation[0]:
             cone = summand.function.recession(summand.argument.shape)
             held_above, held_below = (outer.adjoint(1.0 - way) > 0 for way in cone)
             if lone := [tasks[t] for t in np.flatnonzero(held_above != held_below).tolist()]:
                 ray = {name: np.zeros(shape) for name, shape in repair.form.shapes.items()}
                 ray[str(inner.lone)] = 1.0 * held_below - held_above
                 cause = (
-                    f"task {preview(lone)} has {summand.function.runaway[0]}, so its free "
+                    f"task {preview(lone)} has {summand.function.separation[0]}, so its free "
                     "intercept grows forever. Use a penalised column of ones in place of the "
                     "intercept"
                 )

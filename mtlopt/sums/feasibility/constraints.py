@@ -39,7 +39,7 @@ class Feasibility:
     ) -> None:
         self.form, self._on_conflict = form, on_conflict
         # Boxes go last, so that they hold exactly.
-        confined = (summand for summand in form.summands if summand.function.confined)
+        confined = (summand for summand in form.summands if summand.function.extended_valued)
         self.constraints = sorted(confined, key=lambda s: s.function.separable == "entry")
         self._plain = [summand for summand in self.constraints if not summand.argument.routes]
         self._units = [_Units(self.constraints, form.sizes)]
@@ -228,7 +228,7 @@ def _kept(summand: Summand, x: Point, miss: Array, within: Array) -> Callable[[A
     Across that normal it is a ball's, without which a step slides far along a curved set.
     """
     z = summand.argument(x)
-    if (edges := summand.function.edges(z, within)) is not None:
+    if (edges := summand.function.active_bounds(z, within)) is not None:
         return lambda change: change * edges
     length = float(np.linalg.norm(miss)) or math.inf
     normal, across = miss / length, (1 + np.linalg.norm(z - miss) / length) ** -0.5 * miss.any()

@@ -66,17 +66,19 @@ def _as_absorber(form: Form, summand: Summand) -> Absorber | None:
     if len(argument.mix) == 1 and not argument.routes:
         name: str | None
         name, factor = argument.mix[0]
-        capacity = weight * abs(factor) * summand.function.reach(abs(factor) * form.sizes[name])
+        capacity = (
+            weight * abs(factor) * summand.function.dual_radius(abs(factor) * form.sizes[name])
+        )
         return Absorber(summand, name, capacity) if factor and capacity.any() else None
     if name := argument.selected:
-        reach, total = summand.function.reach(form.size_of(summand)), dict[str, Array]()
+        reach, total = summand.function.dual_radius(form.size_of(summand)), dict[str, Array]()
         argument.add_adjoint(
             np.broadcast_to(weight * np.minimum(reach, 1e300), argument.shape), total
         )
         return Absorber(summand, name, np.abs(total[name])) if total[name].any() else None
     if (name := graph_variable(argument)) is None:
         return None
-    capacity = np.atleast_2d(weight * summand.function.reach(form.sizes[name]))
+    capacity = np.atleast_2d(weight * summand.function.dual_radius(form.sizes[name]))
     if not capacity.any():
         return None
     conductance = np.broadcast_to(capacity.max(axis=0) / capacity.max(), argument.shape[1])

@@ -52,7 +52,7 @@ class Projection:
             self._component = free.columns.row_component
             self._may_vanish = free.joined({name: np.ones(()) for name in flowing}) == 0
             sets = (s for s in self._summands if s.function.indicator)
-            both_ways = {s.name: s.function.reach(self._sizes[s.name]) for s in sets}
+            both_ways = {s.name: s.function.dual_radius(self._sizes[s.name]) for s in sets}
             self._is_equation = free.joined(both_ways) > 0
 
     def witness(self, duals: Point, sizes: Sizes) -> Witness:
@@ -194,7 +194,7 @@ class Projection:
         parts, sizes = self.free.split(y), self._sizes
         room = self.free.joined(
             {
-                s.name: s.weight * s.function.room(parts[s.name] / s.weight, sizes[s.name])
+                s.name: s.weight * s.function.dual_scaling(parts[s.name] / s.weight, sizes[s.name])
                 for s in self._summands
             }
         )

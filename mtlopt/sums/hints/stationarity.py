@@ -108,7 +108,9 @@ def block_residuals(program: Sum, x: Point, best: Solution) -> dict[str, float]:
     They are all zero at an optimum, and only there. A row budget has no such conditions.
     """
     form, losses, zero = program.form, losses_of(program), centred(program.form, {})
-    if form.budget is not None or any(summand.function.lacks for summand in form.summands):
+    if form.budget is not None or any(
+        summand.function.missing_methods for summand in form.summands
+    ):
         return {}
     size = max(block_norm(program, best.values), typical_size(program))
     step = size / (block_norm(program, _gradient(zero, losses)) or size)

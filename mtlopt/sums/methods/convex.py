@@ -39,7 +39,7 @@ def needs_proxes(form: Form) -> str | None:
     if (budget := form.budget) is not None:
         return f"{budget.term} is not convex"
     for summand in form.summands:
-        if lacks := summand.function.lacks:
+        if lacks := summand.function.missing_methods:
             return f"no fast method can take {summand.term}, which has no {' and no '.join(lacks)}"
     return None
 

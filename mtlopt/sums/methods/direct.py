@@ -26,7 +26,9 @@ Solve = Callable[[Array], Array]
 
 
 def obstacle(form: Form) -> str | None:
-    others = (s.term for s in form.summands if s.function.squares is None and not s.function.pinned)
+    others = (
+        s.term for s in form.summands if s.function.squares is None and not s.function.is_linear
+    )
     return next((f"it needs every term quadratic, and {name} is not" for name in others), None)
 
 
@@ -54,7 +56,7 @@ def direct(form: Form) -> Iterator[Proposal]:
 
 def _plain_ridge(form: Form) -> Array | None:
     """The ridge on each feature over the loss's weight, if the problem is no more than that."""
-    if any(summand.function.pinned for summand in form.summands):
+    if any(summand.function.is_linear for summand in form.summands):
         return None
     loss, *others = sorted(form.summands, key=lambda summand: not summand.argument.routes)
     fit = as_fit(loss.argument)
@@ -87,7 +89,7 @@ def _refined(form: Form, solver: Callable[[Matrix, Array], Solve]) -> Iterator[P
     basis, ends = unit_basis(form.shapes)
     A = sp.vstack([s.argument.matrix(basis, int(ends[-1])) for s in form.summands], format="csr")
     weights = [
-        np.broadcast_to(s.weight * (not s.function.pinned) * s.function.metric, s.argument.shape)
+        np.broadcast_to(s.weight * (not s.function.is_linear) * s.function.metric, s.argument.shape)
         for s in form.summands
     ]
     M = np.concatenate(weights, axis=None)

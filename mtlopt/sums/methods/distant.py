@@ -55,10 +55,13 @@ def _with_zeros(
 def _nearer(form: Form, summand: Summand) -> tuple[Summand, Array] | None:
     """The summand to solve with, and the entries whose duals are zero; None if it is the same."""
     function, argument, offset = summand.function, summand.argument.linear, summand.offset
-    if not isinstance(function, Box) and not np.abs(offset).max() > _TOO_FAR * function.unit > 0:
+    if (
+        not isinstance(function, Box)
+        and not np.abs(offset).max() > _TOO_FAR * function.natural_scale > 0
+    ):
         return None
     size = argument.size({name: Sized(size) for name, size in form.sizes.items()}).size
-    size = np.broadcast_to(size + function.unit, argument.shape)
+    size = np.broadcast_to(size + function.natural_scale, argument.shape)
     if isinstance(function, Box):
         below, above = (
             np.isfinite(slack) & (slack > _TOO_FAR * size)

@@ -125,7 +125,7 @@ class _CentralPath:
         self._linear = {summand: summand.argument.linear for summand in form.summands}
         self._z = self._arguments()
         self.first_value = abs(self.value()) or 1.0
-        linear = (summand for summand in form.summands if summand.function.pinned)
+        linear = (summand for summand in form.summands if summand.function.is_linear)
         self._slope = ravelled_adjoint(
             form, {s: s.weight * s.function.gradient(self._z[s]) for s in linear}
         )
@@ -133,7 +133,9 @@ class _CentralPath:
         self._parts = []
         for summand, piece in pieces:
             z, positions = self._z[summand], piece.positions
-            size = taken(summand.function.unit or form.size_of(summand), z.shape, positions)
+            size = taken(
+                summand.function.natural_scale or form.size_of(summand), z.shape, positions
+            )
             own = barrier_of(
                 piece, summand.weight, z.ravel()[positions], size, mu, system.resolution
             )
@@ -144,7 +146,7 @@ class _CentralPath:
 
     def value(self) -> float:
         """Without the constraints, which may not hold yet."""
-        costs = (s for s in self._form.summands if not s.function.confined)
+        costs = (s for s in self._form.summands if not s.function.extended_valued)
         return sum(s.weight * s.function.value(self._z[s]) for s in costs)
 
     def products(self, lengths: Lengths = _STILL) -> float:
@@ -183,7 +185,7 @@ class _CentralPath:
         if not self._slope.any():
             return 0.0
         form, reach = self._form, np.zeros(len(self._slope))
-        for s in (s for s in form.summands if s.function.confined):
+        for s in (s for s in form.summands if s.function.extended_valued):
             per_mu = np.broadcast_to(1 / form.size_of(s), s.argument.shape).ravel()
             reach += abs(self._system.matrix(s)).T @ per_mu
         return float(np.max(np.abs(self._slope[reach > 0]) / reach[reach > 0], initial=0.0))

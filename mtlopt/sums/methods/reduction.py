@@ -60,7 +60,9 @@ class Reducible:
             and all(form.shapes[name][:-1] == fit.block.shape[:1] for name in self.blocks)
             and all(map(self._takes_rows, self.penalties))
         )
-        are_costs = all(s.function.nonnegative and not s.function.confined for s in self.penalties)
+        are_costs = all(
+            s.function.nonnegative and not s.function.extended_valued for s in self.penalties
+        )
         self.by_samples = isinstance(function, Margin) and function.attained and are_costs
 
     def _takes_rows(self, penalty: Summand) -> bool:
@@ -68,7 +70,7 @@ class Reducible:
         return (
             isinstance(function, Entrywise | NormFunction)
             and function.separable in ("entry", "row")
-            and bool(function.degree and not function.misfit)
+            and bool(function.degree and not function.relative_error)
             and self.blocks >= set(argument.names)
             and all(node.offset is None for node in argument.nodes())
             and all(m.right is not None and not inner.routes for m, inner in argument.routes)

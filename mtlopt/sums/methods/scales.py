@@ -103,8 +103,10 @@ class Scales:
 
 def _fits_data(summand: Summand) -> bool:
     argument = summand.argument
-    has_scale = summand.function.unit or any(node.offset is not None for node in argument.nodes())
-    return bool(has_scale) and not summand.function.confined
+    has_scale = summand.function.natural_scale or any(
+        node.offset is not None for node in argument.nodes()
+    )
+    return bool(has_scale) and not summand.function.extended_valued
 
 
 def _keeps_rows(summand: Summand) -> bool:
@@ -118,5 +120,5 @@ def _curvature(summand: Summand, at_zero: Array) -> float:
     """Its mean value at zero, over the square of its argument's size."""
     function = summand.function
     mean = abs(function.value(at_zero)) / np.broadcast_to(function.metric, at_zero.shape).sum()
-    squared_size = max(float(np.mean(at_zero**2)), function.unit**2)
+    squared_size = max(float(np.mean(at_zero**2)), function.natural_scale**2)
     return summand.weight * (mean / squared_size if mean and squared_size else 1.0)

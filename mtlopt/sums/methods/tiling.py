@@ -23,7 +23,7 @@ class _OfEqualColumns(Function):
 
     function: Function = field(default_factory=lambda: Square(weights=np.zeros(())))
 
-    confined = True
+    extended_valued = True
 
     @property
     def separable(self) -> Any:  # type: ignore[override]

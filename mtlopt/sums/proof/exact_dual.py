@@ -60,7 +60,7 @@ class ExactDuals:
         """For a witness that nobody else can change; None if it proves none."""
         form, duals, radii = self._form, dict(witness.duals), dict[str, Array]()
         absorption, free = self.stages(witness.absorbs)
-        for s in (s for s in form.summands if s.function.pinned):  # its dual is known
+        for s in (s for s in form.summands if s.function.is_linear):  # its dual is known
             slope = np.broadcast_to(s.function.gradient(duals[s.name]), s.argument.shape)
             duals[s.name] = s.weight * slope
             radii[s.name] = UNIT * (s.weight != 1) * np.abs(duals[s.name])

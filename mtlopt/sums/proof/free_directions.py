@@ -75,7 +75,8 @@ class FreeDirections:
         if rows:
             self._ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1]
             self.is_rotated = (
-                self.joined({s.name: np.array(s.function.misfit) for s in form.summands}) > 0
+                self.joined({s.name: np.array(s.function.relative_error) for s in form.summands})
+                > 0
             )
             self.stored = stacked(list(rows.values()))
             self._lost = self._matrix(form, "lost") if self.count > self.n_constants else None

@@ -42,10 +42,10 @@ class Objective:
         self.misses: dict[str, Array] = {}
         self.charge = 0.0
         self.values: dict[Summand, Rounded] = {}
-        for s in sorted(form.summands, key=lambda s: not s.function.confined):
-            is_plain = s.argument.lone or s.function.confined or not is_accurate
+        for s in sorted(form.summands, key=lambda s: not s.function.extended_valued):
+            is_plain = s.argument.lone or s.function.extended_valued or not is_accurate
             self._arguments[s] = self._plain(s.argument) if is_plain else self._accurate(s.argument)
-            self.values[s] = self._confined(s) if s.function.confined else self._value(s)
+            self.values[s] = self._confined(s) if s.function.extended_valued else self._value(s)
         weighting = WEIGHTING * sum(abs(each.value) for each in self.values.values())
         self.total = added(*self.values.values(), Rounded(0.0, weighting))
 
@@ -80,7 +80,7 @@ class Objective:
         if not np.all(np.abs(z - anchor) <= (_EVALUATIONS - 1) * share * terms):
             return Rounded(math.inf)
         miss = np.abs(z - anchor) + share * terms
-        at_edge = function.edges(z, miss)
+        at_edge = function.active_bounds(z, miss)
         miss = self.misses[summand.name] = miss if at_edge is None else miss * at_edge
         for node, (size, _) in argument.backward_sizes(Sized(miss)):
             for name, _ in node.mix:
@@ -92,10 +92,14 @@ class Objective:
 
     def _vanishes(self, summand: Summand) -> bool:
         function, argument = summand.function, summand.argument
-        if function.confined or self.values[summand].upper == 0:
+        if function.extended_valued or self.values[summand].upper == 0:
             return self.values[summand].value == 0
         operations = argument.size(self._sizes).operations + 2
-        allowed = _EVALUATIONS * gamma(operations) * (_targets(self._form, summand) + function.unit)
+        allowed = (
+            _EVALUATIONS
+            * gamma(operations)
+            * (_targets(self._form, summand) + function.natural_scale)
+        )
         allowed, (z, slip) = np.broadcast_to(allowed, argument.shape), self._arguments[summand]
         if not function.vanishes_near(z, allowed if slip is None else allowed + slip):
             return False

@@ -64,10 +64,10 @@ def cone_of(summand: Summand) -> Summand:
     function, argument = summand.function, summand.argument.linear
     rises: Array | bool
     falls: Array | bool
-    if function.pinned:
+    if function.is_linear:
         slope = np.broadcast_to(function.gradient(np.zeros(())), argument.shape)
         argument, rises, falls = _through(argument, slope.reshape(1, -1)), False, True
-    elif (comparisons := function.comparisons(argument.shape)) is not None:
+    elif (comparisons := function.recession_inequalities(argument.shape)) is not None:
         argument, rises, falls = _through(argument, comparisons[0]), comparisons[1], False
     else:
         rises, falls = function.recession(argument.shape)
@@ -96,7 +96,7 @@ class _Asymptote(Entrywise):
 
 def _slopes(summand: Summand) -> Iterator[Summand]:
     function, argument = summand.function, summand.argument.linear
-    if function.degree == 1 and not function.misfit:
+    if function.degree == 1 and not function.relative_error:
         yield replace(summand, argument=argument)
     elif isinstance(function, Entrywise):
         least, most = (np.where(np.isfinite(end), end, 0.0) for end in function.slopes)
