@@ -1,6 +1,8 @@
 from . import formulations as formulations
 from .core.problem import Problem as Problem
 from .core.problem import from_cvxpy as from_cvxpy
+from .core.racing import Race as Race
+from .core.racing import race as race
 from .core.solution import Solution as Solution
 from .core.solution import Status as Status
 from .data.graph_files import read_graph as read_graph

@@ -19,7 +19,7 @@ from mtlopt.balls.repair import repair
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import Choice, Method
-from mtlopt.core.program import Program, Session
+from mtlopt.core.program import Program, Session, only
 from mtlopt.data.schema import Schema
 from mtlopt.linalg.kernels import Linear, Precomputed, as_kernel
 from mtlopt.linalg.rounding import gamma
@@ -62,6 +62,14 @@ class BallProgram(Program):
     def about(self, center: Array) -> Evidence:
         """The best ball about anyone's centre."""
         return check(self.form, Proposal(np.empty(0, np.intp), np.empty(0), center))
+
+    def judge_answer(self, values: Mapping[str, Any]) -> Evidence:
+        if self.form.points.kernel is not None:
+            raise ValueError("a ball in a kernel's space has no centre to yield")
+        center, shape = as_floats(only(values, "center"), "center"), self.form.points.origin.shape
+        if center.shape != shape:
+            raise ValueError(f"center must have shape {shape}, but has {center.shape}")
+        return self.about(center)
 
     def methods(self) -> Mapping[str, Method]:
         return METHODS

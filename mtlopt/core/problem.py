@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mtlopt.arrays import Array, positive_number
 from mtlopt.core import solving
 from mtlopt.core.driver import Record
+from mtlopt.core.isolation import detached
 from mtlopt.core.program import Program
 from mtlopt.core.solution import Solution
+from mtlopt.core.user_method import Algorithm
 from mtlopt.language.constraints import as_constraint
 from mtlopt.language.expressions import Comparison
 from mtlopt.language.staging import needs_stages
 from mtlopt.language.terms import Objective, Term, terms_of
 from mtlopt.sums.nonconvex.stages import Stages
 from mtlopt.sums.program import Sum
+from mtlopt.sums.summands import Form, in_user_units
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -49,6 +52,7 @@ class Problem:
         self, objective: Term | Objective | Program, constraints: Iterable[Any] = ()
     ) -> None:
         self._recipe: Recipe | None = None
+        self._form: Form | None = None
         self._constraints = tuple(
             [constraints] if isinstance(constraints, Comparison | Term) else constraints
         )
@@ -72,6 +76,18 @@ class Problem:
         """As they were given."""
         return list(self._constraints)
 
+    @property
+    def form(self) -> Form:
+        """The weight, function and linear map of each summand, for an algorithm of your own."""
+        if not isinstance(self._program, Sum):
+            raise AttributeError("only a sum of convex terms has a form of summands")
+        if self._form is None:
+            self._form = in_user_units(detached(self._program.form))
+        return self._form
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_form": None}
+
     def value(self, values: Solution | Mapping[str, Any]) -> float:
         """The objective at some blocks and intercepts, by name; infinite if they are infeasible."""
         return self._program.value(values.values if isinstance(values, Solution) else values)
@@ -84,7 +100,7 @@ class Problem:
     def solve(
         self,
         tol: float = 1e-6,
-        method: str = "auto",
+        method: str | Algorithm = "auto",
         *,
         time_limit: float | None = None,
         max_iter: int | None = None,
@@ -96,8 +112,10 @@ class Problem:
         """Find a point, and prove how far it is from the optimum.
 
         Args:
-            tol: The relative gap at which to stop; in convex stages, the stationarity.
-            method: "auto", "reference" (CVXPY), or another of `methods`.
+            tol: The relative duality gap at which to stop; in convex stages, the stationarity.
+            method: "auto", "reference" (CVXPY), another of `methods`, or your own algorithm: a
+                generator function of the problem that yields dicts of arrays by name. It is
+                stopped once a point is proved, and is given `start` and `options` as keywords.
             time_limit: Seconds, checked between steps.
             max_iter: The most points to judge. A method may take several steps for each.
             callback: Called with each record of the history; returning True stops the solve.
@@ -118,6 +136,7 @@ class Problem:
                 max_iter=max_iter,
                 callback=callback,
                 start=start,
+                problem=self,
                 **options,
             )
 

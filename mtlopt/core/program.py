@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import Array, preview
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.method import Choice, F, Method, P
 from mtlopt.core.table import Entry, Table
@@ -55,6 +55,10 @@ class Program(ABC, Generic[F, P]):
     def values(self, point: Mapping[str, Array]) -> dict[str, Array]:
         """A checked point as the user sees it, in fresh arrays."""
 
+    def judge_answer(self, values: Mapping[str, Any]) -> Evidence:
+        """What a point of a user's algorithm proves, by the names in a solution's `values`."""
+        raise ValueError("this kind of problem takes no algorithm of your own")
+
     def terms(self, evidence: Evidence) -> dict[str, float]:
         """The value of each term at its point, where the objective has terms."""
         return {}
@@ -101,3 +105,10 @@ class Program(ABC, Generic[F, P]):
     @abstractmethod
     def latex(self) -> str:
         """The objective in LaTeX, without delimiters."""
+
+
+def only(values: Mapping[str, Any], name: str) -> Any:
+    """The one array by which a family's point is judged."""
+    if name not in values:
+        raise ValueError(f"a point of this problem is its {name!r}, not {preview(values)}")
+    return values[name]

@@ -4,16 +4,19 @@ import dataclasses
 import math
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from mtlopt.arrays import Array, one_of, positive_integer, positive_number, preview
 from mtlopt.certificates.record import record_of
 from mtlopt.core.driver import Outcome, Record, drive
+from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import Method, Progress
 from mtlopt.core.program import Program
 from mtlopt.core.solution import Solution, Status, memory_of
+from mtlopt.core.user_method import Algorithm, UserMethod, name_of
 from mtlopt.errors import InterceptWarning, LimitWarning, NoPointFound
 
 # Where rounding is this share of an open gap, it is worth naming as the cause.
@@ -28,28 +31,38 @@ def solve(
     program: Program,
     *,
     tol: float = 1e-6,
-    method: str = "auto",
+    method: str | Algorithm = "auto",
     time_limit: float | None = None,
     max_iter: int | None = None,
     callback: Callable[[Record], object] | None = None,
     start: Solution | Mapping[str, Array] | None = None,
     warn: bool = True,
+    problem: object = None,
+    known: Evidence | None = None,
     **options: Any,
 ) -> Solution:
+    """A user's algorithm is called with `problem`, and judged against any `known` bound."""
     began, tol = time.perf_counter(), positive_number(tol, "tol")
     seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
     if max_iter is not None:
         positive_integer(max_iter, "max_iter")
-    chosen = _chosen(program, method)
-    settings = _settings(chosen, options)
+    judge: Callable[[Any], Evidence]
+    if callable(method):
+        options |= {} if start is None else {"start": _earlier(start)[0]}
+        begin = partial(method, problem, **options)
+        users = UserMethod(name_of(method), begin, program, max_iter, known)
+        steps, judge = users.steps, users.judge
+    else:
+        ours = chosen(program, method)
+        settings, (form, judge) = _settings(ours, options), program.session(tol)
+        steps = partial(ours.run, form, settings=settings)
     if warn and (uncentred := program.uncentred()):
         message = (
             f"{uncentred} is far from zero, and the model has no constant: pass intercept=True"
         )
         warnings.warn(message, InterceptWarning, stacklevel=3)
-    form, judge = program.session(tol)
     outcome = drive(
-        lambda progress: chosen.run(form, progress, settings),
+        steps,
         judge,
         Progress(tol, began + seconds, "" if method == "auto" else "requested", *_earlier(start)),
         began=began,
@@ -89,7 +102,9 @@ def solve(
     )
 
 
-def _chosen(program: Program, requested: str) -> Method:
+def chosen(program: Program, requested: str) -> Method:
+    if isinstance(requested, Iterator):
+        raise TypeError("pass the generator function itself: method=fista, not fista(problem)")
     methods = program.methods()
     if one_of(requested, "method", ["auto", *methods]) == "auto":
         return program.auto()

@@ -13,7 +13,7 @@ from mtlopt.core.cvxpy_backends import ReferenceSettings
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import Choice, Method
-from mtlopt.core.program import Program, Session
+from mtlopt.core.program import Program, Session, only
 from mtlopt.data.moments import column_moments
 from mtlopt.data.schema import Schema
 from mtlopt.data.tasks import Tasks
@@ -128,6 +128,9 @@ class MachineProgram(Program):
 
     def judge(self, proposal: Proposal) -> Evidence:
         return self.session(0.0).judge(proposal)
+
+    def judge_answer(self, values: Mapping[str, Any]) -> Evidence:
+        return self.judge(Proposal(self.read_alpha(only(values, "alpha"))))
 
     def read_alpha(self, alpha: Any) -> Array:
         """Anyone's alpha, shaped like y, as the dual point x."""

@@ -10,7 +10,7 @@ from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import Choice, Method
 from mtlopt.core.partition import Handle, Partition
-from mtlopt.core.program import Program, Session
+from mtlopt.core.program import Program, Session, only
 from mtlopt.data.schema import Schema
 from mtlopt.language.classes import RawFeatures, checked_support
 from mtlopt.subsets.check import (
@@ -68,6 +68,9 @@ class Selection(Program):
     def refitted_objective(self, support: Any) -> float:
         """The least objective on anyone's support (indices or a mask); inf if it is infeasible."""
         return self.refitted(checked_support(support, self.form.n_features)).objective
+
+    def judge_answer(self, values: Mapping[str, Any]) -> Evidence:
+        return self.refitted(checked_support(only(values, "support"), self.form.n_features))
 
     def methods(self) -> Mapping[str, Method]:
         from mtlopt.subsets.methods.padm import PADM

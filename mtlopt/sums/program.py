@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import Array, preview
 from mtlopt.core.cvxpy_backends import ReferenceSettings
 from mtlopt.core.cvxpy_limits import pick_solver
 from mtlopt.core.evidence import Evidence
@@ -99,6 +99,11 @@ class Sum(Declared):
     def judge_values(self, values: Mapping[str, Any]) -> Evidence:
         """Of the user's point, moved onto the constraints."""
         return self.judge(Proposal(centred(self.form, values)))
+
+    def judge_answer(self, values: Mapping[str, Any]) -> Evidence:
+        if unknown := values.keys() - {*self.form.shapes, "support"}:
+            raise ValueError(f"the problem has {preview(self.form.shapes)}, not {preview(unknown)}")
+        return self.judge_values(self.statement.read(values))
 
     def session(self, tol: float) -> Session:
         form = detached(self.form)
