@@ -1,6 +1,4 @@
-"""Conic models."""
-
-from typing import Any
+"""The certificate of a conic model: the form, the point, and the dual with its basis."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -8,7 +6,8 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array
 from mtlopt.certificates.archive import Document, refuse_past, sparse
 from mtlopt.certificates.basis import Basis, null_vector, spread
-from mtlopt.conic.check import ROUNDING, ConicForm, defining_rows
+from mtlopt.conic.check import ROUNDING, Bound, defining_rows
+from mtlopt.conic.form import ConicForm
 from mtlopt.conic.proof.linear_systems import products, residual
 from mtlopt.core.evidence import Evidence
 from mtlopt.recheck.maps import times
@@ -23,7 +22,9 @@ def conic_document(form: ConicForm, evidence: Evidence) -> Document:
     problem = {"P": sparse(form.P), "c": form.c, "d": form.d, "A": sparse(form.A), "b": form.b}
     x, witness = evidence.products["x"], _witness(form, evidence.witness)
     point, objective = _point(form, x, evidence.exact_fit), evidence.objective
-    if evidence.exact_fit:  # which the first check calls 0, and the second charges for its misses
+    if (
+        evidence.exact_fit
+    ):  # which the first check calls 0, and the second charges for its violations
         rows, (s, error) = point["zeroed"], residual(-form.A, x, form.b)
         objective += 4 * float(np.abs(witness["z"][0][rows]) @ (np.abs(s) + error)[rows])
     return {
@@ -45,11 +46,11 @@ def _point(form: ConicForm, x: Array, is_exact_fit: bool) -> Document:
     return {"x": [x, low], "zeroed": np.zeros(0, int)}
 
 
-def _witness(form: ConicForm, bound: Any) -> Document:
+def _witness(form: ConicForm, bound: Bound | None) -> Document:
     basis = Basis()
     if bound is None:
         return {"anchor": [], "z": [_dual_of_zero(form)], "null_vectors": []} | basis.stated()
-    widths, (fixed, vectors), combined = bound.room
+    widths, (fixed, vectors), combined = bound.preconditioner
     n, M = len(form.c), sp.csr_array(form.stationarity().T)
     B, kept = M, np.setdiff1d(np.arange(n), fixed)
     if len(combined.equations):
@@ -84,8 +85,8 @@ def _dual_of_zero(form: ConicForm) -> Array:
     keys = data[rows] @ np.random.default_rng(0).normal(size=data.shape[1])
     pair = np.unique(np.abs(keys), return_inverse=True)[1]
     A = sp.vstack([form.A.T, sp.csr_array((np.sign(keys), (pair, rows)), (len(rows), len(lower)))])
-    sides = np.append(-form.c, np.zeros(len(rows)))
-    found = linprog(0 * lower, A_eq=A, b_eq=sides, bounds=np.c_[lower, upper])
+    rhs = np.append(-form.c, np.zeros(len(rows)))
+    found = linprog(0 * lower, A_eq=A, b_eq=rhs, bounds=np.c_[lower, upper])
     if not found.success:
         raise ValueError("the bound 0 rests on CVXPY's rules of signs, and has no witness to save")
     return found.x

@@ -1,4 +1,4 @@
-"""Any conic problem, and its check.
+"""The check of a conic problem.
 
     minimise  f(x) = x'Px / 2 + c'x + d    subject to    b - Ax in K
 
@@ -15,21 +15,24 @@ proved semidefinite, every claim is proved also for P + diag(shift), which is.
 """
 
 import math
-from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.conic.proof.cones import Cone
-from mtlopt.conic.proof.linear_systems import Room, length, own_room, own_vector, radius, residual
+from mtlopt.conic.form import ConicForm
+from mtlopt.conic.proof.linear_systems import (
+    Preconditioner,
+    length,
+    own_preconditioner,
+    own_vector,
+    radius,
+    residual,
+)
 from mtlopt.core.evidence import Evidence
-from mtlopt.linalg.least_squares import power_of_two
 from mtlopt.linalg.rounding import Rounded, accurate_product, added, gamma, total
-from mtlopt.linalg.singular_values import semidefinite_shift
 
 # Rounding an exact point leaves one unit of the terms that cancel in a row. The data carry as much,
 # and so does a correction's sum. A fourth unit covers the sum of the terms' sizes.
@@ -40,64 +43,13 @@ _CANCELLATION = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class ConicForm:
-    """The matrices are CSR, and each row is in one of the `cones`.
-
-    Attributes:
-        P: Symmetric, and positive semidefinite to within rounding.
-        auxiliary: Which variables only serve to state the objective, as t does in t >= |w|.
-        nonnegative: Whether the objective is known never to be below zero.
-    """
-
-    P: Matrix
-    c: Array
-    d: float
-    A: Matrix
-    b: Array
-    cones: tuple[Cone, ...]
-    auxiliary: Array
-    nonnegative: bool
-
-    @cached_property
-    def shift(self) -> Array:
-        """A diagonal, of the size of rounding, with which P is proved to be semidefinite."""
-        shift, diagonal = np.zeros(len(self.c)), self.P.diagonal()
-        if (coupled := np.flatnonzero(np.diff(self.P.indptr) > (diagonal > 0))).size:
-            scale = power_of_two(np.sqrt(np.abs(diagonal[coupled])))
-            unit = sp.diags_array(1 / scale) @ self.P[coupled][:, coupled] / scale
-            shift[coupled] = semidefinite_shift(sp.csr_array(unit)) * scale**2
-        return shift
-
-    def inside(self, v: Array, radii: Array, dual: bool = False) -> Array:
-        """For each row, whether its cone is proved to hold the whole box v +- radii."""
-        inside = np.zeros(len(v), bool)
-        for cone in self.cones:
-            inside[cone.rows] = cone.holds(v[cone.rows], radii[cone.rows], dual)[:, None]
-        return inside
-
-    def rows_of(self, kind: str) -> Array:
-        mask = np.zeros(len(self.b), bool)
-        for cone in self.cones:
-            mask[cone.rows] = cone.kind == kind
-        return mask
-
-    def stationarity(self) -> Matrix:
-        """M, where the dual's equation is M (a, z) + c = 0."""
-        return sp.hstack([self.P, self.A.T], format="csr")
-
-    def recession(self) -> Matrix:
-        """M, where M (x, s) = 0 with s in K makes x a feasible direction of no curvature."""
-        return sp.block_array([[self.A, sp.eye_array(len(self.b))], [self.P, None]], format="csr")
-
-
 class Witness(NamedTuple):
-    """A point x, and the pair (anchor, z) with its room. Each side is judged by itself."""
+    """A point x, and the pair (anchor, z) for the dual. Each is judged by itself."""
 
     x: Array
     anchor: Array
     z: Array
-    room: Room | None = None
+    preconditioner: Preconditioner | None = None
 
 
 class Bound(NamedTuple):
@@ -106,7 +58,7 @@ class Bound(NamedTuple):
     form: ConicForm
     anchor: Array
     z: Array
-    room: Room
+    preconditioner: Preconditioner
 
 
 def check(form: ConicForm, witness: Witness) -> Evidence:
@@ -116,25 +68,16 @@ def check(form: ConicForm, witness: Witness) -> Evidence:
     primal = _upper(form, x, z)
     if exact_fit := not primal.upper <= 0 and _is_exact_fit(form, x):
         primal = Rounded(0.0)
-    bound = Bound(form, anchor, z, own_room(witness.room, (n, n + m)))
-    dual = _lower(*bound) if witness.room else Rounded(-math.inf)
+    bound = Bound(form, anchor, z, own_preconditioner(witness.preconditioner, (n, n + m)))
+    dual = _lower(*bound) if witness.preconditioner else Rounded(-math.inf)
     is_proved = dual.lower > (0 if form.nonnegative else -math.inf)
     if not is_proved:
         dual, z = Rounded(0.0 if form.nonnegative else -math.inf), np.zeros(m)
     point = {"x": x} if primal.upper < math.inf else {}
     duals = {"z": z} if dual.lower > -math.inf else {}
     exact_fit |= form.nonnegative and primal.upper == 0
-    return Evidence(
-        primal,
-        dual,
-        point,
-        duals,
-        exact_fit,
-        _CANCELLATION,
-        point,
-        {},
-        bound if is_proved else None,
-    )
+    witnessed = bound if is_proved else None
+    return Evidence(primal, dual, point, duals, exact_fit, _CANCELLATION, point, witness=witnessed)
 
 
 def proves_infeasible(found: Evidence) -> bool:
@@ -145,24 +88,24 @@ def proves_infeasible(found: Evidence) -> bool:
     """
     if not found.bound > 0:
         return False
-    _, aliased, combined = found.witness.room
+    _, aliased, combined = found.witness.preconditioner
     return not (aliased.equations.size and combined.equations.size)
 
 
-def is_ray(form: ConicForm, x: Array, s: Array, room: Room) -> bool:
+def is_ray(form: ConicForm, x: Array, s: Array, given: Preconditioner) -> bool:
     """Whether, near x, a direction is proved to stay feasible while the objective falls.
 
     Only rows that depend on others exactly may be dropped: the last bits of one can end a ray.
     """
     m, n = form.A.shape
-    x, s, room = own_vector(x, n), own_vector(s, m), own_room(room, (m + n, n + m))
+    x, s, own = own_vector(x, n), own_vector(s, m), own_preconditioner(given, (m + n, n + m))
     M, v = form.recession(), np.append(x, s)
-    reach = radius(M, np.zeros(m + n), v, room)
-    used = sp.csr_array(M.T)[(v != 0) | (room.widths != 0)]
-    if not (reach < math.inf and _annihilates(used, room.aliased.vectors)):
+    step = radius(M, np.zeros(m + n), v, own)
+    used = sp.csr_array(M.T)[(v != 0) | (own.widths != 0)]
+    if not (step < math.inf and _annihilates(used, own.aliased.vectors)):
         return False
-    slope = _dot(form.c, x).upper + reach * length(form.c * room.widths[:n])
-    return bool(slope < 0 and form.inside(s, reach * room.widths[n:]).all())
+    slope = _dot(form.c, x).upper + step * length(form.c * own.widths[:n])
+    return bool(slope < 0 and form.inside(s, step * own.widths[n:]).all())
 
 
 def _annihilates(T: Matrix, vectors: Matrix) -> bool:
@@ -177,20 +120,21 @@ def _exact_row(A: Matrix, i: int | np.integer, x: Array) -> Fraction | int:
     return sum(Fraction(a) * Fraction(entry) for a, entry in terms if entry)
 
 
-def _lower(form: ConicForm, anchor: Array, z: Array, room: Room) -> Rounded:
-    on_anchor, on_z = np.split(room.widths, [len(anchor)])
-    if anchor[room.aliased.equations].any() or on_anchor[room.aliased.equations].any():
+def _lower(form: ConicForm, anchor: Array, z: Array, preconditioner: Preconditioner) -> Rounded:
+    """The least of L(a*) over the box."""
+    on_anchor, on_z = np.split(preconditioner.widths, [len(anchor)])
+    fixed = preconditioner.aliased.equations
+    if anchor[fixed].any() or on_anchor[fixed].any():
         return Rounded(-math.inf)
     # What the shift adds to the equation, wherever the anchor moves within its widths.
-    doubt = (1 + gamma(4)) * form.shift * (np.abs(anchor) + on_anchor)
-    reach = radius(form.stationarity(), form.c, np.append(anchor, z), room, doubt)
-    if not (
-        reach < (1 if doubt.any() else math.inf) and form.inside(z, reach * on_z, dual=True).all()
-    ):
+    c_error = (1 + gamma(4)) * form.shift * (np.abs(anchor) + on_anchor)
+    step = radius(form.stationarity(), form.c, np.append(anchor, z), preconditioner, c_error)
+    longest = 1 if c_error.any() else math.inf
+    if not (step < longest and form.inside(z, step * on_z, dual=True).all()):
         return Rounded(-math.inf)
     s, error = residual(-form.A, anchor, form.b)
-    moved = reach * length(on_z * (np.abs(s) + error)) + total(np.abs(z) * error).upper
-    charge = Rounded(0.0, (1 + gamma(4)) * (moved + _most_curved(form, reach * on_anchor)))
+    moved = step * length(on_z * (np.abs(s) + error)) + total(np.abs(z) * error).upper
+    charge = Rounded(0.0, (1 + gamma(4)) * (moved + _quadratic_bound(form, step * on_anchor)))
     return added(_value(form, anchor), _dot(-s, z), charge)
 
 
@@ -198,22 +142,24 @@ def _upper(form: ConicForm, x: Array, z: Array) -> Rounded:
     """The objective at x, if it is feasible, and so at least the model's own value there.
 
     Curved cones hold exactly, and so does whatever bounds an auxiliary variable. Another linear
-    row may miss by the rounding of its own terms. That is paid for at the price of its dual, and
-    then again, so that a miss which is worth more than the tolerance leaves the gap open.
+    row may be violated by the rounding of its own terms. Twice the violation times its multiplier
+    is added, so that one which is worth more than the tolerance leaves the gap open.
     """
     s, error = _slack(form, x)
     sizes, is_equality = abs(form.A), form.rows_of("zero")
     radii, is_solved = _solved_auxiliaries(form, x, np.abs(s) + error)
     error = error + (1 + gamma(len(x))) * (sizes @ radii)
-    miss = np.where(is_solved, 0.0, np.maximum(np.where(is_equality, np.abs(s), -s) + error, 0.0))
-    may_miss = is_equality | (form.rows_of("nonnegative") & (sizes @ form.auxiliary == 0))
-    is_rounding = miss <= ROUNDING * (np.abs(form.b) + sizes @ np.abs(x))
-    if not np.where(may_miss, is_rounding, form.inside(s, error)).all():
+    excess = np.where(is_equality, np.abs(s), -s) + error
+    violation = np.where(is_solved, 0.0, np.maximum(excess, 0.0))
+    may_violate = is_equality | (form.rows_of("nonnegative") & (sizes @ form.auxiliary == 0))
+    is_rounding = violation <= ROUNDING * (np.abs(form.b) + sizes @ np.abs(x))
+    if not np.where(may_violate, is_rounding, form.inside(s, error)).all():
         return Rounded(math.inf)
     slope = total(radii * (np.abs(form.c) + abs(form.P) @ np.abs(x)), len(x) + 2).upper
-    price = 2 * total(np.abs(z * miss)[may_miss], 2).upper
+    price = 2 * total(np.abs(z * violation)[may_violate], 2).upper
     shifted = total(form.shift * (np.abs(x) + radii) ** 2, 4).upper / 2
-    return added(_value(form, x), Rounded(0.0, slope + _most_curved(form, radii) + price + shifted))
+    curvature = _quadratic_bound(form, radii)
+    return added(_value(form, x), Rounded(0.0, slope + curvature + price + shifted))
 
 
 def _slack(form: ConicForm, x: Array) -> tuple[Array, Array]:
@@ -243,29 +189,29 @@ def defining_rows(form: ConicForm, x: Array) -> list[tuple[Array, Array]]:
     return batches[::-1]
 
 
-def _solved_auxiliaries(form: ConicForm, x: Array, miss: Array) -> tuple[Array, Array]:
+def _solved_auxiliaries(form: ConicForm, x: Array, violation: Array) -> tuple[Array, Array]:
     """How far the auxiliaries move for the equalities that define them to hold, and those rows."""
-    radii, is_solved = np.zeros(len(x)), np.zeros(len(miss), bool)
+    radii, is_solved = np.zeros(len(x)), np.zeros(len(violation), bool)
     for rows, columns in defining_rows(form, x):
         sizes, is_solved[rows] = abs(form.A[rows]), True
         pivots = sizes[np.arange(len(rows)), columns]
-        radii[columns] = (1 + gamma(len(x) + 4)) * (miss[rows] + sizes @ radii) / pivots
+        radii[columns] = (1 + gamma(len(x) + 4)) * (violation[rows] + sizes @ radii) / pivots
     return radii, is_solved
 
 
 def _is_exact_fit(form: ConicForm, x: Array) -> bool:
     """Whether every term is zero, with each row met to the rounding of its targets.
 
-    A row may miss by the rounding of its own terms, but large entries of x do not widen that
-    beyond the rounding of as many terms of the size of the targets that are missed.
+    A row may be off by the rounding of its own terms, but large entries of x do not widen that
+    beyond the rounding of as many terms of the size of the targets that are not met.
     """
     if not form.nonnegative or form.d or x[(form.c != 0) | (form.P.diagonal() != 0)].any():
         return False
     s, error = residual(-form.A, x, form.b)
-    miss = np.abs(s) + error
-    is_near = miss <= ROUNDING * (np.abs(form.b) + abs(form.A) @ np.abs(x))
-    targets = np.abs(form.b[is_near & (miss > 0)]).max(initial=0.0)
-    is_far = ~is_near | (miss > gamma(np.diff(form.A.indptr) + 4) * targets)
+    violation = np.abs(s) + error
+    is_near = violation <= ROUNDING * (np.abs(form.b) + abs(form.A) @ np.abs(x))
+    targets = np.abs(form.b[is_near & (violation > 0)]).max(initial=0.0)
+    is_far = ~is_near | (violation > gamma(np.diff(form.A.indptr) + 4) * targets)
     return bool(form.inside(s * is_far, error * is_far).all())
 
 
@@ -275,7 +221,7 @@ def _value(form: ConicForm, x: Array) -> Rounded:
     return added(total(x * image / 2), _dot(form.c, x), spread)
 
 
-def _most_curved(form: ConicForm, radii: Array) -> float:
+def _quadratic_bound(form: ConicForm, radii: Array) -> float:
     """At least x'Px / 2, with the shift, for every x within these radii of zero."""
     return total(radii * (abs(form.P) @ radii + form.shift * radii), len(radii) + 6).upper / 2
 

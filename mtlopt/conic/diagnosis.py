@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, dense
+from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.conic.check import ROUNDING
 from mtlopt.conic.feasibility.relaxations import relaxed, restricted
 from mtlopt.conic.feasibility.scaling import SizedForm
@@ -42,8 +42,10 @@ class _Incomplete(Assessment):
 
 
 class CvxpyExaminer(Examiner):
+    program: CvxpyModel
+
     def __init__(self, program: CvxpyModel, time_limit: float | None = None) -> None:
-        self.program: Any = program
+        self.program = program
         self._form, self._columns = program.form, program.lowered.columns
         self._seconds = time_limit or math.inf
 
@@ -56,7 +58,7 @@ class CvxpyExaminer(Examiner):
         places = np.concatenate([self._columns[name] for name in answer], axis=None)
         given = np.concatenate(list(answer.values()), axis=None)
         stated = _as_stated(self.program.to_cvxpy(), answer)
-        size = self._entry_sizes(places, given, stated.misses_a_constant)
+        size = self._entry_sizes(places, given, stated.violates_a_constant)
         used = np.flatnonzero(places >= 0)
         pick = sp.csr_array((1 / size[used], (used, places[used])), (len(given), len(self._form.c)))
         # The rows of Gx - h are each entry's relative move, up and down.
@@ -88,11 +90,11 @@ class CvxpyExaminer(Examiner):
     def rivals(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
         return iter(())
 
-    def _entry_sizes(self, places: Array, given: Array, misses_a_constant: bool) -> Array:
-        """Each entry's own size, or more where it may be a solver's dust at zero."""
+    def _entry_sizes(self, places: Array, given: Array, violates_a_constant: bool) -> Array:
+        """Each entry's own size, or more where it may be a solver's noise at zero."""
         form, x = self._form, np.zeros(len(self._form.c) + 1)
         x[places] = np.abs(given)
-        # No entry is dust at a size that would matter to a linear constraint with a constant.
+        # No entry is noise at a size that would matter to a linear constraint with a constant.
         sizes = abs(form.A)
         is_linear = form.rows_of("zero") | form.rows_of("nonnegative")
         rows = np.flatnonzero(is_linear & (form.b != 0) & (sizes @ form.auxiliary == 0))
@@ -100,13 +102,13 @@ class CvxpyExaminer(Examiner):
         suggested = form.sizes.variables.copy()
         np.minimum.at(suggested, entries.col, terms[entries.row] / entries.data)
         suggested = np.append(suggested, suggested[places].max())[places]
-        if not misses_a_constant:
+        if not violates_a_constant:
             return sizes_with_dust(given, suggested)
-        reached = min(np.max(np.abs(given) / suggested), 1.0) or 1.0
-        floor = np.minimum(reached * suggested, np.abs(given).max() or np.inf)
+        share = min(np.max(np.abs(given) / suggested), 1.0) or 1.0
+        floor = np.minimum(share * suggested, np.abs(given).max() or np.inf)
         return np.maximum(np.abs(given), floor)
 
-    def _distance(self, G: Any, h: Array, tol: float) -> tuple[float, float]:
+    def _distance(self, G: Matrix, h: Array, tol: float) -> tuple[float, float]:
         """Bounds on the least t for which a feasible x has Gx - h <= t."""
         allowance = np.append(np.zeros_like(self._form.b), np.ones_like(h))
         form, best = relaxed(restricted(self._form, G, h), allowance), Evidence()
@@ -117,13 +119,15 @@ class CvxpyExaminer(Examiner):
         most = np.max(G @ best.point["x"][:-1] - h) if best.point else math.inf
         return max(best.bound - 1, 0.0), float(most)
 
-    def _completed(self, G: Any, h: Array, distance: float, stated: float, tol: float) -> Evidence:
+    def _completed(
+        self, G: Matrix, h: Array, distance: float, stated: float, tol: float
+    ) -> Evidence:
         """The best point that is no farther from the answer than it needs to be."""
         form, rows = self._form, len(self._form.b)
         near = restricted(form, G, h + max(2 * distance, _FINER**2 * tol))
         best = Evidence()
-        for x, s, z, _ in self._iterates(near, tol):
-            iterate = Iterate(x, s[:rows], z[:rows])
+        for x, s, z, _, deadline in self._iterates(near, tol):
+            iterate = Iterate(x, s[:rows], z[:rows], deadline=deadline)
             fit, found = judged_fit(form, iterate), judged(form, iterate)
             # Zero has no relative error to allow, so there the answer may differ by rounding only.
             if fit.exact_fit and np.max(G @ fit.point["x"] - h) <= len(x) * ROUNDING:
@@ -134,7 +138,7 @@ class CvxpyExaminer(Examiner):
                 break
         return best
 
-    def _iterates(self, form: SizedForm, tol: float) -> Any:
+    def _iterates(self, form: SizedForm, tol: float) -> Iterator[Iterate]:
         return interior_points(detached(form), Progress(tol, time.perf_counter() + self._seconds))
 
 
@@ -145,13 +149,13 @@ class _Stated(NamedTuple):
         value: Its objective; infinite outside the objective's domain.
         worst: The constraint that it breaks by most.
         is_broken: Whether it breaks any by more than rounding.
-        misses_a_constant: Whether it breaks an entry that is not tight where all variables are 0.
+        violates_a_constant: Whether it breaks an entry that is not tight where all variables are 0.
     """
 
     value: float
     worst: str
     is_broken: bool
-    misses_a_constant: bool
+    violates_a_constant: bool
 
 
 def _as_stated(model: Any, answer: Answer) -> _Stated:
@@ -164,22 +168,22 @@ def _as_stated(model: Any, answer: Answer) -> _Stated:
     pairs = zip(labels(model), model.constraints, strict=True)
     names = {c: f"{label}, {brief(c)}" for label, c in pairs}
     names |= {c: _DOMAINS for variable in model.variables() for c in variable.domain}
-    misses, sizes = {}, {}
+    violated, sizes = {}, {}
     assign(1.0)
     with warnings.catch_warnings(action="ignore"):  # of values outside a domain, above all
         value = float(np.squeeze(model.objective.value))
         for c in (c for c in names if type(c).__name__ in _MEASURED):
             size = max(np.abs(dense(side.value)).max(initial=0.0) for side in c.args)
-            if (miss := dense(c.violation()) > ROUNDING * size).any():
-                misses[c], sizes[c] = miss, np.max(c.violation()) / size
+            if (entries := dense(c.violation()) > ROUNDING * size).any():
+                violated[c], sizes[c] = entries, np.max(c.violation()) / size
         assign(0.0)
-        has_constant = any(_has_constant(c, miss) for c, miss in misses.items())
+        has_constant = any(_has_constant(c, entries) for c, entries in violated.items())
     worst = names[max(sizes, key=sizes.__getitem__)] if sizes else _DOMAINS
-    return _Stated(value if math.isfinite(value) else math.inf, worst, bool(misses), has_constant)
+    return _Stated(value if math.isfinite(value) else math.inf, worst, bool(violated), has_constant)
 
 
-def _has_constant(constraint: Any, is_missed: Array) -> bool:
+def _has_constant(constraint: Any, is_violated: Array) -> bool:
     """With every variable at 0."""
     if type(constraint).__name__ == "SOC":
         return any(dense(side.value).any() for side in constraint.args)
-    return bool((dense(constraint.expr.value) * is_missed).any())
+    return bool((dense(constraint.expr.value) * is_violated).any())

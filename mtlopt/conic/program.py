@@ -3,16 +3,19 @@
 import math
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mtlopt.arrays import Array, preview
-from mtlopt.conic.check import Witness, check, is_ray, proves_infeasible
+from mtlopt.clock import OutOfTimeError, until
+from mtlopt.conic.check import Bound, Witness, check, is_ray, proves_infeasible
 from mtlopt.conic.feasibility.relaxations import only_rows, relaxed, without_objective
 from mtlopt.conic.feasibility.scaling import SizedForm
-from mtlopt.conic.methods.clarabel import ConicSettings, interior_points
+from mtlopt.conic.methods import AUTO, REFERENCE, Proposal
+from mtlopt.conic.methods.clarabel import interior_points
 from mtlopt.conic.repair import (
     Iterate,
     exact_fit,
@@ -25,7 +28,7 @@ from mtlopt.conic.repair import (
 from mtlopt.core.driver import drive
 from mtlopt.core.evidence import Evidence, combined
 from mtlopt.core.isolation import detached
-from mtlopt.core.method import Choice, Method, Note, Progress, Steps
+from mtlopt.core.method import Method, Progress, by_name
 from mtlopt.core.program import Program, Session
 from mtlopt.errors import InfeasibleError, UnboundedError
 
@@ -33,12 +36,9 @@ if TYPE_CHECKING:
     import cvxpy as cp
 
 # Entries of a ray below one of these shares of the largest may be no part of its cause.
-_NOTICEABLE, _FAINT = 1e-4, 1e-9
+_NOTICEABLE, _SLIGHT = 1e-4, 1e-9
 # Rounding below this share of the objective is not worth a second repair.
 _SLIGHT_ROUNDING = 1e-10
-_INFEASIBLE = "the model may be infeasible, but no ray passed the check"
-_UNBOUNDED = "the model may be unbounded or its minimum never attained, but no ray passed the check"
-_NO_INTERIOR = "the model may be infeasible, or its constraints may leave no interior"
 
 
 def prove(model: "cp.Problem", tol: float, seconds: float = math.inf) -> Evidence:
@@ -57,28 +57,34 @@ def prove(model: "cp.Problem", tol: float, seconds: float = math.inf) -> Evidenc
     program = CvxpyModel(model)
     form, judge = program.session(tol)
     progress = Progress(tol, time.perf_counter() + seconds)
-    return drive(lambda progress: _steps(form, progress), judge, progress).best
+    return drive(lambda progress: REFERENCE.run(form, progress), judge, progress).best
 
 
 def judged(form: SizedForm, iterate: Iterate) -> Evidence:
     """What an iterate proves, once it is repaired."""
     with np.errstate(all="ignore"):  # the check refuses whatever overflows
         witness = repair(detached(form), iterate)
-        found = _checked(form, witness)
+        found = _checked(form, witness, iterate.deadline)
         if found.rounding <= _SLIGHT_ROUNDING and found.point:
             return found
-        if not (form.auxiliary.any() and witness.room):
+        if not (form.auxiliary.any() and witness.preconditioner):
             return found
         refitted = with_auxiliaries_refitted(detached(form), witness, iterate.s)
         return combined(found, check(form, refitted))
 
 
-def _checked(form: SizedForm, witness: Witness) -> Evidence:
+def _checked(form: SizedForm, witness: Witness, deadline: float) -> Evidence:
     """The search for dependent columns is costly, so it is made only where the check needs it."""
     found = check(form, witness)
-    if found.witness or not witness.room or not form.inside(witness.z, 0 * form.b, True).all():
+    if (
+        found.witness
+        or not witness.preconditioner
+        or not form.inside(witness.z, 0 * form.b, True).all()
+    ):
         return found
-    return combined(found, check(form, with_combinations(detached(form), witness)))
+    with suppress(OutOfTimeError), until(deadline):
+        return combined(found, check(form, with_combinations(detached(form), witness)))
+    return found
 
 
 def judged_fit(form: SizedForm, iterate: Iterate) -> Evidence:
@@ -89,47 +95,26 @@ def judged_fit(form: SizedForm, iterate: Iterate) -> Evidence:
     return found if found.objective == 0 else Evidence()
 
 
-def _judged_conflict(form: SizedForm, z: Array) -> Evidence:
+def _judged_conflict(form: SizedForm, z: Array, deadline: float) -> Evidence:
     origin = np.zeros_like(form.c)
-    return _checked(form, Witness(origin, *feasible_duals(detached(form), origin, z)))
+    return _checked(form, Witness(origin, *feasible_duals(detached(form), origin, z)), deadline)
 
 
-def _narrowed(form: SizedForm, found: Evidence) -> tuple[Evidence, Array]:
+def _narrowed(form: SizedForm, found: Evidence, deadline: float) -> tuple[Evidence, Array]:
     """A proof of infeasibility that uses few rows, and those rows."""
     z = found.duals["z"]
     share = np.abs(z) * np.maximum(form.sizes.rows, abs(form.A) @ form.sizes.variables)
     for cone in form.cones:
         share[cone.rows] = share[cone.rows].max(axis=1, keepdims=True)
-    for least in (_NOTICEABLE, _FAINT):
+    for least in (_NOTICEABLE, _SLIGHT):
         if not z[~(kept := share > least * share.max())].any():
             break
-        if proves_infeasible(fewer := _judged_conflict(only_rows(form, kept), kept * z)):
+        if proves_infeasible(fewer := _judged_conflict(only_rows(form, kept), kept * z, deadline)):
             return fewer, kept
     return found, z != 0
 
 
-def _steps(form: SizedForm, progress: Progress, settings: Any = None) -> Steps:
-    """Clarabel's attempts and, if they all fail, what can be said of the cause."""
-    claims = set()
-    for iterate in interior_points(form, progress):
-        claims.add(iterate.claim)
-        yield iterate
-    if progress.seconds_left <= 0:
-        return "the time limit"
-    if progress.objective == math.inf:
-        yield Note(f"{progress.reason}, which found no point that is proved feasible")
-        yield _INFEASIBLE if "infeasible" in claims else _NO_INTERIOR
-    elif "unbounded" in claims and progress.bound == -math.inf:
-        yield _UNBOUNDED
-    else:
-        yield Note(
-            f"{progress.reason}, whose attempts left the gap open: the minimum may be zero or "
-            "never attained, or the constraints may leave no interior"
-        )
-    return None
-
-
-class CvxpyModel(Program):
+class CvxpyModel(Program[SizedForm, Proposal]):
     family = "cvxpy"
 
     def __init__(self, model: "cp.Problem") -> None:
@@ -145,14 +130,14 @@ class CvxpyModel(Program):
         # CVXPY numbers its variables within a process, so the model is restated on arrival.
         return CvxpyModel, (self._model,)
 
-    def session(self, tol: float) -> Session:
+    def session(self, tol: float) -> Session[SizedForm, Proposal]:
         return Session(detached(self.form), self._judge)
 
-    def methods(self) -> Mapping[str, Method]:
-        return {"reference": Method("reference", _steps, settings=ConicSettings)}
+    def methods(self) -> Mapping[str, Method[SizedForm, Proposal]]:
+        return by_name(REFERENCE)
 
-    def choose(self) -> Choice:
-        return Choice("reference", "Clarabel on the model's conic form")
+    def auto(self) -> Method[SizedForm, Proposal]:
+        return AUTO.method(self.form)
 
     def values(self, point: Mapping[str, Array]) -> dict[str, Array]:
         return {name: value.copy() for name, value in point.items()}
@@ -178,13 +163,13 @@ class CvxpyModel(Program):
         count = len(self._model.constraints)
         return f" subject to {count} constraint{'s' * (count > 1)}" if count else ""
 
-    def _judge(self, iterate: Iterate | str) -> Evidence:
+    def _judge(self, iterate: Proposal) -> Evidence:
         if isinstance(iterate, str):  # a suspicion, whose point loses to any that is feasible
             places = self.lowered.columns.items()
             nowhere = {name: np.full(each.shape, np.nan) for name, each in places}
             return Evidence(point=nowhere, suspicion=iterate)
         if iterate.claim in ("infeasible", "unbounded"):
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), suppress(OutOfTimeError), until(iterate.deadline):
                 self._refuse_if_infeasible(iterate)
                 self._refuse_if_unbounded(iterate)
             return Evidence()
@@ -199,11 +184,14 @@ class CvxpyModel(Program):
         form = without_objective(self.form)
         # An interior certificate blames every inequality. The least relaxation's duals do not.
         allowance = form.sizes.rows * form.rows_of("nonnegative")
-        least = next(interior_points(relaxed(detached(form), allowance), Progress(1e-6)))
+        least = next(
+            interior_points(relaxed(detached(form), allowance), Progress(1e-6, iterate.deadline))
+        )
         for z in (least.z, iterate.z):
-            if not proves_infeasible(found := _judged_conflict(form, np.nan_to_num(z))):
+            found = _judged_conflict(form, np.nan_to_num(z), iterate.deadline)
+            if not proves_infeasible(found):
                 continue
-            found, kept = _narrowed(form, found)
+            found, kept = _narrowed(form, found, iterate.deadline)
             duals, fixed = self.lowered.duals(kept * found.duals["z"]), self._aliased(found)
             names = preview(name for name, dual in duals.items() if dual.any())
             raise InfeasibleError(
@@ -214,17 +202,20 @@ class CvxpyModel(Program):
             )
 
     def _aliased(self, found: Evidence) -> tuple[str, ...]:
-        return self.lowered.names(found.witness.room.aliased.equations) if found.witness else ()
+        bound: Bound | None = found.witness
+        return self.lowered.names(bound.preconditioner.aliased.equations) if bound else ()
 
     def _refuse_if_unbounded(self, iterate: Iterate) -> None:
         if iterate.claim != "unbounded" or not np.isfinite(iterate.x).all():
             return
-        direction, slack, room = ray(detached(self.form), iterate.x, np.nan_to_num(iterate.s))
-        if not is_ray(self.form, direction, slack, room):
+        direction, slack, preconditioner = ray(
+            detached(self.form), iterate.x, np.nan_to_num(iterate.s)
+        )
+        if not is_ray(self.form, direction, slack, preconditioner):
             return
         # A direction of descent shows nothing until there is a point to start from.
         bare = without_objective(self.form)
-        for attempt in interior_points(detached(bare), Progress(1e-6)):
+        for attempt in interior_points(detached(bare), Progress(1e-6, iterate.deadline)):
             self._refuse_if_infeasible(attempt)
             if judged(bare, attempt).point:
                 share = np.abs(direction) / self.form.sizes.variables

@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.lin_ops.lin_utils import get_id
-from scipy.sparse.linalg import splu
 
-from mtlopt.arrays import EPSILON, Array, dense, preview
+from mtlopt.arrays import EPSILON, Array, Matrix, dense, preview
+from mtlopt.linalg.cholesky import sparse_ldl
 
 _QUADRATURES = ("quantum_rel_entr", "RelEntrConeQuad", "OpRelEntrConeQuad")
 _APPROXIMATED = "CVXPY only approximates {}, so a proof would not be of this model"
@@ -181,9 +181,9 @@ def _quadratic(x: Any, P: Any, in_objective: bool) -> Any:
     return cp.sum_squares(factor @ cp.vec(x, order="F"))
 
 
-def _is_definite(matrix: Any) -> bool:
+def _is_definite(matrix: Matrix) -> bool:
     try:
-        factors = splu(sp.csc_array(matrix), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+        factors = sparse_ldl(matrix)
     except RuntimeError:
         return False
     return bool((factors.U.diagonal() > 0).all() and (factors.perm_r == factors.perm_c).all())

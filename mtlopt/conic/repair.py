@@ -2,7 +2,7 @@
 
 Each side is a linear system Mv = t in which some entries of v are free and the others lie in a
 cone: Ax + s = b, and Pa + A'z = -c. An iterate is strictly inside the cone and misses the system
-slightly. So it takes the least change in the barrier's own metric, with R from `barriers`:
+slightly. So it takes the least change in the barrier's own metric, with R from `dikin`:
 
     v += Rw,    w the shortest solution of MRw = t - Mv
 
@@ -11,6 +11,7 @@ no interior (x >= 0 with x <= 0, or a term of weight zero), that change runs int
 entries that it drives there are then set to zero, and the rest try again.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,10 +21,11 @@ from scipy.sparse.linalg import splu
 
 from mtlopt.arrays import EPSILON, Array, Matrix
 from mtlopt.conic.check import ROUNDING, Witness
-from mtlopt.conic.feasibility import dependence as room
+from mtlopt.conic.feasibility import dependence
 from mtlopt.conic.feasibility.dikin import margins, moves, on_face, signed_entries
 from mtlopt.conic.feasibility.scaling import SizedForm
-from mtlopt.conic.proof.linear_systems import Combinations, Room
+from mtlopt.conic.proof.linear_systems import Combinations, Preconditioner, residual
+from mtlopt.linalg.cholesky import sparse_ldl
 from mtlopt.linalg.rounding import accurate_product
 
 _MOST_REFINEMENTS = 12
@@ -40,23 +42,25 @@ class Iterate(NamedTuple):
     Attributes:
         claim: "optimum"; "stalled" on the way to one; "infeasible" if z is to show that;
             "unbounded" if x is a direction.
+        deadline: When its repair gives up the search for dependent columns.
     """
 
     x: Array
     s: Array
     z: Array
     claim: str = "optimum"
+    deadline: float = math.inf
 
 
 def repair(form: SizedForm, iterate: Iterate) -> Witness:
-    x, s, z, _ = iterate
+    x, s, z = iterate[:3]
     if not all(np.isfinite(part).all() for part in (x, s, z)):
         return Witness(x, x, z)
     return Witness(feasible_point(form, x, s), *feasible_duals(form, x, z))
 
 
 def with_auxiliaries_refitted(form: SizedForm, witness: Witness, s: Array) -> Witness:
-    """Where large terms cancel, the other variables' rounding can exceed the auxiliaries' room."""
+    """Where large terms cancel, the other variables may round by more than auxiliaries allow."""
     sizes = abs(form.A)
     rounding, entries = ROUNDING * (sizes @ np.abs(witness.x)), sizes.tocoo()
     rise = np.zeros(len(form.c))
@@ -74,26 +78,26 @@ def with_combinations(form: SizedForm, witness: Witness) -> Witness:
     fixed, null = aliased
     v[:n] -= null @ (v[fixed] / null[fixed].diagonal())
     v[fixed] = 0.0
-    plain, _ = room.preconditioner(aliased, combined)
-    terms = room.preconditioned(sp.vstack([M.T, form.c[None]], format="csr"), plain, combined)
+    terms = sp.vstack([M.T, form.c[None]], format="csr")
+    terms = dependence.preconditioned(terms, aliased, combined)
     M, c = sp.csr_array(terms[:-1].T), terms[[-1]].toarray().ravel()
-    freedom = _dual_freedom(form, v[:n], v[n:]) * ((v != 0) | (room.scales(M, c, v) > 0))
+    freedom = _dual_freedom(form, v[:n], v[n:]) * ((v != 0) | (dependence.scales(M, c, v) > 0))
     freedom[fixed] = 0.0
     v = _inside(form, M, -c, v, freedom, dual=True)
-    widths = room.widths_for(M, c, v, _margins(form, v, dual=True), any(form.shift))
+    widths = dependence.widths_for(M, c, v, _margins(form, v, dual=True), any(form.shift))
     widths[fixed] = 0.0
-    return Witness(witness.x, v[:n], v[n:], Room(widths, aliased, combined))
+    return Witness(witness.x, v[:n], v[n:], Preconditioner(widths, aliased, combined))
 
 
-def ray(form: SizedForm, x: Array, s: Array) -> tuple[Array, Array, Room]:
-    """A direction that stays feasible and does not curve, its slack, and their room."""
+def ray(form: SizedForm, x: Array, s: Array) -> tuple[Array, Array, Preconditioner]:
+    """A direction that stays feasible and does not curve, its slack, and their preconditioner."""
     M, n = form.recession(), len(x)
     zero, s = np.zeros(M.shape[0]), np.where(form.rows_of("zero"), 0.0, s)
     freedom = np.append(_typical(x, form.sizes.variables), 0 * s)
     v = _inside(form, M, zero, np.append(x, s), freedom, dual=False)
     aliased, combined = _combinations(M, zero, v, free := _margins(form, v, dual=False))
-    widths = room.widths_for(M, zero, v, free)
-    return v[:n], v[n:], Room(widths, room.in_whole_numbers(aliased), combined)
+    widths = dependence.widths_for(M, zero, v, free)
+    return v[:n], v[n:], Preconditioner(widths, dependence.in_whole_numbers(aliased), combined)
 
 
 def _margins(form: SizedForm, v: Array, dual: bool) -> Array:
@@ -102,10 +106,10 @@ def _margins(form: SizedForm, v: Array, dual: bool) -> Array:
 
 
 def _combinations(M: Matrix, c: Array, v: Array, free: Array) -> tuple[Combinations, Combinations]:
-    widths = room.widths_for(M, c, v, free)
+    widths = dependence.widths_for(M, c, v, free)
     is_used = (v != 0) | (widths != 0)
     terms = sp.vstack([M.T.tocsr()[is_used], c[None]], format="csr")
-    return room.combinations(terms, np.append(widths[is_used], 0.0))
+    return dependence.combinations(terms, np.append(widths[is_used], 0.0))
 
 
 def feasible_point(form: SizedForm, x: Array, s: Array, held: Array | bool = False) -> Array:
@@ -120,16 +124,16 @@ def feasible_point(form: SizedForm, x: Array, s: Array, held: Array | bool = Fal
     return _polished(form.A[equalities], form.b[equalities], x, (freedom > 0) & ~is_read)
 
 
-def feasible_duals(form: SizedForm, x: Array, z: Array) -> tuple[Array, Array, Room]:
-    """The anchor, z and their room."""
+def feasible_duals(form: SizedForm, x: Array, z: Array) -> tuple[Array, Array, Preconditioner]:
+    """The anchor, z and their preconditioner."""
     M, n = form.stationarity(), len(x)
     # A dual that is lost in the rounding of each of its equations, as a far bound's is, drops out.
-    is_lost = np.abs(z) < EPSILON * room.scales(M, form.c, np.append(x, z))[n:]
+    is_lost = np.abs(z) < EPSILON * dependence.scales(M, form.c, np.append(x, z))[n:]
     z = np.where(is_lost & form.rows_of("nonnegative"), 0.0, z)
     v = _inside(form, M, -form.c, np.append(x, z), _dual_freedom(form, x, z), dual=True)
     v = _polished(M, -form.c, v, np.arange(len(v)) < n)
     free = _margins(form, v, dual=True)
-    return v[:n], v[n:], room.plain_room(M, form.c, v, free, any(form.shift))
+    return v[:n], v[n:], dependence.diagonal_preconditioner(M, form.c, v, free, any(form.shift))
 
 
 def _dual_freedom(form: SizedForm, x: Array, z: Array) -> Array:
@@ -138,13 +142,13 @@ def _dual_freedom(form: SizedForm, x: Array, z: Array) -> Array:
     curvature = form.P.diagonal()
     # Moving the anchor by this much changes a'Pa by about the objective's size.
     energy = abs(x @ (form.P @ x)) + abs(form.c @ x) + abs(form.b @ z)
-    reach = np.sqrt(energy / np.where(curvature > 0, curvature, np.inf))
-    return np.append(reach, form.rows_of("zero") * _typical(z, natural))
+    move = np.sqrt(energy / np.where(curvature > 0, curvature, np.inf))
+    return np.append(move, form.rows_of("zero") * _typical(z, natural))
 
 
 def exact_fit(form: SizedForm, iterate: Iterate) -> Witness | None:
     """A point at which every term of the objective is zero, if the iterate is near to one."""
-    x, s, z, _ = iterate
+    x, s, z = iterate[:3]
     costly = (form.c != 0) | (form.P.diagonal() != 0)
     value = x @ (form.P @ x) / 2 + np.abs(form.c) @ np.abs(x)
     if form.d or not value <= _NEGLIGIBLE * form.sizes.objective * costly.sum():
@@ -162,18 +166,17 @@ def _typical(v: Array, natural: Array) -> Array:
 
 
 def _polished(M: Matrix, target: Array, v: Array, is_free: Array) -> Array:
-    """A free entry that only one row reads, such as a fit's residual, takes up that row's miss.
+    """A free entry that only one row reads, such as a fit's residual, takes up that row's residual.
 
-    Then the miss is the rounding of that entry, and not of the large terms that cancel beside it.
+    What is left is that entry's rounding, and not that of the large terms that cancel beside it.
     """
     entries = M.tocoo()
     is_alone = is_free & (np.bincount(entries.col, minlength=len(v)) == 1)
     usable = np.flatnonzero(is_alone[entries.col])
     usable = usable[np.argsort(np.abs(entries.data * v[entries.col])[usable])]
     rows, first = np.unique(entries.row[usable], return_index=True)
-    residual = accurate_product(sp.hstack([-M, target[:, None]], format="csr"), np.append(v, 1))[0]
-    polished = v.copy()
-    polished[entries.col[usable[first]]] += residual[rows] / entries.data[usable[first]]
+    r, polished = residual(-M, v, target)[0], v.copy()
+    polished[entries.col[usable[first]]] += r[rows] / entries.data[usable[first]]
     return polished
 
 
@@ -200,14 +203,14 @@ def _corrected(M: Matrix, target: Array, start: Array, R: Matrix) -> Array:
     system = sp.hstack([-M, target[:, None]], format="csr")
     sizes = abs(system)
 
-    def missed(v: Array) -> tuple[Array, float]:
-        residual = accurate_product(system, np.append(v, 1.0))[0]
+    def residual_of(v: Array) -> tuple[Array, float]:
+        r = accurate_product(system, np.append(v, 1.0))[0]
         size = sizes @ np.append(np.abs(v), 1.0)
-        return residual, np.max(np.abs(residual) / np.where(size > 0, size, 1.0), initial=0.0)
+        return r, np.max(np.abs(r) / np.where(size > 0, size, 1.0), initial=0.0)
 
     # Where a row's terms must all be zero, nothing short of that is rounding beside them.
     noise = _VANISHED * np.abs(start) + 1e-4 * EPSILON * abs(R).sum(axis=1)
-    best, (_, least) = start, missed(start)
+    best, (_, least) = start, residual_of(start)
     for pivoting in (False, True):
         if least <= ROUNDING / 2:
             break
@@ -215,15 +218,15 @@ def _corrected(M: Matrix, target: Array, start: Array, R: Matrix) -> Array:
             shortest = _shortest_solutions(M @ R, pivoting)
         except RuntimeError:  # a pivot was exactly zero
             continue
-        v, (residual, _) = start, missed(start)
+        v, (r, _) = start, residual_of(start)
         for _ in range(_MOST_REFINEMENTS):
-            v = v + R @ shortest(residual)
-            residual, miss = missed(v)
+            v = v + R @ shortest(r)
+            r, relative = residual_of(v)
             snapped = np.where(np.abs(v) <= noise, 0.0, v)
-            for candidate, its_miss in ((v, miss), (snapped, missed(snapped)[1])):
-                if its_miss < least:
-                    best, least = candidate, its_miss
-            if least <= ROUNDING / 2 or not miss <= 1 + ROUNDING:
+            for candidate, its_own in ((v, relative), (snapped, residual_of(snapped)[1])):
+                if its_own < least:
+                    best, least = candidate, its_own
+            if least <= ROUNDING / 2 or not relative <= 1 + ROUNDING:
                 break
     return best
 
@@ -243,5 +246,5 @@ def _shortest_solutions(B: Matrix, pivoting: bool) -> Callable[[Array], Array]:
         factors = splu(sp.csc_array(sp.diags_array(shrink) @ K))
     else:
         shrink = np.ones(m + n)
-        factors = splu(K, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
-    return lambda residual: factors.solve(shrink * np.append(np.zeros(n), scale * residual))[:n]
+        factors = sparse_ldl(K)
+    return lambda r: factors.solve(shrink * np.append(np.zeros(n), scale * r))[:n]

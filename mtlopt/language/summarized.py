@@ -18,9 +18,9 @@ from mtlopt.data.statistics import SUM_ERROR, Summary
 from mtlopt.data.tasks import Tasks
 from mtlopt.functions.residuals import Refactored, RefactoredNorms
 from mtlopt.language.loss import Entries
-from mtlopt.linalg.misfits import NULL, Misfit, excess_over, misfit_of, powers_of_two
+from mtlopt.linalg.misfits import Misfit, excess_over, misfit_of
 from mtlopt.linalg.quadratic_roots import NEGLIGIBLE
-from mtlopt.linalg.rounding import accurate_matmul, gamma
+from mtlopt.linalg.rounding import DEPENDENT, accurate_matmul, gamma, power_of_two
 
 # An error up to this share of a loss is within the default `tol`.
 _SLIGHT = 1e-6
@@ -130,7 +130,7 @@ def _against_sums(summary: Summary, with_ones: bool) -> _Measured:
     found = misfit_of(Z, excess, errors, gamma(2) * np.linalg.norm(Z, axis=0), 1)
     if not found.is_proved:
         return _Measured(found)
-    unit = powers_of_two(lengths)
+    unit = power_of_two(lengths)
     null = _null_vectors(rows[: summary.rank] / unit, basis)
     residual, errors = accurate_matmul(sums / unit / unit[:, None], null)
     sizes = np.outer(lengths / unit, (lengths / unit) @ np.abs(null))
@@ -156,10 +156,10 @@ def _against_triangle(summary: Summary) -> _Measured:
         return _Measured(found)
     uncentred = triangle.R + np.outer(triangle.R[:, 0], origin)
     lengths = np.linalg.norm(uncentred, axis=0)
-    unit = powers_of_two(lengths)
+    unit = power_of_two(lengths)
     null = _null_vectors(rows[: summary.rank] / unit, basis)
     residual = np.linalg.norm(accurate_matmul(uncentred / unit, null)[0], axis=0)
-    is_null = bool(np.all(residual <= NULL * (lengths / unit) @ np.abs(null)))
+    is_null = bool(np.all(residual <= DEPENDENT * (lengths / unit) @ np.abs(null)))
     return _concluded(found, is_null, basis - 1, lengths[1:-1])
 
 

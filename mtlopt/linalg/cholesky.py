@@ -1,14 +1,17 @@
-"""Positive definite systems as products: with K = L L', K^-1 b = F'(F b) for F = L^-1.
+"""Factorisations of positive definite matrices.
 
-Only the factorisation is SciPy's, so all later work stays in NumPy's pool of threads.
+Dense systems become products: with K = L L', K^-1 b = F'(F b) for F = L^-1. Only the factorisation
+is SciPy's, so all later work stays in NumPy's pool of threads.
 """
 
 from contextlib import AbstractContextManager
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.linalg.lapack import dlauum, dpotrf, dtrtri
+from scipy.sparse.linalg import SuperLU, splu
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import Array, Matrix
 from mtlopt.clock import check_time
 from mtlopt.threads import both_blas_pools, one_blas_thread
 
@@ -20,6 +23,11 @@ _THREADED_ORDER = 1000
 # Up to the first order, calling LAPACK for each matrix costs more than its arithmetic. Up to the
 # second, it uses no threads.
 _TINY_ORDER, _SMALL_ORDER = 16, 32
+
+
+def sparse_ldl(matrix: Matrix, ordering: str = "MMD_AT_PLUS_A") -> SuperLU:
+    """L D L' with no pivoting, so D is the diagonal of its U. A zero pivot is a RuntimeError."""
+    return splu(sp.csc_array(matrix, copy=True), ordering, 0.0, options={"SymmetricMode": True})
 
 
 def inverse_factors(matrices: Array) -> Array:

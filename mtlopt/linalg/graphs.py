@@ -1,4 +1,4 @@
-"""Task graphs and trees by position, and the sparse systems that they pose."""
+"""Task graphs and trees by position, and their sparse linear systems."""
 
 import math
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.linalg.cholesky import sparse_ldl
 
 # Minimum degree takes quadratic time on a hub, so a node with this many neighbours is set aside.
 _HUB_DEGREE = 1000
@@ -83,30 +84,25 @@ class SymmetricFactor:
     def __init__(self, matrix: Matrix) -> None:
         self.matrix = sp.csc_array(matrix)
 
-    def solve(self, sides: Array, trans: str = "N") -> Array:
+    def solve(self, rhs: Array, trans: str = "N") -> Array:
         """The solution for a vector, or for each column of a matrix."""
         order, factor = self._factor
         if order is None:
-            return factor.solve(sides, trans)
-        solution = np.empty(sides.shape)
-        solution[order] = factor.solve(sides[order], trans)
+            return factor.solve(rhs, trans)
+        solution = np.empty(rhs.shape)
+        solution[order] = factor.solve(rhs[order], trans)
         return solution
 
     @cached_property
-    def _factor(self) -> tuple[Array | None, Any]:
+    def _factor(self) -> tuple[Array | None, SuperLU]:
         matrix = self.matrix
         is_hub = np.bincount(matrix.indices, minlength=matrix.shape[0]) > _HUB_DEGREE
         if not is_hub.any() or is_hub.mean() > 0.5:
-            return None, _factorized(matrix, "MMD_AT_PLUS_A")
+            return None, sparse_ldl(matrix)
         rest = np.flatnonzero(~is_hub)
-        first = rest[np.argsort(_factorized(matrix[rest][:, rest], "MMD_AT_PLUS_A").perm_c)]
+        first = rest[np.argsort(sparse_ldl(matrix[rest][:, rest]).perm_c)]
         order = np.append(first, np.flatnonzero(is_hub))
-        return order, _factorized(matrix[order][:, order], "NATURAL")
+        return order, sparse_ldl(matrix[order][:, order], "NATURAL")
 
     def __getstate__(self) -> dict[str, Any]:
         return {"matrix": self.matrix}
-
-
-def _factorized(matrix: Matrix, ordering: str) -> Any:
-    symmetric = {"diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True}}
-    return splu(sp.csc_array(matrix, copy=True), ordering, **symmetric)

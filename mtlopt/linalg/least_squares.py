@@ -11,6 +11,7 @@ from mtlopt.linalg.blocks import gram
 from mtlopt.linalg.cholesky import REGULARIZATION
 from mtlopt.linalg.conjugate_gradients import conjugate_gradients
 from mtlopt.linalg.graphs import SymmetricFactor
+from mtlopt.linalg.rounding import power_of_two
 
 _CLOSE, _STEPS = 1e-4, 6
 
@@ -76,11 +77,6 @@ def scaled(M: Matrix, rows: Array, columns: Array | None) -> Matrix:
     data = np.repeat(rows, np.diff(M.indptr)) * M.data
     data = data if columns is None else data * columns[M.indices]
     return sp.csr_array((data, M.indices.copy(), M.indptr.copy()), M.shape)
-
-
-def power_of_two(sizes: Array) -> Array:
-    """The next one above each size, and 1 for zero. Dividing by it is exact."""
-    return np.ldexp(1.0, np.frexp(sizes)[1])
 
 
 def densified_if_full(M: Matrix) -> Matrix:

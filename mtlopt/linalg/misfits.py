@@ -12,14 +12,10 @@ import numpy as np
 import scipy.linalg as la
 
 from mtlopt.arrays import Array
-from mtlopt.linalg.rounding import UNIT, accurate_matmul, gamma
+from mtlopt.linalg.rounding import UNIT, UPWARD, accurate_matmul, gamma, power_of_two
 
-#: A vector is null if its products vanish to this share of their terms' sizes.
-NULL = 16 * UNIT
 # Past this relative error, a stand-in says too little of the quadratic to be worth a bound.
 _USELESS = 0.5
-# It covers the rounding of the bounds themselves, which are sums and norms of positive numbers.
-_UPWARD = 1 + 2.0**-20
 
 
 class Misfit(NamedTuple):
@@ -54,7 +50,7 @@ def misfit_of(
 
     def squared(errors: Array) -> Misfit:
         """(errors . |v|)^2, from |t|^2 <= 2 (s + residual^2) / sigma^2."""
-        slope = 4 * _steepness(P, errors[:p]) / sigma**2
+        slope = 4 * _gain_squared(P, errors[:p]) / sigma**2
         return Misfit(slope, slope * residuals + 2 * float(np.sum((errors @ fits) ** 2)))
 
     F = M.T @ excess @ M
@@ -77,7 +73,7 @@ def misfit_of(
     # So far the errors are shares of |Z v|^2, which s itself may miss by as much.
     if not (relative < _USELESS / 2 and absolute < math.inf):
         return Misfit(math.inf)
-    return Misfit(_UPWARD * relative / (1 - relative), _UPWARD * absolute / (1 - relative))
+    return Misfit(UPWARD * relative / (1 - relative), UPWARD * absolute / (1 - relative))
 
 
 def covering(errors: Array, lengths: Array) -> Array:
@@ -91,16 +87,11 @@ def excess_over(Z: Array, gram: Array, rows: Array | None = None) -> tuple[Array
     """gram + rows'rows - Z'Z, which nearly cancel; and its errors, as `covering` gives them."""
     rows = Z[:0] if rows is None else rows
     lengths = np.linalg.norm(Z, axis=0)
-    unit = powers_of_two(lengths)
+    unit = power_of_two(lengths)
     left = np.vstack([np.eye(len(gram)), rows / unit, Z / unit])
     right = np.vstack([gram / unit / unit[:, None], rows / unit, -Z / unit])
     excess, errors = (part * unit * unit[:, None] for part in accurate_matmul(left.T, right))
     return excess, covering(errors, lengths)
-
-
-def powers_of_two(sizes: Array) -> Array:
-    """Just above each size. They rescale exactly."""
-    return np.ldexp(1.0, np.frexp(sizes)[1])
 
 
 def _orthonormalising(Z: Array, p: int) -> tuple[Array, float, float] | None:
@@ -121,7 +112,7 @@ def _orthonormalising(Z: Array, p: int) -> tuple[Array, float, float] | None:
     return M, sigma, float(np.sum((np.abs(Y[:, p:]) + errors[:, p:]) ** 2))
 
 
-def _steepness(P: Array, errors: Array) -> float:
+def _gain_squared(P: Array, errors: Array) -> float:
     """At least (errors . |P t|)^2 / |t|^2, by Cauchy and Schwarz's inequality."""
     rows = np.linalg.norm(P, axis=1)
     return float(errors @ rows) * _spectral_norm(np.sqrt(errors / rows)[:, None] * P) ** 2

@@ -14,8 +14,15 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from mtlopt.arrays import EPSILON, Array, Matrix
-from mtlopt.linalg.misfits import NULL, Misfit, covering, excess_over, misfit_of, powers_of_two
-from mtlopt.linalg.rounding import UNIT, accurate_dots, accurate_matmul, gamma
+from mtlopt.linalg.misfits import Misfit, covering, excess_over, misfit_of
+from mtlopt.linalg.rounding import (
+    DEPENDENT,
+    UNIT,
+    accurate_dots,
+    accurate_matmul,
+    gamma,
+    power_of_two,
+)
 
 #: A relative misfit that is far below any usual `tol`, so that no better root is looked for.
 NEGLIGIBLE = 1e-10
@@ -50,7 +57,7 @@ def _by_edges(R: Array, sizes: Array, operations: int) -> Root | None:
     totals = sizes.sum(axis=0)
     # In a Laplacian's component the slack is R times a vector of ones, which is null.
     _, component = connected_components(sp.csr_array(R != 0), directed=False)
-    is_balanced = (np.abs(slack) + error <= NULL * totals) & (terms == R).all(axis=0)
+    is_balanced = (np.abs(slack) + error <= DEPENDENT * totals) & (terms == R).all(axis=0)
     is_null = ~np.isin(component, component[~is_balanced])
     slack, error = (np.where(is_null, 0.0, a) for a in (slack, error + gamma(operations) * totals))
     first, second = np.nonzero(np.triu(R, 1))
@@ -69,7 +76,7 @@ def _by_edges(R: Array, sizes: Array, operations: int) -> Root | None:
 
 
 def _by_cholesky(R: Array, sizes: Array, operations: int) -> Root:
-    unit = powers_of_two(np.sqrt(sizes.diagonal()))
+    unit = power_of_two(np.sqrt(sizes.diagonal()))
     R, sizes = R / unit / unit[:, None], sizes / unit / unit[:, None]
     factor, order, rank, _ = la.lapack.dpstrf(R, tol=4 * len(R) * EPSILON, lower=True)
     basis, rest = order[:rank] - 1, order[rank:] - 1
@@ -101,4 +108,4 @@ def _null_vectors(R: Array, lower: Array, basis: Array, rest: Array) -> Array:
 
 def _is_null(A: Array, sizes: Array, null: Array) -> bool:
     residual, errors = accurate_matmul(A, null)
-    return bool(np.all(np.abs(residual) + errors <= NULL * (sizes @ np.abs(null))))
+    return bool(np.all(np.abs(residual) + errors <= DEPENDENT * (sizes @ np.abs(null))))

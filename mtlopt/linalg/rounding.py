@@ -16,6 +16,8 @@ from mtlopt.arrays import EPSILON, Array, Matrix
 UNIT = EPSILON / 2
 #: An error bound is itself a rounded sum of sizes. This factor covers that, up to 2^32 operations.
 UPWARD = 1 + 2.0**-20
+#: The checks' one convention: n is a null vector of A if |A n| <= DEPENDENT |A| |n|, entrywise.
+DEPENDENT = 16 * UNIT
 
 
 class Rounded(NamedTuple):
@@ -44,6 +46,11 @@ def gamma(operations: Any) -> Any:
     return operations * UNIT / (1 - operations * UNIT)
 
 
+def power_of_two(sizes: Array) -> Array:
+    """The next one above each size, and 1 for zero. Dividing by it is exact."""
+    return np.ldexp(1.0, np.frexp(sizes)[1])
+
+
 def total(terms: Array, operations: int = 1) -> Rounded:
     """The sum of some terms, each of which took `operations` to compute."""
     # NumPy sums a whole array pairwise, down to runs of 128 that it splits eight ways: 16 additions
@@ -63,8 +70,8 @@ def added(*numbers: Rounded) -> Rounded:
 
 def scaled(factor: float, number: Rounded) -> Rounded:
     value = factor * number.value
-    slip = UNIT * abs(value) if math.isfinite(value) else 0.0
-    return Rounded(value, abs(factor) * number.error + slip)
+    error = UNIT * abs(value) if math.isfinite(value) else 0.0
+    return Rounded(value, abs(factor) * number.error + error)
 
 
 def lost_in_sum(a: Array, b: Array) -> Array:
@@ -77,31 +84,27 @@ def lost_in_sum(a: Array, b: Array) -> Array:
 def accurate_dots(A: Array, B: Array) -> tuple[Array, Array]:
     """The sums of A * B down each column as if in twice the precision, and their errors.
 
-    Each product is split exactly into two floats (Dekker, 1971). The leading parts are cut at a
+    Each product is split exactly into two floats. The leading parts are cut at a
     common power of two, above which they add exactly (Rump, Ogita and Oishi, 2008).
     """
-    (a, a_low), (b, b_low) = _halves(A), _halves(B)
-    products = A * B
-    lost = a_low * b_low - (((products - a * b) - a_low * b) - a * b_low)
-    cut = np.ldexp(1.0, np.frexp(2 * len(products) * np.abs(products).max(axis=0))[1])
+    products, lost = _two_product(A, B)
+    cut = power_of_two(2 * len(products) * np.abs(products).max(axis=0))
     leading = (cut + products) - cut
     trailing = (products - leading) + lost
     sums = leading.sum(axis=0) + trailing.sum(axis=0)
     return sums, UNIT * np.abs(sums) + gamma(len(products) + 1) * np.abs(trailing).sum(axis=0)
 
 
-def accurate_product(A: Any, x: Array) -> tuple[Array, Array]:
+def accurate_product(A: Matrix, x: Array) -> tuple[Array, Array]:
     """A @ x for a CSR matrix, and its errors, in the way of `accurate_dots`."""
-    counts, factors = np.diff(A.indptr), x[A.indices]
+    counts = np.diff(A.indptr)
     rows = np.repeat(np.arange(len(counts)), counts)
 
     def by_row(terms: Array) -> Array:
         return np.bincount(rows, terms, len(counts)).astype(float)
 
-    (a, a_low), (b, b_low) = _halves(A.data), _halves(factors)
-    products = A.data * factors
-    lost = a_low * b_low - (((products - a * b) - a_low * b) - a * b_low)
-    cut = np.ldexp(1.0, np.frexp(4 * by_row(np.abs(products)))[1])[rows]
+    products, lost = _two_product(A.data, x[A.indices])
+    cut = power_of_two(4 * by_row(np.abs(products)))[rows]
     leading = (cut + products) - cut
     trailing = (products - leading) + lost
     sums = by_row(leading) + by_row(trailing)
@@ -144,6 +147,12 @@ def _leading_bits(A: Matrix, bits: int) -> Matrix:
     A = sp.csr_array(A)
     step = np.repeat(step, np.diff(A.indptr))
     return sp.csr_array((np.rint(A.data / step) * step, A.indices, A.indptr), A.shape)
+
+
+def _two_product(A: Array, B: Array) -> tuple[Array, Array]:
+    """The rounded A * B, and the exact one less that (Dekker, 1971)."""
+    (a, a_low), (b, b_low), products = _halves(A), _halves(B), A * B
+    return products, a_low * b_low - (((products - a * b) - a_low * b) - a * b_low)
 
 
 def _halves(A: Array) -> tuple[Array, Array]:

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import splu
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg import blocks
+from mtlopt.linalg.cholesky import sparse_ldl
 from mtlopt.linalg.rounding import UNIT, accurate_matmul, gamma
 
 # Below this order, a dense factorisation is the quicker.
@@ -87,10 +87,8 @@ def _product_error(C: Matrix) -> float:
         C = C.tocsr()
         counts, sizes = np.diff(C.indptr), np.abs(C.data)
         products = sizes * np.bincount(C.indices, sizes)[C.indices]
-        terms, sums = (
-            counts.max(),
-            np.bincount(np.repeat(np.arange(len(counts)), counts), products, 1),
-        )
+        terms = counts.max()
+        sums = np.bincount(np.repeat(np.arange(len(counts)), counts), products, 1)
     else:
         terms, sums = C.shape[1], np.abs(C) @ np.abs(C).sum(axis=0)
     return float(gamma(terms + 1) * sums.max() * (1 + gamma(sum(C.shape))))
@@ -122,6 +120,6 @@ def _cholesky(matrix: Matrix) -> Matrix | None:
 
 def _factorized(matrix: Matrix) -> Matrix | None:
     try:
-        return splu(sp.csc_array(matrix), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+        return sparse_ldl(matrix)
     except RuntimeError:  # a pivot was exactly zero
         return None

@@ -50,7 +50,7 @@ def _require_convex(P: Sparse) -> None:
     coupled = np.unique(np.array([P.rows, P.columns])[:, P.rows != P.columns])
     is_coupled, block = np.isin(P.rows, coupled), zeros(len(coupled), len(coupled))
     require(P.values[~is_coupled] >= 0, "P is indefinite")
-    places = tuple(np.searchsorted(coupled, side[is_coupled]) for side in (P.rows, P.columns))
+    places = tuple(np.searchsorted(coupled, index[is_coupled]) for index in (P.rows, P.columns))
     np.add.at(block, places, P.values[is_coupled])
     require_semidefinite(block, "P")
 

@@ -50,7 +50,7 @@ def exact_duals(arguments: list[Affine], duals: list[Balls], g: Balls, basis: Sp
     return duals
 
 
-def _solution(equations: Equations, sides: Balls, pivots: list, blocks: list) -> dict[int, arb]:
+def _solution(equations: Equations, rhs: Balls, pivots: list, blocks: list) -> dict[int, arb]:
     """Gaussian elimination on the first pivots. The rest must then form independent blocks."""
     first, fill = len(pivots) - sum(blocks), 0
     expect(min(blocks, default=1) > 0 <= first, "the blocks of its basis have impossible sizes")
@@ -66,7 +66,7 @@ def _solution(equations: Equations, sides: Balls, pivots: list, blocks: list) ->
         for k in filter(equations.__contains__, users.pop(entry)):
             within(fill := fill + len(equation), MOST_ENTRIES, "terms in its basis")
             factor = equations[k].pop(entry) / pivot
-            sides[k] -= factor * sides[j]
+            rhs[k] -= factor * rhs[j]
             for other, value in equation.items():
                 equations[k][other] = equations[k].get(other, ZERO) - factor * value
                 users[other].add(k)
@@ -75,10 +75,10 @@ def _solution(equations: Equations, sides: Balls, pivots: list, blocks: list) ->
         square = np.array([[equations[j].pop(entry, ZERO) for entry in entries] for j in chosen])
         is_independent = all(value == 0 for j in chosen for value in equations[j].values())
         require(is_independent, "the blocks of its basis are not independent")
-        solution = solved(square, sides[list(chosen), None], "the basis of its duals")
+        solution = solved(square, rhs[list(chosen), None], "the basis of its duals")
         changes.update(zip(entries, solution.ravel(), strict=True))
     for entry, j, pivot, equation in reversed(eliminated):
-        changes[entry] = (sides[j] - sum(v * changes[e] for e, v in equation.items())) / pivot
+        changes[entry] = (rhs[j] - sum(v * changes[e] for e, v in equation.items())) / pivot
     return changes
 
 

@@ -31,9 +31,9 @@ def product(left: Any, right: Any) -> Balls:
     return _array(left * right)
 
 
-def solved(square: Balls, sides: Balls, name: str) -> Balls:
+def solved(square: Balls, rhs: Balls, name: str) -> Balls:
     try:
-        return _array(matrix(square).solve(matrix(sides)))
+        return _array(matrix(square).solve(matrix(rhs)))
     except ZeroDivisionError:
         raise Unconfirmed(f"{name} is singular") from None
 

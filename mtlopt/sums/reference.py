@@ -19,8 +19,8 @@ from mtlopt.core.method import Progress, Steps
 from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Definition
 from mtlopt.linalg.affine import Affine
-from mtlopt.linalg.least_squares import power_of_two
 from mtlopt.linalg.maps import Sized
+from mtlopt.linalg.rounding import power_of_two
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.repair import Proposal
 

@@ -5,6 +5,7 @@ from decimal import Decimal, localcontext
 from fractions import Fraction
 from itertools import islice
 
+import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -13,15 +14,17 @@ from hypothesis import strategies as st
 
 import mtlopt as mo
 from mtlopt.conic import diagnosis as examining
+from mtlopt.conic import methods
 from mtlopt.conic import program as cvxpy_model
 from mtlopt.conic import repair as repairs
 from mtlopt.conic.check import Witness, check, is_ray
-from mtlopt.conic.feasibility.dependence import plain_room
+from mtlopt.conic.feasibility import dependence
+from mtlopt.conic.feasibility.dependence import diagonal_preconditioner
 from mtlopt.conic.methods.clarabel import interior_points
 from mtlopt.conic.proof.cones import Exponential, Power, Semidefinite
 from mtlopt.conic.proof.linear_systems import (
     Combinations,
-    Room,
+    Preconditioner,
     are_dependent,
     no_combinations,
     radius,
@@ -40,7 +43,7 @@ seeds = st.integers(0, 2**32)
 
 def hostile(form, progress, settings=None):
     rng, honest = np.random.default_rng(0), next(interior_points(form, Progress(1e-6)))
-    x, s, z, _ = honest
+    x, s, z = honest[:3]
     for array in (form.b, form.c, form.A.data, form.sizes.variables, form.sizes.rows):
         with contextlib.suppress(ValueError):
             array.flags.writeable = True
@@ -69,7 +72,7 @@ def assert_no_false_claim(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_hostile_method_proves_nothing_false(name, monkeypatch):
-    monkeypatch.setattr(cvxpy_model, "_steps", hostile)
+    monkeypatch.setattr(methods, "interior_points", hostile)
     monkeypatch.setattr(examining, "interior_points", hostile)
     assert_no_false_claim(name)
 
@@ -96,14 +99,14 @@ def test_a_broken_repair_proves_nothing_false(name, bug, monkeypatch):
 def test_a_repair_that_ignores_the_cones_proves_nothing_false(name):
     model, optimum = posed(name)
     form, rng = program_of(mo.from_cvxpy(model)).form, np.random.default_rng(0)
-    x, _, z, _ = next(interior_points(form, Progress(1e-6)))
+    x, _, z, *_ = next(interior_points(form, Progress(1e-6)))
     M = sp.hstack([form.P, form.A.T]).toarray()
     for size in 10.0 ** np.arange(-9, 1):
         v = np.append(x, z) + size * rng.normal(size=M.shape[1])
         for _ in range(3):
             v -= np.linalg.lstsq(M, M @ v + form.c)[0]
-        room = plain_room(form.stationarity(), form.c, v, np.inf)
-        found = check(form, Witness(v[: len(x)], v[: len(x)], v[len(x) :], room))
+        preconditioner = diagonal_preconditioner(form.stationarity(), form.c, v, np.inf)
+        found = check(form, Witness(v[: len(x)], v[: len(x)], v[len(x) :], preconditioner))
         assert (
             found.bound - 1e-13 * abs(optimum) <= optimum <= found.objective + 1e-13 * abs(optimum)
         )
@@ -115,8 +118,10 @@ def test_inflating_the_terms_that_cancel_hides_no_residual(inflation):
     form = program_of(mo.from_cvxpy(model)).form
     claimed, origin = optimum + 1e-3, np.zeros(8)
     z = np.concatenate([[2 * inflation - claimed, -inflation], np.maximum(form.c - claimed, 0)])
-    room = plain_room(form.stationarity(), form.c, np.append(origin, z), np.inf)
-    assert check(form, Witness(origin, origin, z, room)).bound <= optimum
+    preconditioner = diagonal_preconditioner(
+        form.stationarity(), form.c, np.append(origin, z), np.inf
+    )
+    assert check(form, Witness(origin, origin, z, preconditioner)).bound <= optimum
 
     model, optimum = posed("twin_columns")  # x[0] and X can cancel, and hide the whole residual
     program = program_of(mo.from_cvxpy(model))
@@ -125,17 +130,33 @@ def test_inflating_the_terms_that_cancel_hides_no_residual(inflation):
     assert check(program.form, Witness(x, x, 0 * program.form.b)).objective >= optimum
 
 
-def hostile_rooms(room, count, rng):
-    """Each part of an honest room in turn is inflated, emptied or made up."""
+def test_the_search_for_dependent_columns_ends_at_the_deadline(monkeypatch):
+    x, b = cp.Variable(3, name="x"), np.arange(6.0) ** 2
+    A = np.c_[np.ones(6), np.arange(6), np.arange(6) + 1]
+    form = program_of(mo.from_cvxpy(cp.Problem(cp.Minimize(cp.sum_squares(A @ x - b))))).form
+    in_time = next(interior_points(form, Progress(1e-6)))
+    assert cvxpy_model.judged(form, in_time).gap < 1e-6
+
+    monkeypatch.setattr(dependence, "sparse_ldl", lambda gram: pytest.fail("it went on searching"))
+    (late,) = interior_points(form, Progress(1e-6, deadline=0.0))
+    found = cvxpy_model.judged(form, in_time._replace(deadline=late.deadline))
+    assert found.point and found.bound == 0
+
+
+def hostile_preconditioners(preconditioner, count, rng):
+    """Each part of an honest preconditioner in turn is inflated, emptied or made up."""
     for scale in (0.0, 1e-100, 1e-9, 1e9, 1e100, -1.0, np.nan, np.inf):
-        yield room._replace(widths=scale * room.widths)
-    yield room._replace(widths=np.ones(len(room.widths)))
+        yield preconditioner._replace(widths=scale * preconditioner.widths)
+    yield preconditioner._replace(widths=np.ones(len(preconditioner.widths)))
     for _ in range(12):
         chosen = rng.permutation(count)[: rng.integers(1, count + 1)]
         own, noise = np.eye(count)[:, chosen], rng.normal(size=(count, len(chosen)))
         for vectors in (own, 0 * own, noise, 1e-30 * own + noise, noise[:, :1] + 0 * own):
             made_up = Combinations(chosen, sp.csc_array(vectors))
-            yield from (room._replace(aliased=made_up), room._replace(combined=made_up))
+            yield from (
+                preconditioner._replace(aliased=made_up),
+                preconditioner._replace(combined=made_up),
+            )
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -143,18 +164,18 @@ def test_hostile_widths_preconditioners_and_null_vectors_obtain_nothing(name):
     model, optimum = posed(name)
     form, rng = program_of(mo.from_cvxpy(model)).form, np.random.default_rng(0)
     honest = cvxpy_model.judged(form, next(interior_points(form, Progress(1e-6))))
-    _, anchor, z, room = honest.witness
+    _, anchor, z, preconditioner = honest.witness
     x, count = honest.point["x"], len(anchor)
     with np.errstate(all="ignore"):
-        for each in hostile_rooms(room, count, rng):
+        for each in hostile_preconditioners(preconditioner, count, rng):
             # Were its residual excused, one of these would raise the bound.
             anchored = anchor * ~np.isin(range(count), each.aliased.equations)
             witness = Witness(x, anchored, rng.choice([0.0, 0.9, 1.1]) * z, each)
             assert check(form, witness).bound <= optimum + 1e-13 * abs(optimum)
         s = np.maximum(form.A @ form.c, 0) * ~form.rows_of("zero")
-        wide = Room(np.ones(count + len(z)), *[no_combinations(count + len(z))] * 2)
-        rooms = hostile_rooms(wide, count + len(z), rng)
-        assert not any(is_ray(form, -form.c, s, each) for each in islice(rooms, 40))
+        wide = Preconditioner(np.ones(count + len(z)), *[no_combinations(count + len(z))] * 2)
+        preconditioners = hostile_preconditioners(wide, count + len(z), rng)
+        assert not any(is_ray(form, -form.c, s, each) for each in islice(preconditioners, 40))
 
 
 def test_a_multiple_of_two_twins_hides_no_third_column():
@@ -175,7 +196,7 @@ def test_an_exact_solution_lies_within_the_radius(seed):
     M[1, :5] = M[0, :5] + 10 ** rng.uniform(-4, 0) * M[1, :5]
     v, widths = rng.normal(size=9), 10 ** rng.uniform(-9, -8, 9)
     c, none = -M @ v + 10 ** rng.uniform(-17, -9) * rng.normal(size=4), no_combinations(4)
-    found = radius(sp.csr_array(M), c, v, Room(widths, none, none))
+    found = radius(sp.csr_array(M), c, v, Preconditioner(widths, none, none))
     with precisely():
         Q, r = exact(M) * exact(widths), exact(M).dot(exact(v)) + exact(c)
         shortest = r.dot(solve(Q.dot(Q.T), r)).sqrt()

@@ -1,4 +1,9 @@
-"""The room that `proof.linear_systems` needs, to show that Mv + c = 0 has an exact solution."""
+"""The preconditioner with which `proof.linear_systems` shows that Mv + c = 0 has an exact solution.
+
+The widths keep the box inside the cone. R is the identity but in the columns of M' that nearly
+depend on others: small pivots of the Gram matrix's LDL' find those, and Gram-Schmidt in twice the
+precision replaces each by its residual, or shows that it is a null vector.
+"""
 
 import math
 from fractions import Fraction
@@ -7,22 +12,23 @@ from itertools import pairwise
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
-from scipy.sparse.linalg import SuperLU, splu
+from scipy.sparse.linalg import SuperLU
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.clock import check_time
 from mtlopt.conic.proof.linear_systems import (
-    DEPENDENT,
     LEAST_SHARE,
     MOST_GRAM_ENTRIES,
     Combinations,
-    Room,
+    Preconditioner,
     are_dependent,
     gram_entries,
-    lone_pivots,
     no_combinations,
     products,
+    singleton_pivots,
 )
-from mtlopt.linalg.cholesky import REGULARIZATION
+from mtlopt.linalg.cholesky import REGULARIZATION, sparse_ldl
+from mtlopt.linalg.rounding import DEPENDENT
 
 # A width is at most this share of its entry's scale. That is far above the residual, which is
 # rounding, and near enough to an interior point's margins for Q to be well conditioned.
@@ -37,7 +43,7 @@ _MOST_DENSE_ENTRIES = 20_000_000
 _MOST_ROUNDS = 8
 _MOST_DENOMINATOR = 10**6
 # A null vector's entry below this share of its largest is taken to be zero.
-_DUST = 1e-11
+_NEGLIGIBLE = 1e-11
 
 
 def scales(M: Matrix, c: Array, v: Array) -> Array:
@@ -56,22 +62,24 @@ def widths_for(M: Matrix, c: Array, v: Array, margins: Array, is_shifted: bool =
     return np.minimum(margins, share * scales(M, c, v))
 
 
-def plain_room(M: Matrix, c: Array, v: Array, margins: Array, is_shifted: bool = False) -> Room:
+def diagonal_preconditioner(
+    M: Matrix, c: Array, v: Array, margins: Array, is_shifted: bool = False
+) -> Preconditioner:
     """Enough where the equations are far from dependent."""
     widths, none = widths_for(M, c, v, margins, is_shifted), no_combinations(len(c))
     sizes, is_short = abs(M), np.bincount(M.indices, minlength=len(v)) <= _MOST_EQUATIONS
     is_needed = sizes.T @ (sizes @ (is_short * widths) == 0) > 0
-    return Room((is_short | is_needed | is_shifted) * widths, none, none)
+    return Preconditioner((is_short | is_needed | is_shifted) * widths, none, none)
 
 
 def combinations(T: Matrix, weights: Array) -> tuple[Combinations, Combinations]:
     """The columns of T that depend on others, and combinations in place of those that nearly do.
 
-    What is left, with its rows weighted, is well conditioned.
+    What is left, with its rows weighted, is well conditioned. It heeds `check_time`.
     """
     count, weighted = T.shape[1], sp.csr_array(sp.diags_array(weights) @ T)
     # A column with a large entry alone in its row is far from the span of the others.
-    norms = np.sqrt(weighted.power(2).sum(axis=0)) * (lone_pivots(weighted) == 0)
+    norms = np.sqrt(weighted.power(2).sum(axis=0)) * (singleton_pivots(weighted) == 0)
     scale = 1 / np.where(norms > 0, norms, np.inf)
     Q = sp.csc_array(weighted @ sp.diags_array(scale))
     aliased = combined = no_combinations(count)
@@ -112,26 +120,19 @@ def in_whole_numbers(null: Combinations) -> Combinations:
     return Combinations(null.equations, vectors)
 
 
-def preconditioner(aliased: Combinations, combined: Combinations) -> tuple[Array, Matrix]:
-    """The equations that stay as they are, and R, whose last columns are the combinations."""
-    count = aliased.vectors.shape[0]
-    plain = np.setdiff1d(np.arange(count), np.append(aliased.equations, combined.equations))
-    identity = sp.eye_array(count, format="csc")
-    return plain, sp.hstack([identity[:, plain], combined.vectors], format="csc")
-
-
-def preconditioned(T: Matrix, plain: Array, combined: Combinations) -> Matrix:
-    """T @ R, with each entry rounded once."""
+def preconditioned(T: Matrix, aliased: Combinations, combined: Combinations) -> Matrix:
+    """T R, with each entry rounded once: the columns that stay, and then the combinations."""
+    plain = np.setdiff1d(np.arange(T.shape[1]), np.append(aliased.equations, combined.equations))
     more = [products(T, combined.vectors)[0]] if combined.equations.size else []
     return sp.hstack([T[:, plain], *more], format="csr")
 
 
 def _factor(Q: Matrix) -> SuperLU:
+    check_time()
     Q = sp.csr_array(Q)
     Q = Q[np.diff(Q.indptr) > 0]
     Q = Q.toarray() if 4 * Q.nnz > Q.shape[0] * Q.shape[1] else Q
-    gram = sp.csc_array(Q.T @ Q + REGULARIZATION * sp.eye_array(Q.shape[1]))
-    return splu(gram, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    return sparse_ldl(Q.T @ Q + REGULARIZATION * sp.eye_array(Q.shape[1]))
 
 
 def _weak_columns(Q: Matrix, is_used: Array) -> Array:
@@ -159,9 +160,11 @@ def _orthogonalised(
     basis, factor = Q[:, strong], _factor(Q[:, strong])
 
     def image(N: Array) -> Array:
+        check_time()
         return weights[:, None] * products(T, sp.csc_array(N))[0].toarray()
 
     def fitted(Y: Array) -> Array:
+        check_time()
         N = np.zeros((len(scale), Y.shape[1]))
         N[strong] = scale[strong, None] * factor.solve(basis.T @ Y)
         return N
@@ -188,5 +191,5 @@ def _orthogonalised(
         null -= C @ (U[:, :rank].T @ image(null))
     if rest.size:
         null -= fitted(image(null))
-    null[in_unit_columns(null) < _DUST * in_unit_columns(null).max(axis=0)] = 0.0
+    null[in_unit_columns(null) < _NEGLIGIBLE * in_unit_columns(null).max(axis=0)] = 0.0
     return Combinations(weak[rest], sp.csc_array(null)), Combinations(weak[lead], sp.csc_array(C))

@@ -7,13 +7,14 @@ down directly because the Hessian, whose condition is 1 / m^2, cannot be factori
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.conic.check import ConicForm
+from mtlopt.conic.form import ConicForm
+from mtlopt.conic.proof.cones import Cone, Exponential, Power, Semidefinite
 
 
 def moves(form: ConicForm, v: Array, dual: bool) -> Matrix:
@@ -34,15 +35,14 @@ def moves(form: ConicForm, v: Array, dual: bool) -> Matrix:
 def on_face(form: ConicForm, v: Array, dual: bool) -> Array:
     """v without the entries that must vanish, now that some of its signed entries have."""
     v = v.copy()
-    cone: Any
     for cone in form.cones:
         own = v[cone.rows]
-        if cone.kind == "power":
+        if isinstance(cone, Power):
             own[:, cone.weights.shape[1] :] *= cone.sides(own, dual)[0] > 0
-        elif cone.kind == "semidefinite":
+        elif isinstance(cone, Semidefinite):
             (i, j), is_kept = np.tril_indices(cone.order), cone.scaled(own)[0] < np.inf
             own *= is_kept[:, i] & is_kept[:, j]
-        elif cone.kind == "exponential":
+        elif isinstance(cone, Exponential):
             own[:, int(not dual)] *= own[:, 2] > 0
             is_flat = own[:, int(not dual)] == 0
             own[:, int(dual)] *= ~is_flat | (cone.sides(own, dual)[0] <= 0)
@@ -53,14 +53,13 @@ def on_face(form: ConicForm, v: Array, dual: bool) -> Array:
 def signed_entries(form: ConicForm, dual: bool) -> Array:
     """The sign that its cone forces on each entry, or 0. Such an entry is zero only on a face."""
     signs = np.zeros(len(form.b))
-    cone: Any
     for cone in form.cones:
-        if cone.kind == "exponential":
+        if isinstance(cone, Exponential):
             signs[cone.rows] = (-1, 0, 1) if dual else (0, 1, 1)
-        elif cone.kind == "semidefinite":
+        elif isinstance(cone, Semidefinite):
             signs[cone.rows] = np.equal(*np.tril_indices(cone.order))
         elif cone.kind != "zero":
-            signs[cone.rows[:, : cone.weights.shape[1] if cone.kind == "power" else 1]] = 1
+            signs[cone.rows[:, : cone.weights.shape[1] if isinstance(cone, Power) else 1]] = 1
     return signs
 
 
@@ -72,13 +71,13 @@ def margins(form: ConicForm, v: Array, dual: bool) -> Array:
     return np.maximum(found, 0.0)
 
 
-def _power_margins(cone: Any, v: Array, dual: bool) -> Array:
+def _power_margins(cone: Power, v: Array, dual: bool) -> Array:
     k, (mean, norm) = cone.weights.shape[1], cone.sides(v, dual)
     share, width = 1 - norm / np.where(mean > 0, mean, np.inf), v.shape[1] - k
     return np.hstack([share * v[:, :k], np.repeat((mean - norm) / math.sqrt(width), width, axis=1)])
 
 
-def _exponential_margins(cone: Any, v: Array, dual: bool) -> Array:
+def _exponential_margins(cone: Exponential, v: Array, dual: bool) -> Array:
     x, y, z = cone.sides(v, dual)
     curved = (y > 0) & (z > 0)
     log = np.log(np.where(curved, z, 1.0) / np.where(curved, y, 1.0))
@@ -88,13 +87,13 @@ def _exponential_margins(cone: Any, v: Array, dual: bool) -> Array:
     return np.column_stack([on_y, on_x, on_z] if dual else [on_x, on_y, on_z])
 
 
-def _semidefinite_margins(cone: Any, v: Array, dual: bool) -> Array:
+def _semidefinite_margins(cone: Semidefinite, v: Array, dual: bool) -> Array:
     (i, j), (root, least) = np.tril_indices(cone.order), cone.scaled(v)
     root = np.where(root < np.inf, root, 0.0)
     return least[:, None] / cone.order * root[:, i] * root[:, j]
 
 
-_MARGINS = {
+_MARGINS: dict[str, Callable[..., Array | float]] = {
     "zero": lambda cone, v, dual: np.inf if dual else 0.0,
     "nonnegative": lambda cone, v, dual: v,
     "power": _power_margins,
@@ -109,11 +108,11 @@ def _whole(v: Array) -> Array:
     return np.arange(v.shape[1])[None]
 
 
-def _ray(cone: Any, v: Array, dual: bool) -> Moves:
+def _radial(cone: Cone, v: Array, dual: bool) -> Moves:
     return [(_whole(v), v[:, None])]
 
 
-def _power(cone: Any, v: Array, dual: bool) -> Moves:
+def _power(cone: Power, v: Array, dual: bool) -> Moves:
     k, size = cone.weights.shape[1], v.shape[1]
     heads, tail = v[:, :k], v[:, k:]
     mean, norm = cone.sides(v, dual)
@@ -122,16 +121,20 @@ def _power(cone: Any, v: Array, dual: bool) -> Moves:
     root = np.sqrt(margin)[:, :, None]
     # An entry of w grows, and the heads with it so that mean^2 - norm^2 stays.
     entries = np.column_stack([np.tile(np.arange(k), (size - k, 1)), np.arange(k, size)])
-    pushes = np.broadcast_to(mean[:, :, None], (*tail.shape, 1))
-    turns = root * np.dstack([(tail * inverse)[:, :, None] * heads[:, None], pushes])
-    found = [*_ray(cone, v, dual), (_whole(heads), (margin * heads)[:, None]), (entries, turns)]
+    growth = np.broadcast_to(mean[:, :, None], (*tail.shape, 1))
+    tangents = root * np.dstack([(tail * inverse)[:, :, None] * heads[:, None], growth])
+    found = [
+        *_radial(cone, v, dual),
+        (_whole(heads), (margin * heads)[:, None]),
+        (entries, tangents),
+    ]
     if k > 1:  # one head grows, and w with the mean
         own = np.dstack([heads[:, None] * np.eye(k), cone.weights[:, :, None] * tail[:, None]])
         found.append((_whole(v), root * own))
     return found
 
 
-def _exponential(cone: Any, v: Array, dual: bool) -> Moves:
+def _exponential(cone: Exponential, v: Array, dual: bool) -> Moves:
     x, y, z = cone.sides(v, dual)
     curved = (y > 0) & (z > 0)
     margin = np.maximum(y * np.log(np.where(curved, z, 1.0) / np.where(curved, y, 1.0)) - x, 0.0)
@@ -140,10 +143,10 @@ def _exponential(cone: Any, v: Array, dual: bool) -> Moves:
     steps = np.array([[root * y, still, root * z], [margin, still, still]]).transpose(2, 0, 1)
     if dual:  # x = u - v rises as v falls
         steps = steps[:, :, [1, 0, 2]] * [1, -1, 1]
-    return [*_ray(cone, v, dual), (_whole(v), steps)]
+    return [*_radial(cone, v, dual), (_whole(v), steps)]
 
 
-def _semidefinite(cone: Any, v: Array, dual: bool) -> Moves:
+def _semidefinite(cone: Semidefinite, v: Array, dual: bool) -> Moves:
     """With V = LL', the moves are LWL'."""
     i, j = np.tril_indices(cone.order)
     root = np.sqrt(np.maximum(v[:, i == j], 0.0))
@@ -156,9 +159,9 @@ def _semidefinite(cone: Any, v: Array, dual: bool) -> Moves:
     return [(_whole(v), (steps * weight * weight[:, None]).transpose(0, 2, 1))]
 
 
-_MOVES = {
+_MOVES: dict[str, Callable[..., Moves]] = {
     "zero": lambda cone, v, dual: [],
-    "nonnegative": _ray,
+    "nonnegative": _radial,
     "power": _power,
     "exponential": _exponential,
     "semidefinite": _semidefinite,

@@ -6,8 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.conic.algebra.natural_sizes import Sizes
-from mtlopt.conic.feasibility.scaling import SizedForm, sized_form
+from mtlopt.conic.feasibility.scaling import SizedForm, Sizes, sized_form
 from mtlopt.conic.proof.cones import Nonnegative
 
 

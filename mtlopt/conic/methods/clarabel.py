@@ -8,18 +8,19 @@ have cancelled. Its status only says what an iterate is offered as.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import EPSILON, Array, Matrix
-from mtlopt.conic.algebra.natural_sizes import Sizes
-from mtlopt.conic.feasibility import dependence as room
-from mtlopt.conic.feasibility.scaling import SizedForm, sized_form
+from mtlopt.clock import OutOfTimeError, until
+from mtlopt.conic.feasibility import dependence
+from mtlopt.conic.feasibility.scaling import SizedForm, Sizes, sized_form
 from mtlopt.conic.repair import Iterate
-from mtlopt.core.method import Progress, Steps
+from mtlopt.core.method import Progress
 
 # The units, the accuracy as a share of tol, and the longest step toward the boundary. A tight
 # iterate can be too near the boundary to repair, so looser ones follow.
@@ -38,31 +39,22 @@ _ATTEMPTS = (
 _CLAIMS = {"Solved": "optimum", "PrimalInfeasible": "infeasible", "DualInfeasible": "unbounded"}
 # A solve that ends early is still worth its units, if its residuals have fallen this far.
 _CLOSE = 1e-4
+# The seconds that the last iterate's repair has, past the deadline.
+_GRACE = 0.25
 
 
-@dataclass(frozen=True)
-class ConicSettings:
-    solver: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.solver is not None and str(self.solver).upper() != "CLARABEL":
-            raise ValueError(
-                f"solver {self.solver!r} cannot prove a CVXPY model, which takes Clarabel's "
-                "interior points: to judge another solver, pass its values to mtlopt.verify"
-            )
-
-
-def interior_points(form: SizedForm, progress: Progress, settings: Any = None) -> Steps:
+def interior_points(form: SizedForm, progress: Progress) -> Iterator[Iterate]:
     """Once the first attempt has not sufficed, nearly dependent columns are made orthogonal."""
-    attempts = _attempts(form, progress)
+    attempts, changed = _attempts(form, progress), None
     yield next(attempts)
-    if progress.seconds_left > 0 and (changed := _orthogonalised(form)):
+    with suppress(OutOfTimeError), until(progress.deadline):
+        changed = _orthogonalised(form)
+    if changed:
         R, other = changed
         for iterate in _attempts(other, progress):
             yield iterate._replace(x=R @ iterate.x)
     if progress.seconds_left > 0:
         yield from attempts
-    return "the time limit" if progress.seconds_left <= 0 else None
 
 
 def _orthogonalised(form: SizedForm) -> tuple[Matrix, SizedForm] | None:
@@ -72,12 +64,15 @@ def _orthogonalised(form: SizedForm) -> tuple[Matrix, SizedForm] | None:
     is_near = np.abs(form.b) * EPSILON < abs(form.A) @ form.sizes.variables
     terms = sp.vstack([form.P, form.A, form.c[None]], format="csr")
     is_used = np.concatenate([np.ones(len(form.c), bool), is_near, [True]])
-    aliased, combined = room.combinations(terms[is_used], np.append(weights, 0.0)[is_used])
+    aliased, combined = dependence.combinations(terms[is_used], np.append(weights, 0.0)[is_used])
     if not combined.equations.size:
         return None
-    plain, R = room.preconditioner(aliased, combined)
-    terms, n = room.preconditioned(terms, plain, combined), len(form.c)
-    P, c = room.preconditioned(sp.csr_array(terms[:n].T), plain, combined), terms[[-1]].toarray()
+    n, preconditioned = (
+        len(form.c),
+        partial(dependence.preconditioned, aliased=aliased, combined=combined),
+    )
+    R, terms = preconditioned(sp.eye_array(n, format="csr")), preconditioned(terms)
+    P, c = preconditioned(sp.csr_array(terms[:n].T)), terms[[-1]].toarray()
     other = sized_form((P + P.T) / 2, c.ravel(), form.d, terms[n:-1], form.b, form.cones)
     return R, other
 
@@ -99,7 +94,7 @@ def _attempts(form: SizedForm, progress: Progress) -> Iterator[Iterate]:
             zoom = found.objective / sensitivity if sensitivity > found.objective > 0 else 1.0
             near = Sizes(zoom * found.variables, zoom * found.rows, found.objective)
             units |= {"iterate": found, "near": near}
-        yield iterate
+        yield iterate._replace(deadline=progress.deadline + _GRACE)
         if progress.seconds_left <= 0:
             return
 
@@ -111,8 +106,8 @@ def _units_of(form: SizedForm, iterate: Iterate) -> Sizes:
     rows = np.abs(form.b) + abs(form.A) @ variables
     rows = np.where(rows > 0, rows, natural.rows)
     for cone in form.cones:  # the nearest sizes that keep each cone
-        ties = cone.ties()
-        logs = ties @ (np.linalg.pinv(ties) @ np.log(rows[cone.rows])[:, :, None])
+        scalings = cone.scalings()
+        logs = scalings @ (np.linalg.pinv(scalings) @ np.log(rows[cone.rows])[:, :, None])
         rows[cone.rows] = np.exp(logs[:, :, 0])
     value = abs(x @ (form.P @ x) / 2 + form.c @ x + form.d)
     return Sizes(variables, rows, max(value, 1e-10 * natural.objective))
@@ -144,14 +139,14 @@ def _solved(
     )
 
 
-def _shear(form: SizedForm, sizes: Array) -> Any:
+def _shear(form: SizedForm, sizes: Array) -> Matrix:
     """In an exponential cone, giving z units of its own shifts x by a multiple of y."""
     rows = [cone.rows for cone in form.cones if cone.kind == "exponential"]
     x, y, z = np.vstack([np.zeros((0, 3), int), *rows]).T
     return sp.csr_array((np.log(sizes[z] / sizes[y]), (x, y)), (len(sizes), len(sizes)))
 
 
-def _layout(form: SizedForm) -> tuple[list[Any], Any, Any]:
+def _layout(form: SizedForm) -> tuple[list[Any], Matrix, Matrix]:
     """Clarabel's cones, the map of our rows into them, and its inverse."""
     import clarabel
 
@@ -182,7 +177,7 @@ def _layout(form: SizedForm) -> tuple[list[Any], Any, Any]:
     return cones, sp.csr_array(sp.diags_array(halves) @ turn)[order], turn[:, order]
 
 
-def sums_and_differences(size: int, first: Any, second: Any) -> Any:
+def sums_and_differences(size: int, first: Array, second: Array) -> Matrix:
     """The symmetric map that takes each pair of entries (p, q) to (p + q, p - q)."""
     signs = np.ones(size)
     signs[second] = -1.0

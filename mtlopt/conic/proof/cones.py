@@ -24,8 +24,8 @@ class Cone:
         """For each cone, whether all of v +- radii is proved to be in it."""
         raise NotImplementedError
 
-    def ties(self) -> Array:
-        """The rescalings that keep each cone: entry i may grow by exp(sum_k ties[i, k] t_k)."""
+    def scalings(self) -> Array:
+        """S, for the scalings that keep each cone: entry i may grow by exp(sum_k S[i, k] t_k)."""
         return np.ones((1, self.rows.shape[1], 1))
 
 
@@ -79,7 +79,7 @@ class Power(Cone):
         error = self.rounding + is_rounded * gamma(count + 2) * (logs + 1).sum(axis=1)
         return (heads >= 0).all(axis=1) & (norm[:, 0] <= mean[:, 0] * (1 - error))
 
-    def ties(self) -> Array:
+    def scalings(self) -> Array:
         (count, size), heads = self.rows.shape, self.weights.shape[1]
         own = np.broadcast_to(np.eye(heads), (count, heads, heads))
         return np.hstack([own, np.repeat(self.weights[:, None], size - heads, axis=1)])
@@ -98,7 +98,7 @@ class Exponential(Cone):
         return (v[:, 0] - v[:, 1], -v[:, 0], v[:, 2]) if dual else (v[:, 0], v[:, 1], v[:, 2])
 
     def holds(self, v: Array, radii: Array, dual: bool = False) -> Array:
-        # The cone is convex, and each entry but one has a worse side. That leaves two corners.
+        # The cone is convex, and each entry but one has a worse direction. That leaves two corners.
         corners = ([1, -1, -1], [-1, -1, -1]) if dual else ([1, 1, -1], [1, -1, -1])
         first, second = (self._has(v + radii * corner, dual) for corner in corners)
         return first & second
@@ -110,7 +110,7 @@ class Exponential(Cone):
         error = self.rounding * (np.abs(x) + 2 * y + np.abs(most))
         return np.where(curved, x + error <= most, (x <= 0) & (y == 0) & (z >= 0))
 
-    def ties(self) -> Array:
+    def scalings(self) -> Array:
         return np.array([[[1.0, 0.0], [1.0, 0.0], [0.0, 1.0]]])  # scaling z only shifts x / y
 
 
@@ -156,6 +156,6 @@ class Semidefinite(Cone):
         is_stray = is_left_out & ((v != 0) | (radii != 0))
         return ~is_stray.any(axis=1) & (least >= self.rounding + (1 + self.rounding) * spread)
 
-    def ties(self) -> Array:
+    def scalings(self) -> Array:
         i, j = np.tril_indices(self.order)
         return (np.eye(self.order)[i] + np.eye(self.order)[j])[None] / 2

@@ -4,8 +4,8 @@ Let r = Mv + c, let each entry of v have a width, and let Q = diag(widths) M'R f
 the least singular value of Q is at least s > 0, then R is invertible, and Q'w = -R'r has a solution
 with |w| <= |R'r| / s. Then v + widths * w solves the system exactly.
 
-An equation that has an entry of v to itself, as a variable's bound gives it, is left out of Q. That
-entry moves last, and cancels the equation's residual and whatever the other moves have added.
+An equation that has an entry of v to itself (a singleton, such as a bound's multiplier) is left out
+of Q. That entry moves last, and cancels the residual and whatever the other moves have added.
 
 The widths and R come from the witness. Poor ones give a wide enclosure or none, never a false one.
 """
@@ -18,12 +18,15 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.linalg.least_squares import power_of_two
-from mtlopt.linalg.rounding import UNIT, accurate_matmul, accurate_product, gamma
+from mtlopt.linalg.rounding import (
+    DEPENDENT,
+    accurate_matmul,
+    accurate_product,
+    gamma,
+    power_of_two,
+)
 from mtlopt.linalg.singular_values import least_singular_value
 
-#: Equations are dependent if a combination of them is this share of its terms, entry by entry.
-DEPENDENT = 16 * UNIT
 #: The equation that is dropped must be this share of the largest in its combination. Otherwise a
 #: large multiple of two near twins could hide any third equation in its rounding.
 LEAST_SHARE = 2.0**-10
@@ -43,8 +46,8 @@ class Combinations(NamedTuple):
     vectors: Matrix
 
 
-class Room(NamedTuple):
-    """How v may move.
+class Preconditioner(NamedTuple):
+    """The widths and R.
 
     Attributes:
         widths: The share of the move that each entry takes.
@@ -69,11 +72,11 @@ def own_vector(given: Array, size: int) -> Array:
     return np.where(np.abs(copy) < _SMALLEST, 0.0, copy)
 
 
-def own_room(given: Room | None, shape: tuple[int, int]) -> Room:
+def own_preconditioner(given: Preconditioner | None, shape: tuple[int, int]) -> Preconditioner:
     """Likewise, for a matrix M of this shape."""
     count, size = shape
     if given is None:
-        return Room(np.zeros(size), no_combinations(count), no_combinations(count))
+        return Preconditioner(np.zeros(size), no_combinations(count), no_combinations(count))
 
     def own(part: Combinations) -> Combinations:
         equations, vectors = np.array(part.equations, int), sp.csc_array(part.vectors, copy=True)
@@ -84,7 +87,9 @@ def own_room(given: Room | None, shape: tuple[int, int]) -> Room:
             return Combinations(equations, vectors)
         return no_combinations(count)
 
-    return Room(np.abs(own_vector(given.widths, size)), own(given.aliased), own(given.combined))
+    return Preconditioner(
+        np.abs(own_vector(given.widths, size)), own(given.aliased), own(given.combined)
+    )
 
 
 def residual(M: Matrix, v: Array, c: Array) -> tuple[Array, Array]:
@@ -92,12 +97,14 @@ def residual(M: Matrix, v: Array, c: Array) -> tuple[Array, Array]:
     return accurate_product(sp.hstack([M, c[:, None]], format="csr"), np.append(v, 1.0))
 
 
-def radius(M: Matrix, c: Array, v: Array, room: Room, doubt: Array | float = 0.0) -> float:
+def radius(
+    M: Matrix, c: Array, v: Array, preconditioner: Preconditioner, c_error: Array | float = 0.0
+) -> float:
     """A bound on |w|, with v + widths * w an exact solution; infinite if none is proved.
 
-    It holds for every c within `doubt` of the given one.
+    It holds for every c within `c_error` of the given one.
     """
-    widths, aliased, combined = room
+    widths, aliased, combined = preconditioner
     named = np.concatenate([aliased.equations, combined.equations])
     if len(np.unique(named)) < len(named):
         return math.inf
@@ -107,40 +114,40 @@ def radius(M: Matrix, c: Array, v: Array, room: Room, doubt: Array | float = 0.0
         if not are_dependent(terms, aliased).all() or combined.vectors[aliased.equations].nnz:
             return math.inf
     r, r_error = residual(M, v, c)
-    r_error = r_error + doubt
-    moving, widths, miss = sp.csr_array(M.T)[widths > 0], widths[widths > 0], np.abs(r) + r_error
+    r_error = r_error + c_error
+    moving, widths, r_bound = sp.csr_array(M.T)[widths > 0], widths[widths > 0], np.abs(r) + r_error
     is_plain = np.ones(len(c), bool)
     is_plain[named] = False
     is_fixed = np.bincount(moving.indices, minlength=len(c)) == 0
-    if miss[is_plain & is_fixed].any() or is_fixed[combined.equations].any():
+    if r_bound[is_plain & is_fixed].any() or is_fixed[combined.equations].any():
         return math.inf
     weighted = sp.csr_array(sp.diags_array(widths) @ moving)
     if weighted.nnz < moving.nnz:  # an entry was lost to underflow
         return math.inf
-    pivots = lone_pivots(weighted) * is_plain
+    pivots = singleton_pivots(weighted) * is_plain
     pivots[combined.vectors.indices] = 0.0
     is_last = pivots > 0
     is_plain &= ~is_fixed & ~is_last
-    Q, errors, first_miss = weighted[:, is_plain], np.zeros(is_plain.sum()), miss[is_plain]
+    Q, errors, first_bound = weighted[:, is_plain], np.zeros(is_plain.sum()), r_bound[is_plain]
     if combined.equations.size:
         image, error = products(moving, combined.vectors)
-        mixed, slip = accurate_product(sp.csr_array(combined.vectors.T), r)
-        slip += (1 + gamma(len(c))) * (abs(combined.vectors).T @ r_error)
+        mixed, mixed_error = accurate_product(sp.csr_array(combined.vectors.T), r)
+        mixed_error += (1 + gamma(len(c))) * (abs(combined.vectors).T @ r_error)
         Q = sp.hstack([Q, sp.diags_array(widths) @ image], format="csr")
-        first_miss = np.append(first_miss, np.abs(mixed) + slip)
+        first_bound = np.append(first_bound, np.abs(mixed) + mixed_error)
         errors = np.append(errors, (1 + gamma(len(v))) * (widths @ error))
-    first = _shortest(Q, errors, first_miss)
-    handed = abs(weighted[np.diff(moving.indptr) > 1][:, is_last]) / pivots[is_last]
+    first = _shortest(Q, errors, first_bound)
+    coupling = abs(weighted[np.diff(moving.indptr) > 1][:, is_last]) / pivots[is_last]
     # A matrix's norm is at most the root of its largest row sum times its largest column sum.
-    norm = math.sqrt(math.prod(handed.sum(axis).max(initial=0.0) for axis in (0, 1)))
-    last = length(miss[is_last] / pivots[is_last]) + first * norm
+    norm = math.sqrt(math.prod(coupling.sum(axis).max(initial=0.0) for axis in (0, 1)))
+    last = length(r_bound[is_last] / pivots[is_last]) + first * norm
     return (1 + gamma(len(v) + len(c) + 8)) * (first + last) if first < math.inf else math.inf
 
 
-def lone_pivots(Q: Matrix) -> Array:
+def singleton_pivots(Q: Matrix) -> Array:
     """For each column, its largest entry that is alone in its row; 0 if that is small beside it."""
-    lone, pivots = Q.indptr[:-1][np.diff(Q.indptr) == 1], np.zeros(Q.shape[1])
-    np.maximum.at(pivots, Q.indices[lone], np.abs(Q.data[lone]))
+    singletons, pivots = Q.indptr[:-1][np.diff(Q.indptr) == 1], np.zeros(Q.shape[1])
+    np.maximum.at(pivots, Q.indices[singletons], np.abs(Q.data[singletons]))
     return np.where(pivots >= _ALONE * np.sqrt(Q.power(2).sum(axis=0)), pivots, 0.0)
 
 
@@ -149,8 +156,8 @@ def gram_entries(Q: Matrix) -> float:
     return min(float(np.sum(np.diff(sp.csr_array(Q).indptr) ** 2.0)), Q.shape[1] ** 2)
 
 
-def _shortest(Q: Matrix, errors: Array, miss: Array) -> float:
-    """A bound on the shortest w with Q'w = r, if |r| <= miss.
+def _shortest(Q: Matrix, errors: Array, r_bound: Array) -> float:
+    """A bound on the shortest w with Q'w = r, if |r| <= r_bound.
 
     Each entry of Q has been rounded once, and before that each column was within its error.
     """
@@ -162,7 +169,7 @@ def _shortest(Q: Matrix, errors: Array, miss: Array) -> float:
     if not (Q.nnz and np.isfinite(Q.data).all()) or gram_entries(Q) > MOST_GRAM_ENTRIES:
         return math.inf
     least = least_singular_value(Q) - gamma(2) * length(Q.data) - length(scale * errors)
-    return (1 + gamma(8)) * length(scale * miss) / least if least > 0 else math.inf
+    return (1 + gamma(8)) * length(scale * r_bound) / least if least > 0 else math.inf
 
 
 def are_dependent(T: Matrix, null: Combinations) -> Array:

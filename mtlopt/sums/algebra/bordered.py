@@ -28,25 +28,25 @@ class BorderedFactor:
         self._Z = self._forward(border)
         self._corner = inverse_factors(corner - self._Z.T @ self._Z) if len(corner) else corner
 
-    def solve(self, side: Array) -> Array:
+    def solve(self, rhs: Array) -> Array:
         n, F = len(self._Z), self._corner
-        inner = self._forward(side[:n, None])[:, 0]
-        outer = F.T @ (F @ (side[n:] - inner @ self._Z))
+        inner = self._forward(rhs[:n, None])[:, 0]
+        outer = F.T @ (F @ (rhs[n:] - inner @ self._Z))
         return np.concatenate([self._backward(inner - self._Z @ outer), outer])
 
-    def _forward(self, sides: Array) -> Array:
+    def _forward(self, rhs: Array) -> Array:
         F, G = self._F, self._G
-        staged = sides.reshape(*F.shape[:2], sides.shape[1])
+        staged = rhs.reshape(*F.shape[:2], rhs.shape[1])
         if G is None:
-            return (F @ staged).reshape(sides.shape)
+            return (F @ staged).reshape(rhs.shape)
         result = np.empty(staged.shape)
         for k, own in enumerate(staged):
             result[k] = F[k] @ (own - G[k - 1] @ result[k - 1] if k else own)
-        return result.reshape(sides.shape)
+        return result.reshape(rhs.shape)
 
-    def _backward(self, side: Array) -> Array:
+    def _backward(self, rhs: Array) -> Array:
         F, G = self._F, self._G
-        staged = side.reshape(F.shape[:2])
+        staged = rhs.reshape(F.shape[:2])
         if G is None:
             return (staged[:, None] @ F).ravel()
         result = np.zeros((len(F) + 1, F.shape[1]))

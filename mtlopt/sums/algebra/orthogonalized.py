@@ -29,19 +29,17 @@ class OrthogonalizedEquations:
         R, order = scipy.linalg.qr(rooted / lengths, mode="r", pivoting=True, check_finite=False)
         self._kept = order[: np.count_nonzero(np.abs(R.diagonal()) > _DEPENDENT)]
         self._R = R[: len(self._kept), : len(self._kept)] * lengths[self._kept]
-        B = self._inward(A.T).T
+        B = self._in_basis(A.T).T
         inner = B.T @ (H @ B) + REGULARIZATION * np.eye(len(self._kept))
         if U is not None:
-            inner -= (V := self._inward(U)) @ V.T
+            inner -= (V := self._in_basis(U)) @ V.T
         self._factor = scipy.linalg.lu_factor(inner, check_finite=False)
 
     def solve(self, r: Array) -> Array:
-        x, v = (
-            np.zeros(len(r)),
-            scipy.linalg.lu_solve(self._factor, self._inward(r), 0, True, False),
-        )
+        v = scipy.linalg.lu_solve(self._factor, self._in_basis(r), 0, True, False)
+        x = np.zeros(len(r))
         x[self._kept] = scipy.linalg.solve_triangular(self._R, v, check_finite=False)
         return x
 
-    def _inward(self, rows: Array) -> Array:
+    def _in_basis(self, rows: Array) -> Array:
         return scipy.linalg.solve_triangular(self._R, rows[self._kept], "T", check_finite=False)

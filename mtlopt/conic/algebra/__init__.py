@@ -1,1 +1,0 @@
-"""Linear algebra that only this family needs."""
