@@ -14,7 +14,7 @@ from mtlopt.cli.output import ExitCode, print_json
 from mtlopt.cli.predict import rows_for
 from mtlopt.cli.reading import reader_arguments
 from mtlopt.data.readers.true_targets import read_targets
-from mtlopt.models.metrics import Metrics, measured
+from mtlopt.models.evaluation import Metrics, measured
 from mtlopt.models.storage import load
 from mtlopt.summaries.summary import visible
 

@@ -12,9 +12,9 @@ from .linear_models import MultiTaskClassifier as MultiTaskClassifier
 from .linear_models import MultiTaskRegressor as MultiTaskRegressor
 from .low_rank_sparse import LowRankRowSparseRegressor as LowRankRowSparseRegressor
 from .low_rank_sparse import TSKRegressor as TSKRegressor
-from .metrics import make_task_scorer as make_task_scorer
-from .metrics import task_scores as task_scores
 from .novelty import BallNoveltyDetector as BallNoveltyDetector
+from .scorers import make_task_scorer as make_task_scorer
+from .scorers import task_scores as task_scores
 from .selector import CIPSelector as CIPSelector
 from .splitters import TaskKFold as TaskKFold
 from .transformers import TaskScaler as TaskScaler

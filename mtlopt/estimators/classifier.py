@@ -14,7 +14,7 @@ from mtlopt.core.solution import Solution
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks, altered, checked_weights
 from mtlopt.estimators.class_weights import ClassSolutions, class_weighted
-from mtlopt.estimators.metrics import aligned
+from mtlopt.estimators.scorers import aligned
 from mtlopt.estimators.supervised import TaskEstimator
 
 

@@ -1,13 +1,14 @@
 """How a cross-validating estimator scores a fold. Higher is better."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import xlogy
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils import _safe_indexing
 
+from mtlopt import metrics
 from mtlopt.arrays import EPSILON, Array, dense
 from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks, checked_weights
@@ -50,18 +51,16 @@ def _log_loss(estimator: Any, X: Any, y: Array, weights: Array | None) -> float:
         y = y.ravel()
         own = (chances * (y[:, None] == estimator.classes_)).sum(axis=1)
     else:
-        own = np.where(y == estimator.predict(X), *_likelier_and_other(chances))
+        own = np.maximum(chances, 1 - chances)
+        own = np.where(y == estimator.predict(X), own, np.minimum(chances, 1 - chances))
     rows = Tasks(np.zeros((len(y), 1)), y, sample_weight=weights)
     each = -np.log(np.maximum(own.T[rows.observed.T], EPSILON))
     class_weight = estimator.class_weight
     if hasattr(class_weight, "items"):
         class_weight = {label: w for label, w in class_weight.items() if (y == label).any()}
     rows = class_weighted(rows, class_weight).stacked()
-    return _mean_over_columns(each, rows.sample_weight, rows.task)
-
-
-def _likelier_and_other(chances: Array) -> tuple[Array, Array]:
-    return np.maximum(chances, 1 - chances), np.minimum(chances, 1 - chances)
+    losses = metrics.by_task(metrics.mean, each, task=rows.task, sample_weight=rows.sample_weight)
+    return metrics.defined_mean(losses.values())
 
 
 def _regression_loss(
@@ -70,20 +69,19 @@ def _regression_loss(
     """Poisson's deviance, a quantile's pinball loss, or for a robust loss the absolute error."""
     predicted = estimator.predict(X, exposure).reshape(len(y), -1)
     y = y.reshape(predicted.shape).astype(float)
+    metric: Callable[..., float] = metrics.mae
+    arrays = [y, predicted]
     if estimator.loss == "poisson":
-        each = 2 * (xlogy(y, y / np.maximum(predicted, np.finfo(float).tiny)) - y + predicted)
-    elif estimator.loss == "quantile":
-        tau = _quantiles(estimator, X, y)
-        each = np.maximum(tau * (y - predicted), (tau - 1) * (y - predicted))
-    else:
-        each = np.abs(y - predicted)
-    if estimator.loss != "poisson" and y.shape[1] > 1:  # so that each target counts alike
+        metric = metrics.poisson_deviance
+    elif y.shape[1] > 1:  # so that each target counts alike
         spread = np.ma.masked_invalid(y).std(axis=0).filled(0.0)
-        each = each / np.where(
-            spread > EPSILON * np.nanmax(np.abs(y), 0, initial=0), spread, np.nan
-        )
-    rows, columns = np.nonzero(~np.isnan(each))
-    return _mean_over_columns(each[rows, columns], checked_weights(weights, len(y))[rows], columns)
+        varies = spread > EPSILON * np.nanmax(np.abs(y), 0, initial=0)
+        arrays = [x / np.where(varies, spread, np.nan) for x in arrays]
+    if estimator.loss == "quantile":
+        metric = metrics.pinball
+        arrays.append(np.broadcast_to(_quantiles(estimator, X, y), y.shape))
+    losses = metrics.by_task(metric, *arrays, task=None, sample_weight=weights)
+    return metrics.defined_mean(losses.values())
 
 
 def _quantiles(estimator: Any, X: Any, y: Array) -> Array:
@@ -92,8 +90,3 @@ def _quantiles(estimator: Any, X: Any, y: Array) -> Array:
     rows = Tasks(np.zeros((len(y), 1)), np.zeros(y.shape), task, names=estimator.tasks_)
     tau = quantile_loss(rows, Block("W"), 0.5 if estimator.tau is None else estimator.tau).tau
     return tau if task is None or not tau.ndim else tau[positions(task, estimator.tasks_), None]
-
-
-def _mean_over_columns(values: Array, weights: Array, column: Any) -> float:
-    sums, totals = np.bincount(column, weights * values), np.bincount(column, weights)
-    return float(np.mean(sums[totals > 0] / totals[totals > 0])) if totals.any() else np.nan

@@ -12,9 +12,10 @@ from sklearn.utils import Tags, check_array, column_or_1d
 from mtlopt.arrays import Array, boolean, dense
 from mtlopt.core.solution import Solution
 from mtlopt.data.tasks import Tasks, checked_weights
-from mtlopt.estimators.metrics import aligned, task_scores
+from mtlopt.estimators.scorers import aligned, task_scores
 from mtlopt.estimators.supervised import TaskEstimator
 from mtlopt.estimators.target_scaling import TargetUnits
+from mtlopt.metrics import defined_mean
 from mtlopt.tuning.trials import Point
 
 
@@ -86,7 +87,7 @@ class TaskRegressor(RegressorMixin, TaskEstimator):
         if predicted.ndim == 1:
             return float(r2_score(targets, predicted, sample_weight=weights))
         scores = task_scores(r2_score, targets, predicted, sample_weight=weights)
-        return float(np.nanmean(list(scores.values())))
+        return defined_mean(scores.values())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,12 +1,13 @@
-"""How a solution is scored on rows that it has not seen."""
+"""Which metric or loss suits a problem, and its value on the samples that a fold holds out."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from mtlopt import metrics
 from mtlopt.arrays import Array, dense, one_of
 from mtlopt.core.problem import Problem, program_of, recipe_of
 from mtlopt.core.solution import Solution
@@ -49,7 +50,7 @@ def classifies(losses: list[Loss]) -> bool:
     return all(loss.classifies or loss.link == "softmax" for loss in losses)
 
 
-def score_for(scoring: Any, losses: list[Loss], data: Tasks) -> Score:
+def score_for(scoring: str | Callable[..., float] | None, losses: list[Loss], data: Tasks) -> Score:
     """By default the problem's own loss; accuracy for a support vector machine."""
     if callable(scoring):
         return Score("score", 1, partial(_own_score, scoring))
@@ -72,7 +73,7 @@ def score_for(scoring: Any, losses: list[Loss], data: Tasks) -> Score:
     if scoring in ("mse", "mae") and not any(loss.classifies for loss in losses) and losses:
         if any(loss.offset is not None for loss in losses):
             raise ValueError(f'scoring={scoring!r} would leave out the offset: use scoring="loss"')
-        return Score(scoring, -1, partial(_mean_error, 2 if scoring == "mse" else 1))
+        return Score(scoring, -1, partial(_error, getattr(metrics, scoring)))
     suited = ["loss"] * bool(losses) + (["accuracy", "auc"] if classifies(losses) else [])
     suited += ["relative_loss"] * by_target
     suited += ["mse", "mae"] * (not any(loss.classifies for loss in losses) and bool(losses))
@@ -95,18 +96,18 @@ def _is_by_target(loss: Loss) -> bool:
     return is_regression and loss.data.shared and loss.data.n_tasks > 1 and loss.offset is None
 
 
-def _require_same_rows(posed: Tasks, given: Tasks) -> None:
+def _require_same_rows(fitted: Tasks, given: Tasks) -> None:
     """Refuse a problem whose model would be scored on other features or targets than it fits."""
     sample = slice(None, None, 1 + given.n_rows // _SAMPLED_ROWS)
-    steps = posed.schema.steps[len(given.schema.steps) :]
+    steps = fitted.schema.steps[len(given.schema.steps) :]
     expected = given.X[sample]
     for step in steps:
         expected = step(expected)
     if not (
-        np.array_equal(posed.observed, given.observed)
-        and np.array_equal(posed.y[posed.observed], given.y[given.observed])
-        and posed.n_features == expected.shape[1]
-        and np.allclose(dense(posed.X[sample]), dense(expected))
+        np.array_equal(fitted.observed, given.observed)
+        and np.array_equal(fitted.y[fitted.observed], given.y[given.observed])
+        and fitted.n_features == expected.shape[1]
+        and np.allclose(dense(fitted.X[sample]), dense(expected))
     ):
         raise ValueError(
             "make_problem changes the rows in a way that its model cannot repeat on held-out ones: "
@@ -119,10 +120,16 @@ def _response(method: Callable[..., Array], data: Tasks, rows: Array) -> Array:
     return method(data.X[rows], labels)
 
 
-def _mean(each: Array, data: Tasks, rows: Array) -> float:
-    weights = (data.observed[rows].T * data.sample_weight[rows]).T
-    counts = weights > 0
-    return float(np.average(each[counts], weights=weights[counts])) if counts.any() else np.nan
+def _weights(data: Tasks, rows: Array) -> Array:
+    """Of each entry of y; 0 where it is missing."""
+    return (data.observed[rows].T * data.sample_weight[rows]).T
+
+
+def _pooled(
+    metric: Callable[..., float], y: Array, fit: Solution, data: Tasks, rows: Array
+) -> float:
+    predicted = _response(fit.predict, data, rows)
+    return metric(y[rows].ravel(), predicted.ravel(), _weights(data, rows).ravel())
 
 
 def _own_score(
@@ -131,40 +138,35 @@ def _own_score(
     return float(scoring(solution, data.take(split[1])))
 
 
-def _mean_error(power: int, solution: Solution, data: Tasks, split: Split) -> float:
-    _, rows = split
-    errors = _response(solution.predict, data, rows) - real_targets(data)[rows]
-    return _mean(np.abs(errors) ** power, data, rows)
+def _error(metric: Callable[..., float], solution: Solution, data: Tasks, split: Split) -> float:
+    return _pooled(metric, real_targets(data), solution, data, split[1])
 
 
 def _accuracy(solution: Solution, data: Tasks, split: Split) -> float:
-    _, rows = split
-    return _mean(_response(solution.predict, data, rows) == data.y[rows], data, rows)
+    return _pooled(metrics.accuracy, data.y, solution, data, split[1])
 
 
 def _softmax_accuracy(solution: Solution, data: Tasks, split: Split) -> float:
     _, rows = split
-    chosen = _response(solution.decision_function, data, rows).argmax(axis=1)
-    shares = real_targets(data)[rows, chosen]
-    return _mean(np.repeat(shares[:, None], data.n_tasks, axis=1), data, rows)
+    scores, weights = _response(solution.decision_function, data, rows), _weights(data, rows)
+    return metrics.softmax_accuracy(real_targets(data)[rows], scores, weights.sum(axis=1))
 
 
 def _auc(solution: Solution, data: Tasks, split: Split) -> float:
     """The mean over the tasks that hold both classes."""
-    from sklearn.metrics import roc_auc_score
-
     _, rows = split
-    scores, y = _response(solution.decision_function, data, rows), data.y[rows]
-    if data.class_order:
-        y = class_signs(data)[0][rows]
-    weights = (data.observed[rows].T * data.sample_weight[rows]).T
-    task = np.arange(data.n_tasks) if data.task is None else data.task[rows]
-    areas = [
-        roc_auc_score(y[own] == max(classes), scores[own], sample_weight=weights[own])
-        for own in ((task == t) & (weights > 0) for t in range(data.n_tasks))
-        if len(classes := set(y[own])) == 2
-    ]
-    return float(np.mean(areas)) if areas else np.nan
+    scores = _response(solution.decision_function, data, rows)
+    y = np.where(data.observed, class_signs(data)[0], np.nan) if data.class_order else data.y
+
+    def area(y: Array, scores: Array, sample_weight: Array) -> float:
+        classes = set(y[sample_weight > 0])
+        return (
+            metrics.auc(y == max(classes), scores, sample_weight) if len(classes) == 2 else np.nan
+        )
+
+    task, weights = None if data.task is None else data.task[rows], data.sample_weight[rows]
+    areas = metrics.by_task(area, y[rows], scores, task=task, sample_weight=weights)
+    return metrics.defined_mean(areas.values())
 
 
 def _mean_loss(losses: list[Loss], solution: Solution, data: Tasks, split: Split) -> float:
@@ -184,11 +186,11 @@ def _held_out_loss(loss: Loss, scores: Array, data: Tasks, split: Split) -> floa
     # A row alone in its risk set scores 0 under every model. So the test rows score what they add
     # to the training rows' partial likelihood (Verweij and van Houwelingen).
     both, alone = (_loss_on(loss, scores, data, x, "sum") for x in (np.union1d(*split), train))
-    return (both - alone) / float((data.observed[test].T * data.sample_weight[test]).sum())
+    return (both - alone) / float(_weights(data, test).sum())
 
 
 def _loss_on(loss: Loss, scores: Array, data: Tasks, rows: Array, reduce: str) -> float:
-    """The loss, posed on all rows, with the scores as its offset and weight on `rows` alone.
+    """The loss, on all samples, with the scores as its offset and weight on `rows` alone.
 
     So any loss is scored by its own definition, with its own offsets, events and parameters.
     """

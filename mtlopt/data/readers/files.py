@@ -10,8 +10,16 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, preview
-from mtlopt.data.readers import arff, delimited, folders, libsvm, packages, parquet, workbooks
-from mtlopt.data.readers import matrix_files
+from mtlopt.data.readers import (
+    arff,
+    delimited,
+    folders,
+    libsvm,
+    matrix_files,
+    packages,
+    parquet,
+    workbooks,
+)
 from mtlopt.data.readers.cells import as_labels
 from mtlopt.data.readers.labels import label_files
 from mtlopt.data.readers.raw_table import Table, Wanted, joined

@@ -1,4 +1,4 @@
-"""Metrics, task by task."""
+"""scikit-learn's metrics and scorers, task by task."""
 
 import inspect
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils import check_consistent_length
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from mtlopt import metrics
 from mtlopt.arrays import Array, as_floats, as_pandas, boolean, dense, one_of, preview
 from mtlopt.data.encoding import in_order
 from mtlopt.data.schema import distinct, task_labels
@@ -37,30 +38,18 @@ def task_scores(
     y_true, y_pred, task = map(as_pandas, (y_true, y_pred, task))
     check_consistent_length(y_true, y_pred, task, sample_weight)
     true, predicted = dense(y_true), dense(in_order(y_pred, getattr(y_true, "columns", ())))
-    weight = None if sample_weight is None else as_floats(sample_weight, "sample_weight")
-
-    counts = np.ones(len(true), bool) if weight is None else weight > 0
-
-    def score(rows: Any, *column: int) -> float:
-        weights = {} if weight is None else {"sample_weight": weight[rows]}
-        return float(metric(true[rows, *column], predicted[rows, *column], **weights))
-
+    weights = None if sample_weight is None else as_floats(sample_weight, "sample_weight")
     if task is not None:
-        names, index = task_labels(task)
-        rows = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])
-        return {
-            name: score(own) for name, own in zip(names, rows, strict=True) if counts[own].any()
-        }
-    if true.ndim != 2 or true.shape != predicted.shape:
+        names, task = task_labels(task)
+    elif true.ndim == 2 and true.shape == predicted.shape:
+        names = tuple(getattr(y_true, "columns", range(true.shape[1])))
+    else:
         raise ValueError(
             "task is required, unless y_true and y_pred both have a column for each task: their "
             f"shapes are {true.shape} and {predicted.shape}"
         )
-    observed = (true == true).T
-    columns = getattr(y_true, "columns", range(true.shape[1]))
-    return {
-        name: score(observed[t], t) for t, name in enumerate(columns) if observed[t, counts].any()
-    }
+    scores = metrics.by_task(metric, true, predicted, task=task, sample_weight=weights)
+    return {names[t]: float(score) for t, score in scores.items()}
 
 
 def make_task_scorer(
@@ -115,7 +104,7 @@ class _TaskScorer:
         y, task = aligned(y, np.asarray(response), estimator), task_column(X, self.task)
         metric = self._told_the_classes(estimator, y)
         scores = task_scores(metric, y, response, task, sample_weight=sample_weight)
-        return self.sign * float(np.nanmean(list(scores.values())))
+        return self.sign * metrics.defined_mean(scores.values())
 
     def _told_the_classes(self, estimator: Any, y: Array) -> Callable[..., float]:
         """A small task may lack a class, and a metric of scores must know their columns."""
