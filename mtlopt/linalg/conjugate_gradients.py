@@ -14,9 +14,6 @@ from mtlopt.clock import check_time
 
 Operator = Callable[[Array], Array]
 
-# Solving more closely is wasted while the entries at their bounds still change.
-_ROUGHLY = 0.1
-
 
 def conjugate_gradients(
     apply: Operator,
@@ -54,42 +51,3 @@ def conjugate_gradients(
         previous, size = size, inner(residual, steepest) * active
         direction = steepest + size / (previous + ~active) * direction
     return solution
-
-
-def bounded_minimum(
-    apply: Operator, side: Array, floor: Array, accuracy: float, most_steps: int
-) -> Array:
-    """Minimise x'H x / 2 - b'x over x >= floor, from zero, for an H of about unit diagonal.
-
-    Each round solves roughly on the entries that are off their floor or want to leave it, and then
-    searches along the projection of that step (More and Toraldo, 1991).
-    """
-    x, residual, steps = np.zeros_like(side), side, 0
-
-    def counted(v: Array) -> Array:
-        nonlocal steps
-        steps += 1
-        return apply(v)
-
-    enough = None
-    while steps < most_steps:
-        free = (x > floor) | (residual > 0)
-        size = float(np.linalg.norm(residual * free))
-        if not size > (enough := accuracy * size if enough is None else enough):
-            break
-        share = max(enough / size, _ROUGHLY)
-        move = conjugate_gradients(
-            lambda v, free=free: counted(v) * free,  # type: ignore[misc]
-            residual * free,
-            share,
-            most_steps - steps,
-        )
-        for length in (0.5**k for k in range(10)):
-            trial = np.maximum(x + length * move, floor)
-            left = side - counted(trial)
-            if (trial - x) @ (residual + left) > 0:
-                break
-        else:
-            break
-        x, residual = trial, left
-    return x

@@ -7,7 +7,7 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.core.partition import Node
-from mtlopt.subsets.feasibility.row_lasso import reweighted_rows, solve_row_lasso
+from mtlopt.subsets.feasibility.row_lasso import irls, solve_row_lasso
 from mtlopt.subsets.form import Form, Regression
 from mtlopt.subsets.proof.screening import row_lasso_bounds
 
@@ -83,9 +83,7 @@ class Incumbent:
     def guess_rows(self, K: Array, b: Array) -> Array:
         form = self.form
         assert form.kind == "regression"
-        return reweighted_rows(
-            K, b, form.lam, lambda *stack: row_lasso_bounds(form, *stack) >= self.cutoff
-        )
+        return irls(K, b, form.lam, lambda *stack: row_lasso_bounds(form, *stack) >= self.cutoff)
 
 
 def enumeration_work(form: Form, node: Node) -> float:

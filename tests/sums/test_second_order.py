@@ -9,14 +9,11 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import lsq_linear, nnls
 
 import mtlopt as mo
 from mtlopt import formulations as F
 from mtlopt.data.generators import related_tasks
 from mtlopt.linalg.cholesky import inverse_factors, inverses
-from mtlopt.linalg.conjugate_gradients import bounded_minimum
-from mtlopt.optimize.quadratic_programs import partly_bounded_minimum
 from mtlopt.sums.algebra.bordered import BorderedFactor
 from mtlopt.sums.methods import convex, interior, row_scales
 
@@ -118,7 +115,7 @@ def test_newton_steps_on_the_rows_scales_are_stationary(seed, shape, sparse, wei
 
 
 def test_descent_takes_over_where_the_scales_matrices_would_be_too_large(monkeypatch):
-    monkeypatch.setattr(row_scales, "_LARGEST_ORDER", 2)
+    monkeypatch.setattr(row_scales, "_MOST_ENTRIES", 2)
     problem = F.multi_task_lasso(mo.Tasks(DATA.X, DATA.X[:, :3] + DATA.y[:, None]), 20)
     solution = problem.solve()
     assert "coordinate descent took over" in solution.reason
@@ -134,14 +131,6 @@ def test_splitting_takes_a_shared_column_as_equal_columns(shared, monkeypatch):
         solution = unaided(problem, method="splitting")
     assert solution["w0"].size == 6
     assert solution.objective == pytest.approx(optimum(problem), rel=2e-6)
-
-
-@given(SEEDS)
-def test_a_bounded_minimum_is_non_negative_least_squares(seed):
-    rng = np.random.default_rng(seed)
-    A, y, floor = rng.normal(size=(30, 12)) / 30**0.5, rng.normal(size=30), -rng.random(12)
-    x = bounded_minimum((A.T @ A).dot, A.T @ y, floor, 1e-10, 1000)
-    assert x == pytest.approx(floor + nnls(A, y - A @ floor)[0], abs=1e-6)
 
 
 @given(SEEDS, st.sampled_from([3, 20]))  # one by one, and all at once
@@ -238,14 +227,3 @@ def test_a_constant_target_is_fitted_exactly_by_the_intercept(constant, method):
     assert solution.status == "optimal"
     assert (solution["intercept"] == constant).all()
     assert not solution["W"].any()
-
-
-@settings(max_examples=30, deadline=None, derandomize=True)
-@given(SEEDS, st.integers(1, 6))
-def test_a_partly_bounded_minimum_is_bounded_least_squares(seed, bounded):
-    rng = np.random.default_rng(seed)
-    A, y = rng.standard_normal((12, 6)), rng.standard_normal(12)
-    floor = np.minimum(rng.standard_normal(bounded) / 5, 0.0)
-    lowest = np.append(np.full(6 - bounded, -np.inf), floor)
-    peer = lsq_linear(A, y, (lowest, np.inf), method="bvls").x
-    assert partly_bounded_minimum(A.T @ A, A.T @ y, floor) == pytest.approx(peer, abs=1e-7)

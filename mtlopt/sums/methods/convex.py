@@ -90,9 +90,10 @@ def _working_set(form: Form, progress: Progress, settings: Any) -> Steps:
     )
     is_tall = predictions >= max(math.prod(shape) for shape in form.shapes.values())
     passes = _PASSES_ON_TALL_DATA if is_tall else _PASSES_ON_WIDE_DATA
-    if row_scales.suits(problem := rows.RowProblem(form)):
+    problem = rows.RowProblem(form)
+    if not row_scales.obstacle(form):
         yield Note(f"{progress.reason}; Newton steps on the rows' scales")
-        yield from row_scales.row_scales(form, problem, progress)
+        yield from row_scales.PROJECTED_NEWTON.iterate(form, progress, row_scales.Settings())
         yield from _hand_over(progress, "coordinate descent", "them")
     yield from working_set.working_set(form, problem, progress, passes)
     yield from _hand_over(progress, "splitting", "its budget of passes")
@@ -100,7 +101,7 @@ def _working_set(form: Form, progress: Progress, settings: Any) -> Steps:
 
 
 def _covariance(form: Form, progress: Progress, settings: Any) -> Steps:
-    yield from covariance.covariance(form, progress)
+    yield from covariance.COVARIANCE.iterate(form, progress, covariance.Settings())
     yield from _hand_over(progress, "splitting", "its steps stalled or grew costly")
     return (yield from _splitting(form, progress, settings))
 

@@ -1,117 +1,140 @@
-"""Newton's method on the rows' scales, for |X W - Y|^2 + 2 sum_j c_j |W_j| on a shared design.
+"""Projected Newton steps on the rows' scales, for |X W - Y|^2 + 2 sum_j c_j |W_j| on one design.
 
-As 2 c |w| is the least |w|^2 / theta + c^2 theta over theta >= 0 (Argyriou, Evgeniou and Pontil,
-2008), and K = I + X diag(theta) X', that is a smooth convex problem with one unknown a row:
+With K = I + X diag(theta) X', the variational form of `optimize.variational` is
 
     min  <Y, K^-1 Y> + sum_j c_j^2 theta_j,     G = X'K^-1 Y,     W = diag(theta) G
 
-Its gradient is c_j^2 - |G_j|^2, and its Hessian is 2 H, for H = (X'K^-1 X) o (G G'). A step is
-
-    min  d'H d / 2 - b'd   with theta + d >= 0,     b_j = |G_j|^2 (|G_j| / c_j - 1)
-
-on the rows in use and the worst violators. That b is Newton's for 1 / |G_j| = 1 / c_j, which is
-nearly linear in theta. Where it does not descend, b is half the negative gradient.
+It has g_j = |G_j| and H = (X'K^-1 X) o (G G'). A step takes a working set of rows.
 """
 
 import math
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from mtlopt.arrays import EPSILON, Array, dense
+from mtlopt.arrays import EPSILON, Array, dense, positive_integer
 from mtlopt.core.method import Method, Progress, Steps
+from mtlopt.core.reduction import Candidates
 from mtlopt.functions.norms import row_norms
 from mtlopt.linalg.cholesky import inverse_factors
-from mtlopt.linalg.conjugate_gradients import bounded_minimum
+from mtlopt.optimize.quadratic_programs import Hessian
+from mtlopt.optimize.variational import duality_gap, newton_step, worth_checking
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
-from mtlopt.sums.methods.rows import RowProblem, working_rows
-from mtlopt.sums.methods.rows import obstacle as rows_obstacle
+from mtlopt.sums.methods import rows as separable
 from mtlopt.sums.repair import Proposal
 
-_FIRST_SIZE = 300
-_MOST_STEPS, _MOST_PRODUCTS = 60, 200
-_LARGEST_ORDER, _MOST_ENTRIES = 2500, 30_000_000
 # From far away, each step aims at this share of the last one's c, so that few rows enter in vain.
 _CONTINUATION = 0.25
 # Forming H costs as much as a product with its factors does for each so many rows and task.
 _FORMED_ROWS_PER_TASK = 35
+_MOST_ENTRIES = 30_000_000
 
 
-def suits(problem: RowProblem) -> bool:
-    """With one task, H is as ill-conditioned as X'X, and coordinate descent is the better."""
-    function, penalties = problem.loss.function, problem.penalties[: problem.d]
-    is_shared = problem.design.task is None and problem.design.source[1] > 1
-    is_squares = function.squares is not None and np.shape(function.squares)[1:] in ((), (1,))
-    return is_shared and is_squares and bool(penalties[:, 1].all()) and not penalties[:, ::2].any()
+@dataclass(frozen=True)
+class Settings:
+    """The method also ends when its steps no longer descend.
 
+    Attributes:
+        steps: The most Newton steps.
+        entering: So many violators may enter in a step, or as many as there are rows in use.
+        products: The most products with H in a step's quadratic program.
+        order: It ends before it would factorise a larger matrix.
+    """
 
-def row_scales(form: Form, problem: RowProblem, progress: Progress) -> Iterator[Proposal]:
-    """It ends when its steps no longer descend, or its matrices would be too large."""
-    data, c = _Regression(problem), problem.penalties[: problem.d, 1] / 2
-    theta = row_norms(problem.stacked(centred(form, progress.start))[: problem.d]) / c
-    if not data.affords(rows := np.flatnonzero(theta)):
-        return
-    fit, level, news = (
-        _Fit(data, data.columns(rows), theta[rows]),
-        math.inf,
-        time.perf_counter() + 1,
-    )
-    for _ in range(_MOST_STEPS):
-        G = data.correlations(fit.residual)
-        g = row_norms(G)
-        top = float(np.max(g / c))
-        gap = _gap(fit.residual, data.Y, 2 * float((c * theta) @ g), top)
-        if gap <= progress.tol or time.perf_counter() > min(news, progress.deadline):
-            yield data.proposal(theta[:, None] * G, fit.residual, G)
-            news = time.perf_counter() + 1
-        level = max(1.0, _CONTINUATION * min(level, top))
-        rows = working_rows(theta > 0, g / c - level, _FIRST_SIZE)
-        if not len(rows) or not data.affords(rows):
-            break
-        accuracy = min(0.1, max(gap, progress.tol / 10 / gap)) if gap > 0 else 0.1
-        moved = _step(
-            data, fit, data.columns(rows), theta[rows], G[rows], level * c[rows], accuracy
-        )
-        if moved is None and level == 1:
-            break
-        if moved is not None:
-            theta[rows], fit = moved
-    G = data.correlations(fit.residual)
-    yield data.proposal(theta[:, None] * G, fit.residual, G)
+    steps: int = 60
+    entering: int = 300
+    products: int = 200
+    order: int = 2500
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            positive_integer(value, name)
 
 
 def obstacle(form: Form) -> str | None:
-    if cause := rows_obstacle(form):
+    if cause := separable.obstacle(form):
         return cause
-    needs = "it needs a squared loss of several tasks on one design, and row_sparse alone"
-    return None if suits(RowProblem(form)) else needs
-
-
-def _iterate(form: Form, progress: Progress, settings: object) -> Steps[Proposal]:
-    yield from row_scales(form, RowProblem(form), progress)
+    problem = separable.RowProblem(form)
+    squares, penalties = problem.loss.function.squares, problem.penalties[: problem.d]
+    # With one task, H is as ill-conditioned as X'X, and coordinate descent is the better.
+    if problem.design.task is not None or problem.shape[1] == 1:
+        return "it needs several tasks on one design"
+    if squares is None or np.shape(squares)[1:] not in ((), (1,)):
+        return "the loss is not a sum of squares with one weight for each sample"
+    if not penalties[:, 1].all() or penalties[:, ::2].any():
+        return "it needs row_sparse on every row, and no other penalty"
     return None
 
 
-PROJECTED_NEWTON = Method("projected_newton", _iterate, obstacle)
+def _projected_newton(form: Form, progress: Progress, settings: Settings) -> Steps[Proposal]:
+    problem = separable.RowProblem(form)
+    data = _Regression(problem, settings, progress.tol)
+    theta = row_norms(problem.stacked(centred(form, progress.start))[: problem.d]) / data.c
+    if data.affords(rows := np.flatnonzero(theta)):
+        first = _Iterate(data, theta, _Ridge(data.Y, data.columns(rows), theta[rows]), math.inf)
+        for at in worth_checking(first, progress, settings.steps):
+            yield data.proposal(at.theta[:, None] * at.G, at.ridge.residual, at.G)
+    return None
+
+
+PROJECTED_NEWTON = Method("projected_newton", _projected_newton, obstacle, Settings)
+
+
+class _Iterate:
+    """`level` is the multiple of c at which the last step aimed."""
+
+    def __init__(self, data: "_Regression", theta: Array, ridge: "_Ridge", level: float) -> None:
+        self._data, self.theta, self.ridge, self._level = data, theta, ridge, level
+        self.G = data.correlations(ridge.residual)
+        g = row_norms(self.G)
+        self._ratios, squares = g / data.c, float(np.vdot(ridge.residual, ridge.residual))
+        norms, explained = float((theta * g) @ data.c), float((theta * g) @ g)
+        self.gap = duality_gap(squares, norms, explained, float(self._ratios.max()))
+
+    def stepped(self) -> "_Iterate | None":
+        data, theta = self._data, self.theta.copy()
+        level = max(1.0, _CONTINUATION * min(self._level, float(self._ratios.max())))
+        rows = Candidates(theta > 0, self._ratios - level, data.settings.entering).chosen()
+        if not len(rows) or not data.affords(rows):
+            return None
+        if (moved := self._step(rows, level * data.c[rows])) is None and level == 1:
+            return None
+        theta[rows], ridge = moved or (theta[rows], self.ridge)
+        return _Iterate(data, theta, ridge, level)
+
+    def _step(self, rows: Array, c: Array) -> "tuple[Array, _Ridge] | None":
+        data, gap = self._data, self.gap
+        A, theta, G = data.columns(rows), self.theta[rows], self.G[rows]
+
+        def trial(d: Array) -> tuple[tuple[Array, _Ridge], float]:
+            ridge = _Ridge(data.Y, A, theta + d)
+            # The change in the cost, exactly, in a form that does not cancel.
+            return (theta + d, ridge), d @ (c**2 - np.einsum("jt,jt->j", G, A.T @ ridge.residual))
+
+        if not (g := row_norms(G)).all():  # a start may use a column that is now zero
+            return trial(-theta * (g == 0))[0]
+        accuracy = min(0.1, max(gap, data.tol / 10 / gap)) if gap > 0 else 0.1
+        H = Hessian(*self.ridge.hessian(A, G), accuracy, data.settings.products)
+        return newton_step(H, theta, g, c, trial)
 
 
 class _Regression:
-    """X and Y, times the roots of the rows' weights, and centred if there is an intercept."""
+    """X and Y, times the roots of the sample weights, and centred if there is an intercept."""
 
-    def __init__(self, problem: RowProblem) -> None:
-        loss, self._problem = problem.loss, problem
+    def __init__(self, problem: separable.RowProblem, settings: Settings, tol: float) -> None:
+        loss, self._problem, self.settings, self.tol = problem.loss, problem, settings, tol
         Y = -loss.argument(problem.point(np.zeros(problem.shape)))
         weights = loss.weight * np.broadcast_to(loss.function.metric, (len(Y), 1))
         self._roots, self._shares = np.sqrt(weights), weights[:, 0] / weights.sum()
         self._is_plain = problem.spread is None and (weights == 1).all()
-        self._targets, self.Y = Y, self._prepared(Y)
+        self._targets, self.Y, self.c = Y, self._prepared(Y), problem.penalties[: problem.d, 1] / 2
 
     def affords(self, rows: Array) -> bool:
         n = len(self.Y)
-        return min(n, len(rows)) <= _LARGEST_ORDER and n * len(rows) <= _MOST_ENTRIES
+        return min(n, len(rows)) <= self.settings.order and n * len(rows) <= _MOST_ENTRIES
 
     def columns(self, rows: Array) -> Array:
         X = self._problem.design.X
@@ -133,10 +156,10 @@ class _Regression:
         return self._roots * (A if self._problem.spread is None else A - self._shares @ A)
 
 
-class _Fit:
+class _Ridge:
     """K^-1 at some scales. With B = X sqrt(theta), it is also I - B (I + B'B)^-1 B'."""
 
-    def __init__(self, data: _Regression, columns: Array, theta: Array) -> None:
+    def __init__(self, Y: Array, columns: Array, theta: Array) -> None:
         B = columns.compress(theta > 0, axis=1) * np.sqrt(theta[theta > 0])
         #: None where K itself is the smaller matrix to factorise.
         self._B = B if 3 * B.shape[1] < len(B) else None
@@ -144,12 +167,11 @@ class _Fit:
         np.einsum("ii->i", system)[...] += 1
         self._F = inverse_factors(system) if len(system) else system
         if self._B is None:
-            self.residual = self._F.T @ (self._F @ data.Y)
+            self.residual = self._F.T @ (self._F @ Y)
         else:
-            self.residual = data.Y - B @ (self._F.T @ (self._F @ (B.T @ data.Y)))
-        self.value = float(np.vdot(data.Y, self.residual))
+            self.residual = Y - B @ (self._F.T @ (self._F @ (B.T @ Y)))
 
-    def curvature(self, A: Array, G: Array) -> tuple[Callable[[Array], Array], Array]:
+    def hessian(self, A: Array, G: Array) -> tuple[Callable[[Array], Array], Array]:
         """The product with D^-1 H D^-1, in single precision; and D, which makes its diagonal 1."""
         g, lengths = row_norms(G), row_norms(A.T)
         U, A = (G / g[:, None]).astype(np.float32), A / lengths
@@ -171,33 +193,3 @@ class _Fit:
 
 def _factored_product(Z: Array, U: Array, v: Array) -> Array:
     return np.einsum("jt,jt->j", Z.T @ (Z @ (v[:, None] * U)), U)
-
-
-def _step(
-    data: _Regression, fit: _Fit, A: Array, theta: Array, G: Array, c: Array, accuracy: float
-) -> tuple[Array, _Fit] | None:
-    """New scales that lower the objective, and their fit; None if there are none."""
-    if not (g := row_norms(G)).all():  # a start may use a column that is now zero
-        return theta * (g > 0), _Fit(data, A, theta * (g > 0))
-    product, units = fit.curvature(A, G)
-    descent, size = (g**2 - c**2) / 2, float(np.max(c**2 / units))
-    floor = (-theta * units / size).astype(np.float32)
-    for b in (g**2 * (g / c - 1), descent):
-        side = (b / units / size).astype(np.float32)
-        d = bounded_minimum(product, side, floor, accuracy, _MOST_PRODUCTS)
-        change = np.where(d > floor, np.maximum(d * size / units, -theta), -theta)
-        if not change @ descent > 0:
-            continue
-        for length in 0.5 ** np.arange(10):
-            moved = _Fit(data, A, theta + length * change)
-            # The objective's change, exactly, in a form that does not cancel.
-            if change @ (c**2 - np.einsum("jt,jt->j", G, A.T @ moved.residual)) < 0:
-                return theta + length * change, moved
-    return None
-
-
-def _gap(residual: Array, Y: Array, penalty: float, top: float) -> float:
-    """What the check will find, once it has scaled the residual into the dual's domain."""
-    squares, scale = float(np.vdot(residual, residual)), 1 / max(top, 1.0)
-    bound = 2 * scale * float(np.vdot(residual, Y)) - scale**2 * squares
-    return 1 - bound / (squares + penalty) if squares + penalty else 0.0

@@ -7,8 +7,6 @@ With A = X'X, b = X'y and K = I + X Omega X' for a task, and F'F = (I + B'A B)^-
 The least cost is y'K^-1 y. A change D of Omega adds -g'D g + (D g)'H (D g), to second order.
 """
 
-from typing import Any
-
 import numpy as np
 
 from mtlopt.arrays import Array
@@ -19,7 +17,7 @@ from mtlopt.sums.methods.projections import as_fit
 from mtlopt.sums.methods.ridge import gram_matrices, remembered
 
 # g is about this many times smaller than the b and A w that it is the difference of.
-_STIFFEST = 1e10
+_MOST_CONDITION = 1e10
 
 
 class TaskGrams:
@@ -31,7 +29,7 @@ class TaskGrams:
         self.fit, design = fit, fit.design
         y = -loss.argument({name: np.zeros(shape) for name, shape in form.shapes.items()})
         weights = np.broadcast_to(loss.weight * loss.function.metric, y.shape)
-        self.matrices, self.sides, self.total, self._means, self._levels = remembered(
+        self.A, self.b, self.total, self._means, self._levels = remembered(
             design,
             "task grams",
             (y, weights, np.array(fit.intercept is None)),
@@ -40,7 +38,7 @@ class TaskGrams:
 
     def mean_diagonal(self) -> Array:
         """Positive, even for a feature that is zero."""
-        diagonal = np.einsum("tjj->j", self.matrices) / len(self.matrices)
+        diagonal = np.einsum("tjj->j", self.A) / len(self.A)
         return np.where(diagonal > 0, diagonal, np.inf)
 
     def intercept(self, W: Array) -> dict[str, Array]:
@@ -49,10 +47,12 @@ class TaskGrams:
         return {str(self.fit.intercept.lone): self._levels - np.einsum("tj,jt->t", self._means, W)}
 
 
-def _statistics(design: Design, y: Array, weights: Array, *, centred: bool) -> tuple[Any, ...]:
+def _statistics(
+    design: Design, y: Array, weights: Array, *, centred: bool
+) -> tuple[Array, Array, float, Array, Array]:
     A, b, total = gram_matrices(design, weights), design.adjoint(weights * y).T, weights @ y**2
     if not centred:
-        return A, b, float(total), None, None
+        return A, b, float(total), np.zeros(b.shape), np.zeros(len(b))
     sums, counts = design.adjoint(weights).T, design.task_sums(weights)
     counts += counts == 0
     means, levels = sums / counts[:, None], design.task_sums(weights * y) / counts
@@ -64,18 +64,18 @@ class Ridges:
     """W and G have a column for each task, and `value` is the sum of the least costs."""
 
     def __init__(self, grams: TaskGrams, B: Array) -> None:
-        self._A, self._BA = grams.matrices, np.ascontiguousarray(B.T) @ grams.matrices
+        self._A, self._BA = grams.A, np.ascontiguousarray(B.T) @ grams.A
         system = self._BA @ B
         (diagonal := np.einsum("tii->ti", system))[...] += 1
-        if not diagonal.max(initial=1.0) <= _STIFFEST:
+        if not diagonal.max(initial=1.0) <= _MOST_CONDITION:
             raise FloatingPointError("g would be lost in the rounding of b")
         self._F = inverse_factors(system) if B.size else system
-        whitened = self._F @ (grams.sides @ B)[:, :, None]
+        whitened = self._F @ (grams.b @ B)[:, :, None]
         shares = self._F.mT @ whitened
-        self.W, self.G = B @ shares[:, :, 0].T, (grams.sides - (shares.mT @ self._BA)[:, 0]).T
+        self.W, self.G = B @ shares[:, :, 0].T, (grams.b - (shares.mT @ self._BA)[:, 0]).T
         self.value = grams.total - float(np.vdot(whitened, whitened))
 
-    def curvature(self, Q: Array, later: Array, earlier: Array, rows: Array) -> Array:
+    def hessian(self, Q: Array, later: Array, earlier: Array, rows: Array) -> Array:
         """The matrix of sum_t (D g)'H (D g), for these changes D of Omega, in turn.
 
         First q_p q_i' + q_i q_p' for each p of `later` and i of `earlier`, but q_i q_i' if p = i.
