@@ -28,6 +28,7 @@ from mtlopt.cli.options import (
     grouped,
 )
 from mtlopt.cli.output import ExitCode, complain, redirect_as_utf8
+from mtlopt.errors import at_shell
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 
@@ -307,6 +308,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     redirect_as_utf8()
+    before = at_shell.set(True)
     try:
         with warnings.catch_warnings():
             once = functools.cache(lambda text: complain("warning", text))
@@ -320,6 +322,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         code, message = _explained(error)
         complain("error", message)
         return code
+    finally:
+        at_shell.reset(before)
 
 
 def _explained(error: Exception) -> tuple[ExitCode, str]:

@@ -5,9 +5,10 @@ import inspect
 from collections.abc import Callable
 from dataclasses import fields
 
-from mtlopt.cli.options import ModelOptions, flag
+from mtlopt.cli.options import ModelOptions
 from mtlopt.cli.output import ExitCode, print_facts, print_json
 from mtlopt.core.problem import Problem
+from mtlopt.errors import flag
 from mtlopt.formulations.registry import arguments_of, catalogue
 
 #: The options that stand for an argument which has none of its own name.

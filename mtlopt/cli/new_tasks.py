@@ -3,10 +3,11 @@
 from typing import Any
 
 from mtlopt.arrays import Array, preview
-from mtlopt.cli.advice import without_keywords
-from mtlopt.cli.options import NewTaskOptions, flag, given
+from mtlopt.cli.options import NewTaskOptions, given
+from mtlopt.cli.reading import task_graph
 from mtlopt.data.readers.cells import as_labels
 from mtlopt.data.schema import refuse_lookalikes
+from mtlopt.errors import flag
 from mtlopt.models.base import Model
 
 
@@ -21,13 +22,8 @@ def unknown_of(options: NewTaskOptions, model: Model, task: Array | None) -> Any
     refuse_lookalikes(new, names)
     if options.near:
         return dict.fromkeys(new, as_labels(options.near, [*names, *inner]).tolist())
-    if file := options.graph or options.tree:
-        from mtlopt.data.graph_files import read_graph, read_tree
-
-        try:
-            return (read_graph if options.graph else read_tree)(file, tasks=[*names, *new])
-        except ValueError as error:
-            raise ValueError(without_keywords(str(error))) from None
+    if options.graph or options.tree:
+        return task_graph(options.graph, options.tree, [*names, *new])
     if new and not chosen:
         raise ValueError(
             f"unknown task {preview(new)}: the tasks are {preview(names)}; to predict a new one, "

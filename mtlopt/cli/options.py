@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
+from mtlopt.errors import flag
+
 
 def _in_panel(panel: str) -> Callable[..., Any]:
     def option(text: str, *flags: str, metavar: str | None = None) -> Any:
@@ -144,9 +146,6 @@ class AnswerOptions:
     ] = False
 
 
-GROUPS = (FileOptions, TargetOptions, ModelOptions, SolverOptions, AnswerOptions)
-
-
 def given(*groups: Any) -> dict[str, Any]:
     """The options that differ from their defaults."""
     return {
@@ -155,10 +154,6 @@ def given(*groups: Any) -> dict[str, Any]:
         for field in fields(group)
         if (value := getattr(group, field.name)) is not field.default
     }
-
-
-def flag(name: str) -> str:
-    return f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
 
 
 def refuse(names: Any, subject: str, advice: str = "") -> None:

@@ -17,8 +17,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mtlopt.cli.advice import for_the_shell
-
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
@@ -34,8 +32,8 @@ class ExitCode(IntEnum):
 
 
 def complain(kind: str, message: object) -> None:
-    """One line on stderr, with the library's keyword arguments spelt as options."""
-    line = re.sub(r"\s*\n\s*", " ", for_the_shell(str(message)).strip())
+    """One line on stderr."""
+    line = re.sub(r"\s*\n\s*", " ", str(message).strip())
     typer.echo(f"{kind}: {_visible(line)}", err=True)
 
 

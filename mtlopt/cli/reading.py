@@ -2,9 +2,15 @@
 
 import csv
 import re
-from typing import Any
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from mtlopt.cli.options import given
+from mtlopt.errors import OptionError
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 _SELECTIONS = ("target", "features", "ignore", "categorical")
 
@@ -37,3 +43,17 @@ def _columns(text: str) -> list[str | int]:
 def name_or_position(text: str) -> str | int:
     """A whole number is a position. `name:` in front marks a name that looks like one."""
     return int(text) if re.fullmatch(r"-?\d+", text) else text.removeprefix("name:")
+
+
+def task_graph(
+    graph: Path | None, tree: Path | None, tasks: Sequence[Hashable]
+) -> "nx.Graph | None":
+    """What `--graph` or `--tree` names. The options on layout are the data file's, not theirs."""
+    if (file := graph or tree) is None:
+        return None
+    from mtlopt.data.graph_files import read_graph, read_tree
+
+    try:
+        return (read_graph if graph else read_tree)(file, tasks=tasks)
+    except OptionError as error:
+        raise ValueError(error.cause) from None

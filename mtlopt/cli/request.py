@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import as_floats, preview
-from mtlopt.cli.advice import without_keywords
 from mtlopt.cli.catalogue import formulation_named, options_of
-from mtlopt.cli.options import FileOptions, ModelOptions, TargetOptions, flag, given, refuse
-from mtlopt.cli.reading import name_or_position, reader_arguments
+from mtlopt.cli.options import FileOptions, ModelOptions, TargetOptions, given, refuse
+from mtlopt.cli.reading import name_or_position, reader_arguments, task_graph
 from mtlopt.core.problem import Problem
 from mtlopt.data.antecedents import USUAL_FUZZIFIER, Antecedents
 from mtlopt.data.derived import with_tasks
-from mtlopt.data.graph_files import read_graph, read_tree
 from mtlopt.data.readers.inputs import points_and_schema
 from mtlopt.data.readers.training import Source, read_source
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks, altered
+from mtlopt.errors import flag
 from mtlopt.estimators.kernel_parameters import kernel_for, structure_for, tasks_in
 from mtlopt.formulations.defaults import noise_aware
 from mtlopt.formulations.fuzzy import tsk
@@ -204,10 +203,4 @@ class Request:
         return (data.X,) if self.name == "meb" else (data.X, data.y)
 
     def _coupling(self, data: Tasks) -> Any:
-        for name, reader in (("graph", read_graph), ("tree", read_tree)):
-            if name in self.options:
-                try:
-                    return reader(self.options[name], tasks=data.names)
-                except ValueError as error:
-                    raise ValueError(without_keywords(str(error))) from None
-        return None
+        return task_graph(self.options.get("graph"), self.options.get("tree"), data.names)

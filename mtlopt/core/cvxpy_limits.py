@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from mtlopt.arrays import one_of
+from mtlopt.errors import option, use_default_method
 
 SOLVERS = ("CLARABEL", "SCS", "OSQP")
 
@@ -45,7 +46,7 @@ def pick_solver(size: ModelSize, requested: str | None) -> str:
         solver = "CLARABEL" if small else "SCS"
     else:
         solver = one_of(str(requested).upper(), "solver", SOLVERS)
-    advice = 'use method="auto", whose answer is certified without a reference, or fewer data'
+    advice = f"{use_default_method()}, whose answer needs no reference, or fewer data"
     if solver == "OSQP" and not size.quadratic:
         raise ValueError('solver OSQP takes quadratic programs only: use "CLARABEL" or "SCS"')
     if size.nonzeros > _MOST_NONZEROS:
@@ -54,7 +55,7 @@ def pick_solver(size: ModelSize, requested: str | None) -> str:
         cause = f"a PSD cone of order {size.psd_order:,}; the limit is {_SCS_LARGEST_PSD_ORDER:,}"
     elif solver == "CLARABEL" and size.psd_entries > _CLARABEL_PSD_ENTRIES["most"]:
         cause = f"PSD cones of order {size.psd_order}, {size.psd_entries:,} dense entries in all"
-        advice = f'use solver="SCS", or {advice}'
+        advice = f"use {option('solver', 'SCS')}, or {advice}"
     else:
         return solver
     raise ValueError(f"the reference model is too big for {solver}: it has {cause}; {advice}")

@@ -17,7 +17,7 @@ from mtlopt.core.method import Method, Progress
 from mtlopt.core.program import Program
 from mtlopt.core.solution import Solution, Status, memory_of
 from mtlopt.core.user_method import Algorithm, UserMethod, name_of
-from mtlopt.errors import InterceptWarning, LimitWarning, NoPointFound
+from mtlopt.errors import InterceptWarning, LimitWarning, NoPointFound, option
 
 # Where rounding is this share of an open gap, it is worth naming as the cause.
 _NOTICEABLE_ROUNDING = 0.01
@@ -58,7 +58,8 @@ def solve(
         steps = partial(ours.run, form, settings=settings)
     if warn and (uncentred := program.uncentred()):
         message = (
-            f"{uncentred} is far from zero, and the model has no constant: pass intercept=True"
+            f"{uncentred} is far from zero, and the model has no constant: "
+            f"pass {option('intercept', True)}"
         )
         warnings.warn(message, InterceptWarning, stacklevel=3)
     outcome = drive(
@@ -116,10 +117,10 @@ def chosen(program: Program, requested: str) -> Method:
 
 def _settings(method: Method, options: Mapping[str, Any]) -> Any:
     accepted = [field.name for field in dataclasses.fields(method.settings)]
-    if unknown := [option for option in options if option not in accepted]:
+    if unknown := [name for name in options if name not in accepted]:
         known = f"its options are {preview(accepted)}" if accepted else "it has none"
         if "solver" in unknown:
-            known += '; solver= goes with method="reference"'
+            known += f"; {option('solver')} goes with {option('method', 'reference')}"
         raise ValueError(f"method {method.name!r} has no option {preview(unknown)}: {known}")
     return method.settings(**options)
 

@@ -20,6 +20,7 @@ from mtlopt.data.readers.edges import Entry
 from mtlopt.data.readers.newick import is_newick, newick_entries
 from mtlopt.data.readers.streams import inner_name, opened, reading, text_of
 from mtlopt.data.schema import lookalikes, plain_spelling
+from mtlopt.errors import advice
 
 _FORMATS = ("edges", "adjlist", "matrix", "graphml", "newick")
 _SUFFIXES = {".graphml": "graphml", ".xml": "graphml", ".adjlist": "adjlist"} | dict.fromkeys(
@@ -131,7 +132,8 @@ def _text_entries(
 ) -> Iterable[Entry]:
     if format == "newick":
         if not directed:
-            raise ValueError("it holds a tree, whose inner nodes are no tasks: use read_tree")
+            remedy = advice("use read_tree", shell="give it as --tree")
+            raise ValueError(f"it holds a tree, whose inner nodes are no tasks: {remedy}")
         return newick_entries(text, tasks)
     lines = edges.split_lines(text)
     if format == "adjlist":

@@ -1,6 +1,5 @@
 """A DataFrame's text, categories and gaps, encoded as `mtlopt.read` encodes a file's."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,9 +12,7 @@ from mtlopt.data.readers import columns
 from mtlopt.data.readers.cells import as_text, typed
 from mtlopt.data.readers.raw_table import Table
 from mtlopt.data.readers.read_options import Layout
-
-# The readers' advice names their own arguments.
-_READERS_ADVICE = re.compile(r": (pass|correct it|spell them|the decimal mark) .*")
+from mtlopt.errors import OptionError
 
 
 def takes_encoding(table: Any) -> bool:
@@ -41,9 +38,9 @@ def encoding_of(frame: Any, sample_weight: Array, *, fill: bool) -> tuple[Column
         for name in (name for name in names if name not in declared):
             columns.refuse_lookalikes(table, name)
         found = columns.feature_columns(table, names, declared, Layout(), fill=fill)
-    except ValueError as error:
+    except OptionError as error:
         advice = ": correct or drop the column, or give it the dtype 'category' if it is one"
-        raise ValueError(_READERS_ADVICE.sub(advice, str(error))) from None
+        raise ValueError(error.cause + advice) from None
     return tuple(
         Column(column.name, _sorted_texts(declared[column.name]), column.fill)
         if column.name in declared

@@ -24,6 +24,7 @@ from mtlopt.data.binary import (
     npy_array,
     npz_arrays,
 )
+from mtlopt.errors import advice
 from mtlopt.exchange.flatten import flatten, rebuild
 from mtlopt.exchange.packing import under
 from mtlopt.exchange.versions import VERSION, version_of
@@ -75,7 +76,8 @@ def load_instance(path: str | os.PathLike[str]) -> Problem:
     """The problem that `save_instance` wrote. Its tasks and classes are numbered, not named."""
     suffix, flat = _suffix(path, *SUFFIXES), _contents(path)
     if not _is_marked(flat):
-        raise ValueError(f"{path} is not an instance: write one with mtlopt.save_instance")
+        writer = advice("mtlopt.save_instance", shell="'mtlopt export'")
+        raise ValueError(f"{path} is not an instance: write one with {writer}")
     try:
         flat = (
             {key: _from_json(value) for key, value in flat.items()} if suffix == ".json" else flat

@@ -10,6 +10,7 @@ from typing import Any
 from mtlopt.arrays import preview
 from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
+from mtlopt.errors import advice
 from mtlopt.formulations.defaults import penalized
 from mtlopt.formulations.registry import formulation
 from mtlopt.language import penalties
@@ -154,8 +155,12 @@ def _by_their_numbers(names: tuple[Any, ...]) -> Sequence[Any]:
         is_dated = starts_with_year and (is_plain or len(numbers[0]) == 3)
         if len(set(numbers)) == len(names) and (is_dated or (is_plain and n_varying == 1)):
             return [name for _, name in sorted(zip(numbers, names, strict=True))]
+    remedy = advice(
+        "give the task column as an ordered category, such as "
+        "pandas.Categorical(task, in_order, ordered=True)",
+        shell="list them with --order",
+    )
     raise ValueError(
         f"the tasks {preview(names)} are text, whose order in time is unknown: number them, or "
-        "give the task column as an ordered category, such as "
-        "pandas.Categorical(task, in_order, ordered=True)"
+        f"{remedy}"
     )

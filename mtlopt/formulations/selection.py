@@ -12,6 +12,7 @@ from mtlopt.core.evidence import Evidence
 from mtlopt.core.problem import Problem, program_of
 from mtlopt.data.schema import Schema
 from mtlopt.data.tasks import Tasks
+from mtlopt.errors import option
 from mtlopt.formulations.registry import formulation
 from mtlopt.language import penalties
 from mtlopt.language.classes import LabelledFeatures, checked_support
@@ -126,7 +127,7 @@ def _warn_if_binary(data: LabelledFeatures) -> None:
     if data.is_binary:
         warnings.warn(
             "with two classes, class space has rank 1 and can do no better than ranking features "
-            'by correlation: use cip with space="sample"',
+            f"by correlation: use cip with {option('space', 'sample')}",
             stacklevel=4,
         )
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import nonnegative_number, preview
+from mtlopt.errors import advice
 from mtlopt.linalg.graphs import Edges, RootedTree
 
 
@@ -44,8 +45,8 @@ def task_edges(graph: Any, names: Sequence[Any]) -> Edges:
     position = _positions(graph, names, "graph")
     if extra := list(position)[len(names) :]:
         raise ValueError(
-            f"graph has the nodes {preview(extra)}, which are not tasks: remove them, or declare "
-            "them with Tasks(..., names=)"
+            f"graph has the nodes {preview(extra)}, which are not tasks: remove them"
+            + advice(", or declare them with Tasks(..., names=)", shell="")
         )
     kept = [
         (position[first], position[second], weight)

@@ -12,6 +12,7 @@ import numpy as np
 from mtlopt.arrays import Array, one_of
 from mtlopt.core.cvxpy_backends import solve_once
 from mtlopt.core.method import Method, Note, Progress, Steps
+from mtlopt.errors import option, use_default_method
 from mtlopt.subsets.check import Searchable
 from mtlopt.subsets.form import Criterion, Form, Regression
 from mtlopt.subsets.repair import Incumbent, enumeration_work
@@ -26,7 +27,10 @@ _MOST_SCIP_COEFFICIENTS = 100_000
 # Without a time limit, SCIP gets this long: alone, and when enumeration will settle it anyway.
 _SCIP_SECONDS_ALONE = 60
 _SCIP_SECONDS_BEFORE_ENUMERATION = 3
-_ADVICE = 'use method="auto", which proves its own bound, or fewer features'
+
+
+def _advice() -> str:
+    return f"{use_default_method()}, which proves its own bound, or fewer features"
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ def _regression_model(form: Regression) -> "cp.Problem":
     if not (form.lam or form.ridge):
         raise ValueError(
             "with ridge=0 and lam=0 nothing bounds W, so no mixed-integer model is exact: "
-            'give either a positive value, or use solver="enumeration"'
+            f"give either a positive value, or use {option('solver', 'enumeration')}"
         )
     d, B = form.n_features, form.targets.matrix
     W, chosen = cp.Variable((d, B.shape[1]), name="W"), cp.Variable(d, boolean=True, name="chosen")
@@ -96,7 +100,7 @@ def _reference(problem: Searchable, progress: Progress, settings: SelectionSetti
     usable = [name for name, obstacle in obstacles.items() if obstacle is None]
     if not usable:
         causes = ", and ".join(filter(None, obstacles.values()))
-        raise ValueError(f"the reference cannot take this problem: {causes}; {_ADVICE}")
+        raise ValueError(f"the reference cannot take this problem: {causes}; {_advice()}")
 
     yield Note(", then ".join(usable).replace("SCIP", "CVXPY with SCIP"))
     if "enumeration" not in usable:

@@ -10,7 +10,7 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution
-from mtlopt.errors import InfeasibleError, NoPointFound
+from mtlopt.errors import InfeasibleError, NoPointFound, advice, option
 from mtlopt.language.constraints import box
 from mtlopt.language.layout import labels_of
 from mtlopt.language.terms import Term
@@ -74,7 +74,8 @@ class SumExaminer(Examiner):
         }:
             raise ValueError(
                 f"candidate must hold intercept of shape {shapes['intercept']}: if the solver "
-                f'gives none, ask for the best one with {{"intercept": "{BEST}"}}'
+                "gives none, ask for the best one with "
+                + advice(f'{{"intercept": "{BEST}"}}', shell="--best-intercept")
             )
         answer = picked(given, *choices)
         for name in (
@@ -85,7 +86,8 @@ class SumExaminer(Examiner):
         stray = 0 if "intercept" in {*answer, *asked} else given.get("intercept", 0)
         if _asks_for_best(stray) or numbers(stray, "intercept").any():
             raise ValueError(
-                "candidate has an intercept, but the problem has none: pose it with intercept=True"
+                "candidate has an intercept, but the problem has none: "
+                f"build it with {option('intercept', True)}"
             )
         if len(self.blocks) == 1 and self._is_sum(answer):
             answer[self.blocks[0]] = answer.pop(_SUM)

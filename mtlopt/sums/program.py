@@ -16,6 +16,7 @@ from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import Choice, Method, Note, Progress, Steps
 from mtlopt.core.program import Session
+from mtlopt.errors import use_default_method
 from mtlopt.language.layout import Layout
 from mtlopt.language.loss import Loss, counted_rows
 from mtlopt.language.statement import Statement
@@ -181,7 +182,7 @@ class Sum(Declared):
         if (count := given.handle.whole().node.size) > _MOST_SUPPORTS:
             raise ValueError(
                 f"the reference model is too big: it has {count:,.0f} supports to enumerate, and "
-                f'the limit is {_MOST_SUPPORTS:,}; use method="auto"'
+                f"the limit is {_MOST_SUPPORTS:,}; {use_default_method()}"
             )
         yield Note("CVXPY on every support")
         guide = Relaxations(given, progress, partial(self._reference, settings=settings))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import mtlopt as mo
 from mtlopt.cli import main
-from mtlopt.cli.advice import for_the_shell
 
 IDS = "x,{},y\n" + "".join(f"{i},id{i},{i % 3}\n" for i in range(12))
 
@@ -29,10 +29,12 @@ def test_advice_works_as_it_is_printed(run, content, option):
     assert run(f"{line} {re.search(option, err)[0]}").code == 0
 
 
-def test_only_keywords_are_respelt():
-    message = """column 'a task=1' of runs/k=3/a.csv: use method="splitting", or header=False"""
-    expected = "column 'a task=1' of runs/k=3/a.csv: use --method splitting, or --no-header"
-    assert for_the_shell(message) == expected
+def test_one_message_names_its_option_for_its_reader_and_leaves_the_users_text(run):
+    Path("a.csv").write_text("x,skip_rows=3,y\n1,,2\n2,3,4\n")
+    shell = run("solve lasso a.csv --target y").err
+    assert "'skip_rows=3'" in shell and "--missing drop" in shell and "or --ignore to" in shell
+    with pytest.raises(ValueError, match=r"missing='drop'.*or ignore= to"):
+        mo.read("a.csv", "y")
 
 
 def test_a_graph_gets_no_advice_on_the_data_files_options(run):

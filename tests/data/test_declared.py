@@ -311,3 +311,17 @@ def test_a_table_is_the_same_tasks_in_every_format(tmp_path_factory, rows):
         data = mo.read(file, "y", "site")
         found = zip(np.array(data.names)[data.task], data.X[:, 0], data.y, strict=True)
         assert list(found) == rows, file.name
+
+
+@pytest.mark.parametrize("version", [114, 117, 118, 119])
+@pytest.mark.parametrize("byteorder", ["<", ">"])
+def test_each_stata_column_gets_its_own_labels(tmp_path, version, byteorder):
+    frame = pd.DataFrame(
+        {"y": [1.5, 2.0, 4.0], "site": [1, 2, 1], "x": [3, 1, 2], "arm": [2, 1, 1]}
+    )
+    labels = {"arm": {1: "drug", 2: "placebo"}, "site": {1: "north", 2: "south"}}
+    options = {"version": version, "byteorder": byteorder, "value_labels": labels}
+    frame.to_stata(tmp_path / "a.dta", write_index=False, **options)
+    data = mo.read(tmp_path / "a.dta", "y", "site")
+    assert data.names == ("north", "south")
+    assert data.feature_names == ("x", "arm=drug", "arm=placebo")

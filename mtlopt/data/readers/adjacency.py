@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from mtlopt.arrays import EPSILON, preview
 from mtlopt.data.readers.cells import number
 from mtlopt.data.readers.edges import Entry, Line
+from mtlopt.errors import OptionError, option
 
 
 class Adjacency(NamedTuple):
@@ -45,9 +46,10 @@ def adjacency_matrix(lines: list[Line], *, declared: bool) -> Adjacency | None:
     ):
         return matrix
     if size == 3 and diagonal == {0} and not names:
-        raise ValueError(
+        raise OptionError(
             "it could be an edge list or a matrix: add the header source,target,weight or the "
-            "nodes' names, or pass format='edges' or format='matrix'"
+            "nodes' names",
+            f", or pass {option('format', 'edges')} or {option('format', 'matrix')}",
         )
     return None
 

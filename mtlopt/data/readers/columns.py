@@ -15,6 +15,7 @@ from mtlopt.data.readers.cells import GAPS, UNCALCULATED, as_text, number, typed
 from mtlopt.data.readers.raw_table import Table
 from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.schema import plain_spelling
+from mtlopt.errors import OptionError, option
 
 _MOST_CATEGORIES = 100
 # Digits dressed with marks or a unit: 1,5  $12  40%  (3)  2024-01-31  12 kg
@@ -65,7 +66,7 @@ def without_row_numbers(table: Table, names: Sequence[str]) -> list[str]:
     if counters := [name for name in names if _numbers_rows(table, name)]:
         warnings.warn(
             f"the column {preview(counters)} numbers the rows, so it is no feature: list it in "
-            "features= if it is one, or in ignore=",
+            f"{option('features')} if it is one, or in {option('ignore')}",
             stacklevel=2,
         )
     return [name for name in names if name not in counters]
@@ -116,7 +117,8 @@ def feature_columns(
         if table.headed and name in table.unnamed:
             raise ValueError(
                 f"column {name[1:]} has values but no name in the header: name it, pass "
-                f"ignore=[{name!r}], or pass skip_rows= if the header is lower down"
+                f"{option('ignore', [name])}, or pass {option('skip_rows')} if the header is lower "
+                "down"
             )
         if values.dtype == object:
             if name not in categorical and name not in table.nominal:
@@ -146,16 +148,17 @@ def refuse_misread_numbers(table: Table, name: str, layout: Layout) -> None:
 
 
 def not_a_number(table: Table, name: str, text: str, layout: Layout) -> ValueError:
-    advice = "correct it (or pass skip_rows= if it is part of the header)"
+    remedy = f"correct it (or pass {option('skip_rows')} if it is part of the header)"
     if re.fullmatch(r"[+-]?\d[\d.,' \xa0\u202f]*([eE][+-]?\d+)?", text):
-        advice = (
-            f"the decimal mark is taken to be {layout.decimal!r}; pass decimal= or thousands= to "
-            "say how numbers are written, as in decimal=','"
+        remedy = (
+            f"the decimal mark is taken to be {layout.decimal!r}; pass {option('decimal')} or "
+            f"{option('thousands')} to say how numbers are written, as in {option('decimal', ',')}"
         )
     row = int(np.argmax(table.columns[name] == text))
-    return ValueError(
-        f"column {name!r} looks numeric, but {text!r} at {table.where(row)} is not a number: "
-        f"{advice}. Or leave the column out with ignore=, or list it in categorical="
+    return OptionError(
+        f"column {name!r} looks numeric, but {text!r} at {table.where(row)} is not a number",
+        f": {remedy}. Or leave the column out with {option('ignore')}, or list it in "
+        f"{option('categorical')}",
     )
 
 
@@ -173,9 +176,9 @@ def refuse_lookalikes(table: Table, name: str) -> None:
     for text in filter(None, dict.fromkeys(values)) if values.dtype == object else ():
         if (other := spellings.setdefault(plain_spelling(text), text)) != text:
             first, second = (table.where(int(np.argmax(values == x))) for x in (other, text))
-            raise ValueError(
-                f"column {name!r} has {other!a} at {first} and {text!a} at {second}: spell them "
-                "alike, or list the column in categorical= if they differ"
+            raise OptionError(
+                f"column {name!r} has {other!a} at {first} and {text!a} at {second}",
+                f": spell them alike, or list the column in {option('categorical')} if they differ",
             )
 
 
@@ -186,12 +189,12 @@ def refuse_summary_row(table: Table, name: str) -> None:
     if last and _SUMMARY.fullmatch(last) and np.count_nonzero(values == last) == 1:
         raise ValueError(
             f"{last!r} at {table.where(len(values) - 1)} looks like a summary of the rows above: "
-            f"delete that row, or list {name!r} in categorical= if it is data"
+            f"delete that row, or list {name!r} in {option('categorical')} if it is data"
         )
 
 
-def gaps_in(table: Table, names: Sequence[str], advice: str | None) -> Array:
-    """The rows that lack a value in any of these columns. Given `advice`, they are an error."""
+def gaps_in(table: Table, names: Sequence[str], remedy: str | None) -> Array:
+    """The rows that lack a value in any of these columns. Given `remedy`, they are an error."""
     rows = np.zeros(len(table.places), dtype=bool)
     for name in names:
         if sp.issparse(table.columns[name]):
@@ -199,10 +202,10 @@ def gaps_in(table: Table, names: Sequence[str], advice: str | None) -> Array:
         gaps = table.gaps(name)
         if gaps.all():
             raise ValueError(f"column {name!r} is empty: leave it out, or choose another")
-        if advice and gaps.any():
+        if remedy and gaps.any():
             raise ValueError(
                 f"column {name!r} has a missing value at {table.where(int(gaps.argmax()))} "
-                f"({gaps.sum()} in all): {advice}"
+                f"({gaps.sum()} in all): {remedy}"
             )
         rows |= gaps
     return rows
@@ -211,10 +214,11 @@ def gaps_in(table: Table, names: Sequence[str], advice: str | None) -> Array:
 def _refuse_identifiers(name: str, counts: Counter[str]) -> None:
     n_rows, n_values = counts.total(), len(counts)
     if n_values > min(_MOST_CATEGORIES, max(10, n_rows // 2)) or n_values == n_rows > 4:
-        raise ValueError(
+        raise OptionError(
             f"column {name!r} has {n_values} different texts in {n_rows} rows, such as "
-            f"{preview(list(counts)[:3])}: pass ignore=[{name!r}] if it is an id, or "
-            f"categorical=[{name!r}] to give each its own feature"
+            f"{preview(list(counts)[:3])}",
+            f": pass {option('ignore', [name])} if it is an id, or "
+            f"{option('categorical', [name])} to give each its own feature",
         )
 
 
@@ -231,5 +235,5 @@ def _mean(table: Table, name: str) -> float:
         return float(values.mean())
     values, weights = table.values(name), table.sample_weight * ~table.gaps(name)
     if not weights.any():
-        raise ValueError(f"column {name!r} is empty: pass ignore=[{name!r}]")
+        raise OptionError(f"column {name!r} is empty", f": pass {option('ignore', [name])}")
     return float(np.nansum(weights * values) / weights.sum())

@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -16,14 +15,13 @@ from mtlopt.data.readers.frames import table_of
 from mtlopt.data.readers.header import SAMPLE, column_names
 from mtlopt.data.readers.raw_table import Table, Wanted
 from mtlopt.data.readers.read_options import Layout
+from mtlopt.data.readers.separators import QUOTED, marking_quotes, separator_of
 from mtlopt.data.readers.streams import opened_text, text_of
+from mtlopt.errors import option
 
-# Commas come after semicolons, because a semicolon file may also have decimal commas.
-_SEPARATORS = "\t;,| "
 # Before version 3.1, pandas' default parser can miss a number's last digit.
 _IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 _EXACT_NUMBERS = {"float_precision": "round_trip"} if _IS_OLD_PANDAS else {}
-_QUOTED = "\x01"
 
 #: The first rows that are not blank, each with its number from 1.
 _Sample = list[tuple[int, list[str]]]
@@ -32,7 +30,7 @@ _Sample = list[tuple[int, list[str]]]
 def read_delimited(path: Path, layout: Layout, wanted: Wanted) -> Table:
     with opened_text(path, layout.encoding, newline="") as file:
         lines = list(itertools.islice(file, layout.skip_rows, layout.skip_rows + SAMPLE))
-    separator = layout.separator or _separator(lines)
+    separator = layout.separator or separator_of(lines)
     if not (sample := list(_records(lines, separator))):
         raise ValueError("it has no rows of data")
     rows = [cells for _, cells in sample]
@@ -58,7 +56,7 @@ def read_delimited(path: Path, layout: Layout, wanted: Wanted) -> Table:
         frame = parse(file, dtype=text, decimal=layout.decimal, **_EXACT_NUMBERS)
     suspects = [j for j in frame if frame[j].dtype.kind == "O" and (frame[j] == "NA").any()]
     if suspects and any('"' in line for line in lines):
-        marked = _marking_quotes(text_of(path, layout.encoding), separator.replace(" ", " \t"))
+        marked = marking_quotes(text_of(path, layout.encoding), separator.replace(" ", " \t"))
         _blank_bare_gaps(frame, parse(io.StringIO(marked), dtype=object), suspects)
     return table_of(frame.iloc[:, start:], names, f"{path.name}, line", skipped + 1, layout, wanted)
 
@@ -71,28 +69,10 @@ def _records(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]
             yield count, stripped
 
 
-def _separator(lines: list[str]) -> str:
-    """The first separator that splits all rows alike, outside quotes; or else most rows."""
-    outside = io.StringIO(_marking_quotes("".join(lines[:20]), _SEPARATORS), newline="").readlines()
-    widths = {mark: [len(cells) for _, cells in _records(outside, mark)] for mark in _SEPARATORS}
-    splitting = [mark for mark, each in widths.items() if 2 * sum(n > 1 for n in each) > len(each)]
-    even = [mark for mark in splitting if mark != " " and len(set(widths[mark])) == 1]
-    return [*even, *splitting, ","][0]
-
-
-def _marking_quotes(text: str, separators: str) -> str:
-    """The text with one mark in place of each quoted field."""
-    return re.sub(rf'(?<![^{re.escape(separators)}\r\n]) ?"(?:[^"]++|"")*+"', _mark, text)
-
-
-def _mark(field: re.Match[str]) -> str:
-    return field[0][: field[0].index('"')] + _QUOTED
-
-
 def _blank_bare_gaps(frame: Any, marked: Any, columns: list[int]) -> None:
     """R quotes all text, so among quoted values a bare NA is a gap, and a quoted one is a name."""
     for j in columns:
-        if set(marked[j].dropna().str.strip()) - {""} == {"NA", _QUOTED}:
+        if set(marked[j].dropna().str.strip()) - {""} == {"NA", QUOTED}:
             frame[j] = frame[j].mask(marked[j] == "NA")
 
 
@@ -122,6 +102,6 @@ def _check_widths(sample: _Sample, skipped: int) -> None:
         if any(cells[len(first) :]):
             raise ValueError(
                 f"line {skipped + line} has {len(cells)} fields, but line {skipped + first_line} "
-                f"has {len(first)}: pass skip_rows= to skip a title, name every column, and quote "
-                "values that hold the separator"
+                f"has {len(first)}: pass {option('skip_rows')} to skip a title, name every column, "
+                "and quote values that hold the separator"
             )

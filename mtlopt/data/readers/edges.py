@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from mtlopt.arrays import preview
 from mtlopt.data.readers.cells import integer, number
+from mtlopt.data.readers.separators import separator_of
 
 #: A place in the file, one node or the two of an edge, and the edge's weight as text.
 Entry = tuple[str, Sequence[str], str]
@@ -51,12 +52,10 @@ def split_lines(text: str) -> list[Line]:
                 weight = _WEIGHT_ATTRIBUTE.search(line, brace)
                 line, weights[count] = line[:brace], weight[1] if weight else "1"
             bodies[count] = line
-    unquoted = {count: re.sub(r'"[^"]*"', "", line) for count, line in bodies.items()}
-    for count, line in unquoted.items():
-        if re.search(r'(^|[\t;,| ])"', line):
+    for count, line in bodies.items():
+        if re.search(r'(^|[\t;,| ])"', re.sub(r'"[^"]*"', "", line)):
             raise ValueError(f"line {count} has an unmatched quote, or a name with a line break")
-    counts = {mark: sum(mark in line for line in unquoted.values()) for mark in "\t;,|"}
-    separator = max(counts, key=counts.__getitem__) if any(counts.values()) else " "
+    separator = separator_of([f"{line}\n" for line in bodies.values()], ragged=True)
     lines = [Line(n, _cells(line, separator), line, weights.get(n)) for n, line in bodies.items()]
     if separator in " \t" and has_header(lines) and _has_row_numbers(lines):
         lines[0].cells.insert(0, "")

@@ -7,6 +7,7 @@ import numpy as np
 from mtlopt.arrays import preview
 from mtlopt.data.readers.cells import GAPS, number
 from mtlopt.data.readers.read_options import Layout
+from mtlopt.errors import option
 
 #: How many rows are looked at.
 SAMPLE = 200
@@ -28,8 +29,8 @@ def column_names(
     widest = max(sum(map(bool, row)) for row in rows)
     if widest > 2 and sum(map(bool, first)) == 1:
         raise ValueError(
-            f"its first row, {''.join(first)!r}, looks like a title or a comment: pass skip_rows= "
-            "with the number of lines above the table"
+            f"its first row, {''.join(first)!r}, looks like a title or a comment: pass "
+            f"{option('skip_rows')} with the number of lines above the table"
         )
     if layout.header or _is_header(rows, layout, expected):
         return first
@@ -54,8 +55,9 @@ def _is_header(rows: Sequence[Sequence[str]], layout: Layout, expected: Collecti
     counts = len(numbers) > 2 and (np.diff(numbers) == 1).all()
     if lone_words or counts:
         raise ValueError(
-            f"its first row, {preview(first)}, could be names or data: pass header=True or "
-            "header=False, or skip_rows= if the table starts lower"
+            f"its first row, {preview(first)}, could be names or data: pass "
+            f"{option('header', True)} or {option('header', False)}, or {option('skip_rows')} if "
+            "the table starts lower"
         )
     return False
 

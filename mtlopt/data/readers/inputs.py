@@ -14,6 +14,7 @@ from mtlopt.data.readers.remembered import as_in_training
 from mtlopt.data.readers.value_labels import categories_among, with_labels
 from mtlopt.data.readers.variables import Request
 from mtlopt.data.schema import Schema
+from mtlopt.errors import option
 
 
 def read_inputs(
@@ -146,7 +147,7 @@ def _matched(
     if schema.input_names is None:
         raise ValueError(
             f"the model has {len(wanted)} unnamed inputs, but the file has {len(free)} columns: "
-            "pass ignore= with the others"
+            f"pass {option('ignore')} with the others"
         )
     if lacking := [name for name in wanted if name not in table.columns]:
         raise ValueError(
@@ -161,7 +162,7 @@ def _numbers(table: Table, name: str, layout: Layout) -> Any:
         word = next(x for x in values if x and x.lower() not in GAPS and number(x, layout) is None)
         raise ValueError(
             f"column {name!r} must hold numbers, but has {word!r} at "
-            f"{table.where(int((values == word).argmax()))}: correct it, or see decimal=, "
-            "thousands= and ignore="
+            f"{table.where(int((values == word).argmax()))}: correct it, or see "
+            f"{option('decimal')}, {option('thousands')} and {option('ignore')}"
         )
     return values

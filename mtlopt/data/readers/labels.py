@@ -9,6 +9,7 @@ import numpy as np
 
 from mtlopt.arrays import Array, preview
 from mtlopt.data.readers.raw_table import Table
+from mtlopt.errors import option
 
 _PRESENCE = {"no": 0.0, "false": 0.0, "yes": 1.0, "true": 1.0}
 
@@ -57,10 +58,12 @@ def _mulan_labels(path: Path, table: Table) -> list[str]:
         if unknown := sorted(labels - table.columns.keys()):
             raise ValueError(
                 f"{name} lists the labels {preview(unknown)}, which {path.name} lacks: correct "
-                "it, or pass target="
+                f"it, or pass {option('target')}"
             )
     if len(set(found.values())) > 1:
-        raise ValueError(f"{preview(found)} list different labels for {path.name}: pass target=")
+        raise ValueError(
+            f"{preview(found)} list different labels for {path.name}: pass {option('target')}"
+        )
     return [name for labels in set(found.values()) for name in table.columns if name in labels]
 
 
@@ -75,7 +78,8 @@ def _listed(xml: Path) -> frozenset[str]:
         elements = ElementTree.parse(xml).iterfind(".//{*}label")
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise ValueError(
-            f"cannot read {xml}: {error}. Mend it, or pass target= and features="
+            f"cannot read {xml}: {error}. Mend it, or pass {option('target')} and "
+            f"{option('features')}"
         ) from None
     return frozenset(element.get("name", "") for element in elements)
 
@@ -89,6 +93,6 @@ def _meka_labels(path: Path, table: Table) -> list[str]:
     if abs(count) >= len(names):
         raise ValueError(
             f"{path.name} declares {abs(count)} labels among {len(names)} attributes: correct it, "
-            "or pass target= and features="
+            f"or pass {option('target')} and {option('features')}"
         )
     return names[:count] if count >= 0 else names[count:]

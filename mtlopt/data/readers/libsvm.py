@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import opened_text
+from mtlopt.errors import option
 
 # The labels are held as a dense matrix, of 2 GB at this size.
 _MOST_LABEL_ENTRIES = 250_000_000
@@ -39,8 +40,9 @@ def libsvm_variables(path: Path, layout: Layout) -> dict[str, Any]:
             query_id=True,
         )
     except (OverflowError, ValueError) as error:
-        advice = "pass zero_based=True" if "index 0" in str(error) else "it is not LIBSVM's format"
-        raise ValueError(f"{advice} ({error})") from None
+        remedy = f"pass {option('zero_based', True)}"
+        cause = remedy if "index 0" in str(error) else "it is not LIBSVM's format"
+        raise ValueError(f"{cause} ({error})") from None
     X = sp.csr_array(X)
     X.eliminate_zeros()
     if counts:

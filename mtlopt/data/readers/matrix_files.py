@@ -11,6 +11,7 @@ import numpy as np
 from mtlopt.data.binary import matlab_arrays, npz_arrays
 from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import opened, opened_text
+from mtlopt.errors import option
 
 
 def matlab_variables(path: Path, layout: Layout) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def point_variables(path: Path, layout: Layout) -> dict[str, Any]:
     if points.shape != promised:
         raise ValueError(
             f"its first line promises points of shape {promised}, but it holds {points.shape}. "
-            "If that line is itself a point, pass format='csv'"
+            f"If that line is itself a point, pass {option('format', 'csv')}"
         )
     return {"X": points}
 

@@ -3,6 +3,7 @@
 Each gives its codes, with gaps for those declared missing, and the labels of the others.
 """
 
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,6 +19,7 @@ from mtlopt.data.readers.raw_table import Table, Wanted
 from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import on_disk
 from mtlopt.data.readers.value_labels import codebook
+from mtlopt.errors import option
 
 #: A frame, and by column the label of each code.
 _Coded = tuple[Any, dict[str, dict[Any, str]]]
@@ -28,13 +30,29 @@ _LAST_STATA_CODE = 2_147_483_620
 def _stata(path: Path, layout: Layout) -> _Coded:
     with pd.read_stata(path, iterator=True, convert_categoricals=False) as reader:
         frame, sets = reader.read(), reader.value_labels()
-        # pandas has no public way to tell which set of labels a column uses.
-        used = zip(frame.columns, reader._lbllist, strict=True)
+    used = zip(frame.columns, _stata_label_sets(path, frame.shape[1]), strict=True)
     return frame, {
         name: {code: x for code, x in sets[key].items() if code <= _LAST_STATA_CODE}
         for name, key in used
         if key in sets
     }
+
+
+def _stata_label_sets(path: Path, n_columns: int) -> list[str]:
+    """Each column's set of labels, which pandas does not tell. See Stata's `help dta`."""
+    with path.open("rb") as file:
+        header = file.read(1024 + 512 * n_columns)
+    if tagged := re.match(rb"<stata_dta>.*?<value_label_names>(.*?)</value_l", header, re.DOTALL):
+        names, width = tagged[1], len(tagged[1]) // n_columns
+    else:  # before Stata 13: a fixed part, then each column's type, name, sort key and format
+        version = header[0]
+        fixed = 40 + 2 * (version > 102) + 18 * (version > 104) + 49 * (version > 105)
+        width = 33 if version > 108 else 9
+        format_width = 49 if version > 113 else 12 if version > 104 else 7
+        names = header[fixed + n_columns * (1 + width + 2 + format_width) + 2 :]
+    encoding = "utf-8" if width > 33 else "latin-1"
+    fields = (names[j * width : (j + 1) * width] for j in range(n_columns))
+    return [field.partition(b"\0")[0].decode(encoding, "replace") for field in fields]
 
 
 def _spss(path: Path, layout: Layout) -> _Coded:
@@ -85,7 +103,9 @@ def _r(path: Path, layout: Layout) -> _Coded:
         return tables.popitem()[1].coded
     if not tables:
         raise ValueError("it holds no data frame: save as.data.frame() of it")
-    raise ValueError(f"it holds the tables [{preview(tables)}]: pass sheet= with one of them")
+    raise ValueError(
+        f"it holds the tables [{preview(tables)}]: pass {option('sheet')} with one of them"
+    )
 
 
 class _RTable:

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, preview
 from mtlopt.data.readers.cells import as_text
 from mtlopt.data.readers.read_options import listed
+from mtlopt.errors import option
 
 
 class Wanted(NamedTuple):
@@ -111,8 +112,8 @@ def selected(names: list[str], selection: Any, argument: str) -> list[str]:
         else:
             raise ValueError(
                 f"{argument} names the column {column!r}, but the {len(names)} columns are "
-                f"{preview(names, 12)}. If those are not the header's names, see separator=, "
-                "skip_rows= and header="
+                f"{preview(names, 12)}. If those are not the header's names, see "
+                f"{option('separator')}, {option('skip_rows')} and {option('header')}"
             )
     if len(set(found)) < len(found):
         raise ValueError(f"{argument} names a column twice: {preview(found)}")

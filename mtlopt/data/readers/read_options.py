@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mtlopt.arrays import boolean, one_of
+from mtlopt.errors import option
 
 FORMATS = (
     "csv", "arff", "mat", "npz", "libsvm", "parquet", "xlsx", "stata", "spss", "sas", "xpt", "r",
@@ -38,7 +39,8 @@ class Layout:
             raise ValueError(f"decimal and thousands are both {self.decimal!r}")
         if self.header is not None and not isinstance(self.header, bool):
             raise ValueError(
-                f"header must be True or False, not {self.header!r}: skip_rows= skips lines"
+                f"header must be True or False, not {self.header!r}: {option('skip_rows')} skips "
+                "lines"
             )
         if not isinstance(self.skip_rows, numbers.Integral) or self.skip_rows < 0:
             raise ValueError(f"skip_rows must be a count of lines, not {self.skip_rows!r}")

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from mtlopt.arrays import preview
+from mtlopt.errors import OptionError, option
 
 _COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _EXTRAS = {"openpyxl": "xlsx", "pyreadstat": "spss", "rdata": "r"}
@@ -102,10 +103,13 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
-        raise ValueError(
-            f"cannot read {path} as text ({error}): save it as UTF-8, or pass its own encoding, "
-            "such as encoding='cp1252' or encoding='utf-16', or format= if it is not text"
+        raise OptionError(
+            f"cannot read {path} as text ({error}): save it as UTF-8",
+            f", or pass its own encoding, such as {option('encoding', 'cp1252')} or "
+            f"{option('encoding', 'utf-16')}, or {option('format')} if it is not text",
         ) from None
+    except OptionError as error:
+        raise OptionError(f"cannot read {path}: {error.cause}", error.remedy) from None
     except ImportError as error:
         extra = next((x for name, x in _EXTRAS.items() if name in str(error)), "parquet")
         raise ImportError(f"reading {path} needs the extra mtlopt[{extra}] ({error})") from None

@@ -19,9 +19,7 @@ from mtlopt.data.readers.value_labels import categories_among, warn_of_stray_cod
 from mtlopt.data.readers.variables import Request
 from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks, altered, with_schema
-
-_DROP_ADVICE = "pass missing='drop' to drop such rows"
-_FEATURE_ADVICE = f"{_DROP_ADVICE}, missing='mean' to fill the gaps, or ignore= to drop the column"
+from mtlopt.errors import option
 
 
 class _Roles(NamedTuple):
@@ -238,13 +236,14 @@ def _check_target(table: Table, name: str, roles: _Roles, layout: Layout) -> Non
 
 
 def _complete_rows(table: Table, roles: _Roles, missing: str) -> Table:
-    strict = missing == "error"
+    drop = f"pass {option('missing', 'drop')} to drop such rows" if missing == "error" else None
+    fill = f"{option('missing', 'mean')} to fill them in, or {option('ignore')} to drop the column"
     essential = roles.task + roles.exposure + (roles.target if len(roles.target) == 1 else [])
-    dropped = columns.gaps_in(table, essential, _DROP_ADVICE if strict else None)
+    dropped = columns.gaps_in(table, essential, drop)
     if missing != "mean":
-        dropped |= columns.gaps_in(table, roles.features, _FEATURE_ADVICE if strict else None)
+        dropped |= columns.gaps_in(table, roles.features, drop and f"{drop}, {fill}")
     if dropped.all():
-        raise ValueError("every row has a missing value: ignore= the emptiest columns")
+        raise ValueError(f"every row has a missing value: {option('ignore')} the emptiest columns")
     return table.take(np.flatnonzero(~dropped)) if dropped.any() else table
 
 

@@ -15,6 +15,7 @@ from mtlopt.data.readers.read_options import Layout, listed
 from mtlopt.data.readers.value_labels import with_labels
 from mtlopt.data.readers.variables import Request, Rows
 from mtlopt.data.schema import Schema
+from mtlopt.errors import option
 
 
 def read_targets(
@@ -40,7 +41,7 @@ def read_targets(
         return _labels_by_number(rows, schema.names) if are_labels else np.asarray(rows.y)
     tasks = [str(name) for name in schema.names]
     if not (targets := targets or tasks * schema.shared):
-        raise ValueError("the model does not know its target's column: pass target=")
+        raise ValueError(f"the model does not know its target's column: pass {option('target')}")
     table = _table(files, schema, targets)
     refuse_uncalculated(table, names := table.select(targets, "target"))
     table = with_labels(table, names if labelled else ())

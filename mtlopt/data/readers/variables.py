@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, as_matrix, dense, preview
+from mtlopt.errors import advice, option
 
 #: What the field's collections call their features and targets.
 _USUAL_NAMES = (
@@ -107,8 +108,9 @@ def _called(names: list[str], wanted: str) -> str | None:
 
 def _ask(argument: str, free: list[str]) -> str:
     if not free:
-        raise ValueError(f"it has nothing to use as {argument}: read_points opens a point set")
-    raise ValueError(f"pass {argument}= with one of its variables: {preview(free)}")
+        taker = advice("read_points opens", shell="the formulation meb takes")
+        raise ValueError(f"it has nothing to use as {argument}: {taker} a point set")
+    raise ValueError(f"pass {option(argument)} with one of its variables: {preview(free)}")
 
 
 def _by_columns(

@@ -15,6 +15,7 @@ from mtlopt.data.readers.header import SAMPLE, column_names
 from mtlopt.data.readers.raw_table import Table, Wanted
 from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import opened
+from mtlopt.errors import option
 
 
 def read_workbook(path: Path, layout: Layout, wanted: Wanted) -> Table:
@@ -47,7 +48,7 @@ def read_workbook(path: Path, layout: Layout, wanted: Wanted) -> Table:
 def _chosen(sheets: list[Any], wanted: str | int | None) -> Any:
     titles = [sheet.title for sheet in sheets]
     if wanted is None and len(sheets) > 1:
-        raise ValueError(f"it has the sheets {preview(titles)}: pass sheet=")
+        raise ValueError(f"it has the sheets {preview(titles)}: pass {option('sheet')}")
     if wanted in titles:
         return sheets[titles.index(wanted)]
     if isinstance(wanted, str) or not -len(sheets) <= (wanted or 0) < len(sheets):
