@@ -6,49 +6,19 @@ use_directory_urls: false  # so that the built site also opens from disk
 nav:
   - Getting started: index.md
   - tutorial.md
-  - Choosing: choosing.md
-  - Formulations:
-      - Random effects: formulations/random-effects.md
-      - Low rank, and fuzzy rules: formulations/tsk.md
-      - Kernel machines: formulations/frmtl.md
-      - Enclosing balls: formulations/balls.md
-      - Feature selection: formulations/cip.md
-      - Catalogue: formulations/catalogue.md
-  - Writing objectives:
-      - objectives.md
-      - terms.md
-      - gallery.md
-      - task-graphs.md
-      - non-convex.md
-      - losses.md
-      - cvxpy.md
-  - Fitting and predicting:
-      - files.md
-      - tuning.md
-      - reading-results.md
-      - new-tasks.md
-      - estimators.md
-      - command-line.md
-      - saved-models.md
-      - large-data.md
-  - Proofs:
-      - proof.md
-      - certificates.md
-      - verifying.md
-      - other-languages.md
-  - Studies:
-      - Random effects: studies/random-effects.md
-      - Low rank, and fuzzy rules: studies/tsk.md
-      - Kernel machines: studies/frmtl.md
-      - Feature selection: studies/cip.md
+  - models.md
+  - objectives.md
+  - algorithms.md
+  - fitting.md
+  - files.md
+  - verifying.md
+  - guarantees.md
+  - speed.md
+  - changelog.md
   - Reference:
-      - performance.md
-      - limits.md
-      - data.md
-      - glossary.md
-      - bibliography.md
-      - changelog.md
+      - gallery.md
       - api.md
+      - formats.md
       - architecture.md
 
 exclude_docs: |

@@ -12,10 +12,12 @@ from mtlopt.arrays import Array
 from solvers import pages
 
 
-def study_parser(docstring: str) -> argparse.ArgumentParser:
+def study_parser(docstring: str, source: str) -> argparse.ArgumentParser:
+    """The arguments of the study in the file `source`, whose results go beside it."""
+    results = Path(source).parent / "results"
     parser = argparse.ArgumentParser(description=docstring.splitlines()[0])
-    parser.add_argument("data_folder", type=Path, help="laid out as in docs/data.md")
-    parser.add_argument("--output", type=Path, default=pages.RESULTS, help="default: the manual")
+    parser.add_argument("data_folder", type=Path, help="laid out as in solvers/README.md")
+    parser.add_argument("--output", type=Path, default=results, help="default: our own pages")
     return parser
 
 

@@ -53,7 +53,12 @@ class LimitWarning(RuntimeWarning):
 
 
 class InterceptWarning(UserWarning):
-    """The data lies far from zero, and the model has no constant to take that up."""
+    """The data lies far from zero, and the model has no constant to take that up.
+
+    `solve` gives it once for each `Tasks`, if a target's mean is over one standard deviation from
+    zero, a feature's is over three, or counts with no offset have a mean above e. It is quiet where
+    the features hold a constant, as a whole one-hot code or fuzzy rules do.
+    """
 
 
 class InfeasibleError(ValueError):

@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--release", type=Path, metavar="FOLDER", help="a checkout of the first release, as a peer")
     add("--adelie", type=Path, metavar="PYTHON", help="a Python that has adelie, as a peer")
     add("--quick", action="store_true", help="a smoke test: tiny sizes, into a scratch folder")
-    add("--output", type=Path, metavar="FOLDER", help="where to write (default: the manual)")
+    add("--output", type=Path, metavar="FOLDER", help="where to write (default: our own pages)")
     return parser
 
 

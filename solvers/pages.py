@@ -1,4 +1,4 @@
-"""Writing measured tables, into the manual or as Markdown files of their own."""
+"""Writing measured tables, into their places in the pages or as Markdown files of their own."""
 
 import os
 import platform
@@ -11,7 +11,9 @@ from threadpoolctl import threadpool_info
 
 from mtlopt.atomic import replacing
 
-RESULTS = Path(__file__).resolve().parents[1] / "docs" / "results"
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS = ROOT / "solvers" / "results"
+FIGURES = ROOT / "docs" / "figures"
 _PACKAGES = (
     "numpy scipy numba cvxpy scs osqp clarabel scikit-learn scikit-learn-intelex skglm "
     "miniballcpp abess"
@@ -19,16 +21,22 @@ _PACKAGES = (
 
 
 def write(path: Path, *paragraphs: str) -> None:
-    """Write the file, unless it is RESULTS/NAME.md and a page of the manual has a place for it.
+    """Write the file, unless it is NAME.md in one of our `results` and a page has a place for it.
 
     That place is between the lines `<!-- measured: NAME -->` and `<!-- end: NAME -->`.
     """
     text = "\n\n".join(paragraphs) + "\n"
-    if path.parent.resolve() == RESULTS and path.suffix == ".md":
-        path, text = _in_the_manual(path.stem, text) or (path, text)
+    if _is_ours(path.parent.resolve()) and path.suffix == ".md":
+        path, text = _in_a_page(path.stem, text) or (path, text)
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
     print(f"Wrote {path}")
+
+
+def markdown() -> list[Path]:
+    """The manual, and the pages beside the bench and the papers' models."""
+    folders = ("docs", "formulations", "solvers")
+    return [page for folder in folders for page in sorted((ROOT / folder).rglob("*.md"))]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -53,11 +61,18 @@ def machine() -> str:
     )
 
 
-def _in_the_manual(name: str, text: str) -> tuple[Path, str] | None:
+def _is_ours(folder: Path) -> bool:
+    """Whether it holds the results of the bench, or of the study of a paper's model."""
+    return folder.name == "results" and (
+        folder.parent == ROOT / "solvers" or folder.parent.parent == ROOT / "formulations"
+    )
+
+
+def _in_a_page(name: str, text: str) -> tuple[Path, str] | None:
     """The page that has markers of this name, and that page with the text between them."""
     opening, closing = f"<!-- measured: {name} -->", f"<!-- end: {name} -->"
     place = re.compile(f"^{re.escape(opening)}$.*?^{re.escape(closing)}$", re.MULTILINE | re.DOTALL)
-    for page in sorted(RESULTS.parent.rglob("*.md")):
+    for page in markdown():
         before, *after = place.split(page.read_text(encoding="utf-8"), maxsplit=1)
         if after:
             return page, f"{before}{opening}\n\n{text}\n{closing}{after[0]}"

@@ -16,17 +16,20 @@ import mtlopt
 from mtlopt import estimators, formulations
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+BESIDE = sorted(p for folder in ("formulations", "solvers") for p in (ROOT / folder).rglob("*.md"))
+PAGES = [ROOT / "README.md", *MANUAL, *BESIDE]
 EXAMPLE = re.compile(r"^( *)```python\b[^\n]*\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 # A text block straight after an example is what it prints.
 OUTPUT = re.compile(r"\s*```text\n(.*?)```", re.DOTALL)
 DECIMAL = re.compile(r"-?\d+\.\d+")
 
 
-def examples(page):
-    """Each block, compiled so that a traceback shows the page's own lines."""
+def examples(page, after="", before=None):
+    """Each block between two headings, compiled so that a traceback shows the page's own lines."""
     text = page.read_text(encoding="utf-8")
-    for block in EXAMPLE.finditer(text):
+    end = text.index(before) if before else len(text)
+    for block in EXAMPLE.finditer(text, text.index(after), end):
         padding = "\n" * text.count("\n", 0, block.start(2))
         yield compile(padding + textwrap.dedent(block[2]), str(page), "exec")
 
@@ -85,8 +88,27 @@ def test_stale_output_is_noticed(stale, tmp_path, monkeypatch):
 @pytest.mark.parametrize("index, prefix", [("mkdocs.yml", " "), ("README.md", "(docs/")])
 def test_every_page_is_listed(index, prefix):
     text = (ROOT / index).read_text(encoding="utf-8")
-    names = [page.relative_to(ROOT / "docs").as_posix() for page in PAGES[1:]]
+    names = [page.relative_to(ROOT / "docs").as_posix() for page in MANUAL]
     assert [name for name in names if prefix + name not in text] == []
+
+
+def anchors(page):
+    text = re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8"))
+    headings = re.findall(r"(?m)^#+ (.*)", text)
+    slugs = {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    return slugs | set(re.findall(r"(?m)^::: (\S+)", text))
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in PAGES:
+        prose = re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8"))
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.relative_to(ROOT)}: {link}")
+    assert broken == []
 
 
 def test_the_api_reference_lists_every_public_name():

@@ -1,6 +1,6 @@
 """The CIP paper's experiments: python -m formulations.cip.study DATA_FOLDER
 
-Rewrites the results in docs/studies/cip.md. Scaling, tuning and selection see training rows only.
+Rewrites the results in README.md. Scaling, tuning and selection see training rows only.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -201,7 +201,7 @@ def report(output: Output, ranks: pd.DataFrame, real: pd.DataFrame) -> None:
 
 
 def main() -> None:
-    parser = study_parser(__doc__)
+    parser = study_parser(__doc__, __file__)
     arguments = parser.parse_args()
     require_sets(parser, arguments.data_folder, SINGLE_LABEL_SETS + MULTI_LABEL_SETS)
     output = Output(arguments.output, "cip")

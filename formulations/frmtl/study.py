@@ -2,7 +2,7 @@
 
     python -m formulations.frmtl.study DATA_FOLDER [--part accuracy|landmine|timing]
 
-Rewrites the results in docs/studies/frmtl.md, which describes the protocol.
+Rewrites the results in this folder's README.md, which describes the protocol.
 """
 
 from collections import defaultdict
@@ -176,7 +176,7 @@ def draw_task_gains(
 
 
 def main() -> None:
-    parser, parts = study_parser(__doc__), ("accuracy", "landmine", "timing")
+    parser, parts = study_parser(__doc__, __file__), ("accuracy", "landmine", "timing")
     parser.add_argument("--part", choices=parts, help="run this part alone")
     arguments = parser.parse_args()
     chosen = [arguments.part] if arguments.part else parts

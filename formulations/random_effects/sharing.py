@@ -13,7 +13,7 @@ from sklearn.model_selection import train_test_split
 import mtlopt as mo
 from formulations.reporting import Output
 from mtlopt.formulations import random_effects
-from solvers.pages import RESULTS
+from solvers.pages import FIGURES
 
 ROWS_A_TASK = (4, 6, 10, 20, 40, 80)
 SPLITS = 20
@@ -52,7 +52,7 @@ def main() -> None:
         [[errors_on_a_split(data, n, seed) for n in ROWS_A_TASK] for seed in range(SPLITS)]
     )
     means, spreads = errors.mean(axis=0).T, errors.std(axis=0, ddof=1).T / SPLITS**0.5
-    with Output(RESULTS, "digits").figure("sharing", (6.4, 2.7), dpi=110) as figure:
+    with Output(FIGURES, "digits").figure("sharing", (6.4, 2.7), dpi=110) as figure:
         axes = figure.subplots()
         for name, mean, spread, marker in zip(MODELS, means, spreads, "s^o", strict=True):
             axes.plot(ROWS_A_TASK, mean, marker=marker, label=name)

@@ -2,7 +2,7 @@
 
     python -m formulations.random_effects.study DATA_FOLDER [--part PART]
 
-Rewrites the results in docs/studies/random-effects.md, which describes the protocol.
+Rewrites the results in this folder's README.md, which describes the protocol.
 """
 
 import time
@@ -172,7 +172,7 @@ def seconds(sets: list[Grouped]) -> None:
 
 
 def main() -> None:
-    parser = study_parser(__doc__)
+    parser = study_parser(__doc__, __file__)
     parts = ("errors", "new-tasks", "labels", "landmine", "estimates", "coverage", "seconds")
     parser.add_argument("--part", choices=parts, action="append", help="default: all")
     arguments = parser.parse_args()

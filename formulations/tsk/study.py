@@ -2,7 +2,7 @@
 
     python -m formulations.tsk.study DATA_FOLDER
 
-Rewrites the results in docs/studies/tsk.md, which describes the protocol.
+Rewrites the results in this folder's README.md, which describes the protocol.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -188,7 +188,7 @@ def draw_blocks(figure: Figure, name: str, solution: mo.Solution) -> None:
 
 
 def main() -> None:
-    parser = study_parser(__doc__)
+    parser = study_parser(__doc__, __file__)
     arguments = parser.parse_args()
     require_sets(parser, arguments.data_folder, ["school", "parkinsons"])
     output = Output(arguments.output, "tsk")

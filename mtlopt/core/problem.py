@@ -171,6 +171,15 @@ def from_cvxpy(model: "cp.Problem") -> Problem:
     The model is copied, with its parameters' present values, and is never changed. A solution's
     values go by variable name, and its `duals` by a constraint's label or as "constraints[i]".
 
+    Attributes such as `nonneg` are constraints, and exponents that CVXPY would round are kept exact
+    by power cones. `start` has no effect, and a `time_limit` that passes with no feasible point is
+    a `RuntimeError`. An optimum of zero is proved only if every term vanishes. A singular
+    quadratic's diagonal is raised by the rounding that makes it definite. Infeasibility rests on
+    dependent columns only across a clear gap in rank, and unboundedness never does.
+
+    It refuses an indefinite `quad_form`, `partial_optimize`, `suppfunc`, `FiniteSet`, and atoms
+    that CVXPY only approximates, such as `loggamma`, `log_normcdf` and those by quadrature.
+
     Raises:
         ValueError: If the model is a maximisation, is not DCP, is integer or complex, repeats a
             variable's name, or is too large. Solving may raise `InfeasibleError` or

@@ -2,6 +2,14 @@
 
 With Z = [X y], the loss of w is |Z (w, -1)|^2, which depends on Z only through Z'Z. So the rows of
 any R with R'R = Z'Z will do, and no solver has to know.
+
+With the count and the mean, R factors the centred matrix, and its rows are spread around the mean
+and weighted, which is all that an intercept needs. The stand-ins' loss s and the real loss q are
+proved to satisfy |q - s| <= rho s + alpha for coefficients of any size, and the bound and the
+objective both pay for that. Features count as dependent if the statistics vanish along their null
+vector to within 256 u of the terms' sizes, or 16 u for QR factors. `to_cvxpy()` and instance files
+hold the stand-ins as plain samples, so `save_instance` refuses statistics whose error may exceed a
+millionth of the loss of predicting each task's mean.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""A measured table replaces the text between its markers in the manual, and nothing else."""
+"""A measured table replaces the text between its markers in a page, and nothing else."""
 
 import re
 
@@ -6,6 +6,7 @@ import pytest
 
 from solvers import pages
 
+OURS = ["solvers/results", "formulations/tsk/results"]
 PAGE = """Before.
 
 <!-- measured: speed -->
@@ -24,29 +25,32 @@ Kept.
 
 @pytest.fixture
 def page(tmp_path, monkeypatch):
-    monkeypatch.setattr(pages, "RESULTS", tmp_path.resolve() / "results")
-    pages.RESULTS.mkdir()
-    (tmp_path / "studies").mkdir()
-    page = tmp_path / "studies" / "page.md"
+    monkeypatch.setattr(pages, "ROOT", tmp_path.resolve())
+    for folder in (*OURS, "results", "docs"):
+        (tmp_path / folder).mkdir(parents=True)
+    page = tmp_path / "docs" / "page.md"
     page.write_text(PAGE.format("Old."))
     return page
 
 
-def test_a_result_replaces_the_text_between_its_markers(page):
-    pages.write(pages.RESULTS / ".." / "results" / "speed.md", r"| a \| \1 |", "Measured.")
+@pytest.mark.parametrize("folder", OURS)
+def test_a_result_replaces_the_text_between_its_markers(page, tmp_path, folder):
+    pages.write(tmp_path / folder / ".." / "results" / "speed.md", r"| a \| \1 |", "Measured.")
     assert page.read_text() == PAGE.format("| a \\| \\1 |\n\nMeasured.")
-    assert not list(pages.RESULTS.iterdir())
+    assert not list((tmp_path / folder).iterdir())
 
 
-@pytest.mark.parametrize("name", ["speed.md", "results/unplaced.md", "results/speed.json"])
+@pytest.mark.parametrize(
+    "name", ["results/speed.md", "solvers/results/unplaced.md", "solvers/results/speed.json"]
+)
 def test_another_folder_or_a_name_without_markers_gets_a_plain_file(page, tmp_path, name):
     pages.write(tmp_path / name, "One.", "Two.")
     assert (tmp_path / name).read_text() == "One.\n\nTwo.\n"
     assert page.read_text() == PAGE.format("Old.")
 
 
-def test_each_of_the_manuals_tables_has_one_pair_of_markers():
-    manual = "".join(p.read_text(encoding="utf-8") for p in pages.RESULTS.parent.rglob("*.md"))
+def test_each_measured_table_has_one_pair_of_markers():
+    manual = "".join(p.read_text(encoding="utf-8") for p in pages.markdown())
     markers = re.findall(r"^<!-- (measured|end): (\S+) -->$", manual, re.MULTILINE)
     names = dict.fromkeys(name for _, name in markers)
     assert "speed" in names

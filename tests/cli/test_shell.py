@@ -9,7 +9,7 @@ import pytest
 
 from tests.cli.lines import CLASSES, SCORES
 
-MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "files.md"
 
 
 def test_the_manuals_examples_run(run):

@@ -1,20 +1,20 @@
 """The manual's gallery, run once for all the tests that use it."""
 
-import re
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
 from mtlopt.core.problem import program_of
+from tests.test_docs import examples
 
 PAGE = Path(__file__).parents[2] / "docs" / "gallery.md"
 
 
 @cache
 def gallery():
-    """The names that the page defines."""
+    """The names that the page's convex part defines."""
     names = {}
-    for code in re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL):
+    for code in examples(PAGE, before="## Non-convex objectives"):
         exec(code, names)
     return SimpleNamespace(**names)
 

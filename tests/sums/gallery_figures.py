@@ -47,4 +47,4 @@ def quantiles(page):
 
 if __name__ == "__main__":
     for draw in (patterns, quantiles):
-        draw(gallery()).savefig(PAGE.parent / "results" / f"gallery-{draw.__name__}.png", dpi=110)
+        draw(gallery()).savefig(PAGE.parent / "figures" / f"gallery-{draw.__name__}.png", dpi=110)

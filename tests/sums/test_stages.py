@@ -46,7 +46,7 @@ def assert_stationary(solution, objective, gains):
 @pytest.fixture(scope="module")
 def page():
     names = {}
-    for code in examples(ROOT / "docs" / "non-convex.md"):
+    for code in examples(ROOT / "docs" / "gallery.md", after="## Non-convex objectives"):
         exec(code, names)
     return SimpleNamespace(**names)
 

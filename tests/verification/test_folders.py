@@ -16,7 +16,7 @@ from mtlopt import formulations as F
 from mtlopt.cli import main
 from mtlopt.data.generators import related_tasks
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "other-languages.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs" / "verifying.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture

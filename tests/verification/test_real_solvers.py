@@ -12,7 +12,7 @@ import pytest
 import mtlopt as mo
 from mtlopt import formulations as F
 
-CATALOGUE = Path(__file__).parents[2] / "docs" / "formulations" / "catalogue.md"
+TABLES = [Path(__file__).parents[2] / page for page in ("docs/verifying.md", "solvers/peers.md")]
 #: A word of the cause that is true of each solver that is right for another problem.
 CAUSES = {
     "glmnet_gaussian_enet": "weight of ridge(W)",
@@ -139,7 +139,7 @@ def test_the_manual_converts_the_weights(name, solvers):
     }
     names |= {"n": data.n_rows // data.n_tasks, "T": data.n_tasks, "sy": data.y.std()}
     names |= {"sx": data.X.std(axis=0), "graph": nx.path_graph(data.n_tasks)}
-    manual = CATALOGUE.read_text(encoding="utf-8")
+    manual = "".join(page.read_text(encoding="utf-8") for page in TABLES)
     rows = [
         re.search(rf"^\| `{re.escape(s)}[^|]*\|[^`]*`([^`]+)`(.*)", manual, re.M) for s in starts
     ]
