@@ -1,7 +1,7 @@
 """What `method="auto"` is: one table of methods, each with its condition and its budget."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import Any, Generic
 
@@ -49,17 +49,22 @@ class Table(Generic[F, P]):
             method = reduction(method)
         return method
 
+    def named(self, name: str, obstacle: Callable[[F], str | None], settings: type) -> Method[F, P]:
+        """The table as a method of its own. An option goes to every entry that has it."""
+        return Method(name, self._iterate, obstacle, _noting(settings))
+
     def _suited(self, form: F) -> Iterator[tuple[Entry[F, P], str]]:
         for entry in self.entries:
             if not entry.method.obstacle(form) and (reason := entry.reason(form)):
                 yield entry, reason
 
     def _iterate(self, form: F, progress: Progress, given: Any) -> Steps[P]:
-        limit, has_begun = None, False
+        limit, has_begun, chosen = None, False, getattr(given, "options", {})
         for entry, reason in self._suited(form):
             method = entry.method
             yield Note(f"{progress.reason}; then {method.name}: {reason}" if has_begun else reason)
-            options = given.options if isinstance(given, method.settings) else {}
+            accepted = {field.name for field in fields(method.settings)}
+            options = {name: value for name, value in chosen.items() if name in accepted}
             settings = method.settings(**{**entry.budget(form), **options})
             limit = yield from method.run(form, progress, settings)
             if entry.is_last or limit == OUT_OF_TIME:

@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 
 from mtlopt.optimize.line_search import Slope, exact_length
 
-_STIFFENING = 4.0
+_RHO_GROWTH = 4.0
 _MOST_STEPS_IN_A_ROUND = 40
 
 
@@ -28,20 +28,20 @@ class Line(NamedTuple):
 
 
 class Lagrangian(Protocol):
-    """Holds x, the multipliers y, and a `stiffness` to which rho is proportional."""
+    """Holds x, the multipliers y, and the penalty parameter, in a unit of its own."""
 
-    stiffness: float
+    rho: float
 
     def stationarity(self) -> tuple[float, float]:
         """A measure of L's gradient, and how small it should be before y moves."""
 
     def newton_line(self) -> Line: ...
 
-    def stiffest(self) -> float:
-        """The stiffness beyond which the next multipliers' digits would drown."""
+    def max_rho(self) -> float:
+        """The rho beyond which the next multipliers' digits would drown."""
 
-    def recenter(self, stiffness: float) -> None:
-        """Move y, and then take this stiffness."""
+    def recenter(self, rho: float) -> None:
+        """Move y, and then take this rho."""
 
 
 def augmented_newton(lagrangian: Lagrangian) -> Iterator[bool]:
@@ -52,7 +52,7 @@ def augmented_newton(lagrangian: Lagrangian) -> Iterator[bool]:
         ends_round = gradient <= enough or stuck or steps >= _MOST_STEPS_IN_A_ROUND
         yield ends_round
         if ends_round:
-            lagrangian.recenter(min(_STIFFENING * lagrangian.stiffness, lagrangian.stiffest()))
+            lagrangian.recenter(min(_RHO_GROWTH * lagrangian.rho, lagrangian.max_rho()))
             steps = 0
         line = lagrangian.newton_line()
         length = exact_length(line.slope)

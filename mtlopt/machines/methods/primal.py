@@ -41,7 +41,7 @@ class Iterate(NamedTuple):
     objective: float
     gap: float
     bias: float
-    stiffness: float
+    rho: float
 
 
 def proposals_of_newton(
@@ -76,7 +76,7 @@ def newton_steps(
 ) -> Iterator[Iterate]:
     """Yield the starting point and every step after it, until rounding stops the progress.
 
-    An `earlier` iterate, on like features, hands on its free bias and its stiffness.
+    An `earlier` iterate, on like features, hands on its free bias and its rho.
     """
     state = _Lagrangian(machine, features, weights, dual, memory, not machine.loss.smooth, earlier)
     yield from _until_stalled(state)
@@ -90,9 +90,7 @@ def newton_steps(
 def _until_stalled(state: "_Lagrangian") -> Iterator[Iterate]:
     best, lowest, patience = np.inf, np.inf, 0
     for _ in zip(range(_MOST_STEPS), augmented_newton(state), strict=False):
-        yield Iterate(
-            state.x, state.weights, state.objective, state.gap, state.bias, state.stiffness
-        )
+        yield Iterate(state.x, state.weights, state.objective, state.gap, state.bias, state.rho)
         patience += 1
         if state.gap * state.objective < 0.99 * best or state.is_idle:
             best, patience = state.gap * state.objective, 0
@@ -116,16 +114,16 @@ class _Lagrangian:
         self.machine, self.features, self.M = machine, features, machine.examples.task_kernel
         self.dual = dual = Dual(machine)
         self.has_multipliers, self.center = has_multipliers, x
-        self.stiffness, self.objective, self.gap = 1.0, np.inf, np.inf
+        self.rho, self.objective, self.gap = 1.0, np.inf, np.inf
         #: Whether the last round was too soft to change anything, and the objective it ended at.
         self.is_idle, self._last_round = False, np.inf
         self.bend = float(np.mean(dual.cost * machine.examples.rough_diagonal))
         self._score_unit = dual.unit if dual.is_kinked else 1.0
         if has_multipliers:
             # Multipliers may be as small as 1 / G_ii, which a steep first slope cannot resolve.
-            self.stiffness = 1 / (2 * self._score_unit + self.bend / _STIFFEST_START)
+            self.rho = 1 / (2 * self._score_unit + self.bend / _STIFFEST_START)
             if earlier:
-                self.stiffness = max(self.stiffness, earlier.stiffness / _SOFTENING)
+                self.rho = max(self.rho, earlier.rho / _SOFTENING)
         self.noise, extents = np.zeros(features.size), np.ones(features.size)
         if machine.examples.is_linear and features is machine.features:
             extents[:-1] = features.extents[:-1]
@@ -161,16 +159,16 @@ class _Lagrangian:
         self.gap = (stationarity + complementarity) / self.objective if self.objective > 0 else 0.0
         return stationarity, np.inf if self.settled else 0.2 * complementarity
 
-    def stiffest(self) -> float:
+    def max_rho(self) -> float:
         return _STEEPEST / self._score_unit
 
-    def recenter(self, stiffness: float) -> None:
+    def recenter(self, rho: float) -> None:
         if not self.has_multipliers:
             return
         is_unchanged = abs(self.objective - self._last_round) <= 1e-3 * self.objective
-        self.is_idle = is_unchanged and self.gap > 0.5 and stiffness * _LEAP * self._score_unit < 1
+        self.is_idle = is_unchanged and self.gap > 0.5 and rho * _LEAP * self._score_unit < 1
         self.center, self._last_round = self.x, self.objective
-        self.stiffness = stiffness * _LEAP if self.is_idle else stiffness
+        self.rho = rho * _LEAP if self.is_idle else rho
         self._refresh()
 
     def newton_line(self) -> Line:
@@ -185,7 +183,7 @@ class _Lagrangian:
             if length:
                 x, curvature = self._multipliers(self.shortfall - length * gain)
             first = linear + length * quadratic - float(x @ gain)
-            return first, quadratic + self.stiffness * float(curvature @ squares)
+            return first, quadratic + self.rho * float(curvature @ squares)
 
         def move(length: float) -> None:
             x, curvature = self.x, self.curvature
@@ -219,7 +217,7 @@ class _Lagrangian:
         return float(x @ self.shortfall - x @ (dual.ridge * x) / 2)
 
     def _multipliers(self, shortfall: Array) -> tuple[Array, Array]:
-        """x, and how fast it falls as each score rises, per unit of stiffness."""
+        """x, and how fast it falls as each score rises, per unit of rho."""
         dual, loss = self.dual, self.machine.loss
         if not dual.is_exact:
             x, curvature = -loss.gradient(-shortfall), loss.curvature(-shortfall)
@@ -228,12 +226,12 @@ class _Lagrangian:
             return x, np.minimum(curvature, np.abs(x), out=curvature, where=dies)
         free, cost = dual.cost * shortfall, dual.cost
         if self.has_multipliers:
-            free *= self.stiffness
+            free *= self.rho
             free += self.center
             if not dual.is_kinked:
-                free, cost = free / (1 + self.stiffness), cost / (1 + self.stiffness)
+                free, cost = free / (1 + self.rho), cost / (1 + self.rho)
         if dual.width:
-            free = _shrunk(free, self.stiffness * dual.width * dual.cost)
+            free = _shrunk(free, self.rho * dual.width * dual.cost)
         x = np.minimum(np.maximum(free, dual.lower), dual.upper)
         return x, cost * ((x == free) & (x != 0) if dual.width else x == free)
 
@@ -248,16 +246,16 @@ class _Lagrangian:
         self.imbalance = float(self.x.sum()) if self.machine.free_bias else 0.0
 
     def _direction(self, accuracy: float) -> tuple[Array, float]:
-        weight = self.stiffness * self.system.update(self.curvature, accuracy)
+        weight = self.rho * self.system.update(self.curvature, accuracy)
         if not self.machine.free_bias:
-            return self.system.solve([self.descent], self.stiffness, accuracy)[0], 0.0
+            return self.system.solve([self.descent], self.rho, accuracy)[0], 0.0
         # The free bias is one more unknown, eliminated through its Schur complement.
         coupling = self.features.gather(weight)
         # A stiff column far from zero is nearly a bias itself, and leaves a tiny complement.
         accuracy /= 1e6 if self.noise.any() else 10
-        plain, response = self.system.solve([self.descent, coupling], self.stiffness, accuracy)
+        plain, response = self.system.solve([self.descent, coupling], self.rho, accuracy)
         image = self.M @ response
-        own = float(weight.sum()) or self.stiffness * float(self.dual.cost.min())
+        own = float(weight.sum()) or self.rho * float(self.dual.cost.min())
         if self.noise.any() and weight.any():  # the same as below, but nothing cancels
             schur = float(
                 weight @ (1 - self.features.scores(image)) ** 2 + np.vdot(image, response)

@@ -56,7 +56,7 @@ def newton(form: Form, progress: Progress) -> Iterator[Proposal]:
 
 class _Lagrangian:
     def __init__(self, form: Form, x: dict[str, Array]) -> None:
-        self.form, self.x, self.stiffness = form, x, 1.0
+        self.form, self.x, self.rho = form, x, 1.0
         scales, (basis, self._ends) = Scales(form), unit_basis(form.shapes)
         self._rho = {s: np.multiply(*scales.of_argument(s)) for s in form.summands}
         rows = [summand.argument.matrix(basis, int(self._ends[-1])) for summand in form.summands]
@@ -72,14 +72,14 @@ class _Lagrangian:
         self._first = self._slope_norm
 
     def stationarity(self) -> tuple[float, float]:
-        # The duals carry the rounding of z, times the stiffness.
-        noise = EPSILON * (self._dual_norm + self.stiffness * self._primal_norm)
+        # The duals carry the rounding of z, times the rho.
+        noise = EPSILON * (self._dual_norm + self.rho * self._primal_norm)
         return self._slope_norm, max(1e-4 * self._first, noise)
 
     def newton_line(self) -> Line:
         weights = [self._curvature(summand) for summand in self.form.summands]
         # Along a flat valley, this much damping still takes a long step.
-        damping = max(1e-12 * self.stiffness, 1e-6 * self._slope_norm / self._primal_norm)
+        damping = max(1e-12 * self.rho, 1e-6 * self._slope_norm / self._primal_norm)
         weights.append(sp.diags_array(damping * self._diagonal))
         step = -NormalEquations(self._A, sp.block_diag(weights, format="csr")).solve(self._gradient)
         pieces = zip(self.form.shapes.items(), np.split(step, self._ends[:-1]), strict=True)
@@ -96,11 +96,11 @@ class _Lagrangian:
 
         return Line(slope, move)
 
-    def stiffest(self) -> float:
+    def max_rho(self) -> float:
         return max(_STIFFEST * self._dual_norm / self._primal_norm, _SOFTEST)
 
-    def recenter(self, stiffness: float) -> None:
-        self._multipliers, self.stiffness = self._duals, stiffness
+    def recenter(self, rho: float) -> None:
+        self._multipliers, self.rho = self._duals, rho
         self._refresh()
         self._first = self._slope_norm
 
@@ -110,7 +110,7 @@ class _Lagrangian:
 
     def _refresh(self) -> None:
         self._z = {
-            s: s.argument(self.x) + y / (self.stiffness * self._rho[s])
+            s: s.argument(self.x) + y / (self.rho * self._rho[s])
             for s, y in self._multipliers.items()
         }
         self._duals = {summand: self._dual(summand, z) for summand, z in self._z.items()}
@@ -123,10 +123,10 @@ class _Lagrangian:
         self._primal_norm = math.sqrt(flat**2 @ self._diagonal) or self._dual_norm or 1.0
 
     def _prox(self, summand: Summand, z: Array) -> Array:
-        return summand.function.prox(z, summand.weight / (self.stiffness * self._rho[summand]))
+        return summand.function.prox(z, summand.weight / (self.rho * self._rho[summand]))
 
     def _dual(self, summand: Summand, z: Array) -> Array:
-        return self.stiffness * self._rho[summand] * (z - self._prox(summand, z))
+        return self.rho * self._rho[summand] * (z - self._prox(summand, z))
 
     def _curvature(self, summand: Summand) -> Matrix:
         """rho (I - J). One difference moves an entry of every piece that the function separates."""
@@ -144,7 +144,7 @@ class _Lagrangian:
             blocks[:, :, k] = change[positions] / (nudged - z).ravel()[moved, None]
         values, vectors = np.linalg.eigh((blocks + blocks.mT) / 2)
         blocks = (vectors * np.clip(values, 0, 1)[:, None]) @ vectors.mT
-        blocks *= self.stiffness * rho.ravel()[positions][:, :, None]
+        blocks *= self.rho * rho.ravel()[positions][:, :, None]
         rows, columns = np.broadcast_arrays(positions[:, :, None], positions[:, None])
         return sp.csr_array((blocks.ravel(), (rows.ravel(), columns.ravel())), (z.size, z.size))
 
