@@ -21,7 +21,6 @@ import scipy.sparse as sp
 from scipy.special import xlogy
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.functions.declared import prox_by_descent
 from mtlopt.functions.function import Shape, entropy_change
 from mtlopt.functions.levels import LevelFree
 from mtlopt.functions.pieces import Piece, Smooth
@@ -163,9 +162,6 @@ class Cox(LevelFree):
             )
             hessian[np.ix_(task.rows, task.rows)] -= (shares * task.deaths) @ shares.T
         return self.gradient(z).ravel(), hessian
-
-    def prox(self, z: Array, step: Any) -> Array:
-        return prox_by_descent(self.gradient, z, step)
 
     def admissible(self, y: Array, size: Any = math.inf) -> Array:
         return super().admissible(y) * self._at_risk

@@ -12,12 +12,13 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.functions.function import Function, Shape, covering
 from mtlopt.functions.pieces import Intervals, Piece, intervals, taken
+from mtlopt.functions.piecewise import Segment, as_pieces
 from mtlopt.linalg.rounding import Rounded, total
 
 # The most operations in any phi or phi* here, counting exp and log as two, and the weighting.
 _OPERATIONS = 12
 # An entry on the domain's edge may still move a little: scaling takes back what it exceeds it by.
-_LEAST_ROOM = 1e-6
+_LEAST_SCALING = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,16 @@ class Entrywise(Function):
     def conjugate_pieces(self) -> tuple[float, Any, float] | None:
         """(a, b, c), if phi*(u) = a u^2 / 2 + b u + c |u| between `slopes`."""
         return None
+
+    @property
+    def segments(self) -> list[Segment] | None:
+        """Those of phi*, in order, if phi is piecewise linear or quadratic."""
+        if self.conjugate_pieces is None:
+            return None
+        (a, b, c), (least, most) = self.conjugate_pieces, self.slopes
+        if not c:
+            return [Segment(least, most, b, a)]
+        return [Segment(least, 0.0, b - c, a), Segment(0.0, most, b + c, a)]
 
     def each(self, z: Array) -> Array:
         raise NotImplementedError
@@ -130,16 +141,10 @@ class Entrywise(Function):
         return self.weights * self.each_curvature(z)
 
     def pieces(self, shape: Shape) -> list[Piece] | None:
+        if self.segments is not None:
+            return as_pieces(self.segments, self.weights, shape)
         counts, weights = self.weights > 0, np.where(self.weights > 0, self.weights, 1.0)
         least, most = (weights * end for end in self.slopes)
-        if self.conjugate_pieces is not None:
-            a, b, c = self.conjugate_pieces
-            sides = [(0.0, most, b + c), (least, 0.0, b - c)] if c else [(least, most, b)]
-            return [
-                intervals(shape, counts & alike, low, high, slope, a / weights)
-                for low, high, slope in sides
-                for alike in (np.isfinite(low), np.isinf(low))
-            ]
         inside = np.broadcast_to((np.maximum(least, -1) + np.minimum(most, 1)) / 2, shape)
         if self.each_conjugate_derivatives(inside / weights) is None:
             return None
@@ -174,6 +179,9 @@ class Entrywise(Function):
             return 0.0
         return float(self._shares(self.per_weight(y)).max(initial=0.0))
 
+    def gauge_operations(self, size: int) -> int:
+        return 16
+
     def dual_radius(self, size: Array) -> Array:
         least, most = self.slopes
         return self.weights * np.minimum(np.minimum(-least, most), size)
@@ -182,7 +190,7 @@ class Entrywise(Function):
         u, (least, most) = self.per_weight(y), self.slopes
         usual = np.abs(u).mean() or np.minimum(most - least, size) / 100
         to_zero = np.where((least == 0) | (most == 0), np.abs(u), usual)
-        return self.weights * to_zero * np.maximum(1 - self._shares(u), _LEAST_ROOM) / size
+        return self.weights * to_zero * np.maximum(1 - self._shares(u), _LEAST_SCALING) / size
 
     def recession(self, shape: Shape) -> tuple[Array, Array]:
         (least, most), free = self.slopes, self.spread(shape) == 0

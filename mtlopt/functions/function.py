@@ -1,4 +1,7 @@
-"""The one kind of function: losses, penalties and constraints alike."""
+"""What solvers and checks see of every loss, penalty and constraint.
+
+A function that is `separable` takes an array of steps in its prox, one for each piece.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,17 +12,18 @@ import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.functions.pieces import Piece, taken
+from mtlopt.functions.protocol import ConvexFunction
 from mtlopt.linalg.rounding import Rounded, gamma
 
 Shape = tuple[int, ...]
 Cones = tuple[tuple[int, int], ...]
 
-#: A square takes on a dual at second-order cost, so it reaches this much further than a norm.
+#: A square takes on a dual at second-order cost, so its dual radius is this much larger.
 QUADRATIC_DUAL_RADIUS = 1 / math.sqrt(EPSILON)
 
 
-class Function:
-    """A closed convex function of one array.
+class Function(ConvexFunction):
+    """A convex function with the traits that solvers, repairs and checks ask for.
 
     A bound rests on `rounded_value`, `conjugate_within`, a norm's `gauge_within`, and the traits
     that describe a domain. The rest is for solvers and for repair, where a mistake costs time and
@@ -39,9 +43,9 @@ class Function:
     extended_valued = False
     #: Whether it is zero on a set, and infinite outside.
     indicator = False
-    #: Whether it is a norm, at least on the entries that it reaches. Its gauge is the dual norm.
+    #: Whether it is a norm, at least on the entries that it penalises. Its gauge is the dual norm.
     is_norm = False
-    #: Whether its conjugate is finite at one point only.
+    #: Whether it is linear, so that its conjugate is finite at one point only.
     is_linear = False
     #: Labels for groups of entries whose common level it ignores, if there are any.
     groups: Array | None = None
@@ -51,17 +55,14 @@ class Function:
     spectral = False
     #: Whether it is the sum of singular values.
     is_nuclear_norm = False
-    #: p, where f(c z) = c^p f(z) for all c > 0.
-    degree: int | None = None
-    #: The pieces of z that it is a sum over. Its prox then takes a step for each piece.
-    separable: Literal["entry", "row", "column"] | None = None
     #: What it is of each row, times `growth`, where coordinate descent knows that.
     row_norm: Literal["l1", "l2", "squares"] | None = None
-    #: The size of z at which it bends, if it has one of its own: 1 for a margin.
+    #: The size of z at which its slope changes, if it has one of its own: 1 for a margin.
     natural_scale = 0.0
     #: Whether its prox is a formula, and not found by descent.
     has_prox = True
     has_cvxpy = True
+    has_conjugate = True
     #: What a user left out of it, in words, that a fast method needs.
     missing_methods: tuple[str, ...] = ()
 
@@ -94,13 +95,6 @@ class Function:
     def growth(self) -> Array | None:
         """Some a with f(z) >= a |z_i|^degree for each entry i, if any are known."""
         return None
-
-    def value(self, z: Array) -> float:
-        raise NotImplementedError
-
-    def conjugate(self, y: Array) -> float:
-        """The largest <y, z> - f(z); infinite where there is none."""
-        raise NotImplementedError
 
     def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
         """f at an argument that is within `radius` of z, entry by entry; None if it is z."""
@@ -139,14 +133,6 @@ class Function:
     def gauge_within(self, y: Array, radius: Array) -> float:
         """At least the gauge of every dual within `radius` of y, but for a gauge's rounding."""
         return self.gauge(outward(y, radius))
-
-    def prox(self, z: Array, step: Any) -> Array:
-        """The minimiser of step f(v) + |v - z|^2 / 2."""
-        raise NotImplementedError
-
-    def prox_of_square(self, z: Array, step: float) -> Array | None:
-        """The prox of a norm's square, where that is a formula."""
-        return None
 
     def project(self, z: Array) -> Array:
         """The nearest point at which it is finite."""
@@ -211,6 +197,13 @@ class Function:
         """The least t with y / t in the conjugate's domain, for an admissible y."""
         return 0.0
 
+    def gauge_operations(self, size: int) -> int:
+        """The most roundings in `gauge`: about one for each entry that it joins."""
+        return 16 + size
+
+    def dual_norm(self, y: Array) -> float:
+        return self.gauge(y) if self.is_norm else super().dual_norm(y)
+
     def dual_radius(self, size: Array) -> Array:
         """How large a dual each entry takes on, either way, at little cost, for z of this size."""
         return np.zeros(())
@@ -230,7 +223,7 @@ def outward(y: Array, radius: Array) -> Array:
 
 
 def covering(middle: Rounded, greatest: Rounded) -> Rounded:
-    """A value, with an error that reaches up to another."""
+    """A value, with an error that extends up to another."""
     if not math.isfinite(greatest.value):
         return Rounded(middle.value, math.inf)
     return Rounded(middle.value, max(greatest.value - middle.value, 0.0) + greatest.error)

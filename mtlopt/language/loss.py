@@ -1,7 +1,7 @@
 """What all losses share: the predictions `f_i = x_i . w_t + b_t + offset_i`, and their weighing."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,9 +10,9 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, Matrix, as_floats, one_of
 from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks, altered, class_signs
-from mtlopt.functions.declared_loss import DeclaredLoss
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.functions.function import Function
+from mtlopt.functions.user_loss import UserLoss
 from mtlopt.language.affine_maps import lowered, spread
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, Lowering, layout_of_data
@@ -26,7 +26,7 @@ from mtlopt.linalg.designs import Intercepts
 from mtlopt.linalg.rounding import Rounded, accurate_dots, accurate_product, gamma
 from mtlopt.sums.form import Centring
 
-_METHODS = ("value", "cvxpy", "gradient", "prox", "conjugate")
+_METHODS = ("value", "cvxpy", "gradient", "prox", "conjugate", "curvature", "kinks")
 
 
 class Entries(NamedTuple):
@@ -49,7 +49,8 @@ class Loss(Term):
 
     Subclass it to add a loss. Each method works entry by entry, on arrays of one shape, and knows
     nothing of weights. With `value`, `conjugate`, and `gradient` or `prox`, it gets the fast
-    solvers and a proven gap; `cvxpy` gives it the reference. `mtlopt.check_term` tests them.
+    solvers and a proven duality gap; `cvxpy` gives it the reference. `curvature` and `kinks` are
+    hints for the solvers, on which no bound rests. `mtlopt.check_term` tests them all.
 
     Args:
         data: The tasks.
@@ -107,6 +108,8 @@ class Loss(Term):
             raise ValueError(
                 "an intercept or a mean needs each task's count and sums, which data lacks"
             )
+        if type(self)._function is not Loss._function and (own := self._supplied()):
+            raise TypeError(f"{self.name} rewrites a built-in loss's {min(own)}: subclass Loss")
         self._y = self._targets()
 
     def value(self, f: Array, y: Array) -> Array:
@@ -133,14 +136,31 @@ class Loss(Term):
         """The largest `u f - value(f, y)` over f; infinite where there is none."""
         raise NotImplementedError(f"{self.name} has no conjugate")
 
+    def curvature(self, f: Array, y: Array) -> Array:
+        """The second derivative in f. By default, the solvers take differences of `gradient`."""
+        raise NotImplementedError(f"{self.name} has no curvature")
+
+    def kinks(self, y: Array) -> Sequence[Any]:
+        """The distinct f at which a piecewise linear or quadratic loss changes its formula.
+
+        For the hinge it is `[y]`. By default, the solvers probe `prox` or `gradient` for them.
+        """
+        raise NotImplementedError(f"{self.name} has no kinks")
+
+    def _supplied(self) -> frozenset[str]:
+        """The methods that a subclass has written."""
+        own = {name: getattr(self, name) for name in _METHODS}
+        inherited = {name: getattr(Loss, name).__get__(self) for name in _METHODS}
+        return frozenset(
+            name for name in own if callable(own[name]) and own[name] != inherited[name]
+        )
+
     def _function(self, entries: Entries) -> Function:
         """Of the predictions, or of the residuals."""
-        supplied = frozenset(m for m in _METHODS if getattr(type(self), m) is not getattr(Loss, m))
         is_in_units = self.link == "identity" and not self.classifies
-        unit = math.sqrt(np.mean(entries.y**2)) if is_in_units else 1.0
-        return DeclaredLoss(
-            self, supplied, entries.y, entries.weights * entries.factors, unit or 1.0
-        )
+        scale = math.sqrt(np.mean(entries.y**2)) if is_in_units else 1.0
+        weights = entries.weights * entries.factors
+        return UserLoss(self, self._supplied(), entries.y, scale or 1.0, weights=weights)
 
     def _targets(self) -> Array:
         """y as numbers, with something harmless where it does not count."""

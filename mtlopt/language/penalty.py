@@ -6,9 +6,10 @@ from numbers import Real
 from typing import Any
 
 from mtlopt.arrays import Array, as_floats
-from mtlopt.functions.declared import Declared, prox_by_descent
 from mtlopt.functions.function import Function, as_form, rescaled
+from mtlopt.functions.protocol import ConvexFunction
 from mtlopt.functions.squared import Squared, cvxpy_square, rounded_square
+from mtlopt.functions.user_penalty import UserPenalty
 from mtlopt.language.affine_maps import lowered
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, Lowering
@@ -20,22 +21,17 @@ from mtlopt.linalg.rounding import Rounded, gamma
 _METHODS = ("value", "cvxpy", "gradient", "prox", "conjugate", "dual_norm")
 
 
-class Penalty(Term):
+class Penalty(Term, ConvexFunction):
     """A closed convex function of a d x T block. Subclass it to add a term.
 
     With `cvxpy` alone, a term is solved and certified by `method="reference"`. With `value`,
     `conjugate` and either `prox` or `gradient`, it also gets the fast solver. The methods
-    describe the function without its weight. `mtlopt.check_term` tests them against each other.
+    describe the function without its weight. The class attributes `degree` and `separable` make it
+    quicker, and no bound rests on them. `mtlopt.check_term` tests all of these.
     """
 
-    #: p, where f(cW) = c^p f(W) for all c > 0. It lets the reference rescale the term exactly.
-    degree: int | None = None
     #: Whether it is a norm of some linear map of its block, so that its square is convex.
     _is_norm = False
-
-    def cvxpy(self, W: Any) -> Any:
-        """The function of a CVXPY expression: an expression, or (expression, constraints)."""
-        raise NotImplementedError(f"{self.name} has no CVXPY form: give it a `cvxpy` method")
 
     def value(self, W: Array) -> float:
         """The function at W. By default, from its CVXPY form."""
@@ -45,18 +41,6 @@ class Penalty(Term):
         if not constraints and not expression.variables():
             return float(expression.value)
         return float(cp.Problem(cp.Minimize(expression), constraints).solve(solver="CLARABEL"))
-
-    def gradient(self, W: Array) -> Array:
-        """The gradient at W, for a differentiable term."""
-        raise NotImplementedError(f"{self.name} has no gradient")
-
-    def prox(self, W: Array, step: float) -> Array:
-        """The Z that minimises `step * f(Z) + |Z - W|^2 / 2`. By default, from the gradient."""
-        return prox_by_descent(self.gradient, W, step)
-
-    def conjugate(self, G: Array) -> float:
-        """The largest `<G, W> - f(W)` over W; infinite where there is none."""
-        raise NotImplementedError(f"{self.name} has no conjugate")
 
     def __pow__(self, power: int) -> Term:
         """`(a * norm) ** 2` is a^2 times the norm's square."""
@@ -71,7 +55,7 @@ class Penalty(Term):
 
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
         argument = lowered(self._matrix(lowering), lowering)
-        return [(Declared(self, self._supplied(), argument.shape), argument)]
+        return [(UserPenalty(self, self._supplied(), argument.shape), argument)]
 
     def _matrix(self, lowering: Lowering) -> Expression:
         """What it acts on, where a vector or a number counts as a column."""
@@ -107,10 +91,6 @@ class Norm(Penalty):
 
     degree = 1
     _is_norm = True
-
-    def dual_norm(self, G: Array) -> float:
-        """The largest `<G, W>` over W of norm 1."""
-        raise NotImplementedError(f"{self.name} has no dual norm")
 
     def conjugate(self, G: Array) -> float:
         return 0.0 if self.dual_norm(G) <= 1 else math.inf

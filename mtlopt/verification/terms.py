@@ -10,6 +10,9 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.functions.function import Function
+from mtlopt.functions.protocol import SUMMED_AXES
+from mtlopt.functions.user_loss import UserLoss
+from mtlopt.language.penalty import Penalty
 from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Term
 from mtlopt.sums.feasibility.points import HiddenNodes, centred
@@ -18,6 +21,7 @@ from mtlopt.sums.form import Summand
 _AGAINST_CVXPY = 1e-6
 _AGAINST_ITSELF = 1e-7
 _SCALES = (1.0, 1e-6, 1e6)
+_MOST_PIECES = 24
 
 
 @dataclass
@@ -54,8 +58,9 @@ def check_term(term: Term, shape: tuple[int, int] | None = None, *, seed: int = 
     """Test a term at random points, and return the names of the checks that it passed.
 
     Its value and prox are compared with CVXPY solves of its CVXPY form. Its gradient and conjugate
-    must then agree with those, also in units 1e-6 and 1e6 times as large. Last, what the solvers
-    see of it must add up to its definition.
+    must then agree with those, also in units 1e-6 and 1e6 times as large, and so must each trait
+    that it declares: `degree`, `separable`, `prox_of_square`, `curvature` and `kinks`. Last, what
+    the solvers see of it must add up to its definition.
 
     Args:
         term: A penalty, constraint or loss. Its weight is ignored.
@@ -76,6 +81,7 @@ def check_term(term: Term, shape: tuple[int, int] | None = None, *, seed: int = 
             passed += _against_cvxpy(subject, size, rng)
         for scale in _SCALES:
             passed += _against_itself(subject, scale, rng)
+        passed += _declared_traits(term, subject, rng)
     return list(dict.fromkeys([*passed, *_against_definition(statement, rng)]))
 
 
@@ -145,14 +151,14 @@ def _against_itself(subject: _Subject, scale: float, rng: np.random.Generator) -
         yield "scaling"
     if function.smooth and math.isfinite(value := function.value(point)):
         move = 1e-5 * max(scale, degree is None) * subject.unit * rng.standard_normal(subject.shape)
-        rise = (function.value(point + move) - function.value(point - move)) / 2
+        change = (function.value(point + move) - function.value(point - move)) / 2
         slope = function.gradient(point)
         floor = float(np.linalg.norm(slope) * np.linalg.norm(move)) + 1e-9 * abs(value)
         if degree is not None or scale >= 1:
             found = float(np.vdot(slope, move))
-            _require(name, "gradient" + where, found, rise, "a difference of values", 1e-5, floor)
+            _require(name, "gradient" + where, found, change, "a difference of values", 1e-5, floor)
         yield "gradient"
-    if any("conjugate" in lack for lack in function.missing_methods):
+    if not function.has_conjugate:
         return
     if function.smooth and math.isfinite(function.value(point)):
         _check_fenchel(subject, point, function.gradient(point), point, where)
@@ -166,6 +172,57 @@ def _against_itself(subject: _Subject, scale: float, rng: np.random.Generator) -
             subject, _inside(function, z), subject.metric * (point - z) / step, point, where
         )
         yield "conjugate"
+
+
+def _declared_traits(term: Term, subject: _Subject, rng: np.random.Generator) -> Iterator[str]:
+    name, function = subject.name, subject.function
+    point, other = subject.unit * rng.standard_normal((2, *subject.shape))
+    if isinstance(term, Penalty) and (separable := term.separable or function.separable):
+        _check_separable(subject, separable, point, other)
+        yield "separable"
+    if function.is_norm and function.has_prox:
+        step = _step(subject, point) / (function.value(point) or 1.0)
+        if (found := function.prox_of_square(point, step)) is not None:
+            # The square's subgradients are twice the norm times the norm's own.
+            expected = function.prox(point, 2 * step * function.value(found))
+            _require_near(name, "prox_of_square", found, expected, "its prox", _AGAINST_ITSELF)
+            yield "prox_of_square"
+    if not isinstance(function, UserLoss):
+        return
+    if "curvature" in function.supplied:
+        move = 1e-6 * function.natural_scale
+        expected = (
+            (function.each_slope(point + move) - function.each_slope(point - move)) / 2 / move
+        )
+        found = function.source.curvature(point, function.y)
+        _require_near(name, "curvature", found, expected, "a difference of gradients", 1e-4)
+        yield "curvature"
+    if "kinks" in function.supplied and not function.missing_methods:
+        if not function.has_segments(function.declared_segments()):
+            raise AssertionError(f"{name}: it is not linear or quadratic between its kinks")
+        yield "kinks"
+
+
+def _check_separable(subject: _Subject, separable: str, a: Array, b: Array) -> None:
+    """Exchanging some pieces between two points must keep the sum of their values."""
+    name, function = subject.name, subject.function
+    if separable not in tuple(SUMMED_AXES):
+        raise AssertionError(
+            f"{name}: separable must be one of {[*SUMMED_AXES]}, not {separable!r}"
+        )
+    pieces = np.arange(a.size).reshape(a.shape).min(axis=SUMMED_AXES[separable], keepdims=True)
+    a, b, labels = function.project(a), function.project(b), np.unique(pieces)
+    for some in (pieces == label for label in labels[:: max(len(labels) // _MOST_PIECES, 1)]):
+        found = function.value(np.where(some, a, b)) + function.value(np.where(some, b, a))
+        expected, source = function.value(a) + function.value(b), f'separable = "{separable}"'
+        _require(name, f"sum after exchanging one {separable}", found, expected, source, 1e-9, 1e-9)
+
+
+def _require_near(
+    name: str, what: str, found: Any, expected: Array, source: str, tol: float
+) -> None:
+    found, worst = np.broadcast_to(found, expected.shape), np.abs(found - expected).argmax()
+    _require(name, what, found.flat[worst], expected.flat[worst], source, tol, abs(expected).max())
 
 
 def _check_fenchel(subject: _Subject, z: Array, g: Array, point: Array, where: str) -> None:
@@ -193,8 +250,8 @@ def _check_fenchel(subject: _Subject, z: Array, g: Array, point: Array, where: s
 def _step(subject: _Subject, point: Array) -> float:
     """A step at which the prox neither ignores the term nor flattens the point."""
     value = subject.function.value(point)
-    rise = abs(value - subject.function.value(point / 2)) if math.isfinite(value) else 0.0
-    return 0.2 * subject.squared(point) / rise if 0 < rise < math.inf else 1.0
+    change = abs(value - subject.function.value(point / 2)) if math.isfinite(value) else 0.0
+    return 0.2 * subject.squared(point) / change if 0 < change < math.inf else 1.0
 
 
 def _least(cost: Any, constraints: list[Any]) -> float:
