@@ -134,8 +134,7 @@ def excess_of(form: Form, ball: Ball) -> float:
     """What a ball must be divided by to lie in the conjugates' domains: at least 1."""
     gauges = [1.0]
     for s in (s for s in form.summands if not s.function.is_linear):
-        # A gauge takes about an operation for each entry that it joins.
-        operations = 16 + ball.duals[s.name].size * (s.function.separable != "entry")
+        operations = s.function.gauge_operations(ball.duals[s.name].size)
         gauge = s.function.gauge_within(*_per_weight(s, ball, 1.0))
         gauges.append(math.inf if math.isnan(gauge) else gauge * (1 + gamma(operations)))
     return max(gauges)

@@ -142,7 +142,7 @@ class Repair:
     def _complementary(self, x: Point, duals: Point) -> Iterator[tuple[str, Array]]:
         """A box's duals, less any that are noticeable where the point is far from its edges."""
         form = self.form
-        boxes = [s for s in self.feasibility.constraints if s.function.separable == "entry"]
+        boxes = [s for s in self.feasibility.constraints if s.function.bounds]
         others = (s for s in form.summands if boxes and not s.function.extended_valued)
         cost = sum(np.sum(np.abs(duals[s.name]) * form.size_of(s)) for s in others)
         for s in boxes if cost else ():
@@ -160,7 +160,7 @@ class Repair:
         gauges = [0.0]
         for s in (s for s in self.form.summands if not s.function.is_linear):
             y, radius = duals[s.name] / s.weight, radii.get(s.name)
-            function, operations = s.function, 32 + 2 * y.size * (s.function.separable != "entry")
+            function, operations = s.function, 2 * s.function.gauge_operations(y.size)
             gauge = (
                 function.gauge(y) if radius is None else function.gauge_within(y, radius / s.weight)
             )

@@ -191,9 +191,7 @@ def _declared_traits(term: Term, subject: _Subject, rng: np.random.Generator) ->
         return
     if "curvature" in function.supplied:
         move = 1e-6 * function.natural_scale
-        expected = (
-            (function.each_slope(point + move) - function.each_slope(point - move)) / 2 / move
-        )
+        expected = np.subtract(*map(function.each_slope, (point + move, point - move))) / (2 * move)
         found = function.source.curvature(point, function.y)
         _require_near(name, "curvature", found, expected, "a difference of gradients", 1e-4)
         yield "curvature"
@@ -207,9 +205,7 @@ def _check_separable(subject: _Subject, separable: str, a: Array, b: Array) -> N
     """Exchanging some pieces between two points must keep the sum of their values."""
     name, function = subject.name, subject.function
     if separable not in tuple(SUMMED_AXES):
-        raise AssertionError(
-            f"{name}: separable must be one of {[*SUMMED_AXES]}, not {separable!r}"
-        )
+        raise AssertionError(f"{name}: separable is {separable!r}, and none of {[*SUMMED_AXES]}")
     pieces = np.arange(a.size).reshape(a.shape).min(axis=SUMMED_AXES[separable], keepdims=True)
     a, b, labels = function.project(a), function.project(b), np.unique(pieces)
     for some in (pieces == label for label in labels[:: max(len(labels) // _MOST_PIECES, 1)]):

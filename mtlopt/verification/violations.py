@@ -67,7 +67,7 @@ def violations(form: Form, constraints: Sequence[Summand], x: Point) -> Iterator
 def _constants(summand: Summand, z: Array, nearest: Array, offset: Array) -> tuple[Array, Array]:
     """|c| in each entry's nearer bound, and in its other. It is 0 where there is no bound."""
     function = summand.function
-    if function.separable == "entry":
+    if function.bounds:
         ends = [function.project(np.full(z.shape, end)) for end in (-_FAR, _FAR)]
         lower, upper = (np.where(np.abs(end) < _FAR, np.abs(end - offset), 0.0) for end in ends)
         is_low = nearest - ends[0] <= ends[1] - nearest

@@ -40,7 +40,7 @@ class Feasibility:
         self.form, self._on_conflict = form, on_conflict
         # Boxes go last, so that they hold exactly.
         confined = (summand for summand in form.summands if summand.function.extended_valued)
-        self.constraints = sorted(confined, key=lambda s: s.function.separable == "entry")
+        self.constraints = sorted(confined, key=lambda s: s.function.bounds is not None)
         self._plain = [summand for summand in self.constraints if not summand.argument.routes]
         self._units = [_Units(self.constraints, form.sizes)]
         if self.constraints:
@@ -153,7 +153,7 @@ class _Units:
             size = summand.argument.linear.size({n: Sized(size) for n, size in sizes.items()}).size
             size = np.where(size > 0, size, size.max() or 1.0)
             # A projection is nearest under a weight for each entry only if the set is a box.
-            is_box = summand.function.separable == "entry"
+            is_box = summand.function.bounds is not None
             self.scales[summand] = size if is_box else np.sqrt(np.mean(size**2))
 
     def distance(self, misses: Misses) -> float:
@@ -207,7 +207,7 @@ def _closer(
 def _misses(x: Point, within: Misses) -> Misses:
     """Those beyond their rounding, which would drown out any on a smaller scale."""
     misses = {s: (z := s.argument(x)) - s.function.project(z) for s in within}
-    boxes = (summand for summand in within if summand.function.separable == "entry")
+    boxes = (summand for summand in within if summand.function.bounds is not None)
     return misses | {s: misses[s] * (np.abs(misses[s]) > within[s]) for s in boxes}
 
 

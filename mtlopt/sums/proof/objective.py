@@ -113,7 +113,7 @@ def own_rounding(constraint: Summand, x: Point) -> tuple[float, Array]:
     """The relative error of one evaluation of its argument, and the terms |A| |x| + |c|."""
     argument, sizes = constraint.argument, {n: np.abs(x[n]) for n in constraint.argument.names}
     operations = argument.size({name: Sized(size) for name, size in sizes.items()}).operations + 2
-    if constraint.function.separable != "entry":  # a projection takes one for each row and column
+    if constraint.function.bounds is None:  # a projection takes one for each row and column
         operations += sum(argument.shape)
     return gamma(operations), own_terms(argument, sizes)
 
