@@ -1,8 +1,8 @@
 """Which entries of the duals the checker should recompute, to make A'y = 0 exact.
 
 It needs one entry for each equation, such that those rows of A are independent. The correction is
-smallest, beside the room that each entry has, for the pivots of Gaussian elimination on
-diag(room) A.
+smallest, in units of the widths, for the pivots of Gaussian elimination on
+diag(widths) A.
 """
 
 from dataclasses import dataclass, field
@@ -72,19 +72,19 @@ class Basis:
         )
         return sp.csr_array((np.ones(len(free)), (free, column)), (ground, len(roots))), roots
 
-    def complete(self, A: Matrix, B: Matrix, room: Array, equations: Array) -> None:
+    def complete(self, A: Matrix, B: Matrix, widths: Array, equations: Array) -> None:
         """Choose among all the rows of A, for the equations that are its columns.
 
         B is A with its columns recombined to be well conditioned, since floats cannot tell which
         rows of A itself are independent.
         """
-        B = sp.csr_array(sp.diags_array(room / (room.max(initial=0.0) or 1.0)) @ B)
+        B = sp.csr_array(sp.diags_array(widths / (widths.max(initial=0.0) or 1.0)) @ B)
         # The checker eliminates in A, so whatever is not zero there must count as an entry.
-        M = sp.csr_array(abs(B) + sp.diags_array(_TINY * (room > 0)) @ (A != 0))
+        M = sp.csr_array(abs(B) + sp.diags_array(_TINY * (widths > 0)) @ (A != 0))
         M.eliminate_zeros()
-        while len((lone := _lone_pivots(M))[0]):
-            self.add(lone[0], equations[lone[1]])
-            left = np.setdiff1d(np.arange(M.shape[1]), lone[1])
+        while len((singletons := _singleton_pivots(M))[0]):
+            self.add(singletons[0], equations[singletons[1]])
+            left = np.setdiff1d(np.arange(M.shape[1]), singletons[1])
             M, B, equations = M[:, left], B[:, left], equations[left]
         pattern = sp.bmat([[None, M], [M.T, None]])
         label = connected_components(pattern, directed=False)[1]
@@ -100,7 +100,7 @@ class Basis:
             self.blocks.append(len(chosen))
 
 
-def _lone_pivots(M: Matrix) -> tuple[Array, Array]:
+def _singleton_pivots(M: Matrix) -> tuple[Array, Array]:
     """Rows with one entry that is large in its column, at most one for each column."""
     rows = np.flatnonzero(np.diff(M.indptr) == 1)
     if not len(rows):
@@ -112,13 +112,13 @@ def _lone_pivots(M: Matrix) -> tuple[Array, Array]:
     return rows[order[first]], chosen
 
 
-def spread(
-    maps: list[Any], duals: list[list[Array]], g: Array, basis: Document, M: Matrix, room: Array
+def low_digits(
+    maps: list[Any], duals: list[list[Array]], g: Array, basis: Document, M: Matrix, widths: Array
 ) -> list[list[Array]]:
     """Any further digits of each dual that leave almost nothing for the basis to correct.
 
-    A basis puts the whole correction on a few entries, and the first check proved room only for
-    the shortest one, in units of the room. That one changes M'y as the basis's does.
+    A basis puts the whole correction on a few entries, and the first check proved a box only for
+    the shortest one, in units of the widths. That one changes M'y as the basis's does.
 
     Args:
         maps, duals, g, basis: What the checker makes its exact duals from.
@@ -132,7 +132,7 @@ def spread(
             )
     except Unconfirmed:  # the checker will name the cause
         return [[] for _ in maps]
-    weights = (room / (room.max(initial=0.0) or 1.0)) ** 2
+    weights = (widths / (widths.max(initial=0.0) or 1.0)) ** 2
     low = weights * (M @ NormalEquations(M, weights).polished(M.T @ change.astype(float)))
     parts = np.split(low, np.cumsum([A.size for A in maps])[:-1])
     return [[part] if part.any() else [] for part in parts]

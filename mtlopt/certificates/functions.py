@@ -60,9 +60,8 @@ def stated(f: Function, shape: Shape, name: str, loss: Loss | None = None) -> Do
         raise ValueError(f"there is nothing to certify: {cause}")
     match f:
         case residuals.Refactored():
-            return _approximate(
-                {"kind": "square", "weights": f.weights}, f, f.relative_error, f.constant
-            )
+            plain = {"kind": "square", "weights": f.weights}
+            return _approximate(plain, f, f.relative_error, f.constant)
         case norms.RowNorms():
             return _group_l2(np.arange(shape[0])[:, None], f.weights + np.zeros((shape[0], 1)))
         case norms.ColumnNorms():

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array
 from mtlopt.certificates.archive import Document, refuse_past, sparse
-from mtlopt.certificates.basis import Basis, null_vector, spread
+from mtlopt.certificates.basis import Basis, low_digits, null_vector
 from mtlopt.conic.check import ROUNDING, Bound, defining_rows
 from mtlopt.conic.form import ConicForm
 from mtlopt.conic.proof.linear_systems import products, residual
@@ -61,7 +61,7 @@ def _witness(form: ConicForm, bound: Bound | None) -> Document:
     null = [null_vector(f"x[{j}]", j, vectors[:, [k]].toarray()) for k, j in enumerate(fixed)]
     stated = {"null_vectors": null} | basis.stated()
     maps = [times(sparse(matrix), range(n)) for matrix in (form.P, form.A)]
-    anchor, z = spread(maps, [[bound.anchor], [bound.z]], form.c, stated, B[:, kept], widths)
+    anchor, z = low_digits(maps, [[bound.anchor], [bound.z]], form.c, stated, B[:, kept], widths)
     return {"anchor": [bound.anchor, *anchor], "z": [bound.z, *z]} | stated
 
 

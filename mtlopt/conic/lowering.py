@@ -16,6 +16,7 @@ from mtlopt.conic.methods.clarabel import sums_and_differences
 from mtlopt.conic.proof.cones import Cone, Exponential, Nonnegative, Power, Semidefinite, Zero
 from mtlopt.conic.reference import labels
 from mtlopt.core.cvxpy_limits import ModelSize, require_interior_point
+from mtlopt.core.evidence import Coordinate
 from mtlopt.errors import InfeasibleError
 
 
@@ -64,13 +65,13 @@ class Lowered:
         is_nonnegative = model.objective.args[0].is_nonneg()
         self.form = sized_form(P, c, d, A, b, cones, auxiliary, is_nonnegative)
 
-    def names(self, columns: Array) -> tuple[str, ...]:
-        """The entries of the model's variables that these are, such as "W[2, 0]"."""
-        names = {}
+    def coordinates(self, columns: Array) -> tuple[Coordinate, ...]:
+        """The entries of the model's variables that these are."""
+        found = {j: Coordinate("auxiliary", (j,)) for j in sorted(columns)}
         for name, places in self.columns.items():
-            for index in np.argwhere(np.isin(places, columns)).tolist():
-                names[places[tuple(index)]] = f"{name}{index or ''}"
-        return tuple(names.get(column, f"auxiliary[{column}]") for column in sorted(columns))
+            for index in map(tuple, np.argwhere(np.isin(places, columns)).tolist()):
+                found[places[index]] = Coordinate(name, index)
+        return tuple(found.values())
 
     def values(self, x: Array) -> dict[str, Array]:
         padded = np.append(x, 0.0)

@@ -26,7 +26,7 @@ from mtlopt.conic.repair import (
     with_combinations,
 )
 from mtlopt.core.driver import drive
-from mtlopt.core.evidence import Evidence, combined
+from mtlopt.core.evidence import Coordinate, Evidence, combined
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import Method, Progress, by_name
 from mtlopt.core.program import Program, Session
@@ -197,13 +197,13 @@ class CvxpyModel(Program[SizedForm, Proposal]):
             raise InfeasibleError(
                 "the model is infeasible, by a checked certificate: no point meets "
                 f"{names and f'{names} within '}the domains of its variables and atoms"
-                + f", with the dependent columns {preview(fixed)} fixed at 0"
+                + f", with the dependent columns {preview(map(str, fixed))} fixed at 0"
                 * bool(fixed)
             )
 
-    def _aliased(self, found: Evidence) -> tuple[str, ...]:
+    def _aliased(self, found: Evidence) -> tuple[Coordinate, ...]:
         bound: Bound | None = found.witness
-        return self.lowered.names(bound.preconditioner.aliased.equations) if bound else ()
+        return self.lowered.coordinates(bound.preconditioner.aliased.equations) if bound else ()
 
     def _refuse_if_unbounded(self, iterate: Iterate) -> None:
         if iterate.claim != "unbounded" or not np.isfinite(iterate.x).all():

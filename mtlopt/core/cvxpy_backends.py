@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from mtlopt.core.method import Note, Progress, Steps
+from mtlopt.core.method import OUT_OF_TIME, Note, P, Progress, Steps
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -20,8 +20,8 @@ class ReferenceSettings:
 
 
 def conic_steps(
-    model: "cp.Problem", solver: str, progress: Progress, read: Callable[[], Any]
-) -> Steps:
+    model: "cp.Problem", solver: str, progress: Progress, read: Callable[[], P]
+) -> Steps[P]:
     """Solve ever more tightly, and propose `read()` whenever the variables hold a new point.
 
     The solver's status is not consulted: the point is judged like any other.
@@ -38,7 +38,7 @@ def conic_steps(
         if all(variable.value is not None for variable in model.variables()):
             yield read()
         if progress.seconds_left <= 0:
-            return "the time limit"
+            return OUT_OF_TIME
     return None
 
 

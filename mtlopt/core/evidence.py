@@ -3,10 +3,20 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from mtlopt.arrays import Array
 from mtlopt.linalg.rounding import Rounded
+
+
+class Coordinate(NamedTuple):
+    """One entry of a variable. It prints as "W[2, 0]"."""
+
+    variable: str
+    position: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.variable}{list(map(int, self.position)) or ''}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +31,7 @@ class Evidence:
         terms: The value of each term at `point`.
         products: Costly by-products, of which the method gets a copy.
         witness: All that the check read to prove `dual`, in its family's own record.
-        aliased: The names of the dependent columns that `dual` takes as fixed at 0.
+        aliased: The dependent columns that `dual` takes as fixed at 0.
         suspicion: Why there may be no minimum, or no feasible point, where no ray proves it.
         misses: By the name of a constraint's dual, how far rounding may take `point` outside it.
         charge: What `primal` allows for them, at the greatest multipliers that it has met.
@@ -36,7 +46,7 @@ class Evidence:
     products: Mapping[str, Array] = field(default_factory=dict)
     terms: Mapping[str, float] = field(default_factory=dict)
     witness: Any = None
-    aliased: tuple[str, ...] = ()
+    aliased: tuple[Coordinate, ...] = ()
     suspicion: str = ""
     misses: Mapping[str, Array] = field(default_factory=dict)
     charge: float = 0.0

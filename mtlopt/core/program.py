@@ -65,7 +65,7 @@ class Program(ABC, Generic[F, P]):
 
     def aliased(self, evidence: Evidence) -> tuple[str, ...]:
         """The columns that its bound takes as fixed at 0, by the user's names."""
-        return evidence.aliased
+        return tuple(map(str, evidence.aliased))
 
     def doubt(self) -> str:
         """What in the problem itself leaves no bound to prove, if anything does."""

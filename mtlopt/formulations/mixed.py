@@ -35,7 +35,7 @@ from mtlopt.language.rows import rows_of
 from mtlopt.language.terms import Objective
 from mtlopt.models.base import Ancestors, Model
 from mtlopt.summaries.overview import Estimates
-from mtlopt.sums.prediction.sharing import with_nodes
+from mtlopt.sums.prediction.ancestors import with_nodes
 from mtlopt.sums.program import Sum
 from mtlopt.sums.repair import Proposal
 

@@ -143,8 +143,7 @@ class _ConvexSelection(Sum):
         self._schema, self.check = schema, Check(self.form, form)
 
     def aliased(self, evidence: Evidence) -> tuple[str, ...]:
-        """The check gives a feature's index, or an entry "W[index, class]"."""
-        indices = {int(entry.removeprefix("W[").partition(",")[0]) for entry in evidence.aliased}
+        indices = {each.position[0] for each in evidence.aliased}
         return tuple(self._schema.feature_names[j] for j in sorted(indices))
 
     def uncentred(self) -> None:

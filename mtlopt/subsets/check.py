@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.core.evidence import Evidence
+from mtlopt.core.evidence import Coordinate, Evidence
 from mtlopt.core.partition import Handle, Leaf, Node, Partition, sharpened
 from mtlopt.linalg.rounding import UNIT, Rounded, added
 from mtlopt.subsets.algebra.factors import length, triangular
@@ -73,9 +73,9 @@ def with_partition(form: Form, own: Evidence, partition: Partition, aliases: Ali
     return replace(own, dual=bound, cancellation=cause)
 
 
-def _named(form: Form, aliased: Iterable[int]) -> tuple[str, ...]:
+def _named(form: Form, aliased: Iterable[int]) -> tuple[Coordinate, ...]:
     """By their indices."""
-    return tuple(map(str, sorted({*form.noise.tolist(), *aliased})))
+    return tuple(Coordinate("W", (j,)) for j in sorted({*form.noise.tolist(), *aliased}))
 
 
 def compressed(form: Form, most_work: float) -> Form:

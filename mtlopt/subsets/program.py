@@ -92,7 +92,7 @@ class Selection(Program):
 
     def aliased(self, evidence: Evidence) -> tuple[str, ...]:
         names = self.schema.feature_names if evidence.aliased else ()
-        return tuple(names[int(j)] for j in evidence.aliased)
+        return tuple(names[each.position[0]] for each in evidence.aliased)
 
     def model(self, values: Mapping[str, Array]) -> SelectionModel:
         return selection_of(self.schema, values, self.formula())

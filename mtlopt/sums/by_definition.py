@@ -1,6 +1,5 @@
 """A bound for a sum in which some term has no conjugate: the conic check of its CVXPY model."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,25 +10,15 @@ from mtlopt.core.evidence import Evidence
 from mtlopt.errors import InfeasibleError, UnboundedError
 from mtlopt.language.statement import Statement
 from mtlopt.sums.reference import plain_model
-from mtlopt.sums.repair import Proposal
 
 
-class Appeal(NamedTuple):
+class ConicRequest(NamedTuple):
     """In place of a proposal, it asks the judge to spend some seconds on the model itself."""
 
     seconds: float
 
 
-def by_definition(
-    statement: Statement, judge: Callable[[Proposal], Evidence], tol: float
-) -> Callable[[Proposal | Appeal], Evidence]:
-    """A judge that also hears appeals."""
-    return lambda step: (
-        _proved(statement, tol, step.seconds) if isinstance(step, Appeal) else judge(step)
-    )
-
-
-def _proved(statement: Statement, tol: float, seconds: float) -> Evidence:
+def by_definition(statement: Statement, tol: float, seconds: float) -> Evidence:
     try:
         found = prove(plain_model(statement), tol, seconds)
     except (InfeasibleError, UnboundedError):

@@ -1,7 +1,7 @@
-"""Sums of terms."""
+"""The certificate of a sum: its terms in the user's own data, the point, and each dual's basis."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -11,19 +11,20 @@ from flint import ctx
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.certificates.archive import Document, as_read
-from mtlopt.certificates.basis import Basis, null_vector, spread
+from mtlopt.certificates.basis import Basis, low_digits, null_vector
 from mtlopt.certificates.functions import stated
-from mtlopt.core.evidence import Evidence
+from mtlopt.core.evidence import Coordinate, Evidence
 from mtlopt.core.partition import Leaf, Node, node_of
 from mtlopt.language.loss import Loss
-from mtlopt.linalg.affine import Affine
+from mtlopt.linalg.affine import Affine, Point
 from mtlopt.recheck.arithmetic import BITS
 from mtlopt.recheck.sums import terms_of
 from mtlopt.sums.certificate_arguments import mean_prediction, stated_argument, uncentred
-from mtlopt.sums.check import check, null_vectors
+from mtlopt.sums.check import check
 from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.proof.aliasing import Aliasing
 from mtlopt.sums.proof.exact_dual import ExactDuals
-from mtlopt.sums.proof.free_directions import Columns
+from mtlopt.sums.proof.free_directions import Columns, FreeDirections
 from mtlopt.sums.proof.witness import Witness
 
 
@@ -73,48 +74,50 @@ class _Duals:
         if witness is None:
             return {"values": [[] for _ in self._summands], "null_vectors": []} | basis.stated()
         values = [_exactly(s, witness.duals[s.name]) for s in self._summands]
-        y, room = self._joined(witness.duals), self._joined(witness.room)
-        found = null_vectors(self._form, witness)
-        fixed = np.array([self._starts[n.variable] + n.entry for n in found], np.intp)
-        absorbs = np.flatnonzero(self._joined(witness.absorbs))
-        absorbers = {name: self._arguments[name] for name in witness.absorbs}
-        absorbing = self._times(sp.eye_array(self._size, format="csr"), absorbers)[absorbs]
-        free, roots = basis.add_forest(absorbing, absorbs, fixed)
-        # The roomiest entry of each group balances the others, and so moves against each of them.
-        balancing, level = self._balancing(y, room)
+        y, widths = self._joined(witness.duals), self._joined(witness.widths)
+        directions = ExactDuals(self._form).structure(witness.basic)[1]
+        aliased = witness.aliasing.fixed if witness.aliasing else np.zeros(0, np.intp)
+        fixed = self._places(directions.entries(aliased))
+        basic = np.flatnonzero(self._joined(witness.basic))
+        with_basic = {name: self._arguments[name] for name in witness.basic}
+        basic_rows = self._times(sp.eye_array(self._size, format="csr"), with_basic)[basic]
+        free, roots = basis.add_forest(basic_rows, basic, fixed)
+        # The widest entry of each group balances the others, and so moves against each of them.
+        balancing, level = self._balancing(y, widths)
         basis.add(balancing[level], self._size + level)
         against = self._levels @ sp.eye_array(len(y), format="csr")[balancing]
-        A, (M, moved) = self._times(free, self._arguments), self._conditioned(witness)
+        A = self._times(free, self._arguments)
+        M, moved = self._conditioned(directions, witness.preconditioner, aliased)
         if np.array_equal(np.sort(roots), np.sort(moved)):
             B = M[:, M.shape[1] - len(moved) + np.argsort(moved)[np.argsort(np.argsort(roots))]]
         else:  # the first check leaves a tree's inner nodes free, and the forest does not
             B = self._times(free, {s.name: s.argument for s in self._summands})
-        is_idle = abs(B).T @ (np.abs(y) + room) == 0
+        is_idle = abs(B).T @ (np.abs(y) + widths) == 0
         A, B = (abs(A) + against @ abs(A))[:, ~is_idle], (B - against @ B)[:, ~is_idle]
-        basis.complete(A, B, room * ~np.isin(np.arange(len(y)), balancing), roots[~is_idle])
+        basis.complete(A, B, widths * ~np.isin(np.arange(len(y)), balancing), roots[~is_idle])
         vectors = self._idle_vectors(free[:, is_idle], roots[is_idle], balancing)
-        vectors += [self._null_vector(n, j, balancing) for n, j in zip(found, fixed, strict=True)]
+        found = _null_vectors(self._form, directions, witness.aliasing)
+        vectors += [self._null_vector(coordinate, x, balancing) for coordinate, x in found]
         stated = {"values": values, "null_vectors": vectors} | basis.stated()
         if M.shape[1]:
-            low = spread(self._maps, values, np.zeros(self._size + len(balancing)), stated, M, room)
+            g = np.zeros(self._size + len(balancing))
+            low = low_digits(self._maps, values, g, stated, M, widths)
             stated["values"] = [[*parts, *more] for parts, more in zip(values, low, strict=True)]
         return stated
 
-    def _conditioned(self, witness: Witness) -> tuple[Matrix, Array]:
+    def _conditioned(
+        self, free: FreeDirections, R: Matrix | None, fixed: Array
+    ) -> tuple[Matrix, Array]:
         """The first check's matrix of the free directions, on the rows of all the duals.
 
         Also the first entry of x that each column moves. The levels' columns come before those.
         """
-        free, R = ExactDuals(self._form).stages(witness.absorbs)[1], witness.preconditioner
         if not free.shapes:
             return sp.csr_array((self._levels.shape[0], 0)), np.zeros(0, np.intp)
-        fixed = witness.aliasing.fixed if witness.aliasing else np.zeros(0, np.intp)
         kept = np.setdiff1d(np.arange(free.count), fixed)
         M = (free.columns if R is None else Columns(*free.times(R))).matrix[:, kept]
         rows = self._joined(free.split(1 + np.arange(M.shape[0]))).astype(np.intp)
-        moved = np.array(
-            [self._starts[name] + entry for name, entry in free.entries(kept)], np.intp
-        )
+        moved = self._places(free.entries(kept))
         return sp.vstack([sp.csr_array((1, len(kept))), M], "csr")[rows], moved
 
     def _idle_vectors(self, directions: Matrix, roots: Array, balancing: Array) -> list[Document]:
@@ -132,10 +135,16 @@ class _Duals:
         several = np.flatnonzero(np.diff(V.indptr) > 1)
         return [null_vector(f"x[{roots[k]}]", roots[k], V[:, [k]].toarray()) for k in several]
 
+    def _places(self, coordinates: Iterable[Coordinate]) -> Array:
+        """In the vector of all the variables."""
+        starts, shapes = self._starts, self._form.shapes
+        places = [starts[name] + np.ravel_multi_index(at, shapes[name]) for name, at in coordinates]
+        return np.array(places, np.intp)
+
     def _by_variable(self, N: Matrix) -> dict[str, Matrix]:
         return {n: N[i : i + math.prod(self._form.shapes[n])] for n, i in self._starts.items()}
 
-    def _joined(self, arrays: Any) -> Array:
+    def _joined(self, arrays: Point) -> Array:
         each = (np.broadcast_to(arrays.get(n, 0), a.shape) for n, a in self._arguments.items())
         return np.concatenate(list(each), axis=None).astype(float)
 
@@ -149,25 +158,34 @@ class _Duals:
         (product := sp.vstack(parts, format="csr")).eliminate_zeros()
         return product
 
-    def _balancing(self, y: Array, room: Array) -> tuple[Array, Array]:
-        """The roomiest entry of each group, and the groups whose duals are not all at rest."""
+    def _balancing(self, y: Array, widths: Array) -> tuple[Array, Array]:
+        """The widest entry of each group, and the groups whose duals are not all fixed at zero."""
         entries, group = self._levels.nonzero()
-        order = np.lexsort((-np.abs(y[entries]), -room[entries], group))
+        order = np.lexsort((-np.abs(y[entries]), -widths[entries], group))
         present, first = np.unique(group[order], return_index=True)
-        roomiest = np.zeros(self._levels.shape[1], np.intp)
-        roomiest[present] = entries[order[first]]
-        return roomiest, np.flatnonzero(self._levels.T @ (np.abs(y) + room))
+        widest = np.zeros(self._levels.shape[1], np.intp)
+        widest[present] = entries[order[first]]
+        return widest, np.flatnonzero(self._levels.T @ (np.abs(y) + widths))
 
-    def _null_vector(self, given: Any, fixes: int, balancing: Array) -> Document:
-        x = {name: np.zeros(shape) for name, shape in self._form.shapes.items()}
-        for name, (places, values) in given.vector.items():
-            x[name].ravel()[places] = values
+    def _null_vector(self, name: Coordinate, x: Point, balancing: Array) -> Document:
         vector = np.concatenate(list(x.values()), axis=None)
         if len(balancing):
-            image = self._joined({name: a.linear(x) for name, a in self._arguments.items()})
+            image = self._joined({n: a.linear(x) for n, a in self._arguments.items()})
             vector = np.append(vector, -image[balancing])
-        index = np.unravel_index(given.entry, self._form.shapes[given.variable])
-        return null_vector(f"{given.variable}[{', '.join(map(str, index))}]", fixes, vector)
+        return null_vector(str(name), self._places([name])[0], vector)
+
+
+def _null_vectors(
+    form: Form, free: FreeDirections, aliasing: Aliasing | None
+) -> Iterator[tuple[Coordinate, Point]]:
+    """What each fixes at 0, and the vector in the user's variables, without levels."""
+    if aliasing is None:
+        return
+    lifted = {name: (N @ aliasing.vectors).tocsc() for name, N in free.basis.items()}
+    for k in range(len(aliasing.fixed)):
+        for coordinate in free.entries(aliasing.fixed[k : k + 1]):
+            own = {n: V[:, [k]].toarray().reshape(form.shapes[n]) for n, V in lifted.items()}
+            yield coordinate, form.zeros() | own
 
 
 def _levels(summand: Summand) -> Matrix:

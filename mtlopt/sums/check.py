@@ -5,26 +5,27 @@ than
 
     D(y) = sum_i <c_i, y_i> - w_i f_i*(y_i / w_i),    if  sum_i A_i' y_i = 0.
 
-No floats meet that equation. So the check finds a ball around the witness's duals that holds an
-exact one (`exact_dual`), and takes the least of D over that ball. A multiple of an exact dual is
-exact too, so the ball is first shrunk into the conjugates' domains, if need be.
+No floats meet that equation. So the check finds a box around the witness's duals that holds an
+exact one (`exact_dual`), and takes the least of D over that box. A multiple of an exact dual is
+exact too, so the box is first divided by its gauge, which takes it into the conjugates' domains.
+The upper bound is `objective`. Each is found again in twice the precision if rounding is a
+noticeable part of the duality gap. Where no term can be negative, 0 is a bound as well.
 """
 
 import math
 from collections import defaultdict
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.core.evidence import Evidence, with_bound_of
+from mtlopt.core.evidence import Coordinate, Evidence, with_bound_of
 from mtlopt.core.partition import Node, Partition
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.rounding import UPWARD, Rounded, added, gamma, scaled, total
 from mtlopt.sums.algebra.enclosures import accurate_value
 from mtlopt.sums.form import Form, Summand
-from mtlopt.sums.proof.exact_dual import Ball, ExactDuals
+from mtlopt.sums.proof.exact_dual import Enclosure, ExactDuals
 from mtlopt.sums.proof.objective import WEIGHTING, Objective
 from mtlopt.sums.proof.witness import Witness, own_copy
 
@@ -33,14 +34,6 @@ CLOSED = 1e-10
 # Nor is it while rounding is a smaller share of the gap than this.
 _NOTICEABLE = 0.125
 _REMEDY = "drop nearly dependent columns, or ask for a larger tol"
-
-
-class NullVector(NamedTuple):
-    """The ravelled entry that it fixes at 0, and its ravelled positions and values by variable."""
-
-    variable: str
-    entry: int
-    vector: dict[str, tuple[Array, Array]]
 
 
 class Check:
@@ -63,8 +56,8 @@ class Check:
         if evidence.gap > tol and not evidence.exact_fit:
             gap = upper.objective - max(lower.dual.value, self._floor)
             gap = gap if upper.point else tol * abs(lower.dual.value)
-            is_blurred = lower.dual.error > _NOTICEABLE * gap and lower.dual.value > self._floor
-            if is_blurred or (lower.witness and lower.dual.value == -math.inf):
+            is_rounding = lower.dual.error > _NOTICEABLE * gap and lower.dual.value > self._floor
+            if is_rounding or (lower.witness and lower.dual.value == -math.inf):
                 lower = max(lower, self._lower(witness, True), key=lambda each: each.bound)
             if upper.primal.error > _NOTICEABLE * gap:
                 upper = min(upper, self._upper(witness, True), key=lambda each: each.objective)
@@ -79,26 +72,25 @@ class Check:
         if not self._form.nonnegative:
             return Evidence()
         zeros = {s.name: np.zeros(s.argument.shape) for s in self._form.summands}
-        lost = (
-            lower.dual.value if any(s.function.relative_error for s in self._form.summands) else 0.0
-        )
+        is_approximate = any(s.function.relative_error for s in self._form.summands)
+        lost = lower.dual.value if is_approximate else 0.0
         return Evidence(dual=Rounded(max(lost, 0.0), max(lost, 0.0)), duals=zeros)
 
     def _lower(self, witness: Witness, is_accurate: bool) -> Evidence:
         if len(witness.duals) < len(self._form.summands):
             return Evidence()
-        if (ball := self.exact_duals.ball(witness, is_accurate)) is None:
+        if (box := self.exact_duals.enclosure(witness, is_accurate)) is None:
             return Evidence()
         if is_accurate and witness.point.keys() == self._form.shapes.keys():
-            around = _linear_around(self._form, ball, witness.point)
-            ball = ball._replace(linear=around) if around.error < ball.linear.error else ball
-        excess = excess_of(self._form, ball)
-        bound = _least(self._form, ball, excess) if excess < math.inf else Rounded(-math.inf)
-        if 1 + CLOSED / 100 < excess < math.inf and math.isfinite(bound.value):
-            bound = _unshrunk(self._form, ball, bound)
-        duals = {name: y / excess for name, y in ball.duals.items()} if excess > 1 else ball.duals
+            around = _linear_around(self._form, box, witness.point)
+            box = box._replace(linear=around) if around.error < box.linear.error else box
+        gauge = _gauge(self._form, box)
+        bound = _dual_objective(self._form, box, gauge) if gauge < math.inf else Rounded(-math.inf)
+        if 1 + CLOSED / 100 < gauge < math.inf and math.isfinite(bound.value):
+            bound = _with_scaling_as_error(self._form, box, bound)
+        duals = {name: y / gauge for name, y in box.duals.items()} if gauge > 1 else box.duals
         proof = replace(witness, duals=duals)
-        return Evidence(dual=bound, duals=duals, witness=proof, aliased=_names(self._form, ball))
+        return Evidence(dual=bound, duals=duals, witness=proof, aliased=box.aliased)
 
     def _upper(self, witness: Witness, is_accurate: bool) -> Evidence:
         if witness.point.keys() != self._form.shapes.keys():
@@ -130,85 +122,58 @@ def check(form: Form, witness: Witness) -> Evidence:
     return Check(form)(witness)
 
 
-def excess_of(form: Form, ball: Ball) -> float:
-    """What a ball must be divided by to lie in the conjugates' domains: at least 1."""
+def _gauge(form: Form, box: Enclosure) -> float:
+    """What a box must be divided by to lie in the conjugates' domains: at least 1."""
     gauges = [1.0]
     for s in (s for s in form.summands if not s.function.is_linear):
-        operations = s.function.gauge_operations(ball.duals[s.name].size)
-        gauge = s.function.gauge_within(*_per_weight(s, ball, 1.0))
-        gauges.append(math.inf if math.isnan(gauge) else gauge * (1 + gamma(operations)))
+        operations = s.function.gauge_operations(box.duals[s.name].size)
+        own = s.function.gauge_within(*_per_weight(s, box, 1.0))
+        gauges.append(math.inf if math.isnan(own) else own * (1 + gamma(operations)))
     return max(gauges)
 
 
-def _linear_around(form: Form, ball: Ball, point: Point) -> Rounded:
+def _linear_around(form: Form, box: Enclosure, point: Point) -> Rounded:
     """The sum of <A x + c, y>. For an exact dual it is that of <c, y>, but it cancels less."""
     x = {name: value.copy() for name, value in form.centred(point)[0].items()}
-    for name, entry in ball.fixed:
-        x[name].flat[entry] = 0.0
+    for name, position in box.fixed:
+        x[name][position] = 0.0
     parts = []
     for s in form.summands:
-        (z, slip), y = accurate_value(s.argument, x, {}), ball.duals[s.name]
-        moved = np.sum(slip * np.abs(y) + ball.radii.get(s.name, 0.0) * (np.abs(z) + slip))
+        (z, error), y = accurate_value(s.argument, x, {}), box.duals[s.name]
+        moved = np.sum(error * np.abs(y) + box.radii.get(s.name, 0.0) * (np.abs(z) + error))
         parts += [total(z * y), Rounded(0.0, UPWARD * float(moved))]
     return added(*parts)
 
 
-def _least(form: Form, ball: Ball, excess: float) -> Rounded:
-    """Of D over the ball, divided by `excess`."""
-    if excess > 1 and any(s.function.is_linear for s in form.summands):
+def _dual_objective(form: Form, box: Enclosure, gauge: float) -> Rounded:
+    """The least of D over the box divided by `gauge`."""
+    if gauge > 1 and any(s.function.is_linear for s in form.summands):
         return Rounded(-math.inf)  # a linear term's dual cannot shrink
     conjugates = [
-        scaled(-s.weight, s.function.conjugate_within(*_per_weight(s, ball, excess)))
+        scaled(-s.weight, s.function.conjugate_within(*_per_weight(s, box, gauge)))
         for s in form.summands
         if not (s.function.is_norm or s.function.is_linear)  # whose conjugates are then 0
     ]
-    linear = scaled(1 / excess, ball.linear)
+    linear = scaled(1 / gauge, box.linear)
     value, error = added(linear, Rounded(0.0, gamma(1) * abs(linear.value)), *conjugates)
     if not math.isfinite(value):  # outside a domain, or an overflow
         return Rounded(-math.inf)
     return Rounded(value, math.inf if math.isnan(error) else error + WEIGHTING * abs(value))
 
 
-def _unshrunk(form: Form, ball: Ball, bound: Rounded) -> Rounded:
+def _with_scaling_as_error(form: Form, box: Enclosure, bound: Rounded) -> Rounded:
     """The same bound, with the cost of shrinking counted as rounding: the duals came scaled."""
-    middle = _least(form, ball._replace(radii={}), 1 + CLOSED / 100).value
+    middle = _dual_objective(form, box._replace(radii={}), 1 + CLOSED / 100).value
     if not (lost := middle - bound.value) > 0:
         return bound
     return Rounded(middle, bound.error + lost + gamma(2) * (abs(middle) + lost))
 
 
-def _per_weight(summand: Summand, ball: Ball, excess: float) -> tuple[Array, Array]:
-    divisor = summand.weight * excess
-    y = ball.duals[summand.name] / divisor
+def _per_weight(summand: Summand, box: Enclosure, gauge: float) -> tuple[Array, Array]:
+    divisor = summand.weight * gauge
+    y = box.duals[summand.name] / divisor
     # Two roundings here, and three where a function adds the radius and divides by its own weights.
-    return y, gamma(5) * np.abs(y) + ball.radii.get(summand.name, 0.0) / divisor
-
-
-def _names(form: Form, ball: Ball) -> tuple[str, ...]:
-    places = ((name, np.unravel_index(entry, form.shapes[name])) for name, entry in ball.aliased)
-    return tuple(f"{name}[{', '.join(map(str, index))}]" for name, index in places)
-
-
-def null_vectors(form: Form, witness: Witness) -> list[NullVector]:
-    """Those of a witness that the check accepted, in the user's variables and without levels."""
-    if witness.aliasing is None:
-        return []
-    free = ExactDuals(form).stages(witness.absorbs)[1]
-    fixed, vectors = witness.aliasing
-    lifted = {name: (N @ vectors).tocsc() for name, N in free.basis.items()}
-    return [
-        NullVector(
-            *entry,
-            {
-                n: (V.indices[a:b], V.data[a:b])
-                for n, V in lifted.items()
-                for a, b in [V.indptr[k : k + 2]]
-                if a < b
-            },
-        )
-        for k in range(len(fixed))
-        for entry in free.entries(fixed[k : k + 1])
-    ]
+    return y, gamma(5) * np.abs(y) + box.radii.get(summand.name, 0.0) / divisor
 
 
 class SupportSearch:
@@ -217,7 +182,7 @@ class SupportSearch:
     def __init__(self, form: Form) -> None:
         assert form.budget is not None
         rows, k = np.arange(form.budget.argument.shape[0]), form.budget.function.k  # type: ignore[attr-defined]
-        self._form, self._aliased = form, dict[str, None]()
+        self._form, self._aliased = form, dict[Coordinate, None]()
         self.partition = Partition(Node(rows[:0], rows, k), self._bound)
 
     def improved(self, evidence: Evidence) -> Evidence:

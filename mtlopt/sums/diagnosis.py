@@ -17,7 +17,8 @@ from mtlopt.language.terms import Term
 from mtlopt.language.traversal import evaluated, is_sum_of
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.maps import Sized
-from mtlopt.linalg.rounding import Rounded, added, gamma, scaled
+from mtlopt.linalg.rounding import Rounded, added, scaled
+from mtlopt.sums.algebra.enclosures import plain_value
 from mtlopt.sums.hints import conventions
 from mtlopt.sums.hints.guesses import NOTICEABLE, Guesses
 from mtlopt.sums.hints.stationarity import (
@@ -40,7 +41,7 @@ _SUM = "W"
 BEST = "best"
 _MOST_SPLIT_STEPS = 60
 _NO_SPLIT = "No split of W meets the constraints."
-# No slip in the problem costs this many times the loss at zero.
+# No mistake in the problem costs this many times the loss at zero.
 _DIVERGED = 1e3
 # An answer that breaks a constraint by this much is not nearly optimal under it.
 _FAR_OUT = 1e-2
@@ -51,10 +52,8 @@ class SumExaminer(Examiner):
 
     def __init__(self, program: Sum, time_limit: float | None = None) -> None:
         self.program, self.statement, self.time_limit = program, program.statement, time_limit
-        self.blocks, self._constraints = (
-            program.statement.blocks,
-            program.repair.feasibility.constraints,
-        )
+        self.blocks = program.statement.blocks
+        self._constraints = program.repair.feasibility.constraints
 
     def read(self, candidate: Any) -> Answer:
         statement, shapes = self.statement, self.program.form.shapes
@@ -68,10 +67,7 @@ class SumExaminer(Examiner):
         given = named(candidate, list(choices[-is_short]), bare)
         if asked := {name for name in intercepts if _asks_for_best(given.get(name))}:
             choices = [{n: shape for n, shape in c.items() if n not in asked} for c in choices]
-        elif "intercept" in intercepts.keys() - given.keys() and given.keys() & {
-            _SUM,
-            *self.blocks,
-        }:
+        elif "intercept" in intercepts.keys() - given and given.keys() & {_SUM, *self.blocks}:
             raise ValueError(
                 f"candidate must hold intercept of shape {shapes['intercept']}: if the solver "
                 "gives none, ask for the best one with "
@@ -99,7 +95,7 @@ class SumExaminer(Examiner):
         if self._lacks_intercept(answer):
             return self._assess_with_best_intercept(answer, tol)
         x, evidence = point_of(self.program, answer), self.program.judge_values(answer)
-        # The repair stands another point in for one that it cannot mend.
+        # The repair stands another point in for one that it cannot make feasible.
         is_own = self.program.repair.feasibility.nearest(x) is not None
         own = Assessment(
             evidence.objective,
@@ -232,11 +228,10 @@ class SumExaminer(Examiner):
         parts, losses = [], losses_of(self.program)
         for s in (s for s in self.program.form.summands if not s.function.indicator):
             point = in_losses if s in losses else x
-            z = s.argument(point)
-            z = s.function.project(z) if s.function.extended_valued else z
-            size, operations = s.argument.size({n: Sized(np.abs(v), 1) for n, v in point.items()})
-            slip = None if s.function.extended_valued else gamma(operations + 1) * size + 0 * z
-            parts.append(scaled(s.weight, s.function.rounded_value(z, slip)))
+            sizes = {name: Sized(np.abs(value), 1) for name, value in point.items()}
+            z, error = plain_value(s.argument, point, sizes)
+            z, error = (s.function.project(z), None) if s.function.extended_valued else (z, error)
+            parts.append(scaled(s.weight, s.function.rounded_value(z, error)))
         return added(*parts)
 
     def _assess_sum(self, answer: Answer, tol: float) -> Assessment:
@@ -277,7 +272,7 @@ class SumExaminer(Examiner):
         own = self.assess({**fit.values, **answer}, tol)
         return replace(own, doubt=own.doubt + fit.objective - fit.bound)
 
-    def _split(self, lower: Any, upper: Any, tol: float) -> Solution:
+    def _split(self, lower: Array, upper: Array, tol: float) -> Solution:
         held = box(self.statement.losses[0].block, lower, upper, name="the given sum")
         return self._solved([*self.statement.terms, held], tol)
 
@@ -294,11 +289,8 @@ class SumExaminer(Examiner):
         return solution
 
     def best_method(self) -> str:
-        return (
-            "reference"
-            if any(s.function.missing_methods for s in self.program.form.summands)
-            else "auto"
-        )
+        is_incomplete = any(s.function.missing_methods for s in self.program.form.summands)
+        return "reference" if is_incomplete else "auto"
 
     def _saving_at_most(self, own: Assessment) -> float:
         """No split changes the losses, or takes a penalty below zero."""

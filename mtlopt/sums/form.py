@@ -1,6 +1,6 @@
 """The one form of a sum of terms: min sum_i w_i f_i(A_i x + c_i)."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -38,7 +38,7 @@ class Summand:
 
     @property
     def is_slack(self) -> Array:
-        """The entries that c only takes further along a way that costs nothing."""
+        """The entries in which c points along a direction of recession."""
         return np.where(self.offset > 0, *self.function.recession(self.argument.shape))
 
 
@@ -56,10 +56,8 @@ class Centring:
 
     def shifted(self, intercept: Array, x: Point, sign: int) -> tuple[Array, Array]:
         """The form's intercept from the user's, or with sign -1 the reverse; and its error."""
-        factors, values = (
-            [np.ones((2, len(intercept)))],
-            [np.array([intercept, -sign * self.level])],
-        )
+        factors = [np.ones((2, len(intercept)))]
+        values = [np.array([intercept, -sign * self.level])]
         error: Array | float = 0.0
         if self.block is not None and self.means is not None:
             # Piece by piece, since the rounding of their sum would be multiplied by the means.
@@ -68,8 +66,8 @@ class Centring:
                 factors, values = [*factors, sign * self.means], [*values, piece(x)]
                 size, operations = piece.size(sizes)
                 error += gamma(operations) * np.abs(self.means * size).sum(axis=0)
-        shifted, slip = accurate_dots(np.vstack(factors), np.vstack(values))
-        return shifted, slip + error
+        shifted, rounding = accurate_dots(np.vstack(factors), np.vstack(values))
+        return shifted, rounding + error
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +85,9 @@ class Form:
     hidden: frozenset[str] = frozenset()
     targets: Mapping[str, Array] = field(default_factory=dict)
 
+    def zeros(self) -> dict[str, Array]:
+        return {name: np.zeros(shape) for name, shape in self.shapes.items()}
+
     def centred(self, point: Point) -> tuple[dict[str, Array], dict[str, Sized]]:
         """The user's point in the form's variables, and what bounds the error of each."""
         x, sizes = dict(point), {name: Sized(np.abs(value)) for name, value in point.items()}
@@ -102,9 +103,8 @@ class Form:
 
     @property
     def has_conjugates(self) -> bool:
-        return not any(
-            "conjugate" in lack for s in self.summands for lack in s.function.missing_methods
-        )
+        missing = (name for s in self.summands for name in s.function.missing_methods)
+        return not any("conjugate" in name for name in missing)
 
     @property
     def has_noise(self) -> bool:
@@ -124,9 +124,15 @@ class Form:
         limit = np.zeros((budget.argument.shape[0], 1))
         limit[rows] = np.inf
         held = replace(budget, function=Box(-limit, limit))
-        other = replace(self, summands=tuple(held if s is budget else s for s in self.summands))
+        return self.with_summands(held if s is budget else s for s in self.summands)
+
+    def with_summands(self, summands: Iterable[Summand]) -> "Form":
+        """Another sum, whose variables keep the sizes that they have in this one."""
+        other = replace(self, summands=tuple(summands))
         vars(other)["sizes"] = self.sizes
         return other
+
+    # No bound rests on what follows.
 
     @cached_property
     def sizes(self) -> Mapping[str, Array]:
@@ -137,15 +143,15 @@ class Form:
         """
         sizes: dict[str, Array] = {}
         while len(sizes) < len(self.shapes):
-            found = self._reached(sizes, lambda s: 0.0) or self._reached(sizes, _distance)
-            found = found or self._reached(sizes, lambda s: 1.0)
+            found = self._spread(sizes, lambda s: 0.0) or self._spread(sizes, _distance)
+            found = found or self._spread(sizes, lambda s: 1.0)
             sizes |= found or {name: np.ones(()) for name in self.shapes if name not in sizes}
         sizes = {name: np.minimum(size, self._cap(name)) for name, size in sizes.items()}
         for s in self.summands:
             # Beside a total of 1, a column of rounding noise has no weight of 1e16.
-            if isinstance(box := s.function, Box) and s.argument.routes:
-                reach = np.minimum(np.abs(s.offset - box.lower), np.abs(s.offset - box.upper))
-                for name, own in _explaining(s.argument, np.where(reach < np.inf, reach, 0.0)):
+            if (box := s.function.bounds) and s.argument.routes:
+                bound = np.minimum(np.abs(s.offset - box[0]), np.abs(s.offset - box[1]))
+                for name, own in _explaining(s.argument, np.where(bound < np.inf, bound, 0.0)):
                     most = _LOOSE * np.maximum(own, np.quantile(sizes[name], 0.5, method="lower"))
                     sizes[name] = np.where(own > 0, np.minimum(sizes[name], most), sizes[name])
         return sizes
@@ -155,7 +161,7 @@ class Form:
         size = summand.argument.size({name: Sized(size) for name, size in self.sizes.items()}).size
         return np.where(size > 0, size, size.max() or 1.0)
 
-    def _reached(self, known: Point, least: Callable[[Summand], Array | float]) -> dict[str, Array]:
+    def _spread(self, known: Point, least: Callable[[Summand], Array | float]) -> dict[str, Array]:
         given = {name: Sized(known.get(name, np.zeros(()))) for name in self.shapes}
         found: dict[str, Array] = {}
         for summand in self.summands:
@@ -187,7 +193,7 @@ class Form:
     def _at_zero(self) -> float:
         if not self.nonnegative:
             return np.inf
-        zero = {name: np.zeros(shape) for name, shape in self.shapes.items()}
+        zero = self.zeros()
         # A homogeneous function of no offset adds nothing.
         return sum(
             s.weight * s.function.value(s.argument(zero))
@@ -198,16 +204,16 @@ class Form:
 
 def _distance(summand: Summand) -> Array | float:
     """Of a box from where its argument starts."""
-    is_box, offset = isinstance(summand.function, Box), summand.offset
+    is_box, offset = summand.function.bounds is not None, summand.offset
     return np.abs(summand.function.project(offset) - offset) if is_box else 0.0
 
 
 def _explaining(argument: Affine, scale: Array) -> Iterator[tuple[str, Array]]:
     """For each row of each variable, the size at which it alone gives the argument this scale."""
     squares = argument.column_squares()
-    for node, (pull, _) in argument.backward_sizes(Sized(scale)):
+    for node, (adjoint, _) in argument.backward_sizes(Sized(scale)):
         for name, factor in node.mix:
-            above, below = (_by_row(a, node.shape) for a in (pull, squares[name]))
+            above, below = (_by_row(a, node.shape) for a in (adjoint, squares[name]))
             yield name, abs(factor) * np.divide(above, below, out=0 * above, where=below > 0)
 
 

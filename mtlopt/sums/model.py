@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.core.method import F, P
 from mtlopt.core.program import Program
 from mtlopt.language.centring import missing_intercept
 from mtlopt.language.constraints import constraint
@@ -16,6 +17,7 @@ from mtlopt.language.terms import Objective
 from mtlopt.models.base import Model
 from mtlopt.models.linear_model import LinearModel
 from mtlopt.models.linked import linked
+from mtlopt.sums.prediction.ancestors import ancestors_of
 from mtlopt.sums.prediction.description import fit_info_of
 from mtlopt.sums.prediction.predictors import (
     ambiguity,
@@ -24,10 +26,9 @@ from mtlopt.sums.prediction.predictors import (
     support_of,
     tasks_of,
 )
-from mtlopt.sums.prediction.sharing import ancestors_of
 
 
-class Declared(Program):
+class Declared(Program[F, P]):
     statement: Declaration
 
     def values(self, point: Mapping[str, Array]) -> dict[str, Array]:
@@ -37,7 +38,7 @@ class Declared(Program):
         }
         for loss in (loss for loss in statement.losses if loss.intercept is True):
             W, _ = weights_and_intercept(loss, values, statement.intercepts)
-            _lend_intercept(loss, W, values[statement.intercepts[loss.name]])
+            _impute_intercepts(loss, W, values[statement.intercepts[loss.name]])
         if (support := support_of(statement, values)) is not None:
             values["support"] = support
         return values
@@ -101,7 +102,7 @@ class Declared(Program):
         return self.statement.latex()
 
 
-def _lend_intercept(loss: Loss, W: Array, intercept: Array) -> None:
+def _impute_intercepts(loss: Loss, W: Array, intercept: Array) -> None:
     """Make each task with no rows score, on average over the pooled rows, as the others do.
 
     The objective does not depend on such a task's intercept. Left at zero, it would put every

@@ -25,9 +25,9 @@ from mtlopt.language.traversal import shape_of
 from mtlopt.optimize.branch_and_bound import each_support, paced
 from mtlopt.sums import methods as solvers
 from mtlopt.sums import reference
-from mtlopt.sums.by_definition import Appeal, by_definition
+from mtlopt.sums.by_definition import ConicRequest, by_definition
 from mtlopt.sums.check import CLOSED, Check, SupportSearch
-from mtlopt.sums.feasibility.attainment import require_bottom, require_minimum
+from mtlopt.sums.feasibility.attainment import require_bounded, require_minimum
 from mtlopt.sums.feasibility.points import centred, tied
 from mtlopt.sums.methods.alm import ALM
 from mtlopt.sums.methods.row_budget import Budgeted, Relaxations
@@ -71,25 +71,26 @@ class Sum(Declared):
             # An exact fit may need entries to be equal, and a solve leaves them a few bits apart.
             retries = (self.check(Witness(point), tol) for point in tied(evidence.point))
             evidence = next((retry for retry in retries if retry.exact_fit), evidence)
-        if (
-            self.repair.suspicion
-            and self.repair.feasibility.fallback is None
-            and not evidence.point
-        ):
+        has_point = evidence.point or self.repair.feasibility.fallback is not None
+        if self.repair.suspicion and not has_point:
             # Its objective is infinite, so it loses to any point that is feasible.
             evidence = replace(evidence, point=centred(self.form, {}))
         return replace(evidence, suspicion=self.repair.suspicion)
+
+    def _judge_by_definition(self, step: Proposal | ConicRequest, tol: float) -> Evidence:
+        if isinstance(step, ConicRequest):
+            return by_definition(self.statement, tol, step.seconds)
+        return self.judge(step)
 
     def aliased(self, evidence: Evidence) -> tuple[str, ...]:
         """A feature by its name, with its task unless in all of them; anything else by index."""
         statement, by_feature, others = self.statement, defaultdict(list), []
         for entry in evidence.aliased:
-            block, _, index = entry.removesuffix("]").rpartition("[")
-            if (features := self._features_of(block)) is not None:
-                row, task = map(int, index.split(","))
+            if (features := self._features_of(block := entry.variable)) is not None:
+                row, task = entry.position
                 by_feature[features[row], self.form.shapes[block][1]].append(task)
             else:
-                others.append(entry)
+                others.append(str(entry))
         names = [
             name if len(set(tasks)) == count else f"{name} (task {statement.layout.tasks[task]})"
             for (name, count), tasks in by_feature.items()
@@ -109,10 +110,12 @@ class Sum(Declared):
     def session(self, tol: float) -> Session:
         form = detached(self.form)
         if self._needs_its_model:
-            return Session(form, by_definition(self.statement, self.judge, tol))
+            return Session(form, partial(self._judge_by_definition, tol=tol))
         judge = partial(self._judge_in_a_solve, tol=tol)
         if self.form.budget is None:
-            return Session(form, judge if self.form.nonnegative else _Watchful(self.repair, judge))
+            return Session(
+                form, judge if self.form.nonnegative else _UnboundednessTest(self.repair, judge)
+            )
         search = SupportSearch(self.form)
         return Session(
             Budgeted(form, search.partition.handle(), self.statement.layout.tasks),
@@ -173,7 +176,7 @@ class Sum(Declared):
         if self._needs_its_model and settings.solver is None:
             pick_solver(reference.model_size(form), None)  # so that one too large is refused
             yield Note("Clarabel on the conic form, since a term has no conjugate")
-            yield Appeal(progress.seconds_left)
+            yield ConicRequest(progress.seconds_left)
         return (yield from reference.reference(self.statement, form, progress, settings.solver))
 
     def _reference_on_each_support(
@@ -192,7 +195,7 @@ class Sum(Declared):
         return None
 
 
-class _Watchful:
+class _UnboundednessTest:
     """A judge that, until there is a bound, also looks for a sum that falls without end."""
 
     def __init__(self, repair: Repair, judge: Callable[[Proposal], Evidence]) -> None:
@@ -205,6 +208,6 @@ class _Watchful:
         if evidence.point and not self._is_bounded:
             x, last = centred(self._repair.form, evidence.point), self._last
             if last is not None:
-                require_bottom(self._repair, {name: x[name] - last[name] for name in x})
+                require_bounded(self._repair, {name: x[name] - last[name] for name in x})
             self._last = x
         return evidence

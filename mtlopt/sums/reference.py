@@ -15,7 +15,7 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.core.cvxpy_backends import conic_steps
 from mtlopt.core.cvxpy_limits import ModelSize, pick_solver
-from mtlopt.core.method import Progress, Steps
+from mtlopt.core.method import OUT_OF_TIME, Progress, Steps
 from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Definition
 from mtlopt.linalg.affine import Affine
@@ -66,22 +66,21 @@ def _plain_form(form: Form, variables: Mapping[str, Any]) -> "cp.Problem":
 
     x = {name: cp.Variable(form.shapes[name]) for name in form.hidden} | dict(variables)
     for c in form.centrings:
-        means = (
-            0.0
-            if c.means is None or c.block is None
-            else cp.multiply(c.means, _mapped(c.block, x)).sum(axis=0)
-        )
-        x[c.intercept] = x[c.intercept] + means - c.level
+        x[c.intercept] = x[c.intercept] - c.level
+        if c.means is not None and c.block is not None:
+            x[c.intercept] = x[c.intercept] + cp.multiply(c.means, _mapped(c.block, x)).sum(axis=0)
     parts = [(s.weight, *s.function.cvxpy(_mapped(s.argument, x))) for s in form.summands]
     constraints = [constraint for _, _, needs in parts for constraint in needs]
     return cp.Problem(cp.Minimize(sum(weight * cost for weight, cost, _ in parts)), constraints)
 
 
-def reference(statement: Statement, form: Form, progress: Progress, solver: str | None) -> Steps:
+def reference(
+    statement: Statement, form: Form, progress: Progress, solver: str | None
+) -> Steps[Proposal]:
     """`form` is the statement's own, or that with a row budget held to some rows."""
     size = model_size(form)
     pick_solver(size, solver)
-    zero = {name: np.zeros(shape) for name, shape in form.shapes.items()}
+    zero = form.zeros()
     free = (s for s in form.summands if not s.function.extended_valued and s.argument.routes)
     # The first round's scales are guesses from the data; the second's come from its answer.
     objective = sum(abs(s.weight * s.function.value(s.argument(zero))) for s in free) or 1.0
@@ -104,7 +103,7 @@ def reference(statement: Statement, form: Form, progress: Progress, solver: str 
                 if source and lacks_duals:
                     break
             if progress.seconds_left <= 0:
-                return "the time limit"
+                return OUT_OF_TIME
         if point is not None:
             shares = [np.mean((point[name] / form.sizes[name]) ** 2) for name in statement.blocks]
             factor = max(math.sqrt(np.mean(shares)), 1e-3 * factor)
@@ -136,10 +135,8 @@ class _Scaled:
             unit, copy = self._argument_unit(summand), cp.Variable(argument.shape)
             link = cp.multiply(1 / unit, argument) - copy == 0
             value, needs = cost(copy, unit)
-            costs, constraints = (
-                [*costs, summand.weight / scale * value],
-                [*constraints, link, *needs],
-            )
+            costs.append(summand.weight / scale * value)
+            constraints += [link, *needs]
             if statement is None or _is_its_term(summand):
                 self._links[summand.name] = link, scale / unit
         self.problem = cp.Problem(cp.Minimize(cp.sum(costs)), constraints)
@@ -165,11 +162,8 @@ class _Scaled:
                 return own
         size = argument.size({name: Sized(np.asarray(u)) for name, u in self._units.items()}).size
         by_row = size.mean(axis=-1, keepdims=True) if size.ndim else size
-        return (
-            float(size.mean()) or 1.0
-            if summand.function.degree is None and argument.routes
-            else _unit(by_row)
-        )
+        is_one_unit = summand.function.degree is None and argument.routes
+        return (float(size.mean()) or 1.0) if is_one_unit else _unit(by_row)
 
 
 def _definitions(
@@ -181,10 +175,8 @@ def _definitions(
             (s, Definition(_mapped(s.argument, x), s.function.cvxpy)) for s in form.summands
         )
         return
-    first, budget = (
-        {summand.term: summand for summand in reversed(form.summands)},
-        statement.form.budget,
-    )
+    first = {summand.term: summand for summand in reversed(form.summands)}
+    budget = statement.form.budget
     for term, _ in statement.active():
         summand, definition = first[term.name], statement.definition(term, x, plain=False)
         is_held = budget is not None and term.name == budget.term

@@ -3,7 +3,7 @@
 For the duals:
 
 1. each is moved into the cone of its conjugate's domain;
-2. they are projected off the directions that no penalty reaches;
+2. they are projected off the directions that no penalty absorbs;
 3. the penalties' duals absorb what remains of their sum;
 4. all are scaled by one factor, into their conjugates' domains.
 
@@ -23,22 +23,21 @@ from mtlopt.arrays import Array, preview
 from mtlopt.errors import InfeasibleError
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.rounding import gamma
-from mtlopt.sums.check import check
 from mtlopt.sums.feasibility.constraints import Feasibility
-from mtlopt.sums.feasibility.dual_residual import Absorbers, Sharing
+from mtlopt.sums.feasibility.dual_residual import Absorbers, Allocation
 from mtlopt.sums.feasibility.orthogonality import Projection, Sizes, refuse_if_too_many
 from mtlopt.sums.feasibility.points import HiddenNodes, uncentred
 from mtlopt.sums.form import Form
-from mtlopt.sums.proof.absorption import Absorption
+from mtlopt.sums.proof.basic_duals import BasicDuals
 from mtlopt.sums.proof.exact_dual import ExactDuals
 from mtlopt.sums.proof.free_directions import FreeDirections
-from mtlopt.sums.proof.rays import constraints_of, proves_infeasible
+from mtlopt.sums.proof.rays import constraints_of, proof_of_conflict
 from mtlopt.sums.proof.witness import Witness
 
 # In shares of an entry's size, a slack that is clear; and of the cost, a gap that is.
 _SLACK, _NOTICEABLE = 1e-3, 1e-9
 
-Plan = tuple[Sharing, Projection]
+Plan = tuple[Allocation, Projection]
 
 
 class Conflict(InfeasibleError):
@@ -72,7 +71,7 @@ class Repair:
         self.hidden = HiddenNodes(form)
         self.feasibility = Feasibility(form, self._refuse_if_proved)
         self._exact = ExactDuals(form)
-        self._lend = lend or (lambda absorbs: self._exact.stages(absorbs)[1])
+        self._lend = lend or (lambda basic: self._exact.structure(basic)[1])
         self._plans: dict[bytes, Plan] = {}
         self._inside: list[Point] = []
 
@@ -114,19 +113,18 @@ class Repair:
         witness = self._summing_to_zero(duals, sizes, plan)
         if any(summand.function.is_linear for summand in form.summands):
             return self._moved_inside(witness, sizes, plan)
-        if not 1 < (excess := self._excess(witness.duals)) < math.inf:
+        if not 1 < (gauge := self._gauge(witness.duals)) < math.inf:
             return witness
-        return replace(witness, duals={name: y / excess for name, y in witness.duals.items()})
+        return replace(witness, duals={name: y / gauge for name, y in witness.duals.items()})
 
     def plan(self, duals: Point | None = None) -> Plan:
         """Who absorbs what beside duals of this size; without them, wherever anything can."""
         masks = self._absorbers.masks(duals)
         if (key := b"".join(mask.tobytes() for mask in masks)) not in self._plans:
-            sharing = Sharing(self.form, self._absorbers.each, masks)
-            refuse_if_too_many(self.form, sharing.absorbs)
-            self._plans = {
-                key: (sharing, Projection(self.form, self._lend(sharing.absorbs), sharing.flowing))
-            }
+            allocation = Allocation(self.form, self._absorbers.each, masks)
+            refuse_if_too_many(self.form, allocation.basic)
+            free = self._lend(allocation.basic)
+            self._plans = {key: (allocation, Projection(self.form, free, allocation.flowing))}
         return self._plans[key]
 
     @cached_property
@@ -151,52 +149,46 @@ class Repair:
                 yield s.name, y * (edges | (np.abs(y) * slack <= _NOTICEABLE * cost))
 
     def _summing_to_zero(self, duals: Point, sizes: Sizes, plan: Plan) -> Witness:
-        sharing, projection = plan
+        allocation, projection = plan
         witness = projection.witness(duals, sizes)
-        return replace(witness, duals=sharing.absorbed(witness.duals), absorbs=sharing.absorbs)
+        return replace(witness, duals=allocation.absorbed(witness.duals), basic=allocation.basic)
 
-    def _excess(self, duals: Point, radii: Point = MappingProxyType({})) -> float:
-        """The largest gauge within some radii, with room for its rounding here and in the check."""
+    def _gauge(self, duals: Point, radii: Point = MappingProxyType({})) -> float:
+        """The largest gauge within some radii, allowing for its rounding here and in the check."""
         gauges = [0.0]
         for s in (s for s in self.form.summands if not s.function.is_linear):
-            y, radius = duals[s.name] / s.weight, radii.get(s.name)
-            function, operations = s.function, 2 * s.function.gauge_operations(y.size)
-            gauge = (
-                function.gauge(y) if radius is None else function.gauge_within(y, radius / s.weight)
-            )
-            gauges.append(gauge * (1 + gamma(operations)))
+            y, f = duals[s.name] / s.weight, s.function
+            own = f.gauge_within(y, radii[s.name] / s.weight) if s.name in radii else f.gauge(y)
+            gauges.append(own * (1 + gamma(2 * f.gauge_operations(y.size))))
         return max(gauges)
 
     def _moved_inside(self, witness: Witness, sizes: Sizes, plan: Plan) -> Witness:
-        """Toward a dual inside the domains, until the check's ball is inside them too."""
-        for _ in range(3):  # a move changes the ball a little
-            if (ball := self._exact.ball(witness, is_accurate=True)) is None:
+        """Toward a dual inside the domains, until the check's box is inside them too."""
+        for _ in range(3):  # a move changes the box a little
+            if (box := self._exact.enclosure(witness, is_accurate=True)) is None:
                 break
-            duals, radii = witness.duals, {name: 2 * each for name, each in ball.radii.items()}
-            if self._excess(duals, ball.radii) <= 1:
+            duals, radii = witness.duals, {name: 2 * each for name, each in box.radii.items()}
+            if self._gauge(duals, box.radii) <= 1:
                 self._inside = self._inside or [duals]
                 break
-            if not (excess := self._excess(duals, radii)) < math.inf:
+            if not (gauge := self._gauge(duals, radii)) < math.inf:
                 break
-            known = [*self._inside, *self._inner(duals, sizes, excess, plan)]
-            self._inside = [inner := min(known, key=lambda y: self._excess(y, radii))]
-            if not (least := self._excess(inner, radii)) < 1:
+            known = [*self._inside, *self._inner(duals, sizes, gauge, plan)]
+            self._inside = [inner := min(known, key=lambda y: self._gauge(y, radii))]
+            if not (least := self._gauge(inner, radii)) < 1:
                 break
             # A gauge is convex, so this share of the way from there is still inside.
-            share = (1 - least) / (excess - least)
+            share = (1 - least) / (gauge - least)
             mixed = {name: y + (1 - share) * (inner[name] - y) for name, y in duals.items()}
             witness = self._summing_to_zero(mixed, sizes, plan)
         return witness
 
-    def _inner(self, duals: Point, sizes: Sizes, excess: float, plan: Plan) -> Iterator[Point]:
+    def _inner(self, duals: Point, sizes: Sizes, gauge: float, plan: Plan) -> Iterator[Point]:
         """Shrink the duals, and let the penalties make up the sum; or else the loss."""
-        for factor, its_plan in (
-            (1e-3, plan),
-            (0.5, self._by_projection),
-            (0.99, self._by_projection),
-        ):
+        other = self._by_projection
+        for factor, its_plan in (1e-3, plan), (0.5, other), (0.99, other):
             shrunk = {
-                s.name: duals[s.name] * (1.0 if s.function.is_linear else factor / excess)
+                s.name: duals[s.name] * (1.0 if s.function.is_linear else factor / gauge)
                 for s in self.form.summands
             }
             yield self._summing_to_zero(shrunk, sizes, its_plan).duals
@@ -204,26 +196,21 @@ class Repair:
     @cached_property
     def _by_projection(self) -> Plan:
         refuse_if_too_many(self.form, {})
-        free = Absorption(self.form, {}).free
-        return Sharing(self.form, [], []), Projection(self.form, FreeDirections(self.form, free))
+        free = FreeDirections(self.form, BasicDuals(self.form, {}).free)
+        return Allocation(self.form, [], []), Projection(self.form, free)
 
     def _refuse_if_proved(self, x: Point, duals: Point) -> None:
         alone = constraints_of(self.form)
-        vars(alone)["sizes"] = self.form.sizes
         ray = Repair(alone).duals(x, duals)
-        is_proved = proves_infeasible(self.form, ray)
-        largest = {
-            s.term: np.abs((ray.duals if is_proved else duals)[s.name]).max()
-            for s in alone.summands
-        }
-        terms = [term for term, size in largest.items() if size > 1e-6 * max(largest.values())]
-        if not is_proved:
-            self.suspicion = (
-                f"the constraints {', '.join(terms)} seem to conflict, but no ray proves it"
-            )
+        proof = proof_of_conflict(alone, ray)
+        duals = ray.duals if proof else duals
+        largest = {s.term: np.abs(duals[s.name]).max() for s in alone.summands}
+        names = ", ".join(t for t, size in largest.items() if size > 1e-6 * max(largest.values()))
+        if not proof:
+            self.suspicion = f"the constraints {names} seem to conflict, but no ray proves it"
             return
-        message = f"the constraints {', '.join(terms)} conflict: no point meets them all"
-        if aliased := check(alone, ray).aliased:
+        message = f"the constraints {names} conflict: no point meets them all"
+        if aliased := list(map(str, proof.aliased)):
             message += f", if {preview(aliased)} depend on the others, as they do to rounding"
         error = Conflict(message)
         error.ray = ray

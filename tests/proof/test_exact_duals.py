@@ -176,11 +176,11 @@ def test_a_false_null_vector_proves_nothing(vector, fixed):
 @pytest.mark.parametrize(
     "R", [[[1, 0], [0, 0]], [[1, 1], [0, 1e-30]], [[1, 1], [1, 1]], [[1e-200, 0], [0, 1e200]]]
 )
-@pytest.mark.parametrize("room", [0.0, 1e-300, 1.0, 1e300, -1.0, np.nan])
-def test_a_false_preconditioner_or_room_proves_nothing(R, room):
+@pytest.mark.parametrize("width", [0.0, 1e-300, 1.0, 1e300, -1.0, np.nan])
+def test_a_false_preconditioner_or_width_proves_nothing(R, width):
     form, witness, optimum = blind_witness()
-    rooms = {name: np.full(y.shape, room) for name, y in witness.duals.items()}
-    assert check(form, replace(witness, preconditioner=np.array(R), room=rooms)).bound <= optimum
+    widths = {name: np.full(y.shape, width) for name, y in witness.duals.items()}
+    assert check(form, replace(witness, preconditioner=np.array(R), widths=widths)).bound <= optimum
 
 
 @pytest.mark.parametrize("seed", [*range(300, 310), 212, 224])
@@ -200,8 +200,10 @@ def test_a_witness_spoiled_in_any_part_proves_nothing_false(seed):
         some = rng.permutation(count)[: rng.integers(1, 3)]
         spoiled = {
             "duals": gradients,
-            "room": {n: a * 10.0 ** rng.integers(-200, 9, a.shape) for n, a in sound.room.items()},
-            "absorbs": {n: rng.random(y.shape) < 0.9 for n, y in gradients.items()},
+            "widths": {
+                n: a * 10.0 ** rng.integers(-200, 9, a.shape) for n, a in sound.widths.items()
+            },
+            "basic": {n: rng.random(y.shape) < 0.9 for n, y in gradients.items()},
             "preconditioner": np.diag(
                 10.0 ** rng.integers(-30, 30, count) * (rng.random(count) < 0.8)
             ),

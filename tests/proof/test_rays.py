@@ -9,7 +9,7 @@ import mtlopt as mo
 from mtlopt.core.problem import program_of
 from mtlopt.sums import repair as sums
 from mtlopt.sums.feasibility import attainment
-from mtlopt.sums.proof.rays import asymptotic, is_descent, never_rising, proves_infeasible
+from mtlopt.sums.proof.rays import asymptotic, is_descent, never_rising, proof_of_conflict
 from mtlopt.sums.proof.witness import Witness
 
 W, B = mo.Block("W"), mo.Block("B", shape=(2, 1))
@@ -35,12 +35,12 @@ def test_constraints_that_meet_far_away_are_not_refused(tilt):
     assert solution.bound <= solution.objective and solution["W"].min() > 0.9 / tilt
     ones = {s.name: -np.ones(s.argument.shape) for s in program_of(problem).form.summands}
     for sign in 1, -1:
-        ray = Witness({}, {name: sign * y for name, y in ones.items()}, room=ones)
-        assert not proves_infeasible(program_of(problem).form, ray)
+        ray = Witness({}, {name: sign * y for name, y in ones.items()}, widths=ones)
+        assert not proof_of_conflict(program_of(problem).form, ray)
 
 
 def test_without_a_checked_ray_a_conflict_is_a_suspicion(monkeypatch):
-    monkeypatch.setattr(sums, "proves_infeasible", lambda form, ray: False)
+    monkeypatch.setattr(sums, "proof_of_conflict", lambda form, ray: None)
     problem = mo.Problem(FIT, [W >= 1, W.sum() <= 1])
     with np.errstate(all="ignore"):
         solution = problem.solve(max_iter=2, warn=False)

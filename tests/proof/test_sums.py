@@ -16,7 +16,7 @@ from mtlopt.language.rows import Rows
 from mtlopt.sums import methods as solvers
 from mtlopt.sums.check import Witness, check
 from mtlopt.sums.feasibility.constraints import Feasibility
-from mtlopt.sums.feasibility.dual_residual import Sharing
+from mtlopt.sums.feasibility.dual_residual import Allocation
 from mtlopt.sums.feasibility.orthogonality import Projection
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.repair import Proposal, Repair
@@ -151,11 +151,11 @@ def test_duals_that_cancel_excuse_no_other_residual(size, by_penalty):
 
 
 def no_projection(monkeypatch):
-    monkeypatch.setattr(Projection, "_projected", lambda self, y, given, room, sizes: (y, room))
+    monkeypatch.setattr(Projection, "_projected", lambda self, y, given, D, sizes: (y, D))
 
 
 def no_absorption(monkeypatch):
-    monkeypatch.setattr(Sharing, "absorbed", lambda self, duals: dict(duals))
+    monkeypatch.setattr(Allocation, "absorbed", lambda self, duals: dict(duals))
 
 
 def overshooting(monkeypatch):

@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.core.evidence import Evidence
+from mtlopt.core.evidence import Coordinate, Evidence
 from mtlopt.linalg.rounding import UNIT, UPWARD, Rounded
 from mtlopt.subsets.algebra.factors import length
 from mtlopt.subsets.form import Minorant, Regression
@@ -58,7 +58,7 @@ class Check(sums.Check):
             dual=dual,
             exact_fit=exact_fit,
             cancellation=_CANCELLATION if is_charged else stored.cancellation,
-            aliased=(*stored.aliased, *map(str, sorted(aliased))),
+            aliased=(*stored.aliased, *(Coordinate("W", (j,)) for j in sorted(aliased))),
         )
 
     def _charge_of_point(self, W: Array, cost: float) -> float:

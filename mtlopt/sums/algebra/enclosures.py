@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.affine import Affine, Point
 from mtlopt.linalg.designs import Design, Part
-from mtlopt.linalg.maps import LinearMap
+from mtlopt.linalg.maps import LinearMap, Sized
 from mtlopt.linalg.rounding import UNIT, accurate_product, gamma, lost_in_sum
 
 
@@ -29,7 +29,7 @@ class Enclosed(NamedTuple):
             is_whole(self.matrix) and is_whole(other.matrix)
         )
         own = None if is_exact else UNIT * abs(total)
-        return Enclosed(total, _summed(self.error, other.error, own))
+        return Enclosed(total, summed_errors(self.error, other.error, own))
 
 
 def stacked(parts: list[Enclosed]) -> Enclosed:
@@ -61,10 +61,15 @@ def enclosed_matrix(
         if (below := enclosed_matrix(inner, basis)) is not None:
             terms.append(_product(outer, below, part if centred else "stored"))
     total = sum(terms[1:], terms[0]) if terms else None
-    is_zero = total is None or not (
-        total.matrix.nnz or (total.error is not None and total.error.nnz)
-    )
+    is_zero = total is None or not any(each is not None and each.nnz for each in total)
     return None if is_zero else total
+
+
+def plain_value(affine: Affine, x: Point, sizes: Mapping[str, Sized]) -> tuple[Array, Array | None]:
+    """A x + c, and its error, given what bounds x's own; None if it is exact."""
+    z, (size, operations) = affine(x), affine.size(sizes)
+    # One more operation, since a function looks for its steepest slope at z +- error, rounded.
+    return z, np.broadcast_to(gamma(operations + 1) * size, z.shape) if operations else None
 
 
 def accurate_value(affine: Affine, x: Point, errors: Point) -> tuple[Array, Array]:
@@ -134,10 +139,10 @@ def _product(outer: LinearMap, inner: Enclosed, part: Part) -> Enclosed:
     if inner.error is None:
         return Enclosed(product, own)
     A, error = factors(inner.error)
-    return Enclosed(product, _summed(own, abs(A) @ error))
+    return Enclosed(product, summed_errors(own, abs(A) @ error))
 
 
-def _summed(*errors: Matrix | None) -> Matrix | None:
+def summed_errors(*errors: Matrix | None) -> Matrix | None:
     present = [error for error in errors if error is not None]
     return sp.csr_array(sum(present[1:], present[0])) if present else None
 

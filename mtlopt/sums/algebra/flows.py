@@ -16,11 +16,11 @@ class Flows:
     They are (P B) * conductance, for potentials P with P L = G, where L = B diag(conductance) B'.
 
     Args:
-        incidence: The nodes x edges matrix B. An edge with one end drains its node.
+        incidence: The nodes x edges matrix B. An edge with one end grounds its node.
         conductance: For each edge. One of zero is as good as absent.
 
     Attributes:
-        groups: Nodes x components, marking each one with no drain. G must sum to zero over it.
+        groups: Nodes x components, for those that are not grounded. G must sum to zero over each.
     """
 
     def __init__(self, incidence: Matrix, conductance: Array) -> None:
@@ -28,14 +28,14 @@ class Flows:
         self._weighted.eliminate_zeros()
         laplacian = self._weighted @ incidence.T
         component = connected_components(laplacian, directed=False)[1]
-        is_drained = self._weighted @ (incidence.sum(axis=0) != 0) != 0
-        closed = np.flatnonzero(~np.isin(component, component[is_drained]))
-        _, first, group = np.unique(component[closed], return_index=True, return_inverse=True)
-        members = np.ones(len(closed)), (closed, group)
+        is_grounded = self._weighted @ (incidence.sum(axis=0) != 0) != 0
+        floating = np.flatnonzero(~np.isin(component, component[is_grounded]))
+        _, first, group = np.unique(component[floating], return_index=True, return_inverse=True)
+        members = np.ones(len(floating)), (floating, group)
         self.groups = sp.csr_array(members, shape=(len(component), len(first)))
-        # Draining one node of each group removes the null space, and changes no flow.
+        # Grounding one node of each group removes the null space, and changes no flow.
         ground, degree = np.zeros(len(component)), laplacian.diagonal()
-        ground[closed[first]] = np.where(degree > 0, degree, 1.0)[closed[first]]
+        ground[floating[first]] = np.where(degree > 0, degree, 1.0)[floating[first]]
         self._factor = SymmetricFactor(laplacian + sp.diags_array(ground))
 
     def __call__(self, G: Array) -> Array:

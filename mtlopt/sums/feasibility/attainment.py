@@ -17,7 +17,7 @@ from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
 from mtlopt.sums.feasibility.constraints import Feasibility
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.free_directions import FreeDirections
-from mtlopt.sums.proof.rays import asymptotic, cone_of, is_descent, never_rising, open_sides
+from mtlopt.sums.proof.rays import asymptotic, cone_of, is_descent, never_rising, recession_signs
 from mtlopt.sums.proof.witness import Witness
 from mtlopt.sums.repair import Repair
 
@@ -34,17 +34,17 @@ def require_minimum(repair: Repair, tasks: Sequence[Any]) -> None:
     cones = {s: cone_of(s) for s in form.summands if s.name in free.shapes}
     moves = {cone: cone.argument.matrix(free.basis, free.count) for cone in cones.values()}
     for summand in (s for s in falling if s in cones and not s.function.is_linear):
-        M, side = moves[cones[summand]], open_sides(cones[summand]).ravel()
-        if not _balances(M, side) and (ray := _ray(form, free, moves, side @ M)):
+        M, signs = moves[cones[summand]], recession_signs(cones[summand]).ravel()
+        if not _has_interior_dual(M, signs) and (ray := _ray(form, free, moves, signs @ M)):
             cause = f"{summand.function.separation[1]} along a direction that no penalty reaches"
             _refuse(repair, summand, ray, f"{cause}. Add a small ridge")
     linear = {s: moves.pop(cones[s]) for s in falling if s in cones and s.function.is_linear}
     descent = -np.sum([s.weight * row.toarray().ravel() for s, row in linear.items()], axis=0)
     if linear and (ray := _ray(form, free, moves, descent)):
-        require_bottom(repair, ray, is_suspect=True)
+        require_bounded(repair, ray, is_suspect=True)
 
 
-def require_bottom(repair: Repair, direction: Point, is_suspect: bool = False) -> None:
+def require_bounded(repair: Repair, direction: Point, is_suspect: bool = False) -> None:
     """Refuse a sum that falls without end along about this line, as under too weak a norm."""
     form = repair.form
     falling = ", ".join(dict.fromkeys(s.term for s in form.summands if not s.function.nonnegative))
@@ -78,28 +78,28 @@ def _require_held_intercepts(repair: Repair, summand: Summand, tasks: Sequence[A
         if inner.lone in free and inner.shape == (len(tasks),) and summand.function.separation[0]:
             cone = summand.function.recession(summand.argument.shape)
             held_above, held_below = (outer.adjoint(1.0 - way) > 0 for way in cone)
-            if lone := [tasks[t] for t in np.flatnonzero(held_above != held_below).tolist()]:
-                ray = {name: np.zeros(shape) for name, shape in repair.form.shapes.items()}
+            if unheld := [tasks[t] for t in np.flatnonzero(held_above != held_below).tolist()]:
+                ray = repair.form.zeros()
                 ray[str(inner.lone)] = 1.0 * held_below - held_above
                 cause = (
-                    f"task {preview(lone)} has {summand.function.separation[0]}, so its free "
+                    f"task {preview(unheld)} has {summand.function.separation[0]}, so its free "
                     "intercept grows forever. Use a penalised column of ones in place of the "
                     "intercept"
                 )
                 _refuse(repair, summand, ray, cause)
 
 
-def _balances(M: Matrix, side: Array) -> bool:
-    """Look for y with M'y = 0, strictly on each entry's side. It shows that none runs off."""
-    M, y, room = densified_if_full(M), side.copy(), np.ones(len(side))
+def _has_interior_dual(M: Matrix, signs: Array) -> bool:
+    """Look for y with M'y = 0, of these strict signs. Then there is no ray (Stiemke's lemma)."""
+    M, y, D = densified_if_full(M), signs.copy(), np.ones(len(signs))
     for _ in range(20):
-        change = M @ NormalEquations(M, room).solve(M.T @ y)
-        shares = side * change  # of each one-sided entry's size
+        change = M @ NormalEquations(M, D).solve(M.T @ y)
+        shares = signs * change  # of each one-sided entry's size
         if shares.max() < 0.5:
             return True
         length = 1 / max(1.0, -shares.min())
-        y = np.where(side, side * room * np.exp(-length * shares), y - length * room * change)
-        if (room := room * np.exp(-length * shares)).min() < 1e-9:
+        y = np.where(signs, signs * D * np.exp(-length * shares), y - length * D * change)
+        if (D := D * np.exp(-length * shares)).min() < 1e-9:
             break
     return False
 
@@ -125,7 +125,5 @@ def _ray(form: Form, free: FreeDirections, moves: dict[Summand, Matrix], gain: A
         if not (result.success and result.fun < -0.5):
             return {}
         along = units * result.x
-    return {
-        name: (free.basis[name] @ along).reshape(shape) if name in free.basis else np.zeros(shape)
-        for name, shape in form.shapes.items()
-    }
+    ray = {name: (N @ along).reshape(form.shapes[name]) for name, N in free.basis.items()}
+    return form.zeros() | ray

@@ -2,12 +2,13 @@
 
 Constraints on plain sums of variables are projected on in turn. With a map inside any of them, it
 is Newton's method on the sum of squared distances (Han, 1980): take the least step that, to first
-order, mends every violated entry and keeps every one that is on its edge. Only that method finds a
+order, removes every violation and keeps every active bound active. Only that method finds a
 conflict, since it alone works in each variable's own units.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -16,31 +17,32 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 from mtlopt.arrays import Array
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.maps import Sized
-from mtlopt.linalg.rounding import gamma
 from mtlopt.optimize.line_search import backtrack
+from mtlopt.sums.algebra.enclosures import plain_value
+from mtlopt.sums.feasibility.points import flattened, unflattened
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.objective import own_rounding
 
 _STATIONARY = 1e-9
 _CANCELLED = 1e-4
 # An entry this small beside the way that the point has come may be the error of the steps.
-_DUST = 1e-12
+_NEGLIGIBLE = 1e-12
 _SWEEPS_A_NEWTON_STEP = 10
 
-Misses = dict[Summand, Array]
-Keep = dict[Summand, Callable[[Array], Array]]
+BySummand = dict[Summand, Array]
+Roots = dict[Summand, Callable[[Array], Array]]
 
 
 class Feasibility:
-    """Until a point is found, `on_conflict` hears of any near miss and its opposed duals."""
+    """Until a point is found, `on_conflict` gets any least violation, and its duals."""
 
     def __init__(
         self, form: Form, on_conflict: Callable[[Point, Point], None] | None = None
     ) -> None:
         self.form, self._on_conflict = form, on_conflict
         # Boxes go last, so that they hold exactly.
-        confined = (summand for summand in form.summands if summand.function.extended_valued)
-        self.constraints = sorted(confined, key=lambda s: s.function.bounds is not None)
+        sets = (summand for summand in form.summands if summand.function.extended_valued)
+        self.constraints = sorted(sets, key=lambda s: s.function.bounds is not None)
         self._plain = [summand for summand in self.constraints if not summand.argument.routes]
         self._units = [_Units(self.constraints, form.sizes)]
         if self.constraints:
@@ -50,8 +52,7 @@ class Feasibility:
         self.fallback: Point | None = None
 
     def find_any(self) -> None:
-        zero = {name: np.zeros(shape) for name, shape in self.form.shapes.items()}
-        self.fallback = self.nearest(zero, 3000)
+        self.fallback = self.nearest(self.form.zeros(), 3000)
 
     def repaired(self, given: Point) -> Point | None:
         return self.nearest(given) or self.fallback
@@ -79,12 +80,12 @@ class Feasibility:
     def _in_turn(self, x: dict[str, Array], sweeps: int) -> Point | None:
         for _ in range(sweeps):
             before = dict(x)
-            misses = {summand: _project(summand, x) for summand in self.constraints}
-            is_exact = len(misses) == 1 and self.constraints[0].argument.lone
-            if is_exact or not any(miss.any() for miss in misses.values()) or self._holds(x):
+            violated = {summand: _project(summand, x) for summand in self.constraints}
+            is_exact = len(violated) == 1 and self.constraints[0].argument.lone
+            if is_exact or not any(v.any() for v in violated.values()) or self._holds(x):
                 return x
             # Projections return to their start if the sets conflict, or the units are far apart.
-            if _norm({n: x[n] - before[n] for n in x}) < _STATIONARY * _norm(misses):
+            if _norm({n: x[n] - before[n] for n in x}) < _STATIONARY * _norm(violated):
                 break
         return None
 
@@ -98,23 +99,23 @@ class Feasibility:
             if found := self._finished(x, given, sizes):
                 return found
             within = {s: np.multiply(*own_rounding(s, x)) for s in self.constraints}
-            misses = _misses(x, within)
-            keep = {s: _kept(s, x, misses[s], within[s]) for s in misses}
-            step, left = units.least_step(misses, keep, moving)
-            distance = units.distance(misses)
+            violated = _violations(x, within)
+            roots = {s: _curvature_root(s, x, violated[s], within[s]) for s in violated}
+            step, left = units.least_step(violated, roots, moving)
+            distance = units.distance(violated)
             if may_refute and units.distance(left) > _STATIONARY**0.5 * distance:
-                self._suggest(x, units, {s: keep[s](part) for s, part in left.items()})
+                self._suggest(x, units, {s: roots[s](part) for s, part in left.items()})
             x, closer = _closer(x, step, within, units, distance)
             if not closer < (1 - _STATIONARY**1.5) * distance:
                 if may_refute:  # a curved set's duals converge slowly, and are best at a stall
-                    self._suggest(x, units, misses)
+                    self._suggest(x, units, violated)
                 break
         return self._finished(x, given, sizes)
 
     def _finished(self, x: Point, start: Point, sizes: Point) -> Point | None:
-        """The point if it is feasible, or else without its dust, since some entries must be 0."""
+        """The point if it is feasible, or else with its tiniest entries made 0, as some must be."""
         way = max(float(np.max(np.abs(x[name] - start[name]) / sizes[name])) for name in x)
-        swept = {n: value * (np.abs(value) > _DUST * way * sizes[n]) for n, value in x.items()}
+        swept = {n: a * (np.abs(a) > _NEGLIGIBLE * way * sizes[n]) for n, a in x.items()}
         for attempt in (dict(x), swept)[: 1 + bool(way)]:
             for summand in (s for s in self._plain if s.argument.lone):
                 _project(summand, attempt)
@@ -124,20 +125,19 @@ class Feasibility:
 
     def _holds(self, x: Point) -> bool:
         for summand in self.constraints:
-            z, function = summand.argument(x), summand.function
+            function, argument = summand.function, summand.argument
             if function.spectral:
-                size, count = summand.argument.size({n: Sized(np.abs(a)) for n, a in x.items()})
-                slip = np.broadcast_to(gamma(count + 1) * size, z.shape) if count else None
-                if function.rounded_value(z, slip).value == math.inf:
+                sizes = {name: Sized(np.abs(x[name])) for name in argument.names}
+                if function.rounded_value(*plain_value(argument, x, sizes)).value == math.inf:
                     return False
-            elif (miss := np.abs(z - function.project(z))).any():
+            elif (v := np.abs((z := argument(x)) - function.project(z))).any():
                 share, terms = own_rounding(summand, x)
-                if not np.all(miss <= 2 * share * terms):
+                if not np.all(v <= 2 * share * terms):
                     return False
         return True
 
-    def _suggest(self, x: Point, units: "_Units", misses: Misses) -> None:
-        ray = {s: s.function.admissible(miss / units.scales[s] ** 2) for s, miss in misses.items()}
+    def _suggest(self, x: Point, units: "_Units", violated: BySummand) -> None:
+        ray = {s: s.function.admissible(v / units.scales[s] ** 2) for s, v in violated.items()}
         if self._on_conflict and (largest := max(np.abs(y).max() for y in ray.values())):
             ray = {summand: y / largest for summand, y in ray.items()}
             if units.cancels(ray):
@@ -156,32 +156,35 @@ class _Units:
             is_box = summand.function.bounds is not None
             self.scales[summand] = size if is_box else np.sqrt(np.mean(size**2))
 
-    def distance(self, misses: Misses) -> float:
-        return _norm({summand: miss / self.scales[summand] for summand, miss in misses.items()})
+    def distance(self, violated: BySummand) -> float:
+        return _norm({summand: v / self.scales[summand] for summand, v in violated.items()})
 
-    def least_step(self, misses: Misses, keep: Keep, units: Point) -> tuple[Point, Misses]:
-        """The step, and the misses that it leaves. It needs only products."""
-        linear = {summand: summand.argument.linear for summand in misses}
+    def least_step(
+        self, violated: BySummand, roots: Roots, units: Point
+    ) -> tuple[Point, BySummand]:
+        """The step, and the violations that it leaves. It needs only products."""
+        linear = {summand: summand.argument.linear for summand in violated}
 
         def forward(flat: Array) -> Array:
-            step = {name: units[name] * part for name, part in _split(flat, units).items()}
-            return _joined({s: keep[s](A(step) / self.scales[s]) for s, A in linear.items()})
+            step = {name: units[name] * part for name, part in unflattened(flat, units).items()}
+            return flattened({s: roots[s](A(step) / self.scales[s]) for s, A in linear.items()})
 
         def adjoint(flat: Array) -> Array:
             total = {name: np.zeros(unit.shape) for name, unit in units.items()}
-            for summand, part in _split(flat, misses).items():
-                linear[summand].add_adjoint(keep[summand](part) / self.scales[summand], total)
-            return _joined({name: units[name] * total[name] for name in units})
+            for summand, part in unflattened(flat, violated).items():
+                linear[summand].add_adjoint(roots[summand](part) / self.scales[summand], total)
+            return flattened({name: units[name] * total[name] for name in units})
 
-        wanted = _joined({summand: miss / self.scales[summand] for summand, miss in misses.items()})
-        operator = LinearOperator((len(wanted), len(_joined(units))), forward, adjoint, dtype=float)
-        length = self.distance(misses) or 1.0  # some of LSMR's tests are absolute
+        wanted = flattened({s: v / self.scales[s] for s, v in violated.items()})
+        shape = len(wanted), len(flattened(units))
+        operator = LinearOperator(shape, forward, adjoint, dtype=float)
+        length = self.distance(violated) or 1.0  # some of LSMR's tests are absolute
         flat = length * lsmr(operator, wanted / length, 0.0, 1e-13, 1e-9, 1e12, maxiter=2000)[0]
-        step = {name: units[name] * part for name, part in _split(flat, units).items()}
-        left = _split(wanted - forward(flat), misses)
+        step = {name: units[name] * part for name, part in unflattened(flat, units).items()}
+        left = unflattened(wanted - forward(flat), violated)
         return step, {summand: part * self.scales[summand] for summand, part in left.items()}
 
-    def cancels(self, ray: Misses) -> bool:
+    def cancels(self, ray: BySummand) -> bool:
         """Whether the constraints' adjoints add up to little, as where they are least violated."""
         net, gross = dict[str, Array](), dict[str, Array]()
         for summand, y in ray.items():
@@ -193,36 +196,38 @@ class _Units:
 
 
 def _closer(
-    x: dict[str, Array], step: Point, within: Misses, units: "_Units", distance: float
+    x: dict[str, Array], step: Point, within: BySummand, units: "_Units", distance: float
 ) -> tuple[dict[str, Array], float]:
     """A point along -step that is nearer to the constraints, or else x; and its distance."""
 
     def trial(length: float) -> tuple[dict[str, Array], float]:
         moved = {name: value - length * step[name] for name, value in x.items()}
-        return moved, units.distance(_misses(moved, within))
+        return moved, units.distance(_violations(moved, within))
 
     return backtrack(trial, lambda found: found[1] < distance, 30) or (x, distance)
 
 
-def _misses(x: Point, within: Misses) -> Misses:
+def _violations(x: Point, within: BySummand) -> BySummand:
     """Those beyond their rounding, which would drown out any on a smaller scale."""
-    misses = {s: (z := s.argument(x)) - s.function.project(z) for s in within}
+    violated = {s: (z := s.argument(x)) - s.function.project(z) for s in within}
     boxes = (summand for summand in within if summand.function.bounds is not None)
-    return misses | {s: misses[s] * (np.abs(misses[s]) > within[s]) for s in boxes}
+    return violated | {s: violated[s] * (np.abs(violated[s]) > within[s]) for s in boxes}
 
 
 def _project(summand: Summand, x: dict[str, Array]) -> Array:
-    """Replace x's entries by the nearest that meet one constraint, and return what it missed by."""
+    """Replace x's entries by the nearest that meet one constraint, and return its violation."""
     z, mix = summand.argument(x), summand.argument.mix
-    miss = z - (nearest := summand.function.project(z))
+    v = z - (nearest := summand.function.project(z))
     if summand.argument.lone:
         x[summand.argument.lone] = nearest
     elif squares := sum(factor**2 for _, factor in mix):
-        x.update({name: x[name] - factor / squares * miss for name, factor in mix})
-    return miss
+        x.update({name: x[name] - factor / squares * v for name, factor in mix})
+    return v
 
 
-def _kept(summand: Summand, x: Point, miss: Array, within: Array) -> Callable[[Array], Array]:
+def _curvature_root(
+    summand: Summand, x: Point, v: Array, within: Array
+) -> Callable[[Array], Array]:
     """The root of the squared distance's curvature: 1 on a box's edges, or along another's normal.
 
     Across that normal it is a ball's, without which a step slides far along a curved set.
@@ -230,22 +235,10 @@ def _kept(summand: Summand, x: Point, miss: Array, within: Array) -> Callable[[A
     z = summand.argument(x)
     if (edges := summand.function.active_bounds(z, within)) is not None:
         return lambda change: change * edges
-    length = float(np.linalg.norm(miss)) or math.inf
-    normal, across = miss / length, (1 + np.linalg.norm(z - miss) / length) ** -0.5 * miss.any()
+    length = float(np.linalg.norm(v)) or math.inf
+    normal, across = v / length, (1 + np.linalg.norm(z - v) / length) ** -0.5 * v.any()
     return lambda change: across * change + (1 - across) * normal * np.vdot(normal, change)
 
 
-def _norm(arrays: dict) -> float:
+def _norm(arrays: Mapping[Any, Array]) -> float:
     return math.hypot(*(scipy.linalg.norm(a.ravel(), check_finite=False) for a in arrays.values()))
-
-
-def _joined(arrays: "dict | Point") -> Array:
-    return np.concatenate(list(arrays.values()), axis=None)
-
-
-def _split(flat: Array, like: "dict | Point") -> dict:
-    parts = np.split(flat, np.cumsum([array.size for array in like.values()])[:-1])
-    return {
-        key: part.reshape(array.shape)
-        for (key, array), part in zip(like.items(), parts, strict=True)
-    }

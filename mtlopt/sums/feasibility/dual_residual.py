@@ -1,8 +1,8 @@
-"""How penalties take up the residual of a dual point, and which directions none of them reaches.
+"""Which duals are to be basic, as `proof.basic_duals` defines it, and their values.
 
-A penalty on a variable itself *reaches* an entry if its conjugate is finite on both sides of zero
-there. Its dual can then take on any small residual in that entry. A penalty on differences along a
-graph takes it on as flows, except for its mean over each component. What is left is free.
+A penalty on a variable itself *absorbs* the residual of an entry if its conjugate is finite on both
+sides of zero there: its dual becomes minus all the rest. A penalty on differences along a graph
+absorbs it as flows, except for its mean over each component. What is left is free.
 """
 
 import math
@@ -14,15 +14,14 @@ from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.affine import Affine, Point
 from mtlopt.sums.algebra.flows import Flows
 from mtlopt.sums.form import Form, Summand
-from mtlopt.sums.proof.absorption import graph_variable, incidence_of
+from mtlopt.sums.proof.basic_duals import graph_variable, incidence_of
 
-# A penalty this weak beside a column's pull, or an edge beside the strongest, would be swamped by a
-# residual that is small to the loss. It is better counted as absent, so that the loss moves
-# instead.
+# A penalty this weak beside the loss's gradient, or an edge beside the strongest, would be swamped
+# by a residual that is small to the loss. It counts as absent, so that the loss's dual moves.
 _NEGLIGIBLE = 1e-6
 # A column this much longer than most is one that methods resolve least well, so a penalty must be
 # so many times stronger before it counts there.
-_LONG, _WARY = 100.0, 1e4
+_LONG, _STRONGER = 100.0, 1e4
 
 
 class Absorber(NamedTuple):
@@ -43,22 +42,22 @@ class Absorbers:
             filter(None, found.values()),
             key=lambda a: (not a.summand.function.smooth, -a.capacity.max()),
         )
-        self._pulling = [s for s, absorber in found.items() if not absorber and s.argument.routes]
-        squares = [s.argument.column_squares() for s in self._pulling]
-        #: Each one's capacity, per unit of the pulling summands' duals.
+        self._others = [s for s, absorber in found.items() if not absorber and s.argument.routes]
+        squares = [s.argument.column_squares() for s in self._others]
+        #: Each one's capacity, per unit of the other summands' duals.
         self._strengths = []
         for absorber in self.each:
             total = sum((each.get(absorber.variable, 0.0) for each in squares), np.zeros(1))
             length = np.sqrt(np.mean(total, axis=-1, keepdims=True))
             usual = np.median(length[length > 0]) if length.any() else 0.0
-            length = np.where(length > _LONG * usual, _WARY * length, length)
+            length = np.where(length > _LONG * usual, _STRONGER * length, length)
             with np.errstate(divide="ignore", invalid="ignore"):
                 self._strengths.append(np.nan_to_num(absorber.capacity / length, posinf=np.inf))
 
     def masks(self, duals: Point | None) -> list[Array]:
-        """The entries that each one reaches."""
-        pull = math.hypot(*(np.linalg.norm(duals[s.name]) for s in self._pulling)) if duals else 0.0
-        return [strength > _NEGLIGIBLE * pull for strength in self._strengths]
+        """The entries that each one absorbs."""
+        size = math.hypot(*(np.linalg.norm(duals[s.name]) for s in self._others)) if duals else 0.0
+        return [strength > _NEGLIGIBLE * size for strength in self._strengths]
 
 
 def _as_absorber(form: Form, summand: Summand) -> Absorber | None:
@@ -66,15 +65,13 @@ def _as_absorber(form: Form, summand: Summand) -> Absorber | None:
     if len(argument.mix) == 1 and not argument.routes:
         name: str | None
         name, factor = argument.mix[0]
-        capacity = (
-            weight * abs(factor) * summand.function.dual_radius(abs(factor) * form.sizes[name])
-        )
+        radius = summand.function.dual_radius(abs(factor) * form.sizes[name])
+        capacity = weight * abs(factor) * radius
         return Absorber(summand, name, capacity) if factor and capacity.any() else None
     if name := argument.selected:
-        reach, total = summand.function.dual_radius(form.size_of(summand)), dict[str, Array]()
-        argument.add_adjoint(
-            np.broadcast_to(weight * np.minimum(reach, 1e300), argument.shape), total
-        )
+        radius, total = summand.function.dual_radius(form.size_of(summand)), dict[str, Array]()
+        radius = np.broadcast_to(weight * np.minimum(radius, 1e300), argument.shape)
+        argument.add_adjoint(radius, total)
         return Absorber(summand, name, np.abs(total[name])) if total[name].any() else None
     if (name := graph_variable(argument)) is None:
         return None
@@ -86,15 +83,15 @@ def _as_absorber(form: Form, summand: Summand) -> Absorber | None:
     return Absorber(summand, name, capacity.max(axis=1, keepdims=True), flows)
 
 
-class Sharing:
+class Allocation:
     """One way to share out the residual.
 
     Attributes:
-        absorbs: The witness's masks: of the entries that take on what rounding leaves of it.
+        basic: The witness's masks: of the entries that absorb what rounding leaves of it.
     """
 
     def __init__(self, form: Form, absorbers: list[Absorber], masks: list[Array]) -> None:
-        self._form, self.absorbs = form, dict[str, Array]()
+        self._form, self.basic = form, dict[str, Array]()
         self._steps: list[tuple[Absorber, Array]] = []
         for name in form.shapes:
             own = [(a, m) for a, m in zip(absorbers, masks, strict=True) if a.variable == name]
@@ -109,34 +106,31 @@ class Sharing:
             for absorber, mask in own:
                 if absorber.flows is None and (taken := mask & directly & left).any():
                     self._steps.append((absorber, taken))
-                    self.absorbs[absorber.summand.name] = _reading(absorber, taken, form)
+                    self.basic[absorber.summand.name] = _reading(absorber, taken, form)
                     left = left & ~taken
                 elif absorber is graph and (taken := mask & left.all(axis=-1, keepdims=True)).any():
                     self._steps.append((absorber, taken))
-            if (
-                graph
-                and graph.flows
-                and (rows := by_graph & left.all(axis=-1, keepdims=True)).any()
-            ):
-                self.absorbs[graph.summand.name] = rows & graph.flows.forest
+            rows = by_graph & left.all(axis=-1, keepdims=True)
+            if graph and graph.flows and rows.any():
+                self.basic[graph.summand.name] = rows & graph.flows.forest
 
     @property
     def flowing(self) -> set[str]:
         return {absorber.summand.name for absorber, _ in self._steps if absorber.flows}
 
     def absorbed(self, duals: Point) -> dict[str, Array]:
-        duals, excess = dict(duals), dict[str, Array]()
+        duals, residual = dict(duals), dict[str, Array]()
         for summand in self._form.summands if self._steps else ():
-            summand.argument.add_adjoint(duals[summand.name], excess)
+            summand.argument.add_adjoint(duals[summand.name], residual)
         for (summand, name, _, flows), mask in self._steps:
             if flows is None:
-                share = excess[name] if mask.all() else excess[name] * mask
+                share = residual[name] if mask.all() else residual[name] * mask
                 duals[summand.name] = duals[summand.name] - _lifted(summand.argument, name, share)
                 continue
             for _ in range(2):  # the second pass refines
-                change = -flows(_balanced(excess[name] * mask, flows.groups))
+                change = -flows(_balanced(residual[name] * mask, flows.groups))
                 duals[summand.name] = duals[summand.name] + change
-                summand.argument.add_adjoint(change, excess)
+                summand.argument.add_adjoint(change, residual)
         return duals
 
 

@@ -14,15 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import splu
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.blocks import components, gram
-from mtlopt.linalg.cholesky import REGULARIZATION
+from mtlopt.linalg.cholesky import REGULARIZATION, sparse_ldl
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full, scaled
 from mtlopt.sums.algebra.enclosures import Enclosed
 from mtlopt.sums.form import Form
-from mtlopt.sums.proof.aliasing import Aliasing, Misses, spares_intercepts
+from mtlopt.sums.proof.aliasing import Aliasing, NullResiduals, spares_intercepts
 from mtlopt.sums.proof.free_directions import Columns, FreeDirections, accurately_times
 
 # Of a column's squared length, what a weak one has left beside the earlier ones.
@@ -38,25 +37,25 @@ class Basis(NamedTuple):
     """The columns of M R, and what a witness says of them.
 
     Attributes:
-        misses: Of the null vectors, which may hold on some rows only.
+        null_residuals: Of the null vectors, which may hold on some rows only.
         moves: The null vectors in the form's own, centred variables.
     """
 
     columns: Columns
     preconditioner: Matrix | None = None
     aliasing: Aliasing | None = None
-    misses: Misses | None = None
+    null_residuals: NullResiduals | None = None
     moves: Matrix | None = None
 
 
-def conditioned(form: Form, free: FreeDirections, weights: Array, live: Array) -> Iterator[Basis]:
-    """A basis, and a better one for these weights of M's rows. Null vectors hold on the live."""
+def conditioned(form: Form, free: FreeDirections, weights: Array, rows: Array) -> Iterator[Basis]:
+    """A basis, and a better one for these weights. Null vectors need hold on `rows` only."""
     search = _GramSchmidt(free, weights, raw := free.uncentred(form))
-    nulls = _Nulls(free, raw, live)
+    nulls = _Nulls(free, raw, rows)
     # Dependence owes nothing to the weights, and rows of tiny weight would hide theirs.
     squares = free.columns.matrix.power(2).sum(axis=1)
     search.run(
-        np.divide(1, squares, out=np.zeros(len(live)), where=(weights > 0) & (squares > 0)), nulls
+        np.divide(1, squares, out=np.zeros(len(rows)), where=(weights > 0) & (squares > 0)), nulls
     )
     yield (basis := Basis(search.columns, search.preconditioner, *nulls.all()))
     search.run(weights, None)
@@ -79,10 +78,8 @@ class _GramSchmidt:
         constant = np.flatnonzero(is_open & (lengths < _CONSTANT * raw_lengths))
         lengths[constant] = np.inf
         for count in range(_ROUNDS):
-            columns, R = (
-                self.columns,
-                identity if self.preconditioner is None else self.preconditioner,
-            )
+            columns, R = self.columns, self.preconditioner
+            R = identity if R is None else R
             weak = np.union1d(_weak(columns, weights, is_open), constant[:0] if count else constant)
             packed = _Packed(weak, *self._components)
             if not len(weak) or not packed.is_affordable(columns.matrix):
@@ -112,7 +109,7 @@ def _weak(columns: Columns, weights: Array, is_open: Array) -> Array:
         scaled(columns.matrix[:, chosen], np.sqrt(weights), 1 / np.where(lengths > 0, lengths, 1.0))
     )
     G = sp.csc_array(gram(Q)) + REGULARIZATION * sp.eye_array(len(chosen), format="csc")
-    factor = splu(G, "NATURAL", 0.0, options={"SymmetricMode": True})
+    factor = sparse_ldl(G, "NATURAL")
     return chosen[factor.U.diagonal()[factor.perm_c] < _WEAK]
 
 
@@ -187,12 +184,12 @@ class _Regression:
 class _Nulls:
     """The null vectors found so far. They are those of the user's own, uncentred M."""
 
-    def __init__(self, free: FreeDirections, raw: Enclosed, live: Array) -> None:
-        self._free, self._raw, self._live = free, raw, live
-        self._found: list[tuple[Aliasing, Misses, Matrix]] = []
+    def __init__(self, free: FreeDirections, raw: Enclosed, rows: Array) -> None:
+        self._free, self._raw, self._rows = free, raw, rows
+        self._found: list[tuple[Aliasing, NullResiduals, Matrix]] = []
 
-    def _misses(self, aliasing: Aliasing) -> Misses:
-        return Misses(self._raw, aliasing, self._free.is_rotated)
+    def _residuals(self, aliasing: Aliasing) -> NullResiduals:
+        return NullResiduals(self._raw, aliasing, self._free.is_rotated)
 
     def found(
         self,
@@ -208,26 +205,26 @@ class _Nulls:
         n_constants = self._free.n_constants
         for vectors in _attempts(raw, centred, regression, lambda v: packed.shares(v * lengths)):
             aliasing = Aliasing(packed.columns[left], packed.unpacked(vectors, left))
-            misses = self._misses(aliasing)
-            holds = misses.hold(self._live) & spares_intercepts(aliasing, n_constants)
+            null_residuals = self._residuals(aliasing)
+            holds = null_residuals.hold(self._rows) & spares_intercepts(aliasing, n_constants)
             moves = packed.unpacked(np.vstack([centred[:n_constants], vectors[n_constants:]]), left)
             if holds.all():
-                self._found.append((aliasing, misses, moves))
+                self._found.append((aliasing, null_residuals, moves))
             elif holds.any():
                 some = Aliasing(aliasing.fixed[holds], aliasing.vectors[:, holds])
-                self._found.append((some, self._misses(some), moves[:, holds]))
+                self._found.append((some, self._residuals(some), moves[:, holds]))
             left[np.flatnonzero(left)[holds]] = False
             if not left.any():
                 break
         return packed.columns[wanted & ~left]
 
-    def all(self) -> tuple[Aliasing, Misses, Matrix] | tuple[()]:
+    def all(self) -> tuple[Aliasing, NullResiduals, Matrix] | tuple[()]:
         if len(self._found) < 2:
             return self._found[0] if self._found else ()
         parts, _, moves = zip(*self._found, strict=True)
         fixed, vectors = zip(*parts, strict=True)
         aliasing = Aliasing(np.concatenate(fixed), sp.hstack(vectors, format="csr"))
-        return aliasing, self._misses(aliasing), sp.hstack(moves, format="csr")
+        return aliasing, self._residuals(aliasing), sp.hstack(moves, format="csr")
 
 
 def _attempts(
@@ -250,7 +247,6 @@ def _attempts(
         for least in (1e-10, 1e-15)[: 1 + is_accurate]:
             support = shares(vectors) > least
             mantissas, exponents = np.frexp(vectors * support)
-            yield np.ldexp(
-                np.rint(np.ldexp(mantissas, 24)), exponents - 24
-            )  # as 1 and -1 often are
+            # Rounded to single precision, since they are often 1 and -1.
+            yield np.ldexp(np.rint(np.ldexp(mantissas, 24)), exponents - 24)
             yield refined(vectors * support, 1 + 2 * is_accurate, support, is_accurate)

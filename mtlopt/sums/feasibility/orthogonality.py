@@ -1,10 +1,12 @@
 """Making duals orthogonal to the free directions M, as the check needs and no scaling achieves.
 
-The dual y takes the least change that does so, where D weighs each entry by its room to move:
+The dual y takes the least change that does so, under an affine scaling: the diagonal D is small
+where an entry is near the edge of its conjugate's domain.
 
     y -= D M (M'D M)^-1 M'y
 
-The check then repeats that step in exact arithmetic, so D and the basis of M go into the witness.
+The check then repeats that step in exact arithmetic, so the basis of M goes into the witness, with
+the roots of D as its widths.
 """
 
 import math
@@ -17,19 +19,19 @@ from mtlopt.linalg.affine import Point
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full, scaled
 from mtlopt.linalg.maps import LinearMap
 from mtlopt.sums.feasibility.gram_schmidt import Basis, conditioned
-from mtlopt.sums.form import Form
-from mtlopt.sums.proof.absorption import Absorption
+from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.proof.basic_duals import BasicDuals
 from mtlopt.sums.proof.free_directions import FreeDirections
 from mtlopt.sums.proof.witness import Witness
 
 _MOST_ENTRIES = 100_000_000
 _MOST_ROUNDS = 16
-# While no entry's room has changed by more than this factor, the last factorisation serves.
+# While no entry of D has changed by more than this factor, the last factorisation serves.
 _SIMILAR = 4.0
-# Below this least eigenvalue of the scaled M'D M, the check's ball would cost noticeable digits.
+# Below this least eigenvalue of the scaled M'D M, the check's box would cost noticeable digits.
 _ILL_CONDITIONED = 1e-8
 # The share of a typical dual that an entry is given, to take it off the edge of its cone.
-_NUDGE = 1e-10
+_INWARD = 1e-10
 # A projection that leaves this share of an entry, or of a component, has cancelled it.
 _CANCELLED = 1e-12
 
@@ -40,7 +42,7 @@ class Projection:
     """It keeps its factorisation and its basis from one dual to the next.
 
     Args:
-        flowing: The summands whose duals will yet take on flows, and so must keep their room.
+        flowing: The summands whose duals will yet take on flows, and so must not be fixed at zero.
     """
 
     def __init__(self, form: Form, free: FreeDirections, flowing: Collection[str] = ()) -> None:
@@ -60,28 +62,28 @@ class Projection:
         if not self.free.shapes:
             return Witness({}, duals)
         given = self.free.joined(duals)
-        y, room = self._settled(given, sizes)
-        if (misses := self._basis.misses) and not misses.hold((y != 0) | (room > 0)).all():
+        y, D = self._settled(given, sizes)
+        if (nulls := self._basis.null_residuals) and not nulls.hold((y != 0) | (D > 0)).all():
             self._reset()
-            y, room = self._settled(given, sizes)
-        # Entries on their edges have no room, and too few others may be left.
-        if not self._is_conditioned(room) and (nudged := self._nudged(y, sizes)) is not None:
+            y, D = self._settled(given, sizes)
+        # Entries on their edges cannot move, and too few others may be left.
+        if not self._is_conditioned(D) and (inside := self._moved_inward(y, sizes)) is not None:
             self._reset()
-            y, room = self._settled(given := nudged, sizes)
-        live = np.zeros(0, bool)
+            y, D = self._settled(given := inside, sizes)
+        support = np.zeros(0, bool)
         for _ in range(4):  # a better basis may show that more entries must be zero
-            earlier, live = live, (y != 0) | (room > 0)
-            if self._is_conditioned(room) or np.array_equal(earlier, live):
+            earlier, support = support, (y != 0) | (D > 0)
+            if self._is_conditioned(D) or np.array_equal(earlier, support):
                 break
-            for basis in conditioned(self.form, self.free, room, live):
+            for basis in conditioned(self.form, self.free, D, support):
                 self._use(basis)
-                if self._is_conditioned(room):
+                if self._is_conditioned(D):
                     break
-            y, room = self._settled(given * live, sizes, live)
+            y, D = self._settled(given * support, sizes, support)
         return Witness(
             {},
             {**duals, **self.free.split(y)},
-            room=self.free.split(np.sqrt(room)),
+            widths=self.free.split(np.sqrt(D)),
             preconditioner=self._basis.preconditioner,
             aliasing=self._basis.aliasing,
         )
@@ -90,18 +92,19 @@ class Projection:
         """The same point, moved along the null vectors until each one's own variable is zero."""
         if not self.free.shapes or (basis := self._basis).aliasing is None:
             return x
-        assert basis.misses is not None and basis.moves is not None
+        assert basis.null_residuals is not None and basis.moves is not None
         (fixed, vectors), everywhere = basis.aliasing, np.ones(len(self._component), bool)
-        chosen = np.flatnonzero(basis.misses.hold(everywhere) & ~self.free.shifts_rows(vectors))
+        holds = basis.null_residuals.hold(everywhere)
+        chosen = np.flatnonzero(holds & ~self.free.shifts_rows(vectors))
         chosen = chosen[np.argsort(fixed[chosen])]
         chosen = chosen[fixed[chosen] >= self.free.n_levels]
         if not (entries := self.free.entries(fixed[chosen])):
             return x
-        lengths = np.array([x[name].flat[entry] for name, entry in entries])
+        lengths = np.array([x[name][position] for name, position in entries])
         move = basis.moves[:, chosen] @ (lengths / vectors[fixed[chosen], chosen])
         moved = {n: x[n] - (N @ move).reshape(x[n].shape) for n, N in self.free.basis.items()}
-        for name, entry in entries:
-            moved[name].flat[entry] = 0.0
+        for name, position in entries:
+            moved[name][position] = 0.0
         return {**x, **moved}
 
     def _reset(self) -> None:
@@ -125,23 +128,23 @@ class Projection:
     def _is_orthogonal(self) -> bool:
         return self._basis.columns.is_orthogonal and bool(self._is_kept.all())
 
-    def _is_conditioned(self, room: Array) -> bool:
-        if self._is_suspect or self._is_orthogonal or not room.any():
-            return not (self._is_suspect and room.any())
-        equations = self._factorized(room)[1]
+    def _is_conditioned(self, D: Array) -> bool:
+        if self._is_suspect or self._is_orthogonal or not D.any():
+            return not (self._is_suspect and D.any())
+        equations = self._factorized(D)[1]
         return equations is None or equations.least_eigenvalue > _ILL_CONDITIONED
 
-    def _settled(self, y: Array, sizes: Sizes, live: Array | bool = True) -> tuple[Array, Array]:
-        """The projection and its room, repeated while it takes entries to near their edges."""
-        given, room = y, self._room(y) * live
+    def _settled(self, y: Array, sizes: Sizes, support: Array | bool = True) -> tuple[Array, Array]:
+        """The projection and its D, repeated while it takes entries to near their edges."""
+        given, D = y, self._scaling(y) * support
         for _ in range(3):
-            y, room = self._projected(y, given, self._factorized(room)[0], sizes)
-            if y is given or np.all(room <= 1e4 * (left := self._room(y) * (room > 0))):
+            y, D = self._projected(y, given, self._factorized(D)[0], sizes)
+            if y is given or np.all(1e4 * (left := self._scaling(y) * (D > 0)) >= D):
                 break
-            room = left
-        return y, room
+            D = left
+        return y, D
 
-    def _projected(self, y: Array, given: Array, room: Array, sizes: Sizes) -> tuple[Array, Array]:
+    def _projected(self, y: Array, given: Array, D: Array, sizes: Sizes) -> tuple[Array, Array]:
         columns, previous = self._basis.columns, math.inf
         first = np.maximum(columns.magnitudes(y), np.finfo(float).tiny)
         for _ in range(_MOST_ROUNDS):
@@ -150,19 +153,19 @@ class Projection:
             size = float(np.max(np.abs(residual) / first, where=is_off, initial=0.0))
             if not 0 < size < 0.9 * previous:
                 break
-            room, equations = self._factorized(room)
+            D, equations = self._factorized(D)
             if equations is None:
-                squares = columns.squared_lengths(room)
+                squares = columns.squared_lengths(D)
                 step = np.divide(residual, squares, out=np.zeros(len(squares)), where=squares > 0)
             else:
                 step = equations.polished(residual)
-            moved = y - room * (self._matrix @ step)
+            moved = y - D * (self._matrix @ step)
             y = self._admissible(moved, sizes)
             # An entry that left its cone, or was cancelled, is held at zero from now on.
-            is_held = ((y != moved) | self._cancelled(y, given, sizes)) & (room > 0)
-            y, room = np.where(is_held, 0.0, y), room * ~is_held if is_held.any() else room
+            is_held = ((y != moved) | self._cancelled(y, given, sizes)) & (D > 0)
+            y, D = np.where(is_held, 0.0, y), D * ~is_held if is_held.any() else D
             previous = math.inf if is_held.any() else size
-        return y, room
+        return y, D
 
     def _cancelled(self, y: Array, given: Array, sizes: Sizes) -> Array:
         """Those that only an exact zero fits: entries of one sign, and whole components."""
@@ -172,12 +175,12 @@ class Projection:
         is_gone = np.bincount(rows, np.abs(y)) < _CANCELLED * np.bincount(rows, np.abs(given))
         return (is_gone[rows] & self._may_vanish) | (is_tiny & (self._inward(sizes) != 0))
 
-    def _nudged(self, y: Array, sizes: Sizes) -> Array | None:
+    def _moved_inward(self, y: Array, sizes: Sizes) -> Array | None:
         is_ray = all(s.function.indicator for s in self.form.summands)  # whose gain may be tiny
         if is_ray or not (inward := self._inward(sizes) * (y == 0)).any():
             return None
         units = self.free.joined(self._sizes)
-        return y + inward * _NUDGE * np.mean(np.abs(y) * units) / units
+        return y + inward * _INWARD * np.mean(np.abs(y) * units) / units
 
     def _inward(self, sizes: Sizes) -> Array:
         """The sign of each entry that may have only one, and 0 for the others."""
@@ -190,33 +193,31 @@ class Projection:
             {s.name: s.function.admissible(parts[s.name], sizes[s.name]) for s in self._summands}
         )
 
-    def _room(self, y: Array) -> Array:
+    def _scaling(self, y: Array) -> Array:
         parts, sizes = self.free.split(y), self._sizes
-        room = self.free.joined(
-            {
-                s.name: s.weight * s.function.dual_scaling(parts[s.name] / s.weight, sizes[s.name])
-                for s in self._summands
-            }
-        )
+
+        def of(s: Summand) -> Array:
+            return s.weight * s.function.dual_scaling(parts[s.name] / s.weight, sizes[s.name])
+
+        D = self.free.joined({s.name: of(s) for s in self._summands})
         if self._is_equation.any():  # whose duals move at no cost, even from zero
             units = self.free.joined(sizes)
-            room = np.maximum(room, self._is_equation * np.mean(np.abs(y) * units) / units**2)
-        room *= self._component < self.free.count
-        return room / (room.max() or 1.0)
+            D = np.maximum(D, self._is_equation * np.mean(np.abs(y) * units) / units**2)
+        D *= self._component < self.free.count
+        return D / (D.max() or 1.0)
 
-    def _factorized(self, room: Array) -> tuple[Array, NormalEquations | None]:
-        """A similar room, and its equations; None where they are diagonal."""
+    def _factorized(self, D: Array) -> tuple[Array, NormalEquations | None]:
+        """A similar D, and its equations; None where they are diagonal."""
         last = self._factor
         if last is None or (
-            room is not last[0]
-            and np.any(np.maximum(room, last[0]) > _SIMILAR * np.minimum(room, last[0]))
+            D is not last[0] and np.any(np.maximum(D, last[0]) > _SIMILAR * np.minimum(D, last[0]))
         ):
-            equations = None if self._is_orthogonal else NormalEquations(self._matrix, room)
-            last = self._factor = room, equations
+            equations = None if self._is_orthogonal else NormalEquations(self._matrix, D)
+            last = self._factor = D, equations
         return last
 
 
-def refuse_if_too_many(form: Form, absorbs: Point) -> None:
+def refuse_if_too_many(form: Form, basic: Point) -> None:
     """Of the free directions that these masks leave."""
     routes = [route for s in form.summands for route in s.argument.routes if route.map.per_task]
 
@@ -225,7 +226,7 @@ def refuse_if_too_many(form: Form, absorbs: Point) -> None:
 
     if not any(is_too_many(X, X.source[0]) for X, _ in routes):  # even with every feature free
         return
-    for name, columns in Absorption(form, absorbs).free.items():
+    for name, columns in BasicDuals(form, basic).free.items():
         shape = form.shapes[name]
         rows = np.count_nonzero(np.diff(columns.indptr).reshape(-1, shape[-1]).any(axis=1))
         if any(is_too_many(X, int(rows)) for X, inner in routes if name in inner.names):

@@ -1,7 +1,7 @@
 """Points of a sum of terms: from the user's variables to the form's, and back."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,7 +10,9 @@ from mtlopt.arrays import EPSILON, Array
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.graphs import SymmetricFactor
 from mtlopt.sums.form import Form
-from mtlopt.sums.proof.absorption import graph_variable
+from mtlopt.sums.proof.basic_duals import graph_variable
+
+Key = TypeVar("Key")
 
 # Entries closer than this share may differ only by the rounding of a solve.
 _TIE = 1e-11
@@ -61,20 +63,27 @@ class HiddenNodes:
                 # Where all the tasks agree, only the very same float costs nothing.
                 first = x[tasks][:, :1]
                 is_same = np.abs(x[name] - first) <= _TIE * np.abs(first)
-                x[name] = np.where(
-                    is_same & (x[tasks] == first).all(axis=1)[:, None], first, x[name]
-                )
+                agree = (x[tasks] == first).all(axis=1)[:, None]
+                x[name] = np.where(is_same & agree, first, x[name])
         return x
 
 
+def flattened(arrays: Mapping[Key, Array]) -> Array:
+    return np.concatenate(list(arrays.values()), axis=None)
+
+
+def unflattened(flat: Array, like: Mapping[Key, Array]) -> dict[Key, Array]:
+    parts = np.split(flat, np.cumsum([array.size for array in like.values()])[:-1])
+    return {key: part.reshape(like[key].shape) for key, part in zip(like, parts, strict=True)}
+
+
 def tied(x: Point) -> Iterator[dict[str, Array]]:
-    """With the entries that differ only by rounding made equal; and then with such dust made 0."""
-    flat = np.concatenate(list(x.values()), axis=None)
-    ends = np.cumsum([value.size for value in x.values()])[:-1]
+    """With the entries that differ only by rounding made equal; then with the tiniest made 0."""
+    flat = flattened(x)
     for least in 0.0, _TIE * np.abs(flat).max():
         order = np.argsort(swept := flat * (np.abs(flat) > least))
         values = swept[order]
         starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > _TIE * np.abs(values))
         counts = np.diff(starts, append=len(values))
         swept[order] = np.repeat(values[starts + counts // 2], counts)
-        yield {n: a.reshape(x[n].shape) for n, a in zip(x, np.split(swept, ends), strict=True)}
+        yield unflattened(swept, x)

@@ -1,4 +1,4 @@
-"""Sums that are not convex, lowered by certified convex stages.
+"""Sums that are not convex, by block successive upper-bound minimisation (BSUM).
 
 A stage holds one side of each product, and puts each folded penalty's tangent in its place. Up to a
 constant it is then a convex u(. | x) >= F with u(x | x) = F(x), so its minimiser is no worse than x
@@ -22,8 +22,9 @@ from mtlopt.arrays import Array, positive_integer, preview
 from mtlopt.core.driver import Outcome, drive
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
-from mtlopt.core.method import Choice, Method, Note, Progress, Steps
+from mtlopt.core.method import OUT_OF_TIME, Choice, Method, Note, Progress, Steps
 from mtlopt.core.program import Session
+from mtlopt.core.table import Entry, Table
 from mtlopt.errors import InfeasibleError, UnboundedError
 from mtlopt.language.staging import Staging, lifted
 from mtlopt.language.statement import Statement
@@ -52,7 +53,7 @@ class StageSettings:
         positive_integer(self.rounds, "rounds")
 
 
-class Stages(Declared):
+class Stages(Declared[Staging, Point]):
     """Its bound is 0 where no term can be negative, and otherwise there is none."""
 
     family = "stages"
@@ -77,17 +78,18 @@ class Stages(Declared):
         terms |= {name: value.value for name, value in values.items()}
         return Evidence(added(*values.values()), self._floor, point, terms=terms)
 
-    def session(self, tol: float) -> Session:
+    def session(self, tol: float) -> Session[Staging, Point]:
         return Session(self.form, self.judge)
 
-    def methods(self) -> Mapping[str, Method]:
+    def methods(self) -> Mapping[str, Method[Staging, Point]]:
         return {
             name: Method(name, partial(self._iterate, inner), settings=StageSettings)
             for name, inner in (("stages", None), ("reference", "reference"))
         }
 
-    def choose(self) -> Choice:
-        return Choice("stages", "the objective is not convex")
+    def auto(self) -> Method[Staging, Point]:
+        entry = Entry(self.methods()["stages"], lambda form: "the objective is not convex")
+        return Table((entry,)).method(self.form)
 
     def terms(self, evidence: Evidence) -> dict[str, float]:
         return dict(evidence.terms)
@@ -111,7 +113,7 @@ class Stages(Declared):
 
     def _iterate(
         self, inner: str | None, form: Staging, progress: Progress, settings: StageSettings
-    ) -> Steps:
+    ) -> Steps[Point]:
         return _Descent(self, progress, inner).steps(settings.rounds)
 
 
@@ -124,7 +126,7 @@ class _Descent:
         self._turns = list(range(len(self._staging.turns)))
         self._memories: dict[int | None, Mapping[str, Any]] = {}
 
-    def steps(self, rounds: int) -> Steps:
+    def steps(self, rounds: int) -> Steps[Point]:
         program, tol = self._program, self._progress.tol
         guess, point = self._start()
         objective, streak = math.inf if point is None else program.judge(point).objective, 0
@@ -147,7 +149,7 @@ class _Descent:
                 before, point, objective = point, trial, program.judge(trial).objective
                 yield point
             if point is None or self._progress.seconds_left <= 0:
-                return "the time limit" if self._progress.seconds_left <= 0 else None
+                return OUT_OF_TIME if self._progress.seconds_left <= 0 else None
             is_slow, is_stuck = fall <= tol * abs(objective), is_plain and not fall > 0
             if (is_slow and (fall > 0 or is_plain)) or count == rounds:
                 measured = self._stationarity(point, objective)
@@ -158,8 +160,8 @@ class _Descent:
             streak = streak + 1 if fall > 0 else 0
             guess = point
             if streak > 1 and before is not None:
-                push = streak / (streak + 3)
-                guess = {name: x + push * (x - before[name]) for name, x in point.items()}
+                momentum = streak / (streak + 3)
+                guess = {name: x + momentum * (x - before[name]) for name, x in point.items()}
         return None
 
     def _start(self) -> tuple[Point, Point | None]:

@@ -58,7 +58,7 @@ def _slight_ridges(
 ) -> list[Term]:
     """In the problem's own units. They give a minimum where the factors' penalties did."""
     form = Statement(terms, layout).form
-    zero = {name: np.zeros(shape) for name, shape in form.shapes.items()}
+    zero = form.zeros()
     costs = np.array([s.weight * s.function.value(s.argument(zero)) for s in form.summands])
     level = float(np.abs(costs[np.isfinite(costs)]).sum()) or 1.0
     ridges: list[Term] = []

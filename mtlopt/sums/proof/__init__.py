@@ -1,1 +1,10 @@
-"""The steps of the check's proof."""
+"""The steps of the check, in the order to read them. A mistake here could make a bound false.
+
+witness.py          what is claimed
+objective.py        the upper bound: the objective at a feasible point
+exact_dual.py       the box that holds an exactly feasible dual, from the next two
+basic_duals.py      the entries of the duals that can be solved for directly
+free_directions.py  the equations that they leave, by a least singular value
+aliasing.py         the one convention, for columns that are dependent to within rounding
+rays.py             infeasible, unbounded, or without a minimum
+"""

@@ -8,7 +8,7 @@ name a column j and a null vector n of the user's own, uncentred M. It is accept
 and n is zero in every other such column. The second condition makes j a real part of n. That
 variable is then taken as fixed at 0. A row whose dual is zero and stays so is no part of the bound,
 and so is exempt. The rows that stand for a factored quadratic are a rotation of the user's, which
-has no entries of its own: each may miss by 256 u times the greatest of their |M| |n|.
+has no entries of its own: each may be off by 256 u times the greatest of their |M| |n|.
 """
 
 from typing import NamedTuple
@@ -17,11 +17,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.linalg.rounding import UNIT
+from mtlopt.linalg.rounding import DEPENDENT, UNIT
 from mtlopt.sums.algebra.enclosures import Enclosed
 from mtlopt.sums.proof.free_directions import accurately_times, uses
 
-_ENTRYWISE, _ROTATED, _IN_LENGTH = 16 * UNIT, 256 * UNIT, UNIT**0.5
+_ROTATED, _IN_LENGTH = 256 * UNIT, UNIT**0.5
 
 
 class Aliasing(NamedTuple):
@@ -37,42 +37,42 @@ class _Entries(NamedTuple):
     sizes: Array
 
 
-class Misses:
-    """How far each null vector is from one, row by row."""
+class NullResiduals:
+    """|M n| for each vector n, row by row, beside what the convention allows."""
 
     def __init__(self, uncentred: Enclosed, aliasing: Aliasing, is_rotated: Array) -> None:
         (fixed, vectors), M = aliasing, uncentred.matrix
         self._count, (product, error) = len(fixed), accurately_times(uncentred, vectors)
-        misses = sp.coo_array(abs(product) if error is None else abs(product) + error)
-        self._misses = _Entries(misses.row, misses.col, misses.data)
+        residuals = sp.coo_array(abs(product) if error is None else abs(product) + error)
+        self._residuals = _Entries(residuals.row, residuals.col, residuals.data)
         self._is_too_far = np.zeros(0, bool)
-        if misses.nnz:
+        if residuals.nnz:
             terms = sp.csr_array(abs(M) @ abs(vectors))
-            allowed = _ENTRYWISE * terms[misses.row, misses.col]
+            allowed = DEPENDENT * terms[residuals.row, residuals.col]
             if is_rotated.any():
                 greatest = terms[is_rotated].max(axis=0).toarray().ravel()
-                allowed += _ROTATED * greatest[misses.col] * is_rotated[misses.row]
-            self._is_too_far = ~(misses.data <= allowed)
+                allowed += _ROTATED * greatest[residuals.col] * is_rotated[residuals.row]
+            self._is_too_far = ~(residuals.data <= allowed)
         block, own = vectors[fixed], M[:, fixed].tocoo()
         self._own = _Entries(own.row, own.col, np.abs(own.data * block.diagonal()[own.col]))
         # Lengths are measured against the fixed column's largest entry, so that none underflows.
         self._unit = np.zeros(len(fixed))
         np.maximum.at(self._unit, own.col, self._own.sizes)
         is_alone = np.bincount(block.indices, block.data != 0, len(fixed)) == 1
-        self._is_sound = is_alone & (self._unit > 0) & np.isfinite(self._unit)
+        self._is_well_formed = is_alone & (self._unit > 0) & np.isfinite(self._unit)
 
     def hold(self, rows: Array) -> Array:
         """Which of the vectors are accepted, if only these rows count."""
-        unit = np.where(self._is_sound, self._unit, 1.0)
-        miss, own = (
+        unit = np.where(self._is_well_formed, self._unit, 1.0)
+        residual, own = (
             self._sums(each, (each.sizes / unit[each.vector]) ** 2, rows)
-            for each in (self._misses, self._own)
+            for each in (self._residuals, self._own)
         )
-        is_near = self._sums(self._misses, self._is_too_far, rows) == 0
-        return self._is_sound & is_near & (miss <= _IN_LENGTH**2 * own)
+        is_near = self._sums(self._residuals, self._is_too_far, rows) == 0
+        return self._is_well_formed & is_near & (residual <= _IN_LENGTH**2 * own)
 
     def are_exact(self, rows: Array) -> Array:
-        return self._sums(self._misses, self._misses.sizes, rows) == 0
+        return self._sums(self._residuals, self._residuals.sizes, rows) == 0
 
     def _sums(self, entries: _Entries, values: Array, rows: Array) -> Array:
         return np.bincount(entries.vector, np.where(rows[entries.row], values, 0.0), self._count)

@@ -1,41 +1,49 @@
-"""A ball around a witness's duals that holds an exact dual: one with sum_i A_i' y_i = 0.
+"""A box around a witness's duals that holds an exact dual: one with r = sum_i A_i' y_i = 0.
 
-The residual is cancelled in the free directions first (`free_directions`). What that adds to the
-rest of it is absorbed with that rest (`absorption`).
+Three corrections make one, and their radii add up.
+
+1. A linear term's dual is its weight times its slope, to one rounding. It must not move again.
+2. `free_directions` corrects any dual within those radii, so that N'r = 0.
+3. `_residuals` bounds |r| over the box so far, and `basic_duals` cancels any such r.
+
+Step 2 also makes the sums over a function's groups zero, so step 3 must not move such a dual.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.core.evidence import Coordinate
 from mtlopt.core.isolation import detached
 from mtlopt.linalg.affine import Point, summed, times
 from mtlopt.linalg.maps import Sized
 from mtlopt.linalg.rounding import UNIT, UPWARD, Rounded, added, gamma, total
 from mtlopt.sums.form import Form
-from mtlopt.sums.proof.absorption import Absorption
-from mtlopt.sums.proof.aliasing import Misses, spares_intercepts
+from mtlopt.sums.proof.aliasing import NullResiduals, spares_intercepts
+from mtlopt.sums.proof.basic_duals import BasicDuals
 from mtlopt.sums.proof.free_directions import Columns, FreeDirections
 from mtlopt.sums.proof.witness import Witness
 
+T = TypeVar("T")
 
-class Ball(NamedTuple):
+
+class Enclosure(NamedTuple):
     """It holds an exact dual. A summand with no radius does not move.
 
     Attributes:
-        linear: The sum of <c, y> over that ball.
-        aliased: The variable and ravelled entry of each column that the convention fixed at 0.
+        linear: The sum of <c, y> over that box.
+        aliased: The columns that the convention fixed at 0.
         fixed: Those, and the ones whose dependence is exact.
     """
 
     duals: Point
     radii: Point
     linear: Rounded
-    aliased: tuple[tuple[str, int], ...] = ()
-    fixed: tuple[tuple[str, int], ...] = ()
+    aliased: tuple[Coordinate, ...] = ()
+    fixed: tuple[Coordinate, ...] = ()
 
 
 class ExactDuals:
@@ -43,50 +51,51 @@ class ExactDuals:
 
     def __init__(self, form: Form) -> None:
         self._form = form
-        self._kept: dict[str, tuple[Any, Any]] = {}
+        self._cache: dict[str, tuple[Any, Any]] = {}
 
-    def stages(self, absorbs: Point) -> tuple[Absorption, FreeDirections]:
-        def build() -> tuple[Absorption, FreeDirections]:
-            absorption = Absorption(self._form, absorbs)
-            return absorption, FreeDirections(self._form, absorption.free)
+    def structure(self, basic: Point) -> tuple[BasicDuals, FreeDirections]:
+        def build() -> tuple[BasicDuals, FreeDirections]:
+            basic_duals = BasicDuals(self._form, basic)
+            return basic_duals, FreeDirections(self._form, basic_duals.free)
 
-        return self._remembered("stages", list(absorbs.items()), build)
+        return self._cached("structure", list(basic.items()), build)
 
-    def lent(self, absorbs: Point) -> FreeDirections:
+    def lent(self, basic: Point) -> FreeDirections:
         """A copy of the free directions, which spares a repair from finding them again."""
-        return detached(self.stages({name: np.array(m, bool) for name, m in absorbs.items()})[1])
+        return detached(self.structure({name: np.array(m, bool) for name, m in basic.items()})[1])
 
-    def ball(self, witness: Witness, is_accurate: bool = False) -> Ball | None:
+    def enclosure(self, witness: Witness, is_accurate: bool = False) -> Enclosure | None:
         """For a witness that nobody else can change; None if it proves none."""
         form, duals, radii = self._form, dict(witness.duals), dict[str, Array]()
-        absorption, free = self.stages(witness.absorbs)
-        for s in (s for s in form.summands if s.function.is_linear):  # its dual is known
+        basic_duals, free = self.structure(witness.basic)
+        for s in (s for s in form.summands if s.function.is_linear):
             slope = np.broadcast_to(s.function.gradient(duals[s.name]), s.argument.shape)
             duals[s.name] = s.weight * slope
             radii[s.name] = UNIT * (s.weight != 1) * np.abs(duals[s.name])
-            if s.name in witness.absorbs or np.any(witness.room.get(s.name, 0.0)):
+            if s.name in witness.basic or np.any(witness.widths.get(s.name, 0.0)):
                 return None
-        aliased: tuple[tuple[str, int], ...] = ()
+        aliased: tuple[Coordinate, ...] = ()
         if free.shapes:
             if (found := self._free_radii(free, witness, duals, radii, is_accurate)) is None:
                 return None
             radii, aliased = _sum(radii, found[0]), found[1]
-        residuals, linear = _residuals(form, duals, radii, bool(witness.absorbs))
-        last = absorption.radii(form, residuals)
+        residuals, linear = _residuals(form, duals, radii, bool(witness.basic))
+        last = basic_duals.radii(residuals)
         if any(s.name in last and s.function.groups is not None for s in form.summands):
-            return None  # it would upset the sums of the groups
+            return None
         linear = added(linear, Rounded(0.0, UPWARD * _offsets_within(form, last)))
         radii = {name: UPWARD * radius for name, radius in _sum(radii, last).items()}
         fixed = free.entries(witness.aliasing.fixed) if witness.aliasing and free.shapes else ()
-        return Ball(duals, radii, linear, aliased, fixed)
+        return Enclosure(duals, radii, linear, aliased, fixed)
 
     def _free_radii(
         self, free: FreeDirections, witness: Witness, duals: Point, radii: Point, is_accurate: bool
-    ) -> tuple[Point, tuple[tuple[str, int], ...]] | None:
-        y, room = free.joined(duals), free.joined(witness.room)
-        live = (y != 0) | (room > 0)
-        kept = free.columns.meets(live)
-        if (aliased := self._aliased(free, witness, live)) is None:
+    ) -> tuple[Point, tuple[Coordinate, ...]] | None:
+        """Step 2, and what it takes as fixed at 0. A row outside the support is no part of M'y."""
+        y, widths = free.joined(duals), free.joined(witness.widths)
+        support = (y != 0) | (widths > 0)
+        kept = free.columns.meets(support)
+        if (aliased := self._aliased(free, witness, support)) is None:
             return None
         if witness.aliasing is not None:
             kept[witness.aliasing.fixed] = False
@@ -95,43 +104,43 @@ class ExactDuals:
         columns, R = free.columns, witness.preconditioner
         if R is not None and R.shape == (free.count, free.count):
             mask = sp.diags_array(kept.astype(float))
-            columns = self._remembered(
+            columns = self._cached(
                 "columns",
                 [free, kept, R],
                 lambda: Columns(*free.times(sp.csr_array(mask @ R @ mask))),
             )
-        leverage = self._remembered(
-            "leverage", [columns, kept, room], lambda: columns.leverage(room, kept)
+        sensitivity = self._cached(
+            "sensitivity", [columns, kept, widths], lambda: columns.sensitivity(widths, kept)
         )
-        if leverage is None:
+        if sensitivity is None:
             return None
         residual = columns.residual(y, free.joined(radii) if radii else None, is_accurate)
-        return free.split(columns.radii(leverage, residual)), aliased
+        return free.split(columns.radii(sensitivity, residual)), aliased
 
     def _aliased(
-        self, free: FreeDirections, witness: Witness, live: Array
-    ) -> tuple[tuple[str, int], ...] | None:
+        self, free: FreeDirections, witness: Witness, support: Array
+    ) -> tuple[Coordinate, ...] | None:
         """None if the convention rejects a null vector."""
         aliasing, form = witness.aliasing, self._form
         if aliasing is None:
             return ()
         if aliasing.vectors.shape[0] != free.count:
             return None
-        misses = self._remembered(
-            "misses",
+        residuals = self._cached(
+            "residuals",
             [free, *aliasing],
-            lambda: Misses(free.uncentred(form), aliasing, free.is_rotated),
+            lambda: NullResiduals(free.uncentred(form), aliasing, free.is_rotated),
         )
-        if not (misses.hold(live) & spares_intercepts(aliasing, free.n_constants)).all():
+        if not (residuals.hold(support) & spares_intercepts(aliasing, free.n_constants)).all():
             return None
         # An exact dependence among some of the rows needs no convention, and fixes nothing.
-        is_named = misses.hold(np.ones(len(live), bool)) | ~misses.are_exact(live)
+        is_named = residuals.hold(np.ones(len(support), bool)) | ~residuals.are_exact(support)
         return free.entries(aliasing.fixed[is_named & ~free.shifts_rows(aliasing.vectors)])
 
-    def _remembered(self, name: str, key: list[Any], build: Callable[[], Any]) -> Any:
-        if name not in self._kept or not _is_same(self._kept[name][0], key):
-            self._kept[name] = key, build()
-        return self._kept[name][1]
+    def _cached(self, name: str, key: list[Any], build: Callable[[], T]) -> T:
+        if name not in self._cache or not _is_same(self._cache[name][0], key):
+            self._cache[name] = key, build()
+        return self._cache[name][1]
 
 
 def _is_same(first: Any, second: Any) -> bool:
@@ -153,7 +162,7 @@ def _sum(first: Point, second: Point) -> dict[str, Array]:
 def _residuals(
     form: Form, duals: Point, radii: Point, are_needed: bool
 ) -> tuple[dict[str, Array], Rounded]:
-    """At least |sum A'y| for each variable, and the sum of <c, y>, over a ball of duals."""
+    """At least |sum A'y| for each variable, and the sum of <c, y>, over a box of duals."""
     sums: dict[str, Any] = dict.fromkeys(form.shapes, 0.0)
     moved, terms, linear = dict(sums), {name: list[Sized]() for name in form.shapes}, []
     for summand in form.summands:
@@ -166,8 +175,8 @@ def _residuals(
                 sums[name] = sums[name] + (share if factor == 1 else factor * share)
                 terms[name].append(times(factor, sized))
             if node.offset is not None:  # which is itself a rounded difference
-                slip = gamma(sized.operations) * np.sum(np.abs(node.offset) * sized.size)
-                linear += [total(node.offset * share, 2), Rounded(0.0, UPWARD * float(slip))]
+                error = gamma(sized.operations) * np.sum(np.abs(node.offset) * sized.size)
+                linear += [total(node.offset * share, 2), Rounded(0.0, UPWARD * float(error))]
         if summand.name in radii and are_needed:
             for node, (size, _) in argument.backward_sizes(Sized(radii[summand.name])):
                 for name, factor in node.mix:

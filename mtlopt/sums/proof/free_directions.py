@@ -1,15 +1,16 @@
-"""The directions that no dual absorbs: intercepts, zero weights, a graph's constant vectors.
+"""The equations that no basic dual solves: intercepts, zero weights, a graph's constant vectors.
 
-With N a basis of them and M = A N, an exact dual has M'y = 0. A function that ignores the level of
-a group of entries adds that level as a column, so its dual then sums to zero over the group.
+With N from `basic_duals` and M = A N, they are M'y = 0. A function that ignores the level of a
+group of entries adds that level as a column, so its dual then sums to zero over the group.
 
-The witness gives each entry of y some room D >= 0, and perhaps a preconditioner R. Let B = M R with
-its columns scaled, and s > 0 be at most the least singular value of D B. Then R is invertible, and
+The witness gives a diagonal D >= 0 of widths, and perhaps a preconditioner R. Let B = M R with its
+columns scaled, t >= |B'y|, and 0 < s <= the least singular value of Q = D B. Then R is invertible,
 
-    y - D^2 B (B'D^2 B)^-1 B'y
+    y* = y - D Q (Q'Q)^-1 B'y    has M'y* = 0,   and   |y*_i - y_i| <= D_i t / s min(1, |Q_i| / s),
 
-is exact. With t = |B'y|, entry i has moved by at most D_i t / s, and at most D_i^2 |B_i| t / s^2.
-Columns that share no row, directly or through others, each have their own t.
+as |Q (Q'Q)^-1| <= 1 / s and |(Q'Q)^-1| <= 1 / s^2. Columns that share no row, directly or through
+others, are separate systems, each with its own t. B is known only to within an error, whose norm
+is taken off s (Weyl's inequality).
 """
 
 import math
@@ -20,13 +21,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.core.evidence import Coordinate
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.blocks import components
 from mtlopt.linalg.designs import Design, Part
-from mtlopt.linalg.least_squares import densified_if_full, power_of_two
-from mtlopt.linalg.rounding import accurate_matmul, accurate_product, gamma
+from mtlopt.linalg.least_squares import densified_if_full
+from mtlopt.linalg.rounding import accurate_matmul, accurate_product, gamma, power_of_two
 from mtlopt.linalg.singular_values import least_singular_value
-from mtlopt.sums.algebra.enclosures import Enclosed, enclosed_matrix, is_whole, stacked
+from mtlopt.sums.algebra.enclosures import (
+    Enclosed,
+    enclosed_matrix,
+    is_whole,
+    stacked,
+    summed_errors,
+)
 from mtlopt.sums.form import Form
 
 _TINY = np.finfo(float).tiny
@@ -47,9 +55,8 @@ class FreeDirections:
     """
 
     def __init__(self, form: Form, free: Mapping[str, Matrix]) -> None:
-        grouped = {
-            s.name: s.function.groups for s in form.summands if s.function.groups is not None
-        }
+        groupings = ((s.name, s.function.groups) for s in form.summands)
+        grouped = {name: groups for name, groups in groupings if groups is not None}
         ends = np.cumsum([0, *(groups.max() + 1 for groups in grouped.values())])
         self._levels = {
             name: groups.ravel() + end
@@ -57,11 +64,10 @@ class FreeDirections:
         }
         self._has_row_levels = any(s.function.separable for s in form.summands if s.name in grouped)
         intercepts = {centring.intercept for centring in form.centrings}
+        self._variables = form.shapes
         self.n_levels = self.count = int(ends[-1])
         self.spans: dict[str, slice] = {}
-        for name in sorted(
-            free, key=lambda name: (name not in intercepts, name not in form.hidden)
-        ):
+        for name in sorted(free, key=lambda n: (n not in intercepts, n not in form.hidden)):
             self.spans[name] = slice(self.count, self.count + free[name].shape[1])
             self.count += free[name].shape[1]
         self.n_constants = self.n_levels + sum(free[n].shape[1] for n in intercepts & free.keys())
@@ -74,10 +80,8 @@ class FreeDirections:
         self.shapes = {s.name: s.argument.shape for s in form.summands if s.name in rows}
         if rows:
             self._ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1]
-            self.is_rotated = (
-                self.joined({s.name: np.array(s.function.relative_error) for s in form.summands})
-                > 0
-            )
+            errors = {s.name: np.array(s.function.relative_error) for s in form.summands}
+            self.is_rotated = self.joined(errors) > 0
             self.stored = stacked(list(rows.values()))
             self._lost = self._matrix(form, "lost") if self.count > self.n_constants else None
             self.columns = Columns(*self._with_lost())
@@ -111,13 +115,14 @@ class FreeDirections:
             lost @ R, (rounding if error is None else rounding + error) @ abs(R)
         )
 
-    def entries(self, columns: Array) -> tuple[tuple[str, int], ...]:
-        """For each column but a level: its variable, and the first ravelled entry it moves."""
+    def entries(self, columns: Array) -> tuple[Coordinate, ...]:
+        """For each column but a level: the first entry of a variable that it moves."""
         found = []
         for name, span in self.spans.items():
             if len(own := columns[(span.start <= columns) & (columns < span.stop)]):
                 N = self.basis[name].tocsc()
-                found += [(name, int(entry)) for entry in N.indices[N.indptr[own]]]
+                places = np.unravel_index(N.indices[N.indptr[own]], self._variables[name])
+                found += [Coordinate(name, tuple(p)) for p in np.transpose(places).tolist()]
         return tuple(found)
 
     def shifts_rows(self, vectors: Matrix) -> Array:
@@ -150,21 +155,15 @@ class FreeDirections:
         """What centring lost counts as an error, unless a preconditioner would magnify it."""
         if self._lost is None:
             return self.stored
-        errors = [
-            e
-            for e in (abs(self._lost.matrix), self._lost.error, self.stored.error)
-            if e is not None
-        ]
-        return Enclosed(self.stored.matrix, sum(errors[1:], errors[0]))
+        errors = [abs(self._lost.matrix), self._lost.error, self.stored.error]
+        return Enclosed(self.stored.matrix, summed_errors(*errors))
 
 
 def uses(vectors: Matrix, columns: slice) -> Array:
     """Which of these CSR vectors are non-zero in a range of M's columns."""
     first, last = vectors.indptr[list(columns.indices(vectors.shape[0])[:2])]
-    return (
-        np.bincount(vectors.indices[first:last], vectors.data[first:last] != 0, vectors.shape[1])
-        > 0
-    )
+    nonzero = vectors.data[first:last] != 0
+    return np.bincount(vectors.indices[first:last], nonzero, vectors.shape[1]) > 0
 
 
 def accurately_times(A: Enclosed, B: Matrix) -> Enclosed:
@@ -177,7 +176,7 @@ def accurately_times(A: Enclosed, B: Matrix) -> Enclosed:
     return Enclosed(product, error if A.error is None else error + A.error @ abs(B))
 
 
-class Leverage(NamedTuple):
+class Sensitivity(NamedTuple):
     """Each entry of a dual moves by at most `rows` times its component's |B'y| in these scales."""
 
     scales: Array
@@ -198,9 +197,9 @@ class Columns:
             each.sum_duplicates()  # or SciPy would later sort the indices that copies share
         self.scales = 1 / power_of_two(np.bincount(matrix.indices, np.abs(matrix.data), k))
         self.matrix = _with(matrix, matrix.data * self.scales[matrix.indices])
-        self._error = (
-            error if error is None else _with(error, error.data * self.scales[error.indices])
-        )
+        if error is not None:
+            error = _with(error, error.data * self.scales[error.indices])
+        self._error = error
         self._transposed = sp.csr_array(self.matrix.T)
         sizes = abs(self.matrix) if self._error is None else abs(self.matrix) + self._error
         self._sizes = abs(self._transposed) if self._error is None else sp.csr_array(sizes.T)
@@ -243,34 +242,34 @@ class Columns:
             error += self._error.T @ np.abs(y)
         return np.abs(value) + error + (0.0 if radius is None else self.magnitudes(radius))
 
-    def leverage(self, room: Array, kept: Array) -> Leverage | None:
-        """For some of the columns; None unless they are proved independent."""
-        room = room / (room.max() or 1.0)
-        squares = self.squared_lengths(room**2)
+    def sensitivity(self, D: Array, kept: Array) -> Sensitivity | None:
+        """D_i / s min(1, |Q_i| / s), for the kept columns; None unless some s > 0 is proved."""
+        D = D / (D.max() or 1.0)
+        squares = self.squared_lengths(D**2)
         if not np.all(squares[kept] > _LEAST_SQUARES):
             return None
         scales = np.divide(1, np.sqrt(squares), out=np.zeros(len(kept)), where=kept)
-        least = 1 - gamma(len(room) + 8)
+        s = 1 - gamma(len(D) + 8)  # of orthogonal columns, which the scales make of unit length
         if not self.is_orthogonal:
-            by_row = np.repeat(room, np.diff(self.matrix.indptr))
+            by_row = np.repeat(D, np.diff(self.matrix.indptr))
             Q = _with(self.matrix, by_row * self.matrix.data * scales[self.matrix.indices])
-            least = least_singular_value(Q if kept.all() else Q[:, kept])
-            least -= gamma(2) * math.sqrt(np.bincount(self.component).max())
+            s = least_singular_value(Q if kept.all() else Q[:, kept])
+            s -= gamma(2) * math.sqrt(np.bincount(self.component).max())
         lengths = np.sqrt(self._squares.T @ scales**2)
         if self._error is not None:
-            errors = (_with(self._error, self._error.data**2).T @ room**2) * scales**2
-            least -= math.sqrt(np.bincount(self.component, errors).max())
+            errors = (_with(self._error, self._error.data**2).T @ D**2) * scales**2
+            s -= math.sqrt(np.bincount(self.component, errors).max())
             lengths += self._error @ scales
-        if not least > 0:
+        if not s > 0:
             return None
-        return Leverage(scales, room / least * np.minimum(room * lengths / least, 1.0))
+        return Sensitivity(scales, D / s * np.minimum(D * lengths / s, 1.0))
 
-    def radii(self, leverage: Leverage, residual: Array) -> Array:
-        scaled, count = residual * leverage.scales, len(residual) + 1
+    def radii(self, sensitivity: Sensitivity, residual: Array) -> Array:
+        scaled, count = residual * sensitivity.scales, len(residual) + 1
         # The sum of sizes is the better bound where squares underflow.
         norms = np.sqrt(np.bincount(self.component, scaled**2 + _TINY, count))
         norms = np.minimum(norms, np.bincount(self.component, scaled, count))
-        return leverage.rows * norms[self.row_component]
+        return sensitivity.rows * norms[self.row_component]
 
 
 def _with(matrix: Matrix, data: Array) -> Matrix:

@@ -17,6 +17,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array
+from mtlopt.core.evidence import Evidence
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.functions.function import Function
 from mtlopt.functions.linear import Linear
@@ -32,13 +33,14 @@ _ROUNDINGS = 8
 
 
 def constraints_of(form: Form) -> Form:
-    return replace(form, summands=tuple(s for s in form.summands if s.function.indicator))
+    return form.with_summands(s for s in form.summands if s.function.indicator)
 
 
-def proves_infeasible(form: Form, ray: Witness) -> bool:
+def proof_of_conflict(form: Form, ray: Witness) -> Evidence | None:
     """Columns may count as dependent only if the others are clearly not, unlike raw powers."""
-    evidence = check(constraints_of(form), replace(ray, point={}))
-    return evidence.bound > 0 and not (evidence.aliased and ray.preconditioner is not None)
+    found = check(constraints_of(form), replace(ray, point={}))
+    is_doubtful = found.aliased and ray.preconditioner is not None
+    return found if found.bound > 0 and not is_doubtful else None
 
 
 def is_descent(directions: Form, ray: Witness) -> bool:
@@ -55,7 +57,7 @@ def asymptotic(form: Form) -> Form:
 def never_rising(form: Form, falling: Summand) -> Form:
     """It is finite where no summand ever rises, and below 0 if then `falling` falls."""
     cone = cone_of(falling)
-    gain = replace(cone, name="gain", function=Linear(-open_sides(cone)))
+    gain = replace(cone, name="gain", function=Linear(-recession_signs(cone)))
     return _of_directions(form, [gain, *map(cone_of, form.summands)])
 
 
@@ -67,14 +69,14 @@ def cone_of(summand: Summand) -> Summand:
     if function.is_linear:
         slope = np.broadcast_to(function.gradient(np.zeros(())), argument.shape)
         argument, rises, falls = _through(argument, slope.reshape(1, -1)), False, True
-    elif (comparisons := function.recession_inequalities(argument.shape)) is not None:
-        argument, rises, falls = _through(argument, comparisons[0]), comparisons[1], False
+    elif (inequalities := function.recession_inequalities(argument.shape)) is not None:
+        argument, rises, falls = _through(argument, inequalities[0]), inequalities[1], False
     else:
         rises, falls = function.recession(argument.shape)
-    return _held(summand, argument, rises, falls)
+    return _box(summand, argument, rises, falls)
 
 
-def open_sides(cone: Summand) -> Array:
+def recession_signs(cone: Summand) -> Array:
     """1 at the entries of a cone that may only rise, and -1 at those that may only fall."""
     rises, falls = cone.function.recession(cone.argument.shape)
     return rises.astype(float) - falls
@@ -103,12 +105,12 @@ def _slopes(summand: Summand) -> Iterator[Summand]:
         falls, rises = (np.isfinite(end) | (function.weights == 0) for end in function.slopes)
         finite: Function = _Asymptote(least, most, weights=function.weights)
         yield replace(summand, name=f"slope of {summand.name}", function=finite, argument=argument)
-        yield _held(summand, argument, rises, falls)
+        yield _box(summand, argument, rises, falls)
     else:
         yield cone_of(summand)
 
 
-def _held(summand: Summand, argument: Affine, rises: Array | bool, falls: Array | bool) -> Summand:
+def _box(summand: Summand, argument: Affine, rises: Array | bool, falls: Array | bool) -> Summand:
     box = Box(np.where(falls, -np.inf, 0.0), np.where(rises, np.inf, 0.0))
     return replace(summand, weight=1.0, function=box, argument=argument)
 

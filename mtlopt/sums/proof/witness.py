@@ -22,8 +22,8 @@ class Witness:
         point: Every variable, as the user would have it.
         duals: A y for every summand.
         anchors: For a summand with a domain, a point of it within rounding of the argument.
-        absorbs: For some summands, a mask of the entries of y that cancel the residual.
-        room: For others, how readily each entry of y moves to cancel it in the free directions.
+        basic: For some summands, a mask of the entries of y that are solved for.
+        widths: For others, each entry's share of the correction in the free directions.
         preconditioner: A sparse square matrix that makes those directions well conditioned.
         aliasing: Those of them that depend on the others.
     """
@@ -31,8 +31,8 @@ class Witness:
     point: Point
     duals: Point = field(default_factory=dict)
     anchors: Point = field(default_factory=dict)
-    absorbs: Point = field(default_factory=dict)
-    room: Point = field(default_factory=dict)
+    basic: Point = field(default_factory=dict)
+    widths: Point = field(default_factory=dict)
     preconditioner: Matrix | None = None
     aliasing: Aliasing | None = None
 
@@ -40,13 +40,13 @@ class Witness:
 def own_copy(form: Form, given: Witness) -> Witness:
     """The parts that are there, finite and of the right shape."""
     shapes = {summand.name: summand.argument.shape for summand in form.summands}
-    masks = {name: np.array(mask, bool) for name, mask in given.absorbs.items() if name in shapes}
+    masks = {name: np.array(mask, bool) for name, mask in given.basic.items() if name in shapes}
     return Witness(
         _arrays(given.point, form.shapes),
         _arrays(given.duals, shapes),
         _arrays(given.anchors, shapes),
         {name: mask for name, mask in masks.items() if _broadcasts(mask.shape, shapes[name])},
-        {name: np.abs(room) for name, room in _arrays(given.room, shapes).items()},
+        {name: np.abs(each) for name, each in _arrays(given.widths, shapes).items()},
         _matrix(given.preconditioner),
         _aliasing(given.aliasing),
     )
