@@ -28,18 +28,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(f"DATA_FOLDER {given.data} is not a folder")
     if given.only and not _STUDIES[given.study]:
         parser.error(f"--only does not apply to the {given.study} study")
-    if given.release is not None and not (given.release / "mtlopt").is_dir():
-        parser.error(f"--release {given.release} holds no package mtlopt")
     if given.repeats < 1:
         parser.error("--repeats must be at least 1")
     if given.cap is not None and not 0 < given.cap < math.inf:
         parser.error("--cap must be a positive number of seconds")
     output = given.output or (Path(tempfile.mkdtemp(prefix="bench-")) if given.quick else RESULTS)
     output.mkdir(parents=True, exist_ok=True)
-    for name, path in ((foreign.ADELIE, given.adelie), (foreign.RELEASE, given.release)):
-        os.environ.update({name: str(path.absolute())} if path else {})
+    if given.adelie:
+        os.environ[foreign.ADELIE] = str(given.adelie.absolute())
     sources = Sources(given.data or Path(), given.quick)
-    options = Options(sources, output, given.repeats, given.only, given.cap, given.release)
+    options = Options(sources, output, given.repeats, given.only, given.cap)
     import_module(f"solvers.studies.{given.study}").run(options)
 
 
@@ -52,7 +50,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", nargs="+", choices=names, default=(), metavar="NAME", help=", ".join(names))
     add("--repeats", type=int, default=5, metavar="N", help="runs for each median (default: 5)")
     add("--cap", type=float, metavar="SECONDS", help="when to stop a run (default: by case)")
-    add("--release", type=Path, metavar="FOLDER", help="a checkout of the first release, as a peer")
     add("--adelie", type=Path, metavar="PYTHON", help="a Python that has adelie, as a peer")
     add("--quick", action="store_true", help="a smoke test: tiny sizes, into a scratch folder")
     add("--output", type=Path, metavar="FOLDER", help="where to write (default: our own pages)")

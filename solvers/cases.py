@@ -37,7 +37,7 @@ CASES = (
     *(Case(f"path-{name}", f"30-point path, l2,1, {title}",
            spec("lasso_path", name), (_ADELIE,), target)
       for name, title, _, target in _DESIGNS),
-    Case("path-school", "30-point path, School", spec("school_path"), ("release.PATH",), 3),
+    Case("path-school", "30-point path, School", spec("school_path")),
     *(Case(f"hinge-{name}", f"Hinge with {title}, raw Landmine",
            spec("raw_landmine", name), (CLARABEL,), 3)
       for name, title in _HINGES),

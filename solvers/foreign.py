@@ -10,8 +10,8 @@ import numpy as np
 
 from mtlopt.arrays import Array
 
-#: The bench sets these from its options, for its workers to read.
-ADELIE, RELEASE = "MTLOPT_BENCH_ADELIE", "MTLOPT_BENCH_RELEASE"
+#: The bench sets this from its options, for its workers to read.
+ADELIE = "MTLOPT_BENCH_ADELIE"
 
 _FRAME = """
 import sys, time
@@ -30,11 +30,11 @@ def setting(name: str, what: str) -> str:
     return os.environ[name]
 
 
-def timed(python: str, program: str, path: str = "", **given: Any) -> tuple[float, Array]:
+def timed(python: str, program: str, **given: Any) -> tuple[float, Array]:
     """Run a program that sees the given arrays, and time the `solve()` that it defines."""
     with tempfile.TemporaryDirectory() as folder:
         np.savez(file := Path(folder) / "arrays.npz", **given)
         command = [python, "-c", _FRAME.format(program=program), str(file)]
-        subprocess.run(command, check=True, cwd=folder, env=os.environ | {"PYTHONPATH": path})
+        subprocess.run(command, check=True, cwd=folder, env=os.environ | {"PYTHONPATH": ""})
         with np.load(file) as result:
             return float(result["seconds"]), result["answer"]

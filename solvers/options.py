@@ -16,5 +16,3 @@ class Options:
     only: Sequence[str] = ()
     #: Seconds, in place of each case's own cap.
     cap: float | None = None
-    #: A checkout of an earlier release, to compare with.
-    release: Path | None = None

@@ -15,6 +15,19 @@ from mtlopt.arrays import Array, Matrix
 
 #: The most memory, in bytes, that a model or an instance may ask for beyond its size on disk.
 MOST_GROWTH = 2_000_000_000
+#: What zipfile, json, NumPy and SciPy raise between them on a damaged file.
+DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 # From MathWorks' "MAT-File Format": the types of data elements, and the classes of arrays.
 _PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}

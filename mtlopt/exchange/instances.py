@@ -5,7 +5,6 @@ import math
 import os
 import re
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ import scipy.sparse as sp
 from mtlopt.atomic import replacing
 from mtlopt.core.problem import Problem
 from mtlopt.data.binary import (
+    DAMAGE,
     MOST_GROWTH,
     check_growth,
     check_indices,
@@ -27,27 +27,14 @@ from mtlopt.data.binary import (
 from mtlopt.errors import advice
 from mtlopt.exchange.flatten import flatten, rebuild
 from mtlopt.exchange.packing import under
-from mtlopt.exchange.versions import VERSION, version_of
 
+VERSION = 2
 SUFFIXES = (".npz", ".mat", ".json")
 ANSWER_SUFFIXES = (*SUFFIXES, ".npy")
 _VERSION_KEY = "mtlopt_instance"
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 _SPARSE = re.compile(r"(data\d+_)?X|points|Phi|constant\d+")  # any other matrix is made dense
 _MOST_UNUSED_TASKS = 100_000
-# What NumPy, SciPy and json raise between them on a damaged file.
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    ArithmeticError,
-    EOFError,
-    LookupError,
-    MemoryError,
-    OSError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
 
 
 def save_instance(problem: Problem, path: str | os.PathLike[str]) -> None:
@@ -60,8 +47,7 @@ def save_instance(problem: Problem, path: str | os.PathLike[str]) -> None:
     if not isinstance(problem, Problem):
         raise ValueError(f"problem must be a Problem, not a {type(problem).__name__}")
     suffix = _suffix(path, *SUFFIXES)
-    flat = flatten(problem)
-    flat = {_VERSION_KEY: version_of(flat), "formula": repr(problem), **flat}
+    flat = {_VERSION_KEY: VERSION, "formula": repr(problem), **flatten(problem)}
     with replacing(path) as scratch, scratch.open("wb") as file:
         if suffix == ".npz":
             np.savez_compressed(file, **_without_sparse(flat))
@@ -88,7 +74,7 @@ def load_instance(path: str | os.PathLike[str]) -> Problem:
         return rebuild(flat)
     except KeyError as key:
         raise ValueError(f"cannot load {path}: it lacks {key}") from None
-    except (AttributeError, *_DAMAGE) as error:
+    except (MemoryError, *DAMAGE) as error:
         raise ValueError(f"cannot load {path}: {error}") from None
 
 
@@ -129,7 +115,7 @@ def _contents(path: str | os.PathLike[str]) -> Any:
                     with zipfile.ZipFile(file) as archive:
                         check_growth(archive, Path(path).stat().st_size)
                         return npz_arrays(archive)
-        except _DAMAGE as error:
+        except (MemoryError, *DAMAGE) as error:
             raise ValueError(
                 f"cannot read {path}: it is damaged or of another kind ({error})"
             ) from None

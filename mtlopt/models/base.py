@@ -42,7 +42,7 @@ class Ancestors:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Extras:
-    """What a model may lack, and a reader of its file may pass over."""
+    """What any model may carry, beside what it predicts from."""
 
     ancestors: Ancestors | None = None
     fit_info: FitInfo | None = None

@@ -7,7 +7,6 @@ import json
 import math
 import os
 import zipfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from mtlopt.arrays import Array
 from mtlopt.atomic import replacing
 from mtlopt.balls.model import EuclideanBallModel, KernelBallModel
 from mtlopt.data.antecedents import Antecedents
-from mtlopt.data.binary import check_growth, check_indices, npy_array
+from mtlopt.data.binary import DAMAGE, check_growth, check_indices, npy_array
 from mtlopt.data.encoding import Column
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema
@@ -71,25 +70,14 @@ _TYPES: dict[str, type] = {
     "estimates": Estimates,
     "uncertainty": Uncertainty,
 }
-_KEYS = {"fit_info": "makeup"}
 _NAMES = {kind: name for name, kind in _TYPES.items()}
 #: A model's optional fields, by the keys under which they stand beside its "fields".
-_EXTRAS = {_KEYS.get(field.name, field.name): field.name for field in dataclasses.fields(Extras)}
+_EXTRAS = {
+    "makeup" if field.name == "fit_info" else field.name: field.name
+    for field in dataclasses.fields(Extras)
+}
 #: Where a field that version 1 lacks does not take its default.
 _IMPLIED_BY_VERSION_1 = {"schema": {"takes_dates": False}}
-# What zipfile, json, NumPy and the dataclasses raise between them on a damaged file.
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    ArithmeticError,
-    AttributeError,
-    EOFError,
-    LookupError,
-    OSError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
@@ -129,7 +117,7 @@ def load(path: str | os.PathLike[str]) -> Model:
             raise ValueError(f"cannot load {path}: {refusal}") from None
         except MemoryError:
             raise ValueError(f"cannot load {path}: it needs more memory than there is") from None
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise ValueError(f"cannot load {path}: it is truncated or damaged ({error})") from None
     return model
 

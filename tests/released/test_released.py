@@ -6,11 +6,15 @@ import re
 import pytest
 
 import mtlopt as mo
+from tests.data.test_storage import ROWS, assert_holds
 from tests.released import surface
 from tests.test_docs import run
 
 RELEASED = json.loads(surface.RECORD.read_text())
 OPTIMA = json.loads((surface.HERE / "instances" / "optima.json").read_text())
+OPTIMA_2 = json.loads((surface.HERE / "instances" / "optima.v2.json").read_text())
+MODELS = json.loads((surface.HERE / "models" / "whole.json").read_text())
+ENCLOSURES = json.loads((surface.HERE / "certificates" / "enclosures.json").read_text())
 REQUIRED = {("POSITIONAL_OR_KEYWORD", "required"), ("KEYWORD_ONLY", "required")}
 # What only the solvers call. The manual left these out, but for the classes that users extend.
 UNLISTED = re.compile(
@@ -89,3 +93,32 @@ def test_a_version_1_instance_is_the_same_problem(name, suffix):
     problem = mo.load_instance(surface.HERE / "instances" / f"{name}.v1.{suffix}")
     assert repr(problem) == OPTIMA[name]["formula"]
     assert problem.solve().objective == pytest.approx(OPTIMA[name]["optimum"], rel=1.1e-6)
+
+
+@pytest.mark.parametrize("suffix", ["npz", "mat", "json"])
+@pytest.mark.parametrize("name", OPTIMA_2)
+def test_a_version_2_instance_is_the_same_problem(name, suffix):
+    problem = mo.load_instance(surface.HERE / "instances" / f"{name}.v2.{suffix}")
+    assert repr(problem) == OPTIMA_2[name]["formula"]
+    assert problem.solve().objective == pytest.approx(OPTIMA_2[name]["optimum"], rel=1.1e-6)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_version_2_model_opens_whole(name):
+    model = mo.load(surface.HERE / "models" / f"{name}.v2.mtl")
+    found = {
+        "target": lambda: model.target,
+        "exposure": lambda: model.exposure,
+        "predictions": lambda: model.predict(ROWS[:4]).tolist(),
+        "new task": lambda: model.decision_function(ROWS[:2], "z", "average").tolist(),
+        "summary": lambda: model.summary().to_dict(),
+        "coefficients": lambda: model.coefficients().to_numpy().tolist(),
+        "intervals": lambda: model.prediction_intervals(ROWS[:2]).tolist(),
+    }
+    assert_holds({key: found[key]() for key in MODELS[name]}, MODELS[name])
+
+
+@pytest.mark.parametrize("name", ENCLOSURES)
+def test_a_version_1_certificate_proves_what_it_did(name):
+    found = mo.recheck(surface.HERE / "certificates" / f"{name}.v1.cert")
+    assert [found.bound, found.objective] == pytest.approx(ENCLOSURES[name], rel=1e-12)

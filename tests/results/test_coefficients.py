@@ -1,7 +1,6 @@
 """Coefficients in raw units give the model's own scores, and every kind of model reloads."""
 
 import json
-import zipfile
 
 import numpy as np
 import pandas as pd
@@ -98,21 +97,6 @@ def test_the_intercepts_row():
 def test_what_is_not_linear_has_none(name):
     with pytest.raises(ValueError, match=r"only a linear model|variables are in"):
         solved(name).coefficients()
-
-
-EXTRAS = ("ancestors", "makeup", "certificate", "target")
-
-
-def test_a_reader_that_passes_over_the_extras_finds_the_first_fields(tmp_path):
-    (fit := solved("rbf")).save(tmp_path / "model")
-    new, old = (
-        json.loads(zipfile.ZipFile(path).read("manifest.json"))
-        for path in (tmp_path / "model", FIXTURES / "tree.v1.mtl")
-    )
-    assert new["model"]["fields"].keys() == old["model"]["fields"].keys()
-    new["model"] = {key: value for key, value in new["model"].items() if key not in EXTRAS}
-    bare = mo.load(rewritten(tmp_path / "model", tmp_path / "bare", lambda _: json.dumps(new)))
-    assert np.array_equal(bare.predict(X, TASK), fit.predict(X, TASK))
 
 
 def test_stored_rows_are_written_once(tmp_path):

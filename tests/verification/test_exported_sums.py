@@ -8,7 +8,6 @@ import pytest
 import scipy.sparse as sp
 
 import mtlopt as mo
-from mtlopt import formulations as F
 from mtlopt.core.problem import program_of
 from mtlopt.data.generators import related_tasks
 from tests.released.surface import HERE
@@ -69,11 +68,6 @@ def reloaded(problem, path):
     return mo.load_instance(path)
 
 
-def version(problem, folder):
-    mo.save_instance(problem, folder / "instance.npz")
-    return np.load(folder / "instance.npz")["mtlopt_instance"]
-
-
 @pytest.mark.parametrize("suffix", ["npz", "mat", "json"])
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_every_function_sees_the_same_numbers(name, suffix, tmp_path):
@@ -92,27 +86,11 @@ def test_every_function_sees_the_same_numbers(name, suffix, tmp_path):
         )
 
 
-@pytest.mark.parametrize("path", sorted(HERE.glob("instances/*.v1.npz")), ids=lambda p: p.stem)
-def test_what_version_1_held_is_still_written_so(path, tmp_path):
-    assert version(mo.load_instance(path), tmp_path) == 1
-    assert set(np.load(tmp_path / "instance.npz")) == set(np.load(path))
-
-
-@pytest.mark.parametrize(
-    "problem",
-    [
-        mo.Problem(mo.squared_loss(DATA, W, reduce="mean")),
-        mo.Problem(mo.squared_loss(DATA, W, intercept="shared")),
-        mo.Problem(mo.squared_loss(DATA, w0)),
-        mo.Problem(FIT + mo.l1(W) ** 2),
-        mo.Problem(FIT, [mo.nonnegative(W)]),
-        F.meb(X, C=0.5),
-        F.kernel_machine(DATA),
-    ],
-    ids=repr,
-)
-def test_what_an_older_release_would_misread_is_version_2(problem, tmp_path):
-    assert version(problem, tmp_path) == 2
+@pytest.mark.parametrize("path", sorted(HERE.glob("instances/*.npz")), ids=lambda p: p.stem)
+def test_what_a_release_wrote_is_written_again_under_the_same_keys(path, tmp_path):
+    mo.save_instance(mo.load_instance(path), tmp_path / "instance.npz")
+    with np.load(tmp_path / "instance.npz") as new, np.load(path) as old:
+        assert new["mtlopt_instance"] == 2 and set(new) == set(old)
 
 
 @pytest.mark.parametrize(
