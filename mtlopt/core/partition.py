@@ -8,8 +8,8 @@ import copy
 import itertools
 import math
 import operator
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from mtlopt.arrays import Array
 from mtlopt.linalg.rounding import Rounded
 
 _NO_BOUND = Rounded(-math.inf)
+#: What proves a part's bound: a dual point, in its family's own record.
+W = TypeVar("W")
 
 
 class Node(NamedTuple):
@@ -35,6 +37,13 @@ class Node(NamedTuple):
         """The number of supports, capped so that it stays a float."""
         return float(min(math.comb(len(self.free), self.slots), 10**100))
 
+    def children(self, feature: int) -> tuple["Node", "Node"]:
+        """With a free feature, and without it. As 0 < slots < len(free), neither is empty."""
+        inside, free, slots = self
+        if len(rest := free[free != feature]) == len(free):
+            raise ValueError(f"feature {feature} is not free in this part")
+        return node_of(np.append(inside, feature), rest, slots - 1), node_of(inside, rest, slots)
+
 
 def node_of(inside: Array, free: Array, slots: int) -> Node:
     """Where there is no choice left, the one support is `inside`, and nothing is free."""
@@ -43,12 +52,12 @@ def node_of(inside: Array, free: Array, slots: int) -> Node:
     return Node(np.concatenate([inside, free[:slots]]), free[:0], 0)
 
 
-class Leaf(NamedTuple):
+class Leaf(NamedTuple, Generic[W]):
     """The check's record of a part. The witness may be a larger part's; an enumeration has none."""
 
     node: Node
     bound: Rounded
-    witness: Any = None
+    witness: W | None = None
 
 
 class Part(NamedTuple):
@@ -59,123 +68,80 @@ class Part(NamedTuple):
     node: Node
 
 
-class Handle(NamedTuple):
+class Handle(NamedTuple, Generic[W]):
     """All that a method can do to a partition. A key that names no part is a KeyError.
 
     Attributes:
         whole: Undoes any splits, keeping the bound that they proved. A search starts with it.
         split: (key, feature): a part gives way to its supports with the feature, and without.
         tighten: (key, witness): raises a part's bound to what the witness proves.
-        narrow: (key, witness, cutoff): that, and sheds the supports proved to cost the cutoff.
-        exhaust: (key, advice): bounds each support of a part, yielding how many it has just done.
     """
 
     whole: Callable[[], Part]
     split: Callable[[int, int], list[Part]]
-    tighten: Callable[[int, Any], Part]
-    narrow: Callable[[int, Any, float], Part]
-    exhaust: Callable[[int, Any], Iterator[int]]
+    tighten: Callable[[int, W], Part]
 
 
-class Partition:
-    """Its bounds come from the family's trusted callbacks alone.
+class Partition(Generic[W]):
+    """Its bounds come from the family's check alone.
 
     Args:
         root: Every support.
         bound: What a witness proves of all a node's supports; +inf if none is feasible.
         floor: A bound that needs no witness.
-        narrow: Returns that bound, a node within the given one, and a bound on the rest of it.
-        exhaust: Returns the least of the bounds on each of a node's supports.
     """
 
     def __init__(
-        self,
-        root: Node,
-        bound: Callable[[Node, Any], Rounded],
-        floor: Rounded = _NO_BOUND,
-        narrow: Callable[[Node, Any, float], tuple[Rounded, Node, Rounded]] | None = None,
-        exhaust: Callable[[Node, Any], Generator[int, None, Rounded]] | None = None,
+        self, root: Node, bound: Callable[[Node, W], Rounded], floor: Rounded = _NO_BOUND
     ) -> None:
-        self._root, self._keys = node_of(*root), itertools.count(1)
-        self._bound, self._narrowed, self._exhausted = bound, narrow, exhaust
+        self._root, self._keys, self._bound = node_of(*root), itertools.count(1), bound
         # A key is never reused and its node only shrinks, so a bound proved for it stays true.
-        self._leaves = {0: Leaf(self._root, floor)}
-        self._shed = Leaf(self._root, Rounded(math.inf))
+        self._leaves: dict[int, Leaf[W]] = {0: Leaf(self._root, floor)}
 
     @property
-    def leaves(self) -> list[Leaf]:
-        """The parts. The last stands for all that `narrow` has shed."""
-        return [*self._leaves.values(), self._shed]
+    def leaves(self) -> list[Leaf[W]]:
+        return list(self._leaves.values())
 
     @property
-    def weakest(self) -> Leaf:
+    def weakest(self) -> Leaf[W]:
         """The part whose bound holds for every support."""
         return min(self.leaves, key=lambda leaf: leaf.bound.lower)
 
-    def handle(self) -> Handle:
+    def handle(self) -> Handle[W]:
         """Closures, since a bound method would hand over its `__self__`."""
         return Handle(
             lambda: self._whole(),
             lambda key, feature: self._split(key, operator.index(feature)),
             lambda key, witness: self._tighten(key, copy.deepcopy(witness)),
-            lambda key, witness, cutoff: self._narrow(key, copy.deepcopy(witness), float(cutoff)),
-            lambda key, advice: self._exhaust(key, advice),
         )
 
     def _whole(self) -> Part:
-        leaf = self.weakest._replace(node=self._root)
-        self._leaves, self._shed = {}, Leaf(self._root, Rounded(math.inf))
-        return self._put(next(self._keys), leaf)
+        leaf, self._leaves = self.weakest._replace(node=self._root), {}
+        return self.put(next(self._keys), leaf)
 
     def _split(self, key: int, feature: int) -> list[Part]:
-        (inside, free, slots), bound, witness = self._leaves[key]
-        rest = free[free != feature]
-        if len(rest) == len(free):
-            raise ValueError(f"feature {feature} is not free in this part")
-        # As 0 < slots < len(free), neither child is empty.
-        nodes = node_of(np.append(inside, feature), rest, slots - 1), node_of(inside, rest, slots)
-        parts = [self._put(next(self._keys), Leaf(node, bound, witness)) for node in nodes]
+        leaf = self._leaves[key]
+        children = (leaf._replace(node=node) for node in leaf.node.children(feature))
+        parts = [self.put(next(self._keys), child) for child in children]
         del self._leaves[key]
         return parts
 
-    def _tighten(self, key: int, witness: Any) -> Part:
-        node = self._leaves[key].node
-        return self._raise(key, Leaf(node, self._bound(node, witness), witness))
-
-    def _narrow(self, key: int, witness: Any, cutoff: float) -> Part:
-        if self._narrowed is None:
-            return self._tighten(key, witness)
+    def _tighten(self, key: int, witness: W) -> Part:
         leaf = self._leaves[key]
-        bound, node, rest = self._narrowed(leaf.node, witness, cutoff)
-        shed = _better(leaf, Leaf(leaf.node, rest, witness))
-        self._shed = min(self._shed, shed, key=lambda each: each.bound.lower)
-        return self._raise(key, Leaf(node_of(*node), bound, witness))
+        return self.put(
+            key, better(leaf, Leaf(leaf.node, self._bound(leaf.node, witness), witness))
+        )
 
-    def _exhaust(self, key: int, advice: Any) -> Iterator[int]:
-        if self._exhausted is not None:
-            least = yield from self._exhausted(self._leaves[key].node, advice)
-            node, known, _ = self._leaves[key]
-            self._put(key, Leaf(node, sharpened(least, known.lower)))
+    def leaf(self, key: int) -> Leaf[W]:
+        return self._leaves[key]
 
-    def _raise(self, key: int, latest: Leaf) -> Part:
-        return self._put(key, _better(self._leaves[key], latest)._replace(node=latest.node))
-
-    def _put(self, key: int, leaf: Leaf) -> Part:
+    def put(self, key: int, leaf: Leaf[W]) -> Part:
+        """For a check that has further ways to bound a part, or to shrink it."""
         self._leaves[key] = leaf
         inside, free, slots = leaf.node
         return Part(leaf.bound.lower, key, Node(inside.copy(), free.copy(), slots))
 
 
-def sharpened(bound: Rounded, floor: float) -> Rounded:
-    """The better of two bounds. What the floor leaves of the first one's rounding is still that."""
-    if bound.lower >= floor:
-        return bound
-    if not bound.value > floor:
-        return Rounded(floor)
-    error = bound.value - floor  # If this was rounded down, the next float up undoes it.
-    return Rounded(bound.value, error + math.ulp(error) * (bound.value - error > floor))
-
-
-def _better(known: Leaf, latest: Leaf) -> Leaf:
-    """A NaN is never the better."""
-    return latest if latest.bound.lower >= known.bound.lower else known
+def better(known: Leaf[W], latest: Leaf[W]) -> Leaf[W]:
+    """The latest node, with the better bound and its witness. A NaN is never the better."""
+    return latest if latest.bound.lower >= known.bound.lower else known._replace(node=latest.node)

@@ -22,7 +22,7 @@ from mtlopt.exchange.packing import (
 )
 from mtlopt.formulations.losses import loss_parameters, parameters_of
 from mtlopt.formulations.registry import arguments_of, catalogue
-from mtlopt.language.classes import LabelledFeatures
+from mtlopt.subsets.labels import LabelledFeatures
 
 
 def named_formulation(name: str) -> Callable[..., Problem]:

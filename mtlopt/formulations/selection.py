@@ -15,11 +15,11 @@ from mtlopt.data.tasks import Tasks
 from mtlopt.errors import option
 from mtlopt.formulations.registry import formulation
 from mtlopt.language import penalties
-from mtlopt.language.classes import LabelledFeatures, checked_support
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import squared_loss
 from mtlopt.language.penalties import row_sparse
 from mtlopt.subsets.form import Regression
+from mtlopt.subsets.labels import LabelledFeatures, checked_support
 from mtlopt.subsets.methods.forward import ranking
 from mtlopt.subsets.model import SelectionModel, selection_of
 from mtlopt.subsets.program import Selection

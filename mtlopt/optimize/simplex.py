@@ -62,9 +62,9 @@ class SimplexQP:
         self._cap = cap
         self._linear = np.broadcast_to(linear, diagonal.shape)
         self._cache = _ColumnCache(columns, len(diagonal), cache_bytes)
-        # H + lift 11' has the same minimiser, and is definite on affinely independent points.
-        self._lift = float(diagonal.max()) or float(np.abs(linear).max()) or 1.0
-        self._rounding = 4 * EPSILON * (self._lift + float(np.abs(linear).max()))
+        # H + shift 11' has the same minimiser, and is definite on affinely independent points.
+        self._shift = float(diagonal.max()) or float(np.abs(linear).max()) or 1.0
+        self._rounding = 4 * EPSILON * (self._shift + float(np.abs(linear).max()))
         self.weights = np.zeros(len(diagonal))
         self.support: Array = np.empty(0, dtype=np.intp)
         if start is not None and (start > 0).any():
@@ -113,11 +113,11 @@ class SimplexQP:
     def _enter(self, index: int, descent: float) -> None:
         """Shift weight to a point, or from a capped one, while the support stays stationary."""
         column = self._cache.column(index)
-        own, sign, left = column[index] + self._lift, 1.0, self._cap
+        own, sign, left = column[index] + self._shift, 1.0, self._cap
         if self.weights[index] > 0:
             sign, self._linear = -1.0, self._linear + 2 * self._cap * column
         while len(self.support):
-            row = self._factor.forward(column[self.support] + self._lift)
+            row = self._factor.forward(column[self.support] + self._shift)
             ones = self._factor.forward(np.ones(len(row)))
             pivot = max(own - row @ row, EPSILON * own)
             excess = (1 - ones @ row) / (ones @ ones)
@@ -127,7 +127,7 @@ class SimplexQP:
             length, blocker = self._move(-sign * projection, min(descent / (2 * curvature), left))
             self.weights[index] += sign * length
             if blocker is None and length == left:  # it has crossed to its other bound
-                self._rest(index)
+                self._fix_at_bound(index)
                 return
             if blocker is None:
                 break
@@ -140,22 +140,22 @@ class SimplexQP:
         self.support = np.append(self.support, index)
 
     def _move(self, direction: Array, longest: float) -> tuple[float, int | None]:
-        """Move the support's weights; return how far, and the position of one that ended it."""
+        """The ratio test: move the support's weights; return how far, and which one blocked."""
         weights = self.weights[self.support]
-        room = np.full(len(weights), np.inf)
+        ratios = np.full(len(weights), np.inf)
         ends = np.where(direction < 0, 0.0, self._cap)
-        np.divide(ends - weights, direction, out=room, where=direction != 0)
-        first = int(np.argmin(room))
-        length = min(float(room[first]), longest)
+        np.divide(ends - weights, direction, out=ratios, where=direction != 0)
+        first = int(np.argmin(ratios))
+        length = min(float(ratios[first]), longest)
         self.weights[self.support] = np.clip(weights + length * direction, 0, self._cap)
-        return length, first if room[first] <= longest else None
+        return length, first if ratios[first] <= longest else None
 
     def _drop(self, position: int) -> None:
-        self._rest(self.support[position])
+        self._fix_at_bound(self.support[position])
         self._factor.delete(position)
         self.support = np.delete(self.support, position)
 
-    def _rest(self, index: int) -> None:
+    def _fix_at_bound(self, index: int) -> None:
         """Put a weight on its nearer bound. One at the cap becomes part of the linear term."""
         if self.weights[index] > self._cap / 2:
             self.weights[index] = self._cap
@@ -173,7 +173,7 @@ class SimplexQP:
         """Keep an affinely independent part of a point's support, and minimise over it."""
         given = np.flatnonzero((start > 0) & (start < self._cap))
         gram = self._cache.submatrix(given)
-        lower, order, rank, _ = dpstrf(gram + self._lift, lower=1)
+        lower, order, rank, _ = dpstrf(gram + self._shift, lower=1)
         kept = order[:rank] - 1
         self._factor = _Cholesky(np.tril(lower[:rank, :rank]))
         self.support = given[kept]
@@ -218,7 +218,7 @@ def core_set(qp: SimplexQP, eps: float = 0.0) -> Iterator[int]:
 
 
 class _Cholesky:
-    """A lower triangular factor, with spare room so that it grows and shrinks in place."""
+    """A lower triangular factor, with spare capacity so that it grows and shrinks in place."""
 
     def __init__(self, lower: Array) -> None:
         self._size = len(lower)

@@ -7,26 +7,27 @@ run again here. It is easier this time: the bound to reach is known, and no bett
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from mtlopt.arrays import Array, dense
 from mtlopt.certificates.archive import Document, refuse_past
 from mtlopt.core.evidence import Evidence
-from mtlopt.core.partition import Node, node_of
-from mtlopt.language.classes import RawFeatures
+from mtlopt.core.partition import Node
 from mtlopt.linalg.rounding import added, total
 from mtlopt.recheck.arithmetic import MOST_ENTRIES
 from mtlopt.recheck.matrices import MOST_ORDER
 from mtlopt.recheck.subsets import FIRST_THETA, LISTING, MOST_SUPPORTS, NOTHING, TOGETHER
-from mtlopt.subsets.form import Form, Minorant
+from mtlopt.subsets.form import Form, Minorant, RawFeatures
 from mtlopt.subsets.methods.relaxations import relax
 from mtlopt.subsets.repair import refit
 
 # For the checker, listing this many supports costs about as much as a few witnesses do.
 _LISTED = 2_000
-_MOST_STEPS = 40
+
+#: A node, the best minorant known for it, and its parent's scores.
+_Pending: TypeAlias = tuple[Node, Minorant, Array | None]
 
 
 def subset_document(form: Form, raw: RawFeatures, evidence: Evidence) -> Document:
@@ -56,12 +57,13 @@ class _Search:
         self.thetas: list[Array] = []
 
     def run(self) -> Document:
-        pending: list[Any] = [(root := self.form.root, self.form.minorant(root, self.theta), None)]
+        root = self.form.root
+        pending: list[_Pending] = [(root, self.form.minorant(root, self.theta), None)]
         while pending:
             pending += reversed(list(self._visit(*pending.pop())))
         return {"tree": np.array(self.tree), "thetas": self.thetas}
 
-    def _visit(self, node: Node, known: Minorant, scores: Any) -> Iterator[Any]:
+    def _visit(self, node: Node, known: Minorant, scores: Array | None) -> Iterator[_Pending]:
         """Make a node a leaf, or split it and yield its children."""
         if self.bound <= 0:
             self._leaf(NOTHING)
@@ -78,24 +80,25 @@ class _Search:
         if best.least(node.slots).lower >= self.bound or not node.slots:
             self._leaf(best)
             return
-        (inside, free, slots), is_decided = node, _decided(node, best, self.bound)
+        (_, free, slots), is_decided = node, _decided(node, best, self.bound)
         if slots <= 2 and not is_decided.any() and not getattr(self.form, "lam", 0):
             self._list(node)  # splits would peel off one feature at a time, each with a witness
             return
-        j = int(free[is_decided.argmax() if is_decided.any() else scores[free].argmax()])
+        j = int(free[np.argmax(is_decided if scores is None or is_decided.any() else scores[free])])
         self.tree.append(j)
-        rest = free[free != j]
-        for child in (node_of(np.append(inside, j), rest, slots - 1), node_of(inside, rest, slots)):
-            yield child, _narrowed(best, node, child), scores
+        for child in node.children(j):
+            yield child, _restricted(best, node, child), scores
 
-    def _relaxed(self, node: Node, best: Any, scores: Any) -> tuple[Minorant, Array]:
+    def _relaxed(
+        self, node: Node, best: Minorant, scores: Array | None
+    ) -> tuple[Minorant, Array | None]:
         """The best minorant that some steps on the node's relaxation find."""
         form = self.form
         if not node.slots:
             thetas = self.theta, refit(form, node.inside).residual
             own = (form.minorant(node, theta) for theta in thetas)
             return max(best, *own, key=lambda minorant: minorant.least(0).lower), scores
-        for count, step in enumerate(itertools.islice(relax(form, node, scores), _MOST_STEPS)):
+        for count, step in enumerate(relax(form, node, scores)):
             found, scores = form.minorant(node, step.residual), step.scores
             best = max(best, found, key=lambda minorant: minorant.least(node.slots).lower)
             least = best.least(node.slots).lower
@@ -115,8 +118,8 @@ class _Search:
         J = np.array([[*own, *choice] for choice in choices])
         K = gram[J[:, :, None], J[:, None, :]]
         explained = np.sum(b[J] * (np.linalg.pinv(K, hermitian=True) @ b[J]), axis=(1, 2))
-        doubt = np.linalg.cond(K).max() * form.design.slack(len(A)) * form.k
-        return bool(form.energy * (1 - doubt) - explained.max() > 2 * self.bound)
+        doubt = np.linalg.cond(K).max() * form.design.product_error(len(A)) * form.k
+        return bool(form.target_squares * (1 - doubt) - explained.max() > 2 * self.bound)
 
     def _list(self, node: Node) -> None:
         self.listed += int(node.size)
@@ -140,11 +143,9 @@ def _decided(node: Node, minorant: Minorant, bound: float) -> Array:
     """The free features whose taking, or leaving, would alone lift the minorant to the bound."""
     if not node.slots:
         return np.zeros(0, bool)
-    last_in, first_out = np.sort(minorant.prices)[node.slots - 1 : node.slots + 1]
-    margins = np.maximum(minorant.prices - last_in, first_out - minorant.prices)
-    return margins > bound - minorant.least(node.slots).lower
+    return minorant.reduced_costs(node.slots) > bound - minorant.least(node.slots).lower
 
 
-def _narrowed(minorant: Minorant, node: Node, child: Node) -> Minorant:
-    taken, left = (minorant.prices[np.isin(node.free, part)] for part in child[:2])
-    return minorant._replace(constant=added(minorant.constant, total(taken)), prices=left)
+def _restricted(minorant: Minorant, node: Node, child: Node) -> Minorant:
+    taken, left = (minorant.slopes[np.isin(node.free, part)] for part in child[:2])
+    return minorant._replace(constant=added(minorant.constant, total(taken)), slopes=left)

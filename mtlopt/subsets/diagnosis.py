@@ -65,8 +65,8 @@ class SubsetExaminer(Examiner):
         form = self.program.form
         if form.kind != "regression":
             return {}
-        pull, slopes = _balance(form, own.values)
-        left = pull - slopes @ [form.lam, form.ridge]
+        descent, slopes = _gradients(form, own.values)
+        left = descent - slopes @ [form.lam, form.ridge]
         scale = np.linalg.norm(form.correlations, axis=0).max() or 1.0
         return {"W": float(np.linalg.norm(left) / scale)}
 
@@ -78,9 +78,9 @@ class SubsetExaminer(Examiner):
             text = "once 1 is taken from each index: a support is zero-based"
             yield Rival("one-based support", text, self, {"support": answer["support"] - 1})
         elif form.kind == "regression" and len(own.values.get("support", ())) > 1:
-            pull, slopes = _balance(form, own.values)
+            descent, slopes = _gradients(form, own.values)
             weights = {"lam": form.lam, "ridge": form.ridge}
-            left = pull - slopes @ list(weights.values())
+            left = descent - slopes @ list(weights.values())
             for slope, (name, weight) in zip(slopes.T, weights.items(), strict=True):
                 multiple = max(1 + slope @ left / (slope @ slope * weight), 0.0) if weight else 1.0
                 if abs(multiple - 1) > 2e-3:
@@ -97,10 +97,8 @@ class SubsetExaminer(Examiner):
         return [f"A better support adds [{preview(added)}] and removes [{preview(removed)}]."]
 
     def _indices(self, support: Any) -> Array:
-        given, d = (
-            np.atleast_1d(numbers(support, "support").squeeze()),
-            self.program.form.n_features,
-        )
+        given = np.atleast_1d(numbers(support, "support").squeeze())
+        d = self.program.form.n_features
         # With more than two features, d distinct indices cannot all be 0 or 1.
         is_mask = np.asarray(support).dtype == bool or (len(given) == d > 2 and {*given} <= {0, 1})
         if given.ndim > 1 or (is_mask and len(given) != d) or (given > np.floor(given)).any():
@@ -124,9 +122,9 @@ class SubsetExaminer(Examiner):
         return f"It uses {len(support)} features, and k is {form.k}."
 
 
-def _balance(form: Regression, values: Answer) -> tuple[Array, Array]:
-    """On the rows in use, the loss's pull, and each penalty's slope at weight 1 as a column."""
+def _gradients(form: Regression, values: Answer) -> tuple[Array, Array]:
+    """On the rows in use: minus the loss's gradient, and a column for each unweighted penalty's."""
     columns, rows = form.design.columns(values["support"]), values["W"][values["support"]]
     directions = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(math.ulp(0))
-    pull = columns.T @ (form.targets.matrix - columns @ rows)
-    return pull.ravel(), np.column_stack([directions.ravel(), rows.ravel()])
+    descent = columns.T @ (form.targets.matrix - columns @ rows)
+    return descent.ravel(), np.column_stack([directions.ravel(), rows.ravel()])

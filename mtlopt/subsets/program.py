@@ -1,27 +1,22 @@
 """Choosing k features: the regression and the criterion of CIP."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtlopt.arrays import Array
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
-from mtlopt.core.method import Choice, Method
-from mtlopt.core.partition import Handle, Partition
+from mtlopt.core.method import Method, by_name
 from mtlopt.core.program import Program, Session, only
+from mtlopt.core.table import Entry, Table
 from mtlopt.data.schema import Schema
-from mtlopt.language.classes import RawFeatures, checked_support
-from mtlopt.subsets.check import (
-    Aliases,
-    Searchable,
-    check,
-    compressed,
-    partition_of,
-    with_partition,
-)
-from mtlopt.subsets.form import Form
+from mtlopt.subsets.check import Supports, check
+from mtlopt.subsets.form import Form, Handle, RawFeatures
+from mtlopt.subsets.labels import checked_support
 from mtlopt.subsets.model import SelectionModel, selection_of
 from mtlopt.subsets.repair import refit
 
@@ -29,34 +24,31 @@ if TYPE_CHECKING:
     import cvxpy as cp
 
 
-class Selection(Program):
+class Selection(Program[Form, Array]):
     """A method proposes supports, as indices."""
 
     family = "subset"
-    form: Form
 
     def __init__(self, form: Form, schema: Schema, raw: RawFeatures | None = None) -> None:
         self.form, self.schema, self.raw = form, schema, raw
 
-    def session(self, tol: float) -> Session:
-        partition: Partition | None = None
-        aliases: Aliases = {}
+    def session(self, tol: float) -> Session[Form, Array]:
+        supports: Supports | None = None
         judged, own = None, Evidence()
 
         def begin(most_work: float) -> tuple[Form, Handle]:
-            nonlocal partition
-            searched = compressed(self.form, most_work)
-            partition = partition_of(searched, aliases)
-            return detached(searched), partition.handle()
+            nonlocal supports
+            supports = Supports(self.form, most_work)
+            return detached(supports.form), supports.steering()
 
-        def judge(proposal: Any) -> Evidence:
+        def judge(proposal: Array) -> Evidence:
             nonlocal judged, own
             support = checked_support(proposal, self.form.n_features)
             if judged != support.tolist():  # A search proposes one support many times over.
                 judged, own = support.tolist(), self.refitted(support)
-            return own if partition is None else with_partition(self.form, own, partition, aliases)
+            return own if supports is None else supports.improved(own)
 
-        return Session(Searchable(detached(self.form), begin), judge)
+        return Session(replace(detached(self.form), begin=begin), judge)
 
     def refitted(self, support: Array) -> Evidence:
         """What the best point on some distinct features proves."""
@@ -65,22 +57,23 @@ class Selection(Program):
         _, support, rows, residual = refit(detached(self.form), support)
         return check(self.form, support, rows, residual)
 
-    def refitted_objective(self, support: Any) -> float:
+    def refitted_objective(self, support: ArrayLike) -> float:
         """The least objective on anyone's support (indices or a mask); inf if it is infeasible."""
         return self.refitted(checked_support(support, self.form.n_features)).objective
 
-    def judge_answer(self, values: Mapping[str, Any]) -> Evidence:
+    def judge_answer(self, values: Mapping[str, ArrayLike]) -> Evidence:
         return self.refitted(checked_support(only(values, "support"), self.form.n_features))
 
-    def methods(self) -> Mapping[str, Method]:
+    def methods(self) -> Mapping[str, Method[Form, Array]]:
         from mtlopt.subsets.methods.padm import PADM
         from mtlopt.subsets.methods.search import SEARCH
         from mtlopt.subsets.reference import REFERENCE
 
-        return {"search": SEARCH, "padm": PADM, "reference": REFERENCE}
+        return by_name(SEARCH, PADM, REFERENCE)
 
-    def choose(self) -> Choice:
-        return Choice("search", "forward selection, swaps, then branch and bound within a budget")
+    def auto(self) -> Method[Form, Array]:
+        reason = "forward selection, swaps, then branch and bound within a budget"
+        return Table((Entry(self.methods()["search"], lambda form: reason),)).method(self.form)
 
     def values(self, point: Mapping[str, Array]) -> dict[str, Array]:
         support, rows = point["support"].copy(), point["rows"]

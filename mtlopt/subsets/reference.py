@@ -13,7 +13,6 @@ from mtlopt.arrays import Array, one_of
 from mtlopt.core.cvxpy_backends import solve_once
 from mtlopt.core.method import Method, Note, Progress, Steps
 from mtlopt.errors import option, use_default_method
-from mtlopt.subsets.check import Searchable
 from mtlopt.subsets.form import Criterion, Form, Regression
 from mtlopt.subsets.repair import Incumbent, enumeration_work
 
@@ -34,7 +33,7 @@ def _advice() -> str:
 
 
 @dataclass(frozen=True)
-class SelectionSettings:
+class Settings:
     """`solver` is "SCIP" or "enumeration", to run only that one."""
 
     solver: str | None = None
@@ -70,7 +69,7 @@ def _regression_model(form: Regression) -> "cp.Problem":
         constraints.append(cp.SOC(squares + chosen, cone, axis=1))
         cost += form.ridge / 2 * cp.sum(squares)
     else:  # A longer row would alone cost more than W = 0.
-        constraints.append(lengths <= form.energy / (2 * form.lam) * chosen)
+        constraints.append(lengths <= form.target_squares / (2 * form.lam) * chosen)
     return cp.Problem(cp.Minimize(cost), constraints)
 
 
@@ -87,13 +86,14 @@ def _criterion_model(form: Criterion) -> "cp.Problem":
     )
 
 
-def _reference(problem: Searchable, progress: Progress, settings: SelectionSettings) -> Steps:
+def _reference(given: Form, progress: Progress, settings: Settings) -> Steps[Array]:
     """SCIP proposes a support and enumeration proves it, each where it can.
 
     SCIP's status and bound are never used. So SCIP alone earns "optimal" only where the dual
     bound at its support's residual happens to be tight.
     """
-    form, handle = problem.begin(_MOST_COMPRESSION_WORK)
+    assert given.begin is not None
+    form, handle = given.begin(_MOST_COMPRESSION_WORK)
     obstacles = {"SCIP": _scip_obstacle(form), "enumeration": _enumeration_obstacle(form)}
     if solver := "SCIP" if settings.solver == "scip" else settings.solver:
         obstacles = {solver: obstacles[solver]}
@@ -153,4 +153,4 @@ def _solve_with_scip(form: Form, seconds: float) -> tuple[Array, bool]:
     return form.candidates[: form.k] if chosen is None else np.flatnonzero(chosen > 0.5), timed_out
 
 
-REFERENCE = Method("reference", _reference, settings=SelectionSettings)
+REFERENCE = Method("reference", _reference, settings=Settings)

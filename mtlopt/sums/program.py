@@ -22,7 +22,7 @@ from mtlopt.language.loss import Loss, counted_rows
 from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Term
 from mtlopt.language.traversal import shape_of
-from mtlopt.optimize.branch_and_bound import each_support, paced
+from mtlopt.optimize.branch_and_bound import each_support, incumbents
 from mtlopt.sums import methods as solvers
 from mtlopt.sums import reference
 from mtlopt.sums.by_definition import ConicRequest, by_definition
@@ -188,10 +188,10 @@ class Sum(Declared):
                 f"the limit is {_MOST_SUPPORTS:,}; {use_default_method()}"
             )
         yield Note("CVXPY on every support")
-        guide = Relaxations(given, progress, partial(self._reference, settings=settings))
-        steps = (step for part in each_support(given.handle) for step in guide.bound(part, None))
-        yield from paced(steps, guide, progress, math.inf)
-        guide.require_a_point()
+        solver = Relaxations(given, progress, partial(self._reference, settings=settings))
+        steps = (step for part in each_support(given.handle) for step in solver.bound(part, None))
+        yield from incumbents(steps, solver, progress, math.inf)
+        solver.require_a_point()
         return None
 
 

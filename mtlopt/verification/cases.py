@@ -11,9 +11,9 @@ from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.losses import loss_kind
 from mtlopt.formulations.registry import catalogue, family_of
-from mtlopt.language.classes import LabelledFeatures
 from mtlopt.language.structures import Graph, Star, Tree
 from mtlopt.linalg.kernels import RBF, Linear, Polynomial, Precomputed, as_kernel
+from mtlopt.subsets.labels import LabelledFeatures
 from mtlopt.verification.samples import (
     Build,
     Case,

@@ -9,7 +9,7 @@ import pytest
 from mtlopt.core.method import Progress
 from mtlopt.core.partition import Node, Partition
 from mtlopt.linalg.rounding import Rounded
-from mtlopt.optimize.branch_and_bound import Search, each_support, paced
+from mtlopt.optimize.branch_and_bound import Search, each_support, incumbents
 
 COSTS = np.array([5.0, 3, 8, 1, 9, 2, 7])
 OPTIMUM = 6
@@ -25,7 +25,7 @@ def partition_of(k=3):
     return Partition(Node(np.arange(0), np.arange(7), k), bound)
 
 
-class Guide:
+class Solver:
     def __init__(self, handle):
         self.handle, self.cutoff, self.work, self.proposal = handle, math.inf, 0, None
 
@@ -42,8 +42,12 @@ class Guide:
 
 
 def searched(handle, budget=math.inf):
-    guide = Guide(handle)
-    return list(paced(Search(handle, guide).steps(), guide, Progress(1e-6), budget))[-1]
+    solver = Solver(handle)
+    return list(
+        incumbents(
+            Search(handle.whole(), handle.split, solver).steps(), solver, Progress(1e-6), budget
+        )
+    )[-1]
 
 
 def test_a_search_proves_the_optimum_unless_its_budget_runs_out():
@@ -67,7 +71,7 @@ def test_the_parts_hold_every_support_once(k):
     partition = partition_of(k)
     met = [tuple(sorted(part.node.inside)) for part in each_support(partition.handle())]
     assert met == list(combinations(range(7), k))
-    assert len(partition.leaves[:-1]) == len(met)
+    assert len(partition.leaves) == len(met)
 
 
 def test_nothing_that_a_method_holds_is_the_partitions():

@@ -110,7 +110,7 @@ def scribble(thing, seen):
 
 
 def hostile(problem, progress, settings):
-    rng, shape = np.random.default_rng(0), problem.form.dual_shape
+    rng, shape = np.random.default_rng(0), problem.dual_shape
     form, handle = problem.begin(math.inf)
 
     def garbage(shape):
@@ -133,7 +133,7 @@ def hostile(problem, progress, settings):
         part = handle.whole()
         while part.node.slots and rng.random() < 0.7:
             theta = repair.refit(form, rng.permutation(7)[:3]).residual
-            part = handle.narrow(
+            part = handle.prune(
                 part.key, theta if rng.random() < 0.5 else garbage(theta.shape), cutoff
             )
             if part.node.slots:  # one child is lost
@@ -171,10 +171,10 @@ def test_a_search_that_loses_children_leaves_the_gap_open(monkeypatch, kind, los
             form, handle = problem.begin(work)
             return form, handle._replace(split=lambda *where: [handle.split(*where)[lost]])
 
-        return search._search(problem._replace(begin=begin), progress, search.SearchSettings(1))
+        return search._search(replace(problem, begin=begin), progress, search.Settings(1))
 
     monkeypatch.setattr(search, "SEARCH", Method("search", lossy))
-    monkeypatch.setattr(search, "_MOST_LISTING_WORK", 0)
+    monkeypatch.setattr(search, "_MOST_ENUMERATION_WORK", 0)
     monkeypatch.setattr(search, "_STEPS_WORTH_ENUMERATING", 0)
     problem, oracle = posed(kind)
     solution = problem.solve()
@@ -201,7 +201,7 @@ REFIT = repair.refit
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_repair_with_a_planted_bug_proves_nothing_false(monkeypatch, kind, bug):
     problem, oracle = posed(kind)
-    for module in "repair.selection", "families.selection", "verification.subset":
+    for module in "subsets.repair", "subsets.program", "subsets.diagnosis":
         monkeypatch.setattr(
             f"mtlopt.{module}.refit", lambda form, J: BUGS[bug](form, REFIT(form, J))
         )

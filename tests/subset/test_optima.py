@@ -80,7 +80,9 @@ def test_branching_matches_enumeration(seed, weights, space):
     problem = F.cip(X, C, 4 if weights[0] else 5, *weights, space)
     optimum = problem.solve(**ENUMERATION).objective
     assert_proves(problem.solve(), optimum)
-    with mock.patch.object(import_module("mtlopt.subsets.methods.search"), "_MOST_LISTING_WORK", 0):
+    with mock.patch.object(
+        import_module("mtlopt.subsets.methods.search"), "_MOST_ENUMERATION_WORK", 0
+    ):
         assert_proves(problem.solve(budget=math.inf), optimum)
 
 

@@ -13,7 +13,7 @@ from formulations.cip import model
 from mtlopt import formulations as F
 from mtlopt.core.partition import Node
 from mtlopt.core.problem import program_of
-from mtlopt.subsets.check import partition_of
+from mtlopt.subsets.check import Supports
 from mtlopt.subsets.proof.screening import screen_criterion, screen_regression
 from mtlopt.subsets.repair import Incumbent, refit
 from tests.subset.instances import labelled, ridge_value
@@ -38,10 +38,10 @@ def test_any_dual_point_bounds_every_support_of_a_node(kind, seed):
     residual = refit(program.form, np.array([0, 3, 5])).residual
     theta = residual * (1 + rng.choice([0, 0.1, 3]) * rng.standard_normal(residual.shape))
     node = Node(np.array([3]), np.array([0, 1, 2, 5, 6]), 2)
-    constant, prices, *_ = program.form.minorant(node, theta)
+    constant, slopes, *_ = program.form.minorant(node, theta)
     for pair in map(list, combinations(range(5), 2)):
         value = program.refitted_objective([3, *node.free[pair]])
-        assert constant.lower + prices[pair].sum() <= value
+        assert constant.lower + slopes[pair].sum() <= value
 
 
 @settings(max_examples=40)
@@ -65,14 +65,14 @@ def test_screening_never_overstates(kind, seed):
 def test_a_partition_steered_at_random_stays_true_and_ends_at_the_optimum(kind, seed):
     program, rng = selection(kind, seed), np.random.default_rng(seed)
     optimum = min(map(program.refitted_objective, combinations(range(7), 3)))
-    partition, best = partition_of(program.form), Incumbent(program.form, np.arange(3), 1e-6)
-    handle = partition.handle()
+    partition, best = Supports(program.form), Incumbent(program.form, np.arange(3), 1e-6)
+    handle = partition.steering()
     waiting = [handle.whole()]
     while waiting:
         part, move = waiting.pop(rng.integers(len(waiting))), rng.random()
         if move < 0.4:
             theta = refit(program.form, rng.permutation(7)[:3]).residual
-            waiting.append(handle.narrow(part.key, theta, best.cutoff))
+            waiting.append(handle.prune(part.key, theta, best.cutoff))
         elif move < 0.8 and part.node.slots:
             waiting += handle.split(part.key, rng.choice(part.node.free))
         elif move > 0.98:
@@ -94,7 +94,7 @@ def test_enumeration_meets_every_support_once(monkeypatch, k):
     monkeypatch.setattr("mtlopt.subsets.check._BATCH_ENTRIES", 300)
     form, seen = program_of(F.cip(*labelled(), k)).form, []
     advice = SimpleNamespace(cutoff=math.inf, dual_point=seen.append, guess_rows=None)
-    handle = partition_of(form).handle()
+    handle = Supports(form).steering()
     assert sum(handle.exhaust(handle.whole().key, advice)) == math.comb(8, k)
     assert sorted(tuple(sorted(each)) for each in seen) == list(combinations(range(8), k))
 

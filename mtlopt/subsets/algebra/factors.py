@@ -1,7 +1,7 @@
 """A square root and a triangular factor, each with an error measured from its residuals.
 
 So neither rests on the accuracy of LAPACK. Matrix norms are Frobenius norms. For any Q, the nearest
-matrix with orthonormal columns is within |Q'Q - I| of it, which is called its skew here.
+matrix with orthonormal columns is within |Q'Q - I| of it, its loss of orthogonality.
 """
 
 import math
@@ -38,17 +38,17 @@ def length(array: Array) -> float:
 def psd_root(S: Array, error: float) -> Targets:
     """The symmetric root of the positive part of a symmetric matrix that is within `error` of S."""
     values, V = np.linalg.eigh(S)
-    c, skew = len(S), _skew(V)
+    c, loss = len(S), _orthogonality_loss(V)
     residuals = np.linalg.norm(S @ V - V * values, axis=0) + error + 2 * gamma(c + 2) * length(S)
     # Expand v in exact eigenvectors. With r = |S v - x v|, |root(S) v - sqrt(x) v| <= r / sqrt(x),
     # and |root(S) v|^2 <= x + r. Where x is of the order of r, the second says more.
     kept = values > 16 * residuals
     roots = np.sqrt(values[kept])
     omitted = math.sqrt(np.sum(np.maximum(values[~kept], 0) + residuals[~kept]))
-    # The skew counts twice: V V' is not I, and the kept vectors lean on the others.
-    slip = length(residuals[kept] / roots) + 2 * skew * roots[-1] + gamma(c + 3) * roots.sum()
+    # That loss counts twice: V V' is not I, and the kept vectors overlap the others.
+    radius = length(residuals[kept] / roots) + 2 * loss * roots[-1] + gamma(c + 3) * roots.sum()
     root = frozen((V[:, kept] * roots) @ V[:, kept].T)
-    return Targets(root, float(slip) * (1 + skew), frozen(V[:, ~kept]), omitted * (1 + skew))
+    return Targets(root, float(radius) * (1 + loss), frozen(V[:, ~kept]), omitted * (1 + loss))
 
 
 def triangular(A: Design, B: Targets) -> tuple[Design, Targets]:
@@ -62,8 +62,8 @@ def triangular(A: Design, B: Targets) -> tuple[Design, Targets]:
         block = np.vstack([R, np.hstack([A.rows(rows), B.matrix[rows]])])
         Q, R = _qr(block)
         block -= Q @ R
-        # Each column is off by its residual, that product's rounding, and the skew of Q.
-        share = gamma(width + 2) * math.sqrt(width) + _skew(Q)
+        # Each column is off by its residual, that product's rounding, and Q's lost orthogonality.
+        share = gamma(width + 2) * math.sqrt(width) + _orthogonality_loss(Q)
         errors += np.sqrt(np.einsum("ij,ij->j", block, block)) + share * np.linalg.norm(R, axis=0)
     design = Design(frozen(R[:, :d].copy()), None, A.error + float(errors[:d].max()), A.resolution)
     return design, B._replace(matrix=frozen(R[:, d:].copy()), error=B.error + length(errors[d:]))
@@ -82,6 +82,6 @@ def _qr(tall: Array) -> tuple[Array, Array]:
     return Q, R
 
 
-def _skew(Q: Array) -> float:
+def _orthogonality_loss(Q: Array) -> float:
     rows, columns = Q.shape
     return length(Q.T @ Q - np.eye(columns)) + gamma(rows + 1) * columns

@@ -45,7 +45,7 @@ class Design:
         squared = self.squared_norms.max() * (1 + 5 * gamma(self.shape[0] + 5))
         return float(np.sqrt(squared)) + self.error
 
-    def slack(self, operations: int) -> float:
+    def product_error(self, operations: int) -> float:
         """The error of a column times a unit vector, where a term meets so many operations."""
         # A column with an offset is at most half full, so its stored entries are at most sqrt(2)
         # times as long as it is, and its offsets no longer.
@@ -69,10 +69,10 @@ class Design:
         """Some rows, dense."""
         return self.matrix[rows] if self.offset is None else dense(self.matrix[rows]) - self.offset
 
-    def times(self, weights: Array) -> Array:
-        """A @ weights."""
-        product = self.matrix @ weights
-        return product if self.offset is None else product - self.offset @ weights
+    def times(self, W: Array) -> Array:
+        """A @ W."""
+        product = self.matrix @ W
+        return product if self.offset is None else product - self.offset @ W
 
     def correlate(self, vectors: Array) -> Array:
         """vectors' @ A: a column for each feature."""

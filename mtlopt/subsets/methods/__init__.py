@@ -1,1 +1,1 @@
-"""The family's algorithms."""
+"""`search`, with the heuristics and relaxations that it uses; and the paper's `padm`."""

@@ -9,9 +9,11 @@ from p_j = K_jj. This is orthogonal least squares (Chen, Billings and Luo, 1989)
 choosing i takes 2 (a_i'a_j)^2 off the gain of j.
 """
 
+import itertools
 import math
 import time
-from typing import Protocol
+from collections.abc import Generator
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,61 +23,37 @@ from mtlopt.subsets.form import Criterion, Form, Regression
 _RANKED_IN_TURN = 300
 _MOST_FACTOR_ENTRIES = 20_000_000
 
-
-class Forward(Protocol):
-    """A growing support."""
-
-    def gains(self) -> Array:
-        """How much each feature, if added next, would lower the objective."""
-
-    def add(self, feature: int) -> None: ...
+#: Yields how much each feature, if added next, would lower the objective; is sent the one added.
+Gains: TypeAlias = Generator[Array, int, None]
 
 
-def steady_ridge(form: Regression) -> float:
+def stabilised_ridge(form: Regression) -> float:
     """The ridge, raised until Gram matrices can be inverted. It guides moves, never a bound."""
     return max(form.ridge, 1e-9 * float(form.design.squared_norms.max()))
 
 
-class _RegressionForward:
+def _regression_gains(form: Regression, steps: int) -> Gains:
     """A Cholesky factor of A'A + ridge I, a row at a time. It ignores lam."""
-
-    def __init__(self, form: Regression, steps: int) -> None:
-        self._design = form.design
-        self._ridge = steady_ridge(form)
-        self._factor = np.empty((steps, form.n_features))
-        self._size = 0
-        self._pivots = form.design.squared_norms + self._ridge
-        self._correlations = form.correlations.copy()
-
-    def gains(self) -> Array:
-        return np.einsum("cj,cj->j", self._correlations, self._correlations) / (2 * self._pivots)
-
-    def add(self, feature: int) -> None:
-        earlier = self._factor[: self._size]
-        row = self._design.correlate(self._design.columns(np.array([feature])))[0]
-        root = np.sqrt(self._pivots[feature])
-        row = (row - earlier[:, feature] @ earlier) / root
-        self._correlations -= np.outer(self._correlations[:, feature] / root, row)
-        self._pivots = np.maximum(self._pivots - row**2, self._ridge)
-        self._factor[self._size] = row
-        self._size += 1
+    design, ridge, factor = form.design, stabilised_ridge(form), np.empty((steps, form.n_features))
+    pivots, correlations = design.squared_norms + ridge, form.correlations.copy()
+    for size in itertools.count():
+        i = yield np.einsum("cj,cj->j", correlations, correlations) / (2 * pivots)
+        row, root = design.correlate(design.columns(np.array([i])))[0], np.sqrt(pivots[i])
+        factor[size] = row = (row - factor[:size, i] @ factor[:size]) / root
+        correlations -= np.outer(correlations[:, i] / root, row)
+        pivots = np.maximum(pivots - row**2, ridge)
 
 
-class _CriterionForward:
-    def __init__(self, form: Criterion) -> None:
-        self._profiles = form.design.matrix
-        self._gains = -form.single_costs
-
-    def gains(self) -> Array:
-        return self._gains
-
-    def add(self, feature: int) -> None:
-        self._gains -= 2 * (self._profiles[:, feature] @ self._profiles) ** 2
+def _criterion_gains(form: Criterion) -> Gains:
+    A, gains = form.design.matrix, -form.single_costs
+    while True:
+        i = yield gains
+        gains = gains - 2 * (A[:, i] @ A) ** 2
 
 
 def forward_selection(form: Form, deadline: float = math.inf) -> Array:
     """k features, each the best one to add to those before it; past the deadline, to those then."""
-    return _take(_start(form, form.k), form.candidates, form.k, deadline)
+    return _greedy_order(form, [form.candidates], form.k, deadline)[: form.k]
 
 
 def ranking(form: Form, support: Array) -> Array:
@@ -87,27 +65,17 @@ def ranking(form: Form, support: Array) -> Array:
     chosen = np.intersect1d(support, form.candidates)
     rest = np.setdiff1d(form.candidates, chosen)
     depth = min(len(rest), _RANKED_IN_TURN, _MOST_FACTOR_ENTRIES // form.n_features)
-    forward = _start(form, len(chosen) + depth)
-    first, second = _take(forward, chosen, len(chosen)), _take(forward, rest, depth)
-    rest = np.setdiff1d(rest, second)
-    third = rest[np.argsort(-forward.gains()[rest], kind="stable")]
     useless = np.setdiff1d(np.arange(form.n_features), form.candidates)
-    return np.concatenate([first, second, third, useless])
+    return np.append(_greedy_order(form, [chosen, rest], len(chosen) + depth), useless)
 
 
-def _start(form: Form, steps: int) -> Forward:
-    if form.kind == "regression":
-        return _RegressionForward(form, steps)
-    return _CriterionForward(form)
-
-
-def _take(forward: Forward, pool: Array, count: int, deadline: float = math.inf) -> Array:
-    order = np.empty(count, dtype=np.intp)
-    for step in range(count):
-        if time.perf_counter() >= deadline:
-            order[step:] = pool[np.argsort(-forward.gains()[pool], kind="stable")[: count - step]]
-            break
-        order[step] = pool[np.argmax(forward.gains()[pool])]
-        forward.add(order[step])
-        pool = pool[pool != order[step]]
-    return order
+def _greedy_order(form: Form, pools: list[Array], steps: int, deadline: float = math.inf) -> Array:
+    """Each pool in turn, greedily for so many steps in all, and then by the gains at that point."""
+    update = _regression_gains(form, steps) if form.kind == "regression" else _criterion_gains(form)
+    gains, order = next(update), list[int]()
+    for pool in pools:
+        while len(pool) and len(order) < steps and time.perf_counter() < deadline:
+            order.append(best := pool[np.argmax(gains[pool])])
+            gains, pool = update.send(best), pool[pool != best]
+        order += pool[np.argsort(-gains[pool], kind="stable")].tolist()
+    return np.array(order, dtype=np.intp)

@@ -14,22 +14,22 @@ import numpy as np
 
 from mtlopt.arrays import Array, positive_integer, positive_number
 from mtlopt.core.method import Method, Progress, Steps
+from mtlopt.functions.norms import row_norms, shrinkage
 from mtlopt.subsets.algebra.standardized import Design
-from mtlopt.subsets.check import Searchable
 from mtlopt.subsets.form import Form
-
-_SETTLED = 1e-4
 
 
 @dataclass(frozen=True)
-class PadmSettings:
-    """`penalty` is b, by default |A|_2^2, and `steps` the most steps to take."""
+class Settings:
+    """`penalty` is b, by default |A|_2^2. It ends after `steps`, or a relative `change` in W."""
 
     penalty: float | None = None
     steps: int = 1000
+    change: float = 1e-4
 
     def __post_init__(self) -> None:
         positive_integer(self.steps, "steps")
+        positive_number(self.change, "change")
         if self.penalty is not None:
             positive_number(self.penalty, "penalty")
 
@@ -38,9 +38,8 @@ def _obstacle(form: Form) -> str | None:
     return None if form.kind == "regression" else "it solves cip, and not cip_criterion"
 
 
-def _padm(problem: Searchable, progress: Progress, settings: PadmSettings) -> Steps:
+def _padm(form: Form, progress: Progress, settings: Settings) -> Steps[Array]:
     """Only the last support is proposed."""
-    form, limit = problem.form, None
     assert form.kind == "regression"
     if not form.k:
         yield form.candidates
@@ -51,7 +50,8 @@ def _padm(problem: Searchable, progress: Progress, settings: PadmSettings) -> St
     W, V = np.zeros(correlations.shape), np.zeros(correlations.shape)
     support = _cheapest(form, form.single_costs)
     for _ in range(settings.steps):
-        U = _shrink_rows(W - V / b, form.lam / b)
+        U = W - V / b
+        U *= shrinkage(row_norms(U), form.lam / b)[:, None]
         columns = design.columns(support)
         moved = W + tau * (b * U + V)
         moved[support] -= tau * (columns.T @ (columns @ W[support]) - correlations[support])
@@ -60,25 +60,17 @@ def _padm(problem: Searchable, progress: Progress, settings: PadmSettings) -> St
         misfits = ((design.squared_norms[:, None] * moved - 2 * correlations) * moved).sum(axis=1)
         support = _cheapest(form, misfits)
         V -= b * (moved - U)
-        settled = np.linalg.norm(moved - W) <= _SETTLED * np.linalg.norm(moved)
+        settled = np.linalg.norm(moved - W) <= settings.change * np.linalg.norm(moved)
         W = moved
         if settled or progress.seconds_left <= 0:
-            break
-    else:
-        limit = f"steps={settings.steps}"
+            yield support
+            return None
     yield support
-    return limit
+    return f"steps={settings.steps}"
 
 
 def _cheapest(form: Form, costs: Array) -> Array:
     return form.candidates[np.argsort(costs[form.candidates], kind="stable")[: form.k]]
-
-
-def _shrink_rows(W: Array, threshold: float) -> Array:
-    if not threshold:
-        return W
-    lengths = np.linalg.norm(W, axis=1, keepdims=True)
-    return W * (1 - threshold / np.maximum(lengths, threshold))
 
 
 def _squared_spectral_norm(design: Design) -> float:
@@ -90,4 +82,4 @@ def _squared_spectral_norm(design: Design) -> float:
     return float(eigsh(outer, k=1, v0=start, return_eigenvectors=False)[0])
 
 
-PADM = Method("padm", _padm, _obstacle, PadmSettings)
+PADM = Method("padm", _padm, _obstacle, Settings)

@@ -9,6 +9,7 @@ costs ridge |w_j|^2 / (2 z_j), and the free shares z sum to the node's slots:
 The criterion's takes the steps of Frank and Wolfe (1956) on |S - sum_j z_j a_j a_j'|^2.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -19,12 +20,13 @@ from mtlopt.core.partition import Node
 from mtlopt.subsets.form import Criterion, Form, Regression
 from mtlopt.subsets.repair import OVERHEAD
 
-# Reweighting is multiplicative, so a row at exactly zero could never come back.
+_MOST_STEPS = 40
+# IRLS is multiplicative, so a row at exactly zero could never come back.
 _LEAST_LENGTH = 1e-3
 # Keeps the reweighted system invertible where the penalties all but vanish.
 _MOST_VARIANCE = 1e11
 # Rows keep growing or shrinking for many steps, so going this much further halves their number.
-_OVERSHOOT = 0.8
+_OVER_RELAXATION = 0.8
 
 
 class Relaxed(NamedTuple):
@@ -33,7 +35,7 @@ class Relaxed(NamedTuple):
     Attributes:
         residual: The dual point.
         value: An upper bound on the relaxation's optimum, and so on what any dual point proves.
-        scores: How much the relaxation leans on each feature.
+        scores: Each feature's share, or the length of its row.
     """
 
     residual: Array
@@ -44,8 +46,8 @@ class Relaxed(NamedTuple):
 def relax(form: Form, node: Node, scores: Array | None) -> Iterator[Relaxed]:
     """Steps on a node's relaxation, warm-started from the scores of its parent."""
     if form.kind == "regression":
-        return _reweight(form, node, scores)
-    return _frank_wolfe(form, node, scores)
+        return itertools.islice(_perspective(form, node, scores), _MOST_STEPS)
+    return itertools.islice(_frank_wolfe(form, node, scores), _MOST_STEPS)
 
 
 def step_work(form: Form, node: Node) -> float:
@@ -53,14 +55,14 @@ def step_work(form: Form, node: Node) -> float:
     f = len(node.inside) + len(node.free)
     if form.kind == "regression":
         m, c = form.dual_shape
-        side = min(m, f)
-        return 3 * OVERHEAD + m * f * (side + 20) + side**3 + 4 * m * form.n_features * c
+        order = min(m, f)
+        return 3 * OVERHEAD + m * f * (order + 20) + order**3 + 4 * m * form.n_features * c
     c = len(form.similarity)
     return 2 * OVERHEAD + f * c * (6 * c + 100)
 
 
-def _reweight(form: Regression, node: Node, scores: Array | None) -> Iterator[Relaxed]:
-    """The perspective relaxation, by alternating between the shares and a weighted ridge fit."""
+def _perspective(form: Regression, node: Node, scores: Array | None) -> Iterator[Relaxed]:
+    """The perspective relaxation, by IRLS: the shares and a weighted ridge fit, in turn."""
     allowed, n_inside = node.allowed, len(node.inside)
     A, B = form.design.restricted(allowed).rows(), form.targets.matrix
     norms = form.design.squared_norms[allowed]
@@ -72,8 +74,8 @@ def _reweight(form: Regression, node: Node, scores: Array | None) -> Iterator[Re
     while lengths.any():
         lengths = np.maximum(lengths, least * lengths.max())
         shares = np.concatenate([np.ones(n_inside), _shares(lengths[n_inside:], node.slots)])
-        weights = np.maximum(form.ridge / shares + form.lam / lengths, norms / _MOST_VARIANCE)
-        W, residual = fit(weights)
+        ridges = np.maximum(form.ridge / shares + form.lam / lengths, norms / _MOST_VARIANCE)
+        W, residual = fit(ridges)
         previous, lengths = lengths, np.sqrt(np.einsum("jc,jc->j", W, W))
         smooth = np.vdot(residual, residual) + form.ridge * (lengths @ (lengths / shares))
         scores = np.zeros(form.n_features)
@@ -82,21 +84,21 @@ def _reweight(form: Regression, node: Node, scores: Array | None) -> Iterator[Re
         if not (form.ridge or form.lam):
             return
         least /= 2
-        lengths = lengths * np.minimum(np.maximum(lengths / previous, 1 / 3), 3) ** _OVERSHOOT
+        lengths = lengths * np.minimum(np.maximum(lengths / previous, 1 / 3), 3) ** _OVER_RELAXATION
 
 
 def _weighted_ridge(A: Array, B: Array) -> Callable[[Array], tuple[Array, Array]]:
-    """From weights to the minimiser of |AW - B|^2 + sum_j weights_j |w_j|^2, and its residual."""
+    """From ridges to the minimiser of |AW - B|^2 + sum_j ridges_j |w_j|^2, and its residual."""
     m, f = A.shape
     if f <= m:
         gram, b = A.T @ A, A.T @ B
-        return lambda weights: (W := np.linalg.solve(gram + np.diag(weights), b), B - A @ W)
+        return lambda ridges: (W := np.linalg.solve(gram + np.diag(ridges), b), B - A @ W)
     scratch = np.empty_like(A)
 
-    def through_the_rows(weights: Array) -> tuple[Array, Array]:
-        scaled = np.multiply(A, weights**-0.5, out=scratch)
+    def through_the_rows(ridges: Array) -> tuple[Array, Array]:
+        scaled = np.multiply(A, ridges**-0.5, out=scratch)
         residual = np.linalg.solve(scaled @ scaled.T + np.eye(m), B)
-        return (residual.T @ A / weights).T, residual
+        return (residual.T @ A / ridges).T, residual
 
     return through_the_rows
 
@@ -111,9 +113,8 @@ def _frank_wolfe(form: Criterion, node: Node, scores: Array | None) -> Iterator[
     """The box relaxation, by moving towards the best support of the linearised objective."""
     A = form.design.matrix[:, node.free]
     left = form.residual(node.inside)
-    shares = _shares(
-        np.ones(A.shape[1]) if scores is None else scores[node.free] + 1e-6, node.slots
-    )
+    lengths = np.ones(A.shape[1]) if scores is None else scores[node.free] + 1e-6
+    shares = _shares(lengths, node.slots)
     residual = left - (A * shares) @ A.T
     while True:
         best = np.argsort(-(A * (residual @ A)).sum(axis=0))[: node.slots]

@@ -3,7 +3,6 @@
 A part is bounded by steps on its relaxation, and enumerated once that is cheaper than going on.
 """
 
-import itertools
 import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
@@ -12,10 +11,9 @@ import numpy as np
 
 from mtlopt.arrays import Array, nonnegative_number
 from mtlopt.core.method import Method, Progress, Steps
-from mtlopt.core.partition import Handle, Part
-from mtlopt.optimize.branch_and_bound import Search, paced
-from mtlopt.subsets.check import Searchable
-from mtlopt.subsets.form import Form
+from mtlopt.core.partition import Part
+from mtlopt.optimize.branch_and_bound import Search, incumbents
+from mtlopt.subsets.form import Form, Handle
 from mtlopt.subsets.methods.forward import forward_selection
 from mtlopt.subsets.methods.relaxations import relax, step_work
 from mtlopt.subsets.methods.swaps import improve
@@ -25,8 +23,7 @@ _BUDGET_UNIT = 1e9
 _DEFAULT_BUDGET = 30
 _SWAPS_A_PROPOSAL = 50
 _WORK_A_PROPOSAL = 2e8
-_MOST_LISTING_WORK = 1e12
-_MOST_STEPS = 40
+_MOST_ENUMERATION_WORK = 1e12
 # Forward selection may run this many seconds past the limit, since its first point matters most.
 _GRACE = 0.25
 # Enumerating a node beats branching on it when it costs no more than this many relaxation steps.
@@ -34,10 +31,10 @@ _STEPS_WORTH_ENUMERATING = 40
 
 
 @dataclass(frozen=True)
-class SearchSettings:
+class Settings:
     """`budget` is the work allowed for the proof, in billions of estimated operations.
 
-    By default it is 30, and a search that shows no prospect of closing the gap ends early. A given
+    By default it is 30, and a search that shows no sign of closing the gap ends early. A given
     budget is spent in full: 0 skips the proof, and `math.inf` runs to the end.
     """
 
@@ -48,11 +45,11 @@ class SearchSettings:
             nonnegative_number(self.budget, "budget")
 
 
-def _search(problem: Searchable, progress: Progress, settings: SearchSettings) -> Steps:
+def _search(given: Form, progress: Progress, settings: Settings) -> Steps[Array]:
     """Find a local optimum, then try to prove it or better it."""
-    budget, support = settings.budget, _first_support(problem.form, progress)
+    budget, support = settings.budget, _first_support(given, progress)
     yield support
-    for count, better in enumerate(improve(problem.form, support), start=1):
+    for count, better in enumerate(improve(given, support), start=1):
         support = better
         if count % _SWAPS_A_PROPOSAL == 0 or progress.seconds_left <= 0:
             yield support
@@ -60,18 +57,20 @@ def _search(problem: Searchable, progress: Progress, settings: SearchSettings) -
     if budget == 0:
         return None
     most_work = (_DEFAULT_BUDGET if budget is None else budget) * _BUDGET_UNIT
-    form, handle = problem.begin(most_work / 10)
-    guide = _Guide(form, handle, support, progress.tol)
-    search, listing = Search(handle, guide), enumeration_work(form, form.root)
-    if listing <= min(most_work / 2, _MOST_LISTING_WORK):
-        steps = _branch_or_list(search, guide, listing / 4)
+    assert given.begin is not None
+    form, handle = given.begin(most_work / 10)
+    solver = _NodeSolver(form, handle, support, progress.tol)
+    search = Search(handle.whole(), handle.split, solver)
+    enumeration = enumeration_work(form, form.root)
+    if enumeration <= min(most_work / 2, _MOST_ENUMERATION_WORK):
+        steps = _branch_or_enumerate(search, solver, enumeration / 4)
     elif budget is not None:
         steps = search.steps()
     elif 10 * step_work(form, form.root) <= most_work:
-        steps = search.steps(_Prospects(search, guide, most_work).worth_going_on)
+        steps = search.steps(_Forecast(search, solver, most_work).worth_going_on)
     else:
         return None
-    is_spent = yield from paced(steps, guide, progress, most_work, _WORK_A_PROPOSAL)
+    is_spent = yield from incumbents(steps, solver, progress, most_work, _WORK_A_PROPOSAL)
     return f"budget={budget:g}" if is_spent and budget is not None else None
 
 
@@ -83,7 +82,7 @@ def _first_support(form: Form, progress: Progress) -> Array:
     return support
 
 
-class _Guide(Incumbent):
+class _NodeSolver(Incumbent):
     def __init__(self, form: Form, handle: Handle, support: Array, tol: float) -> None:
         super().__init__(form, support, tol)
         self.handle, self.work = handle, 0.0
@@ -93,9 +92,8 @@ class _Guide(Incumbent):
     ) -> Generator[None, None, tuple[Part, Array] | None]:
         form, work = self.form, step_work(self.form, part.node)
         if part.node.slots and enumeration_work(form, part.node) > 3 * work:
-            steps = itertools.islice(relax(form, part.node, scores), _MOST_STEPS)
-            for count, relaxed in enumerate(steps, start=1):
-                part = self.handle.narrow(part.key, relaxed.residual, self.cutoff)
+            for count, relaxed in enumerate(relax(form, part.node, scores), start=1):
+                part = self.handle.prune(part.key, relaxed.residual, self.cutoff)
                 scores = relaxed.scores
                 self.work += work
                 yield
@@ -119,28 +117,28 @@ class _Guide(Incumbent):
         return self.cutoff - relaxed_value > min(relaxed_value - part.bound, 0.05 * self.cutoff)
 
 
-def _branch_or_list(search: Search, guide: _Guide, allowance: float) -> Iterator[None]:
+def _branch_or_enumerate(search: Search, solver: _NodeSolver, allowance: float) -> Iterator[None]:
     """Branching is often far quicker than enumerating, but only enumerating is sure to finish."""
-    yield from search.steps(lambda: guide.work < allowance)
+    yield from search.steps(lambda: solver.work < allowance)
     if search.is_open:
-        yield from guide.exhaust(guide.handle.whole())
+        yield from solver.exhaust(solver.handle.whole())
 
 
-class _Prospects:
+class _Forecast:
     """Judges, from counts of work alone, whether a search can finish within its budget."""
 
     # Beyond so many supports, only a root relaxation that is nearly tight leads to a proof.
     _VAST = 1e15
     _NEARLY_TIGHT = 0.01
 
-    def __init__(self, search: Search, guide: _Guide, most_work: float) -> None:
-        self._search, self._guide, self._most_work = search, guide, most_work
+    def __init__(self, search: Search, solver: _NodeSolver, most_work: float) -> None:
+        self._search, self._solver, self._most_work = search, solver, most_work
         self._nodes = 0
         self._next_review = most_work / 32
         self._last_gap = math.inf
 
     def worth_going_on(self) -> bool:
-        cutoff, work = self._guide.cutoff, self._guide.work
+        cutoff, work = self._solver.cutoff, self._solver.work
         self._nodes += 1
         gap = cutoff - self._search.bound
         if self._nodes == 2 and gap > self._NEARLY_TIGHT * cutoff:
@@ -152,4 +150,4 @@ class _Prospects:
         return gap <= 2 * fall * math.log2(self._most_work / work)
 
 
-SEARCH = Method("search", _search, settings=SearchSettings)
+SEARCH = Method("search", _search, settings=Settings)

@@ -12,7 +12,7 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.subsets.form import Criterion, Form, Regression
-from mtlopt.subsets.methods.forward import steady_ridge
+from mtlopt.subsets.methods.forward import stabilised_ridge
 from mtlopt.subsets.repair import Fit, refit
 
 _LEAST_IMPROVEMENT = 1e-10
@@ -27,7 +27,7 @@ Pricer: TypeAlias = Callable[[Fit], Array]
 def improve(form: Form, support: Array) -> Iterator[Array]:
     """Ever better supports, each one exchange from the last, up to a local optimum.
 
-    Every feature is priced only when the shortlist from the last such pricing has run dry.
+    Every feature is priced only when the shortlist from the last such pricing is exhausted.
     """
     fit = refit(form, support)
     everything = np.arange(form.n_features)
@@ -85,7 +85,7 @@ class _RegressionPricer:
     fit on the support J, with H = (A_J'A_J + diag(ridge + lam / s))^-1 and W = H A_J'B. A feature j
     outside J has
 
-        the mix          m_j = H A_J'a_j, its own fit on J
+        the coefficients m_j = H A_J'a_j, its own fit on J
         the correlation  c_j = a_j'(B - A_J W)
         the pivot        p_j = |a_j|^2 + ridge - a_j'A_J m_j
 
@@ -96,22 +96,22 @@ class _RegressionPricer:
     """
 
     def __init__(self, form: Regression, pool: Array) -> None:
-        self._form, self._ridge = form, steady_ridge(form)
+        self._form, self._ridge = form, stabilised_ridge(form)
         self._features = pool
         self._design = form.design.restricted(pool)
         self._correlations = form.correlations[:, pool]
         self._gram_rows: dict[int, Array] = {}
 
     def __call__(self, fit: Fit) -> Array:
-        """Where the support has room, there is a single row, for adding a feature."""
+        """Where the support is not full, there is a single row, for adding a feature."""
         lam, ridge = self._form.lam, self._ridge
         chosen = np.searchsorted(self._features, fit.support)
         gram, s = self._gram(chosen), np.linalg.norm(fit.rows, axis=1)
         H = np.linalg.inv(gram[:, chosen] + np.diag(ridge + lam / s))
-        W, mix = H @ self._correlations[:, chosen].T, H @ gram
+        W, M = H @ self._correlations[:, chosen].T, H @ gram
         correlations = self._correlations - W.T @ gram
         squares = np.einsum("cj,cj->j", correlations, correlations)
-        unexplained = self._design.squared_norms - np.einsum("ij,ij->j", gram, mix)
+        unexplained = self._design.squared_norms - np.einsum("ij,ij->j", gram, M)
         pivots = np.maximum(unexplained, 0) + ridge
         if len(chosen) < self._form.k:
             return -_gains(squares, pivots, lam)[None]
@@ -123,10 +123,10 @@ class _RegressionPricer:
         # These are k x d, so each is built in place, and spent arrays are written over.
         # |c_j + m_ij r_i|^2 = (2 r_i'c_j + m_ij |r_i|^2) m_ij + |c_j|^2
         new_squares = (2 * r) @ correlations
-        new_squares += np.multiply(mix, r_squared, out=gram)
-        new_squares *= mix
+        new_squares += np.multiply(M, r_squared, out=gram)
+        new_squares *= M
         new_squares += squares
-        new_pivots = np.square(mix, out=mix)
+        new_pivots = np.square(M, out=M)
         new_pivots /= diagonal
         new_pivots += pivots
         return np.subtract(losses, _gains(new_squares, new_pivots, lam), out=new_squares)

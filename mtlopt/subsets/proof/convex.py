@@ -19,14 +19,13 @@ from mtlopt.arrays import Array
 from mtlopt.core.evidence import Coordinate, Evidence
 from mtlopt.linalg.rounding import UNIT, UPWARD, Rounded
 from mtlopt.subsets.algebra.factors import length
-from mtlopt.subsets.form import Minorant, Regression
+from mtlopt.subsets.form import DEPENDENT_COLUMNS, Minorant, Regression
 from mtlopt.sums import check as sums
 from mtlopt.sums.form import Form
 from mtlopt.sums.proof.witness import Witness
 
 # A charge of this share of the tolerance is worth a second bound.
 _NOTICEABLE = 0.125
-_CANCELLATION = "some columns of X are almost dependent: drop the near repeats, or raise ridge"
 
 
 class Check(sums.Check):
@@ -57,15 +56,15 @@ class Check(sums.Check):
             primal=primal,
             dual=dual,
             exact_fit=exact_fit,
-            cancellation=_CANCELLATION if is_charged else stored.cancellation,
+            cancellation=DEPENDENT_COLUMNS if is_charged else stored.cancellation,
             aliased=(*stored.aliased, *(Coordinate("W", (j,)) for j in sorted(aliased))),
         )
 
     def _charge_of_point(self, W: Array, cost: float) -> float:
         design, (_, _, null_space, omitted) = self._regression.design, self._regression.targets
-        unseen = design.longest * math.sqrt(len(W)) * length(W @ null_space)
+        in_null_space = design.longest * math.sqrt(len(W)) * length(W @ null_space)
         size = float(np.linalg.norm(W, axis=1).sum())
-        return self._charge(size, cost) + omitted * (unseen + omitted / 2)
+        return self._charge(size, cost) + omitted * (in_null_space + omitted / 2)
 
     def _charge_of_bound(self, bound: float) -> float:
         exact = self._regression
@@ -74,8 +73,8 @@ class Check(sums.Check):
         return self._charge(min(by_lam, math.sqrt(by_ridge)), bound)
 
     def _charge(self, size: float, cost: float) -> float:
-        slip = self._regression.targets.error + self._regression.design.error * size
-        return slip * (math.sqrt(2 * max(cost, 0.0)) + slip / 2)
+        radius = self._regression.targets.error + self._regression.design.error * size
+        return radius * (math.sqrt(2 * max(cost, 0.0)) + radius / 2)
 
     def _direct(self, W: Array | None) -> Minorant:
         """A bound on the exact problem itself, for penalties too slight to limit W."""

@@ -55,36 +55,39 @@ def orthogonal_point(
     shortest = math.sqrt(design.squared_norms[features].min(initial=1.0))
     least = max(design.resolution * math.sqrt(f), _NEARLY_DEPENDENT * shortest)
     if (rank := int(np.count_nonzero(sigmas > least))) == f:
-        return _off(design, A, U, sigmas, B)
+        return _near_residual(design, A, U, sigmas, B)
     if (N := source.orthogonal) is not None and rank + N.shape[1] >= m:
         shares = np.linalg.lstsq(N, B)[0]
         return Orthogonal(N @ shares, gamma(N.shape[1] + 2) * length(np.abs(N) @ np.abs(shares)))
-    if length(_residual(U[:, :rank], B)) <= design.slack(m) * length(B):
+    if length(_residual(U[:, :rank], B)) <= design.product_error(m) * length(B):
         return nothing
     # Of two equal columns, the earlier one is kept. Shortening them can only lower sigma.
     shortened = A * (1 - 1e-6 * features / design.shape[1])
     Q, R, order = la.qr(shortened, mode="economic", pivoting=True, check_finite=False)
     kept, rest, R_kept = order[:rank], order[rank:], R[:rank, :rank]
-    theta, radius, *_ = _off(design, A[:, kept], Q[:, :rank], la.svdvals(R_kept), B, f)
+    theta, radius, *_ = _near_residual(design, A[:, kept], Q[:, :rank], la.svdvals(R_kept), B, f)
     if not radius < length(theta):
         return nothing
     if not is_free:
-        slip = design.slack(sum(B.shape) + 4) * length(theta) + design.longest * radius
-        return Orthogonal(theta, radius, rest, np.linalg.norm(A[:, rest].T @ theta, axis=1) + slip)
+        error = design.product_error(sum(B.shape) + 4) * length(theta) + design.longest * radius
+        return Orthogonal(theta, radius, rest, np.linalg.norm(A[:, rest].T @ theta, axis=1) + error)
     involved = np.abs(la.solve_triangular(R_kept, R[:rank, rank:])) > _INVOLVED
     if _all_depend(source, features[rest], features[kept], involved):
         return Orthogonal(theta, radius, rest, are_aliased=True)
-    return _off(design, A, U, sigmas, B) if f <= m else nothing
+    return _near_residual(design, A, U, sigmas, B) if f <= m else nothing
 
 
-def _off(design: Design, A: Array, U: Array, sigmas: Array, B: Array, width: int = 0) -> Orthogonal:
+def _near_residual(
+    design: Design, A: Array, U: Array, sigmas: Array, B: Array, width: int = 0
+) -> Orthogonal:
     """U and `sigmas` are A's, from a factorisation of `width` columns if that is more."""
     (m, f), theta = A.shape, _residual(U, B)
     # By Weyl's theorem, sigma moves no further than A does. Each column has its own error, and
     # that of the reflections: three sets of at most min(m, f), of length at most max(m, f).
-    sigma = sigmas.min(initial=math.inf) - math.sqrt(f) * design.slack(3 * m * max(f, width))
-    pull = length(A.T @ theta) + math.sqrt(f) * design.slack(m) * length(theta)
-    return Orthogonal(theta, float(pull / sigma) if sigma > 0 else math.inf)
+    error = design.product_error(3 * m * max(f, width))
+    sigma = sigmas.min(initial=math.inf) - math.sqrt(f) * error
+    correlation = length(A.T @ theta) + math.sqrt(f) * design.product_error(m) * length(theta)
+    return Orthogonal(theta, float(correlation / sigma) if sigma > 0 else math.inf)
 
 
 def _residual(U: Array, B: Array) -> Array:

@@ -5,24 +5,12 @@ dependent columns, but never false; a support that they leave in doubt is bounde
 """
 
 import math
-from typing import Protocol
 
 import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.linalg.rounding import gamma
-from mtlopt.subsets.form import Criterion, Regression
-
-
-class Advice(Protocol):
-    """A method's help with an enumeration. It can cost time or tightness, and never truth."""
-
-    #: A support that is proved to cost this much needs no closer look.
-    cutoff: float
-
-    def dual_point(self, support: Array) -> Array: ...
-
-    def guess_rows(self, K: Array, b: Array) -> Array: ...
+from mtlopt.subsets.form import Advice, Criterion, Regression
 
 
 def screen_criterion(form: Criterion, heads: Array, tails: Array) -> Array:
@@ -30,8 +18,8 @@ def screen_criterion(form: Criterion, heads: Array, tails: Array) -> Array:
     A, costs, k = form.design.matrix, form.single_costs, form.k
     chosen = A.T[heads]
     overlaps = np.sum((chosen @ chosen.mT) ** 2, axis=(1, 2), where=~np.eye(k - 1, dtype=bool))
-    # The terms' sizes add up to at most reach^2, and the residual is within `slip`.
-    error = form.reach * (gamma((len(A) + k + 3) ** 2) * form.reach + 2 * form.slip)
+    size = form.magnitude  # the terms' sizes add up to at most its square
+    error = size * (gamma((len(A) + k + 3) ** 2) * size + 2 * form.residual_error)
     head_costs = np.sum(form.similarity**2) - error + costs[heads].sum(axis=1) + overlaps
     return head_costs[:, None] + costs[tails] + 2 * np.sum((chosen @ A[:, tails]) ** 2, axis=1)
 
@@ -66,13 +54,13 @@ def screen_regression(
 
 def row_lasso_bounds(form: Regression, K: Array, b: Array, W: Array) -> Array:
     """t <theta, B> - |t theta|^2 / 2 at W's residual theta, with t <= 1 scaled to feasibility."""
-    eta, longest, energy = _gram_error(form)
+    eta, longest, squares = _gram_error(form)
     C = b - K @ W
-    alignment = energy - np.einsum("nic,nic->n", b, W)
+    alignment = squares - np.einsum("nic,nic->n", b, W)
     squared = alignment - np.einsum("nic,nic->n", C, W)
     size = form.target_size + longest * np.sqrt(form.k * np.einsum("nic,nic->n", W, W))
-    pull = np.sqrt(np.einsum("nic,nic->in", C, C, order="C").max(axis=0)) + eta * longest * size
-    t = form.lam / np.maximum(pull, form.lam)
+    dual_norm = np.sqrt(np.einsum("nic,nic->in", C, C, order="C").max(axis=0))
+    t = form.lam / np.maximum(dual_norm + eta * longest * size, form.lam)
     # Both `alignment` and `squared` are within eta size^2.
     return t * (alignment - t * squared / 2 - 1.5 * eta * size**2)
 
@@ -86,7 +74,7 @@ def _gram_error(form: Regression) -> tuple[float, float, float]:
     (m, c), design = form.dual_shape, form.design
     longest = math.sqrt(design.longest**2 + form.ridge)
     factors = max(design.error / longest, form.targets.error / form.target_size)
-    return 2 * factors + 5 * gamma(m + form.k * c + 24), longest, form.energy
+    return 2 * factors + 5 * gamma(m + form.k * c + 24), longest, form.target_squares
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -99,7 +87,7 @@ def _ridge_bounds(form: Regression, rows: Array, own: Array, tail_b: Array) -> A
     taken off the diagonal first, the result is a bound wherever every pivot is positive. Any other
     pivot leaves NaN or -inf, which becomes 0.
     """
-    eta, longest, energy = _gram_error(form)
+    eta, longest, squares = _gram_error(form)
     share, size, n_tails = eta * (form.k + 1), form.k - 1, len(own)
     for i in range(size):
         row = rows[:, i, i:]
@@ -112,5 +100,5 @@ def _ridge_bounds(form: Regression, rows: Array, own: Array, tail_b: Array) -> A
     left = solved.mT @ across
     left -= tail_b.T
     explained = np.einsum("nct,nct->nt", left, left) / np.maximum(pivots, 0, out=pivots)
-    unexplained = energy - share * form.target_size**2 - np.einsum("nic,nic->n", solved, solved)
+    unexplained = squares - share * form.target_size**2 - np.einsum("nic,nic->n", solved, solved)
     return np.fmax(unexplained[:, None] - explained, 0, out=explained) / 2

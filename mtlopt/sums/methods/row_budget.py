@@ -1,4 +1,4 @@
-"""At most k non-zero rows: how a sum of terms steers `branch_and_bound`.
+"""At most k non-zero rows: the relaxations of a sum of terms, for `branch_and_bound`.
 
 A part's relaxation drops the budget, and holds at zero the rows that none of its supports has. That
 is a convex sum, whose duals the check turns into the part's bound.
@@ -18,7 +18,7 @@ from mtlopt.core.method import Progress, Steps
 from mtlopt.core.partition import Handle, Part
 from mtlopt.errors import InfeasibleError, UnboundedError
 from mtlopt.functions.norms import row_norms
-from mtlopt.optimize.branch_and_bound import Search, paced
+from mtlopt.optimize.branch_and_bound import Search, incumbents
 from mtlopt.sums.check import Check
 from mtlopt.sums.feasibility.attainment import require_minimum
 from mtlopt.sums.feasibility.points import centred
@@ -29,14 +29,14 @@ from mtlopt.sums.repair import Conflict, Proposal, Repair
 # An infeasible part's duals go this far along their ray, for a bound that no objective reaches.
 _FAR = 2.0**200
 
-Solve = Callable[[Form, Progress], Steps]
+Solve = Callable[[Form, Progress], Steps[Proposal]]
 
 
 class Budgeted(NamedTuple):
     """What a method for a row budget is handed."""
 
     form: Form
-    handle: Handle
+    handle: Handle[Witness]
     tasks: tuple[object, ...]
 
 
@@ -54,10 +54,11 @@ def needs_budget(form: Form) -> str | None:
     return "it needs a term at_most_rows" if form.budget is None else None
 
 
-def search(given: Budgeted, progress: Progress, solve: Solve, nodes: int) -> Steps:
-    guide = Relaxations(given, progress, solve)
-    yield from paced(Search(given.handle, guide).steps(), guide, progress, nodes)
-    guide.require_a_point()
+def search(given: Budgeted, progress: Progress, solve: Solve, nodes: int) -> Steps[Proposal]:
+    solver = Relaxations(given, progress, solve)
+    steps = Search(given.handle.whole(), given.handle.split, solver).steps()
+    yield from incumbents(steps, solver, progress, nodes)
+    solver.require_a_point()
     return None
 
 
@@ -83,10 +84,8 @@ class Relaxations:
             found = self._solved[key] = self._relaxed(support)
             self.work += 1
             if self._is_support(support) and found.objective < self._best:
-                self._best, self.proposal = (
-                    found.objective,
-                    Proposal(centred(self._given.form, found.point)),
-                )
+                self._best = found.objective
+                self.proposal = Proposal(centred(self._given.form, found.point))
                 self.cutoff = self._best - self._progress.tol * abs(self._best)
         return self._solved[key]
 

@@ -1,13 +1,12 @@
 """From features and labels to the forms of CIP, with the rounding error of each matrix."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mtlopt.arrays import (
     Array,
-    Matrix,
     as_floats,
     as_matrix,
     as_pandas,
@@ -22,22 +21,13 @@ from mtlopt.linalg.rounding import gamma
 from mtlopt.subsets.algebra.dependence import Source
 from mtlopt.subsets.algebra.factors import Targets, length, psd_root
 from mtlopt.subsets.algebra.standardized import Design, unit_columns
-from mtlopt.subsets.form import Criterion, Regression
+from mtlopt.subsets.form import Criterion, RawFeatures, Regression
 
 _MOST_CLASSES = 2_000
 # The solvers hold a few k x d matrices.
 _MOST_ENTRIES = 100_000_000
 # Relative to the similarity's size; loose enough for a matrix computed in float32.
 _SIMILARITY_SLACK = 1e-6
-
-
-class RawFeatures(NamedTuple):
-    """What a form was derived from, for its certificate. The default similarity is None."""
-
-    X: Matrix
-    labels: Array
-    similarity: Array | None
-    space: str = "class"
 
 
 class LabelledFeatures:
@@ -78,7 +68,7 @@ class LabelledFeatures:
         A[:, faint[is_level]] = 0
         # One that is not shown to be rounding must not pass for it by coming out as 0.
         A[0, faint[~is_level & ~A[:, faint].any(axis=0)]] = resolution
-        error = length(labels) * self.features.slack(sum(labels.shape) + 4) + resolution
+        error = length(labels) * self.features.product_error(sum(labels.shape) + 4) + resolution
         return Design(frozen(A), None, error, resolution)
 
     @property
