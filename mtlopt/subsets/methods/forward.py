@@ -12,7 +12,7 @@ choosing i takes 2 (a_i'a_j)^2 off the gain of j.
 import itertools
 import math
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -29,7 +29,7 @@ Gains: TypeAlias = Generator[Array, int, None]
 
 def stabilised_ridge(form: Regression) -> float:
     """The ridge, raised until Gram matrices can be inverted. It guides moves, never a bound."""
-    return max(form.ridge, 1e-9 * float(form.design.squared_norms.max()))
+    return max(form.ridge, 1e-9 * float(form.design.squared_norms.max())) or 1.0
 
 
 def _regression_gains(form: Regression, steps: int) -> Gains:
@@ -53,7 +53,7 @@ def _criterion_gains(form: Criterion) -> Gains:
 
 def forward_selection(form: Form, deadline: float = math.inf) -> Array:
     """k features, each the best one to add to those before it; past the deadline, to those then."""
-    return _greedy_order(form, [form.candidates], form.k, deadline)[: form.k]
+    return np.fromiter(_greedy(form, [form.candidates], form.k, deadline), np.intp, form.k)
 
 
 def ranking(form: Form, support: Array) -> Array:
@@ -66,16 +66,16 @@ def ranking(form: Form, support: Array) -> Array:
     rest = np.setdiff1d(form.candidates, chosen)
     depth = min(len(rest), _RANKED_IN_TURN, _MOST_FACTOR_ENTRIES // form.n_features)
     useless = np.setdiff1d(np.arange(form.n_features), form.candidates)
-    return np.append(_greedy_order(form, [chosen, rest], len(chosen) + depth), useless)
+    order = _greedy(form, [chosen, rest], len(chosen) + depth, math.inf)
+    return np.append(np.fromiter(order, np.intp), useless)
 
 
-def _greedy_order(form: Form, pools: list[Array], steps: int, deadline: float = math.inf) -> Array:
+def _greedy(form: Form, pools: list[Array], steps: int, deadline: float) -> Iterator[int]:
     """Each pool in turn, greedily for so many steps in all, and then by the gains at that point."""
     update = _regression_gains(form, steps) if form.kind == "regression" else _criterion_gains(form)
-    gains, order = next(update), list[int]()
+    gains = next(update)
     for pool in pools:
-        while len(pool) and len(order) < steps and time.perf_counter() < deadline:
-            order.append(best := pool[np.argmax(gains[pool])])
-            gains, pool = update.send(best), pool[pool != best]
-        order += pool[np.argsort(-gains[pool], kind="stable")].tolist()
-    return np.array(order, dtype=np.intp)
+        while len(pool) and steps and time.perf_counter() < deadline:
+            yield (best := pool[np.argmax(gains[pool])])
+            gains, pool, steps = update.send(best), pool[pool != best], steps - 1
+        yield from pool[np.argsort(-gains[pool], kind="stable")].tolist()
