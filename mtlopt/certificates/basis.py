@@ -6,13 +6,12 @@ diag(widths) A.
 """
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import scipy.linalg as la
 import scipy.sparse as sp
 from flint import ctx
-from scipy.sparse.csgraph import breadth_first_order, connected_components
+from scipy.sparse.csgraph import connected_components
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.certificates.archive import Document, refuse_past
@@ -20,11 +19,15 @@ from mtlopt.linalg.least_squares import NormalEquations
 from mtlopt.recheck.archive import balls, summed
 from mtlopt.recheck.arithmetic import BITS
 from mtlopt.recheck.duals import MOST_BLOCK, exact_duals
+from mtlopt.recheck.maps import Affine
 from mtlopt.recheck.verdicts import Unconfirmed
 
 # A pivot that needs no elimination is taken if it is this share of the largest in its column.
 _THRESHOLD = 0.01
 _TINY = np.finfo(float).tiny
+
+#: For each dual, some floats that add up to it.
+Digits = list[list[Array]]
 
 
 @dataclass
@@ -41,36 +44,6 @@ class Basis:
 
     def stated(self) -> Document:
         return {name: np.array(values, np.int64) for name, values in vars(self).items()}
-
-    def add_forest(self, A: Matrix, entries: Array, fixed: Array) -> tuple[Matrix, Array]:
-        """Take a spanning forest of some rows, each of one non-zero or of two opposite ones.
-
-        Returns:
-            The indicator of each component that reaches neither a row of one non-zero nor a fixed
-            variable; and its root, whose equation becomes the sum of the component's.
-        """
-        ground, counts = A.shape[1], np.diff(A.indptr)
-        entries, starts, counts = entries[counts > 0], A.indptr[:-1][counts > 0], counts[counts > 0]
-        node = np.arange(ground + 1)
-        node[fixed] = ground
-        ends = (
-            node[A.indices[starts]],
-            node[np.where(counts > 1, A.indices[starts + counts - 1], ground)],
-        )
-        keys, first = np.unique(np.minimum(*ends) * (ground + 1) + np.maximum(*ends), True)
-        graph = sp.csr_array((np.ones(len(keys)), np.divmod(keys, ground + 1)), (ground + 1,) * 2)
-        label = connected_components(graph, directed=False)[1]
-        free = np.flatnonzero((label != label[ground]) & (node != ground))
-        _, lowest, column = np.unique(label[free], True, True)
-        roots = free[lowest]
-        ties = sp.csr_array((np.ones(len(roots)), (roots, 0 * roots + ground)), graph.shape)
-        order, parent = breadth_first_order(graph + ties, ground, directed=False)
-        children = order[:0:-1][~np.isin(order[:0:-1], roots)].astype(np.int64)
-        pairs = np.sort([children, parent[children]], axis=0)
-        self.add(
-            entries[first[np.searchsorted(keys, pairs[0] * (ground + 1) + pairs[1])]], children
-        )
-        return sp.csr_array((np.ones(len(free)), (free, column)), (ground, len(roots))), roots
 
     def complete(self, A: Matrix, B: Matrix, widths: Array, equations: Array) -> None:
         """Choose among all the rows of A, for the equations that are its columns.
@@ -113,8 +86,8 @@ def _singleton_pivots(M: Matrix) -> tuple[Array, Array]:
 
 
 def low_digits(
-    maps: list[Any], duals: list[list[Array]], g: Array, basis: Document, M: Matrix, widths: Array
-) -> list[list[Array]]:
+    maps: list[Affine], duals: Digits, g: Array, basis: Document, M: Matrix, widths: Array
+) -> Digits:
     """Any further digits of each dual that leave almost nothing for the basis to correct.
 
     A basis puts the whole correction on a few entries, and the first check proved a box only for
@@ -127,9 +100,8 @@ def low_digits(
     try:
         with ctx.workprec(BITS):
             given = [summed(parts, A.size) for A, parts in zip(maps, duals, strict=True)]
-            change = np.concatenate(exact_duals(maps, given, balls(g), basis)) - np.concatenate(
-                given
-            )
+            exact = exact_duals(maps, given, balls(g), basis)
+            change = np.concatenate(exact) - np.concatenate(given)
     except Unconfirmed:  # the checker will name the cause
         return [[] for _ in maps]
     weights = (widths / (widths.max(initial=0.0) or 1.0)) ** 2

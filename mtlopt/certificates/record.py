@@ -23,18 +23,3 @@ class SolveRecord:
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
-
-
-def record_of(program: Any, evidence: Evidence) -> SolveRecord:
-    """It does not keep the program, whose factorisations would add up along a path."""
-    problem: tuple[Any, ...]
-    match program.family:
-        case "sum":
-            problem = program.form, program.statement.losses
-        case "subset":
-            problem = program.form, program.raw
-        case "stages":
-            problem = ()
-        case _:
-            problem = (program.form,)
-    return SolveRecord(program.family, problem, evidence)

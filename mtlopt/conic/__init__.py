@@ -10,7 +10,7 @@ around the one given. Weak duality then encloses the optimum. Rays prove infeasi
     lowering.py       from that to the form, and from the form's vectors back to names
     form.py           P, c, d, A, b and K
     methods/          Clarabel's interior-point method, in several scalings
-    repair.py         makes an iterate feasible on both sides; its steps are in feasibility/
+    repair.py         makes an iterate primal and dual feasible; its steps are in feasibility/
     check.py          the proof; its steps are in proof/. Only these and the form are trusted
     program.py        joins them
     certificate.py    writes the proof for `mtlopt.recheck`

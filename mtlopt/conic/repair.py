@@ -1,6 +1,6 @@
-"""An interior-point iterate made feasible, on both sides. No bound rests on this file.
+"""An interior-point iterate made primal and dual feasible. No bound rests on this file.
 
-Each side is a linear system Mv = t in which some entries of v are free and the others lie in a
+Each is a linear system Mv = t in which some entries of v are free and the others lie in a
 cone: Ax + s = b, and Pa + A'z = -c. An iterate is strictly inside the cone and misses the system
 slightly. So it takes the least change in the barrier's own metric, with R from `dikin`:
 

@@ -8,7 +8,7 @@ from mtlopt.errors import option, use_default_method
 SOLVERS = ("CLARABEL", "SCS", "OSQP")
 
 _MOST_NONZEROS = 30_000_000
-# Clarabel factorises a dense block for each PSD cone, with a side of order^2 / 2.
+# Clarabel factorises a dense block for each PSD cone, of order^2 / 2 rows.
 _CLARABEL_PSD_ENTRIES = {"comfortable": 1_000_000, "most": 30_000_000}
 _CLARABEL_COMFORTABLE_NONZEROS = 3_000_000
 _SCS_LARGEST_PSD_ORDER = 1_500

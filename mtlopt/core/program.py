@@ -67,6 +67,10 @@ class Program(ABC, Generic[F, P]):
         """The columns that its bound takes as fixed at 0, by the user's names."""
         return tuple(map(str, evidence.aliased))
 
+    def certified(self) -> tuple[object, ...]:
+        """What its certificate is written from. A solution keeps that, and no factorisation."""
+        return (self.form,)
+
     def doubt(self) -> str:
         """What in the problem itself leaves no bound to prove, if anything does."""
         return ""

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from mtlopt.arrays import Array, one_of, positive_integer, positive_number, preview
-from mtlopt.certificates.record import record_of
+from mtlopt.certificates.record import SolveRecord
 from mtlopt.core.driver import Outcome, Record, drive
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
@@ -99,7 +99,7 @@ def solve(
         _memory=outcome.memory,
         _layout=program.layout(),
         _ambiguity=program.ambiguity(),
-        _record=record_of(program, best),
+        _record=SolveRecord(program.family, program.certified(), best),
     )
 
 

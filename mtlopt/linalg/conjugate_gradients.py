@@ -17,7 +17,7 @@ Operator = Callable[[Array], Array]
 
 def conjugate_gradients(
     apply: Operator,
-    side: Array,
+    rhs: Array,
     accuracy: float,
     most_steps: int,
     precondition: Operator = np.copy,
@@ -27,13 +27,13 @@ def conjugate_gradients(
 
     Args:
         apply: The product with H.
-        side: The vector b.
+        rhs: The vector b.
         accuracy: Relative, in the preconditioner's norm.
         most_steps: The most products.
         precondition: The product with P, as a new array.
         inner: Of a residual and a direction. One that keeps an axis solves many systems at once.
     """
-    residual, direction = side.copy(), precondition(side)
+    residual, direction = rhs.copy(), precondition(rhs)
     solution, size = np.zeros_like(direction), inner(residual, direction)
     enough = accuracy**2 * size
     for _ in range(most_steps):

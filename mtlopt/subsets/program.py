@@ -83,6 +83,9 @@ class Selection(Program[Form, Array]):
         W[support] = rows
         return {"W": W, "support": support}
 
+    def certified(self) -> tuple[object, ...]:
+        return self.form, self.raw
+
     def aliased(self, evidence: Evidence) -> tuple[str, ...]:
         names = self.schema.feature_names if evidence.aliased else ()
         return tuple(names[each.position[0]] for each in evidence.aliased)

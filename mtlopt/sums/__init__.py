@@ -8,8 +8,9 @@ around the one given. Weak (Fenchel) duality then encloses the optimum: the widt
 gap. The same check on other sums proves a problem infeasible, unbounded, or without a minimum.
 
     form.py           the summands w f(A x + c), to which `language` lowers an objective
+    summands.py       the same in the user's units, as `problem.form`
     methods/          the algorithms, and the table that is "auto"; they only propose
-    repair.py         makes a proposal feasible on both sides; its steps are in feasibility/
+    repair.py         makes a proposal primal and dual feasible; its steps are in feasibility/
     check.py          the proof; its steps are in proof/, and its error bounds in algebra/enclosures
     program.py        joins them
     reference.py      the CVXPY model, from each term's definition

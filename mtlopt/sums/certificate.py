@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from flint import ctx
+from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.certificates.archive import Document, as_read
@@ -17,14 +17,16 @@ from mtlopt.core.evidence import Coordinate, Evidence
 from mtlopt.core.partition import Leaf, Node, node_of
 from mtlopt.language.loss import Loss
 from mtlopt.linalg.affine import Affine, Point
+from mtlopt.recheck import maps as checker
 from mtlopt.recheck.arithmetic import BITS
 from mtlopt.recheck.sums import terms_of
 from mtlopt.sums.certificate_arguments import mean_prediction, stated_argument, uncentred
 from mtlopt.sums.check import check
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.aliasing import Aliasing
+from mtlopt.sums.proof.correction import Columns
 from mtlopt.sums.proof.exact_dual import ExactDuals
-from mtlopt.sums.proof.free_directions import Columns, FreeDirections
+from mtlopt.sums.proof.free_directions import FreeDirections
 from mtlopt.sums.proof.witness import Witness
 
 
@@ -59,7 +61,9 @@ def sum_document(form: Form, losses: Sequence[Loss], evidence: Evidence) -> Docu
 class _Duals:
     """`arguments` are the summands', uncentred, in the file's order. `maps` are the checker's."""
 
-    def __init__(self, form: Form, arguments: dict[str, Affine], maps: list[Any]) -> None:
+    def __init__(
+        self, form: Form, arguments: dict[str, Affine], maps: list[checker.Affine]
+    ) -> None:
         by_name = {summand.name: summand for summand in form.summands}
         self._form, self._arguments, self._maps = form, arguments, maps
         self._summands = [by_name[name] for name in arguments]
@@ -70,6 +74,7 @@ class _Duals:
         self._levels = sp.block_diag([_levels(s) for s in self._summands], format="csr")
 
     def stated(self, witness: Witness | None) -> Document:
+        """Pivots for the basic duals, then for the groups' levels, then for the free directions."""
         basis = Basis()
         if witness is None:
             return {"values": [[] for _ in self._summands], "null_vectors": []} | basis.stated()
@@ -81,7 +86,7 @@ class _Duals:
         basic = np.flatnonzero(self._joined(witness.basic))
         with_basic = {name: self._arguments[name] for name in witness.basic}
         basic_rows = self._times(sp.eye_array(self._size, format="csr"), with_basic)[basic]
-        free, roots = basis.add_forest(basic_rows, basic, fixed)
+        free, roots = _add_forest(basis, basic_rows, basic, fixed)
         # The widest entry of each group balances the others, and so moves against each of them.
         balancing, level = self._balancing(y, widths)
         basis.add(balancing[level], self._size + level)
@@ -173,6 +178,35 @@ class _Duals:
             image = self._joined({n: a.linear(x) for n, a in self._arguments.items()})
             vector = np.append(vector, -image[balancing])
         return null_vector(str(name), self._places([name])[0], vector)
+
+
+def _add_forest(basis: Basis, A: Matrix, entries: Array, fixed: Array) -> tuple[Matrix, Array]:
+    """Take a spanning forest of some rows, each of one non-zero or of two opposite ones.
+
+    Returns:
+        The indicator of each component that meets neither a row of one non-zero nor a fixed
+        variable; and its root, whose equation becomes the sum of the component's.
+    """
+    ground, counts = A.shape[1], np.diff(A.indptr)
+    entries, starts, counts = entries[counts > 0], A.indptr[:-1][counts > 0], counts[counts > 0]
+    node = np.arange(ground + 1)
+    node[fixed] = ground
+    ends = (
+        node[A.indices[starts]],
+        node[np.where(counts > 1, A.indices[starts + counts - 1], ground)],
+    )
+    keys, first = np.unique(np.minimum(*ends) * (ground + 1) + np.maximum(*ends), True)
+    graph = sp.csr_array((np.ones(len(keys)), np.divmod(keys, ground + 1)), (ground + 1,) * 2)
+    label = connected_components(graph, directed=False)[1]
+    free = np.flatnonzero((label != label[ground]) & (node != ground))
+    _, lowest, column = np.unique(label[free], True, True)
+    roots = free[lowest]
+    ties = sp.csr_array((np.ones(len(roots)), (roots, 0 * roots + ground)), graph.shape)
+    order, parent = breadth_first_order(graph + ties, ground, directed=False)
+    children = order[:0:-1][~np.isin(order[:0:-1], roots)].astype(np.int64)
+    pairs = np.sort([children, parent[children]], axis=0)
+    basis.add(entries[first[np.searchsorted(keys, pairs[0] * (ground + 1) + pairs[1])]], children)
+    return sp.csr_array((np.ones(len(free)), (free, column)), (ground, len(roots))), roots
 
 
 def _null_vectors(

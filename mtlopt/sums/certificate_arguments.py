@@ -1,8 +1,8 @@
 """A summand's argument in the user's own variables and data, with nothing centred."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -51,7 +51,7 @@ def mean_prediction(centring: Centring) -> Affine:
     return centring.block.through(Explicit(sums, (d, T), (T,)))
 
 
-def stated_argument(argument: Affine, constants: Any = ()) -> Document:
+def stated_argument(argument: Affine, constants: Sequence[Array] = ()) -> Document:
     offsets = [*constants] if argument.offset is None else [argument.offset, *constants]
     return {
         "size": math.prod(argument.shape),

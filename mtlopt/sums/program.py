@@ -157,6 +157,9 @@ class Sum(Declared):
                 duals[term.name] = duals[term.name].reshape(shape)
         return duals
 
+    def certified(self) -> tuple[object, ...]:
+        return self.form, self.statement.losses
+
     def to_cvxpy(self) -> "cp.Problem":
         return reference.plain_model(self.statement)
 

@@ -38,14 +38,14 @@ def on_face(form: ConicForm, v: Array, dual: bool) -> Array:
     for cone in form.cones:
         own = v[cone.rows]
         if isinstance(cone, Power):
-            own[:, cone.weights.shape[1] :] *= cone.sides(own, dual)[0] > 0
+            own[:, cone.weights.shape[1] :] *= cone.operands(own, dual)[0] > 0
         elif isinstance(cone, Semidefinite):
             (i, j), is_kept = np.tril_indices(cone.order), cone.scaled(own)[0] < np.inf
             own *= is_kept[:, i] & is_kept[:, j]
         elif isinstance(cone, Exponential):
             own[:, int(not dual)] *= own[:, 2] > 0
             is_flat = own[:, int(not dual)] == 0
-            own[:, int(dual)] *= ~is_flat | (cone.sides(own, dual)[0] <= 0)
+            own[:, int(dual)] *= ~is_flat | (cone.operands(own, dual)[0] <= 0)
         v[cone.rows] = own
     return v
 
@@ -72,13 +72,13 @@ def margins(form: ConicForm, v: Array, dual: bool) -> Array:
 
 
 def _power_margins(cone: Power, v: Array, dual: bool) -> Array:
-    k, (mean, norm) = cone.weights.shape[1], cone.sides(v, dual)
+    k, (mean, norm) = cone.weights.shape[1], cone.operands(v, dual)
     share, width = 1 - norm / np.where(mean > 0, mean, np.inf), v.shape[1] - k
     return np.hstack([share * v[:, :k], np.repeat((mean - norm) / math.sqrt(width), width, axis=1)])
 
 
 def _exponential_margins(cone: Exponential, v: Array, dual: bool) -> Array:
-    x, y, z = cone.sides(v, dual)
+    x, y, z = cone.operands(v, dual)
     curved = (y > 0) & (z > 0)
     log = np.log(np.where(curved, z, 1.0) / np.where(curved, y, 1.0))
     on_x = y * log - x
@@ -115,7 +115,7 @@ def _radial(cone: Cone, v: Array, dual: bool) -> Moves:
 def _power(cone: Power, v: Array, dual: bool) -> Moves:
     k, size = cone.weights.shape[1], v.shape[1]
     heads, tail = v[:, :k], v[:, k:]
-    mean, norm = cone.sides(v, dual)
+    mean, norm = cone.operands(v, dual)
     inverse = 1 / np.where(mean > 0, mean, np.inf)
     margin = np.clip(1 - norm * inverse, 0.0, 1.0)
     root = np.sqrt(margin)[:, :, None]
@@ -135,7 +135,7 @@ def _power(cone: Power, v: Array, dual: bool) -> Moves:
 
 
 def _exponential(cone: Exponential, v: Array, dual: bool) -> Moves:
-    x, y, z = cone.sides(v, dual)
+    x, y, z = cone.operands(v, dual)
     curved = (y > 0) & (z > 0)
     margin = np.maximum(y * np.log(np.where(curved, z, 1.0) / np.where(curved, y, 1.0)) - x, 0.0)
     root, still = np.sqrt(margin / np.where(curved, margin + y, 1.0)), np.zeros_like(x)

@@ -62,7 +62,7 @@ class Power(Cone):
         # Two more are the entries' own, and two the comparison's.
         return gamma(self.rows.shape[1] + 3 * self.weights.shape[1] + 4)
 
-    def sides(self, v: Array, dual: bool) -> tuple[Array, Array]:
+    def operands(self, v: Array, dual: bool) -> tuple[Array, Array]:
         """The mean of h and the norm of w, as columns."""
         heads, tail = np.hsplit(v, [self.weights.shape[1]])
         heads = np.maximum(heads, 0.0) / (self.weights if dual else 1.0)
@@ -72,7 +72,7 @@ class Power(Cone):
     def holds(self, v: Array, radii: Array, dual: bool = False) -> Array:
         count = self.weights.shape[1]
         heads = (v - radii)[:, :count]
-        mean, norm = self.sides(np.hstack([heads, (np.abs(v) + radii)[:, count:]]), dual)
+        mean, norm = self.operands(np.hstack([heads, (np.abs(v) + radii)[:, count:]]), dual)
         # A weight's rounding is magnified by the logarithm of its head.
         logs = np.abs(np.log(np.where(heads > 0, heads, 1.0))) + np.abs(np.log(self.weights))
         is_rounded = ~np.isin(self.weights, (0.5, 1.0)).all(axis=1)
@@ -94,7 +94,7 @@ class Exponential(Cone):
     def rounding(self) -> float:
         return gamma(8)  # y and z, their quotient, its logarithm (2), a product and two differences
 
-    def sides(self, v: Array, dual: bool) -> tuple[Array, Array, Array]:
+    def operands(self, v: Array, dual: bool) -> tuple[Array, Array, Array]:
         return (v[:, 0] - v[:, 1], -v[:, 0], v[:, 2]) if dual else (v[:, 0], v[:, 1], v[:, 2])
 
     def holds(self, v: Array, radii: Array, dual: bool = False) -> Array:
@@ -104,7 +104,7 @@ class Exponential(Cone):
         return first & second
 
     def _has(self, v: Array, dual: bool) -> Array:
-        x, y, z = self.sides(v, dual)
+        x, y, z = self.operands(v, dual)
         curved = (y > 0) & (z > 0)
         most = y * np.log(np.where(curved, z, 1.0) / np.where(curved, y, 1.0))
         error = self.rounding * (np.abs(x) + 2 * y + np.abs(most))

@@ -115,6 +115,7 @@ def radius(
             return math.inf
     r, r_error = residual(M, v, c)
     r_error = r_error + c_error
+    # An equation in which nothing moves must hold already.
     moving, widths, r_bound = sp.csr_array(M.T)[widths > 0], widths[widths > 0], np.abs(r) + r_error
     is_plain = np.ones(len(c), bool)
     is_plain[named] = False
@@ -124,6 +125,7 @@ def radius(
     weighted = sp.csr_array(sp.diags_array(widths) @ moving)
     if weighted.nnz < moving.nnz:  # an entry was lost to underflow
         return math.inf
+    # Q has the equations that are neither dropped nor left to a singleton, then the combinations.
     pivots = singleton_pivots(weighted) * is_plain
     pivots[combined.vectors.indices] = 0.0
     is_last = pivots > 0
@@ -137,6 +139,7 @@ def radius(
         first_bound = np.append(first_bound, np.abs(mixed) + mixed_error)
         errors = np.append(errors, (1 + gamma(len(v))) * (widths @ error))
     first = _shortest(Q, errors, first_bound)
+    # Each singleton moves by its residual, plus what the first move added to it, over its pivot.
     coupling = abs(weighted[np.diff(moving.indptr) > 1][:, is_last]) / pivots[is_last]
     # A matrix's norm is at most the root of its largest row sum times its largest column sum.
     norm = math.sqrt(math.prod(coupling.sum(axis).max(initial=0.0) for axis in (0, 1)))

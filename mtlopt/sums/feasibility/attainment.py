@@ -5,7 +5,6 @@ moves an entry of a loss such as the logistic, which falls forever.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,7 +21,7 @@ from mtlopt.sums.proof.witness import Witness
 from mtlopt.sums.repair import Repair
 
 
-def require_minimum(repair: Repair, tasks: Sequence[Any]) -> None:
+def require_minimum(repair: Repair, tasks: Sequence[object]) -> None:
     form = repair.form
     falling = [s for s in form.summands if not s.function.attained or s.function.is_linear]
     if not falling or repair.feasibility.fallback is None:
@@ -71,7 +70,7 @@ def _descends(directions: Form, form: Form, direction: Point) -> bool:
     return is_descent(directions, Witness(ray, anchors=feasibility.anchors(ray)))
 
 
-def _require_held_intercepts(repair: Repair, summand: Summand, tasks: Sequence[Any]) -> None:
+def _require_held_intercepts(repair: Repair, summand: Summand, tasks: Sequence[object]) -> None:
     """The commonest cause, which can be named by its tasks."""
     free = {centring.intercept for centring in repair.form.centrings}
     for outer, inner in summand.argument.routes:

@@ -22,7 +22,8 @@ from mtlopt.linalg.least_squares import NormalEquations, densified_if_full, scal
 from mtlopt.sums.algebra.enclosures import Enclosed
 from mtlopt.sums.form import Form
 from mtlopt.sums.proof.aliasing import Aliasing, NullResiduals, spares_intercepts
-from mtlopt.sums.proof.free_directions import Columns, FreeDirections, accurately_times
+from mtlopt.sums.proof.correction import Columns
+from mtlopt.sums.proof.free_directions import FreeDirections, accurately_times
 
 # Of a column's squared length, what a weak one has left beside the earlier ones.
 _WEAK = 1e-4

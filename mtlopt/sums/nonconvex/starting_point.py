@@ -1,7 +1,7 @@
 """A start for products of blocks. Zero is a stationary point of each, so it will not do.
 
 Each product is fitted as one free block under a slight ridge, and the fit is split between its two
-sides. The blocks are the feasible ones that come nearest to those sides.
+operands. The blocks are the feasible ones that come nearest to those operands.
 """
 
 from collections.abc import Callable, Mapping
@@ -39,11 +39,11 @@ def first_point(
     terms = [term for term in terms if not names_in(term) <= factors]
     fit = minimiser(Sum([*terms, *_slight_ridges(terms, products, layout)], layout))
     point |= {name: fit[name] for name in point if name in fit}
-    while products and fit:  # more than once where a side is itself a product
+    while products and fit:  # more than once where an operand is itself a product
         nearness = [
-            ridge(side - target)
+            ridge(operand - target)
             for name, product in products.items()
-            for side, target in zip(
+            for operand, target in zip(
                 operands_of(product), _split(product, fit[name], layout, constrained), strict=True
             )
         ]
@@ -72,14 +72,14 @@ def _slight_ridges(
 def _split(
     product: Product, fit: Array, layout: Layout, constrained: set[str]
 ) -> tuple[Array, Array]:
-    """Two sides of about equal size, whose product is near the fit."""
-    sides = operands_of(product)
-    left, right = (shape_of(side, layout) for side in sides)
+    """Two operands of about equal size, whose product is near the fit."""
+    operands = operands_of(product)
+    left, right = (shape_of(operand, layout) for operand in operands)
     if isinstance(product, MatrixProduct):
         L, R = _leading_factors(fit.reshape(int(np.prod(left[:-1])), -1), left[-1])
         return L.reshape(left), R.reshape(right)
-    # The side that is broadcast, or else the one that is constrained, gets the magnitudes.
-    ranks = [(np.prod(shape_of(s, layout)), constrained.isdisjoint(s.names)) for s in sides]
+    # The operand that is broadcast, or else the one that is constrained, gets the magnitudes.
+    ranks = [(np.prod(shape_of(s, layout)), constrained.isdisjoint(s.names)) for s in operands]
     first, second = (left, right) if ranks[0] <= ranks[1] else (right, left)
     magnitudes = _seeded(_averaged(fit**2, first) ** 0.25)
     rest = _averaged(fit / magnitudes, second)

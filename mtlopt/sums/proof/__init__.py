@@ -2,9 +2,10 @@
 
 witness.py          what is claimed
 objective.py        the upper bound: the objective at a feasible point
-exact_dual.py       the box that holds an exactly feasible dual, from the next two
+exact_dual.py       the box that holds an exactly feasible dual, from the next three
 basic_duals.py      the entries of the duals that can be solved for directly
-free_directions.py  the equations that they leave, by a least singular value
+free_directions.py  the equations that they leave
+correction.py       how far the duals move to solve those, by a least singular value
 aliasing.py         the one convention, for columns that are dependent to within rounding
 rays.py             infeasible, unbounded, or without a minimum
 """

@@ -3,7 +3,7 @@
 Three corrections make one, and their radii add up.
 
 1. A linear term's dual is its weight times its slope, to one rounding. It must not move again.
-2. `free_directions` corrects any dual within those radii, so that N'r = 0.
+2. `correction` moves any dual within those radii, so that N'r = 0 in the free directions N.
 3. `_residuals` bounds |r| over the box so far, and `basic_duals` cancels any such r.
 
 Step 2 also makes the sums over a function's groups zero, so step 3 must not move such a dual.
@@ -24,7 +24,8 @@ from mtlopt.linalg.rounding import UNIT, UPWARD, Rounded, added, gamma, total
 from mtlopt.sums.form import Form
 from mtlopt.sums.proof.aliasing import NullResiduals, spares_intercepts
 from mtlopt.sums.proof.basic_duals import BasicDuals
-from mtlopt.sums.proof.free_directions import Columns, FreeDirections
+from mtlopt.sums.proof.correction import Columns
+from mtlopt.sums.proof.free_directions import FreeDirections
 from mtlopt.sums.proof.witness import Witness
 
 T = TypeVar("T")
