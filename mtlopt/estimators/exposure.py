@@ -18,7 +18,7 @@ class ExposureOption(TaskRegressor):
     would otherwise compare rates with counts.
     """
 
-    loss: str
+    loss: Any
 
     # Under metadata routing, an exposure that is given is always wanted.
     __metadata_request__fit: ClassVar = {"exposure": True}

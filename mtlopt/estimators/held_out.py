@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils import _safe_indexing
@@ -14,6 +15,7 @@ from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks, checked_weights
 from mtlopt.estimators.class_weights import class_weighted
 from mtlopt.estimators.task_column import task_column
+from mtlopt.formulations.losses import named_loss
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import quantile_loss
 
@@ -66,12 +68,14 @@ def _log_loss(estimator: Any, X: Any, y: Array, weights: Array | None) -> float:
 def _regression_loss(
     estimator: Any, X: Any, y: Array, weights: Array | None, exposure: Array | None
 ) -> float:
-    """Poisson's deviance, a quantile's pinball loss, or for a robust loss the absolute error."""
+    """A user's own loss, Poisson's deviance, the pinball loss, or else the absolute error."""
     predicted = estimator.predict(X, exposure).reshape(len(y), -1)
     y = y.reshape(predicted.shape).astype(float)
     metric: Callable[..., float] = metrics.mae
     arrays = [y, predicted]
-    if estimator.loss == "poisson":
+    if not isinstance(estimator.loss, str):
+        metric, arrays = metrics.mean, [_own_loss(estimator, predicted, y)]
+    elif estimator.loss == "poisson":
         metric = metrics.poisson_deviance
     elif y.shape[1] > 1:  # so that each target counts alike
         spread = np.ma.masked_invalid(y).std(axis=0).filled(0.0)
@@ -82,6 +86,14 @@ def _regression_loss(
         arrays.append(np.broadcast_to(_quantiles(estimator, X, y), y.shape))
     losses = metrics.by_task(metric, *arrays, task=None, sample_weight=weights)
     return metrics.defined_mean(losses.values())
+
+
+def _own_loss(estimator: Any, predicted: Array, y: Array) -> Array:
+    rows = Tasks(np.zeros((len(y), 1)), y)
+    parameters = {name: getattr(estimator, name) for name in ("delta", "epsilon", "tau")}
+    loss = named_loss(estimator.loss, rows, Block("f"), False, parameters)
+    scores = {"exp": np.log, "logistic": logit}.get(loss.link, np.asarray)(predicted)
+    return np.where(np.isnan(y), np.nan, loss.value(scores, y))
 
 
 def _quantiles(estimator: Any, X: Any, y: Array) -> Array:

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mtlopt.arrays import one_of
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution
 from mtlopt.data.tasks import Tasks
@@ -16,7 +15,7 @@ from mtlopt.estimators.kernel_parameters import kernel_for, structure_for
 from mtlopt.estimators.quantiles import calibrated
 from mtlopt.estimators.supervised import TaskEstimator
 from mtlopt.formulations.defaults import default_cost, loss_widths
-from mtlopt.formulations.losses import loss_names, named_loss
+from mtlopt.formulations.losses import LossChoice, estimator_loss, named_loss
 from mtlopt.formulations.machines import frmtl, kernel_machine, rmtl
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import quantile_loss
@@ -101,14 +100,14 @@ class KernelRegressor(_Machine, ExposureOption):
 
     Args:
         loss: "squared", "huber", "epsilon", "quantile", or for counts "poisson", which takes an
-            `exposure` in `fit` and `predict`.
+            `exposure` in `fit` and `predict`. Or your own subclass of `Loss`, or an instance of it.
         bias: "shared" (one free bias, so the target need not be centred), "penalized" or "none".
         delta: Where Huber's loss turns linear; by default the targets' spread within tasks.
         epsilon: The residual that "epsilon" ignores; by default a tenth of that spread.
         tau: The quantile, or one for each task; 0.5 by default.
     """
 
-    loss: str = "squared"
+    loss: LossChoice = "squared"
     bias: str = "shared"
     delta: float | None = None
     epsilon: float | None = None
@@ -119,13 +118,13 @@ class KernelRegressor(_Machine, ExposureOption):
     @property
     def _is_free_of_units(self) -> bool:
         is_free = self.C is None or (self.loss in ("squared", "huber") and self.standardize)
-        return is_free and self.delta is None and self.epsilon is None
+        return is_free and isinstance(self.loss, str) and (self.delta, self.epsilon) == (None, None)
 
     def _standardizes_targets(self) -> bool:
         return super()._standardizes_targets() and self.loss != "poisson"
 
     def _loss_arguments(self, data: Tasks) -> dict[str, Any]:
-        loss = one_of(self.loss, "loss", loss_names(classifies=False))
+        loss = estimator_loss(self.loss, classifies=False)
         own = loss_widths(
             loss, data, {"delta": self.delta, "epsilon": self.epsilon, "tau": self.tau}
         )

@@ -11,7 +11,7 @@ from scipy.special import expit, log_expit, softmax
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from mtlopt.arrays import Array, boolean, nonnegative_number, one_of
+from mtlopt.arrays import Array, boolean, nonnegative_number
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution
 from mtlopt.data.tasks import Tasks, altered
@@ -24,7 +24,7 @@ from mtlopt.estimators.multinomial import softmax_problem, solutions_by_class
 from mtlopt.estimators.repeats import Repeats
 from mtlopt.estimators.supervised import with_values
 from mtlopt.formulations.defaults import default_penalty, loss_widths, stiffness
-from mtlopt.formulations.losses import loss_names, named_loss
+from mtlopt.formulations.losses import LossChoice, estimator_loss, named_loss
 from mtlopt.formulations.mixed import LOSSES, intervals_of, random_effects
 from mtlopt.language.expressions import sum_of_blocks
 from mtlopt.language.terms import Objective, Term, terms_of
@@ -36,7 +36,7 @@ class _Declared(LinearCoefficients):
     penalty: Term | Objective | None = None
     _: KW_ONLY
     alpha: float | None = None
-    loss: str
+    loss: LossChoice
     fit_intercept: bool | str | None = None
 
     #: What `fit_intercept=None` means beside a penalty or an alpha.
@@ -45,7 +45,7 @@ class _Declared(LinearCoefficients):
     _mean_exposure = 1.0
 
     @property
-    def _loss_name(self) -> str:
+    def _loss_name(self) -> LossChoice:
         return self.loss
 
     @property
@@ -72,10 +72,14 @@ class _Declared(LinearCoefficients):
         return bool(self._intercept)
 
     def _problem(self, data: Tasks) -> Problem:
-        names = loss_names(classifies=isinstance(self, TaskClassifier))
-        loss, parameters = one_of(self._loss_name, "loss", names), self._loss_parameters()
+        loss = estimator_loss(self._loss_name, classifies=isinstance(self, TaskClassifier))
+        parameters = self._loss_parameters()
         if self._is_random_effects:
-            options = {"loss": loss, "intercept": self._has_level, **parameters}
+            options: dict[str, Any] = {
+                "loss": str(loss),
+                "intercept": self._has_level,
+                **parameters,
+            }
             return random_effects(data, self.structure, **options)
         penalty = self._penalty(data)
         total = sum_of_blocks(name for term in terms_of(penalty) for name in term.block.names)
@@ -151,7 +155,8 @@ class MultiTaskRegressor(_Declared, ExposureOption):
             the features' total variance, with a light ridge.
         alpha: A multiplier of the whole penalty; 1 if left out.
         loss: "squared", "huber", "epsilon", "quantile", or for counts "poisson", which takes an
-            `exposure` in `fit` and `predict`.
+            `exposure` in `fit` and `predict`. Or your own subclass of `Loss`, or an instance of it,
+            which always takes a penalty.
         fit_intercept: Whether each task has one; by default it has. Random effects shrink the
             intercepts toward a shared one. Beside a penalty they are free, unless this is
             "penalized", which adds a last feature of ones that the penalty sees.
@@ -161,7 +166,7 @@ class MultiTaskRegressor(_Declared, ExposureOption):
         tau: The quantile, or one for each task; 0.5 by default.
     """
 
-    loss: str = "squared"
+    loss: LossChoice = "squared"
     delta: float | None = None
     epsilon: float | None = None
     tau: Any = None
@@ -170,6 +175,8 @@ class MultiTaskRegressor(_Declared, ExposureOption):
 
     @property
     def _is_free_of_units(self) -> bool:
+        if not isinstance(self.loss, str):  # a user's loss may have widths of its own
+            return False
         in_units = (self.penalty, self.delta, self.epsilon)
         return all(x is None for x in in_units) and (self.alpha is None or self.standardize)
 
@@ -245,17 +252,18 @@ class MultiTaskClassifier(_Declared, TaskClassifier):
 
     Args:
         loss: "logistic", "hinge" or "squared_hinge", each class against the rest; or
-            "multinomial", one softmax over the classes, which always takes a penalty.
+            "multinomial", one softmax over the classes, which always takes a penalty. Or your
+            own `Loss` that classifies.
         fit_intercept: Left out beside a penalty or an alpha, it is "penalized", so that a task
             that lacks a class still trains. So it is in the default softmax, even if True.
     """
 
-    loss: str = "logistic"
+    loss: LossChoice = "logistic"
 
     _usual_intercept = "penalized"
 
     @property
-    def _loss_name(self) -> str:
+    def _loss_name(self) -> LossChoice:
         """Over two classes, a softmax is the logistic."""
         return "logistic" if self.loss == "multinomial" and len(self._labels) == 2 else self.loss
 

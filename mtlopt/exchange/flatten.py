@@ -20,7 +20,7 @@ from mtlopt.exchange.packing import (
     unpacked,
     unpacked_data,
 )
-from mtlopt.formulations.losses import loss_parameters, parameters_of
+from mtlopt.formulations.losses import loss_kind, loss_parameters, parameters_of
 from mtlopt.formulations.registry import arguments_of, catalogue
 from mtlopt.subsets.labels import LabelledFeatures
 
@@ -38,6 +38,12 @@ def flatten(problem: Problem) -> dict[str, Any]:
     # Posing random effects again would choose the weights again, so their terms are written out.
     if recipe is None or recipe.formulation == "random_effects":
         return flat_sum(problem)
+    if not isinstance(loss := recipe.arguments.get("loss", ""), str):
+        if recipe.family == "sum":
+            return flat_sum(problem)
+        raise ValueError(
+            f"cannot export {loss_kind(loss).__name__}: an instance holds a built-in loss's name"
+        )
     arguments = dict(recipe.arguments)
     flat: dict[str, Any] = {"formulation": recipe.formulation}
     arguments |= {name: term.weight for name, term in recipe.weights.items()}
@@ -49,8 +55,8 @@ def flatten(problem: Problem) -> dict[str, Any]:
     ):
         flat["Phi"] = fitted.X
     if recipe.family == "sum" and "loss" in arguments:
-        loss = program.statement.losses[0]
-        arguments |= {name: getattr(loss, name) for name in parameters_of(type(loss))}
+        term = program.statement.losses[0]
+        arguments |= {name: getattr(term, name) for name in parameters_of(type(term))}
     data = arguments.pop("data", None)
     if data is not None:
         flat |= _data(data, program)

@@ -12,6 +12,7 @@ from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
 from mtlopt.errors import advice
 from mtlopt.formulations.defaults import penalized
+from mtlopt.formulations.losses import LossChoice
 from mtlopt.formulations.registry import formulation
 from mtlopt.language import penalties
 from mtlopt.language.couplings import graph_fused, graph_smooth, tree_smooth, tree_sparse
@@ -29,7 +30,7 @@ def temporal(
     beta: float | None = None,
     ridge: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -57,7 +58,7 @@ def fused_temporal(
     beta: float | None = None,
     gamma: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -86,7 +87,7 @@ def graph_regularized(
     beta: float = 0.0,
     ridge: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -110,7 +111,7 @@ def tree_regularized(
     alpha: float | None = None,
     ridge: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -127,7 +128,7 @@ def tree_guided(
     tree: Any,
     alpha: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:

@@ -22,7 +22,7 @@ from mtlopt.arrays import Array, Matrix, nonnegative_number
 from mtlopt.core.problem import Problem, Recipe, program_of, recipe_of, with_recipe
 from mtlopt.data.scaling import Scaling, varying
 from mtlopt.data.tasks import Tasks, real_targets
-from mtlopt.formulations.losses import named_loss
+from mtlopt.formulations.losses import LossChoice, named_loss
 from mtlopt.language.couplings import graph_smooth, mean_regularized, tree_smooth
 from mtlopt.language.expressions import Block, sum_of_blocks
 from mtlopt.language.loss import Loss, counted_rows, counted_targets, entry_function, is_entrywise
@@ -51,7 +51,7 @@ _TIED = 1e-9
 
 def penalized(
     data: Tasks,
-    loss: str,
+    loss: LossChoice,
     intercept: bool,
     parameters: Mapping[str, Any],
     **penalties: tuple[float | None, Penalty],
@@ -123,9 +123,13 @@ def default_star(n_tasks: int) -> Star:
     return Star(n_tasks)
 
 
-def loss_widths(loss: str, data: Tasks, parameters: Mapping[str, Any]) -> dict[str, Any]:
+def loss_widths(loss: LossChoice, data: Tasks, parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters, with Huber's `delta` or the insensitive loss's `epsilon` filled in."""
-    if loss not in _WIDTHS or parameters.get(_WIDTHS[loss][0]) is not None:
+    if (
+        not isinstance(loss, str)
+        or loss not in _WIDTHS
+        or parameters.get(_WIDTHS[loss][0]) is not None
+    ):
         return dict(parameters)
     name, share = _WIDTHS[loss]
     return {**parameters, name: share * _robust_spread(data)}

@@ -9,11 +9,10 @@ from mtlopt.arrays import one_of, positive_number
 from mtlopt.core.problem import Problem, Recipe, with_recipe
 from mtlopt.data.tasks import Tasks
 from mtlopt.errors import UnboundedError
-from mtlopt.formulations.losses import loss_names, named_loss
+from mtlopt.formulations.losses import LossChoice, entrywise_loss, loss_kind, named_loss
 from mtlopt.formulations.registry import formulation
 from mtlopt.language.expressions import Block
 from mtlopt.language.loss import counted_targets, entry_formula, entry_function
-from mtlopt.language.losses import quantile_loss
 from mtlopt.language.structures import Star
 from mtlopt.linalg.kernels import Linear
 from mtlopt.machines.form import Machine
@@ -30,7 +29,7 @@ _LEARNT_MARGIN = (
 @formulation("machine")
 def kernel_machine(
     data: Tasks,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     C: float = 1.0,
     kernel: Any = _LINEAR,
     structure: Any = _STAR,
@@ -46,7 +45,7 @@ def kernel_machine(
         data: The tasks.
         loss: "squared" (kernel ridge), "huber", "epsilon" (support vector regression) or
             "quantile"; for counts "poisson", which predicts exp f; for two classes "logistic",
-            "hinge" or "squared_hinge".
+            "hinge" or "squared_hinge". Or your own subclass of `Loss`, or an instance of it.
         C: The weight of the loss. Sample weights multiply it.
         kernel: As for `frmtl`.
         structure: As for `frmtl`.
@@ -55,7 +54,7 @@ def kernel_machine(
         **parameters: The loss's own: `delta`, `epsilon` or `tau`.
     """
     if bias is None:
-        bias = "penalized" if loss in loss_names(classifies=True) else "shared"
+        bias = "penalized" if loss_kind(entrywise_loss(loss)).classifies else "shared"
     problem = Problem(_program(data, loss, C, kernel, structure, bias, parameters))
     return with_recipe(problem, Recipe("", "machine", {"bias": bias}, {}))
 
@@ -114,12 +113,20 @@ def rmtl(
 
 
 def _program(
-    data: Tasks, name: str, C: float, kernel: Any, structure: Any, bias: str, given: dict[str, Any]
+    data: Tasks,
+    choice: LossChoice,
+    C: float,
+    kernel: Any,
+    structure: Any,
+    bias: str,
+    given: dict[str, Any],
 ) -> MachineProgram:
-    one_of(name, "loss", loss_names())
+    choice = entrywise_loss(choice)
     is_free = one_of(bias, "bias", ["penalized", "none", "shared"]) == "shared"
     examples, slot, cost = examples_of(data, C, kernel, structure, bias)
-    loss = named_loss(name, data, Block("f"), False, given)
+    loss = named_loss(choice, data, Block("f"), False, given)
+    if loss.reduce != "sum":
+        raise ValueError(f"a kernel machine sums its loss: put {loss.name}'s mean into C")
     function, offset = entry_function(loss, slot, examples.task, cost)
     if is_free and not function.attained and any(map(np.all, function.recession(slot.shape))):
         raise UnboundedError(
@@ -131,5 +138,5 @@ def _program(
     written = f"+ C * sum_i {text}", rf"+ C \sum_i {latex}"
     link = None if loss.link == "identity" else loss.link
     kind = type(loss).__name__
-    tau = np.full(data.n_tasks, loss.tau) if isinstance(loss, quantile_loss) else None
+    tau = None if loss.quantile_level is None else np.full(data.n_tasks, loss.quantile_level)
     return MachineProgram(form, data.schema, structure, loss.classes, written, link, kind, tau)

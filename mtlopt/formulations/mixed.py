@@ -29,7 +29,7 @@ from mtlopt.effects.observations import Observations
 from mtlopt.effects.prior import Hierarchy
 from mtlopt.effects.reml import Fit, likeliest
 from mtlopt.effects.responses import Gaussian, Logistic, Poisson, Response
-from mtlopt.formulations.losses import loss_kind, named_loss
+from mtlopt.formulations.losses import by_name_if_any, loss_kind, named_loss
 from mtlopt.formulations.registry import formulation
 from mtlopt.language.rows import rows_of
 from mtlopt.language.terms import Objective
@@ -87,6 +87,11 @@ def random_effects(
         raise ValueError(
             "random_effects needs each task's count to estimate the noise: give counts, X_sums "
             "and y_sums to Tasks.from_statistics"
+        )
+    if not isinstance(loss := by_name_if_any(loss), str):
+        raise ValueError(
+            f"random_effects has no likelihood for {loss_kind(loss).__name__}: it takes the losses "
+            f"{', '.join(LOSSES)} by name. The other formulations take any loss"
         )
     response = LOSSES[one_of(loss, "loss", LOSSES)]
     named_loss(loss, data, w0, False, parameters)  # refuses another loss's parameters

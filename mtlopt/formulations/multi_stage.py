@@ -11,7 +11,13 @@ from mtlopt.core.evidence import relative_gap
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution, Status
 from mtlopt.data.tasks import Tasks
-from mtlopt.formulations.losses import loss_parameters, named_loss
+from mtlopt.formulations.losses import (
+    LossChoice,
+    loss_kind,
+    loss_parameters,
+    named_loss,
+    parameters_of,
+)
 from mtlopt.language.expressions import Block
 from mtlopt.language.folded import capped
 from mtlopt.language.penalties import l1
@@ -24,7 +30,7 @@ def msmtfl(
     cap: float,
     stages: int = 10,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **options: Any,
 ) -> Solution:
@@ -47,7 +53,8 @@ def msmtfl(
     alpha, cap = nonnegative_number(alpha, "alpha"), positive_number(cap, "cap")
     W = Block("W")
     penalty = capped(alpha * l1(W), cap, over="rows")
-    parameters = {name: options.pop(name) for name in loss_parameters() if name in options}
+    names = {*loss_parameters(), *parameters_of(loss_kind(loss))}
+    parameters = {name: options.pop(name) for name in names & options.keys()}
     program = Stages([named_loss(loss, data, W, intercept, parameters), penalty])
     point = {"W": np.zeros((data.n_features, data.n_tasks))}
     solved: list[Solution] = []

@@ -7,7 +7,8 @@ from typing import ParamSpec
 
 from mtlopt import formulations
 from mtlopt.core.problem import Problem, Recipe, recipe_of, with_recipe
-from mtlopt.formulations.losses import loss_parameters
+from mtlopt.formulations.losses import by_name_if_any, loss_parameters
+from mtlopt.language.loss import Loss
 
 P = ParamSpec("P")
 
@@ -31,6 +32,9 @@ def formulation(family: str) -> Callable[[Callable[P, Problem]], Callable[P, Pro
             problem, call = build(*args, **kwargs), signature.bind(*args, **kwargs)
             call.apply_defaults()
             arguments, weights = dict(call.arguments), {}
+            if "loss" in arguments:
+                arguments["loss"] = by_name_if_any(arguments["loss"])
+                _require_its_intercept(arguments["loss"], arguments.get("intercept", True))
             arguments |= arguments.pop(_LOSS_PARAMETERS, {})
             if inner := recipe_of(problem):
                 # A recipe with no name holds what the function chose for itself.
@@ -42,6 +46,11 @@ def formulation(family: str) -> Callable[[Callable[P, Problem]], Callable[P, Pro
         return named
 
     return register
+
+
+def _require_its_intercept(loss: object, intercept: object) -> None:
+    if isinstance(loss, Loss) and loss.intercept is not False and intercept is False:
+        raise ValueError(f"a formulation sets {loss.name}'s intercept: pass intercept= to it too")
 
 
 def catalogue() -> dict[str, Callable[..., Problem]]:

@@ -10,7 +10,7 @@ from mtlopt.arrays import nonnegative_number
 from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.defaults import default_weight, penalized, posed
-from mtlopt.formulations.losses import named_loss
+from mtlopt.formulations.losses import LossChoice, named_loss
 from mtlopt.formulations.registry import formulation
 from mtlopt.language import couplings, penalties
 from mtlopt.language.expressions import Block
@@ -26,7 +26,7 @@ def low_rank_row_sparse(
     alpha: float | None = None,
     beta: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -51,7 +51,7 @@ def multi_task_lasso(
     data: Tasks,
     alpha: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -64,7 +64,7 @@ def lasso(
     data: Tasks,
     alpha: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -77,7 +77,7 @@ def trace_norm(
     data: Tasks,
     alpha: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -91,7 +91,7 @@ def dirty_model(
     alpha: float | None = None,
     beta: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -107,7 +107,7 @@ def robust_feature_learning(
     alpha: float | None = None,
     beta: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -128,7 +128,7 @@ def robust_low_rank(
     alpha: float | None = None,
     beta: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -144,7 +144,7 @@ def sparse_low_rank(
     alpha: float | None = None,
     beta: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -160,7 +160,7 @@ def mean_regularized(
     alpha: float | None = None,
     ridge: float | None = None,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -178,7 +178,7 @@ def clustered(
     k: int = 2,
     eta: float = 0.1,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:
@@ -195,7 +195,7 @@ def shared_subspace(
     k: int = 2,
     eta: float = 0.1,
     *,
-    loss: str = "squared",
+    loss: LossChoice = "squared",
     intercept: bool = False,
     **parameters: Any,
 ) -> Problem:

@@ -5,7 +5,7 @@ A function that is `separable` takes an array of steps in its prox, one for each
 
 import math
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -167,7 +167,7 @@ class Function(ConvexFunction):
         return None
 
     def _indexed(self, index: Callable[[Array], Array]) -> "Function":
-        given = {f.name: getattr(self, f.name) for f in fields(self)} if is_dataclass(self) else {}
+        given = {name: getattr(self, name) for name in getattr(self, "__dataclass_fields__", ())}
         arrays = {
             name: index(a) for name, a in given.items() if isinstance(a, np.ndarray) and a.ndim
         }

@@ -65,6 +65,9 @@ class UserPenalty(Function):
                 values = np.array([self.value(size * probe) for size in _PROBED_SIZES])
                 self.extended_valued = bool(np.isinf(values).any())
                 self.indicator = self.extended_valued and not values[np.isfinite(values)].any()
+                # A false degree could make a sum look unbounded.
+                scaled = values[1] * np.power(_PROBED_SIZES, self.degree or 0)
+                self.degree = self.degree if np.allclose(values, scaled, 1e-6, 0) else None
             self._is_finite_around_zero = self._probed_conjugate(probe)
             self._stepping = None if self.missing_methods else self._probed_stepping()
         self.separable = source.separable if self._stepping else None

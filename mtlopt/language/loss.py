@@ -68,12 +68,14 @@ class Loss(Term):
     classifies: ClassVar[bool] = False
     #: How `predict` turns f into a prediction: "identity", "exp" or "logistic".
     link: ClassVar[str] = "identity"
+    #: The quantile of y that it fits, if any: one number, or one for each task. Scores use it.
+    quantile_level: Any = None
     #: The user's two labels, negative first, for a loss that classifies.
     classes: Array | None = None
     #: Whether it is a function of f - y alone, so that an intercept takes up the level of y.
     _of_residuals: ClassVar[bool] = False
-    #: Whether it ignores the level of each task's predictions.
-    _ignores_level: ClassVar[bool] = False
+    #: Whether it only ranks each task's rows, and so ignores the level of their predictions.
+    ranks_only: ClassVar[bool] = False
     #: Whether stand-ins for the rows give it the same value as the rows do.
     _takes_statistics = False
     #: Whether it is one loss for each row of a shared design, and not one for each target.
@@ -227,7 +229,7 @@ class Loss(Term):
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
         rows, data = counted_rows(self), self.data
         require_weights(self.block, lowering.layout, data, self.name)
-        is_centred = self.intercept is True or self._ignores_level
+        is_centred = self.intercept is True or self.ranks_only
         design, means = rows.centred if is_centred else (rows.design, None)
         block = spread(lowered(self.block, lowering), design.source)
         argument, level = block.through(design), np.zeros(1)

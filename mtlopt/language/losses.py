@@ -70,7 +70,7 @@ class quantile_loss(Loss):
             raise ValueError(
                 f"tau must be between 0 and 1: one number, or one for each of {data.n_tasks} tasks"
             )
-        self.tau = by_task(self.tau, labels_of(tau), data, "tau")
+        self.tau = self.quantile_level = by_task(self.tau, labels_of(tau), data, "tau")
 
     def _function(self, entries: Entries) -> Function:
         tau = self.tau[entries.task] if self.tau.ndim else self.tau
@@ -185,7 +185,7 @@ class cox_loss(Loss):
 
     symbol = r"\sum_t \mathrm{cox}(X_t (%)_t)"
     _entrywise = False
-    _ignores_level = True
+    ranks_only = True
 
     def __init__(self, data: Tasks, block: Expression, event: Any = None, **options: Any) -> None:
         super().__init__(data, block, **options)

@@ -13,7 +13,7 @@ from mtlopt.core.problem import Problem, program_of, recipe_of
 from mtlopt.core.solution import Solution
 from mtlopt.data.schema import Schema
 from mtlopt.data.tasks import Tasks, altered, class_signs, real_targets
-from mtlopt.formulations.losses import loss_parameters, named_loss
+from mtlopt.formulations.losses import loss_kind, named_loss, parameters_of
 from mtlopt.language.expressions import Block
 from mtlopt.language.loss import Loss, counted_targets, entry_function, is_entrywise
 from mtlopt.language.losses import cox_loss, squared_loss
@@ -42,7 +42,8 @@ def losses_of(problem: Problem, data: Tasks) -> list[Loss]:
         raise ValueError("the problem predicts no targets, so there is nothing to cross-validate")
     if program.classes is not None and recipe.arguments.get("loss") != "logistic":
         return []
-    parameters = {name: x for name, x in recipe.arguments.items() if name in loss_parameters()}
+    own = parameters_of(loss_kind(recipe.arguments["loss"]))
+    parameters = {name: x for name, x in recipe.arguments.items() if name in own}
     return [named_loss(recipe.arguments["loss"], data, Block("W"), False, parameters)]
 
 

@@ -33,19 +33,16 @@ class _Subject:
     shape: tuple[int, ...]
     unit: float
     metric: Array
+    degree: int | None
 
     @classmethod
-    def of(cls, summand: Summand) -> "_Subject":
+    def of(cls, summand: Summand, term: Term) -> "_Subject":
         argument, function = summand.argument, summand.function
         unit = 1.0 if argument.offset is None else math.sqrt(np.mean(argument.offset**2)) or 1.0
         is_loss = any(outer.per_task for outer, _ in argument.routes) and function.metric.all()
-        return cls(
-            summand.term,
-            function,
-            argument.shape,
-            unit,
-            function.metric if is_loss else np.ones(()),
-        )
+        metric = function.metric if is_loss else np.ones(())
+        degree = function.degree or (term.degree if isinstance(term, Penalty) else None)
+        return cls(summand.term, function, argument.shape, unit, metric, degree)
 
     def prox(self, z: Array, step: float) -> Array:
         return self.function.prox(z, step / self.metric)
@@ -76,7 +73,7 @@ def check_term(term: Term, shape: tuple[int, int] | None = None, *, seed: int = 
     if (budget := statement.form.budget) is not None:
         return _check_row_budget(budget, rng)
     passed: list[str] = []
-    for subject in map(_Subject.of, statement.form.summands):
+    for subject in (_Subject.of(summand, term) for summand in statement.form.summands):
         for size in (0.3, 1.0, 4.0):
             passed += _against_cvxpy(subject, size, rng)
         for scale in _SCALES:
@@ -140,7 +137,7 @@ def _inside(function: Function, z: Array) -> Array:
 
 
 def _against_itself(subject: _Subject, scale: float, rng: np.random.Generator) -> Iterator[str]:
-    name, function, degree = subject.name, subject.function, subject.function.degree
+    name, function, degree = subject.name, subject.function, subject.degree
     point = scale * subject.unit * rng.standard_normal(subject.shape)
     where = "" if scale == 1 else f" at scale {scale:g}"
     if degree is not None:

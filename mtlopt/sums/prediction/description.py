@@ -7,7 +7,6 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.data.moments import moments_of
 from mtlopt.language.loss import Loss, counted_rows
-from mtlopt.language.losses import cox_loss, quantile_loss
 from mtlopt.language.penalties import column_sparse
 from mtlopt.language.sharing import addends
 from mtlopt.language.statement import Declaration
@@ -47,16 +46,16 @@ def fit_info_of(
 def _quantiles(served: Mapping[Loss, Array], n_tasks: int) -> Array | None:
     tau = np.zeros(n_tasks)
     for k, (loss, tasks) in enumerate(served.items()):
-        if not isinstance(loss, quantile_loss):
+        if loss.quantile_level is None:
             return None
         own = tasks if k else slice(None)  # the first loss also has the tasks with no rows
-        tau[own] = np.broadcast_to(loss.tau, n_tasks)[own]
+        tau[own] = np.broadcast_to(loss.quantile_level, n_tasks)[own]
     return tau
 
 
 def _unit(loss: Loss) -> float:
     """Scores are in the units of y, unless they pass through a link or only rank the rows."""
-    if loss.classifies or loss.link != "identity" or isinstance(loss, cox_loss):
+    if loss.classifies or loss.link != "identity" or loss.ranks_only:
         return 1.0
     y = counted_rows(loss).taken(loss.data.y)
     probed = y[:: -(-len(y) // _MOST_PROBED_ROWS)].astype(float)
