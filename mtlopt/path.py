@@ -1,7 +1,7 @@
 """Regularisation paths."""
 
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,7 +36,9 @@ class SolutionPath(list[Solution]):
 
         if len(self) != len(self.weights):
             raise ValueError(f"the path has {len(self)} solutions for {len(self.weights)} weights")
-        return figure(self.weights, (solution.overview() for solution in self), kind, ax)
+        if not self:
+            raise ValueError("the path is empty")
+        return figure(*_moving_weight(self.weights), (s.overview() for s in self), kind, ax)
 
 
 def path(
@@ -58,22 +60,23 @@ def path(
     for index, weight in enumerate(weights):
         problem = make_problem(weight)
         if index >= 2 and program_of(problem).family == "sum":
-            recent = _moving_weight(weights[: index + 1][-_ORDER - 1 :])
+            _, recent = _moving_weight(weights[: index + 1][-_ORDER - 1 :])
             start = _extrapolated(solutions[-_ORDER:], recent)
         start = problem.solve(start=start, **options)
         solutions.append(start)
     return solutions
 
 
-def _moving_weight(weights: list[Any]) -> list[Any]:
-    """Of weights by name, the values of the one that changes, if only one does."""
-    if not all(isinstance(w, Mapping) and w.keys() == weights[0].keys() for w in weights):
-        return weights
-    moving = [name for name, x in weights[0].items() if any(w[name] is not x for w in weights)]
-    return [w[moving[0]] for w in weights] if len(moving) == 1 else weights
+def _moving_weight(weights: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """Of weights by name, the name and the values of the one that changes, if only one does."""
+    if all(isinstance(w, Mapping) and w.keys() == weights[0].keys() for w in weights):
+        moving = [name for name, x in weights[0].items() if any(w[name] is not x for w in weights)]
+        if len(moving) == 1:
+            return moving[0], [w[moving[0]] for w in weights]
+    return "weight of the path", weights
 
 
-def _extrapolated(solutions: list[Solution], weights: list[Any]) -> Solution:
+def _extrapolated(solutions: list[Solution], weights: Sequence[Any]) -> Solution:
     """A guess at the solution for the last weight, by a polynomial in the weights' logarithms."""
     last = solutions[-1]
     if not all(isinstance(weight, numbers.Real) and float(weight) > 0 for weight in weights):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import fields
 
 from mtlopt.cli.options import ModelOptions
-from mtlopt.cli.output import ExitCode, print_facts, print_json
+from mtlopt.cli.output import ExitCode, print_result
 from mtlopt.core.problem import Problem
 from mtlopt.errors import flag
 from mtlopt.formulations.registry import arguments_of, catalogue
@@ -46,8 +46,9 @@ def run(as_json: bool) -> int:
         }
         for name, function in catalogue().items()
     }
-    if as_json:
-        print_json(listing)
-    else:
-        print_facts({name: "\n".join(entry.values()) + "\n" for name, entry in listing.items()})
+    print_result(
+        listing,
+        {name: "\n".join(entry.values()) + "\n" for name, entry in listing.items()},
+        as_json,
+    )
     return ExitCode.PASS

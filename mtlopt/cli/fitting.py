@@ -5,16 +5,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from mtlopt.arrays import Matrix
 from mtlopt.cli.options import refuse
 from mtlopt.cli.request import Request
 from mtlopt.core.problem import Problem, program_of
 from mtlopt.data.antecedents import Antecedents
 from mtlopt.data.readers.columns import Exposure
 from mtlopt.data.scaling import Scaling
+from mtlopt.data.steps import Ones
 from mtlopt.data.tasks import Tasks, altered, checked_weights, real_targets
+from mtlopt.estimators.penalized_intercepts import without_ones
 from mtlopt.estimators.shared_part import SharedPart, around, shared_part
 from mtlopt.estimators.target_scaling import TargetUnits
 from mtlopt.formulations.defaults import default_cost, loss_widths
@@ -23,7 +23,6 @@ from mtlopt.formulations.losses import loss_kind, loss_parameters, named_loss
 from mtlopt.language.expressions import Block
 from mtlopt.language.terms import varied
 from mtlopt.models.base import Model
-from mtlopt.models.linked import LinkedModel
 from mtlopt.tuning.trials import Point
 
 _WEIGHTS = frozenset({"alpha", "beta", "gamma", "ridge", "C"})
@@ -85,7 +84,7 @@ class Fit(Request):
             centres = self._has_level or "standardize" in self.options
             data = data.transformed(replace(scaling, offset=scaling.offset * centres))
         data = self._with_rules(data)
-        return data.transformed(_Ones()) if self._penalizes_intercepts else data
+        return data.transformed(Ones()) if self._penalizes_intercepts else data
 
     def problem(self, data: Tasks, weights: Point | None = None) -> Problem:
         chosen = self._chosen | (weights or {})
@@ -112,7 +111,7 @@ class Fit(Request):
             schema = replace(data.schema, names=fitted.schema.names, shared=fitted.schema.shared)
             return replace(fitted, schema=schema, target=self.source.target)
         if self._penalizes_intercepts:
-            fitted = _without_ones(fitted)
+            fitted = without_ones(fitted)
         if self._target_units is not None:
             fitted = self._target_units.restored(fitted)
         exposure = self.source.exposure
@@ -215,33 +214,3 @@ def _exposed_rows(data: Tasks, exposure: Exposure) -> Any:
     has_counts = (real_targets(data) > 0).reshape(data.n_rows, -1).any(axis=1)
     exposure.refuse(has_counts & (exposure.values == 0), "its count is not")
     return exposure.values > 0
-
-
-class _Ones:
-    """A last feature of ones. Its weights are the tasks' departures from a shared intercept."""
-
-    def __call__(self, X: Matrix) -> Matrix:
-        columns = [X, np.ones((X.shape[0], 1))]
-        return sp.hstack(columns, format="csr") if sp.issparse(X) else np.hstack(columns)
-
-    def output_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        return (*names, "(ones)")
-
-
-def _without_ones(model: Any) -> Any:
-    """The same linear model, with the weights of `_Ones` in its intercepts."""
-    steps = tuple(step for step in model.schema.steps if not isinstance(step, _Ones))
-    changes: dict[str, Any] = {"schema": replace(model.schema, steps=steps)}
-    if len(steps) == len(model.schema.steps):  # an ancestors' model, which only counts features
-        changes["schema"] = replace(model.schema, n_inputs=model.schema.n_inputs - 1)
-    if isinstance(model, LinkedModel):
-        changes["scorer"] = _without_ones(model.scorer)
-    else:
-        changes |= {"weights": model.weights[:-1], "intercept": model.intercept + model.weights[-1]}
-    if (above := model.ancestors) is not None:
-        changes["ancestors"] = replace(above, model=_without_ones(above.model))
-    if (fit_info := model.fit_info) is not None:
-        parts = tuple((name, part[:-1]) for name, part in fit_info.parts)
-        moments = {"means": fit_info.means[:-1], "spreads": fit_info.spreads[:-1]}
-        changes["fit_info"] = replace(fit_info, parts=parts, **moments)
-    return replace(model, **changes)

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -156,10 +156,15 @@ def given(*groups: Any) -> dict[str, Any]:
     }
 
 
-def refuse(names: Any, subject: str, advice: str = "") -> None:
+def refuse(names: Collection[str], subject: str, advice: str = "") -> None:
     """An option that would have no effect is an error, since the user expects one."""
     if names:
         raise ValueError(f"{subject} does not take {', '.join(map(flag, names))}{advice}")
+
+
+def refuse_idle_for_kernel(kernel: str, options: Collection[str]) -> None:
+    idle = {"linear": {"gamma", "degree"}, "rbf": {"degree"}}.get(kernel, set())
+    refuse(sorted(idle.intersection(options)), f"--kernel {kernel}")
 
 
 def grouped(command: Callable[..., Any]) -> Callable[..., Any]:

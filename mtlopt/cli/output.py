@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import math
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,7 +16,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from mtlopt.atomic import replacing
+from mtlopt.printing import for_json, visible_lines
+
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -34,12 +35,7 @@ class ExitCode(IntEnum):
 def complain(kind: str, message: object) -> None:
     """One line on stderr."""
     line = re.sub(r"\s*\n\s*", " ", str(message).strip())
-    typer.echo(f"{kind}: {_visible(line)}", err=True)
-
-
-def _visible(text: str) -> str:
-    """Control characters spelt out, since a terminal would obey those in a column's name."""
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+    typer.echo(f"{kind}: {visible_lines(line)}", err=True)
 
 
 def redirect_as_utf8() -> None:
@@ -70,15 +66,7 @@ def tracked(items: Sequence[Any], description: str) -> Iterable[Any]:
 
 
 def print_json(value: Any) -> None:
-    typer.echo(json.dumps(_finite(value), indent=2, allow_nan=False))
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    typer.echo(json.dumps(for_json(value), indent=2, allow_nan=False))
 
 
 def print_facts(facts: Mapping[str, object]) -> None:
@@ -87,8 +75,16 @@ def print_facts(facts: Mapping[str, object]) -> None:
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
     for name, value in facts.items():
-        table.add_row(Text(_visible(name)), Text(_visible(str(value))))
+        table.add_row(Text(visible_lines(name)), Text(visible_lines(value)))
     Console().print(table)
+
+
+def print_result(result: object, facts: Mapping[str, object], as_json: bool) -> None:
+    """The result for a program, or its facts for a person."""
+    if as_json:
+        print_json(result)
+    else:
+        print_facts(facts)
 
 
 def check_output(path: Path | None, *inputs: Path | None) -> None:
@@ -117,6 +113,12 @@ def check_outputs(paths: Iterable[Path | None], *inputs: Path | None) -> None:
         seen.add(path.resolve())
 
 
+@contextmanager
+def text_file(path: Path) -> Iterator[TextIO]:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        yield file
+
+
 def write_csv(columns: Sequence[tuple[Any, Sequence[Any]]], file: TextIO) -> None:
     """Named columns. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     writer, cell = csv.writer(file, lineterminator="\n"), _on_screen if file.isatty() else _inert
@@ -125,7 +127,7 @@ def write_csv(columns: Sequence[tuple[Any, Sequence[Any]]], file: TextIO) -> Non
 
 
 def _on_screen(cell: Any) -> Any:
-    return _visible(_inert(cell)) if isinstance(cell, str) else cell
+    return visible_lines(_inert(cell)) if isinstance(cell, str) else cell
 
 
 def _inert(cell: Any) -> Any:

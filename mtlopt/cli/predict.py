@@ -9,10 +9,9 @@ from typing import Any, NamedTuple, TextIO
 import numpy as np
 
 from mtlopt.arrays import Array, Matrix, preview
-from mtlopt.atomic import replacing
 from mtlopt.cli.new_tasks import unknown_of
 from mtlopt.cli.options import FileOptions, NewTaskOptions, RowOptions
-from mtlopt.cli.output import ExitCode, check_output, write_csv
+from mtlopt.cli.output import ExitCode, check_output, text_file, write_csv
 from mtlopt.cli.reading import name_or_position, reader_arguments
 from mtlopt.data.readers.cells import as_labels
 from mtlopt.data.readers.inputs import inputs_and_options
@@ -63,7 +62,7 @@ def run(
     if output is None:
         write(columns, sys.stdout)
     else:
-        with replacing(output) as scratch, scratch.open("w", encoding="utf-8", newline="") as out:
+        with text_file(output) as out:
             write(columns, out)
     return ExitCode.PASS
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mtlopt.cli.output import ExitCode, complain, print_facts, print_json, working
+from mtlopt.cli.output import ExitCode, complain, print_result, working
 from mtlopt.recheck import recheck
 from mtlopt.recheck.verdicts import Unconfirmed
 
@@ -14,10 +14,8 @@ def run(file: Path, as_json: bool) -> int:
     except Unconfirmed as error:
         complain("not confirmed", error)
         return ExitCode.FAIL
-    if as_json:
-        figures = {"bound": found.bound, "objective": found.objective, "gap": found.gap}
-        print_json(figures | {"assumptions": list(found.assumptions)})
-        return ExitCode.PASS
+    figures = {"bound": found.bound, "objective": found.objective, "gap": found.gap}
     facts = {"optimum in": f"[{found.bound!r}, {found.objective!r}]", "gap": f"{found.gap:.1e}"}
-    print_facts(facts | {"assumed": "; ".join(found.assumptions) or "nothing"})
+    facts["assumed"] = "; ".join(found.assumptions) or "nothing"
+    print_result(figures | {"assumptions": list(found.assumptions)}, facts, as_json)
     return ExitCode.PASS

@@ -11,7 +11,14 @@ import numpy as np
 
 from mtlopt.arrays import as_floats, preview
 from mtlopt.cli.catalogue import formulation_named, options_of
-from mtlopt.cli.options import FileOptions, ModelOptions, TargetOptions, given, refuse
+from mtlopt.cli.options import (
+    FileOptions,
+    ModelOptions,
+    TargetOptions,
+    given,
+    refuse,
+    refuse_idle_for_kernel,
+)
 from mtlopt.cli.reading import name_or_position, reader_arguments, task_graph
 from mtlopt.core.problem import Problem
 from mtlopt.data.antecedents import USUAL_FUZZIFIER, Antecedents
@@ -68,9 +75,7 @@ class Request:
         if self.loss:
             self._require_flags(self.loss)
         if "kernel" in self._arguments:
-            kernel = self.options.setdefault("kernel", "linear")
-            idle = {"linear": {"gamma", "degree"}, "rbf": {"degree"}}.get(kernel, set())
-            refuse(sorted(idle & set(self.options)), f"--kernel {kernel}")
+            refuse_idle_for_kernel(self.options.setdefault("kernel", "linear"), self.options)
 
     @property
     def has_tasks(self) -> bool:

@@ -16,7 +16,7 @@ from mtlopt.cli.reading import reader_arguments
 from mtlopt.data.readers.true_targets import read_targets
 from mtlopt.models.evaluation import Metrics, measured
 from mtlopt.models.storage import load
-from mtlopt.summaries.summary import visible
+from mtlopt.printing import visible
 
 
 def run(

@@ -3,9 +3,13 @@
 from pathlib import Path
 
 from mtlopt.arrays import positive_integer
-from mtlopt.atomic import replacing
 from mtlopt.cli.options import SolverOptions
-from mtlopt.cli.output import check_output, print_facts, print_json, write_csv
+from mtlopt.cli.output import (
+    check_output,
+    print_result,
+    text_file,
+    write_csv,
+)
 from mtlopt.cli.request import Request
 from mtlopt.cli.solve import exit_code, in_words, outcome, solved
 from mtlopt.formulations.selection import cip_ranking
@@ -21,11 +25,12 @@ def run(request: Request, solving: SolverOptions, output: Path | None, as_json: 
     names = [every_name[j] for j in indices]
     if output:
         columns = [("rank", range(1, len(names) + 1)), ("index", indices), ("feature", names)]
-        with replacing(output) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        with text_file(output) as file:
             write_csv(columns, file)
-    if as_json:
-        print_json({"features": names, "indices": indices} | outcome(solution))
-    else:
-        chosen = {"features": ", ".join(names), "indices": " ".join(map(str, indices))}
-        print_facts(chosen | in_words(outcome(solution)))
+    chosen = {"features": ", ".join(names), "indices": " ".join(map(str, indices))}
+    print_result(
+        {"features": names, "indices": indices} | outcome(solution),
+        chosen | in_words(outcome(solution)),
+        as_json,
+    )
     return exit_code(solution)

@@ -7,7 +7,7 @@ from typing import Any
 import typer
 
 from mtlopt.atomic import replacing
-from mtlopt.cli.output import ExitCode, check_outputs, print_json, write_csv
+from mtlopt.cli.output import ExitCode, check_outputs, print_json, text_file, write_csv
 from mtlopt.models.storage import load
 
 _PICTURES = ("png", "svg", "pdf")
@@ -42,7 +42,7 @@ def run(
 
 def _write_table(table: Any, path: Path) -> None:
     columns = zip(table.columns.tolist(), table.to_numpy().T.tolist(), strict=True)
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as out:
+    with text_file(path) as out:
         write_csv([("feature", table.index.tolist()), *columns], out)
 
 

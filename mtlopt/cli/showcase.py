@@ -17,10 +17,9 @@ from mtlopt.data.generators import planar_tasks, related_tasks
 from mtlopt.data.tasks import Tasks
 from mtlopt.language.structures import Star, Tree
 from mtlopt.linalg.kernels import RBF
-from mtlopt.verification.report import Report, Verdict
+from mtlopt.verification.rendering import COLOURS
+from mtlopt.verification.report import Report, Verdict, worst_of
 from mtlopt.verification.verdict import verify
-
-_COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCONCLUSIVE: "yellow"}
 
 
 class Case(NamedTuple):
@@ -68,7 +67,7 @@ def run(tol: float, time_limit: float | None, as_json: bool) -> int:
         for case in tracked(cases(), "solving both ways")
     ]
     counts = Counter(report.verdict for _, report in results)
-    worst = next(v for v in (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS) if counts[v])
+    worst = worst_of(counts)
     if as_json:
         rows = [{"name": c.name, "data": c.data} | report.to_dict() for c, report in results]
         print_json({"verdict": worst, "cases": rows})
@@ -94,7 +93,7 @@ def _print(results: list[tuple[Case, Report]], tally: str) -> None:
             *(f"{s.seconds:.2f}" if s else "-" for s in both),
             Text(
                 "unclear" if report.verdict is Verdict.INCONCLUSIVE else report.verdict,
-                _COLOURS[report.verdict],
+                COLOURS[report.verdict],
             ),
         )
     console = Console(markup=False, highlight=False)

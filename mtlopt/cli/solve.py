@@ -5,7 +5,7 @@ from typing import Any
 
 from mtlopt.cli.fitting import Fit
 from mtlopt.cli.options import SolverOptions, given
-from mtlopt.cli.output import ExitCode, check_output, on_terminal, print_facts, print_json
+from mtlopt.cli.output import ExitCode, check_output, on_terminal, print_result
 from mtlopt.cli.request import Request
 from mtlopt.cli.tuning import Search
 from mtlopt.core.problem import Problem
@@ -43,10 +43,7 @@ def run(
         summary["radius"] = solution.radius
     if isinstance(model, SelectionModel):
         summary["chosen"] = list(model.feature_names)
-    if as_json:
-        print_json(summary)
-    else:
-        print_facts(in_words(summary))
+    print_result(summary, in_words(summary), as_json)
     return exit_code(solution)
 
 

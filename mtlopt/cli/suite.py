@@ -6,8 +6,8 @@ from typing import Any
 
 from mtlopt.arrays import one_of
 from mtlopt.cli.catalogue import formulation_named, options_of
-from mtlopt.cli.options import ModelOptions, given, refuse
-from mtlopt.cli.output import ExitCode, print_facts, print_json
+from mtlopt.cli.options import ModelOptions, given, refuse, refuse_idle_for_kernel
+from mtlopt.cli.output import ExitCode, print_result
 from mtlopt.exchange.instances import SUFFIXES
 from mtlopt.language.structures import Graph, Star, Tree
 from mtlopt.linalg.kernels import RBF, Linear, Polynomial
@@ -44,20 +44,20 @@ def run(
     if build.__name__ == "cip" and options.get("k") == 0:
         options["k"] = None
     files = write_suite(build, folder, suffix, seed=seed, shared=shared, options=options)
-    if as_json:
-        print_json({"instances": list(map(str, files)), "answers": str(folder / ANSWERS)})
-    else:
-        answers = f"save each under its instance's name in {folder / ANSWERS}"
-        written = f"{len(files)} in {folder}, from {files[0].name}"
-        print_facts({"instances": written, "answers": answers, "then": f"mtlopt verify {folder}"})
+    answers = f"save each under its instance's name in {folder / ANSWERS}"
+    written = f"{len(files)} in {folder}, from {files[0].name}"
+    print_result(
+        {"instances": list(map(str, files)), "answers": str(folder / ANSWERS)},
+        {"instances": written, "answers": answers, "then": f"mtlopt verify {folder}"},
+        as_json,
+    )
     return ExitCode.PASS
 
 
 def _kernel(options: dict[str, Any]) -> Any:
     """It takes the kernel's own options out of the rest."""
     kind = one_of(options.get("kernel", "linear"), "--kernel", ("linear", "rbf", "poly"))
-    idle = {"linear": {"gamma", "degree"}, "rbf": {"degree"}}.get(kind, set())
-    refuse(sorted(idle & options.keys()), f"--kernel {kind}")
+    refuse_idle_for_kernel(kind, options)
     gamma, degree = options.pop("gamma", _GAMMA), options.pop("degree", 3)
     return {"linear": Linear(), "rbf": RBF(gamma), "poly": Polynomial(degree, gamma)}[kind]
 

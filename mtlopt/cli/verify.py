@@ -21,8 +21,8 @@ from mtlopt.cli.output import (
     ExitCode,
     check_output,
     check_outputs,
-    print_facts,
     print_json,
+    print_result,
     working,
 )
 from mtlopt.cli.request import Request
@@ -136,8 +136,5 @@ def export(request: Request, output: Path, as_json: bool) -> int:
     problem = request.problem(data)
     save_instance(problem, output)
     summary = described(request, data, problem) | {"instance": str(output)}
-    if as_json:
-        print_json(summary)
-    else:
-        print_facts(in_words(summary))
+    print_result(summary, in_words(summary), as_json)
     return ExitCode.PASS

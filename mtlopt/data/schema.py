@@ -87,6 +87,12 @@ class Schema:
             matrix = step(matrix)
         return matrix
 
+    def labels(self, X: Any, task: Any) -> Any:
+        """The tasks' labels as given, or else from X's task column if it has that."""
+        X, column = as_pandas(X), self.task_column
+        is_in_X = task is None and column is not None and column in getattr(X, "columns", ())
+        return X[column] if is_in_X else as_pandas(task)
+
     def task_index(self, task: Any, n_rows: int) -> Array | None:
         """Each row's task position, from one label or a label a row.
 

@@ -1,10 +1,11 @@
-"""A user's plain function as a step from raw inputs to features."""
+"""Steps from raw inputs to features: a user's plain function, and a feature of ones."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from mtlopt.arrays import Matrix, as_matrix, dense
 
@@ -56,3 +57,14 @@ class FunctionStep:
                 return bool((np.abs(dense(self(rows)) - expected) <= tolerance).all())
         except ValueError:  # such as the NaN of one row's z-scores
             return False
+
+
+class Ones:
+    """Adds a last feature of ones."""
+
+    def __call__(self, X: Matrix) -> Matrix:
+        columns = [X, np.ones((X.shape[0], 1))]
+        return sp.hstack(columns, format="csr") if sp.issparse(X) else np.hstack(columns)
+
+    def output_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return (*names, "(ones)")

@@ -11,6 +11,7 @@ from mtlopt.arrays import Array
 from mtlopt.data.tasks import Tasks
 from mtlopt.estimators.supervised import TaskEstimator
 from mtlopt.formulations.defaults import column_variances
+from mtlopt.models.coefficients import in_raw_units
 
 
 class LinearCoefficients(TaskEstimator):
@@ -90,10 +91,6 @@ class LinearCoefficients(TaskEstimator):
 
     def _in_raw_units(self) -> tuple[Array, Array]:
         check_is_fitted(self)
-        models = self._linear_models()
-        slopes = np.array([model.weights.T for model in models])
-        constants = np.array([model.intercept for model in models])
-        for scaling in models[0].schema.steps:
-            slopes = slopes / scaling.scale
-            constants = constants - slopes @ scaling.offset
-        return (slopes, constants) if len(models) > 1 else (slopes[0], constants[0])
+        raw = [in_raw_units(m.schema, m.weights, m.intercept) for m in self._linear_models()]
+        slopes, constants = np.array([W.T for W, _ in raw]), np.array([b for _, b in raw])
+        return (slopes, constants) if len(raw) > 1 else (slopes[0], constants[0])

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import reduce
+from operator import add
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from scipy.special import expit, log_expit, softmax
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -14,20 +15,23 @@ from sklearn.utils.validation import check_is_fitted
 from mtlopt.arrays import Array, boolean, nonnegative_number
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution
-from mtlopt.data.tasks import Tasks, altered
+from mtlopt.data.steps import Ones
+from mtlopt.data.tasks import Tasks
 from mtlopt.effects.intervals import Intervals
 from mtlopt.estimators.classifier import TaskClassifier
 from mtlopt.estimators.exposure import ExposureOption
 from mtlopt.estimators.kernel_parameters import linear_structure
 from mtlopt.estimators.linear_attributes import LinearCoefficients
 from mtlopt.estimators.multinomial import softmax_problem, solutions_by_class
+from mtlopt.estimators.penalized_intercepts import without_ones
 from mtlopt.estimators.repeats import Repeats
 from mtlopt.estimators.supervised import with_values
 from mtlopt.formulations.defaults import default_penalty, loss_widths, stiffness
 from mtlopt.formulations.losses import LossChoice, estimator_loss, named_loss
 from mtlopt.formulations.mixed import LOSSES, intervals_of, random_effects
-from mtlopt.language.expressions import sum_of_blocks
+from mtlopt.language.expressions import Block
 from mtlopt.language.terms import Objective, Term, terms_of
+from mtlopt.language.traversal import nodes_of
 from mtlopt.tuning.trials import Point
 
 
@@ -82,7 +86,8 @@ class _Declared(LinearCoefficients):
             }
             return random_effects(data, self.structure, **options)
         penalty = self._penalty(data)
-        total = sum_of_blocks(name for term in terms_of(penalty) for name in term.block.names)
+        nodes = (node for term in terms_of(penalty) for node in nodes_of(term.block))
+        total = reduce(add, {str(x): x for x in nodes if isinstance(x, Block)}.values())
         parameters = loss_widths(loss, data, parameters)
         fit = named_loss(loss, data, total, self._intercept is True, parameters)
         unit = stiffness(fit) * self._mean_exposure if self.penalty is None else 1.0
@@ -123,18 +128,17 @@ class _Declared(LinearCoefficients):
 
     def _prepared(self, data: Tasks) -> Tasks:
         data = super()._prepared(data)
-        if self._intercept != "penalized" or self._is_random_effects:
-            return data
-        columns = [data.X, np.ones((data.n_rows, 1))]
-        extended = sp.hstack(columns, format="csr") if sp.issparse(data.X) else np.hstack(columns)
-        return altered(data, X=extended)
+        return data.transformed(Ones()) if self._has_ones else data
+
+    @property
+    def _has_ones(self) -> bool:
+        return self._intercept == "penalized" and not self._is_random_effects
 
     def _kept(self, solution: Solution) -> Solution:
         model: Any = solution.model
         kept, linear = super()._kept(solution), getattr(model, "scorer", model)
-        if len(linear.weights) > len(linear.schema.feature_names):
-            cut = replace(linear, weights=linear.weights[:-1], intercept=linear.weights[-1])
-            return replace(kept, model=cut if linear is model else replace(model, scorer=cut))
+        if self._has_ones:
+            return replace(kept, model=without_ones(kept.model))
         if self.penalty is not None or "W" in kept.values:
             return kept
         if self._intercept == "penalized":

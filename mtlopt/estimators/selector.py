@@ -1,5 +1,6 @@
 """CIP as a scikit-learn feature selector."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from mtlopt.estimators.task_column import as_features
 from mtlopt.formulations.selection import cip, cip_ranking
 
 
+@dataclass(eq=False, repr=False)
 class CIPSelector(SelectorMixin, BaseEstimator):
     """Selects the k features that together best preserve the relations between classes.
 
@@ -34,24 +36,14 @@ class CIPSelector(SelectorMixin, BaseEstimator):
         gap_: How far, at most, the choice's objective is from the best one's, relatively.
     """
 
-    def __init__(
-        self,
-        k: int = 20,
-        *,
-        lam: float = 0.0,
-        ridge: float = 1.0,
-        space: str = "sample",
-        similarity: Any = None,
-        tol: float = 1e-6,
-        budget: float | None = None,
-    ) -> None:
-        self.k = k
-        self.lam = lam
-        self.ridge = ridge
-        self.space = space
-        self.similarity = similarity
-        self.tol = tol
-        self.budget = budget
+    k: int = 20
+    _: KW_ONLY
+    lam: float = 0.0
+    ridge: float = 1.0
+    space: str = "sample"
+    similarity: Any = None
+    tol: float = 1e-6
+    budget: float | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
         """Choose the features."""

@@ -1,6 +1,7 @@
 """Folds that keep every task."""
 
 from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from mtlopt.estimators.task_column import as_table, task_column
 from mtlopt.tuning.folds import task_folds
 
 
+@dataclass(eq=False, repr=False)
 class TaskKFold(BaseCrossValidator):
     """K folds that each hold an equal share of every task, and of every class within a task.
 
@@ -31,12 +33,10 @@ class TaskKFold(BaseCrossValidator):
     # Under metadata routing, a splitter that does not ask for the groups is silently given none.
     __metadata_request__split: ClassVar = {"groups": True}
 
-    def __init__(
-        self, n_splits: int = 5, *, task: str | int | None = None, random_state: Any = 0
-    ) -> None:
-        self.n_splits = n_splits
-        self.task = task
-        self.random_state = random_state
+    n_splits: int = 5
+    _: KW_ONLY
+    task: str | int | None = None
+    random_state: Any = 0
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """The number of folds."""

@@ -162,11 +162,11 @@ class Model(Extras, Readable, ABC):
     def inputs(self, X: Any, task: Any) -> tuple[Matrix, Array | None]:
         """The features of raw rows, and the position of each row's task."""
         features = self.schema.features(X := as_pandas(X))
-        return features, self.schema.task_index(self._labels(X, task), features.shape[0])
+        return features, self.schema.task_index(self.schema.labels(X, task), features.shape[0])
 
     def placed(self, X: Any, task: Any, unknown: Any) -> tuple[Matrix, Matrix] | None:
         """The features, and each row's shares of the tasks and ancestors; None if none is new."""
-        if is_refused(unknown) or (task := self._labels(X, task)) is None:
+        if is_refused(unknown) or (task := self.schema.labels(X, task)) is None:
             return None
         features, T = self.schema.features(X), len(self.schema.names)
         above = self.ancestors or Ancestors(self)
@@ -188,8 +188,3 @@ class Model(Extras, Readable, ABC):
             return self.ancestors.model.scores(features, ancestor)
         blocks = spans(features.shape[0], max(1, _BLOCK_ENTRIES // len(self.schema.names)))
         return np.concatenate([self.scores(features[b], None).mean(axis=1) for b in blocks])
-
-    def _labels(self, X: Any, task: Any) -> Any:
-        X, task, column = as_pandas(X), as_pandas(task), self.schema.task_column
-        is_in_X = task is None and column is not None and column in getattr(X, "columns", ())
-        return X[column] if is_in_X else task

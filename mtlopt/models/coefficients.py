@@ -14,7 +14,7 @@ from mtlopt.data.schema import Schema
 def table(schema: Schema, weights: Array, intercept: Array | None) -> pd.DataFrame:
     """Features x tasks, and a last row for any intercept. None leaves that out."""
     T, names = len(schema.names), list(schema.feature_names)
-    slopes, constants = _in_raw_units(
+    slopes, constants = in_raw_units(
         schema, np.broadcast_to(weights, (len(weights), T)), np.zeros(T)
     )
     if intercept is not None and (constants := constants + intercept).any():
@@ -26,7 +26,7 @@ def table(schema: Schema, weights: Array, intercept: Array | None) -> pd.DataFra
     return pd.DataFrame(slopes, pd.Index(names, name="feature"), tasks, copy=True)
 
 
-def _in_raw_units(schema: Schema, weights: Array, intercept: Array) -> tuple[Array, Array]:
+def in_raw_units(schema: Schema, weights: Array, intercept: Array) -> tuple[Array, Array]:
     """The same functions, with the scalings undone: those after a TSK step, and those before."""
     steps = list(schema.steps)
     weights, intercept = _unscaled(steps, weights, intercept)

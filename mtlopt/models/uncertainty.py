@@ -12,7 +12,6 @@ from mtlopt.arrays import (
     Array,
     Matrix,
     as_floats,
-    as_pandas,
     boolean,
     dense,
     one_of,
@@ -78,10 +77,7 @@ class Uncertainty:
     ) -> Array:
         """The predictions' shape, with a last axis for the lower and the upper bound."""
         tail = _tail(level)
-        X = as_pandas(X)
-        if task is None and schema.task_column in getattr(X, "columns", ()):
-            task = X[schema.task_column]
-        features = schema.features(X)
+        features, task = schema.features(X), schema.labels(X, task)
         n, T = features.shape[0], len(schema.names)
         is_new = np.zeros(n, bool)
         if one_of(unknown, "value of unknown", ("error", "average")) == "average":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.summaries.summary import visible
+from mtlopt.printing import visible
 
 try:
     from matplotlib.figure import Figure

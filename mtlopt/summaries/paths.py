@@ -1,7 +1,7 @@
 """The figure of a regularisation path."""
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ from mtlopt.summaries.overview import Overview
 _MOST_NAMED, _MOST_DRAWN = 10, 200
 
 
-def figure(weights: Sequence[Any], overviews: Iterable[Overview], kind: str | None, ax: Any) -> Any:
+def figure(
+    axis: str, weights: Sequence[Any], overviews: Iterable[Overview], kind: str | None, ax: Any
+) -> Any:
     """A line for each feature, or for the objective and each term."""
-    if not weights:
-        raise ValueError("the path is empty")
     curves = []
     for overview in overviews:
         kind = kind or ("terms" if overview.effects is None else "weights")
@@ -25,7 +25,7 @@ def figure(weights: Sequence[Any], overviews: Iterable[Overview], kind: str | No
     heights = np.array([[curve.get(name, np.nan) for curve in curves] for name in names])
     order = np.argsort(-np.nanmax(np.abs(heights), axis=1), kind="stable")
     ax, named = axes_for(ax), order[:_MOST_NAMED]
-    x = _abscissae(ax, weights)
+    x = _abscissae(ax, axis, weights)
     ax.plot(x, heights[order[_MOST_NAMED:_MOST_DRAWN]].T, color="lightgrey", linewidth=0.7)
     legend(ax, ax.plot(x, heights[named].T, ".-"), [names[j][1] for j in named])
     ax.set_ylabel("value" if kind == "terms" else "each feature's effect, r.m.s. over tasks")
@@ -45,12 +45,7 @@ def _heights(overview: Overview, kind: str) -> dict[tuple[int, str], float]:
     return dict(zip(enumerate(overview.features), sizes, strict=True))
 
 
-def _abscissae(ax: Any, weights: Sequence[Any]) -> Array:
-    name, first = "weight of the path", weights[0]
-    if all(isinstance(w, Mapping) and w.keys() == first.keys() for w in weights):
-        moving = [key for key in first if any(w[key] is not first[key] for w in weights)]
-        if len(moving) == 1:
-            name, weights = moving[0], [w[moving[0]] for w in weights]
+def _abscissae(ax: Any, name: str, weights: Sequence[Any]) -> Array:
     ax.set_xlabel(label(name), **AS_TEXT)
     if not all(isinstance(weight, numbers.Real) for weight in weights):
         name_ticks(ax.xaxis, weights)

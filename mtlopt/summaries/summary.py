@@ -1,7 +1,6 @@
 """A model in a dozen lines, for a terminal or a notebook."""
 
 import html
-import re
 import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -11,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.printing import visible
 from mtlopt.summaries import findings
 from mtlopt.summaries.overview import Certificate, Estimates, Overview
 
 _MOST_LISTED = 10
-# What a terminal would obey, and what reorders the text around it.
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class Summary:
@@ -216,11 +214,6 @@ class Summary:
         )
         # The classes keep a notebook from typesetting a name that holds dollar signs.
         return f'<table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
-
-
-def visible(name: Any) -> str:
-    """As text, with its control characters spelt out."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(name))
 
 
 def _escaped(text: str) -> str:

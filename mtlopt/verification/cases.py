@@ -75,11 +75,7 @@ def cases_of(build: Build, *, shared: bool = False) -> list[Case]:
     return sorted(cases, key=lambda case: sum(case.sizes) * case.n_features)
 
 
-def instance(build: Build, case: Case, seed: int, options: Options) -> Problem:
-    return posed(build, case, seed, options).problem
-
-
-def posed(build: Build, case: Case, seed: int, options: Options) -> Posed:
+def instance(build: Build, case: Case, seed: int, options: Options) -> Posed:
     """The case as a problem. `options` fix some of the formulation's arguments."""
     rng = np.random.default_rng([seed, *case.name.encode()])
     if not is_named(build):

@@ -12,8 +12,9 @@ from typing import Any
 
 from mtlopt.atomic import replacing
 from mtlopt.core.problem import Problem
+from mtlopt.printing import for_json
 from mtlopt.verification.rendering import Grid, Sheet
-from mtlopt.verification.report import Printable, Report, Verdict
+from mtlopt.verification.report import Printable, Report, Verdict, worst_of
 from mtlopt.verification.trend import Trend
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -64,8 +65,7 @@ class SuiteReport(Printable):
     @property
     def verdict(self) -> Verdict:
         """The worst verdict on any instance; inconclusive if all were skipped."""
-        seen = {outcome.verdict for outcome in self.outcomes} or {Verdict.INCONCLUSIVE}
-        return next(v for v in (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS) if v in seen)
+        return worst_of(outcome.verdict for outcome in self.outcomes)
 
     @property
     def failures(self) -> tuple[Outcome, ...]:
@@ -86,10 +86,8 @@ class SuiteReport(Printable):
     @property
     def diagnosis(self) -> str:
         """How many instances failed, and the clearest account of why."""
-        total, skips = (
-            len(self.outcomes),
-            f" {len(self.skipped)} more were skipped." * bool(self.skipped),
-        )
+        total = len(self.outcomes)
+        skips = f" {len(self.skipped)} more were skipped." * bool(self.skipped)
         if not total:
             return "Every instance was skipped, so nothing was shown."
         if self.verdict is Verdict.PASS:
@@ -104,10 +102,7 @@ class SuiteReport(Printable):
 
     def to_dict(self) -> dict[str, Any]:
         """The verdicts as plain values. A gap that is not finite becomes None."""
-        outcomes = [
-            asdict(o) | {"verdict": str(o.verdict), "gap": o.gap if math.isfinite(o.gap) else None}
-            for o in self.outcomes
-        ]
+        outcomes = [for_json(asdict(o)) | {"verdict": str(o.verdict)} for o in self.outcomes]
         summary = {"verdict": str(self.verdict), "subject": self.subject, "trend": self.trend}
         details = {"outcomes": outcomes, "skipped": dict(self.skipped)}
         return summary | {"diagnosis": self.diagnosis, "causes": list(self.causes)} | details

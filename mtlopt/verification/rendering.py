@@ -11,9 +11,9 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
-from mtlopt.summaries.summary import visible
+from mtlopt.printing import visible_lines
 
-_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _STYLE = """
 .mtlopt { font: 15px/1.5 system-ui, sans-serif; max-width: 62em; margin: 1em auto; padding: 0 1em }
 .mtlopt .verdict { color: white; border-radius: 4px; padding: 0.1em 0.6em; margin-right: 0.6em }
@@ -28,7 +28,7 @@ _STYLE = """
 
 
 def _plain(text: str) -> Text:
-    return Text("\n".join(map(visible, text.split("\n"))))
+    return Text(visible_lines(text))
 
 
 class Grid(NamedTuple):
@@ -45,7 +45,7 @@ class Sheet(NamedTuple):
     grids: Sequence[Grid]
 
     def rich(self) -> Group:
-        badge = (self.verdict.upper(), f"bold {_COLOURS[self.verdict]}")
+        badge = (self.verdict.upper(), f"bold {COLOURS[self.verdict]}")
         title = Text.assemble(badge, "  ", _plain(self.subject))
         parts: list[Text | Table] = [title, _plain(self.message)]
         for grid in self.grids:

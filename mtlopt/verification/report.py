@@ -1,9 +1,8 @@
 """What `verify` returns."""
 
 import json
-import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -13,6 +12,7 @@ from mtlopt.arrays import EPSILON, Array, preview
 from mtlopt.atomic import replacing
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution
+from mtlopt.printing import for_json
 from mtlopt.verification.rendering import Grid, Sheet
 from mtlopt.verification.trend import Trend
 
@@ -23,6 +23,12 @@ class Verdict(StrEnum):
     PASS = "pass"  #: It is proved to be within the tolerance of the optimum.
     FAIL = "fail"  #: It is infeasible, or a known point beats it by more than the tolerance.
     INCONCLUSIVE = "inconclusive"  #: Neither could be shown.
+
+
+def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
+    """Inconclusive if there are none."""
+    order = Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS
+    return min(verdicts, key=order.index, default=Verdict.INCONCLUSIVE)
 
 
 class Printable:
@@ -105,17 +111,17 @@ class Report(Printable):
         return {
             "verdict": str(self.verdict),
             "problem": repr(self.problem),
-            **_finite({name: getattr(self, name) for name in [*numbers, "infeasibility"]}),
-            "residuals": _finite(self.residuals),
+            **for_json({name: getattr(self, name) for name in [*numbers, "infeasibility"]}),
+            "residuals": for_json(dict(self.residuals)),
             "diagnosis": self.diagnosis,
             "causes": list(self.causes),
-            "fitted_weights": _finite(self.fitted_weights),
+            "fitted_weights": for_json(dict(self.fitted_weights)),
             "trend": self.trend,
             "hints": list(self.hints),
             "ignored": list(map(str, self.ignored)),
             "solutions": {
                 name: {"method": s.method, "status": str(s.status), "seconds": s.seconds}
-                | _finite({"objective": s.objective, "bound": s.bound, "gap": s.gap})
+                | for_json({"objective": s.objective, "bound": s.bound, "gap": s.gap})
                 for name, s in self.solutions.items()
             },
         }
@@ -171,7 +177,3 @@ def _solve_row(name: str, s: Solution) -> list[str]:
     label = name if name == s.method else f"{name} ({s.method})"
     numbers = f"{s.objective:.10g}", f"{s.bound:.10g}", f"{s.gap:.1e}", f"{s.seconds:.3f}"
     return [label, str(s.status), *numbers]
-
-
-def _finite(numbers: Mapping[str, float | None]) -> dict[str, float | None]:
-    return {k: None if x is None or not math.isfinite(x) else float(x) for k, x in numbers.items()}

@@ -112,9 +112,8 @@ def _sides(program: Any, name: str) -> tuple[str, str]:
         return "feature", "task"
     (rows, *columns), (d, T) = program.form.shapes[name], program.statement.layout.shape
     has_data = bool(program.statement.losses)
-    return "feature" if has_data and rows == d else "row", "task" if has_data and columns == [
-        T
-    ] else "column"
+    down = "feature" if has_data and rows == d else "row"
+    return down, "task" if has_data and columns == [T] else "column"
 
 
 def _heat_maps(name: str, points: Mapping[str, Values], sides: tuple[str, str]) -> Figure:

@@ -15,7 +15,7 @@ from mtlopt.core.problem import Problem
 from mtlopt.exchange.flatten import named_formulation
 from mtlopt.exchange.instances import SUFFIXES, save_instance
 from mtlopt.verification.calling import Skip, Solver
-from mtlopt.verification.cases import cases_of, is_named, posed
+from mtlopt.verification.cases import cases_of, instance, is_named
 from mtlopt.verification.outcomes import Outcome, SuiteReport
 from mtlopt.verification.report import Verdict
 from mtlopt.verification.samples import Build, Case, Options, Posed
@@ -85,7 +85,7 @@ def check_solver(
     )
     if not (failed := [case for case, o in outcomes.items() if o.verdict is Verdict.FAIL]):
         return report
-    smallest = trial.posed(trial.shrunk(failed[0]) if shrink else failed[0]).problem
+    smallest = trial.instance(trial.shrunk(failed[0]) if shrink else failed[0]).problem
     return replace(report, smallest=smallest, saved=_saved(smallest, save))
 
 
@@ -122,13 +122,13 @@ class _Trial:
     options: Options
     tol: float
 
-    def posed(self, case: Case) -> Posed:
-        return posed(self.build, case, self.seed, self.options)
+    def instance(self, case: Case) -> Posed:
+        return instance(self.build, case, self.seed, self.options)
 
     def run(self, case: Case) -> Outcome | Skip | ValueError:
         """The verdict, or why the solver or the formulation declined the case."""
         try:
-            instance = self.posed(case)
+            instance = self.instance(case)
         except ValueError as error:
             return error
         try:
@@ -187,7 +187,7 @@ class _Trial:
 
     def _failure(self, case: Case) -> str | None:
         try:
-            instance = self.posed(case)
+            instance = self.instance(case)
             candidate = self._answer(instance, self.solver.usual)
             return "wrong answer" if fails(instance.problem, candidate, self.tol) else None
         except _NoAnswer as failure:

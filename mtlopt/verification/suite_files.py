@@ -45,7 +45,7 @@ def write_suite(
     for number, case in enumerate(cases_of(build, shared=shared), start=1):
         name = f"{number:02}-{re.sub(r'[^a-z0-9-]+', '-', case.name)}{suffix}"
         try:
-            problems[folder / name] = instance(build, case, seed, options)
+            problems[folder / name] = instance(build, case, seed, options).problem
         except ValueError as error:  # such as three clusters of one task
             refusal = error
     if not problems:

@@ -302,3 +302,13 @@ def test_the_warning_of_a_missing_intercept_names_the_estimators_parameter(estim
     with pytest.warns(mo.InterceptWarning) as caught:
         estimator.set_params(task="site", fit_intercept=False).fit(X, y + 100)
     assert [str(each.message).split()[-1] for each in caught] == ["fit_intercept=True"]
+
+
+def test_a_penalty_may_hold_a_shared_block():
+    rng, V, w0 = np.random.default_rng(0), mo.Block("V"), mo.Block("w0", shared=True)
+    features, task, y = rng.normal(size=(30, 3)), np.arange(30) % 3, rng.normal(size=30)
+    penalty, table = 2 * mo.l1(V) + mo.ridge(w0), np.c_[features, task]
+    model = E.MultiTaskRegressor(penalty, task=-1, standardize=False, tol=1e-10).fit(table, y)
+    loss = mo.squared_loss(mo.Tasks(features, y, task), w0 + V, intercept=True)
+    expected = mo.Problem(loss + penalty).solve(1e-10).predict(features, task)
+    assert model.predict(table) == pytest.approx(expected, abs=1e-4)

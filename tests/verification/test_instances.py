@@ -49,7 +49,7 @@ AWKWARD = {
 @pytest.mark.parametrize("name", [*NAMED, *AWKWARD])
 def test_an_instance_reloads_as_the_same_problem(name, suffix, tmp_path):
     build = getattr(F, name, None)
-    problem = AWKWARD.get(name) or instance(build, cases_of(build)[1], 0, {})
+    problem = AWKWARD.get(name) or instance(build, cases_of(build)[1], 0, {}).problem
     mo.save_instance(problem, tmp_path / f"instance.{suffix}")
     reloaded = mo.load_instance(tmp_path / f"instance.{suffix}")
     assert repr(reloaded) == repr(problem)

@@ -47,7 +47,7 @@ def test_the_cases_use_both_blocks_and_straddle_the_vanishing_weight():
     cases = {case.name: case for case in cases_of(F.low_rank_row_sparse)}
 
     def in_use(name):
-        solution = instance(F.low_rank_row_sparse, cases[name], 0, {}).solve()
+        solution = instance(F.low_rank_row_sparse, cases[name], 0, {}).problem.solve()
         return int(solution["V"].any()) + int(solution["E"].any())
 
     assert in_use("typical") == in_use("rescaled by 1e-6") == 2

@@ -10,10 +10,10 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.data.schema import Schema
+from mtlopt.data.steps import Ones
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.language.loss import Loss, counted_rows
 from mtlopt.language.terms import Term, varied
@@ -139,9 +139,7 @@ def _penalized_intercepts(program: Sum, answer: Answer) -> Iterator[Convention]:
     loss, names = program.statement.losses[0], _matrices(program, answer)
     if loss.intercept is not True or "intercept" not in answer or not names:
         return
-    data = loss.data
-    ones = np.ones((data.n_rows, 1))
-    X = sp.hstack([data.X, ones], "csr") if sp.issparse(data.X) else np.hstack([data.X, ones])
+    data, X = loss.data, Ones()(loss.data.X)
     schema = Schema(data.names, X.shape[1], None, shared=data.shared)
     terms = _with_data(program, altered(data, X=X, schema=schema), intercept=False)
     W = sum(answer[name] for name in names)  # how blocks shared the intercept is not known
