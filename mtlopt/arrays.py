@@ -84,10 +84,10 @@ def column_names(table: Any) -> tuple[str, ...] | None:
 
 
 def dense(value: Any) -> Array:
-    """Anything array-like as a plain array, in which every gap is NaN. It may not be a copy.
+    """Anything array-like as a plain array, with NaN for each missing value. It may not be a copy.
 
-    A gap is a masked entry, None, NaN, NaT or pandas' NA. Numbers with gaps become floats, and
-    text with gaps becomes objects.
+    A missing value is a masked entry, None, NaN, NaT or pandas' NA. Numbers with missing values
+    become floats, and text with missing values becomes objects.
     """
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
@@ -99,20 +99,20 @@ def dense(value: Any) -> Array:
     # NumPy spells a NaN in a list of text as the word "nan".
     is_text_list = array.dtype.kind in "US" and isinstance(value, list | tuple)
     cells = np.asarray(value, dtype=object) if is_text_list or array.dtype.kind == "T" else array
-    gaps = np.ma.getmask(value) if np.ma.isMaskedArray(value) else np.False_
+    absent = np.ma.getmask(value) if np.ma.isMaskedArray(value) else np.False_
     if cells.dtype.kind in "mM":
-        gaps = gaps | np.isnat(cells)
+        absent = absent | np.isnat(cells)
     elif cells.dtype.kind == "O":
-        gaps = gaps | np.fromiter(map(is_missing, cells.flat), bool).reshape(cells.shape)
-    if gaps.any():
+        absent = absent | np.fromiter(map(is_missing, cells.flat), bool).reshape(cells.shape)
+    if absent.any():
         cells = _in_seconds(cells) if cells.dtype.kind in "mM" else cells
         filler = cells.astype(float if cells.dtype.kind in "biuf" else object)
-        return _narrowed(np.where(gaps, np.nan, filler))
+        return _narrowed(np.where(absent, np.nan, filler))
     return _narrowed(array) if hasattr(value, "dtypes") else array
 
 
 def is_missing(value: Any) -> bool:
-    """Whether one entry is a gap."""
+    """Whether one entry is missing."""
     # pandas' NA is recognised by name, so that pandas need not be imported.
     if value is None or value is np.ma.masked or type(value).__name__ == "NAType":
         return True

@@ -121,25 +121,25 @@ def vanishing_weight(rest: Term | Objective, penalty: Penalty) -> float:
     if not parts or on_edges or not all(part.function.is_norm for part in parts):
         raise ValueError(f"no weight of {penalty.name} makes its block vanish: it must be a norm")
     shape = parts[0].argument.shape
-    reached = np.any(
+    penalized = np.any(
         [np.broadcast_to(p.function.dual_radius(np.ones(())), shape) for p in parts], axis=0
     )
-    slope = _slope_at_zero(statement, reached) * reached
+    slope = _slope_at_zero(statement, penalized) * penalized
     if len(parts) == 1:
         return parts[0].function.gauge(slope) / penalty.weight
     return _dual_norm_of_sum(slope, penalty, parts, statement.layout.tasks) / penalty.weight
 
 
-def _slope_at_zero(statement: Statement, reached: Array) -> Array:
+def _slope_at_zero(statement: Statement, penalized: Array) -> Array:
     """The multiplier of the constraint that holds the penalised entries at zero."""
     (*rest, penalty), form = statement.terms, statement.form
     loss, total = form.summands[0], dict[str, Array]()
     is_alone = len(rest) == len(statement.blocks) == 1 and form.summands[-1].argument.lone
-    if is_alone and reached.all() and (loss.function.squares is not None or not form.centrings):
+    if is_alone and penalized.all() and (loss.function.squares is not None or not form.centrings):
         zero = {name: np.zeros(shape) for name, shape in form.shapes.items()}
         loss.argument.add_adjoint(-loss.weight * loss.function.gradient(loss.argument(zero)), total)
         return total[statement.blocks[0]]
-    limit = np.where(reached, 0.0, np.inf)
+    limit = np.where(penalized, 0.0, np.inf)
     held = box(penalty.block, -limit, limit, name="the block held at zero")
     return Problem(Objective([*rest, held])).solve(_TIGHT, warn=False).duals[held.name]
 

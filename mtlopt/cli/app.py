@@ -65,7 +65,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Multi-task learning objectives: a CVXPY model, a fast solver and a proven gap."""
+    """Multi-task learning objectives: a CVXPY model, a fast solver and a proven duality gap."""
 
 
 @_command(
@@ -104,9 +104,10 @@ def solve(
     ] = None,
     as_json: Json = False,
 ) -> int:
-    """Solve a formulation on your data, and prove the gap.
+    """Solve a formulation on your data, and prove the duality gap.
 
-    It standardises, and fits an intercept. Weights that you leave out are chosen from the data.
+    It standardises, and fits an intercept. Regularisation weights that you leave out are chosen
+    from the data.
     """
     from mtlopt.cli import fitting, solve, tuning
 

@@ -62,7 +62,7 @@ class Fit(Request):
         return altered(data, y=(data.y.T / exposure.divisor).T, sample_weight=weights)
 
     def settings(self) -> dict[str, Any]:
-        """What the printed weights and objective are of."""
+        """What the printed regularisation weights and objective are of."""
         scaled = ["features"] * self._standardizes + ["targets"] * bool(self._target_units)
         shares = {"shared_part": True, "intercept": self._has_level and "shrunk"}
         return (
@@ -97,8 +97,8 @@ class Fit(Request):
             loss = named_loss(self.loss, data, Block("f"), False, own) if self.loss else None
             chosen["C"] = default_cost(data, loss)
             if loss and self._couples_by_likelihood and "lam" not in chosen:
-                pull = shared_part(varied(loss, intercept="shared"), sparse=False).slope_pull
-                chosen["lam"] = data.n_tasks * max(1.0, 2 * chosen["C"] * pull)
+                shared = shared_part(varied(loss, intercept="shared"), sparse=False)
+                chosen["lam"] = data.n_tasks * max(1.0, 2 * chosen["C"] * shared.slope_precision)
         if not self._has_shared_part:
             return super().problem(data, chosen)
         options = self.options | chosen
@@ -171,7 +171,7 @@ class Fit(Request):
 
     @property
     def _has_task_column(self) -> bool:
-        """Rates are left out, since their weights do not count rows as a likelihood needs."""
+        """Rates are left out, since a likelihood needs sample weights that count samples."""
         return not (self.data.shared or self.data.n_tasks == 1 or self.source.exposure)
 
     @property
@@ -199,7 +199,7 @@ class Fit(Request):
         rows: Any = self.data.stacked()
         is_first = rows.y == rows.y[0] if self.classifies else real_targets(rows) == 0
         firsts, others = (
-            np.bincount(rows.task, rows.sample_weight * side) > 0 for side in (is_first, ~is_first)
+            np.bincount(rows.task, rows.sample_weight * kind) > 0 for kind in (is_first, ~is_first)
         )
         lacks = firsts != others if self.classifies else firsts & ~others
         return self.loss != "multinomial" and bool(lacks.any())

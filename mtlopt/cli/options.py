@@ -123,7 +123,7 @@ class ModelOptions:
 class SolverOptions:
     """How far to solve, and by what."""
 
-    tol: Annotated[float, _solver("The relative gap to prove; 1e-6 by default.")] = 1e-6
+    tol: Annotated[float, _solver("The duality gap to prove; 1e-6 by default.")] = 1e-6
     method: Annotated[str | None, _solver("A method by name, such as reference or cvm.")] = None
     solver: Annotated[str | None, _solver("For the reference: CLARABEL, SCS or OSQP.")] = None
     time_limit: Annotated[float | None, _solver("Seconds for each solve.")] = None

@@ -40,7 +40,7 @@ _RULE_OPTIONS = ("rules", "fuzzifier", "width")
 
 
 class Request:
-    """A formulation with the user's options. It can be posed on the file's rows, or on a fold."""
+    """A formulation with the user's options. It can be built on the file's rows, or on a fold."""
 
     _exposure_column: str | None = None
 
@@ -126,7 +126,7 @@ class Request:
         return self.rows
 
     def prepared(self, data: Tasks) -> Tasks:
-        """The features that the problem is posed on."""
+        """The features that the problem is built on."""
         return self._with_rules(data.standardized() if self.options.get("standardize") else data)
 
     def problem(self, data: Tasks, weights: Point | None = None) -> Problem:

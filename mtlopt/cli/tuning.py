@@ -1,4 +1,4 @@
-"""`--cv`: choosing the weights that the user left out."""
+"""`--cv`: choosing the regularisation weights that the user left out."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,7 @@ from mtlopt.tuning.weights import searchable, weights_of
 
 @dataclass(frozen=True)
 class Search:
-    """A cross-validation of weights."""
+    """A cross-validation of regularisation weights."""
 
     folds: int
     score: str | None
@@ -41,11 +41,11 @@ class Search:
         if not (starts := searchable(free, request.data.n_tasks)):
             raise ValueError("--cv has nothing to choose: every weight is given")
 
-        def pose(data: Tasks, **weights: float) -> Problem:
+        def build(data: Tasks, **weights: float) -> Problem:
             return request.problem(data, weights)
 
         found = tune(
-            pose,
+            build,
             request.data,
             starts,
             self.folds,

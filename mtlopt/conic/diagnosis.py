@@ -26,7 +26,7 @@ from mtlopt.core.method import Progress
 from mtlopt.core.solution import Solution
 from mtlopt.verification.candidates import named, picked
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Violation
-from mtlopt.verification.violations import sizes_with_dust
+from mtlopt.verification.violations import floored_sizes
 
 # Distances and values are found to this share of the tolerance.
 _FINER = 1e-2
@@ -103,7 +103,7 @@ class CvxpyExaminer(Examiner):
         np.minimum.at(suggested, entries.col, terms[entries.row] / entries.data)
         suggested = np.append(suggested, suggested[places].max())[places]
         if not violates_a_constant:
-            return sizes_with_dust(given, suggested)
+            return floored_sizes(given, suggested)
         share = min(np.max(np.abs(given) / suggested), 1.0) or 1.0
         floor = np.minimum(share * suggested, np.abs(given).max() or np.inf)
         return np.maximum(np.abs(given), floor)

@@ -70,8 +70,8 @@ class Antecedents:
     def distinct_rules(self) -> int:
         """How many rules differ from all the earlier ones, by a hundredth of their width."""
         centers = self.centers / np.sqrt(self.variances.max(axis=0))
-        gaps = np.abs(centers[:, None] - centers).max(axis=2, initial=0)
-        return int((~np.tril(gaps < 0.01, -1).any(axis=1)).sum())
+        distances = np.abs(centers[:, None] - centers).max(axis=2, initial=0)
+        return int((~np.tril(distances < 0.01, -1).any(axis=1)).sum())
 
     def strengths(self, X: Array) -> Array:
         """How strongly each rule fires on each row. A row's strengths sum to 1."""
@@ -140,21 +140,21 @@ def fuzzy_c_means(
     columns = np.vstack([points.T, np.ones(len(points)), squares])
     rounding = EPSILON * (squares + (centers**2).sum(axis=1).max()) + _TINY
     for _ in range(_MOST_STEPS):
-        sides = np.column_stack([-2 * centers, (centers**2).sum(axis=1), np.ones(count)])
-        distances = np.maximum(sides @ columns, rounding)
-        previous, centers = centers, _pulls(distances, weights, fuzzifier) @ points
+        expanded = np.column_stack([-2 * centers, (centers**2).sum(axis=1), np.ones(count)])
+        distances = np.maximum(expanded @ columns, rounding)
+        previous, centers = centers, _shares_of_points(distances, weights, fuzzifier) @ points
         if np.abs(centers - previous).max() <= _SETTLED:
             break
     distances = _squared_distances(centers, points)
     return origin + spread * centers, _log_memberships(distances, fuzzifier)
 
 
-def _pulls(squared_distances: Array, weights: Array, fuzzifier: float) -> Array:
+def _shares_of_points(squared_distances: Array, weights: Array, fuzzifier: float) -> Array:
     """Each row's weight times its membership to the fuzzifier, as shares of each centre's total."""
     shares = (squared_distances.min(axis=0) / squared_distances) ** (1 / (fuzzifier - 1))
-    pulls = shares**fuzzifier * (weights / shares.sum(axis=0) ** fuzzifier)
-    if (totals := pulls.sum(axis=1, keepdims=True)).min() > _TINY / EPSILON:
-        return pulls / totals
+    masses = shares**fuzzifier * (weights / shares.sum(axis=0) ** fuzzifier)
+    if (totals := masses.sum(axis=1, keepdims=True)).min() > _TINY / EPSILON:
+        return masses / totals
     logs = fuzzifier * _log_memberships(squared_distances, fuzzifier) + np.log(weights)
     return softmax(logs, axis=1)
 

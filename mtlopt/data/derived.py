@@ -1,4 +1,4 @@
-"""The same rows among further tasks, with their raw columns, or with their gaps filled anew."""
+"""The same samples among further tasks, with their raw columns, or imputed anew."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""From a table's raw columns to numbers: one-hot text, and filled gaps."""
+"""From a table's raw columns to numbers: one-hot text, and filled missing values."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -40,10 +40,10 @@ class Column:
         if sp.issparse(values):
             return values
         numbers = as_floats(values, f"column {self.name!r}", allow_nan=True)
-        if (gaps := np.isnan(numbers)).any():
+        if (absent := np.isnan(numbers)).any():
             if self.fill is None:
-                raise self._missing(where(int(gaps.argmax())))
-            numbers[gaps] = self.fill
+                raise self._missing(where(int(absent.argmax())))
+            numbers[absent] = self.fill
         return numbers[:, None]
 
     def _one_hot(

@@ -172,7 +172,7 @@ def lookalikes(new: Iterable[Any], known: Iterable[Any]) -> list[tuple[Any, Any]
 
 
 def refuse_lookalikes(new: Iterable[Any], known: Iterable[Any]) -> None:
-    """A new label that respells a known one is far likelier a slip than a new task."""
+    """A new label that respells a known one is far likelier a mistake than a new task."""
     for label, name in lookalikes(new, known):
         raise ValueError(
             f"unknown task {label!r}, but there is a task {name!r}, which "

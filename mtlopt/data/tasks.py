@@ -41,8 +41,8 @@ class Tasks:
     """Rows of features and targets, for one or more tasks. It holds read-only copies of them.
 
     `Tasks(X, y, task=labels)` stacks the rows of tasks of any sizes. `Tasks(X, Y)` shares one
-    design among the columns of Y, where a gap means unobserved. A gap is NaN, None, NaT, pandas'
-    NA or a masked entry; anywhere else it is an error that names its row.
+    design among the columns of Y, where a missing value means unobserved. A missing value is NaN,
+    None, NaT, pandas' NA or a masked entry; anywhere else it is an error that names its row.
 
     Args:
         X: The features: dense, sparse, or a table of pandas, Polars or pyarrow. Dates and

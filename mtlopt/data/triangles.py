@@ -68,7 +68,7 @@ class Triangle:
 
 
 def _blocks(n_rows: int, width: int) -> Array:
-    """Zeros, with room for so many rows."""
+    """Zeros, with space for so many rows."""
     count = -(-n_rows // max(_BLOCK, 8 * width))
     return np.zeros((count, -(-n_rows // count), width))
 

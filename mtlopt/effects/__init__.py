@@ -1,1 +1,1 @@
-"""Random effects: their prior, their posterior, and the variances that the data make likeliest."""
+"""Random effects: their prior, their posterior, and their variances by REML."""

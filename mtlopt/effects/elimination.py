@@ -1,6 +1,6 @@
 """Gaussian elimination of a positive definite matrix with a p x p block for each node and edge.
 
-Eliminating node i, whose neighbours are N, with X = H_ii^-1 H_iN:
+Eliminating node i, whose neighbours are N, with X = H_ii^-1 H_iN, leaves the Schur complement:
 
     H_NN -= H_Ni X
 
@@ -90,9 +90,9 @@ class BlockFactor:
             _subtract(blocks, batch.among, beside.mT[:, :, None] @ X[:, None])
             self._factors.append((batch, inverse, X))
 
-    def solve(self, side: Array) -> Array:
-        """H^-1 side, for a row at each node."""
-        x = side.copy()
+    def solve(self, rhs: Array) -> Array:
+        """H^-1 rhs, for a row at each node."""
+        x = rhs.copy()
         for batch, _, X in self._factors:
             _subtract(x, batch.neighbours, (x[batch.nodes, None, None] @ X)[:, :, 0])
         for batch, inverse, X in reversed(self._factors):

@@ -46,7 +46,7 @@ def _separates(fit: Fit) -> bool:
 
 
 class Intervals:
-    """In the exact form it keeps none of the rows. In the sampled form it does until first used."""
+    """In the exact form it keeps none of the data. In the sampled form it does until first used."""
 
     def __init__(
         self, fit: Fit, posterior: Posterior, mixed: Fitted | None, schema: Schema
@@ -108,7 +108,7 @@ def _uncertainty(fit: Fit, posterior: Posterior) -> Uncertainty:
     seen, T, (variances, freedoms) = fit.seen, fit.seen.n_tasks, fit.task_noise
     nodes, levels = _nodes(fit), np.zeros(T) + seen.level
     noises = variances * seen.target_units**2 * (seen.response.name != "logistic")
-    # A task never seen has the pooled noise, which all the rows tell of.
+    # A task never seen has the pooled noise, which all the samples tell of.
     pooled = np.average(noises, weights=seen.task_counts)
     return Uncertainty(
         seen.response.name,

@@ -1,8 +1,8 @@
 """Each task's own noise, and the dispersion of counts, as far as the residuals warrant them.
 
 A task's sum of squared residuals R is its variance times a chi-square on its d degrees of freedom.
-The variances have a scaled inverse chi-square prior, worth v rows of variance s, and v and s are
-the likeliest (Smyth, 2004). A task's variance is then
+The variances have a scaled inverse chi-square prior, worth v samples of variance s, and v and s are
+of maximum likelihood (Smyth, 2004). A task's variance is then
 
     (v s + R) / (v + d)
 
@@ -35,13 +35,14 @@ class Noise(NamedTuple):
 def moderated(squares: Array, freedoms: Array, is_constant: Array) -> Noise | None:
     """From each task's R and d. None where one variance serves all.
 
-    A task whose target is constant says nothing of the others' noise. Its prior is worth one row.
+    A task whose target is constant says nothing of the others' noise. Its prior is worth one
+    sample.
     """
     counts = (freedoms > 0) & ~is_constant
     R, d = squares[counts], freedoms[counts]
     if d.sum() < 1 or not (pooled := R.sum() / d.sum()):
         return None
-    v, s, gain = _likeliest_prior(np.maximum(R / pooled, _QUIETEST * d), d)
+    v, s, gain = _max_likelihood_prior(np.maximum(R / pooled, _QUIETEST * d), d)
     if gain > _EVIDENCE:
         variances, known = (v * s * pooled + squares) / (v + freedoms), v + freedoms
     elif is_constant.any():
@@ -52,7 +53,7 @@ def moderated(squares: Array, freedoms: Array, is_constant: Array) -> Noise | No
     return Noise(np.maximum(variances, _QUIETEST * pooled), known)
 
 
-def _likeliest_prior(R: Array, d: Array) -> tuple[float, float, float]:
+def _max_likelihood_prior(R: Array, d: Array) -> tuple[float, float, float]:
     """v, s, and their log likelihood less that of a variance of 1 in every task."""
     v = _PRIOR_ROWS[:, None]
     low, high = (np.full(v.shape, np.log(end(R / d))) for end in (np.min, np.max))
@@ -70,7 +71,7 @@ def dispersion(y: Array, means: Array, counts: Array, freedoms: Array) -> float:
     """The variance of y over its mean. For whole numbers it is 1, unless it is clearly more.
 
     It is Pearson's statistic, with less weight on the smallest means, where that is erratic.
-    `counts` has the rows that each entry stands for, and `freedoms` those less its leverage.
+    `counts` has the samples that each entry stands for, and `freedoms` those less its leverage.
     """
     weights = 1 / (means + np.average(means, weights=counts) / 2)
     expected = np.sum(weights * freedoms * means)

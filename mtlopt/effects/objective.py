@@ -21,11 +21,11 @@ w0, b0 = Block("w0", shared=True), Block("b0", shape=(1, 1))
 # A margin of 1 stands for log odds of 2. So scaled, these multiples are near the logistic loss.
 _MARGIN, HINGE_MULTIPLIERS = 0.5, {"hinge": 0.5, "squared_hinge": 0.125}
 PARAMETERS = {"huber": "delta", "epsilon": "epsilon", "quantile": "tau"}
-# Levels whose precision is below the first are posed about their mode, with the second.
+# Levels whose precision is below the first are centred at their mode, with the second.
 _TOO_WEAK, _WEAK = 1e-10, 1e-6
 
 
-class PosedLoss(NamedTuple):
+class LossArguments(NamedTuple):
     """A loss with its arguments.
 
     Attributes:
@@ -42,7 +42,7 @@ class PosedLoss(NamedTuple):
 
 
 def scales(fit: Fit) -> Array:
-    """Of each column of the fit's weights."""
+    """Of each column of the fit's coefficients."""
     return np.append(fit.seen.units.scale, np.ones(int(fit.seen.units.intercept)))
 
 
@@ -55,7 +55,7 @@ def noise_deviations(fit: Fit) -> Array:
     return robust.deviations(fit) * target_units(fit)
 
 
-def _multipliers(fit: Fit, loss: PosedLoss) -> Array:
+def _multipliers(fit: Fit, loss: LossArguments) -> Array:
     """By task, the multiple of the loss that stands beside `w'Q w / 2`."""
     seen = fit.seen
     if loss.name in PARAMETERS:
@@ -69,7 +69,7 @@ def _multipliers(fit: Fit, loss: PosedLoss) -> Array:
     return seen.gain * each
 
 
-def terms_of(data: Tasks, fit: Fit, loss: PosedLoss) -> list[Term]:
+def terms_of(data: Tasks, fit: Fit, loss: LossArguments) -> list[Term]:
     seen, prior, d = fit.seen, (loss.anchor or fit).prior, data.n_features
     centres = {} if loss.anchor is None else point_of(loss.anchor, loss.name)
     steps = prior.steps.copy()
@@ -127,30 +127,30 @@ def _tilted_penalties(fit: Fit, per_precision: Array) -> list[Term]:
     """
     seen, d, precisions = fit.seen, fit.seen.n_slopes, fit.prior.root
     mode = fit.w[fit.prior.hierarchy.root]
-    stiffness = _stiffness(fit)
-    centre = (mode - (precisions * mode + fit.tilt) / stiffness) / scales(fit)
-    weights = per_precision * stiffness
+    pooled = _pooled_precision(fit)
+    centre = (mode - (precisions * mode + fit.tilt) / pooled) / scales(fit)
+    weights = per_precision * pooled
     terms: list[Term] = [ridge(w0 - centre[:d, None], weights[:d], name="ridge(w0)")]
     if seen.units.intercept:
         terms.append(weights[d] * ridge(b0 - (centre[d] + seen.level), name="ridge(b0)"))
     return terms
 
 
-def _stiffness(fit: Fit) -> Array:
-    """The prior's precision of each shared weight, plus the data's if all tasks were one."""
+def _pooled_precision(fit: Fit) -> Array:
+    """The prior's precision of each shared coefficient, plus the data's if all tasks were one."""
     return fit.prior.root + fit.seen.gram_diagonals(fit.seen.curvatures(fit.scores)).sum(axis=0)
 
 
 def _losses(
-    data: Tasks, W: Expression, level: Any, loss: PosedLoss, multipliers: Array
+    data: Tasks, W: Expression, level: Any, loss: LossArguments, multipliers: Array
 ) -> list[Term]:
-    """With each task's multiplier in its rows' weights; or a term each, if thresholds differ."""
+    """With each task's multiplier in its samples' weights; or a term each, if thresholds differ."""
     name, kind, offset, parameter, _ = loss
-    pose = partial(kind, block=W, intercept=level)
+    make = partial(kind, block=W, intercept=level)
     if name != "quantile" and np.ndim(parameter):
         return [
             multipliers[t]
-            * pose(
+            * make(
                 data,
                 offset=offset,
                 tasks=[task],
@@ -166,11 +166,11 @@ def _losses(
         data = data.stacked()
         data = altered(data, sample_weight=data.sample_weight * multipliers[data.task])
     own = {} if parameter is None else {PARAMETERS[name]: parameter}
-    return [pose(data, offset=offset, **own)]
+    return [make(data, offset=offset, **own)]
 
 
 def point_of(fit: Fit, loss: str) -> dict[str, Array]:
-    """The fit's weights as the blocks of `terms_of`."""
+    """The fit's coefficients as the blocks of `terms_of`."""
     seen, h, d = fit.seen, fit.prior.hierarchy, fit.seen.n_slopes
     shrink = _MARGIN if loss in HINGE_MULTIPLIERS else 1.0
     w = shrink * fit.w / scales(fit)

@@ -1,6 +1,6 @@
 """The data as the likelihood sees them: each column centred and in its own unit, then ones.
 
-So the chosen weights depend on neither the origin nor the unit of any column, nor on those of y.
+So the chosen precisions depend on neither the origin nor the unit of any column, nor on those of y.
 """
 
 import copy
@@ -58,18 +58,18 @@ class Units:
 
 
 class Observations:
-    """The negative log likelihood, times the noise's variance, of weights with a row for each task.
+    """The negative log likelihood, times the noise's variance, of w, which has a row for each task.
 
     A score in the targets' own units is `level + target_units[task] * z'w + offset`.
 
     Attributes:
-        gain: What the sample weights were multiplied by, so that they count rows.
-        counts: The rows that each entry stands for. It broadcasts against y.
+        gain: What the sample weights were multiplied by, so that they count samples.
+        counts: The samples that each entry stands for. It broadcasts against y.
         count: Their sum, and `task_counts` that in each task.
         own_units: Whether each task's target has its own unit, and its own free intercept.
         level: What was taken off the scores: one number, or with `own_units` one for each task.
         noise: The tasks' variances; None while one for all is still to be chosen with the prior.
-        variance: Their harmonic mean over the rows, to which all precisions are relative.
+        variance: Their harmonic mean over the samples, to which all precisions are relative.
         precisions: Each task's, relative to that.
         varies_within: For each column, whether some task can tell it from its intercept.
     """
@@ -115,7 +115,7 @@ class Observations:
         return each.sum(0) if self._task is None else np.bincount(self._task, each, self.n_tasks)
 
     def task_means(self, values: Array) -> Array:
-        """0 for a task with no rows."""
+        """0 for a task with no samples."""
         totals = np.where(self.task_counts > 0, self.task_counts, 1.0)
         return self.task_sums(self.counts * values) / totals
 
@@ -183,7 +183,7 @@ class Observations:
         design, shift = self._design
         return design.forward(w.T) - design.spread(w @ shift)
 
-    def pulled(self, u: Array) -> Array:
+    def adjoint(self, u: Array) -> Array:
         """The adjoint of `predictions`."""
         design, shift = self._design
         return design.adjoint(u).T - np.outer(design.task_sums(u), shift)
@@ -209,7 +209,7 @@ class Observations:
         return self._fixed_grams if is_even else self._fixed_grams * self.precisions[:, None, None]
 
     def quadratic_forms(self, blocks: Array) -> Array:
-        """z'B z for each row z, where B is its task's block."""
+        """z'B z for each sample z, where B is its task's block."""
         design, shift = self._design
         blocks, Z = self._centring @ blocks @ self._centring.T if shift.any() else blocks, design.X
         if not isinstance(design, StackedDesign):

@@ -1,6 +1,6 @@
 """The Gaussian with precision H = Z'M Z + Q, exactly or from products with Z alone.
 
-Choosing the prior needs, for each part Q_g of Q, how many parameters the data determine there:
+Choosing the prior needs, for each part Q_g of Q, the effective degrees of freedom there:
 
     determined_g = tr(Q^-1 Q_g) - tr(H^-1 Q_g) = tr(Q_g H^-1 Z'M Z Q^-1)
 
@@ -31,14 +31,14 @@ _ROUGH, _FINE, _MOST_STEPS = 3e-2, 1e-3, 2000
 
 
 class Posterior(Protocol):
-    def solve(self, side: Array, accuracy: float) -> Array:
-        """H^-1 side."""
+    def solve(self, rhs: Array, accuracy: float) -> Array:
+        """H^-1 rhs."""
 
     def determined(self) -> tuple[Array, Array]:
         """By feature: at the root, and in each group of edges."""
 
     def leverages(self) -> Array:
-        """M_i z_i'H^-1 z_i for each row."""
+        """M_i z_i'H^-1 z_i for each sample."""
 
     def shared_covariances(self, combinations: Matrix) -> Array:
         """c'H^-1 in the root's block, for each row c."""
@@ -71,8 +71,8 @@ class Exact:
         self._order, self._prior, self._factor = order, prior, BlockFactor(order, blocks)
         self._observations, self._curvatures = seen, curvatures
 
-    def solve(self, side: Array, accuracy: float) -> Array:
-        return self._factor.solve(side)
+    def solve(self, rhs: Array, accuracy: float) -> Array:
+        return self._factor.solve(rhs)
 
     def determined(self) -> tuple[Array, Array]:
         prior, h = self._prior, self._prior.hierarchy
@@ -131,13 +131,13 @@ class Sampled:
         self._pivots[: h.n_tasks] += observations.gram_diagonals(curvatures)
         for level in reversed(h.levels):
             children, parents = h.edges.first[level], h.edges.second[level]
-            pull = h.edges.weight[level, None] * prior.edges[level]
-            share, (above, lift) = pull / self._pivots[children], summing(parents)
-            self._pivots[above] -= lift @ (share * pull)
-            self._sweep.append((children, parents, share, above, lift))
+            precision = h.edges.weight[level, None] * prior.edges[level]
+            share, (above, adder) = precision / self._pivots[children], summing(parents)
+            self._pivots[above] -= adder @ (share * precision)
+            self._sweep.append((children, parents, share, above, adder))
 
-    def solve(self, side: Array, accuracy: float = _ROUGH) -> Array:
-        return conjugate_gradients(self._product, side, accuracy, _MOST_STEPS, self._precondition)
+    def solve(self, rhs: Array, accuracy: float = _ROUGH) -> Array:
+        return conjugate_gradients(self._product, rhs, accuracy, _MOST_STEPS, self._precondition)
 
     def determined(self) -> tuple[Array, Array]:
         prior, h = self._prior, self._prior.hierarchy
@@ -145,7 +145,7 @@ class Sampled:
         for k in range(_PROBES):
             # The same probes each time, so that the search for the prior has a fixed point.
             root, edges = map(np.sign, self._probes.of_prior(np.random.default_rng(k)))
-            x = self._solve_again(("prior", k), self._fit(prior.draw(root, edges)))
+            x = self._solve_again(("prior", k), self._gram_product(prior.draw(root, edges)))
             at_root += root * np.sqrt(prior.root) * x[h.root]
             at_edges += edges * np.sqrt(prior.edges) * (h.incidence @ x)
         return at_root / _PROBES, h.by_group(at_edges) / _PROBES
@@ -155,17 +155,17 @@ class Sampled:
         for k in range(_PROBES):
             probe = np.sign(self._probes.of_rows(np.random.default_rng(k)))
             probe *= np.sqrt(self._curvatures)
-            side = np.zeros(self._pivots.shape)
-            side[: seen.n_tasks] = seen.pulled(probe)
-            total += probe * seen.predictions(self._solve_again(("rows", k), side)[: seen.n_tasks])
+            rhs = np.zeros(self._pivots.shape)
+            rhs[: seen.n_tasks] = seen.adjoint(probe)
+            total += probe * seen.predictions(self._solve_again(("rows", k), rhs)[: seen.n_tasks])
         return total / _PROBES
 
     def shared_covariances(self, combinations: Matrix) -> Array:
-        root, side = self._prior.hierarchy.root, np.zeros(self._pivots.shape)
+        root, rhs = self._prior.hierarchy.root, np.zeros(self._pivots.shape)
         covariances = np.empty(combinations.shape)
         for k, row in enumerate(dense(combinations)):
-            side[root] = row
-            covariances[k] = self.solve(side, _FINE)[root]
+            rhs[root] = row
+            covariances[k] = self.solve(rhs, _FINE)[root]
         return covariances
 
     def factors(self, nodes: Array) -> Array:
@@ -174,36 +174,36 @@ class Sampled:
         draws = np.empty((len(nodes), seen.width, _DRAWS), np.float32)
         for k in range(_DRAWS):
             w = prior.draw(*self._probes.of_prior(rng))
-            side = self._fit(w)
-            side[: seen.n_tasks] += seen.pulled(
+            rhs = self._gram_product(w)
+            rhs[: seen.n_tasks] += seen.adjoint(
                 np.sqrt(self._curvatures) * self._probes.of_rows(rng)
             )
             # The residual's size, at the start, is the prior's spread over the posterior's.
-            accuracy = _FINE * min(1.0, np.sqrt(w.size / np.vdot(w, side).clip(1)))
-            draws[:, :, k] = (w - self.solve(side, accuracy))[nodes] / np.sqrt(_DRAWS)
+            accuracy = _FINE * min(1.0, np.sqrt(w.size / np.vdot(w, rhs).clip(1)))
+            draws[:, :, k] = (w - self.solve(rhs, accuracy))[nodes] / np.sqrt(_DRAWS)
         return draws
 
-    def _solve_again(self, probe: Any, side: Array) -> Array:
+    def _solve_again(self, probe: Any, rhs: Array) -> Array:
         if (last := self._answers.get(probe)) is None:
-            self._answers[probe] = self.solve(side, _ROUGH**2)
+            self._answers[probe] = self.solve(rhs, _ROUGH**2)
         else:
-            self._answers[probe] = last + self.solve(side - self._product(last))
+            self._answers[probe] = last + self.solve(rhs - self._product(last))
         return self._answers[probe]
 
-    def _fit(self, w: Array) -> Array:
+    def _gram_product(self, w: Array) -> Array:
         """Z'M Z w."""
         seen, product = self._observations, np.zeros(w.shape)
         T = seen.n_tasks
-        product[:T] = seen.pulled(self._curvatures * seen.predictions(w[:T]))
+        product[:T] = seen.adjoint(self._curvatures * seen.predictions(w[:T]))
         return product
 
     def _product(self, w: Array) -> Array:
-        return self._fit(w) + self._prior @ w
+        return self._gram_product(w) + self._prior @ w
 
     def _precondition(self, residual: Array) -> Array:
         x = residual.copy()
-        for children, _, share, above, lift in self._sweep:
-            x[above] += lift @ (share * x[children])
+        for children, _, share, above, adder in self._sweep:
+            x[above] += adder @ (share * x[children])
         x /= self._pivots
         for children, parents, share, _, _ in reversed(self._sweep):
             x[children] += share * x[parents]

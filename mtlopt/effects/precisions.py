@@ -22,11 +22,11 @@ from mtlopt.effects.responses import Poisson
 #: Under one precision for all of those, a strong one among many nulls would pass for departures.
 SPREAD, SHARED_SPREAD = 2.0, 1.5
 #: The shared slopes' mean log deviation has a prior that rises with this slope (Chung and others,
-#: 2013). At its likeliest that deviation is often zero, and then so are their standard errors.
-LIFT = 0.5
+#: 2013). At the REML estimate that deviation is often zero, and then so are their standard errors.
+BOUNDARY_AVOIDANCE = 0.5
 LONGEST_STEP = 2.0
 # Precisions stay within these multiples of a task's information, where float64 can still eliminate.
-# An intercept's may be less, since any row determines it.
+# An intercept's may be less, since any sample determines it.
 _WEAKEST, _WEAKEST_INTERCEPT, _STRONGEST = 1e-9, 1e-30, 1e4
 _AS_GOOD_AS_FREE = 1e-6
 # The share of a slope's steps that the data determine.
@@ -80,7 +80,7 @@ class Precisions:
 
         A slope's variance that the data measure well is then chosen by the likelihood alone, since
         sharp nulls would draw it down, and a standard error with it. The others stay as in x: with
-        the rows that the shared slopes use up, they would take the place of the noise.
+        the samples that the shared slopes use up, they would take the place of the noise.
         """
         d, h = self._seen.n_slopes, self._hierarchy
         shares = count[: h.n_depths] / np.bincount(h.group)[: h.n_depths, None]
@@ -104,12 +104,12 @@ class Precisions:
         shared = prior.root[: self._seen.n_slopes]
         return self.clipped(_logs(shared, prior.steps, prior.coupling or 1))
 
-    def prices(self, root_count: Array, count: Array) -> tuple[float, Array]:
+    def variance_dfs(self, root_count: Array, count: Array) -> tuple[float, Array]:
         """The degrees of freedom that choosing the precisions uses: the root's, and each step's."""
         d, h, each = self._seen.n_slopes, self._hierarchy, np.zeros(count.shape)
         for k, n_edges in enumerate(np.bincount(h.group)[: h.n_depths] if len(self._own) else ()):
-            each[k, self._own] = _price(count[k, self._own], n_edges, SPREAD)
-        return 0.0 if self._is_flat else d * _price(root_count[:d], 1, SHARED_SPREAD), each
+            each[k, self._own] = _variance_df(count[k, self._own], n_edges, SPREAD)
+        return 0.0 if self._is_flat else d * _variance_df(root_count[:d], 1, SHARED_SPREAD), each
 
     def update(
         self, x: Array, root_energy: Array, energy: Array, root_count: Array, count: Array
@@ -117,8 +117,8 @@ class Precisions:
         """MacKay's step, and what it promises to add to the log likelihood."""
         d, K = self._seen.n_slopes, self._hierarchy.n_depths
         step, slope = np.zeros(len(x)), np.zeros(len(x))
-        root_energy = root_energy[:d] + LIFT / d
-        step[:d] = _drawn_together(x[:d], root_energy, root_count[:d], SHARED_SPREAD)
+        root_energy = root_energy[:d] + BOUNDARY_AVOIDANCE / d
+        step[:d] = _shrunk_step(x[:d], root_energy, root_count[:d], SHARED_SPREAD)
         slope[:d] = root_energy - root_count[:d] + 2 * (x[:d] - x[:d].mean()) / SHARED_SPREAD**2
         slope[d:-1] = (energy[:K] - count[:K] + (energy[K:] - count[K:]).sum(axis=0)).ravel()
         if len(energy) > K:
@@ -130,13 +130,13 @@ class Precisions:
         step[d:-1] = _log_ratio(count, energy).ravel()
         for k in range(K if len(own := self._own) and not self._is_flat else 0):
             slopes = d + k * self._seen.width + own
-            step[slopes] = _drawn_together(x[slopes], energy[k, own], count[k, own], SPREAD)
+            step[slopes] = _shrunk_step(x[slopes], energy[k, own], count[k, own], SPREAD)
             slope[slopes] += 2 * (x[slopes] - x[slopes].mean()) / SPREAD**2
         step = self.clipped(x + step.clip(-LONGEST_STEP, LONGEST_STEP)) - x
         return step, float(np.abs(slope * step).sum()) / 4
 
 
-def _price(count: Array, n_edges: int, spread: float) -> float:
+def _variance_df(count: Array, n_edges: int, spread: float) -> float:
     """Many variances, each at its best, would together take the place of the noise.
 
     Integrating one out costs `log(1 + spread^2 information)`, and its information is about
@@ -158,7 +158,7 @@ def _noise_over_levels(seen: Observations) -> float:
 
 
 def _is_like_noise(seen: Observations, h: Hierarchy) -> Array:
-    """For each depth, whether its steps each reach one row, so that nothing tells them from noise.
+    """For each depth, whether each step affects one sample, so that nothing tells it from noise.
 
     Counts are the exception, since their mean fixes their noise; and so are the tasks of a graph.
     """
@@ -176,19 +176,19 @@ def _logs(root: Array, steps: Array, coupling: float) -> Array:
     return np.log(np.concatenate([root, steps.ravel(), [coupling]]))
 
 
-def _drawn_together(x: Array, energy: Array, count: Array, spread: float) -> Array:
+def _shrunk_step(x: Array, energy: Array, count: Array, spread: float) -> Array:
     """The s that minimises `sum(energy e^s - count s) + |x + s - its mean|^2 / spread^2`.
 
     By Newton's method. The Hessian is a diagonal less a constant matrix.
     """
-    pull, s = 2 / spread**2, np.zeros(len(x))
+    precision, s = 2 / spread**2, np.zeros(len(x))
     count = count + max(-count.mean(), 0.0)  # a sampled total may fall below zero
     for _ in range(8):
         curvature = (energy + _TRACE) * np.exp(s)
-        gradient = curvature - count - _TRACE + pull * (x + s - (x + s).mean())
-        diagonal = curvature + pull
+        gradient = curvature - count - _TRACE + precision * (x + s - (x + s).mean())
+        diagonal = curvature + precision
         mean_move = np.sum(gradient / diagonal) / np.sum(curvature / diagonal)
-        s -= (move := ((gradient + pull * mean_move) / diagonal).clip(-1, 1))
+        s -= (move := ((gradient + precision * mean_move) / diagonal).clip(-1, 1))
         if np.abs(move).max() < _SETTLED_STEP:
             break
     return s

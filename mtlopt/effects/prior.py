@@ -1,6 +1,6 @@
-"""The prior on the weights: each node of a tree is its parent plus a Gaussian step.
+"""The prior on the coefficients: each node of a tree is its parent plus a Gaussian step.
 
-With B the edges' incidence times the roots of their weights, and w a row for each node,
+With B the edges' incidence times the roots of the edge weights, and w a row for each node,
 
     w'Q w = sum_j  root_j w_0j^2  +  sum_e edges[group(e), j] (B w)_ej^2
 
@@ -166,8 +166,8 @@ class Prior:
         w = np.zeros((h.n_nodes, len(self.root)))
         w[h.root] = at_root / np.sqrt(np.where(self.root > 0, self.root, np.inf))
         if self.coupling:
-            pulls = h.incidence.T @ (np.sqrt(self.edges) * at_edges)
-            w[: h.n_tasks] = w[h.root] + self._factor.solve(pulls[: h.n_tasks]) / self.steps
+            rhs = h.incidence.T @ (np.sqrt(self.edges) * at_edges)
+            w[: h.n_tasks] = w[h.root] + self._factor.solve(rhs[: h.n_tasks]) / self.steps
             return w
         steps /= np.sqrt(h.edges.weight)[:, None]
         for level in h.levels:

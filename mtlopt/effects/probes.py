@@ -1,6 +1,6 @@
 """Random numbers that follow the data, and not the order in which they were given.
 
-Rows, tasks and features are each ranked by a number that no unit, origin, order or name changes,
+Samples, tasks and features are each ranked by a number that no unit, origin, order or name changes,
 and take their draws by rank. So the sampled form is as equivariant as the exact one, but for ties.
 """
 

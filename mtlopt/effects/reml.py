@@ -1,4 +1,4 @@
-"""The prior that maximises the restricted marginal likelihood.
+"""REML: the prior that maximises the restricted marginal likelihood.
 
 With w the posterior's mode, and the noise's variance s^2 at its best,
 
@@ -6,17 +6,18 @@ With w the posterior's mode, and the noise's variance s^2 at its best,
 
 Where s^2 is known, as for classes and counts, the first term is `(2 loss(w) + w'Q w) / s^2`.
 
-For those two, H depends on w, and this is Laplace's approximation. The joint mode would bias the
-shared part w0 toward zero on small tasks. So w0 is chosen with the prior, and the other nodes u are
-at their mode given w0. Let g be the gradient of `log det H_uu / 2` in w, and b = H_uu^-1 g_u. As u
-follows w0 and the prior, that determinant adds
+For those two, H depends on w, and this is the Laplace approximation, at the mode that
+penalised IRLS finds (`newton_step`). The joint mode would bias the shared part w0 toward zero on
+small tasks. So w0 is chosen with the prior, and the other nodes u are at their mode given w0. Let g
+be the gradient of `log det H_uu / 2` in w, and b = H_uu^-1 g_u. As u follows w0 and the prior, that
+determinant adds
 
     g_0 - H_0u b    to the gradient in w0: the `tilt`, a linear term in the objective
     -2 b'Q_g w      to the energy of each part Q_g of Q
 
-Both fade where the scores' posterior is too wide for the approximation: see `_trust`.
+Both fade where the scores' posterior is too wide for the approximation: see `_laplace_damping`.
 
-Growth curves fan out from their start, and not from the mean row. So where the tasks' intercepts
+Growth curves fan out from their start, and not from the mean sample. So where the tasks' intercepts
 clearly go with their slopes in some column, its centre moves to where they no longer do.
 """
 
@@ -45,11 +46,11 @@ _GROWTH, _MOST_GROWTH = 1.5, 8.0
 _MOST_PIVOTS, _MOST_NOISE_ROUNDS = 4, 6
 # The root mean square change in the tasks' log variances that is worth another round.
 _SETTLED_NOISE = 0.03
-# Fewer rows than this may share one target by chance.
+# Fewer samples than this may share one target by chance.
 _LEAST_CONSTANT_ROWS = 5
 # The least variance of a task while the prior is chosen, over the median.
 _QUIET = 0.1
-# The variance of logistic noise, and how quickly trust falls as that of the scores passes it.
+# The variance of logistic noise, and how quickly the correction fades as the scores' passes it.
 _WIDE, _STEEPNESS = np.pi**2 / 3, 6
 _HELD, _TRACE = 1e30, 1e-9
 
@@ -59,8 +60,8 @@ class Fit:
     """A prior, and the mode w of the posterior times `exp(-tilt'w0)`.
 
     Attributes:
-        determined: The degrees of freedom that the weights use up.
-        price: Those that choosing the variances does.
+        determined: The effective degrees of freedom that the coefficients use up.
+        variance_df: Those that choosing the variances uses up.
         flat_slopes: Those of the shared slopes, if their prior is flat; else None.
     """
 
@@ -70,7 +71,7 @@ class Fit:
     w: Array
     tilt: Array | None = None
     determined: float = 0.0
-    price: float = 0.0
+    variance_df: float = 0.0
     flat_slopes: float | None = None
 
     @property
@@ -83,8 +84,8 @@ class Fit:
     @property
     def task_noise(self) -> Noise:
         T, n = self.seen.n_tasks, self.seen.count
-        # Where the weights leave no residuals, their own size tells of the predictions' spread.
-        left = max(n - self.determined - self.price, n / 4, 1.0)
+        # Where the coefficients leave no residuals, their size tells of the predictions' spread.
+        left = max(n - self.determined - self.variance_df, n / 4, 1.0)
         freedom = left if self.seen.is_gaussian else np.inf
         return self.seen.noise or Noise(np.full(T, self.noise), np.full(T, freedom))
 
@@ -102,8 +103,9 @@ class Fit:
         return self.make_posterior(self.seen, self.prior, self.seen.curvatures(self.scores))
 
     def newton_step(self, posterior: Posterior, accuracy: float = _FINE) -> "Fit":
+        """One step of penalised IRLS, halved until the objective falls."""
         seen, gradient = self.seen, self.prior @ self.w
-        gradient[: seen.n_tasks] += seen.pulled(seen.slopes(self.scores))
+        gradient[: seen.n_tasks] += seen.adjoint(seen.slopes(self.scores))
         if self.tilt is not None:
             gradient[self.prior.hierarchy.root] += self.tilt
         step = posterior.solve(gradient, accuracy)
@@ -123,7 +125,7 @@ class Fit:
     def _freedom(self) -> float:
         flat = np.count_nonzero(self.seen.task_counts) if self.seen.own_units else 1
         n = self.seen.count - self.seen.units.intercept * int(flat) - (self.flat_slopes or 0)
-        return max(n - self.price, n / 2, 1.0)
+        return max(n - self.variance_df, n / 2, 1.0)
 
 
 def pooled_fit(data: Tasks, structure: Any = None, intercept: bool = True) -> Fit:
@@ -132,7 +134,7 @@ def pooled_fit(data: Tasks, structure: Any = None, intercept: bool = True) -> Fi
     return _centred(seen, Hierarchy(structure, data.names), joint_mode=False)
 
 
-def likeliest(seen: Observations, hierarchy: Hierarchy, joint_mode: bool = False) -> Fit:
+def reml_fit(seen: Observations, hierarchy: Hierarchy, joint_mode: bool = False) -> Fit:
     """With `joint_mode`, H's dependence on the mode is left out, and there is no tilt."""
     if isinstance(seen.response, Poisson) and (seen.y != seen.y.round()).any():
         # They are amounts in some unit, which must not decide where the search starts.
@@ -161,7 +163,7 @@ def unshrunk(fit: Fit, posterior: Posterior) -> Fit:
     if isinstance(posterior, Exact):
         if seen.noise is not None:
             return _under(seen.noise, flat, joint_mode=False)
-        return searched(seen, hierarchy, start=flat)
+        return reml_search(seen, hierarchy, start=flat)
     prior = replace(fit.prior, root=Precisions(seen, hierarchy).flat_root)
     flat = _at_mode(replace(flat, prior=prior, flat_slopes=seen.n_slopes))
     # What the data say least of hardly shows in a rough solve's residual.
@@ -173,7 +175,7 @@ def _under(noise: Noise, fit: Fit, joint_mode: bool) -> Fit:
     seen, hierarchy = fit.seen, fit.prior.hierarchy
     floor = _QUIET * np.median(noise.variances[seen.task_counts > 0])
     floored = seen.with_noise(noise._replace(variances=noise.variances.clip(floor)))
-    fit = searched(floored, hierarchy, joint_mode, fit)
+    fit = reml_search(floored, hierarchy, joint_mode, fit)
     if noise.variances.min() >= floor:
         return fit
     seen = seen.with_noise(noise)
@@ -192,11 +194,11 @@ def _noise_of(fit: Fit) -> Noise | None:
         return None if ratio == fit.noise else Noise(np.full(T, ratio), np.full(T, np.inf))
     squares = seen.task_sums(seen.counts * (seen.y - fit.scores) ** 2)
     freedoms = seen.task_sums(freedoms).clip(0, seen.task_counts)
-    freedoms *= max(1 - fit.price / (freedoms.sum() or 1.0), 1 / 4)
+    freedoms *= max(1 - fit.variance_df / (freedoms.sum() or 1.0), 1 / 4)
     is_constant = (seen.moments()[1] == 0) & (seen.task_counts >= _LEAST_CONSTANT_ROWS)
     if (noise := moderated(squares, freedoms, is_constant)) is not None:
         return noise
-    # Slopes past the weakest precision's reach leave in the energy what then passes for noise.
+    # Slopes past the weakest precision's range leave in the energy what then passes for noise.
     R, d = squares.sum(), freedoms.sum()
     if d >= seen.count / 4 and 0 < R < 0.8 * d * fit.noise:
         return Noise(np.full(T, R / d), np.full(T, max(d, 1.0)))
@@ -204,11 +206,11 @@ def _noise_of(fit: Fit) -> Noise | None:
 
 
 def _centred(seen: Observations, hierarchy: Hierarchy, joint_mode: bool) -> Fit:
-    fit = searched(seen, hierarchy, joint_mode)
+    fit = reml_search(seen, hierarchy, joint_mode)
     for _ in range(_MOST_PIVOTS if seen.may_centre and fit.noise else 0):
         if (shift := _pivot(fit)) is None:
             break
-        fit = searched(fit.seen.shifted(shift), hierarchy, joint_mode)
+        fit = reml_search(fit.seen.shifted(shift), hierarchy, joint_mode)
     return fit
 
 
@@ -225,21 +227,21 @@ def _pivot(fit: Fit) -> Array | None:
     products = weights @ (steps * steps[:, -1:] + posterior.step_covariances())
     explained = (products**2 / (squares * squares[-1]))[:-1]
     best, shift = int(np.argmax(explained)), np.zeros(len(explained))
-    # Akaike's price for a parameter, and one for picking it among the columns.
+    # Akaike's penalty for a parameter, and one for picking it among the columns.
     if not explained[best] > -np.expm1(-2 * (1 + np.log(len(shift))) / (h.n_nodes - 1)):
         return None
     shift[best] = products[best] / squares[best]
     return shift
 
 
-def searched(
+def reml_search(
     seen: Observations,
     hierarchy: Hierarchy,
     joint_mode: bool = False,
     start: Fit | None = None,
     caution: float = 1.0,
 ) -> Fit:
-    """The likeliest prior, with the observations' centre and any known noise as they are.
+    """The REML prior, with the observations' centre and any known noise as they are.
 
     `caution` multiplies the determinants, so that a variance needs more evidence.
     """
@@ -256,30 +258,30 @@ def searched(
         if is_flat:
             x = precisions.flatten(x, fit.posterior().determined()[1])
             fit = replace(fit, prior=precisions.prior(x))
-    # The joint mode's bias tells only where many tasks determine each shared weight.
+    # The joint mode's bias tells only where many tasks determine each shared coefficient.
     is_laplace = not (seen.is_gaussian or joint_mode) and seen.n_tasks > seen.width
     given_root = posteriors(seen, hierarchy) if is_laplace else None
     growth, last = np.ones(len(x)), np.zeros(len(x))
     for update in range(_MOST_UPDATES):
         posterior = fit.posterior()
         if given_root is not None:
-            tilt, b = _determinant_slopes(fit, given_root, _trust(fit, posterior))
+            tilt, b = _determinant_slopes(fit, given_root, _laplace_damping(fit, posterior))
             fit = replace(fit, tilt=tilt)
         before = fit
         fit = fit.newton_step(posterior, _ROUGH)
         if not fit.noise:  # the targets are constant
             return fit
         root_count, count = posterior.determined()
-        root_price, price = precisions.prices(root_count, count)
+        root_df, variance_df = precisions.variance_dfs(root_count, count)
         determined = root_count.sum() + count.sum()
         if isinstance(posterior, Sampled) and not seen.is_gaussian:
-            count, price = count + price, 0 * price  # there is no noise to pay it
-        fit = replace(fit, determined=determined, price=root_price + price.sum())
+            count, variance_df = count + variance_df, 0 * variance_df  # there is no noise to pay it
+        fit = replace(fit, determined=determined, variance_df=root_df + variance_df.sum())
         if is_flat:
             fit = replace(fit, flat_slopes=root_count[: seen.n_slopes].sum())
         root_count, count = caution * root_count, caution * count
         at_root, in_groups = (energy / fit.noise for energy in fit.prior.energies(fit.w))
-        if is_laplace:  # each sign goes to the side that it keeps positive
+        if is_laplace:  # each sign goes to the term that it keeps positive
             added = -2 * fit.prior.products(b, fit.w)
             in_groups, count = in_groups + added.clip(0), count - added.clip(max=0)
         step, promise = precisions.update(x, at_root, in_groups, root_count, count)
@@ -303,10 +305,10 @@ def _at_mode(fit: Fit) -> Fit:
     return fit
 
 
-def _trust(fit: Fit, posterior: Posterior) -> float:
+def _laplace_damping(fit: Fit, posterior: Posterior) -> float:
     """From 1 down to 0, as the scores' posterior grows too wide for one curvature to describe it.
 
-    There the determinant at the mode is far too small, and following it sends the weights and
+    There the determinant at the mode is far too small, and following it sends the coefficients and
     variances off toward infinity: on rare events, and on classes that are nearly separable.
     """
     curvatures = fit.seen.curvatures(fit.scores)
@@ -315,15 +317,15 @@ def _trust(fit: Fit, posterior: Posterior) -> float:
 
 
 def _determinant_slopes(
-    fit: Fit, make_posterior: Callable[..., Posterior], trust: float
+    fit: Fit, make_posterior: Callable[..., Posterior], damping: float
 ) -> tuple[Array, Array]:
     """The tilt, and b. A root held by an immense precision leaves the inverse of H_uu."""
     seen, T, curvatures = fit.seen, fit.seen.n_tasks, fit.seen.curvatures(fit.scores)
     held = make_posterior(seen, replace(fit.prior, root=np.full(seen.width, _HELD)), curvatures)
-    of_rows = trust * held.leverages() * seen.response.log_curvature_slope(fit.scores) / 2
+    of_rows = damping * held.leverages() * seen.response.log_curvature_slope(fit.scores) / 2
     g = np.zeros(fit.w.shape)
-    g[:T] = seen.pulled(of_rows)
+    g[:T] = seen.adjoint(of_rows)
     b = held.solve(g, _FINE)
     # Summed over the nodes, the steps' parts of H b cancel.
-    tilt = seen.pulled(of_rows - curvatures * seen.predictions(b[:T])).sum(axis=0)
+    tilt = seen.adjoint(of_rows - curvatures * seen.predictions(b[:T])).sum(axis=0)
     return fit.noise * tilt, b

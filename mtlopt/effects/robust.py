@@ -16,31 +16,31 @@ from mtlopt.effects.noise import Noise
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.posteriors import Sampled
 from mtlopt.effects.prior import Hierarchy
-from mtlopt.effects.reml import Fit, likeliest, searched
+from mtlopt.effects.reml import Fit, reml_fit, reml_search
 
 #: In standard deviations of the noise. Huber's is 95% efficient under Gaussian noise.
 DEFAULT_THRESHOLDS = {"delta": 1.345, "epsilon": 0.1}
 _OUTLYING, _MOST_ROUNDS, _SETTLED = 4.0, 8, 0.8
 _DEVIATIONS_PER_MEDIAN = 1.4826
 _MOST_LEVERAGE = 0.99
-# A far quantile's influence rests on a few rows, and each needless freedom draws it inward.
+# A far quantile's influence rests on a few samples, and each needless freedom draws it inward.
 _CAUTION = 2.0
 
 
 def without_outliers(seen: Observations, hierarchy: Hierarchy) -> Fit:
-    """The likeliest fit to targets that are drawn in to a few robust deviations from it."""
-    fit = likeliest(seen, hierarchy)
+    """The REML fit to targets that are drawn in to a few robust deviations from it."""
+    fit = reml_fit(seen, hierarchy)
     for _ in range(_MOST_ROUNDS if fit.noise else 0):
         sizes = deviations(fit)[seen.task_of_each]
         residuals = (seen.y - fit.scores) / sizes
         middle = _quantile(seen, residuals, 0.5)
         distances = np.abs(residuals - middle)
-        reach = _OUTLYING * _DEVIATIONS_PER_MEDIAN * _quantile(seen, distances, 0.5)
-        y = fit.scores + sizes * residuals.clip(middle - reach, middle + reach)
+        cutoff = _OUTLYING * _DEVIATIONS_PER_MEDIAN * _quantile(seen, distances, 0.5)
+        y = fit.scores + sizes * residuals.clip(middle - cutoff, middle + cutoff)
         squares = [seen.mean((each - fit.scores) ** 2) for each in (y, fit.seen.y)]
-        if not reach or squares[0] > _SETTLED * squares[1]:
+        if not cutoff or squares[0] > _SETTLED * squares[1]:
             break
-        fit = likeliest(seen.with_targets(y), hierarchy)
+        fit = reml_fit(seen.with_targets(y), hierarchy)
     return fit
 
 
@@ -66,10 +66,10 @@ class Anchored(NamedTuple):
 def for_quantile(fit: Fit, tau: Array) -> Anchored:
     """A quantile is the mean, plus a multiple of the task's noise, plus a rest.
 
-    A few rows say little of a far quantile, but much of the mean. So only the rest is left to the
-    quantile loss. It sees the mean's leave-one-out residuals, which are as large as a new row's.
-    The rest's variances come from the rows' influence on those residuals' quantile, whose mean
-    given the row is the rest (Firpo, Fortin and Lemieux, 2009).
+    A few samples say little of a far quantile, but much of the mean. So only the rest is left to
+    the quantile loss. It sees the mean's leave-one-out residuals, which are as large as a new
+    sample's. The rest's variances come from the samples' influence on those residuals' quantile,
+    whose mean given the sample is the rest (Firpo, Fortin and Lemieux, 2009).
     """
     seen, task, sizes = fit.seen, fit.seen.task_of_each, deviations(fit)
     if not fit.noise:
@@ -86,19 +86,19 @@ def for_quantile(fit: Fit, tau: Array) -> Anchored:
         influence += (sizes * edge)[task]
     noise = Noise(tau * (1 - tau) * sparsity**2, fit.task_noise.freedoms)
     influences = seen.with_targets(influence).with_noise(noise)
-    rest = searched(influences, fit.prior.hierarchy, caution=_CAUTION)
+    rest = reml_search(influences, fit.prior.hierarchy, caution=_CAUTION)
     prior = rest.prior.times(fit.noise / rest.noise)
     with np.errstate(divide="ignore"):  # a flat prior stays flat
         root = 1 / (1 / fit.prior.root + 1 / prior.root)
     whole = replace(fit.prior, root=root, steps=1 / (1 / fit.prior.steps + 1 / prior.steps))
-    # A sample's quantile may be any point of an interval. A prior worth one row picks one.
+    # A sample's quantile may be any point of an interval. A prior worth one sample picks one.
     unique = np.where(prior.root > 0, prior.root, fit.noise / rest.noise)
     anchor = replace(fit, prior=replace(prior, root=unique), w=centre)
     return Anchored(replace(fit, prior=whole, w=centre + rest.w), anchor, offset)
 
 
 def _leverages(fit: Fit) -> Array:
-    """Of one of the rows that each entry stands for. Sampled ones are too rough but as means."""
+    """Of one of the samples that each entry stands for. Sampled ones are too rough but as means."""
     seen, posterior = fit.seen, fit.posterior()
     each = posterior.leverages() / np.maximum(seen.counts, 1)
     if isinstance(posterior, Sampled):
@@ -113,7 +113,7 @@ def multipliers(loss: str, sizes: Array, parameter: Any) -> Array:
     threshold = parameter / (sizes * np.sqrt(2))
     if loss == "epsilon":
         return np.sqrt(2 / np.pi) / (sizes * erfcx(threshold))
-    # Huber's bends only on this share of the residuals, and v is near (sizes h)^2.
+    # Huber's has curvature only on this share of the residuals, and v is near (sizes h)^2.
     return 1 / (2 * sizes**2 * erf(threshold))
 
 

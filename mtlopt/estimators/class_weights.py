@@ -35,18 +35,18 @@ class ClassSolutions(tuple[Solution, ...]):
 
 
 def class_weighted(data: Tasks, class_weight: Any) -> Tasks:
-    """Each row's weight times its class's. A label matrix is stacked, to weigh each entry.
+    """Each sample's weight times its class's. A label matrix is stacked, to weigh each entry.
 
-    "balanced" gives each class the same total: over all rows, or within each label of a matrix.
+    "balanced" gives each class the same total: over all samples, or within each label of a matrix.
     """
     if class_weight is None:
         return data
     rows = data.stacked()
     classes, index = distinct(rows.y, "y")
     if isinstance(class_weight, Mapping):
-        if strangers := [label for label in class_weight if label not in classes]:
+        if unknown := [label for label in class_weight if label not in classes]:
             raise ValueError(
-                f"class_weight names {preview(strangers)}, but the classes are {preview(classes)}"
+                f"class_weight names {preview(unknown)}, but the classes are {preview(classes)}"
             )
         given = [
             nonnegative_number(class_weight.get(c, 1), f"class_weight[{c!r}]") for c in classes
@@ -63,6 +63,6 @@ def class_weighted(data: Tasks, class_weight: Any) -> Tasks:
             f'class_weight must be None, "balanced" or a dict by class, not {class_weight!r:.60}'
         )
     weights = checked_weights(factors * rows.sample_weight, rows.n_rows)
-    # Class weights count rows as sample weights do, on the rows as often as they are repeated.
+    # Class weights count as sample weights do, with each sample as often as it is repeated.
     unit = rows.weight_unit * weight_unit(factors, repeats=rows.sample_weight)
     return altered(rows, sample_weight=weights, weight_unit=unit)

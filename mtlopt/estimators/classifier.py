@@ -24,7 +24,7 @@ class TaskClassifier(ClassifierMixin, TaskEstimator):
 
     Args:
         class_weight: A multiplier of each class's losses, by its label; or "balanced", which gives
-            the classes equal totals: over all rows, or within each label of a matrix.
+            the classes equal totals: over all samples, or within each label of a matrix.
     """
 
     class_weight: Any = None
@@ -68,12 +68,12 @@ class TaskClassifier(ClassifierMixin, TaskEstimator):
         return self._scores(X)
 
     def predict(self, X: Any) -> Array:
-        """Each row's class under its task; for a label matrix, a column for each label."""
+        """Each sample's class under its task; for a label matrix, a column for each label."""
         scores = self._scores(X)
         return self._labels[scores.argmax(axis=1) if len(self._labels) > 2 else 1 * (scores > 0)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. In a label matrix, a row is right if all its observed labels are."""
+        """Accuracy. In a label matrix, a sample is right if all its observed labels are."""
         predicted = self.predict(X)
         labels, weights = (
             aligned(y, predicted, self),

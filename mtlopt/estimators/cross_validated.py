@@ -1,4 +1,4 @@
-"""Estimators that choose their own weights by cross-validation."""
+"""Estimators that choose their own regularisation weights by cross-validation."""
 
 import numbers
 from collections.abc import Hashable
@@ -35,18 +35,20 @@ from mtlopt.tuning.trials import Point, Scored, Trial, best_of, cross_validate, 
 class CrossValidated(TaskEstimator):
     """The parameters and attributes that each cross-validated form adds to its estimator.
 
-    The weights are chosen as `mtlopt.tune` chooses them, and the best are refitted on all rows.
+    The regularisation weights are chosen as `mtlopt.tune` chooses them, and the best are refitted
+    on all samples.
 
     Args:
         grid: Values to try by parameter name, or a list of such grids, as for `GridSearchCV`. By
             default there is none: a search starts from the estimator's own weights, and the
             untuned estimator is a candidate too. A weight of None stands for it.
-        cv: A number of folds that keep every task, a splitter, or pairs of training and test rows.
-            With a number and no `grid`, the folds do not depend on the order of the rows.
+        cv: A number of folds that keep every task, a splitter, or pairs of training and test
+            samples. With a number and no `grid`, the folds do not depend on the order of the
+            samples.
         scoring: Any scorer. By default it is minus the log loss for a classifier with
             probabilities, the Poisson deviance, a quantile's pinball loss, or the absolute error
             for Huber's and the epsilon loss; otherwise the estimator's `score`.
-        cv_tol: The gap to which the folds are solved, where that is looser than `tol`.
+        cv_tol: The duality gap to which the folds are solved, where that is looser than `tol`.
         n_jobs: The number of joblib workers.
 
     Attributes:
@@ -63,7 +65,7 @@ class CrossValidated(TaskEstimator):
     n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Choose the weights, then solve the best problem on all rows. `groups` goes to `cv`."""
+        """Cross-validate, then solve the best problem on all samples. `groups` goes to `cv`."""
         return self._tuned(X, y, sample_weight, groups)
 
     def _tuned(self, X: Any, y: Any, sample_weight: Any, groups: Any, **by_row: Any) -> Self:
@@ -136,7 +138,7 @@ class CrossValidated(TaskEstimator):
 
     @property
     def _has_free_levels(self) -> bool:
-        """Whether a candidate may give each task a free intercept. A grid may give any weight."""
+        """Whether a candidate may give each task a free intercept. Any grid's may."""
         asked = getattr(self, "fit_intercept", False) is True and self.grid is not None
         return asked or getattr(self, "_intercept", False) is True
 
@@ -150,7 +152,7 @@ class CrossValidated(TaskEstimator):
         return list(paths.values())
 
     def _setting(self, point: Point) -> Hashable:
-        """Equal for points whose problems are posed on the same prepared data."""
+        """Equal for points whose problems are built on the same prepared data."""
 
         def key(name: str, value: Any) -> Hashable:
             if name in self._path_parameters:
@@ -164,14 +166,14 @@ class _CrossValidatedCounts(CrossValidated):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, exposure: Any = None
     ) -> Self:
-        """Choose the weights, then solve the best problem on all rows. `groups` goes to `cv`."""
+        """Cross-validate, then solve the best problem on all samples. `groups` goes to `cv`."""
         return self._tuned(X, y, sample_weight, groups, exposure=exposure)
 
 
 @dataclass(eq=False)
 class _Fold:
     template: CrossValidated
-    #: The arguments of `fit` that have an entry for each row.
+    #: The arguments of `fit` that have an entry for each sample.
     arrays: dict[str, Any]
     weight_unit: float
     train: Array

@@ -12,7 +12,7 @@ from mtlopt.estimators.regressor import TaskRegressor
 
 
 class ExposureOption(TaskRegressor):
-    """Gives a regressor with `loss="poisson"` an `exposure` for each row.
+    """Gives a regressor with `loss="poisson"` an `exposure` for each sample.
 
     A model that was fitted with one predicts nothing without one. Scorers call `predict`, and
     would otherwise compare rates with counts.
@@ -26,11 +26,11 @@ class ExposureOption(TaskRegressor):
     __metadata_request__score: ClassVar = {"exposure": True}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> Self:
-        """Solve the problem. `sample_weight` multiplies each row's loss, `exposure` its mean."""
+        """Solve the problem. `sample_weight` multiplies each sample's loss, `exposure` its mean."""
         return self._fit(X, y, sample_weight, exposure=exposure)
 
     def predict(self, X: Any, exposure: Any = None) -> Array:
-        """Each row's target under its task; for a shared design, a column for each task."""
+        """Each sample's target under its task; for a shared design, a column for each task."""
         predicted = super().predict(X)
         if exposure is None:
             self._refuse_to_drop_exposure()
@@ -38,7 +38,7 @@ class ExposureOption(TaskRegressor):
         return (predicted.T * self._checked_exposure(exposure, len(predicted))).T
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> float:
-        """R^2 over all rows; for a shared design, its mean over the tasks' observed targets."""
+        """R^2 over all samples; for a shared design, its mean over the tasks' observed targets."""
         return self._r2(self.predict(X, exposure), y, sample_weight)
 
     def _refuse_to_drop_exposure(self) -> None:
@@ -70,7 +70,7 @@ class ExposureOption(TaskRegressor):
         return altered(data, y=(data.y.T / exposure).T, sample_weight=exposure * data.sample_weight)
 
     def _exposed(self, data: Tasks, exposure: Any) -> tuple[Tasks, Array]:
-        """A row that was never exposed says nothing: it gets the weight 0, and the exposure 1."""
+        """A sample never exposed says nothing: its sample weight becomes 0, and its exposure 1."""
         exposure = self._checked_exposure(exposure, data.n_rows)
         has_counts = (data.y > 0).reshape(data.n_rows, -1).any(axis=1) & (data.sample_weight > 0)
         if (impossible := has_counts & (exposure == 0)).any():

@@ -40,7 +40,7 @@ def fold_score(
         is_of_classes = is_classifier(estimator) and np.ndim(y) == 1
         if not is_of_classes or not len(absent := np.setdiff1d(estimator.classes_, y)):
             raise
-    # Scores of probabilities need every class in y, so each absent one gets a weightless row.
+    # Scores of probabilities need every class in y, so each absent one gets a weightless sample.
     rows = np.append(np.arange(len(y)), np.zeros(len(absent), int))
     padded = np.append(checked_weights(weights, len(y)), np.zeros(len(absent)))
     return scorer(estimator, _safe_indexing(X, rows), np.append(y, absent), sample_weight=padded)

@@ -47,7 +47,7 @@ class _Machine(TaskEstimator):
         return {"C": default_cost(data) if self.C is None else self.C}
 
     def _kept(self, solution: Solution) -> Solution:
-        """The solution, with "alpha" and "support" for the rows as they were given."""
+        """The solution, with "alpha" and "support" for the samples as they were given."""
         values = {name: x for name, x in solution.values.items() if name in _PUBLIC_VALUES}
         if self._repeats is not None:
             values["alpha"] = values["alpha"][self._repeats.merged_row] * self._repeats.share
@@ -62,7 +62,7 @@ class FrMTLClassifier(_Machine, TaskClassifier):
     Solves `formulations.frmtl`. It also takes the parameters of `TaskClassifier`.
 
     Args:
-        C: The weight of the loss; by default 1, with the sample weights scaled to count rows.
+        C: The weight of the loss; by default 1, with the sample weights scaled to count samples.
         kernel: "rbf", "linear", "poly", a kernel such as `RBF(0.25)`, or a function `k(X, Z)`.
         gamma: For "rbf" and "poly"; by default one over the sum of the features' variances.
         degree: For "poly".
@@ -96,7 +96,7 @@ class KernelRegressor(_Machine, ExposureOption):
     Solves `formulations.kernel_machine`. It also takes the parameters of `FrMTLClassifier` and
     `TaskRegressor`. Under the epsilon and quantile losses, the default `C` is in the targets' unit.
     A quantile with the default `C` and a bias is then moved by a constant, which five folds find,
-    so that it holds its share of new rows. `solution_["b"]` is the bias before that.
+    so that it holds its share of new samples. `solution_["b"]` is the bias before that.
 
     Args:
         loss: "squared", "huber", "epsilon", "quantile", or for counts "poisson", which takes an

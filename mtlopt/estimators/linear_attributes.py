@@ -1,4 +1,4 @@
-"""A linear estimator's weights, in the units of X."""
+"""A linear estimator's coefficients, in the units of X."""
 
 import sys
 from typing import Any
@@ -15,7 +15,7 @@ from mtlopt.models.coefficients import in_raw_units
 
 
 class LinearCoefficients(TaskEstimator):
-    """The weights of a linear model, in the units of X."""
+    """The coefficients of a linear model, in the units of X."""
 
     _solutions: tuple[Any, ...]
 

@@ -26,7 +26,7 @@ from mtlopt.estimators.multinomial import softmax_problem, solutions_by_class
 from mtlopt.estimators.penalized_intercepts import without_ones
 from mtlopt.estimators.repeats import Repeats
 from mtlopt.estimators.supervised import with_values
-from mtlopt.formulations.defaults import default_penalty, loss_widths, stiffness
+from mtlopt.formulations.defaults import default_penalty, loss_widths, relative_curvature
 from mtlopt.formulations.losses import LossChoice, estimator_loss, named_loss
 from mtlopt.formulations.mixed import LOSSES, intervals_of, random_effects
 from mtlopt.language.expressions import Block
@@ -90,7 +90,7 @@ class _Declared(LinearCoefficients):
         total = reduce(add, {str(x): x for x in nodes if isinstance(x, Block)}.values())
         parameters = loss_widths(loss, data, parameters)
         fit = named_loss(loss, data, total, self._intercept is True, parameters)
-        unit = stiffness(fit) * self._mean_exposure if self.penalty is None else 1.0
+        unit = relative_curvature(fit) * self._mean_exposure if self.penalty is None else 1.0
         return Problem(fit + unit * penalty)
 
     def _penalty(self, data: Tasks) -> Term | Objective:
@@ -155,7 +155,7 @@ class MultiTaskRegressor(_Declared, ExposureOption):
 
     Args:
         penalty: A sum of penalties and constraints. The loss acts on the sum of their blocks.
-            Left out beside an `alpha`, it pulls the tasks together along `structure`, as hard as
+            Left out beside an `alpha`, it couples the tasks along `structure`, in proportion to
             the features' total variance, with a light ridge.
         alpha: A multiplier of the whole penalty; 1 if left out.
         loss: "squared", "huber", "epsilon", "quantile", or for counts "poisson", which takes an
@@ -196,7 +196,7 @@ class MultiTaskRegressor(_Declared, ExposureOption):
         self._offset = None
         if exposure is None or not self._is_random_effects:
             return super()._weighted(data, exposure)
-        # The likelihood counts the rows by their weights, so these cannot take in the exposure.
+        # The likelihood counts the samples by their weights, so these cannot take in the exposure.
         data, exposure = self._exposed(data, exposure)
         self._offset = np.log(exposure)
         return data
@@ -243,7 +243,7 @@ class MultiTaskRegressor(_Declared, ExposureOption):
         self._intervals: Intervals | None = None
         if any(points) or not self._is_random_effects or self.loss not in ("squared", "poisson"):
             return super()._solved(parts, points, tol, starts)
-        problem = self._posed(parts[0])
+        problem = self._built(parts[0])
         self._intervals = intervals_of(problem)
         return [(problem.solve(tol, self.method, time_limit=self.time_limit),)] * len(points)
 

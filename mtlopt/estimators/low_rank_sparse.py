@@ -65,7 +65,7 @@ class _LowRankRowSparse(TaskRegressor):
 
 
 class LowRankRowSparseRegressor(LinearCoefficients, _LowRankRowSparse):
-    """Linear tasks whose weights are a low-rank matrix plus a row-sparse one.
+    """Linear tasks whose coefficients are a low-rank matrix plus a row-sparse one.
 
     With several tasks, by default it is `V - w0` that has low rank, and the intercepts are shrunk
     toward a shared one. That shared model and every weight come from

@@ -1,8 +1,9 @@
 """One softmax over K classes in each of T tasks, under any penalty that couples the tasks.
 
 A block is dK x T: a column for each task, and row jK + k for feature j of class k. So a penalty
-sees the classes as more features. `W.T.reshape((T d, K))` lists each task's d x K weights in turn,
-and with every row's features moved to its task's d columns, the loss is `multinomial_loss`.
+sees the classes as more features. `W.T.reshape((T d, K))` lists each task's d x K coefficients in
+turn, and with every sample's features moved to its task's d columns, the loss is
+`multinomial_loss`.
 """
 
 from collections.abc import Sequence
@@ -48,7 +49,7 @@ def softmax_problem(data: Tasks, penalty: Term | Objective, has_intercepts: bool
         slots = sp.eye_array(T * d + T, format="csc")
         weights = slots[:, : T * d] @ weights + slots[:, T * d :] @ Block(_FREE, shape=(T, K))
     lifted = Tasks(X, np.eye(K)[index], sample_weight=data.sample_weight)
-    # The loss would size a block by its own data, so it gets the weights only once it is made.
+    # The loss would size a block by its own data, so it gets the coefficients only once it is made.
     loss = varied(multinomial_loss(lifted, Block("W")), block=weights, name="multinomial_loss")
     return Problem(Sum([loss, *terms_of(penalty)], Layout(d * K, data.names)))
 

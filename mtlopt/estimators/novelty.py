@@ -34,13 +34,13 @@ class BallNoveltyDetector(OutlierMixin, BaseEstimator):
             on the surface or beyond it. With 0, only points outside the ball are novel.
         standardize: Whether the ball is of z-scores. By default it is where `gamma` is chosen for
             you: not for a linear kernel, a `gamma` or a kernel object, which are in X's units.
-        tol: The relative gap at which to stop.
+        tol: The relative duality gap at which to stop.
 
     Attributes:
         offset_: The threshold on `score_samples`.
         solution_: The `Solution`, with the ball's `radius` and `support`. It predicts as the
             detector does, and so does the file that it saves.
-        gap_: Its proven relative gap.
+        gap_: Its proven relative duality gap.
     """
 
     kernel: Any = "rbf"

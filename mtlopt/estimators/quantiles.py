@@ -1,7 +1,7 @@
-"""Moving a fitted quantile so that it holds its share of new rows.
+"""Moving a fitted quantile so that it holds its share of new samples.
 
-A flexible fit passes through many of its rows, and each of those would have been missed half the
-time had it been new. So its 0.9 quantile may hold 60% of new rows, though 90% of its own. The
+A flexible fit passes through many of its samples, and each of those would have been missed half the
+time had it been new. So its 0.9 quantile may hold 60% of new samples, though 90% of its own. The
 quantile of the held-out residuals is the constant that puts this right.
 """
 
@@ -18,7 +18,7 @@ from mtlopt.tuning.folds import USUAL_FOLDS
 
 
 def calibrated(model: Any, data: Tasks, tau: Array, fit: Callable[[Tasks], Any]) -> Any:
-    """The model with its intercepts moved. `fit` gives the like model of other rows.
+    """The model with its intercepts moved. `fit` gives the like model of other samples.
 
     Tasks with the same tau move together, but each column of a matrix y moves alone.
     """
@@ -35,7 +35,7 @@ def calibrated(model: Any, data: Tasks, tau: Array, fit: Callable[[Tasks], Any])
 
 
 def _held_out_residuals(data: Tasks, fit: Callable[[Tasks], Any]) -> Array:
-    """Shaped like y; NaN for a row that does not count, or if there is no other to train on."""
+    """Shaped like y; NaN for a sample that does not count, or if there is no other to train on."""
     has_target = ~np.isnan(data.y).reshape(data.n_rows, -1).all(axis=1)
     rows = np.flatnonzero(has_target & (data.sample_weight > 0))
     residuals = np.full(data.y.shape, np.nan)

@@ -21,10 +21,10 @@ from mtlopt.tuning.trials import Point
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TaskRegressor(RegressorMixin, TaskEstimator):
-    """A real target for each row, or a column of them for each task.
+    """A real target for each sample, or a column of them for each task.
 
     Args:
-        standardize_targets: Whether the problem is posed on z-scores of each column of a matrix y.
+        standardize_targets: Whether the problem is built on z-scores of each column of a matrix y.
             By default it is, unless you give a parameter that has y's unit. Predictions are in y's
             units. Random effects always give each column its own unit.
     """
@@ -73,12 +73,12 @@ class TaskRegressor(RegressorMixin, TaskEstimator):
         return targets if self.task is None else column_or_1d(targets, warn=True)
 
     def predict(self, X: Any) -> Array:
-        """Each row's target under its task; for a shared design, a column for each task."""
+        """Each sample's target under its task; for a shared design, a column for each task."""
         features, labels = self._split(X, reset=False)
         return self._solutions[0].predict(features, labels, self.unknown)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R^2 over all rows; for a shared design, its mean over the tasks' observed targets."""
+        """R^2 over all samples; for a shared design, its mean over the tasks' observed targets."""
         return self._r2(self.predict(X), y, sample_weight)
 
     def _r2(self, predicted: Array, y: Any, sample_weight: Any) -> float:

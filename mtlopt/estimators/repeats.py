@@ -1,4 +1,4 @@
-"""Solving with repeated rows merged, so that a weight and its repeats give the very same fit."""
+"""Solving with repeated samples merged, so that a weight and its repeats give the very same fit."""
 
 from typing import NamedTuple
 
@@ -10,14 +10,14 @@ from mtlopt.data.tasks import Tasks, altered
 
 
 class Repeats(NamedTuple):
-    """Each given row's position among the merged rows, and its share of that row's weight."""
+    """Each given sample's position among the merged ones, and its share of that one's weight."""
 
     merged_row: Array
     share: Array
 
 
 def merged(data: Tasks) -> tuple[Tasks, Repeats | None]:
-    """The same objective on the distinct rows, in an order that depends on their values alone."""
+    """The same objective on the distinct samples, in an order that their values alone decide."""
     if data.task is None:
         return data, None
     X, y, task = data.X, data.y, data.task

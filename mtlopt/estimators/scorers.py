@@ -31,7 +31,7 @@ def task_scores(
         metric: A function of `(y_true, y_pred)`, such as `sklearn.metrics.r2_score`.
         y_true: The targets.
         y_pred: Predictions or scores, as the metric needs.
-        task: Each row's task label. Without it, each column of `y_true` is a task, and its NaN
+        task: Each sample's task label. Without it, each column of `y_true` is a task, and its NaN
             entries are left out.
         sample_weight: Passed on to the metric, if given. A task with no weight is left out.
     """

@@ -19,7 +19,8 @@ from mtlopt.formulations.selection import cip, cip_ranking
 class CIPSelector(SelectorMixin, BaseEstimator):
     """Selects the k features that together best preserve the relations between classes.
 
-    `y` is a class for each row, or a 0/1 matrix with a column for each label. X needs no scaling.
+    `y` is a class for each sample, or a 0/1 matrix with a column for each label. X needs no
+    scaling.
 
     Args:
         k: The most features to keep. Constant ones are never kept, and `lam` may drop more.
@@ -27,7 +28,7 @@ class CIPSelector(SelectorMixin, BaseEstimator):
         ridge: The weight of the squared norm. A larger one tolerates more redundancy.
         space: "sample", or the paper's "class", which sees class means only.
         similarity: A positive semidefinite matrix over the classes.
-        tol: The relative gap at which to stop.
+        tol: The relative duality gap at which to stop.
         budget: The work allowed for proving the choice optimal; see the "search" method.
 
     Attributes:

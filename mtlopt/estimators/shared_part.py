@@ -1,8 +1,8 @@
 """A formulation's penalties on the tasks' departures from the model that they share.
 
-Random effects give the shared weights `w0` and intercept `b0`, the ridge that pulls the intercepts
-to `b0`, and the noise that the norms must keep out. As a variable, `w0` would take the solver many
-times longer.
+Random effects give the shared coefficients `w0` and intercept `b0`, the ridge that shrinks the
+intercepts to `b0`, and the noise that the norms must keep out. As a variable, `w0` would take the
+solver many times longer.
 """
 
 from collections.abc import Callable, Mapping
@@ -21,7 +21,7 @@ from mtlopt.formulations.defaults import (
     default_weight,
     noise_floor,
     noise_weights,
-    posed,
+    weighted_problem,
 )
 from mtlopt.formulations.losses import loss_kind, named_loss, parameters_of
 from mtlopt.formulations.mixed import random_effects
@@ -41,10 +41,12 @@ class SharedPart(NamedTuple):
     """What random effects say of a loss.
 
     Attributes:
-        w0: The weights that each task is expected to have, d x T.
-        b0: Likewise its score at the row `origin`, 1 x T.
-        pull: The weight of the ridge on the departures from `b0`; None if there is no intercept.
-        slope_pull: That of one ridge on all the departures from `w0`, which spreads scores alike.
+        w0: The coefficients that each task is expected to have, d x T.
+        b0: Likewise its score at the sample `origin`, 1 x T.
+        level_precision: The weight of the ridge on the departures from `b0`; None if there is no
+            intercept.
+        slope_precision: That of one ridge on all the departures from `w0`, which spreads scores
+            alike.
         noise: As `noise_weights` takes it.
         is_sparse: Whether `w0` is meant to drop features.
     """
@@ -52,8 +54,8 @@ class SharedPart(NamedTuple):
     w0: Array
     b0: Array
     origin: Array
-    pull: float | None
-    slope_pull: float
+    level_precision: float | None
+    slope_precision: float
     noise: float
     is_sparse: bool = False
 
@@ -63,20 +65,22 @@ def with_shared_part(
 ) -> Problem:
     """`squared_loss(V + E) + nuclear(V - w0) + row_sparse(E) + ridge(b - b0)`."""
     V, E = Block("V"), Block("E")
-    paper = posed(squared_loss(data, V + E), alpha=(1, nuclear(V)), beta=(1, row_sparse(E)))
+    paper = weighted_problem(
+        squared_loss(data, V + E), alpha=(1, nuclear(V)), beta=(1, row_sparse(E))
+    )
     return around(_of_squares(data, structure, intercept), paper, {"alpha": alpha, "beta": beta})
 
 
 def around(shared: SharedPart, problem: Problem, given: Mapping[str, Any]) -> Problem:
     """A named sum with its first block less `w0` in each penalty, and shrunk intercepts.
 
-    Unless its weight is given, a norm keeps out the noise, and a quadratic pulls at least as hard
-    as random effects do.
+    Unless its weight is given, a norm keeps out the noise, and a quadratic shrinks at least as
+    much as random effects do.
     """
     recipe, loss = recipe_of(problem), program_of(problem).statement.losses[0]
     assert recipe is not None
     first, penalties = loss.block.names[:1], dict[str, Any]()
-    stiffer = max(1.0, shared.slope_pull / default_weight(ridge(loss.block), loss))
+    boost = max(1.0, shared.slope_precision / default_weight(ridge(loss.block), loss))
     if shared.is_sparse:
         # Then the blocks are the departures themselves, whose zeros a solver finds exactly.
         name = loss.name.replace("(", "(w0 + ", 1)
@@ -89,23 +93,23 @@ def around(shared: SharedPart, problem: Problem, given: Mapping[str, Any]) -> Pr
         if given.get(argument) is not None:
             weight = given[argument]
         elif isinstance(term, Penalty) and term.degree == 2:
-            # A penalty that spares a subspace pulls only eta times as hard within it.
-            weight *= stiffer / min(1.0, getattr(term, "eta", 1.0))
+            # A penalty that spares a subspace has only eta times the curvature within it.
+            weight *= boost / min(1.0, getattr(term, "eta", 1.0))
         elif weight and isinstance(term, Norm):
             weight = noise_weights([term], shared.noise, loss.data)[0]
         elif weight:  # a sum of norms that has no dual norm, and so had that of l1
             weight = noise_weights([l1(term.block)], shared.noise, loss.data)[0]
         penalties[argument] = weight, term
-    if shared.pull is None:
-        return posed(loss, **penalties)
+    if shared.level_precision is None:
+        return weighted_problem(loss, **penalties)
     b = Block("b", shape=(1, loss.data.n_tasks))
     level: Expression = b - shared.origin[None] @ loss.block if shared.origin.any() else b
-    levels = shared.pull * ridge(b - shared.b0, name="ridge(b - b0)")
-    return posed(varied(loss, intercept=level), levels, **penalties)
+    levels = shared.level_precision * ridge(b - shared.b0, name="ridge(b - b0)")
+    return weighted_problem(varied(loss, intercept=level), levels, **penalties)
 
 
 def shared_part(loss: Loss, *, sparse: bool) -> SharedPart:
-    """With `sparse`, on only those features that a lasso of the pooled rows keeps."""
+    """With `sparse`, on only those features that a lasso of the pooled samples keeps."""
     data, intercept = loss.data, loss.intercept is not False
     find: Callable[[Tasks], SharedPart]
     if isinstance(loss, squared_loss | residual_norm):
@@ -116,15 +120,20 @@ def shared_part(loss: Loss, *, sparse: bool) -> SharedPart:
     if sparse and not (kept := _pooled_support(loss, shared.noise)).all():
         fewer = find(altered(data, X=data.X @ sp.diags_array(1.0 * kept)))
         shared = shared._replace(
-            w0=fewer.w0 * kept[:, None], b0=fewer.b0, pull=fewer.pull, noise=fewer.noise
+            w0=fewer.w0 * kept[:, None],
+            b0=fewer.b0,
+            level_precision=fewer.level_precision,
+            noise=fewer.noise,
         )
     if not isinstance(loss, residual_norm):
         return shared
     # The norm of a task's residuals r has the slope of their squares, divided by 2 |r|.
     factor = 1 / (2 * np.sqrt(shared.noise / data.weight_unit / data.n_tasks))
-    pull = shared.pull and shared.pull * factor
+    level_precision = shared.level_precision and shared.level_precision * factor
     return shared._replace(
-        pull=pull, slope_pull=shared.slope_pull * factor, noise=shared.noise * factor**2
+        level_precision=level_precision,
+        slope_precision=shared.slope_precision * factor,
+        noise=shared.noise * factor**2,
     )
 
 
@@ -132,22 +141,24 @@ def _of_squares(data: Tasks, structure: Any, intercept: bool) -> SharedPart:
     fit = pooled_fit(data, structure, intercept)
     seen, (d, T) = fit.seen, (data.n_features, data.n_tasks)
     centres, noise = _expected_from_the_rest(fit)[:T], noise_floor(fit.noise, data)
-    w0, pull = (centres[:, :d] / seen.units.scale).T, None
+    w0, level_precision = (centres[:, :d] / seen.units.scale).T, None
     # These intercepts are at zero, where the slopes' spread adds to their own.
     origin = seen.units(np.zeros((1, d)))[0]
     if intercept:
         spread = (fit.noise or noise) * origin**2 @ fit.prior.new_task_variances()
-        pull = noise / (spread * seen.gain)
+        level_precision = noise / (spread * seen.gain)
     b0 = (centres @ origin + seen.level)[None]
     variances = (fit.noise or noise) * fit.prior.new_task_variances()[:d] / seen.units.scale**2
-    slope_pull = _one_pull(data, variances * seen.gain / noise)
-    return SharedPart(w0, b0, np.zeros(d), pull, slope_pull, noise * seen.count / seen.gain**2)
+    slope_precision = _one_precision(data, variances * seen.gain / noise)
+    return SharedPart(
+        w0, b0, np.zeros(d), level_precision, slope_precision, noise * seen.count / seen.gain**2
+    )
 
 
-def _one_pull(data: Tasks, slacks: Array) -> float:
+def _one_precision(data: Tasks, variances: Array) -> float:
     """From the reciprocal of a ridge's weight on each feature."""
     sizes = column_variances(data.X, data.sample_weight)
-    return float(sizes.sum() / (sizes @ slacks)) if sizes @ slacks else 0.0
+    return float(sizes.sum() / (sizes @ variances)) if sizes @ variances else 0.0
 
 
 def _expected_from_the_rest(fit: Fit) -> Array:
@@ -166,11 +177,16 @@ def _of_other_loss(data: Tasks, like: Loss) -> SharedPart:
     origin = np.asarray(data.sample_weight @ data.X) / data.sample_weight.sum()
     w0, b0 = common.linear_form()
     terms = {term.name: term for term in program_of(problem).statement.terms}
-    pull = terms["ridge(b)"].weight if has_level else None
-    slope_pull = _one_pull(data, 1 / terms["ridge(V)"].weights)
+    level_precision = terms["ridge(b)"].weight if has_level else None
+    slope_precision = _one_precision(data, 1 / terms["ridge(V)"].weights)
     noise = float(np.sum(slopes**2)) / 4
     return SharedPart(
-        np.tile(w0, T), np.tile(origin @ w0 + b0, (1, T)), origin, pull, slope_pull, noise
+        np.tile(w0, T),
+        np.tile(origin @ w0 + b0, (1, T)),
+        origin,
+        level_precision,
+        slope_precision,
+        noise,
     )
 
 

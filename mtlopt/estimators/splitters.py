@@ -21,8 +21,8 @@ from mtlopt.tuning.folds import task_folds
 class TaskKFold(BaseCrossValidator):
     """K folds that each hold an equal share of every task, and of every class within a task.
 
-    Every task is in every training set, so the row of a one-row task is never tested. In a
-    label matrix, each row is shared out by its rarest label.
+    Every task is in every training set, so the sample of a one-sample task is never tested. In a
+    label matrix, each sample is shared out by its rarest label.
 
     Args:
         n_splits: The number of folds.
@@ -43,20 +43,20 @@ class TaskKFold(BaseCrossValidator):
         return self.n_splits
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
-        """Yield each fold's training rows and test rows. The rows of a group stay together."""
+        """Yield each fold's training and test samples. Those of a group stay together."""
         check_consistent_length(X, y)
         rng = check_random_state(self.random_state)
         yield from task_folds(task_positions(X, self.task), y, self.n_splits, rng, groups)
 
 
 def task_positions(X: Any, task: str | int | None) -> Array:
-    """Each row's task, counted from 0."""
+    """Each sample's task, counted from 0."""
     labels = task_column(X, task)
     return np.zeros(as_table(X).shape[0], int) if labels is None else task_labels(labels)[1]
 
 
 def order_by_values(X: Matrix, y: Array, weights: Array | None, task: Array) -> Array:
-    """An order of the rows that ignores their own, the columns', all units and the tasks' names."""
+    """An order of the samples that ignores their own, the columns', units and the tasks' names."""
     ranks = pd.DataFrame(y).assign(weight=weights).rank().fillna(0).to_numpy(float)
     features, targets = _row_keys(X), _row_keys(ranks)
     tasks = np.bincount(task, np.sin(features + 2 * targets))
@@ -64,7 +64,7 @@ def order_by_values(X: Matrix, y: Array, weights: Array | None, task: Array) -> 
 
 
 def _row_keys(X: Matrix) -> Array:
-    """Each row's sum of sin(z) over its z-scores, which hardly any other row shares."""
+    """Each sample's sum of sin(z) over its z-scores, which hardly any other sample shares."""
     shares = np.full(X.shape[0], 1 / X.shape[0])
     mean, slope = shares @ X, varying(X) / Scaling.fit(X, shares).scale
     if not sp.issparse(X):

@@ -34,22 +34,22 @@ class TaskEstimator(TaskColumnEstimator):
     Args:
         task: The name or position of X's column of task labels. With None there is one task, or
             one for each column of a 2-D y, where NaN means unobserved.
-        task_names: Further tasks, which have no training rows but may be predicted.
+        task_names: Further tasks, which have no training samples but may be predicted.
         structure: How the tasks relate: a networkx graph (a tree if directed), `Star`, `Tree` or
             `Graph`. By default a star, in which they are all alike.
         unknown: For a task never seen, "error"; or "average", or its neighbours, as in
             `Solution.predict`.
-        missing: For a gap in a DataFrame's features, "mean" (the column's mean, or its commonest
-            category) or "error". A gap in an array is always an error.
-        standardize: Whether the problem is posed on z-scores. Predictions take raw inputs.
-        tol: The relative gap at which to stop.
+        missing: For a missing value in a DataFrame's features, "mean" (the column's mean, or its
+            commonest category) or "error". A missing value in an array is always an error.
+        standardize: Whether the problem is built on z-scores. Predictions take raw inputs.
+        tol: The relative duality gap at which to stop.
         method: As in `Problem.solve`.
         time_limit: Seconds for each solve.
 
     Attributes:
         solution_: The `Solution`. With three classes or more, a tuple with one for each class,
             whose `save` writes them as one model.
-        gap_: Its proven relative gap, or the largest of theirs.
+        gap_: Its proven relative duality gap, or the largest of theirs.
         tasks_: The tasks, in the order of the solution's columns.
     """
 
@@ -90,7 +90,7 @@ class TaskEstimator(TaskColumnEstimator):
         return [*(() if self.task_names is None else self.task_names), *tasks_in(self.structure)]
 
     def _weights(self, data: Tasks) -> Point:
-        """The weights in use, from which a search starts."""
+        """The regularisation weights in use, from which a search starts."""
         return weights_of(self._problem(data))
 
     def _search(self, data: Tasks) -> tuple[Point, dict[str, float]]:
@@ -102,7 +102,7 @@ class TaskEstimator(TaskColumnEstimator):
         return None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Solve the problem. `sample_weight` multiplies each row's loss."""
+        """Solve the problem. `sample_weight` multiplies each sample's loss."""
         return self._fit(X, y, sample_weight)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **by_row: Any) -> Self:
@@ -116,7 +116,7 @@ class TaskEstimator(TaskColumnEstimator):
             setattr(other, name, value)
         return other
 
-    def _posed(self, data: Tasks) -> Problem:
+    def _built(self, data: Tasks) -> Problem:
         """The problem. Data is remarked on only once, so this warning replaces `solve`'s."""
         problem = self._problem(data)
         if uncentred := program_of(problem).uncentred():
@@ -130,7 +130,7 @@ class TaskEstimator(TaskColumnEstimator):
         """For each point's parameters in turn, the solution of each problem."""
         paths = [
             path(
-                lambda point, data=data: self._at(point)._posed(data),  # type: ignore[misc]
+                lambda point, data=data: self._at(point)._built(data),  # type: ignore[misc]
                 points,
                 tol=tol,
                 method=self.method,
@@ -167,7 +167,7 @@ class TaskEstimator(TaskColumnEstimator):
     ) -> list[Tasks]:
         """The prepared tasks of each problem to solve. They share one matrix of features.
 
-        A fold passes the `weight_unit` of all the rows.
+        A fold passes the `weight_unit` of all the samples.
         """
         is_refused(self.unknown)
         X, y = as_pandas(X), as_pandas(y)

@@ -1,4 +1,4 @@
-"""A DataFrame's text, categories and gaps, encoded as `mtlopt.read` encodes a file's."""
+"""A DataFrame's text, categories and missing values, encoded as `mtlopt.read` encodes a file's."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +25,7 @@ def takes_encoding(table: Any) -> bool:
 
 
 def encoding_of(frame: Any, sample_weight: Array, *, fill: bool) -> tuple[Column, ...]:
-    """With `fill`, a gap takes its column's mean or commonest category, now or in later rows."""
+    """With `fill`, a missing value takes its column's mean or commonest category, now or later."""
     names, series = list(map(str, frame.columns)), [column for _, column in frame.items()]
     declared = {
         name: column.cat.categories
@@ -57,7 +57,7 @@ def encoded_table(table: Any, encoding: Sequence[Column]) -> Matrix:
 
 
 def with_categories(table: Any, encoding: Sequence[Column] | None) -> Any:
-    """The table with its text declared as categories, so that any few rows know them all."""
+    """The table with its text declared as categories, so that any few samples know them all."""
     texts = {column.name: column.categories for column in encoding or () if column.categories}
     if texts:
         table = table.copy()

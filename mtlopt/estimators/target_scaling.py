@@ -1,4 +1,4 @@
-"""Several targets in units of their own: posing on z-scores, and predicting in those units."""
+"""Several targets in units of their own: fitting z-scores, and predicting in those units."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +18,7 @@ from mtlopt.models.linear_model import LinearModel
 class TargetUnits:
     """y = offset + scale * z in each column. A constant column has the scale 0.
 
-    A target with no rows, or one never seen, takes the mean of the others' offsets and scales.
+    A target with no samples, or one never seen, takes the mean of the others' offsets and scales.
     """
 
     offset: Array

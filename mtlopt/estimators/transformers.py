@@ -69,7 +69,7 @@ def _in_library_of(X: Any, frame: Any, task: str) -> Any:
 
 @dataclass(eq=False, repr=False)
 class TaskScaler(_AroundTask):
-    """Scales the features over the pooled rows, and leaves the task column alone.
+    """Scales the features over the pooled samples, and leaves the task column alone.
 
     Args:
         task: The name or position of X's column of task labels.
@@ -100,7 +100,7 @@ class TaskScaler(_AroundTask):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         scaler = StandardScaler() if self.scaler is None else self.scaler
-        # A pipeline's own tags do not say whether its first step takes gaps.
+        # A pipeline's own tags do not say whether its first step takes missing values.
         first = scaler.steps[0][1] if hasattr(scaler, "steps") else scaler
         tags.input_tags.allow_nan = get_tags(first).input_tags.allow_nan
         return tags
@@ -147,7 +147,7 @@ class TSKFeatures(_AroundTask, FuzzyRules):
 
     Args:
         task: The name or position of X's column of task labels, which is passed through.
-        rules: The number of rules, found by fuzzy c-means on the pooled rows.
+        rules: The number of rules, found by fuzzy c-means on the pooled samples.
         fuzzifier: Above 1. Nearer 1 the clusters are crisper. By default it is 2, or lower if
             the rules would merge.
         width: A multiplier of each rule's variances.

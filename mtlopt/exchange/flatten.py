@@ -35,7 +35,7 @@ def flatten(problem: Problem) -> dict[str, Any]:
     program, recipe = program_of(problem), recipe_of(problem)
     if program.family == "stages":
         raise ValueError(f"cannot export {program.formula()}: it is not convex")
-    # Posing random effects again would choose the weights again, so their terms are written out.
+    # Building random effects again would choose the weights again, so their terms are written out.
     if recipe is None or recipe.formulation == "random_effects":
         return flat_sum(problem)
     if not isinstance(loss := recipe.arguments.get("loss", ""), str):

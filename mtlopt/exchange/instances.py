@@ -124,7 +124,7 @@ def _contents(path: str | os.PathLike[str]) -> Any:
 def _check_sizes(flat: Mapping[str, Any]) -> None:
     """Refuse sizes that the data contradict, or that would fill the memory.
 
-    Tasks without rows, and columns without entries, take no room in a file but do in a problem.
+    Tasks without rows, and columns without entries, take no space in a file but do in a problem.
     """
     data_sets = (
         under(key.removesuffix("n_tasks"), flat) for key in flat if key.endswith("n_tasks")

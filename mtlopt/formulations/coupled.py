@@ -1,6 +1,6 @@
 """Linear models whose tasks are coupled in time, by a graph or by a tree.
 
-They take `loss`, `intercept` and weights as the models in `linear` do.
+They take `loss`, `intercept` and regularisation weights as the models in `linear` do.
 """
 
 import re

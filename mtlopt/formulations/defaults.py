@@ -1,12 +1,12 @@
-"""Default weights. Every one that is not a likelihood's choice is set here, by one policy.
+"""Default regularisation weights. Every one that REML does not choose is set here, by one policy.
 
 A weight that the user gives is taken as it is. One left out is in the units of the data, so that
 the fit changes in step with the unit of X, of y, and of the sample weights:
 
-    a quadratic penalty   pulls as hard as a few rows do                     `default_weight`
+    a quadratic penalty   has the curvature of a few samples                 `default_weight`
     a norm                is a share of the weight at which its block is 0   `default_weight`
       in a fitted model   just keeps the noise out, under the squared loss   `noise_aware`
-    a kernel machine's C  makes a row pull as hard as the penalty does       `default_cost`
+    a kernel machine's C  gives a sample the penalty's curvature             `default_cost`
     its star              weighs the shared and the own parts alike          `default_star`
     delta and epsilon     follow the targets' spread within tasks            `loss_widths`
 """
@@ -36,7 +36,7 @@ from mtlopt.language.terms import Objective, Term, varied
 
 _SHARE_OF_VANISHING = 0.03
 _PRIOR_ROWS = 5
-# The ridge over all tasks, as a share of one task's pull toward the others.
+# The ridge over all tasks, as a share of one task's coupling to the others.
 _LIGHT = 0.1
 # Where the features can interpolate, the likelihood may find no noise, and the norms would vanish.
 # So the noise is taken to be at least this share of the targets' variance within tasks.
@@ -45,7 +45,7 @@ _PILOT_TOL, _PILOT_STEPS = 1e-3, 100
 # A loss's width, in standard deviations of the targets.
 _WIDTHS = {"huber": ("delta", 1.0), "epsilon": ("epsilon", 0.1)}
 _DEVIATIONS_PER_MAD = 1.4826
-# Sums of weights that agree this nearly are tied, whatever the weights' unit.
+# Sums of sample weights that agree this nearly are tied, whatever the weights' unit.
 _TIED = 1e-9
 
 
@@ -58,10 +58,12 @@ def penalized(
 ) -> Problem:
     """A loss on the sum of the penalties' blocks, plus each penalty at its argument's weight."""
     total = sum_of_blocks(name for _, term in penalties.values() for name in term.block.names)
-    return posed(named_loss(loss, data, total, intercept, parameters), **penalties)
+    return weighted_problem(named_loss(loss, data, total, intercept, parameters), **penalties)
 
 
-def posed(loss: Loss, *others: Term, **penalties: tuple[float | None, Penalty]) -> Problem:
+def weighted_problem(
+    loss: Loss, *others: Term, **penalties: tuple[float | None, Penalty]
+) -> Problem:
     """Each keyword is the argument that weighs a penalty. A weight of None gets its default."""
     terms = {
         argument: term
@@ -78,7 +80,7 @@ def posed(loss: Loss, *others: Term, **penalties: tuple[float | None, Penalty]) 
 
 
 def default_weight(penalty: Penalty, loss: Loss, argument: str = "") -> float:
-    """For a quadratic, the pull of a few rows; for a norm, a share of the loss's slope at zero.
+    """For a quadratic, a few samples' curvature; for a norm, a share of the loss's slope at 0.
 
     The argument "ridge" is a light one, as strong in all as one task's usual ridge.
     """
@@ -87,7 +89,7 @@ def default_weight(penalty: Penalty, loss: Loss, argument: str = "") -> float:
     squares = X.multiply(X).sum(axis=1) if sp.issparse(X) else np.einsum("ij,ij->i", X, X)
     square = float(np.average(squares, weights=rows.weights.ravel())) or 1.0
     if penalty.degree == 2:
-        one_row = square / d * loss.data.weight_unit * stiffness(loss)
+        one_row = square / d * loss.data.weight_unit * relative_curvature(loss)
         return _PRIOR_ROWS * one_row / (T if argument == "ridge" else 1)
     slope = slope_at_zero(loss)
     if not slope.any():  # zero is the answer at any weight, so take one in the features' units
@@ -98,7 +100,7 @@ def default_weight(penalty: Penalty, loss: Loss, argument: str = "") -> float:
 
 
 def default_penalty(data: Tasks, structure: Any) -> Objective:
-    """Pulls W's columns together as hard as a row of the squared loss would, with a light ridge."""
+    """Couples W's columns with one sample's curvature under the squared loss; and a light ridge."""
     W = Block("W")
     if isinstance(structure, Tree):
         coupling: Penalty = tree_smooth(W, structure.tree)
@@ -115,7 +117,7 @@ def default_penalty(data: Tasks, structure: Any) -> Objective:
 def default_cost(data: Tasks, loss: Loss | None = None) -> float:
     """A kernel machine's C. Only a loss of the residuals has the targets' unit."""
     has_unit = loss is not None and loss.link == "identity"
-    return 1 / (data.weight_unit * (stiffness(loss) if loss and has_unit else 1.0))
+    return 1 / (data.weight_unit * (relative_curvature(loss) if loss and has_unit else 1.0))
 
 
 def default_star(n_tasks: int) -> Star:
@@ -150,12 +152,12 @@ def noise_aware(formulation: Callable[..., Problem], data: Tasks, **arguments: A
     if not isinstance(loss := statement.losses[0], squared_loss):
         return problem
     pilot: Any = problem.solve(_PILOT_TOL, max_iter=_PILOT_STEPS, warn=False).model
-    posed_on = loss.data
-    residuals = data.observed * (real_targets(data) - pilot.scores(posed_on.X, posed_on.task))
+    fitted = loss.data
+    residuals = data.observed * (real_targets(data) - pilot.scores(fitted.X, fitted.task))
     noise = data.sample_weight * (residuals**2).reshape(data.n_rows, -1).sum(axis=1)
-    if not noise.any() or not column_variances(posed_on.X, noise).any():
+    if not noise.any() or not column_variances(fitted.X, noise).any():
         return problem
-    found = noise_weights(norms.values(), data.weight_unit * noise.sum(), posed_on, noise)
+    found = noise_weights(norms.values(), data.weight_unit * noise.sum(), fitted, noise)
     return formulation(data, **(arguments | dict(zip(norms, found, strict=True))))
 
 
@@ -168,7 +170,7 @@ def noise_weights(
         norms: Of d x T blocks.
         noise: The sum over the targets of each one's variance, times its squared sample weight.
         data: The tasks.
-        shares: How the noise is shared among the rows; by default, as the sample weights are.
+        shares: How the noise is shared among the samples; by default, as the sample weights are.
     """
     variances = column_variances(data.X, data.sample_weight if shares is None else shares)
     # The median, so that a few columns in large units do not set the weight for all the rest.
@@ -187,10 +189,10 @@ def noise_floor(variance: float, data: Tasks) -> float:
     return max(variance, _LEAST_NOISE * within) or 1.0
 
 
-def stiffness(loss: Loss) -> float:
-    """About how much it bends on its data, beside the squared loss.
+def relative_curvature(loss: Loss) -> float:
+    """About its curvature on its data, over that of the squared loss.
 
-    A quadratic penalty needs this factor to pull as hard in any units of y.
+    A quadratic penalty needs this factor to have the same effect in any units of y.
     """
     if loss.classifies or not is_entrywise(type(loss)) or loss.link not in ("identity", "exp"):
         return 1.0
@@ -204,12 +206,12 @@ def stiffness(loss: Loss) -> float:
         return 1.0
     # At a kink, take the square that is as steep where each task predicts its mean.
     means = rows.task_means(y)[task]
-    pull = float(np.vdot(function.gradient(means + offset), means - y))
-    return pull / (2 * float(np.sum(weights * (means - y) ** 2))) if pull > 0 else 1.0
+    product = float(np.vdot(function.gradient(means + offset), means - y))
+    return product / (2 * float(np.sum(weights * (means - y) ** 2))) if product > 0 else 1.0
 
 
 def slope_at_zero(loss: Loss) -> Array:
-    """In the weights, at the targets' mean if there is an intercept."""
+    """In the coefficients, at the targets' mean if there is an intercept."""
     form, rows = Statement([varied(loss, block=Block("W"), weight=1.0)]).form, rows_of(loss.data)
     (summand,), total = form.summands, dict[str, Array]()
     u = summand.function.gradient(
@@ -241,7 +243,7 @@ def _robust_spread(data: Tasks) -> float:
     pooled = np.zeros(len(y), int)
     for group in (np.unique(task, return_inverse=True)[1], pooled):
         deviations = np.abs(y - _medians(y, weights, group)[group])
-        # A task's middle row, or its only one, says nothing of the spread.
+        # A task's middle sample, or its only one, says nothing of the spread.
         if (tells := deviations > 0).any():
             median = _medians(deviations[tells], weights[tells], pooled[tells])[0]
             return _DEVIATIONS_PER_MAD * float(median)
@@ -251,7 +253,7 @@ def _robust_spread(data: Tasks) -> float:
 def _medians(values: Array, weights: Array, group: Array) -> Array:
     """Each group's weighted median. The groups count from 0."""
     order, totals = np.lexsort((values, group)), np.bincount(group, weights)
-    reached = np.cumsum((weights / totals[group])[order])
+    cumulative = np.cumsum((weights / totals[group])[order])
     middles = np.arange(len(totals)) + 0.5
-    lower, upper = (order[np.searchsorted(reached, middles + x)] for x in (-_TIED, _TIED))
+    lower, upper = (order[np.searchsorted(cumulative, middles + x)] for x in (-_TIED, _TIED))
     return (values[lower] + values[upper]) / 2

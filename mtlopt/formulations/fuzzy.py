@@ -30,11 +30,12 @@ def tsk(
 
     Args:
         data: The tasks. Clustering uses Euclidean distance, so standardise mixed units first.
-        rules: The number of rules, found by fuzzy c-means on the pooled rows.
+        rules: The number of rules, found by fuzzy c-means on the pooled samples.
         alpha: The weight of the nuclear norm; by default chosen from the data.
         beta: The weight of the sum of row norms; by default chosen from the data.
         fuzzifier: Above 1. Nearer 1 the clusters are crisper. If rules merge, it warns. By
-            default 2; if no weight is given either, low enough to keep the rules apart.
+            default 2; if no regularisation weight is given either, low enough to keep the rules
+            apart.
         width: A multiplier of each rule's variances.
         seed: Fixes the start of the clustering.
         intercept: Whether each task also gets an unpenalised intercept.

@@ -1,4 +1,4 @@
-"""Mixed models, whose weights the marginal likelihood chooses."""
+"""Mixed models, whose variances REML chooses."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,7 +17,7 @@ from mtlopt.effects.intervals import Intervals, findings, sources, task_noises
 from mtlopt.effects.objective import (
     HINGE_MULTIPLIERS,
     PARAMETERS,
-    PosedLoss,
+    LossArguments,
     noise_deviations,
     point_of,
     scales,
@@ -27,7 +27,7 @@ from mtlopt.effects.objective import (
 )
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.prior import Hierarchy
-from mtlopt.effects.reml import Fit, likeliest
+from mtlopt.effects.reml import Fit, reml_fit
 from mtlopt.effects.responses import Gaussian, Logistic, Poisson, Response
 from mtlopt.formulations.losses import by_name_if_any, loss_kind, named_loss
 from mtlopt.formulations.registry import formulation
@@ -42,7 +42,7 @@ from mtlopt.sums.repair import Proposal
 if TYPE_CHECKING:
     import pandas as pd
 
-#: The likelihood by which each loss's weights are chosen.
+#: The likelihood by which each loss's precisions are chosen.
 LOSSES: dict[str, Response] = {
     **dict.fromkeys(("squared", "huber", "quantile", "epsilon"), Gaussian()),
     **dict.fromkeys(("logistic", "hinge", "squared_hinge"), Logistic()),
@@ -63,7 +63,7 @@ def random_effects(
     offset: Any = None,
     **parameters: Any,
 ) -> "RandomEffects":
-    """`loss(w0 + V) + ridge(w0) + ridge(V)`, with each feature's weights by marginal likelihood.
+    """`loss(w0 + V) + ridge(w0) + ridge(V)`, with each feature's variances by REML.
 
     Each task is a shared model plus its own Gaussian departure, in the intercept too. Nothing
     needs tuning. The columns of X, and those of a matrix Y, may have any units.
@@ -72,11 +72,11 @@ def random_effects(
         data: The tasks. Summed statistics must include the counts and the column sums.
         structure: None for a star; or a networkx graph, which is a tree if directed; or `Tree` or
             `Graph`, whose `lam` is not read, since the likelihood chooses it.
-        loss: "squared"; or "logistic" or "poisson", by Laplace's approximation. "huber", "quantile"
-            and "epsilon" borrow the weights of the first, and "hinge" and "squared_hinge" those of
-            the second.
-        intercept: Whether there is one: a shared `b0` at the mean row, plus each task's `b`.
-        offset: Added to each row's score, such as the log of a count's exposure. The model
+        loss: "squared"; or "logistic" or "poisson", by the Laplace approximation and IRLS. "huber",
+            "quantile" and "epsilon" borrow the precisions of the first, and "hinge" and
+            "squared_hinge" those of the second.
+        intercept: Whether there is one: a shared `b0` at the mean sample, plus each task's `b`.
+        offset: Added to each sample's score, such as the log of a count's exposure. The model
             predicts at an offset of zero: for counts, the rate per unit of exposure.
         **parameters: The loss's own: `tau`; or `delta` or `epsilon`, which by default are 1.345 and
             0.1 standard deviations of the noise.
@@ -107,27 +107,27 @@ def random_effects(
         offset=checked.offset,
         own_units=data.schema.shared and data.n_tasks > 1 and isinstance(response, Gaussian),
     )
-    posed = PosedLoss(loss, type(checked), checked.offset)
+    arguments = LossArguments(loss, type(checked), checked.offset)
     if (name := PARAMETERS.get(loss)) is None:
-        fit = likeliest(seen, hierarchy, joint_mode=loss in HINGE_MULTIPLIERS)
-        return RandomEffects(data, fit, posed)
+        fit = reml_fit(seen, hierarchy, joint_mode=loss in HINGE_MULTIPLIERS)
+        return RandomEffects(data, fit, arguments)
     fit, value = robust.without_outliers(seen, hierarchy), getattr(checked, name)
     if loss == "quantile":
         fit, anchor, left_out = robust.for_quantile(fit, value)
         shifts = np.zeros(data.y.shape) + (0.0 if checked.offset is None else checked.offset)
         shifts.flat[rows_of(data).slots] += left_out * target_units(fit)[seen.task_of_each]
-        posed = posed._replace(offset=shifts, anchor=anchor)
+        arguments = arguments._replace(offset=shifts, anchor=anchor)
     elif parameters.get(name) is None:
         sizes = noise_deviations(fit)
         typical = np.sqrt(np.average(sizes**2, weights=seen.task_counts))
         value = robust.DEFAULT_THRESHOLDS[name] * (sizes if seen.own_units else float(typical))
-    return RandomEffects(data, fit, posed._replace(parameter=value))
+    return RandomEffects(data, fit, arguments._replace(parameter=value))
 
 
 class RandomEffects(Problem):
     """The `Problem` that `random_effects` makes, and the posterior whose mode is its optimum."""
 
-    def __init__(self, data: Tasks, fit: Fit, loss: PosedLoss) -> None:
+    def __init__(self, data: Tasks, fit: Fit, loss: LossArguments) -> None:
         self._schema, self._fit, self._loss = data.schema, fit, loss.name
         self._objective = Objective(terms_of(data, fit, loss))
         self._mode = _FromMode(self._objective, fit, loss.name)
@@ -140,7 +140,7 @@ class RandomEffects(Problem):
 
     @property
     def noise(self) -> float | None:
-        """The standard deviation of the noise over all rows; None for classes and counts."""
+        """The standard deviation of the noise over all samples; None for classes and counts."""
         if (each := self.task_noise) is None:
             return None
         return float(np.sqrt(np.average(each**2, weights=self._fit.seen.task_counts)))
@@ -154,7 +154,7 @@ class RandomEffects(Problem):
         """The chosen standard deviation of each feature's coefficient, and of the intercept.
 
         The column "shared" is that of `w0`. Then comes "task", or one for each depth of a tree.
-        They are per unit of the features that the problem is posed on. For the columns of a real
+        They are per unit of the features that the problem is built on. For the columns of a real
         matrix Y they are in standard deviations of each.
         """
         import pandas as pd
@@ -196,10 +196,10 @@ class RandomEffects(Problem):
 
         Args:
             X: Raw inputs, as for `Solution.predict`.
-            task: One label, or a label for each row.
+            task: One label, or a label for each sample.
             level: The probability that the interval holds.
             unknown: "average" gives a task never seen the shared part, and the tasks' spread.
-            offset: That of the new rows; 0 by default.
+            offset: That of the new samples; 0 by default.
 
         Returns:
             The predictions' shape, with a last axis for the lower and the upper bound.

@@ -18,7 +18,7 @@ _FAMILIES: dict[str, str] = {}
 
 
 def formulation(family: str) -> Callable[[Callable[P, Problem]], Callable[P, Problem]]:
-    """Register a function, and let each problem that it poses remember the call.
+    """Register a function, and let each problem that it builds remember the call.
 
     `family` says what it takes: "sum" and "machine" take tasks, "ball" takes points, and
     "selection" takes features and labels.

@@ -45,7 +45,7 @@ def cip(
 
     Args:
         X: The features: dense, sparse or a DataFrame. They are z-scored here.
-        labels: A class for each row, or a 0/1 matrix with a column for each label.
+        labels: A class for each sample, or a 0/1 matrix with a column for each label.
         k: The most features to choose. None leaves the convex l2,1 problem.
         lam: The weight of the rows' norms.
         ridge: The weight of the squared norm. 0 gives the paper's objective, and weak bounds.
@@ -101,7 +101,7 @@ def class_redundancy(X: Any, labels: Any, support: Any) -> float:
 
     Args:
         X: The features.
-        labels: A class for each row, or a 0/1 matrix.
+        labels: A class for each sample, or a 0/1 matrix.
         support: The chosen features, as indices or a mask.
     """
     profiles = LabelledFeatures(X, labels).profiles.matrix
@@ -115,7 +115,7 @@ def residual_class_correlation(X: Any, labels: Any, support: Any, similarity: An
 
     Args:
         X: The features.
-        labels: A class for each row, or a 0/1 matrix.
+        labels: A class for each sample, or a 0/1 matrix.
         support: The chosen features, as indices or a mask.
         similarity: As in `cip`.
     """

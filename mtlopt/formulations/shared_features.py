@@ -1,7 +1,7 @@
 """Linear models that share features or a subspace.
 
 Each takes `loss` ("huber" for `huber_loss`), that loss's own parameters, and `intercept`.
-A weight left as None gets a default in the units of the data.
+A regularisation weight left as None gets a default in the units of the data.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from mtlopt.arrays import nonnegative_number
 from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
-from mtlopt.formulations.defaults import default_weight, penalized, posed
+from mtlopt.formulations.defaults import default_weight, penalized, weighted_problem
 from mtlopt.formulations.losses import LossChoice, named_loss
 from mtlopt.formulations.registry import formulation
 from mtlopt.language import couplings, penalties
@@ -43,7 +43,7 @@ def low_rank_row_sparse(
             else nonnegative_number(beta, "beta") / ratio
         )
     beta = ratio * nonnegative_number(alpha, "alpha") if beta is None else beta
-    return posed(fit, alpha=(alpha, nuclear(V)), beta=(beta, row_sparse(E)))
+    return weighted_problem(fit, alpha=(alpha, nuclear(V)), beta=(beta, row_sparse(E)))
 
 
 @formulation("sum")
@@ -211,4 +211,4 @@ def calibrated(
 ) -> Problem:
     """`residual_norm(W) + alpha row_sparse(W) + ridge ridge(W)`: for tasks of unequal noise."""
     fit = residual_norm(data, W, intercept=intercept)
-    return posed(fit, alpha=(alpha, row_sparse(W)), ridge=(ridge, penalties.ridge(W)))
+    return weighted_problem(fit, alpha=(alpha, row_sparse(W)), ridge=(ridge, penalties.ridge(W)))

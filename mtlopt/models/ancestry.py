@@ -18,7 +18,7 @@ from mtlopt.models.linear_model import LinearModel
 
 
 def bare_schema(n_nodes: int, n_features: int) -> Schema:
-    """Of a model that is handed features and positions, and never raw rows or labels."""
+    """Of a model that is handed features and positions, and never raw samples or labels."""
     return Schema(tuple(range(n_nodes)), n_features)
 
 
@@ -72,7 +72,7 @@ def tree_above(
         return np.concatenate([values, above], axis=-1)
 
     names = (None,) * tree.n_tasks + node_names(inner)
-    # A free bias is one number for every node. A penalised one is a weight like any other.
+    # A free bias is one number for every node. A penalised one is a coefficient like any other.
     intercept = np.full(size, model.intercept[0]) if free_bias else at_nodes(model.intercept)
     if isinstance(model, LinearModel):
         first = min(root, tree.n_tasks)  # the tasks need no copy, unless one is the root

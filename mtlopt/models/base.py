@@ -64,10 +64,10 @@ class Model(Extras, Readable, ABC):
 
     @abstractmethod
     def scores(self, features: Matrix, task: Array | None) -> Array:
-        """Each row's score under its task, or a column for every task where `task` is None."""
+        """Each sample's score under its task, or a column for every task where `task` is None."""
 
     def decision_function(self, X: Any, task: Any = None, unknown: Any = "error") -> Array:
-        """Real-valued scores. `task` is one label, or a label for each row.
+        """Real-valued scores. `task` is one label, or a label for each sample.
 
         A DataFrame that has the task column of the training file needs no `task`. `unknown` is as
         for `Solution.predict`.
@@ -134,7 +134,7 @@ class Model(Extras, Readable, ABC):
         return table(self.schema, parts[str(part)], None)
 
     def linear_form(self) -> tuple[Array, Array] | None:
-        """The weights and intercepts on the schema's features, if the scores are linear in them."""
+        """The coefficients and intercepts on the schema's features, if the model is linear."""
         return None
 
     def own_overview(self) -> Overview:
@@ -160,12 +160,12 @@ class Model(Extras, Readable, ABC):
         return overview if linear is None else fit_info.with_weights(overview, linear[0])
 
     def inputs(self, X: Any, task: Any) -> tuple[Matrix, Array | None]:
-        """The features of raw rows, and the position of each row's task."""
+        """The features of raw samples, and the position of each sample's task."""
         features = self.schema.features(X := as_pandas(X))
         return features, self.schema.task_index(self.schema.labels(X, task), features.shape[0])
 
     def placed(self, X: Any, task: Any, unknown: Any) -> tuple[Matrix, Matrix] | None:
-        """The features, and each row's shares of the tasks and ancestors; None if none is new."""
+        """The features, and each sample's shares of tasks and ancestors; None if none is new."""
         if is_refused(unknown) or (task := self.schema.labels(X, task)) is None:
             return None
         features, T = self.schema.features(X), len(self.schema.names)
@@ -174,7 +174,7 @@ class Model(Extras, Readable, ABC):
         return features, shares_of(task, features.shape[0], nodes, T + above.shared, unknown)
 
     def blended(self, features: Matrix, shares: Matrix) -> Array:
-        """Each row's scores under the tasks and ancestors, added up in those shares."""
+        """Each sample's scores under the tasks and ancestors, added up in those shares."""
         entries, T = shares.tocoo(), len(self.schema.names)
         rows, nodes, scores = entries.row, entries.col.astype(np.intp), np.zeros(entries.nnz)
         if (own := nodes < T).any():

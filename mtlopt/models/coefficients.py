@@ -1,4 +1,4 @@
-"""A linear model's weights by name, in the units that the inputs came in."""
+"""A linear model's coefficients by name, in the units that the inputs came in."""
 
 from typing import Any
 

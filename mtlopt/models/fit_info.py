@@ -1,4 +1,4 @@
-"""What a model remembers of its problem, so that its weights can be read."""
+"""What a model remembers of its problem, so that its coefficients can be read."""
 
 from dataclasses import dataclass, replace
 
@@ -8,7 +8,7 @@ from mtlopt.arrays import Array
 from mtlopt.data.moments import Moments
 from mtlopt.summaries.overview import Overview
 
-# An interior-point method leaves this share of the unit where the weights are all zero.
+# An interior-point method leaves this share of the unit where the coefficients are all zero.
 _NOISE = 1e-6
 
 
@@ -19,12 +19,12 @@ class FitInfo:
     Attributes:
         formula: The objective, as text.
         losses: The names of its losses' classes.
-        means: Of each feature over the training rows, for a linear model.
+        means: Of each feature over the training samples, for a linear model.
         spreads: Their standard deviations.
-        parts: The name and value of each addend of the weights, where there are several.
+        parts: The name and value of each addend of the coefficients, where there are several.
         outlying_part: The name of the one that `column_sparse` acts on.
-        idle: The positions of the tasks that had no rows.
-        strengths: In a selection, the norm of each feature's row of weights.
+        idle: The positions of the tasks that had no samples.
+        strengths: In a selection, the norm of each feature's row of coefficients.
         unit: The spread of the scores that the targets call for; 0 if it is unknown.
         tau: The quantile that each task predicts, if all do.
     """
@@ -41,7 +41,7 @@ class FitInfo:
     tau: Array | None = None
 
     def with_weights(self, overview: Overview, weights: Array) -> Overview:
-        """The overview, with the effects of a linear model's weights."""
+        """The overview, with the effects of a linear model's coefficients."""
         sizes, varies = np.ones((len(weights), 1)), np.ones(len(weights), bool)
         if self.means is not None and self.spreads is not None:
             varies = ~Moments(self.means, self.spreads).constant

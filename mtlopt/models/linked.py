@@ -87,7 +87,7 @@ class LinkedModel(Model):
         return predictions
 
     def _alike(self, shares: Matrix) -> Array:
-        """For each row, a task that predicts as the row's does. Unlike scores do not add up."""
+        """For each sample, a task that predicts as its own does. Unlike scores do not add up."""
         kinds = [link if isinstance(link, str) else tuple(link) for link in self.links]
         first = {kind: t for t, kind in reversed(list(enumerate(kinds)))}
         T, nodes, starts = len(kinds), shares.indices.astype(np.intp), shares.indptr[:-1]

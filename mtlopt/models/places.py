@@ -1,7 +1,7 @@
-"""Where each row's task stands among a model's nodes: its tasks, and then their ancestors.
+"""Where each sample's task stands among a model's nodes: its tasks, and then their ancestors.
 
 A known task is its own node. A new one is the weighted mean of its neighbours, so with A the
-weights from the new tasks to each other, B those to the nodes, and D the sums of both, the new
+edge weights from the new tasks to each other, B those to the nodes, and D the sums of both, the new
 tasks' shares of the nodes are `(D - A)^-1 B`.
 """
 
@@ -33,7 +33,7 @@ def shares_of(task: Any, n_rows: int, nodes: Sequence[Any], shared: int, unknown
     """A row for each row of X, which sums to 1 over the nodes.
 
     Args:
-        task: One label, or a label for each row.
+        task: One label, or a label for each sample.
         n_rows: Of X.
         nodes: Their names; None for one that cannot be named.
         shared: The node that stands for "average".
@@ -68,9 +68,9 @@ def _edges(new: list[Any], known: Mapping[Any, int], unknown: Any) -> dict[Any, 
             continue
         edges[name] = _neighbours(graph, name)
         further = [other for other in edges[name] if other not in known]
-        if strangers := [other for other in further if other not in graph]:
+        if unplaced := [other for other in further if other not in graph]:
             raise ValueError(
-                f"the neighbours of {name!r} include {preview(strangers)}, but the model knows "
+                f"the neighbours of {name!r} include {preview(unplaced)}, but the model knows "
                 f"only {preview(known)}"
             )
         waiting += further

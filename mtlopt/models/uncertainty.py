@@ -1,4 +1,4 @@
-"""Intervals from a Gaussian posterior of the weights, with the chosen variances taken as known."""
+"""Intervals from a Gaussian posterior of the coefficients, with the variances taken as known."""
 
 from dataclasses import dataclass
 from itertools import compress
@@ -33,7 +33,7 @@ _LOG_OF_LARGEST_COUNT = 50 * np.log(2)
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """A row's score is `level + unit * z'w`, where `z = (x - centre) / scale`, and then any 1.
+    """A sample's score is `level + unit * z'w`, where `z = (x - centre) / scale`, and then any 1.
 
     What is by task has one more entry at the end, for a task never seen.
 
@@ -100,8 +100,8 @@ class Uncertainty:
         estimate = self.units[:-1, None] * (combinations @ self.means[:-1].T).T
         estimate[:, -1] += self._has_intercept * self.levels[:-1]
         errors = np.array([np.linalg.norm(combinations @ F, axis=1) for F in self.factors[:-1]])
-        reach = self.units * stdtrit(self.freedoms, 1 - _tail(level))
-        half = reach[:-1, None] * errors
+        multiples = self.units * stdtrit(self.freedoms, 1 - _tail(level))
+        half = multiples[:-1, None] * errors
         columns = {"estimate": estimate, "lower": estimate - half, "upper": estimate + half}
         index = pd.MultiIndex.from_product([schema.names, names], names=["task", "feature"])
         return pd.DataFrame({name: column.ravel() for name, column in columns.items()}, index)
@@ -210,9 +210,9 @@ def _new_as_first(task: Any, names: tuple[Any, ...], n_rows: int) -> tuple[Any, 
     if task is None:
         return None, np.zeros(n_rows, bool)
     labels, index = task_labels(task if np.ndim(task) else [task] * n_rows)
-    strangers = set(labels) - set(names)
-    refuse_lookalikes((label for label in labels if label in strangers), names)
-    is_new = np.array([label in strangers for label in labels])
+    unseen = set(labels) - set(names)
+    refuse_lookalikes((label for label in labels if label in unseen), names)
+    is_new = np.array([label in unseen for label in labels])
     known = [names[0] if new else label for label, new in zip(labels, is_new, strict=True)]
     return np.array(known, dtype=object)[index], is_new[index]
 

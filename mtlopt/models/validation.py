@@ -26,11 +26,13 @@ def _require(condition: Any, complaint: str) -> None:
 
 
 def _numbers(value: Any, name: str, *shape: int | None, sparse: bool = False) -> Any:
-    """Check a finite array, whose side may have any length where `shape` has None."""
+    """Check a finite array, whose length may have any length where `shape` has None."""
     is_sparse = sparse and sp.issparse(value)
     _require(is_sparse or isinstance(value, np.ndarray), f"{name} is not an array")
-    sides = zip(shape, value.shape, strict=False)
-    agrees = value.ndim == len(shape) and all(wanted in (None, side) for wanted, side in sides)
+    lengths = zip(shape, value.shape, strict=False)
+    agrees = value.ndim == len(shape) and all(
+        wanted in (None, length) for wanted, length in lengths
+    )
     _require(agrees, f"{name} has shape {value.shape}, not {shape}".replace("None", "any"))
     entries = value.data if is_sparse else value
     _require(entries.dtype.kind in "iuf" and np.isfinite(entries).all(), f"{name} is not finite")
@@ -104,7 +106,7 @@ def _sizes(model: Any) -> tuple[int, int]:
 def _anchors(model: Any, n_features: int) -> int:
     """Check the anchors against the kernel, and count them."""
     _require(hasattr(model.kernel, "anchors"), "kernel is not a kernel")
-    if model.kernel == Precomputed():  # its anchors are the numbers of training rows
+    if model.kernel == Precomputed():  # its anchors are the numbers of training samples
         rows = _numbers(model.anchors, "anchors", None, 1)[:, 0]
         return len(_indices(rows, "anchors", n_features))
     return _numbers(model.anchors, "anchors", None, n_features, sparse=True).shape[0]

@@ -29,7 +29,7 @@ class Picture(Figure):
 
 
 def axes_for(ax: Any, columns: int = 0, rows: int = 0) -> Any:
-    """The user's axes, or new ones with room for so many names along each side."""
+    """The user's axes, or new ones with space for so many names along each side."""
     if ax is not None:
         return ax
     width, height = (_INCHES_A_LABEL * min(count, MOST_LABELS) for count in (columns, rows))

@@ -1,4 +1,4 @@
-"""Structure in fitted weights: rank, support, clusters of tasks, and tasks that stand apart.
+"""Structure in fitted coefficients: rank, support, clusters of tasks, and tasks that stand apart.
 
 These describe a point that a solver returned. None of them is proved.
 """

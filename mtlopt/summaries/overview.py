@@ -1,8 +1,8 @@
 """What a summary or a figure is made from. Each kind of model fills in what it has."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class Bars(NamedTuple):
 class Overview:
     """A fitted model as named arrays.
 
-    An *effect* is a weight times its feature's standard deviation, or times its value if it is
+    An *effect* is a coefficient times its feature's standard deviation, or times its value if it is
     constant. So effects are in the units of the score, whatever those of the features.
 
     Attributes:
@@ -85,11 +85,12 @@ class Overview:
         tasks: The names of the columns below.
         features: The names of the rows of `effects` and `parts`.
         effects: Features x tasks, for a linear model.
-        is_scaled: False where the features' sizes are unknown, so the effects are bare weights.
-        parts: The effects of each addend of the weights. A shared one has one column.
+        is_scaled: False where the features' sizes are unknown, so the effects are bare
+            coefficients.
+        parts: The effects of each addend of the coefficients. A shared one has one column.
         outlying_part: The part on which the objective asks for few tasks.
         profiles: A column for each task, whose distances are those between the tasks' functions.
-        idle: The positions of the tasks that had no rows.
+        idle: The positions of the tasks that had no samples.
         chosen: The features of a selection.
         arrays: The variables of a problem that has no model.
         bars: What to draw for a model that has no tasks to compare.
@@ -97,7 +98,7 @@ class Overview:
 
     kind: str
     facts: Mapping[str, str] = field(default_factory=dict)
-    tasks: tuple[Any, ...] = ()
+    tasks: tuple[Hashable, ...] = ()
     features: tuple[str, ...] = ()
     effects: Array | None = None
     is_scaled: bool = True
@@ -114,5 +115,5 @@ class Overview:
 
     @property
     def fitted(self) -> Array:
-        """The positions of the tasks that had rows."""
+        """The positions of the tasks that had samples."""
         return np.setdiff1d(np.arange(len(self.tasks)), self.idle)

@@ -116,7 +116,7 @@ def _graph(overview: Overview, ax: Any) -> Any:
     # Tasks that no path joins lie a little farther apart than any that one does.
     steps = nx.floyd_warshall_numpy(graph, weight=None)
     steps[np.isinf(steps)] = steps[np.isfinite(steps)].max() + 2
-    steps = np.sqrt(steps)  # or long chains would leave neighbours no room for their names
+    steps = np.sqrt(steps)  # or long chains would leave neighbours no space for their names
     lengths = {s: dict(zip(graph, row, strict=True)) for s, row in zip(graph, steps, strict=True)}
     place = nx.kamada_kawai_layout(graph, lengths, nx.spring_layout(graph, seed=0))
     for s, t, weight in graph.edges(data="weight"):

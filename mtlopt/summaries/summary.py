@@ -24,14 +24,14 @@ class Summary:
 
     Attributes:
         shares: Each term's share of the objective, by the terms' absolute values.
-        rank: Of the weights.
+        rank: Of the coefficients.
         shared_features: Those that every task uses, the strongest first.
         unused_features: Those that no task uses.
         outliers: The tasks that stand apart, the farthest first.
         clusters: Groups of like tasks, without outliers; empty unless there are clearly several.
         zero_tasks: The tasks that use no feature, and so predict a constant.
-        parts: For each addend of the weights, such as V in `V + E`, its "rank", and the "features"
-            and "tasks" that it uses.
+        parts: For each addend of the coefficients, such as V in `V + E`, its "rank", and the
+            "features" and "tasks" that it uses.
         shared_effects: Of random effects, by name: the "estimate" and its "standard_error", in the
             units of the raw inputs, as a mixed model gives them. The error is None where the data
             do not determine the effect. A very wide model has ten errors at most.

@@ -34,7 +34,7 @@ from mtlopt.sums.hints.stationarity import (
 from mtlopt.sums.program import Sum
 from mtlopt.verification.candidates import named, numbers, picked
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Violation
-from mtlopt.verification.violations import sizes_with_dust, violations
+from mtlopt.verification.violations import floored_sizes, violations
 
 _SUM = "W"
 #: In place of an intercept, it asks for the best one.
@@ -241,7 +241,7 @@ class SumExaminer(Examiner):
         saving = self._saving_at_most(even)
         if not even.violations and saving <= tol / 100 * even.objective:
             return replace(even, doubt=even.doubt + saving)
-        sizes = sizes_with_dust(W, self.program.form.sizes[self.blocks[0]])
+        sizes = floored_sizes(W, self.program.form.sizes[self.blocks[0]])
         for share in (0.0, tol / 100, tol):
             try:
                 split = self._split(W - share * sizes, W + share * sizes, tol)

@@ -12,7 +12,7 @@ from mtlopt.exchange.flatten import flatten, named_formulation
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import squared_loss
 from mtlopt.linalg.kernels import Custom, Linear, as_kernel
-from mtlopt.verification.samples import Build, Options, Posed
+from mtlopt.verification.samples import Build, Instance, Options
 
 #: The suite varies these arguments only for a solver that takes one of the inputs that show them.
 _SHOWN_BY = {
@@ -64,9 +64,9 @@ class Solver:
             if name in _SHOWN_BY and p.default is not None and not _SHOWN_BY[name] & set(self.named)
         }
 
-    def bound(self, posed: Posed, settings: Options) -> Callable[[], Any]:
+    def bound(self, instance: Instance, settings: Options) -> Callable[[], Any]:
         """The call, ready to make. A parameter that nothing fills is a ValueError."""
-        inputs = {**inputs_of(posed), **settings}
+        inputs = {**inputs_of(instance), **settings}
         if unknown := [
             name for name in self.named if name not in inputs and self._is_required(name)
         ]:
@@ -91,16 +91,16 @@ class Solver:
         return *looser, last
 
 
-def inputs_of(posed: Posed) -> dict[str, Any]:
+def inputs_of(instance: Instance) -> dict[str, Any]:
     """Fresh copies, so that a solver that writes to its inputs cannot change the problem."""
-    problem, recipe = posed.problem, recipe_of(posed.problem)
-    arguments: Mapping[str, Any] = posed.arguments or (recipe.arguments if recipe else {})
+    problem, recipe = instance.problem, recipe_of(instance.problem)
+    arguments: Mapping[str, Any] = instance.arguments or (recipe.arguments if recipe else {})
     kernel = as_kernel(arguments.get("kernel"))
     if recipe and isinstance(kernel, Custom):  # it has no flat form, so the solver gets K alone
         flat = flatten(named_formulation(recipe.formulation)(**{**arguments, "kernel": Linear()}))
     else:
         flat = _flat(problem, arguments.get("data"))
-    own = {k: v for k, v in posed.arguments.items() if k != "data"}
+    own = {k: v for k, v in instance.arguments.items() if k != "data"}
     # None asks a named formulation for its default, which the flat form has worked out.
     inputs = copy.deepcopy(own | flat | {k: v for k, v in own.items() if v is not None})
     if "kernel" in arguments:

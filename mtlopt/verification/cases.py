@@ -17,8 +17,8 @@ from mtlopt.subsets.labels import LabelledFeatures
 from mtlopt.verification.samples import (
     Build,
     Case,
+    Instance,
     Options,
-    Posed,
     features,
     network,
     signs,
@@ -75,7 +75,7 @@ def cases_of(build: Build, *, shared: bool = False) -> list[Case]:
     return sorted(cases, key=lambda case: sum(case.sizes) * case.n_features)
 
 
-def instance(build: Build, case: Case, seed: int, options: Options) -> Posed:
+def instance(build: Build, case: Case, seed: int, options: Options) -> Instance:
     """The case as a problem. `options` fix some of the formulation's arguments."""
     rng = np.random.default_rng([seed, *case.name.encode()])
     if not is_named(build):
@@ -83,9 +83,9 @@ def instance(build: Build, case: Case, seed: int, options: Options) -> Posed:
     if "kernel" in inspect.signature(build).parameters:
         options = {**options, "kernel": _in_units(options.get("kernel"), case.scale)}
     if family_of(build) == "sum":
-        return Posed(named_sum(build, case, rng, options, _balance(case)))
+        return Instance(named_sum(build, case, rng, options, _balance(case)))
     make = {"ball": _ball, "machine": _machine, "selection": _selection}[family_of(build)]
-    return Posed(make(build, case, rng, options))
+    return Instance(make(build, case, rng, options))
 
 
 def _balance(case: Case) -> float | None:

@@ -24,8 +24,8 @@ def false_claim(
     if any(abs(claimed - x) <= tol * abs(x) + own.doubt for x in readings if math.isfinite(x)):
         return None
     fact = f"It claims the objective {claimed:.9g}, but its answer has {true:.9g}"
-    slips = _slips(readings[-1], terms, examiner.usual_factors())
-    fitting = [text for text, value in slips if abs(claimed - value) <= tol * abs(value)]
+    mistakes = _mistakes(readings[-1], terms, examiner.usual_factors())
+    fitting = [text for text, value in mistakes if abs(claimed - value) <= tol * abs(value)]
     if fitting:
         return f"{fact}: the claim {', or '.join(fitting[:2])}."
     if any(float(f"{true:.{n}g}") == claimed for n in range(2, _MOST_PRINTED_DIGITS)):
@@ -33,7 +33,7 @@ def false_claim(
     return f"{fact}."
 
 
-def _slips(
+def _mistakes(
     total: float, terms: Mapping[str, float], factors: list[float]
 ) -> Iterator[tuple[str, float]]:
     """The values that the usual mistakes in adding up an objective would give."""

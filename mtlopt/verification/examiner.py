@@ -1,4 +1,4 @@
-"""What each family of problems must supply for a stranger's answer to be judged."""
+"""What each family of problems must supply for another solver's answer to be judged."""
 
 import math
 from abc import ABC, abstractmethod
@@ -107,7 +107,7 @@ class Rival(NamedTuple):
         answer: The answer, as read for it.
         weights: The multiples of the weights that make it, by name.
         is_fitted: Whether a constant in it was fitted to the answer, and is no usual one.
-        n_slips: How many separate mistakes it supposes.
+        n_mistakes: How many separate mistakes it supposes.
     """
 
     cause: str
@@ -116,7 +116,7 @@ class Rival(NamedTuple):
     answer: Answer
     weights: Mapping[str, float] = {}
     is_fitted: bool = False
-    n_slips: int = 1
+    n_mistakes: int = 1
 
 
 class Examiner(ABC):

@@ -109,7 +109,7 @@ class _Inquiry:
                 break
             gap = self._gap(rival, within, screen=1 / _EXPLAINED, precisely=True)
             # Two mistakes together must explain twice as much as one.
-            if (score := max(gap, _LEAST_GAP) * rival.n_slips) <= within:
+            if (score := max(gap, _LEAST_GAP) * rival.n_mistakes) <= within:
                 found.append((score, gap, rival.text))
                 within = min(within, _AS_WELL * score)
         return tuple(

@@ -50,7 +50,7 @@ def figures(
     blocks = [name for name in names if all(name in values for values in points.values())]
     # Names are the user's text, in which a dollar sign is no formula.
     with rc_context({"text.parse_math": False, "font.size": 9}):
-        drawn = {f"Heat map of {n}": _heat_maps(n, points, _sides(program, n)) for n in blocks}
+        drawn = {f"Heat map of {n}": _heat_maps(n, points, _axis_names(program, n)) for n in blocks}
         matrices = [name for name in blocks if ours[name].ndim == 2]
         work = [min(ours[name].shape) * ours[name].size for name in matrices]
         if matrices and max(work) < _MOST_SPECTRAL_WORK:
@@ -106,7 +106,7 @@ def _convergence(solutions: Mapping[str, Solution], tol: float) -> Figure:
     return axes.figure
 
 
-def _sides(program: Any, name: str) -> tuple[str, str]:
+def _axis_names(program: Any, name: str) -> tuple[str, str]:
     """What a block's rows and columns are."""
     if not isinstance(program, Sum):
         return "feature", "task"
@@ -116,7 +116,7 @@ def _sides(program: Any, name: str) -> tuple[str, str]:
     return down, "task" if has_data and columns == [T] else "column"
 
 
-def _heat_maps(name: str, points: Mapping[str, Values], sides: tuple[str, str]) -> Figure:
+def _heat_maps(name: str, points: Mapping[str, Values], axis_names: tuple[str, str]) -> Figure:
     panels = {label: _pooled(values[name]) for label, values in points.items()}
     limit = max(np.abs(block).max() for block in panels.values()) or 1.0
     n_points = len(panels)
@@ -130,10 +130,10 @@ def _heat_maps(name: str, points: Mapping[str, Values], sides: tuple[str, str]) 
     for axes, (label, block) in zip(row, panels.items(), strict=True):
         style = {"cmap": "RdBu_r", "vmin": -limits[label], "vmax": limits[label], "aspect": "auto"}
         axes.imshow(block, interpolation="nearest", extent=(-0.5, T - 0.5, d - 0.5, -0.5), **style)
-        axes.set(title=label, xlabel=sides[1])
+        axes.set(title=label, xlabel=axis_names[1])
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
-    row[0].set_ylabel(sides[0])
+    row[0].set_ylabel(axis_names[0])
     for group in filter(len, (row[:n_points], row[n_points:])):
         image = group[0].images[0]
         ticks = np.array([-1, 1]) * float(f"{0.6 * image.norm.vmax:.1g}")

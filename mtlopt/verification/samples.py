@@ -23,12 +23,12 @@ class Case:
     """A recipe for an instance.
 
     Attributes:
-        sizes: The rows of each task, class or cluster.
+        sizes: The samples of each task, class or cluster.
         strength: The penalties' weights, as a share of those at which the answer vanishes.
         scale: The unit of the data.
         rank: The rank of the features, where some columns repeat others.
         n_factors: The rank of the weights that the tasks share.
-        shared: Whether the tasks share one design, with as many rows as the largest has.
+        shared: Whether the tasks share one design, with as many samples as the largest has.
     """
 
     name: str
@@ -41,7 +41,7 @@ class Case:
     shared: bool = False
 
 
-class Posed(NamedTuple):
+class Instance(NamedTuple):
     """An instance, and the arguments that a user's own function was given to declare it."""
 
     problem: Problem
@@ -56,7 +56,7 @@ def targets_for(kind: type[Loss]) -> str:
 
 
 def features(case: Case, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Correlated rows, and each one's group."""
+    """Correlated samples, and each one's group."""
     group = np.repeat(np.arange(len(case.sizes)), case.sizes)
     X = rng.standard_normal((len(group), case.n_features))
     X += 0.5 * np.roll(X, 1, axis=1)
@@ -67,7 +67,7 @@ def features(case: Case, rng: np.random.Generator) -> tuple[Array, Array]:
 
 
 def signs(scores: Array, task: Array) -> Array:
-    """Labels, with both classes in every task of two rows or more."""
+    """Labels, with both classes in every task of two samples or more."""
     y = np.where(scores > 0, 1.0, -1.0)
     second = np.flatnonzero(np.diff(task, prepend=-1)) + 1
     second = second[second < len(y)]

@@ -18,7 +18,7 @@ from mtlopt.verification.calling import Skip, Solver
 from mtlopt.verification.cases import cases_of, instance, is_named
 from mtlopt.verification.outcomes import Outcome, SuiteReport
 from mtlopt.verification.report import Verdict
-from mtlopt.verification.samples import Build, Case, Options, Posed
+from mtlopt.verification.samples import Build, Case, Instance, Options
 from mtlopt.verification.smallest_case import shrunk
 from mtlopt.verification.verdict import MAY_BE_UNFINISHED, examiner_of, fails, verify
 
@@ -122,7 +122,7 @@ class _Trial:
     options: Options
     tol: float
 
-    def instance(self, case: Case) -> Posed:
+    def instance(self, case: Case) -> Instance:
         return instance(self.build, case, self.seed, self.options)
 
     def run(self, case: Case) -> Outcome | Skip | ValueError:
@@ -151,7 +151,7 @@ class _Trial:
             return case
         return shrunk(case, lambda smaller: self._failure(smaller) == kind)
 
-    def _answer(self, instance: Posed, settings: Options) -> Any:
+    def _answer(self, instance: Instance, settings: Options) -> Any:
         call = self.solver.bound(instance, settings)
         try:
             candidate = call()
@@ -166,7 +166,7 @@ class _Trial:
             raise _NoAnswer(f"Its answer cannot be read: {error}.", "unreadable") from None
         return candidate
 
-    def _with_trend(self, instance: Posed, outcome: Outcome) -> Outcome:
+    def _with_trend(self, instance: Instance, outcome: Outcome) -> Outcome:
         """Tighten the settings until the answer passes, and explain the last answer."""
         answers, last = [], ""
         for settings in self.solver.ladder:
@@ -192,5 +192,5 @@ class _Trial:
             return "wrong answer" if fails(instance.problem, candidate, self.tol) else None
         except _NoAnswer as failure:
             return failure.kind
-        except (Skip, ValueError):  # or it is too small to pose
+        except (Skip, ValueError):  # or it is too small to build
             return None

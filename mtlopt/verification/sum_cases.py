@@ -24,8 +24,8 @@ from mtlopt.path import vanishing_weight
 from mtlopt.verification.samples import (
     Build,
     Case,
+    Instance,
     Options,
-    Posed,
     features,
     network,
     signs,
@@ -65,19 +65,19 @@ def named_sum(
 
 def declared_sum(
     build: Build, case: Case, rng: np.random.Generator, options: Options, balance: float | None
-) -> Posed:
+) -> Instance:
     """`build` takes the data first. Its other arguments without a default are ours to choose."""
     _, *rest = inspect.signature(build).parameters.values()
     rest = [p for p in rest if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
     free = [p.name for p in rest if p.default is p.empty and p.name not in options]
     given = {p.name: p.default for p in rest if p.default is not p.empty} | dict(options)
 
-    def pose(data: Tasks, fixed: Options) -> Make:
+    def maker(data: Tasks, fixed: Options) -> Make:
         return lambda weights: _declared(build, data, {**given, **fixed, **weights})
 
     def trial(data: Tasks) -> Statement:
         fixed = dict.fromkeys(free, _START) | _supplied(free, data, np.random.default_rng(0))
-        return _statement(pose(data, fixed)({}))
+        return _statement(maker(data, fixed)({}))
 
     losses = _losses_of(trial, case)
     # Two classes are numbers too, so one loss that needs more than numbers decides.
@@ -85,13 +85,13 @@ def declared_sum(
     has_intercept = any(loss.intercept is not False for loss in losses)
     data = _data(case, rng, next(kinds, "numbers"), has_intercept)
     fixed = _supplied(free, data, rng)
-    make, weights = pose(data, fixed), {name: _START for name in free if name not in fixed}
+    make, weights = maker(data, fixed), {name: _START for name in free if name not in fixed}
     weights, blocks = _suited(make, weights, case.strength)
     if len(set(blocks.values())) == 2 == len(_statement(make(weights)).blocks):
         name = list(blocks)[-1]
         (other,) = set(blocks.values()) - {blocks[name]}
         weights = _balanced(make, weights, name, (other, blocks[name]), balance)
-    return Posed(make(weights), {**given, **fixed, **weights, "data": data})
+    return Instance(make(weights), {**given, **fixed, **weights, "data": data})
 
 
 def _declared(build: Build, data: Tasks, arguments: Options) -> Problem:
@@ -235,7 +235,7 @@ def _matching_weight(statement: Statement, fit: Any, penalty: Any) -> float:
 
 
 def _natural_weight(loss: Any, penalty: Any) -> float:
-    """Where a norm's block vanishes; for other penalties, a strong pull."""
+    """Where a norm's block vanishes; for other penalties, a large weight."""
     W = Block("W")
     loss = varied(loss, block=W, intercept=loss.intercept is not False)
     plain = varied(penalty, block=W, weight=1.0)

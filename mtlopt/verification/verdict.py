@@ -71,7 +71,7 @@ def verify(
             for the best one). For a kernel machine, "alpha", though a `Solution` is judged by its
             model. For a ball, "center" or "alpha", and perhaps "radius". For a choice of features,
             a zero-based "support", a mask, or "W". For a CVXPY model, its variables.
-        tol: The relative gap to allow, and the relative miss in each entry of a constraint.
+        tol: The relative duality gap to allow, and the relative miss in each entry of a constraint.
         earlier: A list of the same solver's answers when it was stopped sooner, oldest first.
             They set the report's `trend`, and never change the verdict.
         claimed: The objective that the solver reports, in this problem's scale. The answer fails

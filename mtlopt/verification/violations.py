@@ -1,8 +1,8 @@
 """How far an answer breaks a constraint, entry by entry.
 
 An entry's miss counts as a share of that entry's own terms, the larger of |A| |x| and |c|. Where
-c is 0, as in x >= 0, a solver's dust would then miss by all of itself. So only there, each x_j
-counts as at least the size that the data suggest for it. These sizes are guesses, and excuse no
+c is 0, as in x >= 0, a solver's near-zeros would then miss by all their size. So only there, each
+x_j counts as at least the size that the data suggest for it. These sizes are guesses, and excuse no
 miss that changes the objective: `Assessment.against` sees to that.
 """
 
@@ -16,14 +16,14 @@ from mtlopt.sums.algebra.enclosures import own_terms
 from mtlopt.sums.form import Form, Summand
 from mtlopt.verification.examiner import Violation
 
-# A short column suggests a huge entry, beside which any miss is dust. So no entry counts as more
-# than this many times the largest in the answer.
+# A short column suggests a huge entry, beside which any miss is negligible. So no entry counts as
+# more than this many times the largest in the answer.
 _MOST_ABOVE_LARGEST = 1e3
 # Projecting a point this far out finds a box's bounds. A cone also holds a point this much longer.
 _FAR, _LONGER = 1e100, 2.0**40
 
 
-def sizes_with_dust(x: Array, suggested: Array) -> Array:
+def floored_sizes(x: Array, suggested: Array) -> Array:
     """The size that each entry counts as, in a constraint with no constant."""
     largest = max(np.abs(x).max(), suggested.min())
     return np.maximum(np.abs(x), np.minimum(suggested, _MOST_ABOVE_LARGEST * largest))
@@ -48,16 +48,16 @@ def violations(form: Form, constraints: Sequence[Summand], x: Point) -> Iterator
     suggested = {name: form.sizes[name] + zero[name] for name in x}
     constants = {s: _constants(s, values[s], nearest[s], s.argument(zero)) for s in constraints}
     for s, (near, far) in constants.items():
-        # No entry is dust at a size that would matter to a constraint with a constant.
+        # No entry is negligible at a size that would matter to a constraint with a constant.
         constant = np.where(near > 0, near, far)
         weights = _shares(1.0 * (constant > 0), np.maximum(own[s], constant)) ** 2
         for name, squares in s.argument.column_squares(weights).items():
             suggested[name] = 1 / np.maximum(1 / suggested[name], np.sqrt(squares))
-    counted = {name: sizes_with_dust(x[name], suggested[name]) for name in x}
+    counted = {name: floored_sizes(x[name], suggested[name]) for name in x}
     for s in broken:
         miss, constant = np.abs(values[s] - nearest[s]), constants[s][0]
-        with_dust = own_terms(s.argument.linear, counted)
-        terms = np.where(constant > 0, np.maximum(own[s], constant), with_dust)
+        floored = own_terms(s.argument.linear, counted)
+        terms = np.where(constant > 0, np.maximum(own[s], constant), floored)
         shares = _shares(miss, np.maximum(terms, miss))
         worst = np.unravel_index(shares.argmax(), shares.shape)
         text = f"It breaks {s.term} by {miss[worst]:.2g} in one entry"

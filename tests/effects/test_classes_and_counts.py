@@ -49,7 +49,7 @@ def test_small_tasks_get_the_estimates_of_laplaces_likelihood(loss, deviation):
 
 
 @pytest.mark.parametrize("loss", ["logistic", "poisson"])
-def test_the_posed_sum_has_laplaces_estimates_for_its_optimum(loss):
+def test_the_sum_has_laplaces_estimates_for_its_optimum(loss):
     rng, task = np.random.default_rng(0), np.arange(120) // 4
     X = rng.normal(3, 2, size=(120, 2))
     y = rng.poisson(np.exp(0.3 * X[:, 0] - 1 + rng.normal(size=30)[task]))

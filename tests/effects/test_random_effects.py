@@ -17,7 +17,7 @@ import mtlopt as mo
 from mtlopt import formulations as F
 from mtlopt.effects import posteriors
 from mtlopt.effects.elimination import BlockFactor, elimination_order
-from mtlopt.effects.precisions import LIFT, SHARED_SPREAD, SPREAD
+from mtlopt.effects.precisions import BOUNDARY_AVOIDANCE, SHARED_SPREAD, SPREAD
 from mtlopt.effects.reml import unshrunk
 from mtlopt.linalg.graphs import Edges
 
@@ -94,7 +94,7 @@ def test_no_other_variances_are_likelier(structure):
         by_ones, by_y = np.linalg.solve(C, np.column_stack([ones, y])).T
         squares = y @ by_y - by_y.sum() ** 2 / by_ones.sum()
         pull = D * thetas[:, :D].var(axis=1).sum() / SPREAD**2
-        pull += D * logs[:D].var() / SHARED_SPREAD**2 - LIFT * logs[:D].mean()
+        pull += D * logs[:D].var() / SHARED_SPREAD**2 - BOUNDARY_AVOIDANCE * logs[:D].mean()
         determinants = np.linalg.slogdet(C)[1] + np.log(by_ones.sum())
         return (n - 1 - price) * np.log(squares) + determinants + pull
 

@@ -224,7 +224,7 @@ def _value(token: str, attribute: _Attribute) -> Any:
 
 
 def _columns(rows: tuple[_Row, ...], attributes: list[_Attribute]) -> Iterator[Any]:
-    """Each attribute's stored values, which stay sparse if some row is and none is a gap."""
+    """Each attribute's stored values, which stay sparse if some row is and none is missing."""
     if all(isinstance(row, list) for row in rows):
         yield from zip(*rows, strict=True)
         return

@@ -1,4 +1,4 @@
-"""What a cell of text means: a number, a gap, a label or a word."""
+"""What a cell of text means: a number, a missing value, a label or a word."""
 
 import re
 from collections.abc import Iterable
@@ -11,8 +11,8 @@ from mtlopt.arrays import Array
 from mtlopt.data.encoding import category_text
 from mtlopt.data.readers.read_options import Layout
 
-#: Among numbers these all mark a gap. Among words only "?" does, since "NA" may be a name.
-GAPS = frozenset({"", "?", "na", "n/a", "nan", "null", "none", "#n/a", "."})
+#: Among numbers these all mean "missing". Among words only "?" does, since "NA" may be a name.
+MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "none", "#n/a", "."})
 #: Stands in a workbook's cell for a formula that has no stored result.
 UNCALCULATED = "=(never calculated)"
 
@@ -48,13 +48,13 @@ def integer(text: str) -> int | None:
 
 
 def as_text(values: Iterable[Any]) -> Array:
-    """Stripped text, with None for gaps."""
+    """Stripped text, with None for missing values."""
     texts = (category_text(value) for value in values)
     return np.array([None if text == "?" else text for text in texts], dtype=object)
 
 
 def typed(values: Array, layout: Layout = _PLAIN) -> Array:
-    """A column as numbers with NaN for gaps if it is all numbers, and otherwise as text."""
+    """A column as numbers (NaN where missing) if it is all numbers, and otherwise as text."""
     if values.dtype.kind in "biuf":
         return values
     texts = as_text(values)
@@ -64,10 +64,15 @@ def typed(values: Array, layout: Layout = _PLAIN) -> Array:
             # A spreadsheet's own numbers know nothing of the decimal mark in its text.
             parsed = number(text, layout if isinstance(value, str) else _PLAIN)
             word = text.lower()
-            meanings[text] = np.nan if word in GAPS else _TRUTHS.get(word, parsed)
+            meanings[text] = np.nan if word in MISSING else _TRUTHS.get(word, parsed)
             if meanings[text] is None:
                 return texts
     return np.array([meanings[text] for text in texts], dtype=float)
+
+
+def first_word(texts: Iterable[str | None], layout: Layout) -> str:
+    """The first text that keeps a column from being numbers."""
+    return next(x for x in texts if x and x.lower() not in MISSING and number(x, layout) is None)
 
 
 def integer_labels(texts: Iterable[str]) -> dict[str, int]:
@@ -83,7 +88,7 @@ def missing_marks(labels: Iterable[str | None]) -> set[str]:
     words = {text for text in different if integer(text) is None}
     marks = {text for text in words if _NO_NAME.fullmatch(text)}
     if words < different:
-        wider = marks | {x for x in words if x.lower() in GAPS or _NO_NUMBER.fullmatch(x)}
+        wider = marks | {x for x in words if x.lower() in MISSING or _NO_NUMBER.fullmatch(x)}
         marks = wider if wider == words else marks
     # Among "+" and "-", a dash is a name like the rest.
     return marks if all(re.search(r"\w", text) for text in different - marks) else set()

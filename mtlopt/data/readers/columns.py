@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array, preview
 from mtlopt.data.encoding import Column
-from mtlopt.data.readers.cells import GAPS, UNCALCULATED, as_text, number, typed
+from mtlopt.data.readers.cells import MISSING, UNCALCULATED, as_text, first_word, number, typed
 from mtlopt.data.readers.raw_table import Table
 from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.schema import plain_spelling
@@ -54,7 +54,7 @@ def exposure_in(table: Table, name: str, layout: Layout) -> Exposure:
     refuse_uncalculated(table, [name])
     values = table.values(name)
     if (values := typed(values, layout)).dtype == object:
-        word = next(x for x in values if x and x.lower() not in GAPS and number(x, layout) is None)
+        word = first_word(values, layout)
         raise not_a_number(table, name, word, layout)
     exposure = Exposure(name, values.astype(float), table.where)
     exposure.refuse(~((values >= 0) & np.isfinite(values)), "must be a number, 0 or more")
@@ -108,7 +108,7 @@ def refuse_uncalculated(table: Table, names: Sequence[str]) -> None:
 def feature_columns(
     table: Table, names: Sequence[str], categorical: Collection[str], layout: Layout, *, fill: bool
 ) -> tuple[Column, ...]:
-    """How to encode each feature. With `fill`, gaps take the mean or the commonest category."""
+    """How to encode each feature. With `fill`, it imputes the mean or the commonest category."""
     if not names:
         raise ValueError("no feature columns are left")
     columns = []
@@ -140,7 +140,7 @@ def refuse_misread_numbers(table: Table, name: str, layout: Layout) -> None:
     values = table.columns[name]
     different = dict.fromkeys(value for value in values if value is not None)
     words = [text for text in different if number(text, layout) is None]
-    odd = [text for text in words if text.lower() not in GAPS] or list(different)
+    odd = [text for text in words if text.lower() not in MISSING] or list(different)
     dressed = [text for text in odd if _DRESSED_NUMBER.fullmatch(text)]
     if len(words) == len(different) and 2 * len(dressed) <= len(odd):
         return
@@ -193,21 +193,21 @@ def refuse_summary_row(table: Table, name: str) -> None:
         )
 
 
-def gaps_in(table: Table, names: Sequence[str], remedy: str | None) -> Array:
+def incomplete_rows(table: Table, names: Sequence[str], remedy: str | None) -> Array:
     """The rows that lack a value in any of these columns. Given `remedy`, they are an error."""
     rows = np.zeros(len(table.places), dtype=bool)
     for name in names:
         if sp.issparse(table.columns[name]):
             continue
-        gaps = table.gaps(name)
-        if gaps.all():
+        absent = table.absent(name)
+        if absent.all():
             raise ValueError(f"column {name!r} is empty: leave it out, or choose another")
-        if remedy and gaps.any():
+        if remedy and absent.any():
             raise ValueError(
-                f"column {name!r} has a missing value at {table.where(int(gaps.argmax()))} "
-                f"({gaps.sum()} in all): {remedy}"
+                f"column {name!r} has a missing value at {table.where(int(absent.argmax()))} "
+                f"({absent.sum()} in all): {remedy}"
             )
-        rows |= gaps
+        rows |= absent
     return rows
 
 
@@ -233,7 +233,7 @@ def _commonest(table: Table, name: str) -> str:
 def _mean(table: Table, name: str) -> float:
     if sp.issparse(values := table.columns[name]) and table.weights is None:
         return float(values.mean())
-    values, weights = table.values(name), table.sample_weight * ~table.gaps(name)
+    values, weights = table.values(name), table.sample_weight * ~table.absent(name)
     if not weights.any():
         raise OptionError(f"column {name!r} is empty", f": pass {option('ignore', [name])}")
     return float(np.nansum(weights * values) / weights.sum())

@@ -57,7 +57,7 @@ def read_delimited(path: Path, layout: Layout, wanted: Wanted) -> Table:
     suspects = [j for j in frame if frame[j].dtype.kind == "O" and (frame[j] == "NA").any()]
     if suspects and any('"' in line for line in lines):
         marked = marking_quotes(text_of(path, layout.encoding), separator.replace(" ", " \t"))
-        _blank_bare_gaps(frame, parse(io.StringIO(marked), dtype=object), suspects)
+        _blank_bare_na(frame, parse(io.StringIO(marked), dtype=object), suspects)
     return table_of(frame.iloc[:, start:], names, f"{path.name}, line", skipped + 1, layout, wanted)
 
 
@@ -69,8 +69,8 @@ def _records(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]
             yield count, stripped
 
 
-def _blank_bare_gaps(frame: Any, marked: Any, columns: list[int]) -> None:
-    """R quotes all text, so among quoted values a bare NA is a gap, and a quoted one is a name."""
+def _blank_bare_na(frame: Any, marked: Any, columns: list[int]) -> None:
+    """R quotes all text, so among quoted values a bare NA is missing, and a quoted one a name."""
     for j in columns:
         if set(marked[j].dropna().str.strip()) - {""} == {"NA", QUOTED}:
             frame[j] = frame[j].mask(marked[j] == "NA")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from mtlopt.arrays import preview
-from mtlopt.data.readers.cells import GAPS, number
+from mtlopt.data.readers.cells import MISSING, number
 from mtlopt.data.readers.read_options import Layout
 from mtlopt.errors import option
 
@@ -46,7 +46,7 @@ def _is_header(rows: Sequence[Sequence[str]], layout: Layout, expected: Collecti
     lone_words = [
         cell
         for j, cell in enumerate(first)
-        if cell.lower() not in GAPS
+        if cell.lower() not in MISSING
         and _any_number(cell, layout) is None
         and not any(cell in row[j : j + 1] for row in below)
     ]

@@ -6,7 +6,13 @@ from typing import Any
 from mtlopt.arrays import Array, Matrix, preview
 from mtlopt.data.encoding import Column, encoded
 from mtlopt.data.readers import columns
-from mtlopt.data.readers.cells import GAPS, as_labels, as_text, missing_marks, number, typed
+from mtlopt.data.readers.cells import (
+    as_labels,
+    as_text,
+    first_word,
+    missing_marks,
+    typed,
+)
 from mtlopt.data.readers.files import Files
 from mtlopt.data.readers.raw_table import Table, Wanted
 from mtlopt.data.readers.read_options import Layout, listed
@@ -131,7 +137,7 @@ def _from_table(
         marks = missing_marks(texts := as_text(table.values(name))) - set(map(str, schema.names))
         texts[[text in marks for text in texts]] = None
         table.columns[name] = texts
-    columns.gaps_in(table, task_names, "every row needs its task")
+    columns.incomplete_rows(table, task_names, "every row needs its task")
     labels = as_labels(table.values(task_names[0]), schema.names) if known else None
     return encoded(encoding, values, table.where), labels, table.places[:, 0]
 
@@ -159,7 +165,7 @@ def _matched(
 def _numbers(table: Table, name: str, layout: Layout) -> Any:
     values = table.columns[name]
     if values.dtype == object and (values := typed(values, layout)).dtype == object:
-        word = next(x for x in values if x and x.lower() not in GAPS and number(x, layout) is None)
+        word = first_word(values, layout)
         raise ValueError(
             f"column {name!r} must hold numbers, but has {word!r} at "
             f"{table.where(int((values == word).argmax()))}: correct it, or see "

@@ -1,6 +1,6 @@
 """The files of statistical packages: Stata, SPSS, SAS and R.
 
-Each gives its codes, with gaps for those declared missing, and the labels of the others.
+Each gives its codes, with NaN for those declared missing, and the labels of the others.
 """
 
 import re
@@ -149,7 +149,7 @@ _R_CLASSES: dict[Any, Any] = {
     "haven_labelled": _r_labelled,
     "Date": lambda days, _: pd.to_datetime(pd.Series(days), unit="D"),
     "POSIXct": lambda seconds, _: pd.to_datetime(pd.Series(seconds), unit="s"),
-    # bit64 keeps an integer in the bits of a double, and the least one for a gap.
+    # bit64 keeps an integer in the bits of a double, and the least one for a missing value.
     "integer64": lambda bits, _: pd.Series(np.ma.masked_equal(bits.view(np.int64), -(2**63))),
 }
 

@@ -35,7 +35,8 @@ class Table:
     """The contents of one or more files.
 
     Attributes:
-        columns: By name: numbers with NaN for gaps, text with None, or a sparse n x 1 array.
+        columns: By name: numbers with NaN for missing values, text with None, or a sparse n x 1
+            array.
         sources: For each file, how a message names a place in it, such as "a.csv, line".
         places: For each row, its file's position and its line in that file.
         unnamed: The columns whose names we made up.
@@ -74,7 +75,7 @@ class Table:
     @property
     def occupied(self) -> list[str]:
         """The columns that have a name or a value. The others only count towards positions."""
-        return [x for x in self.columns if x not in self.unnamed or not self.gaps(x).all()]
+        return [x for x in self.columns if x not in self.unnamed or not self.absent(x).all()]
 
     @property
     def sample_weight(self) -> Array:
@@ -91,7 +92,7 @@ class Table:
         column = self.columns[name]
         return (column.toarray() if sp.issparse(column) else column).ravel()
 
-    def gaps(self, name: str) -> Array:
+    def absent(self, name: str) -> Array:
         values = self.values(name)
         return np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
 

@@ -9,7 +9,7 @@ from mtlopt.arrays import Array, one_of, preview
 from mtlopt.data.derived import with_encoding
 from mtlopt.data.encoding import encoded
 from mtlopt.data.readers import columns
-from mtlopt.data.readers.cells import GAPS, as_labels, missing_marks
+from mtlopt.data.readers.cells import MISSING, as_labels, missing_marks
 from mtlopt.data.readers.columns import Exposure
 from mtlopt.data.readers.files import Files
 from mtlopt.data.readers.labels import declared_labels, fellow_labels, presence
@@ -67,9 +67,9 @@ def read(
             columns but row numbers and a multi-label file's other labels.
         ignore: Columns to leave out.
         categorical: Columns to treat as categories even if they look like numbers or ids.
-        missing: "error", "drop" (rows with a gap) or "mean" (fill the features' gaps, and drop
-            rows that lack their target or task). With several targets, a missing one only
-            removes that row from that task.
+        missing: "error", "drop" (rows with a missing value) or "mean" (fill the features' missing
+            values, and drop rows that lack their target or task). With several targets, a missing
+            one only removes that row from that task.
         order: The tasks in their order, for a chain such as `temporal`'s. By default, that of an
             ordered column; otherwise they are sorted.
         **options: `format` ("csv", "arff", "mat", "npz", "libsvm", "parquet", "xlsx", "stata",
@@ -220,7 +220,7 @@ def _from_table(files: Files, table: Table, roles: _Roles, missing: str) -> Task
     data = with_schema(data, task_column=task_column, reading=reading)
     if all(column.categories is None and column.fill is None for column in encoding):
         return with_schema(data, input_names=tuple(roles.features))
-    filled = [missing == "mean" and table.gaps(name) for name in roles.features]
+    filled = [missing == "mean" and table.absent(name) for name in roles.features]
     return with_encoding(data, encoding, filled)
 
 
@@ -232,16 +232,16 @@ def _check_target(table: Table, name: str, roles: _Roles, layout: Layout) -> Non
             table.columns[name] = values.astype(np.int64)
     elif name not in roles.categorical and name not in table.nominal:
         columns.refuse_misread_numbers(table, name, layout)
-        values[[text is not None and text.lower() in GAPS - {"none"} for text in values]] = None
+        values[[text is not None and text.lower() in MISSING - {"none"} for text in values]] = None
 
 
 def _complete_rows(table: Table, roles: _Roles, missing: str) -> Table:
     drop = f"pass {option('missing', 'drop')} to drop such rows" if missing == "error" else None
     fill = f"{option('missing', 'mean')} to fill them in, or {option('ignore')} to drop the column"
     essential = roles.task + roles.exposure + (roles.target if len(roles.target) == 1 else [])
-    dropped = columns.gaps_in(table, essential, drop)
+    dropped = columns.incomplete_rows(table, essential, drop)
     if missing != "mean":
-        dropped |= columns.gaps_in(table, roles.features, drop and f"{drop}, {fill}")
+        dropped |= columns.incomplete_rows(table, roles.features, drop and f"{drop}, {fill}")
     if dropped.all():
         raise ValueError(f"every row has a missing value: {option('ignore')} the emptiest columns")
     return table.take(np.flatnonzero(~dropped)) if dropped.any() else table
@@ -253,7 +253,7 @@ def _target_matrix(table: Table, names: list[str]) -> Array:
         raise ValueError(f"target mixes columns of numbers with the text columns {preview(text)}")
     Y = np.column_stack([table.values(name) for name in names])
     if text:
-        Y[np.column_stack([table.gaps(name) for name in names])] = np.nan
+        Y[np.column_stack([table.absent(name) for name in names])] = np.nan
     return Y
 
 

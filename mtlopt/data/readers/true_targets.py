@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, preview
-from mtlopt.data.readers.cells import GAPS
+from mtlopt.data.readers.cells import MISSING
 from mtlopt.data.readers.columns import Exposure, exposure_in, refuse_uncalculated
 from mtlopt.data.readers.files import Files
 from mtlopt.data.readers.labels import presence
@@ -30,8 +30,8 @@ def read_targets(
 ) -> Array:
     """A target for each row that `read_inputs` gives; or a column for each of a model's tasks.
 
-    A gap is NaN. Where the tasks share a design, their columns are found by the tasks' names.
-    With `labelled`, a statistical package's codes are given as their labels.
+    A missing value is NaN. Where the tasks share a design, their columns are found by the tasks'
+    names. With `labelled`, a statistical package's codes are given as their labels.
     """
     files, targets = Files(source, Layout.of(options)), listed(target)
     if not files.tabular:
@@ -96,5 +96,5 @@ def _labels_by_number(rows: Rows, tasks: tuple[Any, ...]) -> Array:
 def _values(table: Table, name: str) -> Array:
     values = table.values(name).copy()
     if values.dtype == object:
-        values[[text is None or text.lower() in GAPS - {"none"} for text in values]] = np.nan
+        values[[text is None or text.lower() in MISSING - {"none"} for text in values]] = np.nan
     return values

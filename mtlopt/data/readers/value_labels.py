@@ -47,7 +47,7 @@ def with_labels(table: Table, names: Collection[str]) -> Table:
 def warn_of_stray_codes(table: Table, names: Iterable[str]) -> None:
     """Of a labelled value far outside a measurement's others, as 999 for "refused" would be."""
     for name in (x for x in names if x in table.labels and table.columns[x].dtype != object):
-        values = np.unique(table.values(name)[~table.gaps(name)])
+        values = np.unique(table.values(name)[~table.absent(name)])
         labels = [table.labels[name].get(code) for code in as_text(values)]
         plain = values[[label is None for label in labels]]
         for value, label in zip(values, labels, strict=True):
@@ -61,8 +61,8 @@ def warn_of_stray_codes(table: Table, names: Iterable[str]) -> None:
 
 def _is_stray(value: float, plain: Any) -> bool:
     """The labelled ends of a scale lie next to its other values."""
-    reach = 2 * np.diff(plain).max(initial=1.0)
-    return bool(value < -0.5 < plain[0] or not plain[0] - reach <= value <= plain[-1] + reach)
+    margin = 2 * np.diff(plain).max(initial=1.0)
+    return bool(value < -0.5 < plain[0] or not plain[0] - margin <= value <= plain[-1] + margin)
 
 
 def _place(code: str) -> tuple[float, str]:

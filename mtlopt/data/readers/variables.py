@@ -127,7 +127,7 @@ def _by_columns(
     counts = [_sample_counts(y) for y in targets]
     if [count[0] for count in counts] == rows:
         return False
-    by_rows, by_columns = (all(map(tuple.__contains__, counts, side)) for side in (rows, columns))
+    by_rows, by_columns = (all(map(tuple.__contains__, counts, n)) for n in (rows, columns))
     if by_rows and by_columns:
         raise ValueError(
             f"{target} has shape {targets[0].shape} and {features} has {blocks[0].shape}, so "
@@ -146,7 +146,7 @@ def _sample_counts(y: Any) -> tuple[int, ...]:
 def _is_vector(values: Any) -> bool:
     if hasattr(values, "columns"):  # named columns are tasks, however few the rows
         return len(values.columns) == 1
-    return sum(side != 1 for side in values.shape) <= 1
+    return sum(extent != 1 for extent in values.shape) <= 1
 
 
 def _is_cell_for_each_task(y: Any) -> bool:
@@ -200,7 +200,7 @@ def _per_row(variable: Any, n_rows: int, name: str) -> Array:
         values = values.ravel()
     elif len(values) != n_rows:
         values = values.T
-    if values.dtype == object:  # a cell for each row, where an empty one is a gap
+    if values.dtype == object:  # a cell for each row, where an empty one is missing
         items = [np.asarray(cell).item() if np.size(cell) else None for cell in values.flat]
         values = dense(items).reshape(values.shape)
     if values.dtype.kind in "US":

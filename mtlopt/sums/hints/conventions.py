@@ -26,7 +26,7 @@ _MOST_DENSE_ENTRIES = 10_000_000
 
 
 class Convention(NamedTuple):
-    """The problem as another package would pose it, and the answer in that problem's variables."""
+    """The problem as another package would state it, and the answer in that problem's variables."""
 
     cause: str
     text: str
@@ -42,19 +42,19 @@ def of(program: Sum, answer: Answer) -> Iterator[Convention]:
 
 
 def usual_multiples(program: Sum) -> dict[float, str]:
-    """The slips in the loss's constant that multiply every penalty's weight alike."""
-    slips = {}
+    """The mistakes in the loss's constant that multiply every penalty's weight alike."""
+    mistakes = {}
     for count, what in _counts(program.statement.losses[0]) if program.statement.losses else ():
         if not count:
             continue
-        slips[1 / count] = f"a sum over the {count} {what} in place of a mean"
-        slips[2 / count] = f"half the sum over the {count} {what} in place of a mean"
-        slips[0.5 / count] = f"a sum over the {count} {what} in place of half the mean"
-        slips[float(count)] = f"a mean over the {count} {what} in place of a sum"
-        slips[2.0 * count] = f"half the mean over the {count} {what} in place of a sum"
-    slips[2.0] = "a lost 1/2: the solver's loss, or its gradient, is half of this one"
-    slips[0.5] = "a stray factor 2 on the loss, or a 1/2 on the penalty"
-    return {multiple: text for multiple, text in slips.items() if multiple != 1}
+        mistakes[1 / count] = f"a sum over the {count} {what} in place of a mean"
+        mistakes[2 / count] = f"half the sum over the {count} {what} in place of a mean"
+        mistakes[0.5 / count] = f"a sum over the {count} {what} in place of half the mean"
+        mistakes[float(count)] = f"a mean over the {count} {what} in place of a sum"
+        mistakes[2.0 * count] = f"half the mean over the {count} {what} in place of a sum"
+    mistakes[2.0] = "a lost 1/2: the solver's loss, or its gradient, is half of this one"
+    mistakes[0.5] = "a stray factor 2 on the loss, or a 1/2 on the penalty"
+    return {multiple: text for multiple, text in mistakes.items() if multiple != 1}
 
 
 def _counts(loss: Loss) -> list[tuple[int, str]]:
@@ -70,7 +70,7 @@ def _counts(loss: Loss) -> list[tuple[int, str]]:
 
 
 def usual_weights(program: Sum) -> Iterator[tuple[dict[str, float], str]]:
-    """Multiples of the penalties' weights, each with the slip that gives them."""
+    """Multiples of the penalties' weights, each with the mistake that gives them."""
     weights = {summand.term: summand.weight for summand in penalties_of(program)}
     for multiple, text in usual_multiples(program).items() if weights else ():
         yield dict.fromkeys(weights, multiple), text
@@ -84,7 +84,7 @@ def usual_weights(program: Sum) -> Iterator[tuple[dict[str, float], str]]:
 
 
 def usual_cause(program: Sum, multiples: Mapping[str, float], error: float) -> str | None:
-    """The slip that gives these multiples, to a relative error."""
+    """The mistake that gives these multiples, to a relative error."""
     for usual, text in usual_weights(program):
         if all(math.isclose(c, usual[name], rel_tol=error) for name, c in multiples.items()):
             return text
@@ -98,7 +98,7 @@ def _with_data(program: Sum, data: Tasks, **changes: object) -> list[Term]:
 
 
 def _task_sizes(loss: Loss) -> Array:
-    """The rows that it counts, in each task that has any."""
+    """The samples that it counts, in each task that has any."""
     rows = counted_rows(loss)
     sizes = np.full(rows.n_tasks, len(rows.slots)) if rows.task is None else np.bincount(rows.task)
     return sizes[sizes > 0]

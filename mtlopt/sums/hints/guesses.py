@@ -44,7 +44,7 @@ class Guesses:
         self._is_split = self.blocks[0] in answer
 
     def single(self) -> Iterator[Rival]:
-        """One slip, and perhaps a constant of its own that is fitted to the answer."""
+        """One mistake, and perhaps a constant of its own that is fitted to the answer."""
         yield from self._reweighted()
         for cause, text, program, refit in lookalikes.of(self.program, self.values):
             rival = Rival(cause, text, self._of(program), self.answer)
@@ -83,7 +83,7 @@ class Guesses:
             cause, text, program, answer = convention
             yield Rival(cause, text, self._of(program), answer)
             for rival in self._under(convention)._usually_weighted(every_kind=False):
-                yield rival._replace(cause=cause, text=f"{text}, {rival.text}", n_slips=2)
+                yield rival._replace(cause=cause, text=f"{text}, {rival.text}", n_mistakes=2)
         yield from self._transposed()
 
     def shortened(self, best: Solution) -> Iterator[Rival]:
@@ -105,7 +105,7 @@ class Guesses:
                 yield from self._weighted(dict.fromkeys(names, factor), None)
 
     def with_its_zeros(self) -> Iterator[Rival]:
-        """If the answer's only fault is in its zeros, any slip that favours those would fit."""
+        """If the answer's only fault is in its zeros, any mistake that favours those would fit."""
         free = {name: np.where(self.values[name], np.inf, 0.0) for name in self.blocks}
         held = [
             box(block_of(self.program, n), -f, f, name=f"zeros of {n}")

@@ -41,14 +41,14 @@ class Lookalike(NamedTuple):
 
 
 def of(program: Sum, values: Mapping[str, Array]) -> Iterator[Lookalike]:
-    """The programs that differ from this one by one slip in a term that `values` put to use."""
+    """The programs that differ from this one by one mistake in a term that `values` put to use."""
     terms = program.statement.terms
     for term in terms:
         if not term.weight or not np.any(evaluated(term.block, values)):
             continue  # a block of zeros suits many penalties
-        for cause, text, other in _slips(term, program.statement.layout):
+        for cause, text, other in _mistakes(term, program.statement.layout):
             other = varied(other, weight=term.weight, name=term.name)
-            with suppress(ValueError):  # a slip can leave a problem with no minimum
+            with suppress(ValueError):  # a mistake can leave a problem with no minimum
                 changed = Sum(other if t is term else t for t in terms)
                 yield Lookalike(cause, text, changed, term.name if type(term) in _ALIKE else None)
 
@@ -71,14 +71,14 @@ def penalty_names(program: Sum) -> list[str]:
     return list(dict.fromkeys(summand.term for summand in penalties_of(program)))
 
 
-def _slips(term: Term, layout: Layout) -> Iterator[tuple[str, str, Term]]:
+def _mistakes(term: Term, layout: Layout) -> Iterator[tuple[str, str, Term]]:
     if isinstance(term, Loss):
-        for cause, text, weights in _row_slips(term):
+        for cause, text, weights in _sample_mistakes(term):
             if weights.any() and not np.array_equal(weights, term.data.sample_weight):
                 yield cause, text, varied(term, data=altered(term.data, sample_weight=weights))
-        yield from _option_slips(term)
+        yield from _option_mistakes(term)
     elif isinstance(term, graph_smooth | graph_fused):
-        yield from _graph_slips(term, layout)
+        yield from _graph_mistakes(term, layout)
     elif type(term) in _ALIKE:
         for kind, what in _ALIKE.items():
             if kind is not type(term):
@@ -87,7 +87,7 @@ def _slips(term: Term, layout: Layout) -> Iterator[tuple[str, str, Term]]:
                 yield cause, f"with {other.name}, a penalty on {what}, for {term.name}", other
 
 
-def _row_slips(loss: Loss) -> Iterator[tuple[str, str, Array]]:
+def _sample_mistakes(loss: Loss) -> Iterator[tuple[str, str, Array]]:
     data = loss.data
     if data.summarized:
         return
@@ -97,7 +97,7 @@ def _row_slips(loss: Loss) -> Iterator[tuple[str, str, Array]]:
     yield "sample weights ignored", "without the sample weights", np.ones(data.n_rows)
 
 
-def _option_slips(loss: Any) -> Iterator[tuple[str, str, Term]]:
+def _option_mistakes(loss: Any) -> Iterator[tuple[str, str, Term]]:
     if loss.offset is not None and loss.offset.any():
         yield "offset ignored", "without the offset", varied(loss, offset=None)
     if np.any(getattr(loss, "tau", 0.5) != 0.5):
@@ -111,7 +111,7 @@ def _option_slips(loss: Any) -> Iterator[tuple[str, str, Term]]:
         yield "censoring ignored", "with the censored rows taken as events", every
 
 
-def _graph_slips(
+def _graph_mistakes(
     term: graph_smooth | graph_fused, layout: Layout
 ) -> Iterator[tuple[str, str, Term]]:
     weights = [weight for *_, weight in term.graph.edges(data="weight", default=1)]

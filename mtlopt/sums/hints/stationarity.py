@@ -80,7 +80,7 @@ def stationary_multiples(
     gradient = _gradient(x, losses_of(program))
     if not split_is_known:
         return _dual_norms(parts, gradient)
-    rng, slopes, pulls = np.random.default_rng(0), [], []
+    rng, slopes, rhs = np.random.default_rng(0), [], []
     for name in blocks:
         count = 1 if len(parts) == len(blocks) else len(names) + _EXTRA_DIRECTIONS
         for scales in [np.ones(len(x[name])), *rng.uniform(-1, 1, (count - 1, len(x[name])))]:
@@ -91,11 +91,11 @@ def stationary_multiples(
                 ahead, behind = (value_at(program, end, [part]) for end in ends)
                 slope[part.term] += (ahead - behind) / (2 * _STEP)
             slopes.append(list(slope.values()))
-            pulls.append(-np.vdot(gradient[name], direction))
+            rhs.append(-np.vdot(gradient[name], direction))
     sizes = np.linalg.norm(slopes, axis=0)
     if not names or not sizes.all():
         return None
-    fitted, _, rank, _ = np.linalg.lstsq(slopes / sizes, pulls, rcond=1e-6)
+    fitted, _, rank, _ = np.linalg.lstsq(slopes / sizes, rhs, rcond=1e-6)
     multiples = fitted / sizes
     if rank < len(names) or not np.isfinite(multiples).all() or multiples.min() < -1e-3:
         return None
@@ -128,9 +128,9 @@ def block_residuals(program: Sum, x: Point, best: Solution) -> dict[str, float]:
     for loss in losses:
         if loss.function.smooth and (own := program.statement.intercepts.get(loss.term)):
             spread = loss.argument.routes[-1].map
-            pull, usual = (loss.function.gradient(loss.argument(point)) for point in (x, zero))
+            slope, usual = (loss.function.gradient(loss.argument(point)) for point in (x, zero))
             scale = np.linalg.norm(spread.adjoint(np.abs(usual))) or 1.0
-            residuals[own] = float(np.linalg.norm(spread.adjoint(pull)) / scale)
+            residuals[own] = float(np.linalg.norm(spread.adjoint(slope)) / scale)
     return residuals
 
 
