@@ -2,6 +2,7 @@
 
 import math
 
+from mtlopt.balls.algebra.clouds import Cloud
 from mtlopt.balls.form import Ball
 from mtlopt.certificates.archive import Document, refuse_past
 from mtlopt.certificates.kernels import stated_kernel, stated_samples
@@ -11,10 +12,13 @@ from mtlopt.recheck.kernels import MOST_KERNEL_VALUES
 
 
 def ball_document(ball: Ball, evidence: Evidence) -> Document:
-    kernel, point = ball.points.kernel or kernels.Linear(), evidence.point
-    if ball.points.kernel is None:
-        ball.points.check_unchanged()
+    kernel: kernels.Kernel
+    points, point = ball.points, evidence.point
+    if isinstance(points, Cloud):
+        points.check_unchanged()
+        kernel, X = kernels.Linear(), points.given
     else:
+        kernel, X = points.kernel, points.X
         refuse_past(
             len(ball) * max(len(point["support"]), len(evidence.duals["support"])),
             MOST_KERNEL_VALUES,
@@ -22,9 +26,7 @@ def ball_document(ball: Ball, evidence: Evidence) -> Document:
         )
     problem = {
         "kernel": stated_kernel(kernel),
-        "X": stated_samples(
-            ball.points.given if ball.points.kernel is None else ball.points.X, kernel
-        ),
+        "X": stated_samples(X, kernel),
         "delta": 0.0 if ball.delta is None else ball.delta,
         "C": None if math.isinf(ball.C) else ball.C,
     }

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array, preview
+from mtlopt.balls.algebra.clouds import Cloud
 from mtlopt.balls.form import Proposal
 from mtlopt.balls.program import BallProgram
 from mtlopt.core.evidence import Evidence
@@ -27,7 +28,7 @@ class BallExaminer(Examiner):
 
     def read(self, candidate: Any) -> Answer:
         choices: list[Shapes] = [{"alpha": (len(self.ball),)}]
-        if self.ball.points.kernel is None:
+        if isinstance(self.ball.points, Cloud):
             choices.insert(0, {"center": self.ball.points.origin.shape})
         first = next(iter(choices[0]))
         given = dict(named(candidate, [first, "radius"], ""))
@@ -118,16 +119,16 @@ class BallExaminer(Examiner):
         """The most that the last bits of a centre far from the origin add to the objective."""
         if "center" not in evidence.point or list(answer) == ["alpha"]:
             return 0.0
-        reaches, move = evidence.products["reaches"], EPSILON * evidence.point["center"] / 2
+        distances, move = evidence.products["distances"], EPSILON * evidence.point["center"] / 2
         distance = float(np.linalg.norm(move))
-        rise = distance * (2 * math.sqrt(max(reaches.max(), 0.0)) + distance)
+        rise = distance * (2 * math.sqrt(max(distances.max(), 0.0)) + distance)
         if math.isinf(self.ball.C) or "radius" not in answer:
             return rise
-        return rise * self.ball.C * np.count_nonzero(reaches > answer["radius"] ** 2)
+        return rise * self.ball.C * np.count_nonzero(distances > answer["radius"] ** 2)
 
     def _soft_value(self, square: float, evidence: Evidence) -> float:
-        """No reach is off by more than the error of the best radius's value."""
-        excess = evidence.products["reaches"] + evidence.primal.error - square
+        """No distance is off by more than the error of the best radius's value."""
+        excess = evidence.products["distances"] + evidence.primal.error - square
         return max(square + self.ball.C * float(excess[excess > 0].sum()), evidence.objective)
 
     def _with(self, delta: Array) -> "BallExaminer":
@@ -136,9 +137,9 @@ class BallExaminer(Examiner):
     def _left_out(self, radius: float, evidence: Evidence, tol: float) -> str:
         if radius < 0:
             return "Its radius is negative."
-        rows, reaches = evidence.products["rows"], evidence.products["reaches"]
-        order = np.argsort(-reaches, kind="stable")
-        rows = rows[order[reaches[order] > radius**2 * (1 + tol)]]
+        rows, distances = evidence.products["rows"], evidence.products["distances"]
+        order = np.argsort(-distances, kind="stable")
+        rows = rows[order[distances[order] > radius**2 * (1 + tol)]]
         listed = preview(rows[:8]) + ", ..." * (len(rows) > 8)
         return (
             f"It leaves {len(rows)} of {len(self.ball)} points outside (zero-based rows {listed}): "

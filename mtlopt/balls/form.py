@@ -1,20 +1,24 @@
-"""An enclosing ball, and what its methods propose."""
+"""The smallest ball about some points, and what its methods propose.
+
+    min R^2 + C sum_i max(0, d_i(c) - R^2),    d_i(c) = |phi(x_i) - c|^2 + delta_i^2
+
+An infinite C encloses every point. Throughout, a point's *distance* is its d_i, which is a square.
+"""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from mtlopt.arrays import Array, frozen
+from mtlopt.balls.algebra.clouds import Cloud, KernelCloud
 
 
 @dataclass(frozen=True, eq=False)
 class Ball:
-    """`points` is a `Cloud` or a `KernelCloud`."""
-
-    points: Any
+    points: Cloud | KernelCloud
     delta: Array | None = None
     C: float = math.inf
 
@@ -22,8 +26,8 @@ class Ball:
         return len(self.points.norms)
 
     @cached_property
-    def heights(self) -> Array:
-        """The reaches about the origin."""
+    def from_origin(self) -> Array:
+        """Each d_i(0)."""
         norms = self.points.norms
         return norms if self.delta is None else frozen(norms + self.delta**2)
 

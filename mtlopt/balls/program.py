@@ -1,4 +1,4 @@
-"""Enclosing balls."""
+"""Joins a ball to its repair, its check, its methods and the model that predicts."""
 
 import math
 from collections.abc import Mapping
@@ -11,15 +11,16 @@ from mtlopt.arrays import Array, as_floats, column_names, frozen, positive_numbe
 from mtlopt.balls.algebra.clouds import Cloud, KernelCloud, center_products
 from mtlopt.balls.check import check
 from mtlopt.balls.form import Ball, Proposal
-from mtlopt.balls.methods.cvm import BallCvmSettings, ball_cvm
-from mtlopt.balls.methods.farthest_points import BallSettings, working_set
+from mtlopt.balls.methods.cvm import CVM
+from mtlopt.balls.methods.farthest_points import WORKING_SET
 from mtlopt.balls.model import EuclideanBallModel, KernelBallModel
 from mtlopt.balls.reference import BallReferenceSettings, in_user_units, reference
 from mtlopt.balls.repair import repair
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
-from mtlopt.core.method import Choice, Method
+from mtlopt.core.method import Method, by_name
 from mtlopt.core.program import Program, Session, only
+from mtlopt.core.table import Entry, Table
 from mtlopt.data.schema import Schema
 from mtlopt.linalg.kernels import Linear, Precomputed, as_kernel
 from mtlopt.linalg.rounding import gamma
@@ -29,31 +30,19 @@ if TYPE_CHECKING:
     import cvxpy as cp
 
 
-def _unless_hard(ball: Ball) -> str | None:
-    return (
-        "a soft ball rests on 1 / C points or more, so it has no small core set"
-        if ball.C < 1
-        else None
-    )
-
-
-METHODS = {
-    "working_set": Method("working_set", working_set, settings=BallSettings),
-    "cvm": Method("cvm", ball_cvm, _unless_hard, BallCvmSettings),
-    "reference": Method("reference", reference, settings=BallReferenceSettings),
-}
+METHODS = by_name(WORKING_SET, CVM, Method("reference", reference, settings=BallReferenceSettings))
 # Covers the rounding of a sum of squares in any dimension that fits in memory.
 _SCORING_SLACK = 1e-10
 
 
 @dataclass(eq=False)
-class BallProgram(Program):
+class BallProgram(Program[Ball, Proposal]):
     form: Ball
     schema: Schema
 
     family = "ball"
 
-    def session(self, tol: float) -> Session:
+    def session(self, tol: float) -> Session[Ball, Proposal]:
         return Session(detached(self.form), self.judge)
 
     def judge(self, proposal: Proposal) -> Evidence:
@@ -71,11 +60,12 @@ class BallProgram(Program):
             raise ValueError(f"center must have shape {shape}, but has {center.shape}")
         return self.about(center)
 
-    def methods(self) -> Mapping[str, Method]:
+    def methods(self) -> Mapping[str, Method[Ball, Proposal]]:
         return METHODS
 
-    def choose(self) -> Choice:
-        return Choice("working_set", "a ball rests on its few farthest points")
+    def auto(self) -> Method[Ball, Proposal]:
+        only = Entry(METHODS["working_set"], lambda ball: "a ball rests on its few farthest points")
+        return Table((only,)).method(self.form)
 
     def values(self, point: Mapping[str, Array]) -> dict[str, Array]:
         values = {name: np.array(array) for name, array in point.items()}
@@ -85,16 +75,16 @@ class BallProgram(Program):
 
     def model(self, values: Mapping[str, Array]) -> Model | None:
         """Its ball is a hair wider, so that the points on the boundary score as inside."""
-        points, kernel, square = self.form.points, self.form.points.kernel, values["radius"] ** 2
-        if kernel is None:
+        points, square = self.form.points, values["radius"] ** 2
+        if isinstance(points, Cloud):
             widened = square * (1 + _SCORING_SLACK) + np.finfo(float).tiny
             return EuclideanBallModel(self.schema, values["center"], float(widened))
-        if isinstance(kernel, Precomputed):
+        if isinstance(kernel := points.kernel, Precomputed):
             return None  # a score needs k(x, x), which a new row of the matrix does not hold
         anchors, weights = points.anchors(values["support"]), values["alpha"][values["support"]]
         norm = float(weights @ center_products(kernel, anchors, anchors, weights))
         rounding = kernel.rounding(points.X, anchors) + gamma(2 * len(weights) + 8)
-        widened = square + 4 * rounding * self.form.heights.max()
+        widened = square + 4 * rounding * self.form.from_origin.max()
         return KernelBallModel(self.schema, kernel, anchors, weights, norm, float(widened))
 
     def to_cvxpy(self) -> "cp.Problem":

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.linalg as la
 
 from mtlopt.arrays import EPSILON, Array, Matrix, dense, one_of
+from mtlopt.balls.algebra.clouds import Cloud
 from mtlopt.balls.form import Ball, Proposal
 from mtlopt.core.cvxpy_backends import ReferenceSettings, conic_steps
 from mtlopt.core.cvxpy_limits import ModelSize, pick_solver
@@ -28,10 +29,11 @@ class BallReferenceSettings(ReferenceSettings):
         one_of(self.form, "form", ("qp", "socp"))
 
 
-def reference(ball: Ball, progress: Progress, settings: BallReferenceSettings) -> Steps:
+def reference(ball: Ball, progress: Progress, settings: BallReferenceSettings) -> Steps[Proposal]:
     """Solve with the points centred, and scaled to about unit radius."""
-    n, quadratic, is_ordinary = len(ball), settings.form == "qp", ball.points.kernel is None
-    entries, width = (ball.points.entries, len(ball.points.origin)) if is_ordinary else (n * n, n)
+    n, quadratic = len(ball), settings.form == "qp"
+    cloud = ball.points if isinstance(ball.points, Cloud) else None
+    entries, width = (n * n, n) if cloud is None else (cloud.entries, len(cloud.origin))
     nonzeros = entries + 3 * n if quadratic else 3 * n * (width + 1)
     solver = pick_solver(ModelSize(nonzeros, quadratic=quadratic), settings.solver)
 
@@ -39,11 +41,11 @@ def reference(ball: Ball, progress: Progress, settings: BallReferenceSettings) -
 
     points = _coordinates(ball)
     delta = np.zeros(n) if ball.delta is None else ball.delta
-    heights = squared_norms(points) + delta**2
-    unit = math.sqrt(heights.max()) or 1.0
+    from_origin = squared_norms(points) + delta**2
+    unit = math.sqrt(from_origin.max()) or 1.0
     if quadratic:
         alpha = cp.Variable(n, nonneg=True)
-        objective = cp.sum_squares(points.T / unit @ alpha) - heights / unit**2 @ alpha
+        objective = cp.sum_squares(points.T / unit @ alpha) - from_origin / unit**2 @ alpha
         box = [alpha <= ball.C] if ball.C < 1 else []
         model = cp.Problem(cp.Minimize(objective), [cp.sum(alpha) == 1, *box])
         steps = conic_steps(model, solver, progress, lambda: Proposal.from_alpha(alpha.value))
@@ -57,7 +59,7 @@ def reference(ball: Ball, progress: Progress, settings: BallReferenceSettings) -
         encloses, objective = distances <= radius, radius
 
     def read() -> Proposal:
-        found = ball.points.origin + unit * center.value if is_ordinary else None
+        found = None if cloud is None else cloud.origin + unit * center.value
         return Proposal.from_alpha(np.atleast_1d(encloses.dual_value), found)
 
     model = cp.Problem(cp.Minimize(objective), [encloses])
@@ -67,7 +69,7 @@ def reference(ball: Ball, progress: Progress, settings: BallReferenceSettings) -
 def in_user_units(ball: Ball) -> "cp.Problem":
     import cvxpy as cp
 
-    if ball.points.kernel is None:
+    if isinstance(ball.points, Cloud):
         ball.points.check_unchanged()
         points, links = _coordinates(ball), []
         center = cp.Variable(points.shape[1], name="center") - ball.points.origin
@@ -88,13 +90,13 @@ def in_user_units(ball: Ball) -> "cp.Problem":
 
 def _coordinates(ball: Ball) -> Matrix:
     """Points near the origin that have the same distances as the ball's."""
-    if ball.points.kernel is None:
+    if isinstance(ball.points, Cloud):
         return ball.points[:]
     gram = ball.points.kernel.gram(ball.points.X)
     gram -= gram.mean(axis=0)
     gram -= gram.mean(axis=1, keepdims=True)
     values, vectors = la.eigh(gram, overwrite_a=True)
-    rank = max(1, int(np.count_nonzero(values > 16 * EPSILON * ball.heights.max())))
+    rank = max(1, int(np.count_nonzero(values > 16 * EPSILON * ball.from_origin.max())))
     return vectors[:, -rank:] * np.sqrt(np.maximum(values[-rank:], 0))
 
 

@@ -1,6 +1,6 @@
 """A kernel machine, its model and its dual point, as a certificate file holds them."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,6 +11,7 @@ from mtlopt.certificates.functions import parents_first, stated
 from mtlopt.certificates.kernels import stated_kernel, stated_samples
 from mtlopt.core.evidence import Evidence
 from mtlopt.linalg.couplings import GraphKernel, TaskKernel, TreeKernel
+from mtlopt.machines.check import Witness
 from mtlopt.machines.form import Machine
 from mtlopt.recheck.kernels import MOST_KERNEL_VALUES, MOST_TASKS
 from mtlopt.recheck.matrices import MOST_ORDER
@@ -42,7 +43,7 @@ def machine_document(machine: Machine, evidence: Evidence) -> Document:
     return {"family": "machine", "problem": problem, "point": point, "witness": witness}
 
 
-def _model(machine: Machine, point: Any) -> Document:
+def _model(machine: Machine, point: Mapping[str, Array]) -> Document:
     e, M = machine.examples, machine.examples.task_kernel
     # A singular M gives a finite penalty only in its range, which rounded coefficients have left.
     is_singular = not isinstance(M, TreeKernel | GraphKernel) and (
@@ -69,7 +70,7 @@ def _model(machine: Machine, point: Any) -> Document:
     return model | {"anchors": anchors, "coefficients": dense(coefficients)}
 
 
-def _dual(witness: Any) -> Document:
+def _dual(witness: Witness) -> Document:
     """The ends of the check's domains are rounded products, so x shrinks into the exact ones."""
     parts = [part for part in (witness.dual, witness.low) if part.any()]
     return {"dual": parts + [-(2.0**-50) * part for part in parts], "balances": witness.balancing}

@@ -1,6 +1,7 @@
-"""A kernel machine, and its check.
+"""The check of a kernel machine (`form.py`): an upper and a lower bound on its optimum.
 
-    min Omega(w) + loss(f + b + offset),    f_i = <w, phi_i>,    <phi_i, phi_j> = G_ij
+The upper bound is the objective of the proposed model. `proof/products.py` encloses that model's
+scores and penalty, and x'G x, in whichever representation the proposal has.
 
 By Fenchel's inequality, any x (that sums to zero, if the bias b is free) proves
 
@@ -32,9 +33,9 @@ from mtlopt.machines.form import Machine, Proposal
 from mtlopt.machines.proof.products import (
     Products,
     implied,
-    in_span,
     on_columns,
     on_explicit,
+    on_pivots,
 )
 
 # Rounding that leaves under this share of the tolerance is not worth reducing.
@@ -61,7 +62,7 @@ class Witness(NamedTuple):
     combinations: Array | None = None
 
 
-class Fit(NamedTuple):
+class Scalars(NamedTuple):
     """The use to make of a model: times `scale`, plus the free `bias`, with FrMTL's `rho`."""
 
     scale: float = 1.0
@@ -69,8 +70,8 @@ class Fit(NamedTuple):
     rho: float = 1.0
 
 
-#: Chooses a fit from a model's scores, their errors and its penalty. It is not trusted.
-Settle = Callable[[Array, Array, float], Fit]
+#: Chooses them from a model's scores, their errors and its penalty. It is not trusted.
+Chooser = Callable[[Array, Array, float], Scalars]
 
 
 class Check:
@@ -78,22 +79,22 @@ class Check:
 
     def __init__(self, machine: Machine, tol: float = 0.0) -> None:
         self._machine, self._tol = machine, tol
-        self._span: NystromBasis | None = None
+        self._basis: NystromBasis | None = None
 
     @np.errstate(all="ignore")  # what overflows proves nothing
-    def __call__(self, witness: Proposal, settle: Settle) -> Evidence:
+    def __call__(self, proposal: Proposal, choose: Chooser) -> Evidence:
         machine, examples = self._machine, self._machine.examples
         dual, U, low, V = (
             None if array is None else np.array(array, float)
-            for array in (witness.dual, witness.weights, witness.low, witness.coefficients)
+            for array in (proposal.dual, proposal.weights, proposal.low, proposal.coefficients)
         )
         if dual is None or not _is_sound(dual, len(examples)) or not _is_sound(low, len(examples)):
             return Evidence()
         x = Pair(dual, np.zeros(len(dual)))
-        if not examples.is_linear and U is not None and witness.pivots is not None:
-            return self._judged(x, self._in_span(dual, U, witness.pivots), settle)
+        if not examples.is_linear and U is not None and proposal.pivots is not None:
+            return self._judged(x, self._on_pivots(dual, U, proposal.pivots), choose)
         if not examples.is_linear and (U is None or machine.explicit is None):
-            return self._judged(x, implied(examples, dual), settle)
+            return self._judged(x, implied(examples, dual), choose)
         # For a linear kernel, the explicit features are a copy, which is seldom needed.
         explicit = None if examples.is_linear and V is None and low is None else machine.explicit
         size = machine.features.size if explicit is None else explicit.size
@@ -104,53 +105,57 @@ class Check:
                 products = on_columns(machine.features, dual, U)
             else:
                 products = on_explicit(explicit.plain, None, x, U, V)
-            plain = self._judged(x, products, settle)
+            plain = self._judged(x, products, choose)
             is_enough = plain.rounding <= _NEGLIGIBLE * max(self._tol, min(plain.gap, 1.0))
             if (is_enough and plain.point) or (explicit := machine.explicit) is None:
                 return plain
         x = two_sum(dual, x.low if low is None else low)
         others = None if explicit.is_complete else machine.features
-        evidence = self._judged(x, on_explicit(explicit, others, x, U, V), settle)
+        evidence = self._judged(x, on_explicit(explicit, others, x, U, V), choose)
         if evidence.dual.value < 0 and not machine.learns_margin:
             # x = 0 does better, so it is not rounding that holds this one back.
             return replace(evidence, dual=Rounded(evidence.bound))
         return evidence
 
-    def _in_span(self, dual: Array, U: Array, given: Array) -> Products | None:
+    def _on_pivots(self, dual: Array, U: Array, given: Array) -> Products | None:
         examples, pivots = self._machine.examples, np.array(given, np.intp).ravel()
         is_example = (pivots >= 0) & (pivots < len(examples))
         if not _is_sound(U, examples.n_tasks, len(pivots) + 1) or not is_example.all():
             return None
-        if self._span is None or not np.array_equal(self._span.pivots, pivots):
-            self._span = NystromBasis(examples, pivots)
-        return in_span(self._span, dual, U)
+        if self._basis is None or not np.array_equal(self._basis.pivots, pivots):
+            self._basis = NystromBasis(examples, pivots)
+        return on_pivots(self._basis, dual, U)
 
-    def _judged(self, x: Pair, products: Products | None, settle: Settle) -> Evidence:
+    def _judged(self, x: Pair, products: Products | None, choose: Chooser) -> Evidence:
         machine = self._machine
-        if products is None or not np.isfinite(products.scores + products.slip).all():
+        if products is None or not np.isfinite(products.scores + products.score_error).all():
             return Evidence()
         by_products = {"dual": x.high.copy(), "scores": products.scores}
-        fit = settle(products.scores.copy(), products.slip.copy(), products.penalty.value)
-        scale, bias, rho = map(float, fit)
-        fit = Fit(scale, bias if machine.free_bias else 0.0, rho if machine.learns_margin else 1.0)
-        if not (np.isfinite(fit).all() and fit.rho > 0):
+        scalars = choose(
+            products.scores.copy(), products.score_error.copy(), products.penalty.value
+        )
+        scale, bias, rho = map(float, scalars)
+        scalars = Scalars(
+            scale, bias if machine.free_bias else 0.0, rho if machine.learns_margin else 1.0
+        )
+        if not (np.isfinite(scalars).all() and scalars.rho > 0):
             return Evidence()
         if products.rescaled is not None:
-            products, fit = products.rescaled(scale), fit._replace(scale=1.0)
-        primal, exact_fit = _primal(machine, products, fit)
+            products, scalars = products.rescaled(scale), scalars._replace(scale=1.0)
+        primal, exact_fit = _primal(machine, products, scalars)
         if not math.isfinite(primal.upper):
             primal = Rounded(math.inf)
-        point = {name: fit.scale * array for name, array in products.model.items()}
-        point |= {"b": point["b"] + fit.bias, "dual": x.high, **products.basis}
+        point = {name: scalars.scale * array for name, array in products.model.items()}
+        point |= {"b": point["b"] + scalars.bias, "dual": x.high, **products.fixed}
         if machine.learns_margin:
             point["rho"] = np.array(rho)
-        bound, balancing = _dual(machine, x, products.curvature)
+        bound, balancing = _dual(machine, x, products.squared_norm)
         if not math.isfinite(bound.lower):
             bound = Rounded(-math.inf)
         read, duals = Witness(*x, balancing), {"alpha": machine.alpha(x.high)}
-        if products.grouped is not None and (span := self._span) is not None:
+        if products.grouped is not None and (basis := self._basis) is not None:
             by_products["missed"] = np.array(products.grouped.missed)
-            grouping = span.pivots, span.group_labels, products.grouped.combinations
+            grouping = basis.pivots, basis.group_labels, products.grouped.combinations
             read = Witness(*x, balancing, *grouping)
         return Evidence(
             primal, bound, point, duals, exact_fit, _CANCELLATION, by_products, witness=read
@@ -161,18 +166,20 @@ def _is_sound(array: Array | None, *shape: int) -> bool:
     return array is None or (array.shape == shape and bool(np.isfinite(array).all()))
 
 
-def _primal(machine: Machine, products: Products, fit: Fit) -> tuple[Rounded, bool]:
+def _primal(machine: Machine, products: Products, scalars: Scalars) -> tuple[Rounded, bool]:
     """The model's value, and whether it is a constant that fits exactly."""
-    ratio, shift = fit.scale / fit.rho, fit.bias + machine.offset
+    ratio, shift = scalars.scale / scalars.rho, scalars.bias + machine.offset
     z = ratio * products.scores + shift
-    slip = abs(ratio) * products.slip + gamma(2) * (np.abs(z) + np.abs(shift))
+    score_error = abs(ratio) * products.score_error + gamma(2) * (np.abs(z) + np.abs(shift))
     if machine.free_bias and machine.examples.constant:
-        slip += UNIT * abs(fit.bias)
-    loss = machine.loss.rounded_value(z, slip)
-    penalty = scaled(fit.scale, scaled(fit.scale, products.penalty))
+        score_error += UNIT * abs(scalars.bias)
+    loss = machine.loss.rounded_value(z, score_error)
+    penalty = scaled(scalars.scale, scaled(scalars.scale, products.penalty))
     if machine.learns_margin:
-        return added(penalty, scaled(fit.rho, scaled(fit.rho, loss)), Rounded(-fit.rho)), False
-    is_constant = fit.scale == 0 or not any(array.any() for array in products.model.values())
+        return added(
+            penalty, scaled(scalars.rho, scaled(scalars.rho, loss)), Rounded(-scalars.rho)
+        ), False
+    is_constant = scalars.scale == 0 or not any(array.any() for array in products.model.values())
     return added(penalty, loss), is_constant and loss.lower <= 0 and _fits(machine.loss, shift)
 
 
@@ -183,7 +190,7 @@ def _fits(loss: Entrywise, z: Array) -> bool:
     return loss.nonnegative and bool(is_least.all())
 
 
-def _dual(machine: Machine, x: Pair, curvature: Rounded) -> tuple[Rounded, int | None]:
+def _dual(machine: Machine, x: Pair, squared_norm: Rounded) -> tuple[Rounded, int | None]:
     """What the exact dual point proves, and the example that balances it."""
     dual, balancing = x.high, None
     # Each exact entry lies between its `near` and its `far`.
@@ -201,13 +208,13 @@ def _dual(machine: Machine, x: Pair, curvature: Rounded) -> tuple[Rounded, int |
             near, far = near.copy(), far.copy()
             near[j] = max(near[j], far[j], key=lambda end: sign * end)
             far[j] = dual[j] - excess - sign * gamma(4) * (abs(dual[j]) + abs(excess))
-            curvature = _moved(machine.examples, curvature, j, (1 + 2 * UNIT) * abs(excess))
+            squared_norm = _moved(machine.examples, squared_norm, j, (1 + 2 * UNIT) * abs(excess))
     conjugate = _greatest_conjugate(machine.loss, -near, -far)
     if not math.isfinite(conjugate.value):
         return Rounded(-math.inf), balancing
     if machine.learns_margin:
         ridge = total(dual**2 / (2 * machine.loss.weights), 5)
-        quadratic, mass = added(curvature, ridge), total(np.abs(dual), 2)
+        quadratic, mass = added(squared_norm, ridge), total(np.abs(dual), 2)
         if not mass.lower > 0 or not ridge.value > np.finfo(float).tiny / UNIT:
             return Rounded(-math.inf), None
         value = quadratic.value / (2 * mass.value**2)
@@ -215,18 +222,20 @@ def _dual(machine: Machine, x: Pair, curvature: Rounded) -> tuple[Rounded, int |
     # The exact x sums to zero wherever the offset is centred.
     linear = total(dual * machine.centered, 2)
     moved = total((np.abs(near - dual) + np.abs(far - dual)) * np.abs(machine.centered), 4).upper
-    cost = added(scaled(0.5, curvature), conjugate, linear, Rounded(0.0, moved))
+    cost = added(scaled(0.5, squared_norm), conjugate, linear, Rounded(0.0, moved))
     # The domain's ends are rounded, but (1 - e) x is within them, and proves 1 - e times as much.
     return Rounded(-cost.value, cost.error + gamma(4) * abs(cost.value)), balancing
 
 
-def _moved(examples: Examples, curvature: Rounded, j: int, distance: float) -> Rounded:
+def _moved(examples: Examples, squared_norm: Rounded, j: int, distance: float) -> Rounded:
     """x'G x once x_j has moved so far, by the triangle inequality."""
     M, own = examples.task_kernel, np.zeros(examples.n_tasks)
     own[examples.task[j]] = distance
     # Twice the computed G_jj is more than the exact one.
     square = 2 * M.absolute_form(own) * (abs(examples.kernel_diagonal[j]) + examples.constant)
-    return added(curvature, Rounded(0.0, square + 2 * math.sqrt(square * abs(curvature.upper))))
+    return added(
+        squared_norm, Rounded(0.0, square + 2 * math.sqrt(square * abs(squared_norm.upper)))
+    )
 
 
 def _greatest_conjugate(loss: Entrywise, first: Array, second: Array) -> Rounded:

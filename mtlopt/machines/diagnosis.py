@@ -18,9 +18,10 @@ from mtlopt.linalg.kernels import RBF
 from mtlopt.machines.check import Check
 from mtlopt.machines.form import Machine, Proposal
 from mtlopt.machines.hints.held_model import MODEL, judged_model
-from mtlopt.machines.methods.dual import Dual, implied_scores
+from mtlopt.machines.methods.common import Dual, implied_scores
 from mtlopt.machines.program import MachineProgram
-from mtlopt.machines.repair import Repair, dual_box
+from mtlopt.machines.repair import Repair
+from mtlopt.optimize.dual_qp import dual_box
 from mtlopt.verification.candidates import named, picked
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Violation
 from mtlopt.verification.violations import beyond_box
@@ -59,7 +60,7 @@ class MachineExaminer(Examiner):
         size = max(np.abs(given).sum(), np.abs(repaired).sum()) or 1.0
         miss = max(
             float(np.abs(given - repaired).sum() / size),
-            beyond_box(dual, *dual_box(self.form)),
+            beyond_box(dual, *dual_box(self.form.loss)),
             self._worth(_beyond_rounding(dual, feasible), evidence.bound, tol),
         )
         violation = Violation(miss, self._broken(given))
@@ -82,8 +83,8 @@ class MachineExaminer(Examiner):
             dual.model_at(scores + Repair(detached(self.form)).best_bias(scores))
         slopes = _slopes(dual, x, scores, np.arange(len(x)))
         curvature = np.maximum(self.examples.diagonal + dual.ridge, np.finfo(float).tiny)
-        room = np.where(slopes > 0, x - dual.lower, dual.upper - x)
-        moves = np.minimum(np.maximum(dual.urges(x, slopes), 0), room * curvature) / curvature
+        slack = np.where(slopes > 0, x - dual.lower, dual.upper - x)
+        moves = np.minimum(np.maximum(dual.violations(x, slopes), 0), slack * curvature) / curvature
         return {"alpha": float(np.linalg.norm(moves) / (np.linalg.norm(best["alpha"]) or 1.0))}
 
     def discrepancy(self) -> str | None:
@@ -111,7 +112,7 @@ class MachineExaminer(Examiner):
             yield Rival("not normalised", "once it is scaled to sum to 1", self, scaled)
         if self._is_level(x):
             return
-        for cause, text, other in self._slips():
+        for cause, text, other in self._misreadings():
             yield Rival(cause, text, MachineExaminer(other), answer)
         for name, vary in self._parameters().items():
             if name == "C" and not form.loss.smooth:
@@ -139,7 +140,9 @@ class MachineExaminer(Examiner):
         if (read := evidence.witness) and not read.low.any() and (read.dual == feasible).all():
             return evidence
         as_given = Proposal(feasible, low=0 * feasible)  # which asks for twice the precision
-        return combined(evidence, Check(self.form)(as_given, Repair(detached(self.form)).settle))
+        return combined(
+            evidence, Check(self.form)(as_given, Repair(detached(self.form)).best_scalars)
+        )
 
     def _cost_of_rounding(self, x: Array) -> float:
         """The most that the last bits d of x take from an optimal dual value: d'G d / 2."""
@@ -151,7 +154,7 @@ class MachineExaminer(Examiner):
     def _worth(self, move: Array, value: float, tol: float) -> float:
         """The share of the dual value that a move changes by its curvature.
 
-        On a long row, a move that is dust beside the other entries changes the whole model.
+        On a long row, a move that is negligible beside the other entries changes the whole model.
         """
         energy = (np.abs(move) @ np.sqrt(np.abs(self.examples.diagonal))) ** 2 / 2
         if energy > tol**2 * abs(value):
@@ -187,7 +190,7 @@ class MachineExaminer(Examiner):
         examples = replace(self.examples, **changes)
         return replace(self.program, form=replace(form or self.form, examples=examples))
 
-    def _slips(self) -> Iterator[tuple[str, str, MachineProgram]]:
+    def _misreadings(self) -> Iterator[tuple[str, str, MachineProgram]]:
         form, T = self.form, self.examples.n_tasks
         biases = {
             "lost +1": ("without the +1 that the bias adds to the kernel", 0.0, False),
@@ -239,18 +242,20 @@ def _beyond_rounding(given: Array, feasible: Array) -> Array:
 def _slopes(dual: Dual, x: Array, scores: Array, rows: Array) -> Array:
     """The gradient of the Lagrangian's smooth part on some rows, at its best multiplier."""
     machine, own = dual.machine, x[rows]
-    room = np.minimum(np.minimum(own - dual.lower[rows], dual.upper[rows] - own), np.abs(own))
+    slack = np.minimum(np.minimum(own - dual.lower[rows], dual.upper[rows] - own), np.abs(own))
     slopes = scores + dual.ridge[rows] * own
     if machine.learns_margin:
-        return slopes - machine.signs[rows] * np.average(machine.signs[rows] * slopes, weights=room)
+        return slopes - machine.signs[rows] * np.average(
+            machine.signs[rows] * slopes, weights=slack
+        )
     slopes -= dual.target[rows]
-    if machine.free_bias and room.any():
-        slopes -= np.average(slopes + dual.width * np.sign(own), weights=room)
+    if machine.free_bias and slack.any():
+        slopes -= np.average(slopes + dual.width * np.sign(own), weights=slack)
     return slopes
 
 
 def _shares_of_bounds(form: Machine, x: Array) -> Array:
-    lower, upper = dual_box(form)
+    lower, upper = dual_box(form.loss)
     ends = np.where(x > 0, upper, lower)
     return np.divide(x, ends, out=np.zeros(len(x)), where=ends != 0)
 

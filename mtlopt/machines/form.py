@@ -1,4 +1,10 @@
-"""A kernel machine, and what its methods propose."""
+"""A kernel machine, and what its methods propose.
+
+    min Omega(w) + loss(f + b + offset),    f_i = <w, phi_i>,    <phi_i, phi_j> = G_ij
+
+An *example* is one observed label: a row of X in a task. Omega is half the squared norm in the
+space of the phi_i, and G_ij = M[t_i, t_j] (k(X_i, X_j) + constant) for the task kernel M.
+"""
 
 import math
 from dataclasses import dataclass
@@ -24,6 +30,7 @@ class Machine:
     """The loss has a weight for each example: C times its sample weight.
 
     Attributes:
+        free_bias: Whether b is one unpenalised number for all tasks. Otherwise it is 0.
         learns_margin: Whether it is FrMTL.
         signs: The user's alpha is x times these: the labels, or ones in a regression.
         slot: Each example's position in the flattened array of `shape` that holds that alpha.
@@ -45,6 +52,7 @@ class Machine:
 
     @cached_property
     def centered(self) -> Array:
+        """The offset, for a bias that is measured from `level`."""
         return self.offset + self.level
 
     @cached_property

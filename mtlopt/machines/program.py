@@ -1,4 +1,4 @@
-"""Kernel machines."""
+"""Joins a machine to its repair, its check, its methods and the model that predicts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,13 +6,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, as_floats, positive_number
 from mtlopt.core.cvxpy_backends import ReferenceSettings
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
-from mtlopt.core.method import Choice, Method
+from mtlopt.core.method import Method, by_name
 from mtlopt.core.program import Program, Session, only
 from mtlopt.data.moments import column_moments
 from mtlopt.data.schema import Schema
@@ -24,14 +23,8 @@ from mtlopt.linalg.semidefinite import check_kernel
 from mtlopt.linalg.tiles import threads_for
 from mtlopt.machines.algebra.examples import Examples
 from mtlopt.machines.check import Check
-from mtlopt.machines.form import ILL_CONDITIONED, Machine, Proposal
-from mtlopt.machines.methods.decomposition import coordinate
-from mtlopt.machines.methods.dual import MachineSettings
-from mtlopt.machines.methods.frmtl_cvm import MachineCvmSettings, machine_cvm
-from mtlopt.machines.methods.linear import dual_cd, newton
-from mtlopt.machines.methods.newton_system import has_direct_solve
-from mtlopt.machines.methods.nystrom import adaptive, low_rank
-from mtlopt.machines.methods.orthogonal import orthogonal
+from mtlopt.machines.form import Machine, Proposal
+from mtlopt.machines.methods.auto import AUTO, METHODS
 from mtlopt.machines.model import KernelModel, PolynomialModel
 from mtlopt.machines.reference import in_user_units, reference
 from mtlopt.machines.repair import Repair
@@ -44,55 +37,9 @@ from mtlopt.models.linked import linked
 if TYPE_CHECKING:
     import cvxpy as cp
 
-_MOST_NEWTON_FEATURES = {"dense": 300, "sparse": 60}
-_MOST_TASKS_IN_A_STEP = 32
-# Past this conditioning, the rounding of an expansion in a kernel's values is over 2e-7.
-_MOST_EXPANDED = 3e7
-
-
-def _unless_frmtl(machine: Machine) -> str | None:
-    return None if machine.learns_margin else "it needs frmtl, whose dual is an enclosing ball"
-
-
-def _unless_linear(machine: Machine) -> str | None:
-    return None if machine.examples.is_linear else "it needs the linear kernel"
-
-
-def _unless_linear_and_quadratic(machine: Machine) -> str | None:
-    if machine.loss.conjugate_pieces is None:
-        return "it needs a loss that is piecewise linear or quadratic"
-    return _unless_linear(machine)
-
-
-def _unless_explicit(machine: Machine) -> str | None:
-    if machine.explicit is not None:
-        return None
-    return "it needs a polynomial kernel of few monomials, or a linear one on few or long columns"
-
-
-def _cancels(machine: Machine) -> bool:
-    """Whether there are explicit features whose products lose too many digits."""
-    e = machine.examples
-    if e.is_linear:
-        is_long = machine.conditioning[:-1].max() > ILL_CONDITIONED
-    else:
-        is_long = machine.curvature_ratio * np.mean(e.kernel_diagonal) > _MOST_EXPANDED
-    return bool(is_long) and machine.explicit is not None
-
-
-METHODS = {
-    "cvm": Method("cvm", machine_cvm, _unless_frmtl, MachineCvmSettings),
-    "newton": Method("newton", newton, _unless_linear, MachineSettings),
-    "dual_cd": Method("dual_cd", dual_cd, _unless_linear_and_quadratic, MachineSettings),
-    "orthogonal": Method("orthogonal", orthogonal, _unless_explicit, MachineSettings),
-    "adaptive": Method("adaptive", adaptive, settings=MachineSettings),
-    "low_rank": Method("low_rank", low_rank, settings=MachineSettings),
-    "coordinate": Method("coordinate", coordinate, settings=MachineSettings),
-}
-
 
 @dataclass(eq=False)
-class MachineProgram(Program):
+class MachineProgram(Program[Machine, Proposal]):
     """A machine, with what the user knows it by.
 
     Attributes:
@@ -115,16 +62,15 @@ class MachineProgram(Program):
 
     family = "machine"
 
-    def session(self, tol: float) -> Session:
+    def session(self, tol: float) -> Session[Machine, Proposal]:
         form, examples = self.form, self.form.examples
         examples.threads = threads_for(examples.kernel)
         # What is costly is computed now, so that the copies share it.
-        _ = (
-            (form.features, form.conditioning) if examples.is_linear else None,
-            examples.rough_diagonal,
-        )
+        _ = examples.rough_diagonal, form.conditioning if examples.is_linear else None
         check, repair = Check(form, tol), Repair(detached(form), tol)
-        return Session(detached(form), lambda proposal: check(repair(proposal), repair.settle))
+        return Session(
+            detached(form), lambda proposal: check(repair(proposal), repair.best_scalars)
+        )
 
     def judge(self, proposal: Proposal) -> Evidence:
         return self.session(0.0).judge(proposal)
@@ -142,27 +88,12 @@ class MachineProgram(Program):
     def task_root(self) -> Matrix:
         return task_root(self.structure, self.schema.names)
 
-    def methods(self) -> Mapping[str, Method]:
+    def methods(self) -> Mapping[str, Method[Machine, Proposal]]:
         by_definition = partial(reference, self.task_root)
-        return {
-            "reference": Method("reference", by_definition, settings=ReferenceSettings)
-        } | METHODS
+        return by_name(Method("reference", by_definition, settings=ReferenceSettings)) | METHODS
 
-    def choose(self) -> Choice:
-        if _cancels(self.form):
-            return Choice("orthogonal", "long explicit features, whose products cancel")
-        if not self.form.examples.is_linear:
-            return Choice("adaptive", "a non-linear kernel: a low-rank factor while it pays")
-        X, M = self.form.examples.X, self.form.examples.task_kernel
-        narrow = X.shape[1] <= _MOST_NEWTON_FEATURES["sparse" if sp.issparse(X) else "dense"]
-        if narrow and has_direct_solve(M, X.shape[1] + 1):
-            return Choice("newton", "a linear kernel on few features")
-        if self.form.loss.conjugate_pieces is None:
-            return Choice("newton", "a linear kernel with a smooth loss")
-        if not isinstance(M, TreeKernel) and M.n_tasks > _MOST_TASKS_IN_A_STEP:
-            reason = "a linear kernel where each example moves the weights of many tasks"
-            return Choice("newton", reason)
-        return Choice("dual_cd", "a linear kernel with too many weights for a direct Newton step")
+    def auto(self) -> Method[Machine, Proposal]:
+        return AUTO.method(self.form)
 
     def values(self, point: Mapping[str, Array]) -> dict[str, Array]:
         values = {name: np.array(array) for name, array in point.items() if name != "dual"}

@@ -41,7 +41,7 @@ class _Dual:
     Attributes:
         is_quadratic: Whether the conjugate does have that shape.
         unit: The usual size of a score.
-        compliance: About how far each x moves for a unit of score.
+        sensitivity: About how far each x moves for a unit of score.
     """
 
     def __init__(self, machine: Machine) -> None:
@@ -52,24 +52,24 @@ class _Dual:
         self.upper, self.lower = (-loss.weights * slope for slope in loss.slopes)
         self.unit = loss.natural_scale or float(np.abs(self.target).mean()) or 1.0
         if not loss.smooth:
-            self.compliance = (self.upper - self.lower) / self.unit
+            self.sensitivity = (self.upper - self.lower) / self.unit
         elif self.is_quadratic:
-            self.compliance = 1 / self.ridge
+            self.sensitivity = 1 / self.ridge
         else:
-            self.compliance = loss.curvature(machine.centered)
+            self.sensitivity = loss.curvature(machine.centered)
 
 
 def reference(
     root: Root, machine: Machine, progress: Progress, settings: ReferenceSettings
-) -> Steps:
+) -> Steps[Proposal]:
     """Solve the dual QP; or the primal, for a linear kernel or a dual that is no QP."""
     solver, dual = pick_solver(_model_size(machine), settings.solver), _Dual(machine)
     build = _scaled_dual if dual.is_quadratic and not machine.examples.is_linear else _scaled_primal
     # Per unit of score, multipliers are about C where the fit is loose, and 1 / G_ii where tight.
-    loose, R = float(dual.compliance.mean()), root()
+    loose, R = float(dual.sensitivity.mean()), root()
     tight = 1 / (1 / loose + float(machine.examples.diagonal.mean()))
-    for compliance in (loose, tight) if loose < 1e4 * tight else (tight, loose):
-        model, read = build(dual, R, compliance)
+    for sensitivity in (loose, tight) if loose < 1e4 * tight else (tight, loose):
+        model, read = build(dual, R, sensitivity)
         if limit := (yield from conic_steps(model, solver, progress, read)):
             return limit
     return None
@@ -114,17 +114,17 @@ def _model_size(machine: Machine) -> ModelSize:
     return ModelSize(int(len(examples) * per_row) + links * (X.shape[1] + 1), quadratic=quadratic)
 
 
-def _scaled_dual(dual: _Dual, R: Matrix, compliance: float) -> _Model:
+def _scaled_dual(dual: _Dual, R: Matrix, sensitivity: float) -> _Model:
     import cvxpy as cp
 
-    machine, size = dual.machine, compliance * dual.unit
-    H = compliance * (_gram(machine.examples, R) + np.diag(dual.ridge))
+    machine, size = dual.machine, sensitivity * dual.unit
+    H = sensitivity * (_gram(machine.examples, R) + np.diag(dual.ridge))
     x = cp.Variable(len(H))
     objective, constraints = cp.quad_form(x, cp.psd_wrap(H)) / 2, []
-    for side, end in ((-1, dual.lower), (1, dual.upper)):
+    for sign, end in ((-1, dual.lower), (1, dual.upper)):
         if len(rows := np.flatnonzero(np.isfinite(end))):
-            scaled_end = np.minimum(side * end[rows] / size, _LARGEST_SCALED_COST)
-            constraints.append(side * x[rows] <= scaled_end)
+            scaled_end = np.minimum(sign * end[rows] / size, _LARGEST_SCALED_COST)
+            constraints.append(sign * x[rows] <= scaled_end)
     if machine.learns_margin:
         constraints.append(machine.signs @ x == len(H))
     else:
@@ -134,7 +134,7 @@ def _scaled_dual(dual: _Dual, R: Matrix, compliance: float) -> _Model:
     return cp.Problem(cp.Minimize(objective), constraints), lambda: Proposal(size * x.value)
 
 
-def _scaled_primal(dual: _Dual, R: Matrix, compliance: float) -> _Model:
+def _scaled_primal(dual: _Dual, R: Matrix, sensitivity: float) -> _Model:
     """Scores are in the dual's unit, and each linear feature is in a scale of its own."""
     import cvxpy as cp
 
@@ -144,32 +144,34 @@ def _scaled_primal(dual: _Dual, R: Matrix, compliance: float) -> _Model:
     if examples.is_linear:
         design = _design(examples, examples.constant)
         squares = design.power(2).sum(axis=0).reshape(T, -1).sum(axis=0) / n
-        step = 1 / np.sqrt(1 / compliance + squares * R.power(2).sum() / T)
+        step = 1 / np.sqrt(1 / sensitivity + squares * R.power(2).sum() / T)
         free, weights = cp.Variable((R.shape[1], len(step))), cp.Variable((T, len(step)))
         scores = (design * np.tile(step, T)).tocsr() @ cp.vec(weights, order="C")
-        penalty = cp.sum_squares(cp.multiply(free, step[None] / np.sqrt(compliance))) / 2
+        penalty = cp.sum_squares(cp.multiply(free, step[None] / np.sqrt(sensitivity))) / 2
         links = [weights == R @ free]
     else:
-        factor = eigen_root(compliance * _gram(examples, R))
+        factor = eigen_root(sensitivity * _gram(examples, R))
         free = cp.Variable(factor.shape[1])
         scores, penalty = factor @ free, cp.sum_squares(free) / 2
     scores += cp.Variable() if machine.free_bias else 0
     if machine.learns_margin:
         rho, slack = cp.Variable(), cp.Variable(n)
-        given = cp.multiply(np.sqrt(compliance / dual.compliance), slack)
+        given = cp.multiply(np.sqrt(sensitivity / dual.sensitivity), slack)
         meets, signs = cp.multiply(machine.signs, scores) + given >= rho, machine.signs
         loss, needs = cp.sum_squares(slack) / 2 - n * rho, []
     else:
         z, signs = cp.Variable(n), np.ones(n)
         meets = z == scores + machine.centered / unit
         most = (
-            _LARGEST_SCALED_COST * compliance / dual.compliance if not machine.loss.smooth else 1.0
+            _LARGEST_SCALED_COST * sensitivity / dual.sensitivity
+            if not machine.loss.smooth
+            else 1.0
         )
-        costs = machine.loss.weights * np.minimum(most, 1) / (compliance * unit**2)
+        costs = machine.loss.weights * np.minimum(most, 1) / (sensitivity * unit**2)
         loss, needs = replace(machine.loss, weights=costs).cvxpy(z, unit)
 
     def read() -> Proposal:
-        x = compliance * unit * signs * meets.dual_value
+        x = sensitivity * unit * signs * meets.dual_value
         if not examples.is_linear:
             return Proposal(x)
         return Proposal(x, np.linalg.lstsq(R.T.toarray(), unit * step * free.value)[0])

@@ -1,34 +1,29 @@
-"""A machine's dual point made feasible, and the best scalars for its model."""
+"""What comes between a method and the check. Nothing here is trusted.
+
+x = clipped to its box, and moved to sum to zero if the bias is free       `Repair.feasible`
+x gets more digits, where long features magnify its last bit               `feasibility/`
+the model's scale, its free bias and FrMTL's rho = the best for its scores `Repair.best_scalars`
+"""
 
 from functools import cached_property
 
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.machines.check import Fit
+from mtlopt.machines.check import Scalars
 from mtlopt.machines.feasibility.iterative_refinement import Refinement
 from mtlopt.machines.form import ILL_CONDITIONED, Machine, Proposal
+from mtlopt.optimize.dual_qp import dual_box
 from mtlopt.optimize.line_search import exact_length
 
 _MOST_SCALING_STEPS = 20
 _FALLBACK_SUPPORT = 64
 
 
-def dual_box(machine: Machine) -> tuple[Array, Array]:
-    """The bounds on x, rounded inward."""
-    weights, ends = machine.loss.weights, []
-    for slope in reversed(machine.loss.slopes):
-        end = weights * slope
-        ends.append(
-            0.0 - np.where(np.abs(end / weights) > np.abs(slope), np.nextafter(end, 0), end)
-        )
-    return ends[0], ends[1]
-
-
 class Repair:
     def __init__(self, machine: Machine, tol: float = 0.0) -> None:
         self.machine, self.loss, self._tol = machine, machine.loss, tol
-        self.lower, self.upper = dual_box(machine)
+        self.lower, self.upper = dual_box(self.loss)
         _, tilt, self.width = self.loss.conjugate_pieces or (0.0, 0.0, 0.0)
         #: The scores at which a loss with a kink has it, give or take `width`.
         self.target = tilt - machine.centered
@@ -60,39 +55,41 @@ class Repair:
         if not self.machine.free_bias or abs(excess := dual.sum()) <= EPSILON * np.abs(dual).sum():
             return dual
         # Moving the entries that are off their bounds costs nothing to first order.
-        room = self._room(dual)
-        if abs(excess) <= room.sum():
-            return np.clip(dual - room * (excess / room.sum()), self.lower, self.upper)
+        slack = self._slack(dual)
+        if abs(excess) <= slack.sum():
+            return np.clip(dual - slack * (excess / slack.sum()), self.lower, self.upper)
         heavier = dual * excess > 0
         return np.where(heavier, dual * (dual[~heavier].sum() / -dual[heavier].sum()), dual)
 
-    def settle(self, scores: Array, slip: Array, penalty: float) -> Fit:
+    def best_scalars(self, scores: Array, error: Array, penalty: float) -> Scalars:
         """Choose the model's scale, its free bias and FrMTL's rho."""
         if self.machine.learns_margin:
-            return self._best_margin(scores, slip, penalty)
+            return self._best_margin(scores, error, penalty)
         bias, signs = self.best_bias(scores), self.machine.signs
         scales = [1.0]
         if not self.loss.smooth and self.loss.natural_scale:
             # With a large C, it pays to enlarge a separating model until no margin falls short.
             margins, wanted = signs * (scores + bias), signs * self.target
-            margins -= slip + 4 * EPSILON * (np.abs(margins) + abs(bias) + np.abs(wanted))
+            margins -= error + 4 * EPSILON * (np.abs(margins) + abs(bias) + np.abs(wanted))
             if (short := margins < wanted).any() and margins[short].min() > 0:
                 scales.append(float((wanted[short] / margins[short]).max()))
-        fits = [(self._cost(scores, slip, penalty, s, bias), s, s * bias) for s in scales]
+        fits = [(self._cost(scores, error, penalty, s, bias), s, s * bias) for s in scales]
         _, scale, bias = min([self._constant_fit, *fits])
-        return Fit(scale, self.machine.level + bias)
+        return Scalars(scale, self.machine.level + bias)
 
-    def _cost(self, scores: Array, slip: Array, penalty: float, scale: float, bias: float) -> float:
+    def _cost(
+        self, scores: Array, error: Array, penalty: float, scale: float, bias: float
+    ) -> float:
         z = scale * (scores + bias) + self.machine.centered
-        doubt = 0.0 if self.loss.smooth else self.loss.max_change(z, slip + EPSILON * np.abs(z))
-        return scale**2 * penalty + self.loss.value(z) + doubt
+        rounding = 0.0 if self.loss.smooth else self.loss.max_change(z, error + EPSILON * np.abs(z))
+        return scale**2 * penalty + self.loss.value(z) + rounding
 
     @cached_property
     def _constant_fit(self) -> tuple[float, float, float]:
         bias = self.best_bias(np.zeros(len(self.target)))
         return self.loss.value(bias + self.machine.centered), 0.0, bias
 
-    def _room(self, dual: Array) -> Array:
+    def _slack(self, dual: Array) -> Array:
         size = np.abs(dual) if self.width else np.abs(dual).max()
         return np.clip(np.minimum(dual - self.lower, self.upper - dual), 0, size)
 
@@ -115,9 +112,8 @@ class Repair:
 
     def _stationary_bias(self, z: Array) -> float:
         bias, step = -float(z.mean()), 0.0
-        size = self.loss.natural_scale or float(
-            np.abs(z + bias).mean()
-        )  # a smaller step is only rounding
+        # A step that is tiny beside this is only rounding.
+        size = self.loss.natural_scale or float(np.abs(z + bias).mean())
 
         def slope(length: float) -> tuple[float, float]:
             at = z + (bias + length * step)
@@ -130,25 +126,25 @@ class Repair:
             bias += step * exact_length(slope)
         return float(bias)
 
-    def _best_margin(self, scores: Array, slip: Array, penalty: float) -> Fit:
+    def _best_margin(self, scores: Array, error: Array, penalty: float) -> Scalars:
         # The model rho u f costs rho^2 P(u) - rho, where P is a squared-hinge SVM's objective.
         # So Newton's method finds u, and then rho = 1 / (2P).
         margins, cost = self.machine.signs * scores, 2 * self.loss.weights
         weighted = cost * margins
         best, u, short = (float(cost.sum()) / 2, 0.0), 0.0, np.ones(len(cost), dtype=bool)
         for _ in range(_MOST_SCALING_STEPS):
-            pull = weighted * short
-            curvature = 2 * penalty + float(pull @ margins)
-            previous, u = u, max(float(pull.sum()), 0.0) / curvature if curvature else 0.0
+            active = weighted * short
+            curvature = 2 * penalty + float(active @ margins)
+            previous, u = u, max(float(active.sum()), 0.0) / curvature if curvature else 0.0
             slack = np.maximum(1 - u * margins, 0)
             best = min(best, (u * u * penalty + float(slack @ (cost * slack)) / 2, u))
             short = slack > 0
             if abs(u - previous) <= 1e-9 * u:
                 break
         # With a large C, even a shortfall of rounding size costs more than enlarging the model.
-        if (least := float((margins - slip).min())) > 0:
+        if (least := float((margins - error).min())) > 0:
             u = (1 + 16 * EPSILON) / least
-            doubt = float(cost @ (best[1] * slip + 2 * EPSILON) ** 2)
-            best = (u * u * penalty, u) if u * u * penalty < best[0] + doubt else best
+            rounding = float(cost @ (best[1] * error + 2 * EPSILON) ** 2)
+            best = (u * u * penalty, u) if u * u * penalty < best[0] + rounding else best
         rho = 1 / (2 * best[0]) if best[0] > 0 else 1.0
-        return Fit(rho * best[1], rho=rho)
+        return Scalars(rho * best[1], rho=rho)

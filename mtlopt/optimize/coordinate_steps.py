@@ -2,8 +2,8 @@
 
     x_i = the minimiser along coordinate i, clipped to its box
 
-`balance` holds the free bias, the sum of x, and the weight of its pull toward zero: the method of
-multipliers, which lets one coordinate move at a time. It is all zero where the bias is not free.
+`balance` holds the free bias, the sum of x, and the penalty parameter rho of sum(x) = 0. This
+method of multipliers lets one coordinate move at a time. rho is 0 where the bias is not free.
 """
 
 from typing import Any
@@ -55,42 +55,42 @@ def greedy_steps(
     They are fewer than `most_steps` only if `tolerance` was met.
     """
     lower, upper = bounds
-    bias, total, pull = balance
+    bias, total, rho = balance
     may_fall, may_rise = (x > lower).astype(gram.dtype), (x < upper).astype(gram.dtype)
-    urge = np.empty(len(x), np.float32)
+    violation = np.empty(len(x), np.float32)
     # Positive floats sort like their bits. With the index in the low bits, finding the worst
     # coordinate is an integer maximum, which vectorises where an argmax does not.
-    bits = urge.view(np.int32)
+    bits = violation.view(np.int32)
     i, steps, change, kink = 0, 0, gram.dtype.type(0), gram.dtype.type(width)
     while steps < most_steps:
-        row, shift = gram[i], gram.dtype.type(bias + pull * total)
+        row, shift = gram[i], gram.dtype.type(bias + rho * total)
         if width == 0:
             for j in range(len(x)):
                 gradient[j] += change * row[j]
                 slope = gradient[j] + shift
-                urge[j] = abs(max(slope * may_fall[j], -slope * may_rise[j]))
+                violation[j] = abs(max(slope * may_fall[j], -slope * may_rise[j]))
         else:
             for j in range(len(x)):
                 gradient[j] += change * row[j]
                 falling = gradient[j] + shift + (kink if x[j] > 0 else -kink)
                 rising = gradient[j] + shift + (kink if x[j] >= 0 else -kink)
-                urge[j] = abs(max(falling * may_fall[j], -rising * may_rise[j], kink - kink))
+                violation[j] = abs(max(falling * may_fall[j], -rising * may_rise[j], kink - kink))
         best = np.int32(0)
         for j in range(len(x)):
             best = max(best, np.int32(bits[j] & -MOST_COORDINATES | j))
         i, change = int(best & (MOST_COORDINATES - 1)), gram.dtype.type(0)
-        # Repairing the sum moves the gradient by much more than the weak pull does.
-        if urge[i] <= tolerance and abs(pull * total) <= tolerance / 100:
+        # Repairing the sum moves the gradient by much more than the weak penalty does.
+        if violation[i] <= tolerance and abs(rho * total) <= tolerance / 100:
             break
         steps += 1
-        if urge[i] > 0:
-            length = relaxation / max(gram[i, i] + ridge[i] + pull, _FLATTEST)
+        if violation[i] > 0:
+            length = relaxation / max(gram[i, i] + ridge[i] + rho, _FLATTEST)
             moved = _stepped(x[i], gradient[i] + shift, length, width, lower[i], upper[i])
             total += moved - x[i]
             change, x[i] = gram.dtype.type(moved - x[i]), moved
             gradient[i] += change * ridge[i]
             may_fall[i], may_rise[i] = moved > lower[i], moved < upper[i]
-        bias += _BIAS_RATE * pull * total
+        bias += _BIAS_RATE * rho * total
     for j in range(len(x)):
         gradient[j] += change * gram[i, j]
     balance[0], balance[1] = bias, total
@@ -132,7 +132,7 @@ def linear_sweep(
     Returns:
         How many rows are kept, an estimate of the duality gap, and the largest violation.
     """
-    bias, total, pull = balance
+    bias, total, rho = balance
     kept, gap, worst = 0, 0.0, 0.0
     for visit, i in enumerate(rows):
         if visit + 2 * _AHEAD < len(rows):
@@ -146,7 +146,7 @@ def linear_sweep(
         x, target, ridge, lower, upper, diagonal, task, begin, end = table[i]
         t = int(task)
         where, values = columns[int(begin) : int(end)], entries[int(begin) : int(end)]
-        score = bias + pull * total
+        score = bias + rho * total
         for link in range(reads[0][t], reads[0][t + 1]):
             weights = state[reads[1][link]]
             part = constant * weights[-1]
@@ -156,16 +156,16 @@ def linear_sweep(
         slope = score + ridge * x - target
         falling = slope + (width if x > 0 else -width) if x > lower else -np.inf
         rising = slope + (width if x >= 0 else -width) if x < upper else np.inf
-        urge = max(falling, -rising)
-        if urge >= -slack:
+        violation = max(falling, -rising)
+        if violation >= -slack:
             rows[kept] = i
             kept += 1
-        if urge <= 0:
+        if violation <= 0:
             continue
-        worst = max(worst, urge)
-        room = x - lower if falling > 0 else upper - x
-        gap += urge * urge / (2 * ridge) if ridge > 0 else urge * room
-        length = 1 / max(diagonal + ridge + pull, _FLATTEST)
+        worst = max(worst, violation)
+        to_bound = x - lower if falling > 0 else upper - x
+        gap += violation * violation / (2 * ridge) if ridge > 0 else violation * to_bound
+        length = 1 / max(diagonal + ridge + rho, _FLATTEST)
         table[i, 0] = _stepped(x, slope, length, width, lower, upper)
         change = table[i, 0] - x
         total += change
@@ -174,5 +174,5 @@ def linear_sweep(
             weights[-1] += amount * constant
             for k in range(len(values)):
                 weights[np.uintp(where[k])] += amount * values[k]
-    balance[0], balance[1] = bias + pull * total, total
+    balance[0], balance[1] = bias + rho * total, total
     return kept, gap, worst

@@ -17,7 +17,7 @@ _TIMED_ORDER = 200
 _USUAL_VALUES_A_ROW = 3_000
 
 
-class Pace:
+class TimeForecast:
     """It times one tile and one product on one thread, and only if there is a limit."""
 
     def __init__(self, kernel: Kernel, X: Matrix, progress: Progress) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array, dense
+from mtlopt.balls.algebra.clouds import Cloud
 from mtlopt.balls.program import BallProgram
 from mtlopt.core.problem import Problem, program_of, recipe_of
 from mtlopt.core.solution import Solution
@@ -181,6 +182,7 @@ def _dual_weights(points: Mapping[str, Values]) -> Figure:
 
 def _balls(program: BallProgram, points: Mapping[str, Values]) -> Figure:
     axes, cloud, n = _axes(aspect="equal"), program.form.points, len(program.form)
+    assert isinstance(cloud, Cloud)
     rows = np.union1d(np.arange(0, n, -(-n // _MOST_DRAWN)), points["fast"]["support"])
     axes.plot(*(dense(cloud[rows][:, :2]) + cloud.origin[:2]).T, ".", color="grey")
     for i, (label, values) in enumerate(points.items()):

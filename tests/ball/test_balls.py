@@ -203,14 +203,13 @@ def test_a_time_limit_returns_an_enclosing_ball(method):
 
 
 @pytest.mark.parametrize("method", FAST)
-def test_too_large_a_support_warns(method, monkeypatch):
-    monkeypatch.setattr("mtlopt.balls.methods.farthest_points._MOST_SUPPORT", 40)
+def test_too_large_a_support_warns(method):
     with pytest.warns(mo.LimitWarning, match="support points"):
-        assert F.meb(cloud(200), kernel=mo.RBF(100)).solve(method=method).gap > 1e-3
+        assert F.meb(cloud(200), kernel=mo.RBF(100)).solve(method=method, max_support=40).gap > 1e-3
 
 
 @pytest.mark.parametrize("kernel", [None, mo.RBF(0.3)])
-def test_scores_are_the_room_left_inside_the_ball(kernel):
+def test_scores_are_the_depth_inside_the_ball(kernel):
     points, new = cloud(), 2 * cloud(seed=2)
     solution = F.meb(pd.DataFrame(points, columns=list("abc")), kernel=kernel).solve()
     k, alpha = rbf if kernel else lambda X, Z: X @ Z.T, solution["alpha"]

@@ -9,6 +9,7 @@ from mtlopt import formulations as F
 from mtlopt.core.problem import program_of
 from mtlopt.data.generators import related_tasks
 from mtlopt.machines.form import Proposal
+from mtlopt.machines.methods.auto import ALGORITHMS, METHODS
 
 MACHINES = [
     (F.frmtl, "penalized"),
@@ -30,6 +31,14 @@ def methods_of(machine, kernel):
     linear = ["newton", "dual_cd"] if kernel == mo.Linear() else []
     ball = ["cvm"] if machine is F.frmtl else []
     return ["auto", "reference", "low_rank", "coordinate", *linear, *ball]
+
+
+def distinct_methods(problem):
+    """Those that apply, but for the names that only stand for sequences of them."""
+    sequences = (
+        METHODS.keys() - ALGORITHMS.keys() if program_of(problem).family == "machine" else ()
+    )
+    return [name for name in problem.methods if name not in sequences]
 
 
 def rbf(X, Z, gamma=0.3):

@@ -19,12 +19,9 @@ from mtlopt.linalg import tiles
 from mtlopt.linalg.exponential import exponentiate
 from mtlopt.linalg.rounding import UNIT
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
-from mtlopt.machines.methods import decomposition as coordinate
-from mtlopt.machines.methods import leaf_elimination as leaves
-from mtlopt.machines.methods import newton_system
-from mtlopt.machines.methods import score_cache as estimates
-from mtlopt.machines.methods import subproblem as working_set
-from mtlopt.optimize import time_forecast as pace
+from mtlopt.machines.methods import newton_system, tree_elimination
+from mtlopt.machines.methods.common import Dual
+from mtlopt.optimize.time_forecast import TimeForecast
 from mtlopt.subsets.methods.forward import forward_selection
 from tests.machine.cases import judged, rbf, small, solved
 
@@ -72,52 +69,52 @@ def test_products_are_right_for_any_mix_of_task_sizes(sizes, seed):
     rows, marks, grams = np.c_[X, np.ones(len(X))], np.eye(T)[task], np.zeros((T, 4, 4))
     np.testing.assert_allclose(form.features.scores(W), (rows * W[task]).sum(axis=1), atol=1e-12)
     for some in (x, x * (every % 10 == 0)):
-        np.testing.assert_allclose(form.features.gather(some), marks.T * some @ rows, atol=1e-12)
+        np.testing.assert_allclose(form.features.adjoint(some), marks.T * some @ rows, atol=1e-12)
     form.features.add_grams(grams, every, x**2)
     expected = np.einsum("it,i,ij,ik->tjk", marks, x**2, rows, rows)
     np.testing.assert_allclose(grams, expected, atol=1e-10)
 
 
-@pytest.fixture
-def as_if_large(monkeypatch):
-    monkeypatch.setattr(coordinate, "_LEAST_ESTIMATED", 0)
-    monkeypatch.setattr(estimates, "_FIRST_SAMPLE", 20)
-    monkeypatch.setattr(working_set, "_SINGLE_PRECISION_EXAMPLES", 0)
-    monkeypatch.setattr(working_set, "_LEAST_ROOM", 32)
-    monkeypatch.setattr(working_set, "_SPARE", 8)
+AS_IF_LARGE = {
+    "estimated_from": 1,
+    "first_sample": 20,
+    "float32_from": 1,
+    "min_violators": 32,
+    "spare": 8,
+}
 
 
 @pytest.mark.parametrize("bias", ["penalized", "shared"])
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "epsilon", "quantile", "huber"])
 @pytest.mark.parametrize("shared", [False, True])
-def test_estimated_scores_need_few_checks(as_if_large, loss, bias, shared):
+def test_estimated_scores_need_few_checks(loss, bias, shared):
     data = small(3, 80, 4)
     if shared:
         data = mo.Tasks(data.X[:80], data.y.reshape(3, 80).T)
     problem = F.kernel_machine(data, loss, kernel=mo.RBF(0.3), bias=bias)
-    solution, known = solved(problem, method="coordinate"), solved(problem, method="low_rank")
+    solution = solved(problem, method="decomposition", **AS_IF_LARGE)
+    known = solved(problem, method="nystrom")
     assert solution.bound <= known.objective and known.bound <= solution.objective
     assert len(solution.history) <= 4
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_leaves_solve_newtons_equations(seed, monkeypatch):
-    monkeypatch.setattr(leaves, "TILE_ENTRIES", 1)
+    monkeypatch.setattr(tree_elimination, "TILE_ENTRIES", 1)
     rng, T = np.random.default_rng(seed), 9
     tree = nx.DiGraph((int(rng.integers(-1, t)), t) for t in range(T))
     task = np.repeat(np.arange(T), rng.choice([0, 1, 3, 80], T))
     X, weight = rng.normal(size=(len(task), 2)), rng.integers(0, 3, len(task)) / 2
     data = mo.Tasks(X, weight, task, names=range(T))
     structure = mo.Tree(tree, 0.5) if seed % 4 else mo.Star(2)
-    examples = program_of(F.kernel_machine(data, "squared", 1, mo.RBF(1), structure)).form.examples
+    form = program_of(F.kernel_machine(data, "squared", 1, mo.RBF(1), structure)).form
     monkeypatch.setattr(newton_system, "_MOST_GRAM_FEATURES", 0)
     monkeypatch.setattr(newton_system, "_MOST_CG_STEPS", 0)
-    span = NystromBasis(examples, np.arange(4))
-    system = newton_system.NewtonSystem(span, np.ones(5), np.zeros(5), 1e9)
-    system.update(weight, 0)
-    (step,) = system.solve([side := rng.normal(size=(T, 5))], 3.0, 0)
-    bending = span.gather(3 * weight * span.scores(examples.task_kernel @ step))
-    np.testing.assert_allclose(step + bending, side, atol=1e-8)
+    basis, g = NystromBasis(form.examples, np.arange(4)), rng.normal(size=(T, 5))
+    D, d = newton_system.NewtonSystem(Dual(form), basis, 1e9).direction(weight, 3.0, g, 0.7, 0)
+    change = 3 * weight * (basis.scores(form.examples.task_kernel @ D) + d)
+    np.testing.assert_allclose(D + basis.adjoint(change), g, atol=1e-8)
+    assert change.sum() == pytest.approx(0.7)
 
 
 @pytest.mark.parametrize("structure", [mo.Star(700), mo.Graph(nx.path_graph(700))], ids=repr)
@@ -152,7 +149,7 @@ def test_a_check_that_would_end_too_late_is_never_begun(build, monkeypatch):
     data = planar_tasks(200)
     (problem, method), seconds = build(data), 1000
     # At this pace, the limit allows for checking a support of 100.
-    monkeypatch.setattr(pace.Pace, "_seconds_per_value", seconds / 100 / data.n_rows)
+    monkeypatch.setattr(TimeForecast, "_seconds_per_value", seconds / 100 / data.n_rows)
     with pytest.warns(mo.LimitWarning, match="the time limit"):
         solution = problem.solve(method=method, time_limit=seconds)
     assert np.count_nonzero(solution["alpha"]) <= 100 + 32  # a ball looks up every 32 steps

@@ -19,7 +19,7 @@ from mtlopt import estimators as E
 from mtlopt import formulations as F
 from mtlopt.cli import main
 from mtlopt.data.generators import planar_tasks
-from tests.machine.cases import assert_brackets, both_kernels, rbf, solved
+from tests.machine.cases import assert_brackets, both_kernels, distinct_methods, rbf, solved
 
 RNG = np.random.default_rng(0)
 X, TASK = RNG.normal(size=(36, 3)), np.arange(36) % 3
@@ -71,7 +71,7 @@ def test_every_method_reaches_the_bare_optimum(loss, kernel, bias):
         model.solve(solver="CLARABEL", tol_gap_rel=1e-9),
         posed(loss, kernel, structure, bias),
     )
-    for method in problem.methods:
+    for method in distinct_methods(problem):
         assert_brackets(solved(problem, method=method), optimum)
     assert problem.to_cvxpy().solve(solver="CLARABEL") == pytest.approx(optimum, rel=1e-6)
 

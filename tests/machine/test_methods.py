@@ -1,5 +1,8 @@
 """Every method against bare CVXPY and against the others."""
 
+import dataclasses
+import itertools
+
 import cvxpy as cp
 import networkx as nx
 import numpy as np
@@ -14,6 +17,7 @@ from formulations.frmtl import model as bare
 from mtlopt import formulations as F
 from mtlopt.data.generators import planar_tasks
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
+from mtlopt.machines.methods.auto import ALGORITHMS
 from tests.machine.cases import (
     MACHINES,
     assert_brackets,
@@ -26,6 +30,10 @@ from tests.machine.cases import (
     solved,
     value_of,
 )
+
+
+def makers(solution):
+    return [name for name, _ in itertools.groupby(record.method for record in solution.history)]
 
 
 def bare_dual(machine, bias, data, K, M, C):
@@ -150,12 +158,12 @@ def test_a_low_rank_bound_never_understates_the_curvature(rank):
     data, rng = small(), np.random.default_rng(rank)
     M = np.array([[2, -1, 0], [-1, 2, 1], [0, 1, 2.0]])
     examples = F.frmtl(data, 1, mo.RBF(0.3), M)._program.form.examples
-    span = NystromBasis(examples, np.arange(rank))
+    basis = NystromBasis(examples, np.arange(rank))
     Q = bare.signed_gram(rbf(data.X, data.X) + 1, M, data.y, data.task)
     for dual in [*rng.exponential(size=(20, 36)) ** 4, *np.eye(36)]:
-        sums = span.gather(data.y * dual)
+        sums = basis.adjoint(data.y * dual)
         seen = np.vdot(sums, M @ sums)
-        assert seen * (1 - 1e-12) <= dual @ Q @ dual <= seen + span.missed_curvature(dual)
+        assert seen * (1 - 1e-12) <= dual @ Q @ dual <= seen + basis.remainder(dual)
 
 
 @both_machines
@@ -172,6 +180,7 @@ def test_a_fast_spectrum_gives_a_model_of_few_anchors(machine):
 def test_a_slow_spectrum_moves_on_to_coordinate_descent():
     solution = solved(F.frmtl(small(3, 300, 12), kernel=mo.RBF(0.2)))
     assert "falls slowly" in solution.reason
+    assert makers(solution) == ["decomposition"]
 
 
 @both_machines
@@ -191,7 +200,7 @@ def test_wide_sparse_rows_are_solved_on_the_weights(machine, bias):
     X = sp.random_array((90, 50_000), density=4e-4, rng=0, format="csr")
     data = mo.Tasks(X, np.arange(90) % 2 * 2 - 1, np.arange(90) % 3)
     optimum = bare_dual(machine, bias, data, (X @ X.T).toarray(), 1 + 3 * np.eye(3), 1)
-    assert solved(machine(data, bias=bias)).method == "dual_cd"
+    assert solved(machine(data, bias=bias)).method == "dual_coordinate_descent"
     for method in ("dual_cd", "newton"):
         assert_brackets(solved(machine(data, bias=bias), method=method), optimum)
 
@@ -199,7 +208,29 @@ def test_wide_sparse_rows_are_solved_on_the_weights(machine, bias):
 def test_dual_descent_hands_ill_conditioned_data_to_newton():
     data = small(n_rows=30)
     problem = F.frmtl(mo.Tasks(data.X * 1e3, data.y, data.task))
-    assert "Newton" in solved(problem, method="dual_cd").reason
+    both = solved(problem, method="dual_cd")
+    assert makers(both) == ["dual_coordinate_descent", "newton_cg"]
+    with pytest.warns(mo.LimitWarning, match="max_passes=300"):
+        alone = problem.solve(method="dual_coordinate_descent", max_passes=300, max_checks=99)
+    assert makers(alone) == ["dual_coordinate_descent"]
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_an_algorithm_runs_alone_and_checks_its_settings(name):
+    loss = {"direct": "squared", "qr_newton": "logistic"}.get(name)
+    problem = F.kernel_machine(small(), loss) if loss else F.frmtl(small())
+    solution = solved(problem, method=name)
+    assert makers(solution) == [name]
+    assert_brackets(solution, value_of(problem.to_cvxpy()))
+    for field in dataclasses.fields(ALGORITHMS[name].settings):
+        with pytest.raises(ValueError, match=f"{field.name} must be"):
+            problem.solve(method=name, **{field.name: -1})
+
+
+def test_the_memory_limit_holds_for_every_method_of_a_table():
+    problem = F.kernel_machine(small(3, 40), kernel=mo.RBF(3))
+    assert solved(problem, method="coordinate").method == "direct"
+    assert solved(problem, method="coordinate", memory_limit=1 << 16).method == "decomposition"
 
 
 def test_cvm_stops_by_the_papers_test_and_reports_the_true_gap():

@@ -22,6 +22,7 @@ from mtlopt.linalg.graphs import Edges
 from mtlopt.machines import check as machine
 from mtlopt.machines import program as machines
 from mtlopt.machines.repair import Repair
+from tests.machine.cases import distinct_methods
 from tests.proof import sweep_balls, sweep_machines
 from tests.proof.decimals import exact, gram, precisely
 
@@ -52,7 +53,7 @@ def assert_same_optimum(problem, plain):
 @pytest.mark.parametrize("seed", range(1000, 1016))
 def test_every_method_is_truthful(sweep, seed):
     problem, oracle = sweep.case(seed)
-    for method in problem.methods:
+    for method in distinct_methods(problem):
         with (
             contextlib.suppress(RuntimeError) if method == "reference" else contextlib.nullcontext()
         ):
@@ -194,7 +195,7 @@ def spoiled(witness, rng):
 @pytest.mark.parametrize("repaired", [True, False])
 def test_a_hostile_method_proves_nothing_false(sweep, seed, repaired, monkeypatch):
     problem, oracle = sweep.case(seed)
-    family, name = (balls, "working_set") if sweep is sweep_balls else (machines, "low_rank")
+    family, name = (balls, "working_set") if sweep is sweep_balls else (machines, "nystrom")
     honest, rng, proposals = family.METHODS[name], np.random.default_rng(seed), []
 
     def recorded(*arguments):
@@ -248,15 +249,15 @@ def idle_repair(monkeypatch):
 
 
 def meddling_repair(monkeypatch):
-    def settle(self, scores, slip, penalty):
-        vandalize([scores, slip], {})
-        return machine.Fit(0.9, 0.5, 2.0)
+    def best_scalars(self, scores, error, penalty):
+        vandalize([scores, error], {})
+        return machine.Scalars(0.9, 0.5, 2.0)
 
     def repair(form, witness):
         vandalize(form, {})
         return ball.Proposal(witness.support[:1], witness.weights[:1])
 
-    monkeypatch.setattr(Repair, "settle", settle)
+    monkeypatch.setattr(Repair, "best_scalars", best_scalars)
     monkeypatch.setattr(balls, "repair", repair)
 
 

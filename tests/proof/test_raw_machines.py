@@ -18,10 +18,9 @@ from mtlopt.core.problem import program_of
 from mtlopt.language.structures import task_kernel
 from mtlopt.machines.algebra.compensated import Pair, dot, two_sum
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
-from mtlopt.machines.check import Check, Fit
+from mtlopt.machines.check import Check, Scalars
 from mtlopt.machines.form import Proposal
-from mtlopt.machines.methods.dual import MachineSettings
-from mtlopt.machines.methods.orthogonal import orthogonal
+from mtlopt.machines.methods.auto import METHODS
 from tests.proof.decimals import exact, gram, precisely, solve
 from tests.proof.sweep import falsehood
 from tests.proof.sweep_machines import Statement, posed
@@ -131,7 +130,7 @@ def test_an_estimator_of_several_targets_keeps_their_units():
 
 
 def as_it_is(*_):
-    return Fit()
+    return Scalars()
 
 
 @pytest.mark.parametrize("excess", [1e-16, 1e-12, 1e-6, 1e-2])
@@ -156,14 +155,14 @@ def test_hostile_digits_and_coefficients_obtain_nothing(draw, kernel, loss):
     problem, oracle = small_machine(draw, kernel, loss, "none" if loss == "frmtl" else "shared")
     form, solution, rng = program_of(problem).form, problem.solve(), np.random.default_rng(0)
     assert_true(solution, oracle)
-    steps = orthogonal(form, Progress(1e-6, math.inf, "", {}, {}), MachineSettings())
+    steps = METHODS["orthogonal"].run(form, Progress(1e-6))
     honest = next(step for step in steps if not isinstance(step, Note))
     steps.close()
     read = program_of(problem).judge(honest).witness
     honest = honest._replace(dual=read.dual, low=read.low)
     outside = [honest._replace(low=share * read.dual) for share in (1e-9, 1e-3, 1, -2)]
     for witness in [*outside, *(spoiled(honest, rng) for _ in range(60))]:
-        evidence = Check(form)(witness, lambda *_: Fit(bias=float(solution["b"][0])))
+        evidence = Check(form)(witness, lambda *_: Scalars(bias=float(solution["b"][0])))
         assert evidence.bound <= solution.objective and solution.bound <= evidence.objective
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import mtlopt as mo
 from mtlopt.core.problem import program_of
+from tests.machine.cases import distinct_methods
 from tests.proof.sweep import FAMILIES, falsehood, outcome, sweep
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
@@ -74,7 +75,9 @@ def test_a_method_is_listed_just_if_it_applies(family):
         for method in program_of(problem).methods():
             refused = pytest.raises(ValueError, match="does not apply")
             with contextlib.nullcontext() if method in problem.methods else refused:
-                assert problem.solve(method=method, max_iter=2, warn=False).method == method
+                made_by = problem.solve(method=method, max_iter=2, warn=False).method
+                alone = distinct_methods(problem)
+                assert made_by == method if method in alone else made_by in alone
 
 
 def test_the_reference_is_not_listed_for_a_term_with_no_cvxpy_form():

@@ -74,10 +74,10 @@ def test_an_inaccurate_reference_is_never_a_pass(monkeypatch):
     from mtlopt.balls import program as ball
     from mtlopt.core.method import Method
 
-    @Method
-    def careless(form, progress, settings):
+    def guess(form, progress, settings):
         yield ball.Proposal.from_alpha(np.ones(len(form)))
 
+    careless = Method("careless", guess)
     monkeypatch.setitem(ball.METHODS, "reference", careless)
     assert mo.verify(PROBLEMS["ball"]).verdict == "inconclusive"
     monkeypatch.undo()

@@ -1,4 +1,4 @@
-"""Explicit features of the examples: their own columns, or those of `span.py`.
+"""Explicit features of the examples: their own columns, or a `NystromBasis`.
 
 Weights have a row for each task and a column for each feature. The last feature is the
 examples' `constant`, so the last weight is the penalised bias.
@@ -60,8 +60,8 @@ class Features:
         """Each example's score under its task's weights."""
         return self.products(self.raw_weights(weights), None)[0]
 
-    def gather(self, coefficients: Array) -> Array:
-        """For each task, the sum of its examples' features times their coefficients."""
+    def adjoint(self, coefficients: Array) -> Array:
+        """The adjoint of `scores`: each task's sum of its features times their coefficients."""
         rows = np.flatnonzero(coefficients)
         if len(rows) > _FEW_SHARE * len(coefficients) or sp.issparse(self.examples.X):
             return self.from_raw_sums(self.products(None, coefficients)[1])
@@ -74,7 +74,7 @@ class Features:
     def products(
         self, weights: Array | None, coefficients: Array | None, visit: Visit | None = None
     ) -> tuple[Array, Array]:
-        """`scores` and `gather` on the raw columns, in one pass."""
+        """`scores` and `adjoint` on the raw columns, in one pass."""
         e = self.examples
         scores, sums = self._column_products(weights, coefficients, visit)
         if weights is not None and e.constant:

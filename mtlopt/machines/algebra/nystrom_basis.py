@@ -1,10 +1,9 @@
-"""The span of a few pivots in a kernel's space, as explicit features of every example."""
+"""A Nystrom basis: the span of a few pivots in a kernel's space, as explicit features."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.linalg as la
@@ -15,9 +14,9 @@ from mtlopt.linalg.rounding import gamma
 from mtlopt.linalg.tiles import Panels
 from mtlopt.machines.algebra.examples import PAIRWISE_DEPTH, Examples
 from mtlopt.machines.algebra.features import MOST_KEPT_BYTES, Features
-from mtlopt.threads import mapped, spans
+from mtlopt.threads import Result, mapped, spans
 
-# About how often a solve reads the columns of a span that is too large to store.
+# About how often a solve reads the columns of a basis that is too large to store.
 _PASSES = 12
 _LEAST_GROUP, _MOST_GROUP = 128, 512
 
@@ -77,7 +76,7 @@ class NystromBasis(Features):
             labels[stack], first = np.arange(first, first + len(tasks))[:, None], first + len(tasks)
         return labels
 
-    def each_stack(self, visit: Callable[[tuple[Array, Array]], Any]) -> list[Any]:
+    def each_stack(self, visit: Callable[[tuple[Array, Array]], Result]) -> list[Result]:
         """The results of a visit to each stack of `groups`."""
         e = self.examples
         return mapped(visit, self.groups, e.threads, len(e) * len(self.pivots))
@@ -113,7 +112,7 @@ class NystromBasis(Features):
             self.residual = np.abs(residual)
         return self.residual
 
-    def missed_curvature(self, dual: Array) -> float:
+    def remainder(self, dual: Array) -> float:
         """About the most of dual' G dual that L does not see: |R_ij| <= sqrt(R_ii R_jj)."""
         e = self.examples
         distances = self.forecast
@@ -145,7 +144,7 @@ class NystromBasis(Features):
 
 
 class StoredBasis(NystromBasis):
-    """A span that computes L once, and keeps it."""
+    """A basis that computes L once, and keeps it."""
 
     def __init__(self, examples: Examples, pivots: Array) -> None:
         super().__init__(examples, pivots)
@@ -166,8 +165,8 @@ class StoredBasis(NystromBasis):
     def scores(self, weights: Array) -> Array:
         return self._explicit.scores(weights)
 
-    def gather(self, coefficients: Array) -> Array:
-        return self._explicit.gather(coefficients)
+    def adjoint(self, coefficients: Array) -> Array:
+        return self._explicit.adjoint(coefficients)
 
     def columns(self, rows: Array) -> Array:
         return self._L[rows]

@@ -21,7 +21,7 @@ from mtlopt.machines.form import Machine
 _MOST_ROUNDS = 5
 # The sum along a feature that is better conditioned than this is left as the method made it.
 _WELL_CONDITIONED = 1e6
-# As shares of the objective: the gain for which an entry may use all its room, and one too small
+# As shares of the objective: the gain for which an entry may use all its slack, and one too small
 # for another round.
 _WORTHWHILE, _NEGLIGIBLE = 1e-9, 1e-14
 # A loss of this share of the tolerance is not worth mending.
@@ -78,8 +78,8 @@ class Refinement:
     def _balanced(self, x: Pair) -> Pair:
         """What is left of the sum costs less in the last digits of an entry than as an excess."""
         excess, step = _sum(x), np.zeros(len(x.high))
-        room = np.minimum(np.minimum(x.high - self._lower, self._upper - x.high), np.abs(x.high))
-        if not excess or not len(able := np.flatnonzero(EPSILON * room > abs(excess))):
+        slack = np.minimum(np.minimum(x.high - self._lower, self._upper - x.high), np.abs(x.high))
+        if not excess or not len(able := np.flatnonzero(EPSILON * slack > abs(excess))):
             return x
         step[able[np.abs(x.high[able]).argmin()]] = -excess
         return self._added(x, step)
@@ -98,13 +98,13 @@ class Refinement:
         return Pair(np.clip(high, self._lower, self._upper), np.where(is_outside, 0.0, low))
 
     def _step(self, dual: Array, objective: float) -> "_Step":
-        loss, room = self._machine.loss, np.minimum(dual - self._lower, self._upper - dual)
+        loss, slack = self._machine.loss, np.minimum(dual - self._lower, self._upper - dual)
         if loss.conjugate_pieces and loss.conjugate_pieces[2]:  # the conjugate has a kink at 0
-            room = np.minimum(room, np.abs(dual))
+            slack = np.minimum(slack, np.abs(dual))
         if loss.smooth:
-            freedom = np.fmin(room**2 / (_WORTHWHILE * objective), loss.weights)
+            freedom = np.fmin(slack**2 / (_WORTHWHILE * objective), loss.weights)
         else:
-            freedom = np.minimum(room, np.abs(dual).max()) ** 2 / (_WORTHWHILE * objective)
+            freedom = np.minimum(slack, np.abs(dual).max()) ** 2 / (_WORTHWHILE * objective)
         return _Step(self._explicit, self._rotated[1], np.sqrt(freedom), self._variance)
 
 

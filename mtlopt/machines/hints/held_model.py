@@ -6,7 +6,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.core.evidence import Evidence
 from mtlopt.linalg.couplings import DenseKernel, TaskKernel
-from mtlopt.machines.check import Check, Fit
+from mtlopt.machines.check import Check, Scalars
 from mtlopt.machines.form import Machine, Proposal
 from mtlopt.verification.examiner import Answer
 
@@ -27,8 +27,8 @@ def judged_model(machine: Machine, values: Answer, dual: Array) -> Evidence:
         return Evidence()
     if (witness := _witness(machine, values, e.constant * b, dual)) is None:
         return Evidence()
-    fit = Fit(1.0, bias, float(values.get("rho", 1.0)))
-    return Check(machine)(witness, lambda *_: fit)
+    scalars = Scalars(1.0, bias, float(values.get("rho", 1.0)))
+    return Check(machine)(witness, lambda *_: scalars)
 
 
 def _witness(machine: Machine, values: Answer, penalized: Array, dual: Array) -> Proposal | None:

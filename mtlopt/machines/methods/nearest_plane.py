@@ -24,8 +24,8 @@ def rounded_together(machine: Machine, explicit: Explicit, V: Array, errors: Arr
         prior = np.diag(1 / explicit.scale / np.sqrt(variance[task]))
         A = np.vstack([roots[rows, None] * explicit.values.high[rows], prior])
         order = np.argsort(np.abs(A).max(axis=0) * np.spacing(np.abs(V[task])))
-        side = np.r_[roots[rows] * errors[rows], np.zeros(len(order))]
-        R = la.qr(np.column_stack([A[:, order], side]), mode="r", check_finite=False)[0]
+        rhs = np.r_[roots[rows] * errors[rows], np.zeros(len(order))]
+        R = la.qr(np.column_stack([A[:, order], rhs]), mode="r", check_finite=False)[0]
         own, left = V[task, order], R[: len(order), -1]
         for j in reversed(range(len(order))):
             moved = own[j] + left[j] / R[j, j]

@@ -1,22 +1,29 @@
-"""Newton's equations (I + G M) D = B, where G is block diagonal: a Gram matrix for each task."""
+"""Newton's equations (I + G M) D = B, where G is block diagonal: a Gram matrix for each task.
+
+They are solved by elimination along a tree, as one dense system, or by conjugate gradients: the
+first of these that applies and fits in memory. A free bias leaves by its Schur complement.
+"""
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
-import scipy.linalg as la
+import scipy.sparse as sp
 
-from mtlopt.arrays import EPSILON, Array
+from mtlopt.arrays import EPSILON, Array, Matrix
 from mtlopt.linalg.conjugate_gradients import conjugate_gradients
 from mtlopt.linalg.couplings import TaskKernel, TreeKernel
 from mtlopt.machines.algebra.features import Features
-from mtlopt.machines.methods.leaf_elimination import Leaves
+from mtlopt.machines.form import ILL_CONDITIONED
+from mtlopt.machines.methods.common import Dual
+from mtlopt.machines.methods.tree_elimination import Leaves, equilibrated_solve, tree_solve
 
 _MOST_DENSE_UNKNOWNS = 2_500
 _MOST_GRAM_FEATURES = 4_000
 _MOST_CG_STEPS = 500
+# With this many weights for each example, the examples are less work than the Gram matrices.
 _THIN = 4
-_LEAST_INVERTED, _STIFFEST_INVERTED = 40, 1e8
+# The repair removes this share of an ill-conditioned column's sum at no cost that matters.
+_NOISE = 1e-11
 
 
 def has_direct_solve(M: TaskKernel, size: int) -> bool:
@@ -29,34 +36,72 @@ def gram_bytes(M: TaskKernel, size: int) -> int:
 
 
 class NewtonSystem:
-    """The loss's Hessian. It forms Gram matrices only if they fit in `memory`.
+    """A machine's `NewtonEquations` on some features. Its Gram matrices take at most `memory`."""
 
-    `extents` are the sizes of the features, and `damping` is added to each matrix's diagonal.
-    """
-
-    def __init__(self, features: Features, extents: Array, damping: Array, memory: float) -> None:
-        self._damping = damping
-        self._features, self._weight = features, np.zeros(len(features.examples))
-        self._M = M = features.examples.task_kernel
+    def __init__(self, dual: Dual, features: Features, memory: float) -> None:
+        machine, e, size = dual.machine, features.examples, features.size
+        self._dual, self._features, self.scores = dual, features, features.scores
+        self.M = M = e.task_kernel
+        self.free_bias = machine.free_bias
+        self.condition = float(np.mean(dual.cost * e.rough_diagonal))
+        self._weight, self._x = np.zeros((2, len(e)))
+        self._sums, self._noise, extents = (
+            np.zeros((M.n_tasks, size)),
+            np.zeros(size),
+            np.ones(size),
+        )
+        if e.is_linear and features is machine.features:
+            extents[:-1] = features.extents[:-1]
+            if len(noisy := np.flatnonzero(machine.conditioning[:-1] > ILL_CONDITIONED)):
+                extents[noisy] = _usual_sizes(e.X[:, noisy])
+                self._noise[noisy] = _NOISE * extents[noisy]
+        # With no example in play, such a column's step would be too long for any line search.
+        self._damping = self._noise * extents * dual.cost.min() / 100
         # Conjugate gradients see a huge column as if it were only large.
         large = 10 * max(float(np.median(extents)), 1.0)
-        self._shrinkage = (large / np.maximum(extents, large)) ** 2
+        self._preconditioner = (large / np.maximum(extents, large)) ** 2
         self._grams: Array | None = None
         self._leaves: Leaves | None = None
-        size, examples = features.size, features.examples
-        # For tasks with far fewer examples than a span has features, the examples are less work.
-        is_thin = not examples.is_linear and M.n_tasks * size > _THIN * max(len(examples), 2_000)
+        is_thin = not e.is_linear and M.n_tasks * size > _THIN * max(len(e), 2_000)
         if size <= _MOST_GRAM_FEATURES and gram_bytes(M, size) <= memory and not is_thin:
             self._grams = np.zeros((M.n_tasks, size, size))
-        elif isinstance(M, TreeKernel) and not examples.is_linear:
-            leaves = Leaves(M)
-            fits = gram_bytes(leaves.inner, size) <= memory
-            self._leaves = (
-                leaves if fits and leaves.inner.n_tasks * size <= _THIN * len(examples) else None
-            )
-        self._dense = has_direct_solve(M, size) and 16 * (M.n_tasks * size) ** 2 <= memory
+        elif isinstance(M, TreeKernel) and not e.is_linear:
+            inner = (leaves := Leaves(M)).inner
+            if gram_bytes(inner, size) <= memory and inner.n_tasks * size <= _THIN * len(e):
+                self._leaves = leaves
+        self._is_dense = has_direct_solve(M, size) and 16 * (M.n_tasks * size) ** 2 <= memory
 
-    def update(self, weight: Array, accuracy: float) -> Array:
+    def adjoint(self, x: Array) -> Array:
+        # Under a kink few entries move. A long column could not bear the rounding of updates.
+        if not self._dual.is_kinked or self._features.examples.is_linear:
+            return self._features.adjoint(x)
+        self._sums, self._x = self._sums + self._features.adjoint(x - self._x), x
+        return self._sums
+
+    def beyond_noise(self, g: Array, x: Array) -> Array:
+        if not self._noise.any():
+            return g
+        noise = np.outer(self._features.examples.task_sums(np.abs(x)), self._noise)
+        return g - np.clip(g, -noise, noise)
+
+    def direction(
+        self, h: Array, rho: float, g: Array, x_sum: float, accuracy: float
+    ) -> tuple[Array, float]:
+        h = rho * self._update(h, accuracy)
+        if not self.free_bias:
+            return self._solve([g], rho, accuracy)[0], 0.0
+        border, is_noisy = self._features.adjoint(h), self._noise.any()
+        # A long column far from zero is nearly a bias itself, and leaves a tiny complement.
+        D, response = self._solve([g, border], rho, accuracy / (1e6 if is_noisy else 10))
+        image, corner = self.M @ response, float(h.sum()) or rho * float(self._dual.cost.min())
+        if is_noisy and h.any():  # the same as below, but nothing cancels
+            schur = float(h @ (1 - self.scores(image)) ** 2 + np.vdot(image, response))
+        else:
+            schur = max(corner - float(np.vdot(image, border)), 16 * EPSILON * corner)
+        d = (x_sum - float(np.vdot(image, g))) / schur
+        return D - d * response, d
+
+    def _update(self, weight: Array, accuracy: float) -> Array:
         """Take the examples' curvatures, within `accuracy`, and return them as they are held."""
         grams, change = self._grams, weight - self._weight
         moved = np.flatnonzero(np.abs(change) > accuracy * weight)
@@ -73,115 +118,46 @@ class NewtonSystem:
         self._features.add_grams(grams, moved[change[moved] < 0], sizes, -1)
         return self._weight
 
-    def solve(self, sides: list[Array], slope: float, accuracy: float) -> list[Array]:
-        """D for each B in `sides`, with the examples' weights multiplied by `slope`."""
-        M, grams = self._M, self._grams
-        if grams is not None and (isinstance(M, TreeKernel) or self._dense):
-            eliminate: Any = _tree_solve if isinstance(M, TreeKernel) else _dense_solve
-            try:
-                return list(np.moveaxis(eliminate(M, grams, slope, np.stack(sides, axis=2)), 2, 0))
-            except np.linalg.LinAlgError:
-                pass  # Rounding has swallowed the identity; conjugate gradients still descend.
-        weight = slope * self._weight
-        if leaves := self._leaves:
-            with suppress(np.linalg.LinAlgError):
-                steps = leaves.solve(
-                    self._features,
-                    weight,
-                    np.stack(sides, axis=2),
-                    lambda G, B: _tree_solve(leaves.inner, G, 1.0, B),
-                )
+    def _solve(self, rhs: list[Array], rho: float, accuracy: float) -> list[Array]:
+        """D for each B in `rhs`, with G multiplied by rho."""
+        # Where rounding has swallowed the identity, conjugate gradients still descend.
+        with suppress(np.linalg.LinAlgError):
+            if (steps := self._eliminate(np.stack(rhs, axis=2), rho)) is not None:
                 return list(np.moveaxis(steps, 2, 0))
+        grams, weight = self._grams, rho * self._weight
 
         # The system is symmetric in the inner product <U, M V>. So each direction D is carried
         # as the pair [M D, D], and M needs no inverse.
         def apply(pair: Array) -> Array:
             if grams is None:
-                bending = self._features.gather(weight * self._features.scores(pair[0]))
-                return pair[1] + bending + slope * self._damping * pair[0]
-            return pair[1] + slope * (grams @ pair[0][:, :, None])[:, :, 0]
+                product = self._features.adjoint(weight * self.scores(pair[0]))
+                return pair[1] + product + rho * self._damping * pair[0]
+            return pair[1] + rho * (grams @ pair[0][:, :, None])[:, :, 0]
 
         def paired(residual: Array) -> Array:
-            direction = residual * self._shrinkage
-            return np.stack([M @ direction, direction])
+            direction = residual * self._preconditioner
+            return np.stack([self.M @ direction, direction])
 
-        def inner(residual: Array, pair: Array) -> Any:
-            return np.vdot(residual, pair[0])
+        rest = accuracy, _MOST_CG_STEPS, paired, lambda residual, pair: np.vdot(residual, pair[0])
+        return [conjugate_gradients(apply, B, *rest)[1] for B in rhs]
 
-        limits = accuracy, _MOST_CG_STEPS
-        return [conjugate_gradients(apply, side, *limits, paired, inner)[1] for side in sides]
-
-
-def _equilibrated_solve(matrices: Array, sides: Array) -> tuple[Array, Array]:
-    """The solutions, and the powers of two that scaled the rows so that pivoting sees no units."""
-    scales = np.ldexp(1.0, -np.frexp(np.einsum("...ii->...i", matrices))[1] // 2)[..., None]
-    matrices *= scales
-    return np.linalg.solve(matrices, scales * sides), scales
-
-
-def _dense_solve(M: TaskKernel, grams: Array, slope: float, sides: Array) -> Array:
-    unknowns = grams.shape[0] * grams.shape[1]
-    matrix = (grams[:, :, None, :] * (slope * M.matrix)[:, None, :, None]).reshape(unknowns, -1)
-    matrix.ravel()[:: unknowns + 1] += 1
-    return _equilibrated_solve(matrix, sides.reshape(unknowns, -1))[0].reshape(sides.shape)
+    def _eliminate(self, B: Array, rho: float) -> Array | None:
+        M, grams = self.M, self._grams
+        if grams is None:
+            leaves = self._leaves
+            return leaves.solve(self._features, rho * self._weight, B) if leaves else None
+        if isinstance(M, TreeKernel):
+            return tree_solve(M, grams, rho, B)
+        if not self._is_dense:
+            return None
+        order = B.shape[0] * B.shape[1]
+        matrix = (grams[:, :, None, :] * (rho * M.matrix)[:, None, :, None]).reshape(order, -1)
+        matrix.ravel()[:: order + 1] += 1
+        return equilibrated_solve(matrix, B.reshape(order, -1))[0].reshape(B.shape)
 
 
-def _tree_solve(M: TreeKernel, grams: Array, slope: float, sides: Array) -> Array:
-    """Eliminate the nodes from the leaves up, then substitute from the root down."""
-    T, size, _ = grams.shape
-    # Each node holds [G | B] of its subtree, as seen through the edge to its parent.
-    held = np.zeros((len(M.parent), size, size + sides.shape[2]))
-    np.multiply(grams, slope, out=held[:T, :, :size])
-    held[:T, :, size:] = sides
-    for nodes in reversed(M.levels):
-        above = M.parent[nodes]
-        if above[0] < 0:  # nothing sees the root's G
-            stiffness = M.variance[nodes, None, None] * held[nodes, :, :size] + np.eye(size)
-            held[nodes, :, size:] = _equilibrated_solve(stiffness, held[nodes, :, size:])[0]
-        elif len(nodes) < size:
-            for node, parent in zip(nodes, above, strict=True):
-                _eliminate_one(held[node], M.variance[node])
-                held[parent] += held[node]
-        else:
-            held[nodes] = _eliminated(held[nodes], M.variance[nodes])
-            np.add.at(held, above, held[nodes])
-    # The root's parent, -1, reads and writes a spare last entry.
-    weights = np.zeros((len(M.parent) + 1, *sides.shape[1:]))
-    steps = np.zeros_like(weights)
-    for nodes in M.levels:
-        above = M.parent[nodes]
-        force = held[nodes, :, size:] - held[nodes, :, :size] @ weights[above]
-        weights[nodes] = weights[above] + M.variance[nodes, None, None] * force
-        steps[nodes] = force
-        np.subtract.at(steps, above, force)
-    return steps[:T]
-
-
-def _eliminated(held: Array, variance: Array) -> Array:
-    """inv(I + variance G) [G | B], for a stack of nodes."""
-    size = held.shape[1]
-    stiffness = variance[:, None, None] * held[:, :, :size] + np.eye(size)
-    solved, scales = _equilibrated_solve(stiffness, held)
-    if scales.min() < 1e-6:
-        # The new G is symmetric, and only the stiffer feature's row has kept its digits.
-        G = solved[:, :, :size]
-        G[:] = np.where(scales > scales.swapaxes(1, 2), G.swapaxes(1, 2), G)
-    return solved
-
-
-def _eliminate_one(held: Array, variance: float) -> None:
-    """The same in place. With S = I + variance G, the new G is (I - inv(S)) / variance.
-
-    That takes a third of the flops, but loses digits where S is near I or badly conditioned.
-    """
-    size = len(held)
-    stiffness = variance * held[:, :size]
-    if size >= _LEAST_INVERTED and 1 <= stiffness.diagonal().max() <= _STIFFEST_INVERTED:
-        stiffness.ravel()[:: size + 1] += 1
-        factor, failed = la.lapack.dpotrf(stiffness.T, lower=True, overwrite_a=True)
-        if not failed:
-            held[:, size:] = la.lapack.dpotrs(factor, held[:, size:], lower=True)[0]
-            root = la.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
-            held[:, :size] = (np.eye(size) - root.T @ root) / variance
-            return
-    held[:] = _eliminated(held[None], np.array([variance]))[0]
+def _usual_sizes(X: Matrix) -> Array:
+    """The geometric mean of each column's non-zero entries, which one outlier hardly moves."""
+    entries = sp.coo_array(X)
+    columns, sizes = entries.col[entries.data != 0], np.abs(entries.data[entries.data != 0])
+    return np.exp(np.bincount(columns, np.log(sizes)) / np.bincount(columns))

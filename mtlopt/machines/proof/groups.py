@@ -25,35 +25,35 @@ class Grouped(NamedTuple):
 
     Attributes:
         scores: Those of some weights on the pivots.
-        curvature: At least <w, M w>. `missed` is its last term.
-        combinations: The coefficients of u_g, with a row for each of the span's groups.
+        squared_norm: At least <w, M w>. `missed` is its last term.
+        combinations: The coefficients of u_g, with a row for each of the basis's groups.
     """
 
     scores: Array
-    curvature: Rounded
+    squared_norm: Rounded
     missed: float
     combinations: Array
 
 
-def by_groups(span: NystromBasis, dual: Array, weights: Array) -> Grouped:
-    examples, M, rank = span.examples, span.examples.task_kernel, len(span.pivots)
+def by_groups(basis: NystromBasis, dual: Array, weights: Array) -> Grouped:
+    examples, M, rank = basis.examples, basis.examples.task_kernel, len(basis.pivots)
     scores, masses = np.empty(len(dual)), np.abs(dual) * np.sqrt(np.abs(examples.kernel_diagonal))
 
     def visit(batch: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
         tasks, stack = batch
-        block = span.kernel_columns(stack.ravel()).reshape(*stack.shape, rank)
+        block = basis.kernel_columns(stack.ravel()).reshape(*stack.shape, rank)
         scores[stack] = (block @ weights[tasks, :, None])[:, :, 0]
-        own, share = span.squared_lengths(stack, dual[stack])
+        own, share = basis.squared_lengths(stack, dual[stack])
         return tasks, (dual[stack][:, None] @ block)[:, 0], own, share * masses[stack].sum(1) ** 2
 
-    parts = span.each_stack(visit)
+    parts = basis.each_stack(visit)
     task, sums, own, own_error = map(np.concatenate, zip(*parts, strict=True))
-    mass = np.concatenate([masses[stack].sum(axis=1) for _, stack in span.groups])
-    combinations = sums @ span.inverse.T @ span.inverse
-    sizes = np.abs(combinations) @ span.lengths
+    mass = np.concatenate([masses[stack].sum(axis=1) for _, stack in basis.groups])
+    combinations = sums @ basis.inverse.T @ basis.inverse
+    sizes = np.abs(combinations) @ basis.lengths
     # A kernel value meets a sum over a group or over the pivots, and then a pairwise one.
-    share = span.kernel_rounding + gamma(max(span.group_size, rank) + PAIRWISE_DEPTH)
-    squares = own + np.sum(combinations * (combinations @ span.gram - 2 * sums), axis=1)
+    share = basis.kernel_rounding + gamma(max(basis.group_size, rank) + PAIRWISE_DEPTH)
+    squares = own + np.sum(combinations * (combinations @ basis.gram - 2 * sums), axis=1)
     errors = own_error + share * sizes * (2 * mass + sizes)
 
     def by_task(values: Array) -> Array:
@@ -67,8 +67,8 @@ def by_groups(span: NystromBasis, dual: Array, weights: Array) -> Grouped:
     least, most = (by_task(np.sqrt(np.maximum(squares + e, 0))) for e in (-errors, errors))
     most = (1 + adding) * most + adding * sizes
     missed, certain = (1 + 2 * M.rounding) * M.absolute_form(most), M.absolute_form(least)
-    seen = total((2 * by_task(sums) - u @ span.gram) * (M @ u), 2)
-    sizes = np.abs(u) @ span.lengths
+    seen = total((2 * by_task(sums) - u @ basis.gram) * (M @ u), 2)
+    sizes = np.abs(u) @ basis.lengths
     error = (share + adding + M.rounding) * float((2 * mass + sizes) @ M.absolute(sizes))
-    curvature = added(seen, Rounded(certain, missed - certain + error))
-    return Grouped(scores, curvature, missed, combinations)
+    squared_norm = added(seen, Rounded(certain, missed - certain + error))
+    return Grouped(scores, squared_norm, missed, combinations)

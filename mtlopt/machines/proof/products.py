@@ -1,4 +1,4 @@
-"""A machine's scores, its penalty and the curvature x'G x, each with its rounding.
+"""A machine's scores, its penalty and the squared norm x'G x, each with its rounding.
 
 A kernel value errs by a share of sqrt(k_ii k_jj). So the error of any sum of them is that share of
 the same sum in those roots, in |M| and in the coefficients' absolute values.
@@ -29,19 +29,19 @@ class Products(NamedTuple):
 
     Attributes:
         model: The arrays that define the model, and scale with it.
-        basis: Those that do not.
-        scores: Its scores, each within `slip`.
-        curvature: At least x'G x.
+        fixed: Those that do not.
+        scores: Its scores, each within `score_error`.
+        squared_norm: At least x'G x.
         grouped: How a low rank proved that.
         rescaled: The products of a multiple of the model, whose rounding they then measure.
     """
 
     model: Mapping[str, Array]
-    basis: Mapping[str, Array]
+    fixed: Mapping[str, Array]
     scores: Array
-    slip: Array
+    score_error: Array
     penalty: Rounded
-    curvature: Rounded
+    squared_norm: Rounded
     grouped: Grouped | None = None
     rescaled: Callable[[float], "Products"] | None = None
 
@@ -50,26 +50,28 @@ def implied(examples: Examples, dual: Array) -> Products:
     """The model sum_i x_i phi_i, whose scores are G x."""
     M, scores, roots = examples.task_kernel, examples.product(dual), _roots(examples)
     sizes = roots * M.absolute(examples.task_sums(roots * np.abs(dual)))[examples.task]
-    slip = (examples.product_rounding(dual) + _RETURNING) * sizes
-    curvature = added(total(dual * scores), Rounded(0.0, float(np.abs(dual) @ slip)))
+    score_error = (examples.product_rounding(dual) + _RETURNING) * sizes
+    squared_norm = added(total(dual * scores), Rounded(0.0, float(np.abs(dual) @ score_error)))
     model = {"coefficients": dual, "b": examples.constant * (M @ examples.task_sums(dual))}
     bias = _bias_penalty(examples, M.absolute(examples.task_sums(np.abs(dual))))
-    return Products(model, {}, scores, slip, added(scaled(0.5, curvature), bias), curvature)
+    return Products(
+        model, {}, scores, score_error, added(scaled(0.5, squared_norm), bias), squared_norm
+    )
 
 
 def on_columns(features: Features, dual: Array, U: Array | None) -> Products:
     """The weights M U on the columns of X, where x'G x = <g, M g> for the tasks' sums g = X'x."""
     examples, M = features.examples, features.examples.task_kernel
     if U is None:
-        U = features.gather(dual)
+        U = features.adjoint(dual)
         sums, scores = U.copy(), features.scores(W := M @ U)
     else:
         scores, sums = features.products(W := M @ U, dual)
     errors = (features.score_rounding + _RETURNING) * np.abs(W) + _displacement(M, U)
-    slip, sum_sizes = features.sizes(errors, dual)
+    score_error, sum_sizes = features.sizes(errors, dual)
     model = {"W": W[:, :-1].T, "b": examples.constant * W[:, -1]}
-    curvature = _form(M, sums, features.sum_rounding * sum_sizes)
-    return Products(model, {}, scores, slip, _penalty(M, U, W), curvature)
+    squared_norm = _form(M, sums, features.sum_rounding * sum_sizes)
+    return Products(model, {}, scores, score_error, _penalty(M, U, W), squared_norm)
 
 
 def on_explicit(
@@ -80,65 +82,70 @@ def on_explicit(
     `model` holds the coefficients that stand for M U, which has too few digits where they cancel.
     """
     examples, M, at = explicit.examples, explicit.examples.task_kernel, explicit.positions
-    sums, doubt = np.zeros((2, M.n_tasks, explicit.size))
+    sums, sum_error = np.zeros((2, M.n_tasks, explicit.size))
     if others is not None:
         sums = others.products(None, x.high)[1]
-        doubt = (others.sum_rounding + 2 * UNIT) * others.sizes(doubt, x.high)[1]
-    sums[:, at], doubt[:, at], _ = explicit.sums(x)
-    scale, curvature = np.ones(explicit.size), _form(M, sums, doubt)
-    scale[at], forces = explicit.scale, sums if U is None else U
-    given = scale * (M @ forces) if model is None or not _has_inverse(M) else model
-    basis = {} if explicit.exponents is None else {"monomials": explicit.exponents.copy()}
-    name = "coefficients" if basis else "W"
+        sum_error = (others.sum_rounding + 2 * UNIT) * others.sizes(sum_error, x.high)[1]
+    sums[:, at], sum_error[:, at], _ = explicit.sums(x)
+    scale, squared_norm = np.ones(explicit.size), _form(M, sums, sum_error)
+    scale[at], taken = explicit.scale, sums if U is None else U
+    given = scale * (M @ taken) if model is None or not _has_inverse(M) else model
+    fixed = {} if explicit.exponents is None else {"monomials": explicit.exponents.copy()}
+    name = "coefficients" if fixed else "W"
 
     def times(factor: float, rounded_again: bool = False) -> Products:
-        V, U = factor * given, factor * forces
-        scores, slip, sizes = explicit.scores(V[:, at])
-        slip += rounded_again * UNIT * sizes
+        V, U = factor * given, factor * taken
+        scores, score_error, sizes = explicit.scores(V[:, at])
+        score_error += rounded_again * UNIT * sizes
         errors = np.zeros(V.shape)
         if not _has_inverse(M):
             errors = scale * _displacement(M, U) + gamma(6) * np.abs(V)
-            slip += explicit.scores(errors[:, at])[2]
+            score_error += explicit.scores(errors[:, at])[2]
         if others is not None:
             rest = V.copy()
             rest[:, at] = errors[:, at] = 0
             scores += others.scores(rest)
             errors += (others.score_rounding + _RETURNING) * np.abs(rest)
-            slip += others.sizes(errors, x.high)[0] + UNIT * np.abs(scores)
+            score_error += others.sizes(errors, x.high)[0] + UNIT * np.abs(scores)
         arrays = {name: V[:, :-1].T, "b": examples.constant * V[:, -1]}
-        return Products(arrays, basis, scores, slip, _penalty(M, U, V / scale), curvature)
+        return Products(arrays, fixed, scores, score_error, _penalty(M, U, V / scale), squared_norm)
 
     return times(1.0, rounded_again=True)._replace(rescaled=times)
 
 
-def in_span(span: NystromBasis, dual: Array, U: Array) -> Products:
+def on_pivots(basis: NystromBasis, dual: Array, U: Array) -> Products:
     """The model sum_p U[:, p] phi_p, on the pivots p."""
-    examples, M = span.examples, span.examples.task_kernel
+    examples, M = basis.examples, basis.examples.task_kernel
     W = M @ U
-    grouped, bias = by_groups(span, dual, W[:, :-1]), examples.constant * W[:, -1]
-    rounding = span.kernel_rounding + span.score_rounding + M.rounding + _RETURNING
-    sizes = np.abs(U) @ np.append(span.lengths, 1.0)
-    slip = rounding * _roots(examples) * M.absolute(sizes)[examples.task]
-    half = total(np.column_stack([U[:, :-1] @ span.gram, U[:, -1]]) * W / 2)
+    grouped, bias = by_groups(basis, dual, W[:, :-1]), examples.constant * W[:, -1]
+    rounding = basis.kernel_rounding + basis.score_rounding + M.rounding + _RETURNING
+    sizes = np.abs(U) @ np.append(basis.lengths, 1.0)
+    score_error = rounding * _roots(examples) * M.absolute(sizes)[examples.task]
+    half = total(np.column_stack([U[:, :-1] @ basis.gram, U[:, -1]]) * W / 2)
     penalty = Rounded(half.value, half.error + rounding * M.absolute_form(sizes))
     penalty = added(penalty, _bias_penalty(examples, M.absolute(np.abs(U[:, -1]))))
     sums, masses = (examples.constant * examples.task_sums(x) for x in (dual, np.abs(dual)))
-    curvature = added(grouped.curvature, _form(M, sums, gamma(PAIRWISE_DEPTH) * masses))
-    model, basis = {"coefficients": U[:, :-1].T, "b": bias}, {"pivots": examples.point[span.pivots]}
+    squared_norm = added(grouped.squared_norm, _form(M, sums, gamma(PAIRWISE_DEPTH) * masses))
+    model, fixed = (
+        {"coefficients": U[:, :-1].T, "b": bias},
+        {"pivots": examples.point[basis.pivots]},
+    )
     scores = grouped.scores + bias[examples.task]
-    return Products(model, basis, scores, slip, penalty, curvature, grouped)
+    return Products(model, fixed, scores, score_error, penalty, squared_norm, grouped)
 
 
 def _roots(examples: Examples) -> Array:
     return np.sqrt(np.abs(examples.kernel_diagonal) + examples.constant)
 
 
-def _form(M: TaskKernel, sums: Array, doubt: Array) -> Rounded:
-    """<g, M g>, for a g that is within `doubt` of `sums`."""
+def _form(M: TaskKernel, sums: Array, sum_error: Array) -> Rounded:
+    """<g, M g>, for a g that is within `sum_error` of `sums`."""
     image = M @ sums
     value, error = total(sums * image)
-    error += 2 * M.rounding * M.absolute_form(np.abs(sums) + doubt)
-    return Rounded(value, error + 2 * float(np.vdot(doubt, np.abs(image))) + M.absolute_form(doubt))
+    error += 2 * M.rounding * M.absolute_form(np.abs(sums) + sum_error)
+    return Rounded(
+        value, error + 2 * float(np.vdot(sum_error, np.abs(image))) + M.absolute_form(sum_error)
+    )
 
 
 def _has_inverse(M: TaskKernel) -> bool:

@@ -1,8 +1,9 @@
 """Second-order methods on a small dense machine: min |K v|^2 / 2 + loss(A v).
 
 Each step solves (K'K + A'H A) dv = A'y - K'K v through a QR factorisation of [K; sqrt(H) A], which
-no scaling of the columns disturbs. For a smooth conjugate, it is Newton's. Where the conjugate is
-quadratic on intervals, it is Mehrotra's predictor-corrector step (1992) on
+no scaling of the columns disturbs. For a smooth loss, it is Newton's, with y = -loss' and
+H = loss''. Where the conjugate is quadratic on intervals (`DualQP`), it is Mehrotra's
+predictor-corrector step (1992) on
 
     A v + ridge x - target - sum_k sign_k m_k = 0,    s_k m_k = mu,    K'K v = A'x,
 
@@ -17,11 +18,24 @@ import numpy as np
 import scipy.linalg as la
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.machines.methods.dual import Dual
+from mtlopt.machines.methods.common import Dual, MachineSettings
 from mtlopt.optimize.line_search import exact_length
 
-_MOST_STEPS = 200
-_TO_THE_BOUNDARY = 0.995
+
+@dataclass(frozen=True)
+class DenseSettings(MachineSettings):
+    """The steps are cheap beside a check, and one more of them makes the support plain.
+
+    Attributes:
+        check_margin: So a check waits until the estimated gap is this share of the tolerance,
+        steps_per_check: or for so many steps.
+        to_boundary: The share of the way to the boundary that an interior-point step goes.
+    """
+
+    max_steps: int = 200
+    check_margin: float = 1e-2
+    steps_per_check: int = 20
+    to_boundary: float = 0.995
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +74,7 @@ class DenseMachine:
         free, r = self.dual.machine.free_bias, len(self.K)
         parts = [np.pad(self.K, ((0, 0), (0, int(free))))]
         for rows, columns, block in self.blocks:
-            weighted = np.sqrt(H[rows, None]) * np.column_stack(
-                [block, *[np.ones(len(rows))] * free]
-            )
+            weighted = np.sqrt(H[rows, None]) * np.c_[block, np.ones((len(rows), int(free)))]
             if len(rows) > weighted.shape[1]:
                 weighted = np.asarray(np.linalg.qr(weighted, mode="r"))
             parts.append(part := np.zeros((len(weighted), self.size)))
@@ -73,11 +85,11 @@ class DenseMachine:
             step = np.zeros(self.size)
             for _ in range(2):  # one step of iterative refinement
                 rest = y - H * self.scores(step)
-                side = np.full(self.size, rest.sum())
+                rhs = np.full(self.size, rest.sum())
                 for rows, columns, block in self.blocks:
-                    side[columns] = rest[rows] @ block
-                side[:r] -= self.penalized(v + step) @ self.K
-                step += la.cho_solve((R, False), side, check_finite=False)
+                    rhs[columns] = rest[rows] @ block
+                rhs[:r] -= self.penalized(v + step) @ self.K
+                step += la.cho_solve((R, False), rhs, check_finite=False)
             return step
 
         return solve
@@ -92,11 +104,11 @@ class Iterate(NamedTuple):
     gap: float
 
 
-def dense_steps(problem: DenseMachine) -> Iterator[Iterate]:
+def dense_steps(problem: DenseMachine, settings: DenseSettings) -> Iterator[Iterate]:
     """Until rounding stops the progress."""
-    method = _InteriorPoint(problem) if problem.dual.is_exact else _Newton(problem)
+    method = _InteriorPoint(problem, settings) if problem.dual.is_exact else _Newton(problem)
     settled = 0
-    for _ in range(_MOST_STEPS):
+    for _ in range(settings.max_steps):
         with np.errstate(all="ignore"):
             iterate = method.advance()
         if not np.isfinite(iterate.v).all() or not np.isfinite(iterate.x).all():
@@ -111,11 +123,8 @@ class _Newton:
         self.problem, self.v = problem, np.zeros(problem.size)
 
     def advance(self) -> Iterate:
-        problem, dual, loss = self.problem, self.problem.dual, self.problem.dual.machine.loss
-        z = problem.scores(self.v) + dual.machine.centered
-        x, H = -loss.gradient(z), loss.curvature(z)
-        # A loss that dies away curves no more than it slopes, whatever floor its model has.
-        H = np.where((dual.lower == 0) | (dual.upper == 0), np.minimum(H, np.abs(x)), H)
+        problem, dual, loss = self.problem, self.problem.dual, self.problem.dual.loss
+        x, H = dual.derivatives(z := problem.scores(self.v) + dual.offset)
         dv = problem.newton_solver(H)(x, self.v)
         dz, Kv, Kdv = problem.scores(dv), problem.penalized(self.v), problem.penalized(dv)
 
@@ -131,20 +140,20 @@ class _Newton:
 class _InteriorPoint:
     """x has a row for each interval: two where the conjugate has a kink at 0, and else one."""
 
-    def __init__(self, problem: DenseMachine) -> None:
-        self.problem, dual = problem, problem.dual
+    def __init__(self, problem: DenseMachine, settings: DenseSettings) -> None:
+        self.problem, self.to_boundary, dual = problem, settings.to_boundary, problem.dual
         lower, upper, self.target = dual.lower[None], dual.upper[None], dual.target[None]
         if dual.width:
             lower, upper = np.vstack([0 * dual.cost, lower]), np.vstack([upper, 0 * dual.cost])
             self.target = self.target + np.array([[-dual.width], [dual.width]])
         ends = np.array([lower, upper])
-        reach = dual.cost * (1.0 if dual.is_kinked else dual.unit)
-        self.x = (np.maximum(lower, -reach) + np.minimum(upper, reach)) / 2
+        usual = dual.cost * (1.0 if dual.is_kinked else dual.unit)
+        self.x = (np.maximum(lower, -usual) + np.minimum(upper, usual)) / 2
         self.v = np.zeros(problem.size)
-        side, *_ = finite = np.nonzero(np.isfinite(ends))
+        is_upper, *_ = finite = np.nonzero(np.isfinite(ends))
         #: For each finite end: its entry of the flattened x, its value, and which way is inward.
         self.entry, self.end = np.ravel_multi_index(finite[1:], self.x.shape), ends[finite]
-        self.sign = 1.0 - 2 * side
+        self.sign = 1.0 - 2 * is_upper
         self.slack = self.sign * (self.x.ravel()[self.entry] - self.end)
         self.multiplier = dual.unit + np.maximum(-self.sign * self.target.ravel()[self.entry], 0)
 
@@ -162,7 +171,7 @@ class _InteriorPoint:
             ds = self.sign * dx.ravel()[self.entry]
             dm = (products - m * ds) / s - m
             fastest = max(np.max(-ds / s, initial=0), np.max(-dm / m, initial=0))
-            return dv, dx, ds, dm, 1 / max(fastest / _TO_THE_BOUNDARY, 1)
+            return dv, dx, ds, dm, 1 / max(fastest / self.to_boundary, 1)
 
         dv, dx, ds, dm, length = direction(np.zeros(len(s)))
         # At an active end, the predictor would remove the slack and keep the multiplier.
