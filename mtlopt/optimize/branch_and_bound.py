@@ -10,7 +10,7 @@ The partition and its bounds are the check's. The queue here only says where to 
 
 import heapq
 from collections.abc import Callable, Generator, Iterator
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -18,16 +18,20 @@ from mtlopt.arrays import Array
 from mtlopt.core.method import P, Progress
 from mtlopt.core.partition import Handle, Part
 
+_Proposal = TypeVar("_Proposal", covariant=True)
 
-class NodeSolver(Protocol[P]):
+
+class NodeSolver(Protocol[_Proposal]):
     """One family's relaxation and incumbent."""
 
     #: The bound at which a part needs no more work; inf until there is a feasible point.
     cutoff: float
     #: The effort spent, in the budget's unit.
     work: float
-    #: The incumbent: the best feasible point, as the judge takes it; None until there is one.
-    proposal: P | None
+
+    @property
+    def proposal(self) -> _Proposal | None:
+        """The incumbent: the best feasible point, as the judge takes it, once there is one."""
 
     def bound(
         self, part: Part, scores: Array | None

@@ -1,7 +1,7 @@
 """The proximal alternating direction method of CIP (Wang, Wei and Zhang, 2017).
 
 It is reconstructed from the paper's prose. With the 0/1 mask p, a copy U of W, its multiplier V, a
-penalty b and the step tau = 1 / |A|_2^2:
+penalty parameter b and the step tau = 1 / |A|_2^2:
 
     U = row_shrink(W - V / b, lam / b)
     W = (W - tau diag(p) A'(A diag(p) W - B) + tau (b U + V)) / (1 + tau (b + ridge))

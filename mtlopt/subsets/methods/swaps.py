@@ -79,7 +79,7 @@ def _criterion_changes(form: Criterion, pool: Array, fit: Fit) -> Array:
 
 
 class _RegressionPricer:
-    """Exact at lam = 0. Otherwise an upper bound: the rows that stay pay a quadratic majorant.
+    """Exact at lam = 0. Otherwise an upper bound: the rows that stay cost a quadratic majorant.
 
     That is lam |w| <= lam (|w|^2 / s + s) / 2, at the row's present length s. It leaves a ridge
     fit on the support J, with H = (A_J'A_J + diag(ridge + lam / s))^-1 and W = H A_J'B. A feature j

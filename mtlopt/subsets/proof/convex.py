@@ -24,7 +24,7 @@ from mtlopt.sums import check as sums
 from mtlopt.sums.form import Form
 from mtlopt.sums.proof.witness import Witness
 
-# A charge of this share of the tolerance is worth a second bound.
+# An error of this share of the tolerance is worth a second bound.
 _NOTICEABLE = 0.125
 
 
@@ -41,38 +41,38 @@ class Check(sums.Check):
         primal, dual, exact_fit = stored.primal, stored.dual, False
         W, aliased = stored.point.get("W"), exact.noise.tolist()
         if W is not None:
-            primal = _widened(primal, self._charge_of_point(W, stored.objective))
+            primal = _widened(primal, self._error_of_point(W, stored.objective))
             exact_fit = stored.exact_fit and exact.value(exact.candidates, W[exact.candidates])[1]
         if stored.bound > 0:
-            charge = self._charge_of_bound(stored.bound)
-            if charge > _NOTICEABLE * tol * stored.bound:
+            error = self._error_of_bound(stored.bound)
+            if error > _NOTICEABLE * tol * stored.bound:
                 direct = self._direct(W)
-                if (lost := stored.bound - direct.least(exact.root.slots).lower) < charge:
-                    charge, aliased = max(lost, 0.0), [*aliased, *direct.aliased]
-            dual = _widened(dual, charge) if charge < stored.bound else Rounded(*[dual.value] * 2)
-        is_charged = primal.error + dual.error > 2 * (stored.primal.error + stored.dual.error)
+                if (lost := stored.bound - direct.least(exact.root.slots).lower) < error:
+                    error, aliased = max(lost, 0.0), [*aliased, *direct.aliased]
+            dual = _widened(dual, error) if error < stored.bound else Rounded(*[dual.value] * 2)
+        is_dominant = primal.error + dual.error > 2 * (stored.primal.error + stored.dual.error)
         return replace(
             stored,
             primal=primal,
             dual=dual,
             exact_fit=exact_fit,
-            cancellation=DEPENDENT_COLUMNS if is_charged else stored.cancellation,
+            cancellation=DEPENDENT_COLUMNS if is_dominant else stored.cancellation,
             aliased=(*stored.aliased, *(Coordinate("W", (j,)) for j in sorted(aliased))),
         )
 
-    def _charge_of_point(self, W: Array, cost: float) -> float:
+    def _error_of_point(self, W: Array, cost: float) -> float:
         design, (_, _, null_space, omitted) = self._regression.design, self._regression.targets
         in_null_space = design.longest * math.sqrt(len(W)) * length(W @ null_space)
         size = float(np.linalg.norm(W, axis=1).sum())
-        return self._charge(size, cost) + omitted * (in_null_space + omitted / 2)
+        return self._perturbation(size, cost) + omitted * (in_null_space + omitted / 2)
 
-    def _charge_of_bound(self, bound: float) -> float:
+    def _error_of_bound(self, bound: float) -> float:
         exact = self._regression
         by_lam = bound / exact.lam if exact.lam else math.inf
         by_ridge = 2 * bound * exact.n_features / exact.ridge if exact.ridge else math.inf
-        return self._charge(min(by_lam, math.sqrt(by_ridge)), bound)
+        return self._perturbation(min(by_lam, math.sqrt(by_ridge)), bound)
 
-    def _charge(self, size: float, cost: float) -> float:
+    def _perturbation(self, size: float, cost: float) -> float:
         radius = self._regression.targets.error + self._regression.design.error * size
         return radius * (math.sqrt(2 * max(cost, 0.0)) + radius / 2)
 
@@ -89,5 +89,5 @@ class Check(sums.Check):
         return exact.minorant(exact.root, exact.targets.matrix)
 
 
-def _widened(number: Rounded, charge: float) -> Rounded:
-    return Rounded(number.value, number.error + UPWARD * charge + 2 * UNIT * abs(number.value))
+def _widened(number: Rounded, error: float) -> Rounded:
+    return Rounded(number.value, number.error + UPWARD * error + 2 * UNIT * abs(number.value))

@@ -1,15 +1,16 @@
 """The augmented Lagrangian method of Zhao et al. (2021), for a squared loss on W = V + E.
 
-W = argmin loss(W) + mu |W - V - E + Y / mu|^2 / 2
-V = prox(W - E + Y / mu);   E = prox(W - V + Y / mu);   Y += mu (W - V - E)
+It is three-block ADMM, with the multiplier Y and the penalty parameter mu:
+
+    W = argmin loss(W) + mu |W - V - E + Y / mu|^2 / 2
+    V = prox(W - E + Y / mu);   E = prox(W - V + Y / mu);   Y += mu (W - V - E)
 """
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
-from mtlopt.arrays import positive_number
+from mtlopt.arrays import positive_integer, positive_number
 from mtlopt.core.method import Method, Progress, Steps
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
@@ -18,13 +19,12 @@ from mtlopt.sums.methods.projections import ThroughDesign, as_fit, private_varia
 from mtlopt.sums.methods.scales import Scales
 from mtlopt.sums.repair import Proposal
 
-_MOST_STEPS = 100_000
 _STEPS_BETWEEN_PROPOSALS = 10
 
 
 @dataclass(frozen=True)
 class Settings:
-    """By default mu is reset to |Y| / |W| at doubling intervals.
+    """It takes at most `steps`. By default mu is reset to |Y| / |W| at doubling intervals.
 
     The paper starts from a given `mu` and multiplies it by `growth` at each step, which can freeze
     the iterates short of the optimum.
@@ -32,9 +32,11 @@ class Settings:
 
     mu: float | None = None
     growth: float = 1.0
+    steps: int = 100_000
 
     def __post_init__(self) -> None:
         positive_number(self.growth, "growth")
+        positive_integer(self.steps, "steps")
         positive_number(1.0 if self.mu is None else self.mu, "mu")
 
 
@@ -50,15 +52,15 @@ def obstacle(form: Form) -> str | None:
     )
 
 
-def alm(form: Form, progress: Progress, settings: Settings) -> Steps:
+def alm(form: Form, progress: Progress, settings: Settings) -> Steps[Proposal]:
     loss, *others = sorted(form.summands, key=lambda summand: not summand.argument.routes)
     fit, x = as_fit(loss.argument), centred(form, progress.start)
     assert fit is not None
     regression, total = ThroughDesign(form, loss, fit, loss.function.metric), fit.block.linear
     penalty_of = {summand.argument.lone: summand for summand in others}
-    usual = 0.1 * float(Scales(form).diagonal[total.names[0]].mean()) or 1.0
-    mu, prepared, Y, duals = settings.mu or usual, 0.0, np.zeros(total.shape), {}
-    for step in itertools.count(1):
+    default_mu = 0.1 * float(Scales(form).diagonal[total.names[0]].mean()) or 1.0
+    mu, prepared, Y, duals = settings.mu or default_mu, 0.0, np.zeros(total.shape), {}
+    for step in range(1, settings.steps + 1):
         if mu != prepared:
             regression.prepare([np.array((prepared := mu) / (2 * loss.weight))])
         (W,) = regression([total(x) - Y / mu], None)
@@ -68,16 +70,16 @@ def alm(form: Form, progress: Progress, settings: Settings) -> Steps:
                 x[name] = penalty.function.prox(target, penalty.weight / mu)
                 duals[penalty.name] = mu * (target - x[name])
         Y += mu * (W - total(x))
-        if step % _STEPS_BETWEEN_PROPOSALS == 0:
+        if step % _STEPS_BETWEEN_PROPOSALS == 0 or step == settings.steps:
             duals[loss.name] = loss.weight * loss.function.gradient(regression.output([W]))
             yield Proposal(x | regression.refitted(x), dict(duals))
         is_adaptive = settings.mu is None and settings.growth == 1
         if is_adaptive and step.bit_count() == 1 and step >= 4 and W.any() and Y.any():
             mu *= float(np.clip(np.linalg.norm(Y) / np.linalg.norm(W) / mu, 0.1, 10))
         mu *= settings.growth
-        if step == _MOST_STEPS or mu > 1e21 * usual:
-            return f"{step:,} iterations" if step == _MOST_STEPS else "the limit on mu"
-    return None
+        if mu > 1e21 * default_mu:
+            return "the limit on mu"
+    return f"{settings.steps:,} iterations"
 
 
 ALM = Method("alm", alm, obstacle, Settings)

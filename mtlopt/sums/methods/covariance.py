@@ -207,7 +207,7 @@ class _Problem:
             V = _Iterate(self, V[:, :0], sizes / np.minimum(self.c, self.a)).ridges.W
         squares, U = np.linalg.eigh(V @ V.T)
         sigma, U = np.sqrt(np.maximum(squares[::-1], 0.0)), U[:, ::-1]
-        rank = np.count_nonzero(sigma > _RESOLVED * sigma[0])
+        rank = int(np.count_nonzero(sigma > _RESOLVED * sigma[0]))
         rank = rank if earlier_rank is None else earlier_rank
         rank = 0 if self._low_rank is None else 1 if is_cold else rank
         E = V - U[:, :rank] @ (U[:, :rank].T @ V) if is_cold else E
