@@ -11,8 +11,8 @@ from mtlopt.core.isolation import detached
 from mtlopt.core.program import Program
 from mtlopt.core.solution import Solution
 from mtlopt.core.user_method import Algorithm
+from mtlopt.language.comparisons import Comparison
 from mtlopt.language.constraints import as_constraint
-from mtlopt.language.expressions import Comparison
 from mtlopt.language.staging import needs_stages
 from mtlopt.language.terms import Objective, Term, terms_of
 from mtlopt.sums.nonconvex.stages import Stages

@@ -22,8 +22,9 @@ from mtlopt.exchange.packing import (
     unpacked,
     unpacked_data,
 )
+from mtlopt.language.comparisons import Comparison
 from mtlopt.language.constraints import constraint
-from mtlopt.language.expressions import Comparison, Expression, sum_of_blocks
+from mtlopt.language.expressions import Expression, sum_of_blocks
 from mtlopt.language.layout import layout_of_data
 from mtlopt.language.loss import Loss
 from mtlopt.language.notation import Reader, written

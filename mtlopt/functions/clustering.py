@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.functions.function import QUADRATIC_DUAL_RADIUS, Cones, Function, Shape, rescaled
+from mtlopt.functions.cvxpy_forms import CvxpyForm, cp, rescaled
+from mtlopt.functions.function import QUADRATIC_DUAL_RADIUS, Cones, Function, Shape
 from mtlopt.linalg import spectral
 from mtlopt.linalg.rounding import Rounded
 
@@ -56,12 +57,10 @@ class Clustering(Function):
 
     def prox(self, z: Array, step: Any) -> Array:
         U, sigma, Vt = spectral.svd(z)
-        pull = 2 * step * self._factor
-        return (U * (sigma * (1 - pull / self._spectrum(sigma, self.eta + pull)))) @ Vt
+        c = 2 * step * self._factor
+        return (U * (sigma * (1 - c / self._spectrum(sigma, self.eta + c)))) @ Vt
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         def formula(Z: Any) -> Any:
             A = Z.T if self.transposed else Z
             identity = np.eye(A.shape[1])

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import wrightomega, xlog1py, xlogy
 
 from mtlopt.arrays import Array
+from mtlopt.functions.cvxpy_forms import cp
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.linalg.rounding import Rounded, added, gamma
 
@@ -56,9 +57,9 @@ class Poisson(Entrywise):
 
     def each_prox(self, z: Array, step: Any) -> Array:
         # With w = step exp(v), the equation v + w = z + step y reads w + log w = that + log step.
-        pushed = z + step * self.counts
-        w = wrightomega(pushed + np.log(step)).real
-        return np.where(w > 1, np.log(np.maximum(w, 1.0) / step), pushed - w)
+        shifted = z + step * self.counts
+        w = wrightomega(shifted + np.log(step)).real
+        return np.where(w > 1, np.log(np.maximum(w, 1.0) / step), shifted - w)
 
     def each_conjugate(self, u: Array) -> Array:
         return sum(self._conjugate_terms(u))  # type: ignore[return-value]
@@ -80,8 +81,6 @@ class Poisson(Entrywise):
         return np.where(counted, xlog1py(mean, shares), xlogy(mean, mean)), u * self._logs, -u
 
     def each_cvxpy(self, z: Any, unit: Any) -> Any:
-        import cvxpy as cp
-
         t, y = unit * z - self._logs, self.counts
         return cp.multiply(np.where(y > 0, y, 1.0), cp.exp(t)) - cp.multiply(y, t + 1)
 

@@ -1,15 +1,15 @@
 """Cox's partial likelihood, with Breslow's ties, for each task on its own.
 
-A task's events fall at the times g = 1, 2, ..., with weight d_g at each. A row's *spell* is the
-last of those that it is still at risk in. With S_g the sum of w exp(z) over the spells from g on,
+A task's events fall at the times g = 1, 2, ..., with weight d_g at each. Sample k is in interval
+g(k), the last at which it is still at risk. With S_g the sum of w exp(z) from interval g on,
 
     f(z) = sum_g d_g log S_g - sum of w z over the events
 
-For the conjugate, let mu = y + (w at the events), C_g be the sum of y over the spells after g, and
-R_g = C_g + the sum of mu over spell g. Writing each S_(g+1) as a share of S_g separates the
+For the conjugate, let mu = y + (w at the events), C_g be the sum of y over the intervals after g,
+and R_g = C_g + the sum of mu over interval g. Writing each S_(g+1) as a share of S_g separates the
 supremum:
 
-    f*(y) = sum_k mu_k log(mu_k / (w_k R_(spell of k))) + sum_g C_g log(C_g / R_g),   for mu, C >= 0
+    f*(y) = sum_k mu_k log(mu_k / (w_k R_g(k))) + sum_g C_g log(C_g / R_g),   for mu, C >= 0
 """
 
 import math
@@ -21,6 +21,7 @@ import scipy.sparse as sp
 from scipy.special import xlogy
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.functions.cvxpy_forms import CvxpyForm, cp
 from mtlopt.functions.function import Shape, entropy_change
 from mtlopt.functions.levels import LevelFree
 from mtlopt.functions.pieces import Piece, Smooth
@@ -33,8 +34,8 @@ _MOST_DENSE = 3000  # rows of a Hessian
 
 class _Task(NamedTuple):
     rows: Array  #: Those at risk at any event, earliest first, by ravelled position.
-    spell: Array  #: Of each of those.
-    starts: Array  #: Where each spell starts among them.
+    interval: Array  #: Of each of those.
+    starts: Array  #: Where each interval starts among them.
     deaths: Array  #: d, times the task's factor.
 
 
@@ -56,12 +57,12 @@ class Cox(LevelFree):
         order = order[weights.ravel()[order] > 0]
         for rows in np.split(order, np.flatnonzero(np.diff(task.ravel()[order])) + 1):
             when = np.unique(times[rows[self.observed.ravel()[rows] > 0]])
-            spell = np.searchsorted(when, times[rows], side="right") - 1
-            if len(rows := rows[spell >= 0]):
-                spell, self._at_risk.ravel()[rows] = spell[spell >= 0], True
-                deaths = np.bincount(spell, self.observed.ravel()[rows])
+            interval = np.searchsorted(when, times[rows], side="right") - 1
+            if len(rows := rows[interval >= 0]):
+                interval, self._at_risk.ravel()[rows] = interval[interval >= 0], True
+                deaths = np.bincount(interval, self.observed.ravel()[rows])
                 self._tasks.append(
-                    _Task(rows, spell, np.flatnonzero(np.diff(spell, prepend=-1)), deaths)
+                    _Task(rows, interval, np.flatnonzero(np.diff(interval, prepend=-1)), deaths)
                 )
 
     def _log_risks(self, task: _Task, z: Array) -> Array:
@@ -96,15 +97,17 @@ class Cox(LevelFree):
             if np.any(-2 * C_error > C):
                 return Rounded(math.inf)
             C = np.maximum(C, 0.0)
-            R = np.append(C, 0.0) + np.bincount(task.spell, mu)
+            R = np.append(C, 0.0) + np.bincount(task.interval, mu)
             log_weights = self._log_weights[task.rows]
-            logs = np.log(np.where(mu > 0, mu, 1.0) / R[task.spell])
+            logs = np.log(np.where(mu > 0, mu, 1.0) / R[task.interval])
             parts += [total(mu * logs, 4), total(-mu * log_weights, 4)]
             parts.append(total(xlogy(C, C / R[:-1]), 4))
             # Expanded, f* is a sum of x log x in mu, C and R, and a linear term. Each may move.
             C_error = C_error + self._tails(task, r)[0]
             r = r + gamma(4) * (observed + mu)
-            R_error = np.append(C_error, 0.0) + np.bincount(task.spell, r) + self.sum_rounding * R
+            R_error = (
+                np.append(C_error, 0.0) + np.bincount(task.interval, r) + self.sum_rounding * R
+            )
             moved = sum(
                 entropy_change(a, b, R.max()) for a, b in ((mu, r), (C, C_error), (R, R_error))
             )
@@ -128,10 +131,10 @@ class Cox(LevelFree):
         flat = super().zero_sum(y).flatten()
         for task in self._tasks:
             u, interior = flat[task.rows], self._interior[task.rows]
-            (C, C_error), (spare, _) = self._tails(task, u), self._tails(task, interior)
+            (C, C_error), (slack, _) = self._tails(task, u), self._tails(task, interior)
             if np.any(_CLEARANCE * C_error > C):
-                lack = np.maximum(4 * _CLEARANCE * C_error - C, 0.0)
-                flat[task.rows] = u + np.max(lack / (lack + spare)) * (interior - u)
+                shortfall = np.maximum(4 * _CLEARANCE * C_error - C, 0.0)
+                flat[task.rows] = u + np.max(shortfall / (shortfall + slack)) * (interior - u)
         return super().zero_sum(flat.reshape(y.shape))
 
     def means(self, z: Array) -> Array:
@@ -139,7 +142,7 @@ class Cox(LevelFree):
         for task in self._tasks:
             hazards = np.logaddexp.accumulate(np.log(task.deaths) - self._log_risks(task, z))
             means[task.rows] = np.exp(
-                (z.ravel() + self._log_weights)[task.rows] + hazards[task.spell]
+                (z.ravel() + self._log_weights)[task.rows] + hazards[task.interval]
             )
         return means.reshape(z.shape)
 
@@ -158,7 +161,7 @@ class Cox(LevelFree):
         for task in self._tasks:
             logs = (flat + self._log_weights)[task.rows, None] - self._log_risks(task, z)
             shares = np.exp(
-                np.where(task.spell[:, None] >= np.arange(len(task.deaths)), logs, -np.inf)
+                np.where(task.interval[:, None] >= np.arange(len(task.deaths)), logs, -np.inf)
             )
             hessian[np.ix_(task.rows, task.rows)] -= (shares * task.deaths) @ shares.T
         return self.gradient(z).ravel(), hessian
@@ -166,30 +169,28 @@ class Cox(LevelFree):
     def admissible(self, y: Array, size: Any = math.inf) -> Array:
         return super().admissible(y) * self._at_risk
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         flat, constraints = unit * z.flatten(order="C"), list[Any]()
         cost = -self.observed.ravel() @ flat
         for task in self._tasks:
-            # log S_g is at most L_g if spell g and S_(g+1) together are at most exp(L_g).
+            # log S_g is at most L_g if interval g and S_(g+1) together are at most exp(L_g).
             L, count = cp.Variable(len(task.deaths)), len(task.rows)
-            by_spell = sp.csr_array((np.ones(count), (task.spell, np.arange(count))))
-            shares = by_spell @ cp.exp(
-                flat[task.rows] + self._log_weights[task.rows] - L[task.spell]
+            by_interval = sp.csr_array((np.ones(count), (task.interval, np.arange(count))))
+            shares = by_interval @ cp.exp(
+                flat[task.rows] + self._log_weights[task.rows] - L[task.interval]
             )
             later = cp.hstack([cp.exp(L[1:] - L[:-1]), np.zeros(1)]) if L.size > 1 else 0.0
             cost, constraints = cost + task.deaths @ L, [*constraints, shares + later <= 1]
         return cost, constraints
 
     def recession_inequalities(self, shape: Shape) -> tuple[Matrix, Array]:
-        """An event of each spell against the spell's other rows, and against the next spell's."""
+        """An event of each interval against its other samples, and against the next interval's."""
         ahead, behind, may_lead = [], [], []
         for task in self._tasks:
             is_event = self.observed.ravel()[task.rows] > 0
             leaders = np.zeros(len(task.deaths), np.intp)
-            leaders[task.spell[is_event]] = task.rows[is_event]
-            ahead += [leaders[task.spell], leaders[:-1]]
+            leaders[task.interval[is_event]] = task.rows[is_event]
+            ahead += [leaders[task.interval], leaders[:-1]]
             behind += [task.rows, leaders[1:]]
             may_lead += [~is_event, np.ones(len(leaders) - 1, bool)]
         identity = sp.eye_array(math.prod(shape), format="csr")

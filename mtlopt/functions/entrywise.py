@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.functions.cvxpy_forms import CvxpyForm, cp
 from mtlopt.functions.function import Function, Shape, covering
 from mtlopt.functions.pieces import Intervals, Piece, intervals, taken
 from mtlopt.functions.piecewise import Segment, as_pieces
@@ -158,9 +159,7 @@ class Entrywise(Function):
 
         return [Intervals(positions, least, most, derivatives)]
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         return cp.sum(cp.multiply(self.spread(z.shape), self.each_cvxpy(z, unit))), []
 
     def spread(self, shape: Shape) -> Array:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
+from mtlopt.functions.cvxpy_forms import CvxpyForm
 from mtlopt.functions.pieces import Piece, taken
 from mtlopt.functions.protocol import ConvexFunction
 from mtlopt.linalg.rounding import Rounded, gamma
@@ -35,9 +36,9 @@ class Function(ConvexFunction):
     #: Whether `gradient` is one everywhere, and not just some subgradient.
     smooth = False
     convex = True
-    #: False if it only nears its least value, as entries run off the way that `recession` allows.
+    #: False if it only nears its least value, as entries diverge the way that `recession` allows.
     attained = True
-    #: Then, in words: what a task has whose intercept runs off, and what any other direction does.
+    #: Then, in words: what a task has whose intercept diverges, and what any other direction does.
     separation = "", ""
     #: Whether it is infinite anywhere.
     extended_valued = False
@@ -173,7 +174,7 @@ class Function(ConvexFunction):
         }
         return replace(self, **arrays) if arrays else self  # type: ignore[type-var]
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         """f(unit z) for a CVXPY expression z of about unit size, and the constraints it needs."""
         raise NotImplementedError
 
@@ -209,7 +210,7 @@ class Function(ConvexFunction):
         return np.zeros(())
 
     def dual_scaling(self, y: Array, size: Array) -> Array:
-        """How readily each entry of a dual y can move, per unit of a z of this size."""
+        """How far each entry of a dual y can move per unit of z: about 1 / the curvature of f*."""
         return np.abs(y).mean() / size
 
     def recession(self, shape: Shape) -> tuple[Array, Array]:
@@ -234,23 +235,6 @@ def entropy_change(x: Array, radius: Array, unit: Any) -> float:
     # Its slope is 1 + log(x / unit). Over a step, that is steepest from 0 or at the far end.
     step = np.maximum(radius / unit, np.finfo(float).tiny)
     return float(np.sum(radius * (1 + np.maximum(-np.log(step), np.log(x / unit + step)))))
-
-
-def as_form(form: Any) -> tuple[Any, list[Any]]:
-    """A CVXPY expression and its constraints, from one with or without them."""
-    return (form[0], list(form[1])) if isinstance(form, tuple) else (form, [])
-
-
-def rescaled(
-    formula: Callable[[Any], Any], z: Any, unit: Any, degree: int | None
-) -> tuple[Any, list[Any]]:
-    """formula(unit z). A known degree takes the unit outside, where it does a solver no harm."""
-    import cvxpy as cp
-
-    outside = 1.0 if degree is None else float(np.max(unit))
-    inside = z if np.all(unit == outside) else cp.multiply(unit / outside, z)
-    cost, constraints = as_form(formula(inside))
-    return cost if outside == 1 else outside ** (degree or 0) * cost, constraints
 
 
 def _own_error(value: float, z: Array) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array
+from mtlopt.functions.cvxpy_forms import CvxpyForm, cp
 from mtlopt.functions.function import Function, Shape, outward
 from mtlopt.functions.norms import NormFunction, largest_ratio, row_norms, shrinkage
 from mtlopt.functions.pieces import Piece, balls, intervals
@@ -44,8 +45,6 @@ class GroupNorms(NormFunction):
         return [balls(shape, self.group, self.weights)]
 
     def formula(self, Z: Any) -> Any:
-        import cvxpy as cp
-
         group, flat = np.broadcast_to(self.group, Z.shape).ravel(), cp.vec(Z, order="C")
         used = (g for g in np.unique(group) if self.factors[g])
         return cp.sum([self.factors[g] * cp.norm(flat[np.flatnonzero(group == g)]) for g in used])
@@ -128,8 +127,6 @@ class NestedNorms(NormFunction):
         return pieces
 
     def formula(self, Z: Any) -> Any:
-        import cvxpy as cp
-
         under = [[u] if u < self.n_tasks else [] for u in range(len(self.tree.nodes))]
         for node in self.tree.order[:0:-1]:
             under[self.tree.parent[node]] += under[node]
@@ -180,9 +177,7 @@ class ResidualNorms(Function):
     def pieces(self, shape: Shape) -> list[Piece]:
         return [balls(shape, self.group, 1.0, np.sqrt(self.weights))]
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         group = np.broadcast_to(self.group, z.shape).ravel()
         flat = cp.vec(cp.multiply(np.sqrt(self.weights), z), order="C")
         return unit * cp.sum(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.functions.cvxpy_forms import CvxpyForm, cp
 from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.pieces import Piece
 from mtlopt.linalg.rounding import Rounded, gamma, total
@@ -46,9 +47,7 @@ class Linear(Function):
     def pieces(self, shape: Shape) -> list[Piece]:
         return []  # its dual is known, and needs no barrier
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         return cp.sum(cp.multiply(unit * self.slope, z)), []
 
     def dual_scaling(self, y: Array, size: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit, xlog1py, xlogy
 
 from mtlopt.arrays import Array
+from mtlopt.functions.cvxpy_forms import CvxpyForm, cp
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.linalg.rounding import Rounded
 
@@ -38,8 +39,6 @@ class Margin(Entrywise):
         return float(np.abs(self.per_weight(y)).max()) / self.steepest
 
     def _margins(self, z: Any, unit: Any) -> Any:
-        import cvxpy as cp
-
         return cp.multiply(unit * self.signs, z)
 
 
@@ -63,8 +62,6 @@ class Hinge(Margin):
         return self.signs * u
 
     def each_cvxpy(self, z: Any, unit: Any) -> Any:
-        import cvxpy as cp
-
         return cp.pos(1 - self._margins(z, unit))
 
 
@@ -93,9 +90,7 @@ class SquaredHinge(Margin):
     def each_conjugate(self, u: Array) -> Array:
         return u * (self.signs + u / 4)
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         shortfall = cp.pos(1 - self._margins(z, unit))
         return cp.sum_squares(cp.multiply(np.sqrt(self.spread(z.shape)), shortfall)), []
 
@@ -140,9 +135,9 @@ class Logistic(Margin):
         for _ in range(100):
             tail = np.exp(-m)
             share = tail / (1 + tail)
-            rise = (v + step * share - m) / (1 + step * share * (1 - share))
-            m += rise
-            if rise.max() < 1e-7:  # the next would be its square
+            move = (v + step * share - m) / (1 + step * share * (1 - share))
+            m += move
+            if move.max() < 1e-7:  # the next would be its square
                 break
         return self.signs * np.where(mirrored, -m, m)
 
@@ -155,6 +150,4 @@ class Logistic(Margin):
         return self.signs * np.log((1 - a) / a), 1 / (a * (1 - a))
 
     def each_cvxpy(self, z: Any, unit: Any) -> Any:
-        import cvxpy as cp
-
         return cp.logistic(-self._margins(z, unit))

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.functions.function import Cones, Function, Shape, rescaled
+from mtlopt.functions.cvxpy_forms import CvxpyForm, cp, rescaled
+from mtlopt.functions.function import Cones, Function, Shape
 from mtlopt.functions.pieces import Piece, SingularValues, balls
 from mtlopt.linalg import spectral
 
@@ -23,8 +24,8 @@ def shrinkage(norms: Array, thresholds: Array | float) -> Array:
     return np.divide(kept, norms, out=kept, where=kept > 0)
 
 
-def water_level(sizes: Array, amounts: Any) -> Array:
-    """For each row of sizes, the level >= 0 above which they hold that row's amount."""
+def l1_threshold(sizes: Array, amounts: Any) -> Array:
+    """For each row of sizes, the soft threshold that projects it on the l1 ball of its amount."""
     excess = np.cumsum(np.sort(sizes, axis=1)[:, ::-1], axis=1) - np.reshape(amounts, (-1, 1))
     return np.max(excess / np.arange(1, sizes.shape[1] + 1), axis=1, initial=0.0, keepdims=True)
 
@@ -32,15 +33,15 @@ def water_level(sizes: Array, amounts: Any) -> Array:
 def shrunk_by_square(sizes: Array, steps: Any) -> Array:
     """For each row of sizes, the prox of that row's step times the square of its sum."""
     # Each size loses a level, which is 2 step times the sum of what is kept.
-    pulls, counts = 2 * np.reshape(steps, (-1, 1)), np.arange(1, sizes.shape[1] + 1)
+    rates, counts = 2 * np.reshape(steps, (-1, 1)), np.arange(1, sizes.shape[1] + 1)
     ordered = np.sort(sizes, axis=1)[:, ::-1]
     # Measured down from the largest size, so that a long step's small result keeps its digits.
     largest = ordered[:, :1]
-    depths = (largest + pulls * np.cumsum(largest - ordered, axis=1)) / (1 + pulls * counts)
+    depths = (largest + rates * np.cumsum(largest - ordered, axis=1)) / (1 + rates * counts)
     return np.maximum(depths.min(axis=1, keepdims=True) - (largest - sizes), 0.0)
 
 
-def crossing(rising: Callable[[float], float], low: float, high: float) -> float:
+def bracketed_root(rising: Callable[[float], float], low: float, high: float) -> float:
     """Where an increasing function passes zero, to rounding; or the nearer end."""
     from scipy.optimize import brentq
 
@@ -75,7 +76,7 @@ class NormFunction(Function):
         """The norm of a CVXPY expression."""
         raise NotImplementedError
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         return rescaled(self.formula, z, unit, 1)
 
     def conjugate(self, y: Array) -> float:
@@ -99,51 +100,36 @@ class NormFunction(Function):
         return free, free
 
 
-class RowNorms(NormFunction):
-    """The sum of the rows' l2 norms."""
+class _AxisNorms(NormFunction):
+    """The sum of the l2 norms along one axis."""
 
-    separable = "row"
-    row_norm = "l2"
+    axis: ClassVar[int]
 
-    def value(self, z: Array) -> float:
-        return float(np.sum(self.weights * row_norms(z)[:, None]))
-
-    def gauge(self, y: Array) -> float:
-        return largest_ratio(row_norms(y)[:, None], self.weights)
-
-    def prox(self, z: Array, step: Any) -> Array:
-        return z * shrinkage(row_norms(z)[:, None], step * self.weights)
-
-    def pieces(self, shape: Shape) -> list[Piece]:
-        return [balls(shape, np.arange(shape[0])[:, None], self.weights)]
-
-    def formula(self, Z: Any) -> Any:
-        import cvxpy as cp
-
-        return cp.sum(cp.multiply(self.weights.ravel(), cp.norm(Z, 2, axis=1)))
-
-
-class ColumnNorms(NormFunction):
-    """The sum of the columns' l2 norms."""
-
-    separable = "column"
+    def _norms(self, z: Array) -> Array:
+        return row_norms(z)[:, None] if self.axis else row_norms(z.T)[None]
 
     def value(self, z: Array) -> float:
-        return float(np.sum(self.weights * row_norms(z.T)))
+        return float(np.sum(self.weights * self._norms(z)))
 
     def gauge(self, y: Array) -> float:
-        return largest_ratio(row_norms(y.T)[None], self.weights)
+        return largest_ratio(self._norms(y), self.weights)
 
     def prox(self, z: Array, step: Any) -> Array:
-        return z * shrinkage(row_norms(z.T)[None], step * self.weights)
+        return z * shrinkage(self._norms(z), step * self.weights)
 
     def pieces(self, shape: Shape) -> list[Piece]:
-        return [balls(shape, np.arange(shape[1]), self.weights)]
+        return [balls(shape, np.indices(shape, sparse=True)[1 - self.axis], self.weights)]
 
     def formula(self, Z: Any) -> Any:
-        import cvxpy as cp
+        return cp.sum(cp.multiply(self.weights.ravel(), cp.norm(Z, 2, axis=self.axis)))
 
-        return cp.sum(cp.multiply(self.weights.ravel(), cp.norm(Z, 2, axis=0)))
+
+class RowNorms(_AxisNorms):
+    axis, separable, row_norm = 1, "row", "l2"
+
+
+class ColumnNorms(_AxisNorms):
+    axis, separable = 0, "column"
 
 
 class RowMaxima(NormFunction):
@@ -158,15 +144,13 @@ class RowMaxima(NormFunction):
         return largest_ratio(np.abs(y).sum(axis=1, keepdims=True), self.weights)
 
     def prox(self, z: Array, step: Any) -> Array:
-        level = water_level(np.abs(z), step * self.weights)
+        level = l1_threshold(np.abs(z), step * self.weights)
         return np.clip(z, -level, level)
 
     def pieces(self, shape: Shape) -> list[Piece]:
         return [balls(shape, np.arange(shape[0])[:, None], self.weights, is_euclidean=False)]
 
     def formula(self, Z: Any) -> Any:
-        import cvxpy as cp
-
         return cp.sum(cp.multiply(self.weights.ravel(), cp.max(cp.abs(Z), axis=1)))
 
 
@@ -199,8 +183,6 @@ class Nuclear(NormFunction):
         return (U * shrunk_by_square(sigma[None], step)) @ Vt
 
     def formula(self, Z: Any) -> Any:
-        import cvxpy as cp
-
         if self.psd_cones(Z.shape)[0][1] == 1:
             return cp.normNuc(Z)
         tall = Z if Z.shape[0] >= Z.shape[1] else Z.T

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.functions.cvxpy_forms import cp
 from mtlopt.functions.function import Cones, Shape
-from mtlopt.functions.norms import NormFunction, crossing, row_norms, water_level
+from mtlopt.functions.norms import NormFunction, bracketed_root, l1_threshold, row_norms
 from mtlopt.linalg import spectral
 
 
@@ -43,8 +44,6 @@ class OrderedRows(NormFunction):
         return z * np.divide(kept, norms, out=np.zeros(len(z)), where=norms > 0)[:, None]
 
     def formula(self, Z: Any) -> Any:
-        import cvxpy as cp
-
         first = float(self.weights)
         return first * cp.dotsort(cp.norm(Z, 2, axis=1), self.factors / first)
 
@@ -66,7 +65,7 @@ class Spectral(NormFunction):
 
     def prox(self, z: Array, step: Any) -> Array:
         U, sigma, Vt = spectral.svd(z)
-        return (U * np.minimum(sigma, water_level(sigma[None], step))) @ Vt
+        return (U * np.minimum(sigma, l1_threshold(sigma[None], step))) @ Vt
 
     def prox_of_square(self, z: Array, step: float) -> Array:
         U, sigma, Vt = spectral.svd(z)
@@ -75,8 +74,6 @@ class Spectral(NormFunction):
         return (U * np.minimum(sigma, level)) @ Vt
 
     def formula(self, Z: Any) -> Any:
-        import cvxpy as cp
-
         return cp.sigma_max(Z)
 
     def psd_cones(self, shape: Shape) -> Cones:
@@ -133,7 +130,7 @@ class KSupport(NormFunction):
             return self._dual(unit * c / (spectral.shares(unit, self.k, c) + c)) - share
 
         # What it takes is at most c times the norm, and at least c / (1 + c) of each value.
-        c = crossing(excess, share / unit.sum(), share / (1 - share))
+        c = bracketed_root(excess, share / unit.sum(), share / (1 - share))
         return rebuilt(self._shrunk(sigma, c))
 
     def prox_of_square(self, z: Array, step: float) -> Array:
@@ -145,8 +142,6 @@ class KSupport(NormFunction):
         return sigma * np.divide(m, m + c, out=m, where=m > 0)
 
     def formula(self, Z: Any) -> Any:
-        import cvxpy as cp
-
         if 1 in Z.shape and self.k < Z.size:
             return self._of_vector(cp.vec(Z, order="C"))
         if not self.psd_cones(Z.shape):
@@ -163,8 +158,6 @@ class KSupport(NormFunction):
 
     def _of_vector(self, z: Any) -> Any:
         """As for a matrix, with a diagonal M. Each cone says that z^2 <= s m."""
-        import cvxpy as cp
-
         s, m, t = cp.Variable(z.size), cp.Variable(z.size), cp.Variable()
         cones = cp.SOC(s + m, cp.vstack([2 * z, s - m]))
         return (cp.sum(s) + t) / 2, [cones, m <= t, cp.sum(m) <= self.k * t]

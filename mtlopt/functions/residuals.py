@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.functions.cvxpy_forms import CvxpyForm, cp
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.functions.function import QUADRATIC_DUAL_RADIUS
 from mtlopt.functions.groups import ResidualNorms
@@ -42,9 +43,7 @@ class Square(Entrywise):
     def each_conjugate(self, u: Array) -> Array:
         return u * u / 4
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         factors = np.sqrt(self.spread(z.shape)) * unit
         largest = float(factors.max()) or 1.0
         return largest**2 * cp.sum_squares(cp.multiply(factors / largest, z)), []
@@ -82,8 +81,6 @@ class Absolute(Entrywise):
         return np.zeros(u.shape)
 
     def each_cvxpy(self, z: Any, unit: Any) -> Any:
-        import cvxpy as cp
-
         return cp.multiply(unit, cp.abs(z))
 
     def gauge(self, y: Array) -> float:
@@ -124,8 +121,6 @@ class Huber(Entrywise):
         return u * u / 4
 
     def each_cvxpy(self, z: Any, unit: Any) -> Any:
-        import cvxpy as cp
-
         return unit**2 * cp.huber(z, self.delta / unit)
 
 
@@ -155,8 +150,6 @@ class Quantile(Entrywise):
         return np.zeros(u.shape)
 
     def each_cvxpy(self, z: Any, unit: Any) -> Any:
-        import cvxpy as cp
-
         return unit * (cp.pos(z) - cp.multiply(np.broadcast_to(self.tau, z.shape), z))
 
 
@@ -181,8 +174,6 @@ class Insensitive(Entrywise):
         return self.epsilon * np.abs(u)
 
     def each_cvxpy(self, z: Any, unit: Any) -> Any:
-        import cvxpy as cp
-
         return unit * cp.pos(cp.abs(z) - self.epsilon / unit)
 
     @property
@@ -200,7 +191,7 @@ class Refactored(Square):
     """A sum of squares s plus a constant, which stands for a quadratic q that was factored.
 
     At every point, |q - (s + constant)| <= relative_error * s + absolute. An infinite error means
-    that no such thing is proved: then there is no bound, and the value is only the stand-in's.
+    that no such thing is proved: then there is no bound, and the value is only that of s.
 
     Attributes:
         original: What q was given as: a matrix R, or each task's `Summary`.
@@ -238,7 +229,7 @@ class Refactored(Square):
         error = squares.upper * e / (1 - e) + self.absolute if e < 1 else math.inf
         return added(squares, Rounded(-self.constant, UPWARD * error))
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         return super().cvxpy(z, unit)[0] + self.constant, []
 
 

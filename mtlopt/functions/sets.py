@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.functions.cvxpy_forms import CvxpyForm, cp
 from mtlopt.functions.function import Cones, Function, Shape, covering
-from mtlopt.functions.norms import Nuclear, row_norms, water_level
+from mtlopt.functions.norms import Nuclear, l1_threshold, row_norms
 from mtlopt.functions.pieces import Piece, intervals
 from mtlopt.linalg import spectral
 from mtlopt.linalg.rounding import Rounded, gamma, total
@@ -74,9 +75,7 @@ class Box(Set):
     def active_bounds(self, z: Array, within: Array) -> Array:
         return (z <= self.lower + within) | (z >= self.upper - within)
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         lower, upper = (np.broadcast_to(b / unit, z.shape) for b in (self.lower, self.upper))
         fixed = lower == upper
         constraints = [z[fixed] == lower[fixed]] if fixed.any() else []
@@ -128,15 +127,13 @@ class NuclearBall(Set):
     def project(self, z: Array) -> Array:
         U, sigma, Vt = spectral.svd(z)
         radius = self.radius * (1 - _MARGIN - 4 * gamma(z.size + 8))
-        if not (level := water_level(sigma[None], radius).item()):
+        if not (level := l1_threshold(sigma[None], radius).item()):
             return z
         kept = np.maximum(sigma - level, 0.0)
         # The subtraction cancels where z is far outside.
         return (U * kept * (radius / (kept.sum() or 1.0))) @ Vt
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         largest = np.max(unit)
         norm, _ = Nuclear().cvxpy(z, unit / largest)
         return cp.Constant(0.0), [norm <= self.radius / largest]
@@ -171,7 +168,7 @@ class RowBudget(Set):
     def admissible(self, y: Array, size: Any = math.inf) -> Array:
         return np.zeros_like(y)
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         raise ValueError(
             'at_most_rows has no convex CVXPY form: method="reference" enumerates its supports'
         )

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from scipy.special import softmax, wrightomega, xlogy
 
 from mtlopt.arrays import EPSILON, Array, Matrix
+from mtlopt.functions.cvxpy_forms import CvxpyForm, cp
 from mtlopt.functions.function import Shape, entropy_change
 from mtlopt.functions.levels import LevelFree
 from mtlopt.linalg.rounding import Rounded, added, gamma, total
@@ -76,22 +77,20 @@ class Softmax(LevelFree):
 
     def prox(self, z: Array, step: Any) -> Array:
         """With m = step mu, a row has m + log m = c - t, for the one t that fixes sum m."""
-        pulled = step * self.observed
-        mass = pulled.sum(axis=1, keepdims=True)
-        c = z + pulled + np.log(mass)
+        shift = step * self.observed
+        mass = shift.sum(axis=1, keepdims=True)
+        c = z + shift + np.log(mass)
         # That sum is convex and falls with t, so Newton's steps rise to the root from below it.
         t = c.max(axis=1, keepdims=True) - mass - np.log(mass)
         for _ in range(100):
             m = wrightomega(c - t).real
             excess = m.sum(axis=1, keepdims=True) - mass
-            t += (rise := excess / (m / (1 + m)).sum(axis=1, keepdims=True))
-            if np.all(rise <= 4 * EPSILON * (1 + np.abs(t) + mass)):
+            t += (move := excess / (m / (1 + m)).sum(axis=1, keepdims=True))
+            if np.all(move <= 4 * EPSILON * (1 + np.abs(t) + mass)):
                 break
-        return z + pulled - m
+        return z + shift - m
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         levels = self.observed.sum(axis=1) @ cp.log_sum_exp(unit * z, axis=1)
         return levels - unit * cp.sum(cp.multiply(self.observed, z)), []
 

@@ -10,15 +10,9 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.functions.function import (
-    QUADRATIC_DUAL_RADIUS,
-    Cones,
-    Function,
-    Shape,
-    as_form,
-    rescaled,
-)
-from mtlopt.functions.norms import crossing, shrunk_by_square
+from mtlopt.functions.cvxpy_forms import CvxpyForm, as_form, cp, rescaled
+from mtlopt.functions.function import QUADRATIC_DUAL_RADIUS, Cones, Function, Shape
+from mtlopt.functions.norms import bracketed_root, shrunk_by_square
 from mtlopt.linalg.rounding import UNIT, Rounded, gamma
 
 
@@ -73,9 +67,9 @@ class Squared(Function):
         def shrunk(threshold: float) -> Array:
             return norm.prox(z, threshold) if threshold else z
 
-        return shrunk(crossing(lambda t: t - 2 * step * norm.value(shrunk(t)), 0.0, most))
+        return shrunk(bracketed_root(lambda t: t - 2 * step * norm.value(shrunk(t)), 0.0, most))
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         return rescaled(lambda Z: cvxpy_square(self.norm.cvxpy(Z)), z, unit, 2)
 
     def psd_cones(self, shape: Shape) -> Cones:
@@ -124,9 +118,7 @@ class Exclusive(Function):
     def prox(self, z: Array, step: Any) -> Array:
         return np.sign(z) * shrunk_by_square(np.abs(z), step)
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         return rescaled(lambda Z: cp.sum(cp.square(cp.sum(cp.abs(Z), axis=1))), z, unit, 2)
 
     def dual_radius(self, size: Array) -> Array:
@@ -140,9 +132,7 @@ def rounded_square(number: Rounded) -> Rounded:
     return Rounded(square, error * (2 * abs(value) + error) + UNIT * square)
 
 
-def cvxpy_square(form: Any) -> tuple[Any, list[Any]]:
+def cvxpy_square(form: Any) -> CvxpyForm:
     """The square of a norm's CVXPY form, whose sign CVXPY may not see."""
-    import cvxpy as cp
-
     norm, constraints = as_form(form)
     return cp.square(norm if norm.is_nonneg() else cp.pos(norm)), constraints

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.functions.function import QUADRATIC_DUAL_RADIUS, Function, Shape, covering, rescaled
+from mtlopt.functions.cvxpy_forms import CvxpyForm, rescaled
+from mtlopt.functions.function import QUADRATIC_DUAL_RADIUS, Function, Shape, covering
 from mtlopt.functions.norms import RowNorms
 from mtlopt.functions.pieces import Piece
 from mtlopt.functions.protocol import SUMMED_AXES, ConvexFunction
@@ -157,7 +158,7 @@ class UserPenalty(Function):
     def gradient(self, z: Array) -> Array:
         return self.source.gradient(z) if self.smooth else np.zeros_like(z)
 
-    def cvxpy(self, z: Any, unit: Any = 1.0) -> tuple[Any, list[Any]]:
+    def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         return rescaled(self.source.cvxpy, z, unit, self.degree)
 
     def admissible(self, y: Array, size: Any = math.inf) -> Array:

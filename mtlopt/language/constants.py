@@ -32,14 +32,6 @@ def checked_bound(value: Any, name: str) -> Array:
     return np.where(is_endless, given, as_floats(np.where(is_endless, 0.0, given), name))
 
 
-def checked_index(key: Any) -> Any:
-    """An empty list picks nothing, as in NumPy, though as an array it would hold floats."""
-    if not np.ndim(key):
-        return key
-    array = np.array(key)
-    return array if array.size or array.dtype == bool else array.astype(np.intp)
-
-
 def checked_factor(value: Any) -> Any:
     """Refuse the older matrix classes, for which `*` with an array is the matrix product."""
     if isinstance(value, sp.spmatrix | np.matrix):

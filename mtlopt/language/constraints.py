@@ -10,12 +10,13 @@ from mtlopt.arrays import Array, dense, nonnegative_number, positive_integer
 from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.sets import Box, NuclearBall, RowBudget
 from mtlopt.language.affine_maps import lowered
+from mtlopt.language.comparisons import Comparison
 from mtlopt.language.constants import checked_bound
-from mtlopt.language.expressions import Addition, Comparison, Constant, Expression
+from mtlopt.language.expressions import Addition, Constant, Expression
 from mtlopt.language.layout import Layout, Lowering, labels_of
 from mtlopt.language.loss import Loss
 from mtlopt.language.matching import Matching
-from mtlopt.language.penalty import Simple
+from mtlopt.language.penalty import BuiltIn
 from mtlopt.language.shapes import broadcast
 from mtlopt.language.terms import Definition, Term
 from mtlopt.language.traversal import operands_of, shape_of
@@ -24,7 +25,7 @@ from mtlopt.linalg.affine import Affine
 _LATEX = {"<=": r"\le", ">=": r"\ge", "==": "="}
 
 
-class Constraint(Simple):
+class Constraint(BuiltIn):
     _constrains = True
 
     def project(self, W: Array) -> Array:
@@ -182,6 +183,6 @@ def as_constraint(given: Any) -> Term:
         raise TypeError(
             f"a constraint is a comparison such as W >= 0, not a {type(given).__name__}"
         )
-    if isinstance(given, Loss) or (isinstance(given, Simple) and not given._constrains):
+    if isinstance(given, Loss) or (isinstance(given, BuiltIn) and not given._constrains):
         raise ValueError(f"{given.name} is no constraint: add it to the objective")
     return given

@@ -10,7 +10,7 @@ import numpy as np
 from mtlopt.arrays import EPSILON, Array, dense
 from mtlopt.functions.function import Function
 from mtlopt.functions.residuals import Refactored
-from mtlopt.language.curvature import can_lend, is_same, least_curvature, relieved
+from mtlopt.language.curvature import has_curvature_in, is_same, least_curvature, less_ridge
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.maps import RightProduct
 from mtlopt.linalg.quadratic_roots import NEGLIGIBLE, root_of
@@ -48,10 +48,10 @@ def convexified(summands: Sequence[Summand]) -> tuple[tuple[Summand, ...], set[s
     forms = {s: s.function for s in summands if isinstance(s.function, Quadratic)}
     alone = {s: _factored(s, form) for s, form in forms.items() if _least(form.R) >= 0}
     for form in forms:
-        if form in summands and _misfit(alone.get(form)) > NEGLIGIBLE:
+        if form in summands and _relative_error(alone.get(form)) > NEGLIGIBLE:
             changed = _together(form, summands)
-            worst = max(_misfit(new) for new in changed.values() if new)
-            if form not in alone or worst < _misfit(alone[form]):
+            worst = max(_relative_error(new) for new in changed.values() if new)
+            if form not in alone or worst < _relative_error(alone[form]):
                 summands = [new for s in summands if (new := changed.get(s, s))]
                 merged |= {summand.term for summand in changed}
     return tuple(alone.get(s, s) for s in summands), merged
@@ -67,9 +67,11 @@ def _together(form: Summand, summands: list[Summand]) -> dict[Summand, Summand |
     whole = replace(form, weight=1.0)
     if not (needed := max(-_least(R), 0.0)):
         changed[form] = _factored(whole, Quadratic(R, sizes, operations))
-        if _misfit(changed[form]) <= NEGLIGIBLE:
+        if _relative_error(changed[form]) <= NEGLIGIBLE:
             return changed
-    loss = next((s for s in summands if s not in alike and can_lend(s, form.argument)), None)
+    loss = next(
+        (s for s in summands if s not in alike and has_curvature_in(s, form.argument)), None
+    )
     has = loss.weight * least_curvature(loss) if loss else 0.0
     if needed > (1 - _KEPT) * has:
         own = form.weight * alike[form].R
@@ -78,9 +80,9 @@ def _together(form: Summand, summands: list[Summand]) -> dict[Summand, Summand |
         return changed
     # The form also gets a tenth of what is left over, so that neither of the two is singular.
     mu = (needed + min((has - needed) / 10, sizes.max())) / loss.weight
-    lent = loss.weight * mu * np.eye(len(R))
-    borrower = _factored(whole, Quadratic(R + lent, sizes + lent, operations + 1))
-    return changed | {form: borrower, loss: relieved(loss, mu)}
+    shift = loss.weight * mu * np.eye(len(R))
+    shifted = _factored(whole, Quadratic(R + shift, sizes + shift, operations + 1))
+    return changed | {form: shifted, loss: less_ridge(loss, mu)}
 
 
 def _factored(summand: Summand, form: Quadratic) -> Summand:
@@ -92,7 +94,7 @@ def _factored(summand: Summand, form: Quadratic) -> Summand:
     return replace(summand, function=function, argument=summand.argument.through(product))
 
 
-def _misfit(summand: Summand | None) -> float:
+def _relative_error(summand: Summand | None) -> float:
     return summand.function.relative_error if summand else math.inf
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, nonnegative_number
+from mtlopt.functions.cvxpy_forms import cp
 from mtlopt.functions.function import Function
 from mtlopt.functions.groups import NestedNorms
 from mtlopt.functions.norms import ColumnNorms
@@ -67,7 +68,7 @@ class OnGraph(Coupling):
     def _layout(self) -> Layout:
         return Layout(3, tuple(self.graph))
 
-    def _gaps(self, W: Any) -> tuple[Any, Array]:
+    def _differences(self, W: Any) -> tuple[Any, Array]:
         """w_s - w_t as a column for each edge, and the edges' weights."""
         column = self._column
         edges = [
@@ -81,8 +82,8 @@ class OnGraph(Coupling):
         if not len(edges.weight):
             return []
         incidence = edges.incidence(np.ones(len(edges.weight)))
-        differences = RightProduct(incidence, argument.shape[0], differences=True)
-        return [(kind(weights=edges.weight[None]), argument.through(differences))]
+        product = RightProduct(incidence, argument.shape[0], differences=True)
+        return [(kind(weights=edges.weight[None]), argument.through(product))]
 
 
 class graph_smooth(OnGraph):
@@ -92,14 +93,12 @@ class graph_smooth(OnGraph):
     degree = 2
 
     def value(self, W: Array) -> float:
-        gaps, a = self._gaps(W)
-        return float(np.sum(gaps**2 @ a))
+        differences, a = self._differences(W)
+        return float(np.sum(differences**2 @ a))
 
     def cvxpy(self, W: Any) -> Any:
-        import cvxpy as cp
-
-        gaps, a = self._gaps(W)
-        return cp.sum_squares(cp.multiply(gaps, np.sqrt(a)[None]))
+        differences, a = self._differences(W)
+        return cp.sum_squares(cp.multiply(differences, np.sqrt(a)[None]))
 
     def _lowered(self, lowering: Lowering) -> Lowered:
         return self._on_edges(Square, lowering)
@@ -124,14 +123,12 @@ class graph_fused(OnGraph):
         self.symbol = rf"\sum_{{s \sim t}} a_{{st}} \|(%)_s - (%)_t\|_{norm}"
 
     def value(self, W: Array) -> float:
-        gaps, a = self._gaps(W)
-        return float(np.linalg.norm(gaps, self.norm, axis=0) @ a)
+        differences, a = self._differences(W)
+        return float(np.linalg.norm(differences, self.norm, axis=0) @ a)
 
     def cvxpy(self, W: Any) -> Any:
-        import cvxpy as cp
-
-        gaps, a = self._gaps(W)
-        return cp.norm(gaps, self.norm, axis=0) @ a
+        differences, a = self._differences(W)
+        return cp.norm(differences, self.norm, axis=0) @ a
 
     def _lowered(self, lowering: Lowering) -> Lowered:
         return self._on_edges(Absolute if self.norm == 1 else ColumnNorms, lowering)
@@ -147,19 +144,17 @@ class mean_regularized(Coupling):
         return float(np.sum((W - W.mean(axis=1, keepdims=True)) ** 2))
 
     def cvxpy(self, W: Any) -> Any:
-        import cvxpy as cp
-
         return cp.sum_squares(W - cp.mean(W, axis=1, keepdims=True) @ np.ones((1, W.shape[1])))
 
     def _scalable_cvxpy(self, W: Any) -> Any:
-        import cvxpy as cp
-
         # The mean is the best centre, and a free one does not couple every pair of tasks.
         return cp.sum_squares(W - cp.Variable((W.shape[0], 1)) @ np.ones((1, W.shape[1])))
 
     def _lowered(self, lowering: Lowering) -> Lowered:
         argument = lowered(self._matrix(lowering), lowering)
-        return _energy(self.name, argument, RootedTree.star(argument.shape[1]), 0.0, lowering)
+        return _on_tree_edges(
+            self.name, argument, RootedTree.star(argument.shape[1]), 0.0, lowering
+        )
 
 
 class OnTree(Coupling):
@@ -195,22 +190,22 @@ class tree_smooth(OnTree):
         self.root = nonnegative_number(root, "root")
 
     def value(self, W: Array) -> float:
-        # Each subtree pulls on its parent as one spring does, toward one point.
-        column, total, springs = self._column, 0.0, dict[Any, Any]()
+        # Eliminating a subtree leaves a precision and a mean for its parent: the Schur complement.
+        column, total, messages = self._column, 0.0, dict[Any, Any]()
         for u, a in self._upward(self.root):
-            pulls = [springs[child] for child in self.tree.successors(u)]
-            held = sum(k for k, _ in pulls)
+            children = [messages[child] for child in self.tree.successors(u)]
+            precision = sum(k for k, _ in children)
             if u in column:
-                springs[u] = a, W[:, column[u]]
-            else:  # springs side by side add, and then their compliance adds to the edge's
-                middle = sum(k * w for k, w in pulls) / held if held else np.zeros(len(W))
-                springs[u] = a * held / (a + held) if held else 0.0, middle
-            total += sum(k * np.sum((w - springs[u][1]) ** 2) for k, w in pulls)
-        return float(total + springs[u][0] * np.sum(springs[u][1] ** 2))
+                messages[u] = a, W[:, column[u]]
+            elif precision:  # the children's precisions add, and then the variances along the edge
+                mean = sum(k * w for k, w in children) / precision
+                messages[u] = a * precision / (a + precision), mean
+            else:
+                messages[u] = 0.0, np.zeros(len(W))
+            total += sum(k * np.sum((w - messages[u][1]) ** 2) for k, w in children)
+        return float(total + messages[u][0] * np.sum(messages[u][1] ** 2))
 
     def cvxpy(self, W: Any) -> Any:
-        import cvxpy as cp
-
         nodes, column = self._upward(self.root), self._column
         inner = [u for u, _ in nodes if u not in column]
         column |= {u: len(column) + k for k, u in enumerate(inner)}
@@ -218,12 +213,12 @@ class tree_smooth(OnTree):
         free = [cp.Variable((W.shape[0], len(inner)))] if inner else []
         every = cp.hstack([W, *free, np.zeros((W.shape[0], 1))])
         above = [column.get(next(self.tree.predecessors(u), None), len(column)) for u, _ in nodes]
-        gaps = every[:, [column[u] for u, _ in nodes]] - every[:, above]
-        return cp.sum_squares(cp.multiply(gaps, np.sqrt([[a for _, a in nodes]])))
+        differences = every[:, [column[u] for u, _ in nodes]] - every[:, above]
+        return cp.sum_squares(cp.multiply(differences, np.sqrt([[a for _, a in nodes]])))
 
     def _lowered(self, lowering: Lowering) -> Lowered:
         tree = task_tree(self.tree, lowering.layout.tasks)
-        return _energy(self.name, self._argument(lowering), tree, self.root, lowering)
+        return _on_tree_edges(self.name, self._argument(lowering), tree, self.root, lowering)
 
 
 class tree_sparse(OnTree):
@@ -241,8 +236,6 @@ class tree_sparse(OnTree):
         return float(sum(a * np.linalg.norm(W[:, g], axis=1).sum() for g, a in self._groups()))
 
     def cvxpy(self, W: Any) -> Any:
-        import cvxpy as cp
-
         return cp.sum([a * cp.sum(cp.norm(W[:, g], 2, axis=1)) for g, a in self._groups()])
 
     def _groups(self) -> list[tuple[list[int], float]]:
@@ -258,13 +251,18 @@ class tree_sparse(OnTree):
         return [(NestedNorms(task_tree(self.tree, tasks), len(tasks)), self._argument(lowering))]
 
 
-def _energy(name: str, W: Affine, tree: RootedTree, tie: float, lowering: Lowering) -> Lowered:
+def _on_tree_edges(
+    name: str, W: Affine, tree: RootedTree, root: float, lowering: Lowering
+) -> Lowered:
     """Squared differences along a tree's edges. Its nodes past the tasks are a hidden variable."""
     (d, T), edges = W.shape, tree.edges()
     incidence, weights = edges.incidence(np.ones(len(edges.weight))), edges.weight
-    if tie:
-        drain = sp.csr_array(([1.0], ([tree.order[0]], [0])), (edges.n_nodes, 1))
-        incidence, weights = sp.hstack([incidence, drain], format="csr"), np.append(weights, tie)
+    if root:
+        to_origin = sp.csr_array(([1.0], ([tree.order[0]], [0])), (edges.n_nodes, 1))
+        incidence, weights = (
+            sp.hstack([incidence, to_origin], format="csr"),
+            np.append(weights, root),
+        )
     if not len(weights):
         return []
     argument = W.through(RightProduct(incidence[:T], d, differences=True))

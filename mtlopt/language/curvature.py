@@ -1,4 +1,4 @@
-"""A squared loss less mu |w|^2, which lends that curvature to a quadratic form."""
+"""A squared loss less mu |w|^2, so that an indefinite quadratic form can gain as much."""
 
 from dataclasses import replace
 from typing import Any
@@ -29,7 +29,7 @@ def is_same(first: Affine, second: Affine) -> bool:
     return is_plain and dict(first.mix) == dict(second.mix)
 
 
-def can_lend(summand: Summand, block: Affine) -> bool:
+def has_curvature_in(summand: Summand, block: Affine) -> bool:
     """Whether it is a squared loss of the block, perhaps with an intercept."""
     if summand.function.squares is None or summand.argument.mix or not summand.argument.routes:
         return False
@@ -64,7 +64,7 @@ def least_curvature(loss: Summand) -> float:
     return min(float(np.linalg.svd(R, compute_uv=False)[-1]) ** 2 for R in factors)
 
 
-def relieved(loss: Summand, mu: float) -> Summand:
+def less_ridge(loss: Summand, mu: float) -> Summand:
     """The loss less mu |block|^2, as a sum of squares on new rows and targets, plus a constant."""
     (design, block), *others = loss.argument.routes
     assert isinstance(design, Design)
@@ -72,7 +72,7 @@ def relieved(loss: Summand, mu: float) -> Summand:
     old = np.zeros(design.target) if loss.argument.offset is None else loss.argument.offset
     old = old.reshape(len(old), -1)
     new_X, new = np.empty(design.X.shape), old.copy()
-    misfits, constants = [], [Rounded(earlier.constant, earlier.absolute)]
+    relative_errors, constants = [], [Rounded(earlier.constant, earlier.absolute)]
     for rows, roots, X in _tasks(loss):
         Q, R, level = _basis(loss, roots, X)
         # R'R - mu I = S'S, without squaring R.
@@ -88,11 +88,11 @@ def relieved(loss: Summand, mu: float) -> Summand:
         misfit, constant = _compared(
             before, after, mu, X.shape[1], old.shape[1], earlier.relative_error
         )
-        misfits.append(misfit.relative)
+        relative_errors.append(misfit.relative)
         constants.append(added(constant, Rounded(0.0, misfit.absolute)))
     constant, T = added(*constants), design.source[1]
     function = Refactored(
-        relative_error=max(misfits),
+        relative_error=max(relative_errors),
         absolute=constant.error,
         constant=constant.value,
         reason=earlier.reason or f"{loss.term} {_REASON}",
@@ -108,13 +108,13 @@ def _compared(
     before: Array, after: Array, mu: float, d: int, n_targets: int, earlier: float
 ) -> tuple[Misfit, Rounded]:
     """Weighted rows [X, any ones, the targets]; `earlier` is the misfit that `before` had."""
-    lent = np.diag(np.where(np.arange(before.shape[1]) < d, mu, 0.0))
-    excess, errors = excess_over(after, -lent, before)
-    targets = np.arange(len(lent) - n_targets, len(lent))
+    shift = np.diag(np.where(np.arange(before.shape[1]) < d, mu, 0.0))
+    excess, errors = excess_over(after, -shift, before)
+    targets = np.arange(len(shift) - n_targets, len(shift))
     constant = total(excess[targets, targets])
     excess[targets, targets] = 0.0
     # Centring and weighting left three roundings in an entry, and squaring doubles them.
     lengths = np.linalg.norm(np.vstack([before, after]), axis=0)
     share = gamma(7) + 2 * min(earlier, 1.0)
     errors = np.hypot(errors, np.sqrt(share) * lengths)
-    return misfit_of(after, excess, errors, np.zeros(len(lent)), n_targets), constant
+    return misfit_of(after, excess, errors, np.zeros(len(shift)), n_targets), constant

@@ -4,11 +4,9 @@ Here each kind has its text, its shape and its definition, on arrays of NumPy or
 written again in `affine_maps`, as it is lowered, so that either can catch a mistake in the other.
 """
 
-import math
 import numbers
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import reduce
 from operator import add
 from typing import Any
@@ -16,13 +14,16 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, Matrix, as_floats, boolean, dense, positive_integer
+from mtlopt.functions.cvxpy_forms import cp
 from mtlopt.functions.function import Shape
 from mtlopt.language import numpy_functions
-from mtlopt.language.constants import checked_constant, checked_factor, checked_index
+from mtlopt.language.comparisons import Comparison
+from mtlopt.language.constants import checked_constant, checked_factor
+from mtlopt.language.indexing import checked_index, rearranged, rearranged_text, source_positions
 from mtlopt.language.layout import Labels, Layout, labels_of
 from mtlopt.language.likeness import is_alike
-from mtlopt.language.printing import index_text, latex_text
-from mtlopt.language.shapes import Known, broadcast, is_known, matmul, shown
+from mtlopt.language.printing import latex_text
+from mtlopt.language.shapes import Known, broadcast, is_known, matmul, reduced
 
 _RESERVED = ("intercept", "support")
 # How tightly each kind binds, for its brackets.
@@ -123,10 +124,10 @@ class Expression:
         masks = tuple(labels_of(k) if np.asarray(k).dtype == bool else () for k in keys)
         return Rearranged(self, "index", own, masks)
 
-    def __le__(self, other: Any) -> "Comparison":
+    def __le__(self, other: Any) -> Comparison:
         return Comparison(self, "<=", expression_of(other, infinite=True))
 
-    def __ge__(self, other: Any) -> "Comparison":
+    def __ge__(self, other: Any) -> Comparison:
         return Comparison(self, ">=", expression_of(other, infinite=True))
 
     def __eq__(self, other: Any) -> Any:
@@ -142,28 +143,6 @@ class Expression:
 
     def __repr__(self) -> str:
         return self._text(latex=False)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
-    """A linear constraint, for `Problem`. As a truth value, `a == b` says if they are alike."""
-
-    left: Expression
-    relation: str
-    right: Expression
-
-    def __post_init__(self) -> None:
-        broadcast(self, self.left._shape(None), self.right._shape(None))
-
-    def __bool__(self) -> bool:
-        if self.relation != "==":
-            raise TypeError(
-                f"{self} is neither true nor false: write a <= W <= b as two constraints"
-            )
-        return is_alike(self.left, self.right)
-
-    def __repr__(self) -> str:
-        return f"{self.left} {self.relation} {self.right}"
 
 
 class Block(Expression):
@@ -266,8 +245,6 @@ class Elementwise(Product):
         left, right = (part._evaluated(values) for part in self._operands)
         if not (_is_cvxpy(left) or _is_cvxpy(right)):
             return left * right
-        import cvxpy as cp
-
         return cp.multiply(left, right)
 
 
@@ -294,15 +271,10 @@ class Rearranged(Expression):
         self.mask_labels = mask_labels if any(map(any, mask_labels)) else ()
         self._of(operand)
 
-    def _applied(self, array: Any) -> Any:
-        if self.how == "T":
-            return array.T
-        return array[self.argument] if self.how == "index" else array.reshape(self.argument)
-
     def positions(self, shape: Shape) -> Array:
         """Where each entry of the result is in the ravelled operand."""
         try:
-            positions = np.asarray(self._applied(np.arange(math.prod(shape)).reshape(shape)))
+            positions = source_positions(shape, self.how, self.argument)
         except (IndexError, TypeError, ValueError) as error:
             raise ValueError(
                 f"{self} does not fit {self._operands[0]}, of shape {shape}: {error}"
@@ -313,13 +285,7 @@ class Rearranged(Expression):
 
     def _text(self, latex: bool) -> str:
         operand = self._operands[0]._bracketed(_ATOM, latex)
-        if self.how == "T":
-            return rf"{{{operand}}}^\top" if latex else f"{operand}.T"
-        if self.how == "index":
-            rest = f"[{', '.join(map(index_text, self.argument))}]"
-        else:
-            rest = f".reshape{self.argument}"
-        return operand + (latex_text(rest) if latex else rest)
+        return rearranged_text(operand, self.how, self.argument, latex)
 
     def _shape(self, layout: Layout | None) -> Known:
         shape = self._operands[0]._shape(layout)
@@ -330,7 +296,7 @@ class Rearranged(Expression):
     def _evaluated(self, values: Mapping[str, Any]) -> Any:
         value = self._operands[0]._evaluated(values)
         if not _is_cvxpy(value):
-            return self._applied(value)
+            return rearranged(value, self.how, self.argument)
         positions = self.positions(value.shape)
         return value.flatten(order="C")[positions.ravel()].reshape(positions.shape, order="C")
 
@@ -347,15 +313,8 @@ class Total(Expression):
         return self._operands[0]._bracketed(_ATOM, latex) + (latex_text(rest) if latex else rest)
 
     def _shape(self, layout: Layout | None) -> Known:
-        if (shape := self._operands[0]._shape(layout)) is None:
-            return None
-        if self.axis is not None and self.axis not in range(-len(shape), len(shape)):
-            raise ValueError(
-                f"{self} has no such axis: {self._operands[0]} has shape {shown(shape)}"
-            )
-        gone = range(len(shape)) if self.axis is None else [self.axis % len(shape)]
-        kept = ((k, n) for k, n in enumerate(shape) if k not in gone or self.keepdims)
-        return tuple(1 if k in gone else n for k, n in kept)
+        shape = self._operands[0]._shape(layout)
+        return reduced(self, self._operands[0], shape, self.axis, self.keepdims)
 
     def _evaluated(self, values: Mapping[str, Any]) -> Any:
         method = getattr(self._operands[0]._evaluated(values), self._method)

@@ -17,7 +17,7 @@ from mtlopt.language.expressions import Expression
 from mtlopt.language.groups import group_sparse
 from mtlopt.language.layout import Lowering
 from mtlopt.language.penalties import column_sparse, l1, row_max, row_sparse
-from mtlopt.language.penalty import Simple
+from mtlopt.language.penalty import BuiltIn
 from mtlopt.language.printing import latex_text
 from mtlopt.language.terms import Term, varied
 from mtlopt.language.traversal import evaluated
@@ -42,7 +42,7 @@ _PIECES: dict[tuple[type, str], _Pieces] = {
 }
 
 
-class _Reweighted(Simple):
+class _Reweighted(BuiltIn):
     degree = 1
 
     def __init__(self, block: Expression, function: Function, name: str) -> None:

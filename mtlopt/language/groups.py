@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.functions.cvxpy_forms import cp
 from mtlopt.functions.function import Function
 from mtlopt.functions.groups import GroupNorms
 from mtlopt.language.affine_maps import lowered
@@ -50,8 +51,6 @@ class group_sparse(Penalty):
         return float(self.weights @ [np.linalg.norm(W[group]) for group in self.groups])
 
     def cvxpy(self, W: Any) -> Any:
-        import cvxpy as cp
-
         groups = zip(self.groups, self.weights, strict=True)
         return sum((a * cp.norm(W[group], "fro") for group, a in groups if a), cp.Constant(0.0))
 

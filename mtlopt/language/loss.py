@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, Matrix, as_floats, one_of
 from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks, altered, class_signs
+from mtlopt.functions.cvxpy_forms import cp
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.functions.function import Function
 from mtlopt.functions.user_loss import UserLoss
@@ -116,8 +117,6 @@ class Loss(Term):
 
     def value(self, f: Array, y: Array) -> Array:
         """The loss of each prediction. By default, from its CVXPY form."""
-        import cvxpy as cp
-
         if type(self).cvxpy is Loss.cvxpy:
             raise NotImplementedError(f"{self.name} has no value: give it a `value` method")
         return self.cvxpy(cp.Constant(f), y).value

@@ -164,7 +164,9 @@ class multinomial_loss(Loss):
                 f"{self.name} needs rows of Y that are shares of 1, and row {bad[0]} is not"
             )
         if len(set(map(bytes, self._counts()))) > 1:
-            raise ValueError(f"{self.name} needs every class's share in every row, but Y has gaps")
+            raise ValueError(
+                f"{self.name} needs every class's share in every row, but Y has missing values"
+            )
         return Y
 
     def _function(self, entries: Entries) -> Function:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mtlopt.arrays import positive_integer, positive_number
 from mtlopt.functions.clustering import Clustering
+from mtlopt.functions.cvxpy_forms import cp
 from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.norms import ColumnNorms, Nuclear, RowMaxima, RowNorms
 from mtlopt.functions.ordered import KSupport, OrderedRows, Spectral
@@ -15,11 +16,11 @@ from mtlopt.functions.squared import Exclusive
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, Lowering, labels_of
 from mtlopt.language.matching import Matching
-from mtlopt.language.penalty import Simple, SimpleNorm, checked_weights
+from mtlopt.language.penalty import BuiltIn, BuiltInNorm, checked_weights
 from mtlopt.language.terms import Term, varied
 
 
-class FeatureWeighted(Simple):
+class FeatureWeighted(BuiltIn):
     """A sum over rows, each times its feature's weight. A weight of zero leaves a row free."""
 
     _kind: ClassVar[Callable[..., Function]]
@@ -62,54 +63,52 @@ class ridge(FeatureWeighted):
     _kind = Square
 
 
-class l1(FeatureWeighted, SimpleNorm):
+class l1(FeatureWeighted, BuiltInNorm):
     """The sum of absolute entries. `weights` holds a multiplier for each feature."""
 
     symbol = r"\|%\|_{1}"
     _kind = Absolute
 
 
-class row_sparse(FeatureWeighted, SimpleNorm):
+class row_sparse(FeatureWeighted, BuiltInNorm):
     """The sum of the rows' l2 norms. `weights` holds a multiplier for each feature."""
 
     symbol = r"\|%\|_{2,1}"
     _kind = RowNorms
 
 
-class row_max(FeatureWeighted, SimpleNorm):
+class row_max(FeatureWeighted, BuiltInNorm):
     """The sum of the rows' largest absolute entries. `weights` multiplies each feature's."""
 
     symbol = r"\|%\|_{\infty,1}"
     _kind = RowMaxima
 
 
-class column_sparse(SimpleNorm):
+class column_sparse(BuiltInNorm):
     """The sum of the columns' l2 norms."""
 
     symbol = r"\|(%)^\top\|_{2,1}"
     _function = ColumnNorms()
 
 
-class nuclear(SimpleNorm):
+class nuclear(BuiltInNorm):
     """The sum of singular values."""
 
     symbol = r"\|%\|_{*}"
     _function = Nuclear()
 
     def cvxpy(self, W: Any) -> Any:
-        import cvxpy as cp
-
         return cp.normNuc(W)
 
 
-class spectral(SimpleNorm):
+class spectral(BuiltInNorm):
     """The largest singular value."""
 
     symbol = r"\|%\|_{2}"
     _function = Spectral()
 
 
-class k_support(SimpleNorm):
+class k_support(BuiltInNorm):
     """The square root of the least `tr(W inv(M) W')` over `0 <= M <= I` with `tr M <= k`.
 
     The spectral k-support norm: `nuclear` at k = 1, and the Frobenius norm once k reaches the rank.
@@ -126,7 +125,7 @@ class k_support(SimpleNorm):
         return Layout(self.k + 3, tuple(range(self.k + 2)))
 
 
-class owl(SimpleNorm):
+class owl(BuiltInNorm):
     """The rows' l2 norms, largest first, dotted with `weights`: the ordered weighted l1 norm.
 
     `weights` holds as many numbers as there are rows, and never increases.
@@ -161,7 +160,7 @@ class owl(SimpleNorm):
         return super()._layout()._replace(n_features=len(self.weights))
 
 
-class exclusive(Simple):
+class exclusive(BuiltIn):
     """The sum of the squares of the rows' l1 norms. Tasks compete for each feature."""
 
     symbol = r"\sum_j \|(%)_j\|_1^2"
@@ -169,7 +168,7 @@ class exclusive(Simple):
     _function = Exclusive()
 
 
-class clustered(Simple):
+class clustered(BuiltIn):
     """The least `eta (1 + eta) tr(W inv(eta I + M) W')` over `0 <= M <= I` with `tr M = k`.
 
     It favours tasks that fall into k clusters; a smaller eta insists more.

@@ -6,7 +6,8 @@ from numbers import Real
 from typing import Any
 
 from mtlopt.arrays import Array, as_floats
-from mtlopt.functions.function import Function, as_form, rescaled
+from mtlopt.functions.cvxpy_forms import as_form, cp, rescaled
+from mtlopt.functions.function import Function
 from mtlopt.functions.protocol import ConvexFunction
 from mtlopt.functions.squared import Squared, cvxpy_square, rounded_square
 from mtlopt.functions.user_penalty import UserPenalty
@@ -35,8 +36,6 @@ class Penalty(Term, ConvexFunction):
 
     def value(self, W: Array) -> float:
         """The function at W. By default, from its CVXPY form."""
-        import cvxpy as cp
-
         expression, constraints = as_form(self.cvxpy(cp.Constant(W)))
         if not constraints and not expression.variables():
             return float(expression.value)
@@ -142,7 +141,7 @@ class SquaredNorm(Term):
         return rf"{factor}\left({self.norm._latex()}\right)^2"
 
 
-class Simple(Penalty):
+class BuiltIn(Penalty):
     """One of our own functions, of the block as it stands. It is its own definition."""
 
     _function: Function
@@ -174,7 +173,7 @@ class Simple(Penalty):
         return super()._lowered(lowering) if self._is_altered() else [(self._function, argument)]
 
     def _supplied(self) -> frozenset[str]:
-        has_gradient = self._function.smooth or type(self).gradient is not Simple.gradient
+        has_gradient = self._function.smooth or type(self).gradient is not BuiltIn.gradient
         return super()._supplied() - (set() if has_gradient else {"gradient"})
 
     def _definition(
@@ -190,7 +189,7 @@ class Simple(Penalty):
         return not all(method.__module__.startswith("mtlopt.") for method in methods)
 
 
-class SimpleNorm(Simple, Norm):
+class BuiltInNorm(BuiltIn, Norm):
     def dual_norm(self, G: Array) -> float:
         return self._function.gauge(G)
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, as_floats
+from mtlopt.functions.cvxpy_forms import cp
 from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.linear import Linear
 from mtlopt.language.affine_maps import lowered
@@ -12,12 +13,12 @@ from mtlopt.language.convexity import Quadratic
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, Lowering, labels_of
 from mtlopt.language.matching import Matching
-from mtlopt.language.penalty import Penalty, Simple
+from mtlopt.language.penalty import BuiltIn, Penalty
 from mtlopt.language.terms import Term, varied
 from mtlopt.linalg.affine import Affine
 
 
-class inner(Simple):
+class inner(BuiltIn):
     """The sum of `C * W`, for a constant C of W's shape."""
 
     symbol = r"\langle C, % \rangle"
@@ -79,8 +80,6 @@ class quad_form(Penalty):
         return float(np.vdot(W @ self.R, W))
 
     def cvxpy(self, W: Any) -> Any:
-        import cvxpy as cp
-
         values, vectors = np.linalg.eigh(self.R)
         return cp.sum_squares(W @ (vectors * np.sqrt(np.maximum(values, 0.0))))
 

@@ -38,3 +38,12 @@ def matmul(expression: object, left: Known, right: Known) -> Known:
             f"{left[-1]} columns meet {right[0]} rows"
         )
     return left[:-1] + right[1:]
+
+
+def reduced(total: object, operand: object, shape: Known, axis: int | None, keep: bool) -> Known:
+    if shape is None:
+        return None
+    if axis is not None and axis not in range(-len(shape), len(shape)):
+        raise ValueError(f"{total} has no such axis: {operand} has shape {shown(shape)}")
+    gone = range(len(shape)) if axis is None else [axis % len(shape)]
+    return tuple(1 if k in gone else n for k, n in enumerate(shape) if keep or k not in gone)

@@ -1,8 +1,8 @@
 """A sum with folded penalties or products of blocks, and the convex sums that stand in for it."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeGuard
+from collections.abc import Iterable, Mapping
+from typing import TypeGuard
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from mtlopt.language.folded import Folded
 from mtlopt.language.layout import Layout
 from mtlopt.language.loss import Loss
 from mtlopt.language.statement import Declaration
-from mtlopt.language.terms import Term, varied
+from mtlopt.language.terms import Term, names_in, rewritten, varied
 from mtlopt.language.traversal import evaluated, nodes_of, shape_of
 
 
@@ -37,8 +37,8 @@ class Staging(Declaration):
             if self.shapes.setdefault(name := block.names[0], shape) != shape:
                 raise ValueError(f"block {name!r} has two shapes, {self.shapes[name]} and {shape}")
             self._unknowns[name] = block
-        rivals = _rivals(product for term in self.terms for product in _products(term))
-        self.factors, self.turns = tuple(rivals), _turns(rivals)
+        cofactors = _cofactors(product for term in self.terms for product in _products(term))
+        self.factors, self.turns = tuple(cofactors), _turns(cofactors)
 
     @property
     def constraints(self) -> list[Term]:
@@ -57,15 +57,15 @@ class Staging(Declaration):
         Up to a constant, their sum lies above the objective and touches it at the point.
         """
         values = self._unknowns | {name: point[name] for name in held}
-        moving = (t for t in self.terms if isinstance(t, Loss) or not held >= names_in(t))
+        moving = (t for t in self.terms if isinstance(t, Loss) or not names_in(t) <= held)
         convex = (t._tangent(point) if isinstance(t, Folded) else t for t in moving)
-        return [_rewritten(t, lambda e: expression_of(evaluated(e, values))) for t in convex]
+        return [rewritten(t, lambda e: expression_of(evaluated(e, values))) for t in convex]
 
     def is_plainly_feasible(self, point: Mapping[str, Array]) -> bool:
         """Whether the factors meet their constraints with no allowance for rounding."""
         for term in self.constraints:
             if not names_in(term).isdisjoint(self.factors):
-                fixed = _rewritten(term, lambda e: expression_of(evaluated(e, point)))
+                fixed = rewritten(term, lambda e: expression_of(evaluated(e, point)))
                 for function, argument in fixed._lowered(self._lowering):
                     if not np.array_equal(function.project(z := argument({})), z):
                         return False
@@ -85,21 +85,7 @@ def lifted(terms: Iterable[Term], layout: Layout) -> tuple[list[Term], dict[str,
         other._operands = tuple(map(lift, node._operands))
         return other
 
-    return [_rewritten(term, lift) for term in terms], products
-
-
-def names_in(term: Term) -> set[str]:
-    return {name for expression in term._expressions() for name in expression.names}
-
-
-def _rewritten(term: Term, rewrite: Callable[[Expression], Expression]) -> Term:
-    changes: dict[str, Any] = {}
-    for key, part in vars(term).items():
-        if isinstance(part, Expression):
-            changes[key] = rewrite(part)
-        elif isinstance(part, Term):
-            changes[key] = _rewritten(part, rewrite)
-    return varied(term, **changes)
+    return [rewritten(term, lift) for term in terms], products
 
 
 def _is_product(node: Expression) -> TypeGuard[Product]:
@@ -110,9 +96,9 @@ def _products(term: Term) -> list[Product]:
     return [node for each in term._expressions() for node in nodes_of(each) if _is_product(node)]
 
 
-def _rivals(products: Iterable[Expression]) -> dict[str, set[str]]:
+def _cofactors(products: Iterable[Expression]) -> dict[str, set[str]]:
     """For each factor, the blocks that it multiplies."""
-    rivals: dict[str, set[str]] = {}
+    cofactors: dict[str, set[str]] = {}
     for product in products:
         left, right = (side.names for side in product._operands)
         if both := [name for name in left if name in right]:
@@ -122,18 +108,18 @@ def _rivals(products: Iterable[Expression]) -> dict[str, set[str]]:
             )
         for own, others in ((right, left), (left, right)):
             for name in own:
-                rivals.setdefault(name, set()).update(others)
-    return rivals
+                cofactors.setdefault(name, set()).update(others)
+    return cofactors
 
 
-def _turns(rivals: Mapping[str, set[str]]) -> list[frozenset[str]]:
+def _turns(cofactors: Mapping[str, set[str]]) -> list[frozenset[str]]:
     """Each turn moves as many factors as it can, first those that have not yet moved."""
-    turns, waiting = [], list(rivals)
+    turns, waiting = [], list(cofactors)
     while waiting:
         moving: set[str] = set()
-        for name in (*waiting, *rivals):
-            if moving.isdisjoint(rivals[name]):
+        for name in (*waiting, *cofactors):
+            if moving.isdisjoint(cofactors[name]):
                 moving.add(name)
-        turns.append(frozenset(rivals.keys() - moving))
+        turns.append(frozenset(cofactors.keys() - moving))
         waiting = [name for name in waiting if name not in moving]
     return turns or [frozenset()]

@@ -16,7 +16,7 @@ from mtlopt.language.loss import Loss
 from mtlopt.language.matching import Matching
 from mtlopt.language.penalties import ridge
 from mtlopt.language.predicting import data_in
-from mtlopt.language.terms import Definition, Term, uniquely_named, varied
+from mtlopt.language.terms import Definition, Term, names_in, uniquely_named, varied
 from mtlopt.language.traversal import nodes_of, shape_of
 from mtlopt.linalg.rounding import Rounded, scaled
 from mtlopt.sums.form import Form, Summand
@@ -41,7 +41,7 @@ class Declaration:
         matching = Matching(self.layout)
         self.terms = tuple(_resolved(term, matching) for term in given)
         self.losses = [term for term in self.terms if isinstance(term, Loss) and term.weight]
-        self.blocks = tuple(dict.fromkeys(name for term in self.terms for name in _names(term)))
+        self.blocks = tuple(dict.fromkeys(name for term in self.terms for name in names_in(term)))
         self.intercepts = {
             loss.name: "intercept" if loss is self.losses[0] else f"intercept of {loss.name}"
             for loss in self.losses
@@ -172,10 +172,6 @@ def _weight(term: Term) -> float:
     return 1.0 if term._constrains else term.weight
 
 
-def _names(term: Term) -> list[str]:
-    return [name for expression in term._expressions() for name in expression.names]
-
-
 def _layout(terms: Iterable[Term], losses: list[Loss]) -> Layout:
     """That of the data. Where there is none, every block must have a shape of its own."""
     expressions = [expression for term in terms for expression in term._expressions()]
@@ -205,12 +201,12 @@ def _layout(terms: Iterable[Term], losses: list[Loss]) -> Layout:
 
 def _require_fitted(terms: Iterable[Term], losses: list[Loss]) -> None:
     """Refuse a term that no chain of shared blocks ties to a loss: its block is likely misspelt."""
-    tied, loose = {name for loss in losses for name in _names(loss)}, list(terms)
-    while joined := [term for term in loose if tied.intersection(_names(term))]:
-        tied.update(name for term in joined for name in _names(term))
-        loose = [term for term in loose if term not in joined]
-    if loose:
+    tied, untied = {name for loss in losses for name in names_in(loss)}, list(terms)
+    while joined := [term for term in untied if tied.intersection(names_in(term))]:
+        tied.update(name for term in joined for name in names_in(term))
+        untied = [term for term in untied if term not in joined]
+    if untied:
         raise ValueError(
-            f"{loose[0].name} would change nothing, since no loss uses its block: "
+            f"{untied[0].name} would change nothing, since no loss uses its block: "
             f"the blocks in use are {preview(sorted(tied))}"
         )

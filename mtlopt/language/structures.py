@@ -28,7 +28,7 @@ class Star:
     The penalty is |w_0|^2 / 2 + lam / (2T) sum_t |v_t|^2, where T counts every declared task.
 
     Args:
-        lam: How strongly the tasks are pulled together.
+        lam: How strongly the tasks are shrunk together.
     """
 
     lam: float = 1.0
@@ -48,14 +48,14 @@ class Star:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tree:
-    """Each node is pulled toward its parent.
+    """Each node is shrunk toward its parent.
 
     The penalty is |w_root|^2 / 2 + lam / 2 sum_u a_u |w_u - w_parent(u)|^2.
 
     Args:
         tree: A networkx DiGraph with edges from parent to child, whose `weight` is a (1 by
             default). Nodes are matched to tasks by name; the others need no data.
-        lam: How strongly children are pulled toward their parents.
+        lam: How strongly children are shrunk toward their parents.
     """
 
     tree: Any
@@ -92,14 +92,14 @@ class Tree:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """Neighbouring tasks are pulled together.
+    """Neighbouring tasks are shrunk together.
 
     The penalty is sum_t |w_t|^2 / 2 + lam / 2 sum_edges a_st |w_s - w_t|^2.
 
     Args:
         graph: A networkx graph whose nodes are the tasks, by name, and whose `weight` is a (1 by
             default).
-        lam: How strongly neighbours are pulled together; 0 leaves the tasks independent.
+        lam: How strongly neighbours are shrunk together; 0 leaves the tasks independent.
     """
 
     graph: Any

@@ -4,13 +4,15 @@ import copy
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, KeysView, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 from mtlopt.arrays import Array, nonnegative_number, positive_number
+from mtlopt.functions.cvxpy_forms import CvxpyForm
 from mtlopt.functions.function import Function
-from mtlopt.language.expressions import Comparison, Expression
+from mtlopt.language.comparisons import Comparison
+from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, Lowering
 from mtlopt.language.matching import Matching
 from mtlopt.language.printing import latex_text
@@ -29,7 +31,7 @@ class Definition(NamedTuple):
     """
 
     argument: Any
-    cost: Callable[[Any, Any], tuple[Any, list[Any]]]
+    cost: Callable[[Any, Any], CvxpyForm]
 
 
 class Term:
@@ -189,9 +191,17 @@ def varied(term: AnyTerm, **attributes: Any) -> AnyTerm:
     return other
 
 
-def expressions_of(term: Term) -> tuple[Expression, ...]:
-    """Its block, and a loss's intercept if that is one too."""
-    return term._expressions()
+def names_in(term: Term) -> KeysView[str]:
+    """Its blocks, and those of a loss's intercept, as an ordered set."""
+    return dict.fromkeys(name for each in term._expressions() for name in each.names).keys()
+
+
+def rewritten(term: AnyTerm, rewrite: Callable[[Expression], Expression]) -> AnyTerm:
+    """With each of its expressions replaced, in the terms that it holds too."""
+    parts = vars(term).items()
+    own = {key: rewrite(part) for key, part in parts if isinstance(part, Expression)}
+    inner = {key: rewritten(part, rewrite) for key, part in parts if isinstance(part, Term)}
+    return varied(term, **own, **inner)
 
 
 def terms_of(objective: Term | Objective) -> tuple[Term, ...]:

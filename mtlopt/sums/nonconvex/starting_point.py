@@ -12,9 +12,9 @@ from mtlopt.arrays import Array
 from mtlopt.language.expressions import Block, MatrixProduct, Product
 from mtlopt.language.layout import Layout
 from mtlopt.language.penalties import ridge
-from mtlopt.language.staging import Staging, lifted, names_in
+from mtlopt.language.staging import Staging, lifted
 from mtlopt.language.statement import Statement
-from mtlopt.language.terms import Term
+from mtlopt.language.terms import Term, names_in
 from mtlopt.language.traversal import operands_of, shape_of
 from mtlopt.linalg.rounding import added
 from mtlopt.sums.program import Sum
