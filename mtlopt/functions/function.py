@@ -78,6 +78,11 @@ class Function(ConvexFunction):
         return None
 
     @property
+    def slopes(self) -> tuple[Any, Any] | None:
+        """The least and the greatest slope of phi, if it is the sum of `metric` phi(z)."""
+        return None
+
+    @property
     def sparse_group_weights(self) -> Array | None:
         """Columns a, b and c, if it is the sum over rows of a |z_j|_1 + b |z_j|_2 + c |z_j|_2^2.
 

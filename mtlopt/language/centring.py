@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, dense
 from mtlopt.data.moments import moments_of
 from mtlopt.data.tasks import Tasks
-from mtlopt.language.loss import Loss, counted_rows
+from mtlopt.language.loss import Loss, counted_rows, ranks_only
 
 # Means that lie so many standard deviations from zero. Uniform features on [0, 1] have 1.7.
 _FAR_TARGET, _FAR_FEATURE = 1.0, 3.0
@@ -26,7 +26,7 @@ def missing_intercept(losses: Iterable[Loss]) -> str | None:
     """What is far from zero, the first time that some data is fitted with no constant."""
     for loss in losses:
         data = loss.data
-        if loss.intercept is not False or loss.ranks_only or data in _examined:
+        if loss.intercept is not False or ranks_only(loss) or data in _examined:
             continue
         _examined.add(data)
         if data.supports_intercept and (cause := _uncentred(loss)) and not _spans_ones(data):

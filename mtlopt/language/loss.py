@@ -76,7 +76,7 @@ class Loss(Term):
     #: Whether it is a function of f - y alone, so that an intercept takes up the level of y.
     _of_residuals: ClassVar[bool] = False
     #: Whether it only ranks each task's rows, and so ignores the level of their predictions.
-    ranks_only: ClassVar[bool] = False
+    _ranks_only: ClassVar[bool] = False
     #: Whether stand-ins for the rows give it the same value as the rows do.
     _takes_statistics = False
     #: Whether it is one loss for each row of a shared design, and not one for each target.
@@ -228,7 +228,7 @@ class Loss(Term):
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
         rows, data = counted_rows(self), self.data
         require_weights(self.block, lowering.layout, data, self.name)
-        is_centred = self.intercept is True or self.ranks_only
+        is_centred = self.intercept is True or self._ranks_only
         design, means = rows.centred if is_centred else (rows.design, None)
         block = spread(lowered(self.block, lowering), design.source)
         argument, level = block.through(design), np.zeros(1)
@@ -297,6 +297,10 @@ def counted_targets(loss: Loss) -> tuple[Array, Array]:
 
 def is_entrywise(kind: type[Loss]) -> bool:
     return kind._entrywise
+
+
+def ranks_only(loss: Loss) -> bool:
+    return loss._ranks_only
 
 
 def entry_function(

@@ -187,7 +187,7 @@ class cox_loss(Loss):
 
     symbol = r"\sum_t \mathrm{cox}(X_t (%)_t)"
     _entrywise = False
-    ranks_only = True
+    _ranks_only = True
 
     def __init__(self, data: Tasks, block: Expression, event: Any = None, **options: Any) -> None:
         super().__init__(data, block, **options)

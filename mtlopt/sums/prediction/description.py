@@ -6,7 +6,7 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.data.moments import moments_of
-from mtlopt.language.loss import Loss, counted_rows
+from mtlopt.language.loss import Loss, counted_rows, ranks_only
 from mtlopt.language.penalties import column_sparse
 from mtlopt.language.sharing import addends
 from mtlopt.language.statement import Declaration
@@ -55,7 +55,7 @@ def _quantiles(served: Mapping[Loss, Array], n_tasks: int) -> Array | None:
 
 def _unit(loss: Loss) -> float:
     """Scores are in the units of y, unless they pass through a link or only rank the rows."""
-    if loss.classifies or loss.link != "identity" or loss.ranks_only:
+    if loss.classifies or loss.link != "identity" or ranks_only(loss):
         return 1.0
     y = counted_rows(loss).taken(loss.data.y)
     probed = y[:: -(-len(y) // _MOST_PROBED_ROWS)].astype(float)

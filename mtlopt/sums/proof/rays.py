@@ -100,10 +100,10 @@ def _slopes(summand: Summand) -> Iterator[Summand]:
     function, argument = summand.function, summand.argument.linear
     if function.degree == 1 and not function.relative_error:
         yield replace(summand, argument=argument)
-    elif isinstance(function, Entrywise):
+    elif function.slopes is not None:
         least, most = (np.where(np.isfinite(end), end, 0.0) for end in function.slopes)
-        falls, rises = (np.isfinite(end) | (function.weights == 0) for end in function.slopes)
-        finite: Function = _Asymptote(least, most, weights=function.weights)
+        falls, rises = (np.isfinite(end) | (function.metric == 0) for end in function.slopes)
+        finite: Function = _Asymptote(least, most, weights=function.metric)
         yield replace(summand, name=f"slope of {summand.name}", function=finite, argument=argument)
         yield _box(summand, argument, rises, falls)
     else:
