@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Generic, NamedTuple, Protocol, cast
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.core.method import F, Method, P, Progress, Steps, translated
+
+P_co = TypeVar("P_co", covariant=True)
 
 
 class Reduction(ABC, Generic[F, P]):
@@ -88,13 +90,13 @@ class Candidates(NamedTuple):
         return np.union1d(used, violators[largest(self.violation[violators], count)])
 
 
-class Subproblems(Protocol[P]):
+class Subproblems(Protocol[P_co]):
     """A problem that can be solved on a subset, with the rest held. It keeps the iterate."""
 
     def candidates(self) -> Sequence[Candidates]:
         """One for each kind of thing that can be left out; none once there is no more to try."""
 
-    def solve(self, chosen: Sequence[Array]) -> Steps[P]:
+    def solve(self, chosen: Sequence[Array]) -> Steps[P_co]:
         """Improve the iterate on those subsets, and propose for the whole problem."""
 
 

@@ -59,17 +59,20 @@ class Table(Generic[F, P]):
                 yield entry, reason
 
     def _iterate(self, form: F, progress: Progress, given: Any) -> Steps[P]:
-        limit, has_begun, chosen = None, False, getattr(given, "options", {})
+        limit, last, chosen = None, None, getattr(given, "options", {})
         for entry, reason in self._suited(form):
             method = entry.method
-            yield Note(f"{progress.reason}; then {method.name}: {reason}" if has_begun else reason)
+            if last is None:
+                yield Note(reason)
+            elif (method.name, reason) != last:  # else it only resumes
+                yield Note(f"{progress.reason}; then {method.name}: {reason}")
             accepted = {field.name for field in fields(method.settings)}
             options = {name: value for name, value in chosen.items() if name in accepted}
             settings = method.settings(**{**entry.budget(form), **options})
             limit = yield from method.run(form, progress, settings)
             if entry.is_last or limit == OUT_OF_TIME:
                 break
-            has_begun = True
+            last = method.name, reason
         return limit
 
 

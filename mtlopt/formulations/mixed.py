@@ -9,8 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, boolean, one_of
-from mtlopt.core.method import Choice, Method, NoSettings, Note, Progress, Steps
+from mtlopt.core.method import Method, NoSettings, Progress, Steps
 from mtlopt.core.problem import Problem
+from mtlopt.core.table import Entry
 from mtlopt.data.tasks import Tasks
 from mtlopt.effects import robust
 from mtlopt.effects.intervals import Intervals, findings, sources, task_noises
@@ -35,6 +36,7 @@ from mtlopt.language.rows import rows_of
 from mtlopt.language.terms import Objective
 from mtlopt.models.base import Ancestors, Model
 from mtlopt.summaries.overview import Estimates
+from mtlopt.sums.methods.auto import auto
 from mtlopt.sums.prediction.ancestors import with_nodes
 from mtlopt.sums.program import Sum
 from mtlopt.sums.repair import Proposal
@@ -238,10 +240,9 @@ class _FromMode(Sum):
     def methods(self) -> Mapping[str, Method]:
         return {**super().methods(), "posterior_mode": Method("posterior_mode", self._from_mode)}
 
-    def choose(self) -> Choice:
-        return Choice(
-            "posterior_mode", "the search for the variances has already found the optimum"
-        )
+    def auto(self) -> Method:
+        reason = "the search for the variances has already found the optimum"
+        return auto(self.form, Entry(self.methods()["posterior_mode"], lambda form: reason))
 
     @cached_property
     def findings(self) -> tuple[Estimates | None, Intervals | None]:
@@ -290,6 +291,4 @@ class _FromMode(Sum):
         for _ in range(_REFINEMENTS if self._loss in WITH_INTERVALS else 0):
             fit = fit.newton_step(fit.posterior())
             yield Proposal(point_of(fit, self._loss))
-        successor = super().choose().method
-        yield Note(f"{successor} started from the posterior's mode")
-        return (yield from self.methods()[successor].iterate(form, progress, settings))
+        return None

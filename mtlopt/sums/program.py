@@ -14,7 +14,7 @@ from mtlopt.core.cvxpy_backends import ReferenceSettings
 from mtlopt.core.cvxpy_limits import pick_solver
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
-from mtlopt.core.method import Choice, Method, Note, Progress, Steps
+from mtlopt.core.method import Method, Note, Progress, Steps
 from mtlopt.core.program import Session
 from mtlopt.errors import use_default_method
 from mtlopt.language.layout import Layout
@@ -30,6 +30,7 @@ from mtlopt.sums.check import CLOSED, Check, SupportSearch
 from mtlopt.sums.feasibility.attainment import require_bounded, require_minimum
 from mtlopt.sums.feasibility.points import centred, tied
 from mtlopt.sums.methods.alm import ALM
+from mtlopt.sums.methods.auto import auto
 from mtlopt.sums.methods.row_budget import Budgeted, Relaxations
 from mtlopt.sums.model import Declared
 from mtlopt.sums.proof.witness import Witness
@@ -129,8 +130,8 @@ class Sum(Declared):
             "reference": Method("reference", iterate, reference.obstacle, ReferenceSettings),
         }
 
-    def choose(self) -> Choice:
-        return solvers.choose(self.form)
+    def auto(self) -> Method:
+        return auto(self.form)
 
     def terms(self, evidence: Evidence) -> dict[str, float]:
         statement = self.statement

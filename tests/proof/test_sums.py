@@ -19,6 +19,7 @@ from mtlopt.sums.feasibility.constraints import Feasibility
 from mtlopt.sums.feasibility.dual_residual import Allocation
 from mtlopt.sums.feasibility.orthogonality import Projection
 from mtlopt.sums.feasibility.points import centred
+from mtlopt.sums.program import Sum
 from mtlopt.sums.repair import Proposal, Repair
 from tests.proof.sweep import falsehood
 from tests.proof.sweep_sums import case
@@ -53,8 +54,7 @@ def prepared(seed, budget=None):
 
 
 def take_over(monkeypatch, iterate):
-    for name in solvers.METHODS:
-        monkeypatch.setitem(solvers.METHODS, name, Method(name, iterate))
+    monkeypatch.setattr(Sum, "auto", lambda self: Method("hostile", iterate))
 
 
 @pytest.mark.parametrize("seed", range(2005, 2020))

@@ -93,5 +93,5 @@ def test_the_reference_is_not_listed_for_a_term_with_no_cvxpy_form():
 
     W = mo.Block("W")
     problem = mo.Problem(mo.squared_loss(mo.Tasks(np.eye(3), np.ones(3)), W) + square(W))
-    assert problem.methods == ("splitting", "alm")
+    assert problem.methods == ("admm", "splitting", "semismooth_newton", "alm")
     assert mo.verify(problem).verdict == "inconclusive"

@@ -15,7 +15,7 @@ from mtlopt import formulations as F
 from mtlopt.data.generators import related_tasks
 from mtlopt.linalg.cholesky import inverse_factors, inverses
 from mtlopt.sums.algebra.bordered import BorderedFactor
-from mtlopt.sums.methods import convex, interior, row_scales
+from mtlopt.sums.methods import interior_point, row_scales
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtlopt.errors.InterceptWarning")
 
@@ -30,7 +30,8 @@ SEEDS = st.integers(0, 2**32 - 1)
 def unaided(problem, **options):
     solution = problem.solve(**options)
     assert solution.status == "optimal"
-    assert "took over" not in solution.reason
+    assert len({record.method for record in solution.history}) == 1
+    assert "; then" not in solution.reason
     return solution
 
 
@@ -80,8 +81,10 @@ def test_interior_point_steps_leave_exact_zeros_and_an_exact_rank():
 
 
 def test_a_norm_over_many_tasks_takes_no_more_steps_than_over_few(monkeypatch):
-    steps, step = [], interior._CentralPath.step
-    monkeypatch.setattr(interior._CentralPath, "step", lambda *a, **k: steps.append(step(*a, **k)))
+    steps, step = [], interior_point._CentralPath.step
+    monkeypatch.setattr(
+        interior_point._CentralPath, "step", lambda *a, **k: steps.append(step(*a, **k))
+    )
     counts = []
     for T in (20, 2000):
         data = related_tasks(T, 12, 5, classes=True)
@@ -107,7 +110,7 @@ def test_newton_steps_on_the_rows_scales_are_stationary(seed, shape, sparse, wei
     weights = rng.uniform(0.5, 2, shape[0]) if weighted else np.ones(shape[0])
     data = mo.Tasks(sp.csr_array(X) if sparse else X, Y, sample_weight=weights)
     solution = unaided(F.multi_task_lasso(data, 10, intercept=intercept), tol=1e-10)
-    assert "rows' scales" in solution.reason
+    assert solution.method == "projected_newton"
     slopes = 2 * X.T @ (weights[:, None] * (Y - solution.predict(X)))
     lengths = np.linalg.norm(solution["W"], axis=1, keepdims=True)
     assert np.linalg.norm(slopes, axis=1).max() == pytest.approx(10, rel=1e-4)
@@ -118,13 +121,12 @@ def test_descent_takes_over_where_the_scales_matrices_would_be_too_large(monkeyp
     monkeypatch.setattr(row_scales, "_MOST_ENTRIES", 2)
     problem = F.multi_task_lasso(mo.Tasks(DATA.X, DATA.X[:, :3] + DATA.y[:, None]), 20)
     solution = problem.solve()
-    assert "coordinate descent took over" in solution.reason
+    assert "then coordinate_descent" in solution.reason
     assert solution.objective == pytest.approx(optimum(problem), rel=2e-6)
 
 
 @pytest.mark.parametrize("shared", [3 * mo.l1(w0), 3 * mo.ridge(w0), mo.nonnegative(w0), None])
-def test_splitting_takes_a_shared_column_as_equal_columns(shared, monkeypatch):
-    monkeypatch.setattr(convex, "_SWEEPS_BEFORE_INTERIOR", 600)
+def test_splitting_takes_a_shared_column_as_equal_columns(shared):
     objective = mo.squared_loss(DATA, w0 + W) + 4 * mo.l1(W)
     problem = mo.Problem(objective if shared is None else objective + shared)
     with warnings.catch_warnings(action="error"):
@@ -178,10 +180,11 @@ def test_newton_steps_on_the_covariance_reach_the_optimum(block, penalty, layout
 
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(SEEDS, st.floats(-2, 2), st.floats(-1, 1))
-def test_the_covariance_agrees_with_splitting_at_any_weights(seed, power, ratio):
+def test_the_covariance_agrees_with_interior_points_at_any_weights(seed, power, ratio):
     data = related_tasks(5, 12, 4, seed=seed)
     problem = F.low_rank_row_sparse(data, 10**power, 10 ** (power + ratio))
-    ours, other = (problem.solve(method=method) for method in ("covariance", "splitting"))
+    ours, other = problem.solve(), problem.solve(method="interior_point")
+    assert ours.reason.startswith("the loss is squared, and few features share a covariance")
     assert ours.status == "optimal"
     assert ours.objective == pytest.approx(other.objective, rel=2e-6)
 
@@ -205,7 +208,8 @@ def test_a_covariance_that_float64_cannot_resolve_leaves_splitting_a_clean_start
     data = mo.Tasks(DATA.X * units[:, None], DATA.y * units, task=DATA.task)
     problem = F.low_rank_row_sparse(data, 1.5 * weight, weight, intercept=True)
     ours, other = problem.solve(), problem.solve(method="splitting")
-    assert (ours.method, ours.status) == ("covariance", other.status)
+    assert "covariance" in ours.reason
+    assert ours.status == other.status
     assert ours.objective == pytest.approx(other.objective, rel=2e-6)
 
 

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 import mtlopt as mo
 from mtlopt import formulations as F
 from mtlopt.core.problem import program_of
-from mtlopt.sums.methods import convex, shrinking, splitting
-from mtlopt.sums.methods.reduction import Reduced, Reducible, Selection
+from mtlopt.sums.feasibility.points import uncentred
+from mtlopt.sums.methods import METHODS, auto
+from mtlopt.sums.methods.reductions.restriction import Restriction, Separation
+from mtlopt.sums.methods.reductions.working_sets import on_working_sets
 from mtlopt.sums.repair import Proposal
 
 N, D, T = 150, 40, 3
@@ -50,21 +52,59 @@ OBJECTIVES = {
 @pytest.mark.parametrize("layout", ["shared", "stacked", "sparse"])
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_smaller_problems_reach_the_whole_optimum(name, layout, monkeypatch):
-    monkeypatch.setattr(convex, "_TOO_CHEAP_TO_SHRINK", 0.0)
-    monkeypatch.setattr(convex, "_SWEEPS_BEFORE_INTERIOR", 12)
-    monkeypatch.setattr(
-        splitting._Schedule, "is_due", lambda self, sweeps, length: sweeps % 12 == 0
-    )
-    monkeypatch.setattr(shrinking, "_LEAST_SPARE", 3)
-    monkeypatch.setattr(shrinking, "_MOST_SAMPLES", 0.9)
-    monkeypatch.setattr(shrinking, "_MOST_ROWS", 0.9)
-    monkeypatch.setattr(shrinking, "_PATIENCE", 100)
+    for constant, value in [
+        ("_CHEAP_STEP", 0),
+        ("_TOO_CHEAP_TO_SHRINK", 0),
+        ("_FIRST_ITERATIONS", 12),
+    ]:
+        monkeypatch.setattr(auto, constant, value)
+    lenient = {"least_added": 3, "most_samples": 0.9, "most_rows": 0.9, "patience": 100}
+    monkeypatch.setattr(auto, "_SHRINKING", lenient | {"growth": 0.4})
     problem = mo.Problem(OBJECTIVES[name](separable(layout)))
-    solution = problem.solve(method="splitting")
+    solution = problem.solve()
     assert solution.status == "optimal"
     assert solution.reason.endswith("that matter")
     assert solution.objective == pytest.approx(problem.to_cvxpy().solve("CLARABEL"), rel=2e-6)
-    assert problem.solve(method="splitting", start=solution).status == "optimal"
+    assert problem.solve(start=solution).status == "optimal"
+
+
+def wide(d=1200):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((40, d))
+    return mo.Tasks(X, X[:, -4:] @ rng.uniform(1, 2, (4, T)) + rng.standard_normal((40, T)))
+
+
+@pytest.mark.parametrize(
+    "penalty",
+    [
+        90 * mo.row_max(W, weights=np.linspace(2, 1, 1200)),
+        60 * mo.tree_sparse(W, TREE),
+        40 * mo.l1(W) + 20 * mo.graph_fused(W, CHAIN) + mo.ridge(W),
+        40 * mo.l1(W) + mo.nonnegative(W),
+        1e4 * mo.row_max(W),
+    ],
+    ids=["weighted", "tree", "fused", "non-negative", "all zero"],
+)
+def test_any_penalties_on_many_rows_are_solved_on_a_few(penalty, monkeypatch):
+    sizes, apply = [], Restriction.apply
+    monkeypatch.setattr(Restriction, "apply", lambda r: sizes.append(len(r.rows)) or apply(r))
+    problem = mo.Problem(mo.squared_loss(wide(), W, intercept=True) + penalty)
+    solution, whole = problem.solve(), problem.solve(method="admm")
+    assert solution.status == whole.status == "optimal"
+    assert "; then" not in solution.reason
+    assert 0 < max(sizes) < 300
+    assert solution.objective == pytest.approx(whole.objective, rel=2e-6)
+    assert list(solution.support) == list(whole.support)
+
+
+@pytest.mark.parametrize("name", ["admm", "interior_point", "coordinate_descent"])
+def test_working_sets_wrap_any_method(name, monkeypatch):
+    monkeypatch.setitem(METHODS, "wrapped", on_working_sets(METHODS[name]))
+    problem = F.multi_task_lasso(wide(200), 60)
+    solution = problem.solve(method="wrapped", least_added=3)
+    assert solution.status == "optimal"
+    assert {record.method for record in solution.history} == {name}
+    assert solution.objective == pytest.approx(problem.to_cvxpy().solve("CLARABEL"), rel=2e-6)
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)
@@ -72,18 +112,19 @@ def test_smaller_problems_reach_the_whole_optimum(name, layout, monkeypatch):
 def test_a_smaller_problem_costs_what_the_whole_does_where_the_rest_is_idle(seed, layout):
     rng = np.random.default_rng(seed)
     form = program_of(mo.Problem(OBJECTIVES["fused"](separable(layout, seed)))).form
-    whole, rows = Reducible(form), np.sort(rng.choice(D, 5, replace=False))
+    whole, rows = Separation(form), np.sort(rng.choice(D, 5, replace=False))
     x = {name: rng.standard_normal(shape) for name, shape in form.shapes.items()}
     x["W"][np.setdiff1d(np.arange(D), rows)] = 0.0
-    reduced = Reduced(whole, Selection(rows, np.flatnonzero(whole.margins(x) < 1)))
+    margins = whole.loss.function.margins(whole.loss.argument(x))
+    part = Restriction(whole, rows, np.flatnonzero(margins < 1))
     duals = {s.name: s.weight * s.function.gradient(s.argument(x)) for s in form.summands}
-    small = reduced.restricted(Proposal(x, duals))
+    small = Proposal(part.forward(uncentred(form, x)), part.forward_duals(duals))
 
     def value(form, x):
         return sum(s.weight * s.function.value(s.argument(x)) for s in form.summands)
 
-    assert value(reduced.form, small.x) == pytest.approx(value(form, x))
-    lifted, _ = reduced.lifted(small)
+    assert value(part.apply(), small.x) == pytest.approx(value(form, x))
+    lifted = part.invert(small)
     assert np.array_equal(lifted.x["W"], x["W"])
     assert np.array_equal(lifted.duals[whole.loss.name], duals[whole.loss.name])
 
@@ -92,8 +133,8 @@ def test_a_row_falls_short_only_if_no_duals_of_its_norms_cancel_its_slope():
     # With a slope of (s, -s), l1 takes 1 of each entry and the fused edge takes 2: 3 in all.
     data = mo.Tasks(np.eye(2), np.ones((2, 2)))
     objective = mo.squared_loss(data, W) + mo.l1(W) + 2 * mo.graph_fused(W, nx.path_graph(2))
-    whole = Reducible(program_of(mo.Problem(objective)).form)
-    _, shortfall = whole.shared_out(np.array([[2.5, -2.5], [3.1, -3.1]]), np.arange(2))
+    whole = Separation(program_of(mo.Problem(objective)).form)
+    _, shortfall = whole.duals_at_zero(np.array([[2.5, -2.5], [3.1, -3.1]]))
     assert shortfall[0] == 0 < shortfall[1]
 
 

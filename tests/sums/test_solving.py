@@ -34,7 +34,9 @@ def restated(X=DATA.X, y=DATA.y, **options):
     return mo.Tasks(X, y, task=DATA.task, **options)
 
 
-@pytest.mark.parametrize("method", ["working_set", "splitting"])
+@pytest.mark.parametrize(
+    "method", ["working_set", "coordinate_descent", "projected_newton", "admm", "splitting"]
+)
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 def test_agrees_with_multi_task_lasso(method, layout):
     peer = MultiTaskLasso(alpha=0.2, tol=1e-12).fit(X, Y)
@@ -69,8 +71,8 @@ def test_agrees_with_logistic_regression_and_predicts_the_users_labels():
     ("penalty", "method", "reason"),
     [
         (mo.ridge(W) + mo.mean_regularized(W), "direct", "quadratic"),
-        (mo.ridge(W) + mo.l1(W) + mo.row_sparse(W), "working_set", "separable"),
-        (mo.nuclear(W) + mo.l1(W), "splitting", "nuclear(W)"),
+        (mo.ridge(W) + mo.l1(W) + mo.row_sparse(W), "coordinate_descent", "separable"),
+        (mo.nuclear(W) + mo.l1(W), "admm", "nuclear(W)"),
         (mo.ridge(W) + mo.at_most_rows(W, 2), "branch_and_bound", "not convex"),
     ],
 )
@@ -218,7 +220,8 @@ def test_wide_sparse_data_is_never_densified(make):
     tracemalloc = pytest.importorskip("tracemalloc")
     sparse = sp.random_array((600, 20_000), density=1e-3, rng=0, format="csr")
     data = mo.Tasks(sparse, RNG.standard_normal(600), task=np.arange(600) % 2)
-    make(DATA).solve()  # compiling allocates too
+    small = mo.Tasks(sparse[:40, :3000], data.y[:40], task=data.task[:40])
+    make(small, 1, intercept=True).solve()  # the same code, since compiling it allocates too
     tracemalloc.start()
     certified(make(data, 3, intercept=True))
     peak = tracemalloc.get_traced_memory()[1]

@@ -14,8 +14,8 @@ from mtlopt.arrays import positive_integer, positive_number
 from mtlopt.core.method import Method, Progress, Steps
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
-from mtlopt.sums.methods.convex import needs_proxes
 from mtlopt.sums.methods.projections import ThroughDesign, as_fit, private_variables
+from mtlopt.sums.methods.requirements import needs_proxes
 from mtlopt.sums.methods.scales import Scales
 from mtlopt.sums.repair import Proposal
 

@@ -24,12 +24,12 @@ class DenseSystem(TaskSystem):
         self,
         diagonals: Mapping[Summand, Array],
         dense: Mapping[Summand, Array],
-        bends: list[Matrix],
+        low_rank: list[Matrix],
     ) -> None:
         A = np.vstack([self.matrix(summand).toarray() for summand in diagonals])
         weights = [dense.get(s, sp.diags_array(own.ravel())) for s, own in diagonals.items()]
-        U = sp.hstack(bends).toarray() if bends else None
+        U = sp.hstack(low_rank).toarray() if low_rank else None
         self._equations = OrthogonalizedEquations(A, sp.block_diag(weights, format="csr"), U)
 
-    def solve(self, side: Array) -> Array:
-        return self._equations.solve(side)
+    def solve(self, rhs: Array) -> Array:
+        return self._equations.solve(rhs)

@@ -1,28 +1,39 @@
-"""A linear solve, refined, where every summand is a sum of squares or linear, with the slope g.
+"""A linear solve, refined, where every summand is a sum of squares or linear, with gradient g.
 
     x -= (A'M A)^-1 A'(M (A x + c) + g / 2)
 
 Each pass takes its residual from A itself, so it mends what forming A'M A lost (Bjorck, 1987).
+If that stalls on a small problem, a QR factorisation keeps twice the digits.
 """
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.core.method import Method, Progress, Steps
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
 from mtlopt.sums.algebra.orthogonalized import OrthogonalizedEquations
 from mtlopt.sums.form import Form
+from mtlopt.sums.methods.dense_system import is_small
 from mtlopt.sums.methods.projections import ThroughDesign, as_fit, private_variables, unit_basis
+from mtlopt.sums.methods.requirements import PositiveSettings
 from mtlopt.sums.methods.ridge import is_factorizable
 from mtlopt.sums.repair import Proposal
 
-_REFINEMENTS = 10
 _CHEAP_FLOPS = 3e9
 
 Solve = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class DirectSettings(PositiveSettings):
+    """`refinements` is the most solves with one factorisation."""
+
+    refinements: int = 10
 
 
 def obstacle(form: Form) -> str | None:
@@ -33,7 +44,7 @@ def obstacle(form: Form) -> str | None:
 
 
 def is_cheap(form: Form) -> bool:
-    """Whether the factorisation costs no more than splitting would."""
+    """Whether the factorisation costs no more than ADMM would."""
     if _plain_ridge(form) is not None:
         return True
     public = [s for name, s in form.shapes.items() if name not in private_variables(form)]
@@ -48,10 +59,21 @@ def is_cheap(form: Form) -> bool:
     return forming + (T + min(T, 1 + max(loops, 0)) ** 3) * width**3 <= _CHEAP_FLOPS
 
 
-def direct(form: Form) -> Iterator[Proposal]:
+def _iterate(form: Form, progress: Progress, settings: DirectSettings) -> Steps[Proposal]:
+    count = settings.refinements
     if (ridge := _plain_ridge(form)) is not None:
-        return _ridge_regression(form, ridge)
-    return _refined(form, lambda A, M: NormalEquations(densified_if_full(A), M).polished)
+        yield from _ridge_regression(form, ridge, count)
+    else:
+        yield from _refined(
+            form, lambda A, M: NormalEquations(densified_if_full(A), M).polished, count
+        )
+    if is_small(form):
+        yield from _refined(form, _by_qr, count)
+    return None
+
+
+def _by_qr(A: Matrix, M: Array) -> Solve:
+    return OrthogonalizedEquations(A.toarray(), sp.diags_array(M)).solve
 
 
 def _plain_ridge(form: Form) -> Array | None:
@@ -67,25 +89,20 @@ def _plain_ridge(form: Form) -> Array | None:
     return ridge if ridge.all() and is_free and is_factorizable(fit.design) else None
 
 
-def _ridge_regression(form: Form, ridge: Array) -> Iterator[Proposal]:
+def _ridge_regression(form: Form, ridge: Array, count: int) -> Iterator[Proposal]:
     loss = next(summand for summand in form.summands if summand.argument.routes)
     fit = as_fit(loss.argument)
     assert fit is not None
     regression = ThroughDesign(form, loss, fit, loss.function.metric)
     regression.prepare([ridge])
-    for _ in range(_REFINEMENTS):
+    for _ in range(count):
         (W,) = regression([np.zeros(fit.block.shape)], np.zeros(loss.argument.shape))
         yield Proposal({str(fit.block.lone): W, **regression.private})
 
 
-def by_qr(form: Form) -> Iterator[Proposal]:
-    """For a small problem whose A'M A has lost too many digits."""
-    return _refined(
-        form, lambda A, M: OrthogonalizedEquations(A.toarray(), sp.diags_array(M)).solve
-    )
-
-
-def _refined(form: Form, solver: Callable[[Matrix, Array], Solve]) -> Iterator[Proposal]:
+def _refined(
+    form: Form, solver: Callable[[Matrix, Array], Solve], count: int
+) -> Iterator[Proposal]:
     basis, ends = unit_basis(form.shapes)
     A = sp.vstack([s.argument.matrix(basis, int(ends[-1])) for s in form.summands], format="csr")
     weights = [
@@ -94,8 +111,11 @@ def _refined(form: Form, solver: Callable[[Matrix, Array], Solve]) -> Iterator[P
     ]
     M = np.concatenate(weights, axis=None)
     solve, x = solver(A, M), {name: np.zeros(shape) for name, shape in form.shapes.items()}
-    for _ in range(_REFINEMENTS):
-        slopes = [s.weight * s.function.gradient(s.argument(x)) for s in form.summands]
-        moves = np.split(solve(A.T @ np.concatenate(slopes, axis=None) / 2), ends[:-1])
+    for _ in range(count):
+        duals = [s.weight * s.function.gradient(s.argument(x)) for s in form.summands]
+        moves = np.split(solve(A.T @ np.concatenate(duals, axis=None) / 2), ends[:-1])
         x = {n: x[n] - move.reshape(x[n].shape) for n, move in zip(x, moves, strict=True)}
         yield Proposal(x)
+
+
+DIRECT = Method("direct", _iterate, obstacle, DirectSettings)

@@ -23,7 +23,7 @@ from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.methods.ridge import ridge_move
 
 # Past this ratio of the two weights, the system would be singular in floating point.
-_STIFFEST = 1e13
+_MOST_CONDITION = 1e13
 _MOST_DENSE_GAIN = 1 << 14
 _MOST_KEPT_UP = 8
 
@@ -67,7 +67,7 @@ class Projection(ABC):
         )
 
     @abstractmethod
-    def prepare(self, stiffness: list[Array]) -> None:
+    def prepare(self, precisions: list[Array]) -> None:
         """Take a c for each input, which broadcasts against it."""
 
     @abstractmethod
@@ -103,7 +103,7 @@ def projection(form: Form, summand: Summand, metric: Array, by_row: bool) -> Pro
 
 
 class ThroughDesign(Projection):
-    """A ridge regression. For a unit of intercept, W falls by `response` and X W by `reply`."""
+    """A ridge regression. For a unit of intercept, W falls by `response`, and X W by its image."""
 
     def __init__(self, form: Form, summand: Summand, fit: Fit, metric: Array) -> None:
         super().__init__(form, summand, [p for p in (fit.block, fit.intercept) if p], metric)
@@ -117,17 +117,17 @@ class ThroughDesign(Projection):
         self._anchor: tuple[Array, Array] | None = None
         self._sweeps = 0
 
-    def prepare(self, stiffness: list[Array]) -> None:
+    def prepare(self, precisions: list[Array]) -> None:
         design, weights = self.design, self._weights
-        c, *others = self._every(stiffness, lambda _: np.zeros(()))
+        c, *others = self._every(precisions, lambda _: np.zeros(()))
         self._move, self._anchor = ridge_move(design, weights, c), None
         if self._spread is not None:
             ones = np.ones(design.target)
             self._kappa, self._sums = others[0], design.adjoint(weights * ones)
             self._response = self._move(ones, np.zeros(design.source)).S
-            self._reply = design.forward(self._response)
+            self._response_image = design.forward(self._response)
             counts = self._spread.adjoint(weights * ones)
-            left = self._spread.adjoint(weights * (1 - self._reply))
+            left = self._spread.adjoint(weights * (1 - self._response_image))
             self._curvature = np.maximum(left, EPSILON * counts) + self._kappa + (counts == 0)
 
     def __call__(self, sources: list[Array], target: Array | None) -> list[Array]:
@@ -150,7 +150,7 @@ class ThroughDesign(Projection):
             b = (left + self._kappa * others[0]) / self._curvature
             values = [W - self._response * b.ravel(), b]
             if self._f is not None:
-                self._f -= self._reply * self._spread.forward(b)
+                self._f -= self._response_image * self._spread.forward(b)
         self._W = values[0]
         return self._recorded(values)
 
@@ -197,11 +197,11 @@ class ThroughRight(Projection):
         self._laplacian = self._weighted @ B.T
         self._ends = np.cumsum([part.shape[1] for part in parts])[:-1]
 
-    def prepare(self, stiffness: list[Array]) -> None:
-        each = self._every([c.item() for c in stiffness], lambda _: 0.0)
+    def prepare(self, precisions: list[Array]) -> None:
+        each = self._every([c.item() for c in precisions], lambda _: 0.0)
         c = np.repeat(each, [part.shape[1] for part in self._parts])
         degree = self._laplacian.diagonal()
-        c = np.where(degree > 0, np.maximum(c, degree / _STIFFEST), 1.0)
+        c = np.where(degree > 0, np.maximum(c, degree / _MOST_CONDITION), 1.0)
         self._factor, self._gain = SymmetricFactor(self._laplacian + sp.diags_array(c)), None
         if math.prod(self._weighted.shape) <= _MOST_DENSE_GAIN:
             self._gain = self._factor.solve(self._weighted.toarray()).T
@@ -238,8 +238,8 @@ class ThroughMatrix(Projection):
             self._M.shape[0] < self._M.shape[1] and not self.private and self._weights.all()
         )
 
-    def prepare(self, stiffness: list[Array]) -> None:
-        each = zip(self._every(stiffness, lambda _: 0.0), self._parts, strict=True)
+    def prepare(self, precisions: list[Array]) -> None:
+        each = zip(self._every(precisions, lambda _: 0.0), self._parts, strict=True)
         self._c = np.concatenate([np.broadcast_to(c, part.shape).ravel() for c, part in each])
         M, weights = self._M, [self._weights, self._c]
         if self._is_wide:

@@ -1,11 +1,11 @@
-"""The step of a ridge regression for every task at once. With M the rows' weights and C diagonal,
+"""The step of a ridge regression for every task at once. With M the sample weights and C diagonal,
 
     move(r, D) = argmin |X S - r|^2_M + |S - D|^2_C
                = (X'M X + C)^-1 (X'M r + C D)                       among the features
-               = D + C^-1 X' (X C^-1 X' + M^-1)^-1 (r - X D)        among the rows
+               = D + C^-1 X' (X C^-1 X' + M^-1)^-1 (r - X D)        among the samples
 
 The two are equal by Woodbury's identity (1950). The smaller matrix is inverted at each new C. Where
-neither fits, conjugate gradients solve the first. Among the rows, r - X S is M^-1 times the
+neither fits, conjugate gradients solve the first. Among the samples, r - X S is M^-1 times the
 inverse's product, so X S costs nothing more.
 """
 
@@ -29,8 +29,8 @@ _LARGEST_ORDER = 4000
 _MOST_ENTRIES = 100_000_000
 # More would hold up a time limit, or Ctrl-C.
 _FLOPS_AT_ONCE = 10**10
-# Among the rows, a column this many times longer than most would drown the others.
-_SWAMPING = 1e4
+# Among the samples, a column this many times longer than most would drown the others.
+_LONG_COLUMN = 1e4
 
 # Problems on the same data share these for as long as the data lives. No proof rests on them.
 _kept: WeakKeyDictionary[Key, dict[str, tuple[tuple[Array, ...], Any]]] = WeakKeyDictionary()
@@ -44,7 +44,7 @@ class Moved(NamedTuple):
 
 
 def ridge_move(design: Design, weights: Array, c: Array) -> Move:
-    """For a weight for each row, and a c for each feature or one for all."""
+    """For a weight for each sample, and a c for each feature or one for all."""
     c = np.broadcast_to(c, (design.source[0], 1))
     return _cheapest(design)(design, weights, c)
 
@@ -56,17 +56,19 @@ def is_factorizable(design: Design) -> bool:
 def _cheapest(design: Design) -> Callable[[Design, Array, Array], Move]:
     counts = np.bincount(np.zeros(design.target[0], int) if design.task is None else design.task)
     d, lengths = design.source[0], design.lengths.max(axis=1)
-    by_features, by_rows = len(counts) * d**2, float(np.sum(counts.astype(float) ** 2))
+    by_features, by_samples = len(counts) * d**2, float(np.sum(counts.astype(float) ** 2))
     features_fit = d <= _LARGEST_ORDER and by_features <= _MOST_ENTRIES
-    # A step among the rows also costs two products with X.
-    if by_features <= by_rows + design.X.size:
+    # A step among the samples also costs two products with X.
+    if by_features <= by_samples + design.X.size:
         return _among_features if features_fit else _matrix_free
-    if features_fit and lengths.max() > _SWAMPING * np.median(
+    if features_fit and lengths.max() > _LONG_COLUMN * np.median(
         lengths[lengths > 0] if lengths.any() else 0
     ):
         return _among_features
     return (
-        _among_rows if counts.max() <= _LARGEST_ORDER and by_rows <= _MOST_ENTRIES else _matrix_free
+        _among_samples
+        if counts.max() <= _LARGEST_ORDER and by_samples <= _MOST_ENTRIES
+        else _matrix_free
     )
 
 
@@ -75,15 +77,15 @@ def _among_features(design: Design, weights: Array, c: Array) -> Move:
     inverse = remembered(design, "inverse", (weights, c), lambda: inverses(grams, c.T))
 
     def move(r: Array | None, D: Array) -> Moved:
-        pull = c * D if r is None else c * D + design.adjoint(weights * r)
+        rhs = c * D if r is None else c * D + design.adjoint(weights * r)
         if len(inverse) == 1:
-            return Moved(inverse[0] @ pull)
-        return Moved((inverse @ pull.T[:, :, None])[:, :, 0].T)
+            return Moved(inverse[0] @ rhs)
+        return Moved((inverse @ rhs.T[:, :, None])[:, :, 0].T)
 
     return move
 
 
-def _among_rows(design: Design, weights: Array, c: Array) -> Move:
+def _among_samples(design: Design, weights: Array, c: Array) -> Move:
     # The products depend on the shape of C, and not on its size.
     size, shape = c.max(), c / c.max()
     if isinstance(design, StackedDesign):

@@ -11,8 +11,6 @@ from mtlopt.functions.norms import row_norms, shrinkage
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods.projections import as_fit, private_variables
 
-_KINDS = ("l1", "l2", "squares")
-
 
 def obstacle(form: Form) -> str | None:
     loss, *others = sorted(form.summands, key=lambda summand: not summand.argument.routes)
@@ -24,10 +22,8 @@ def obstacle(form: Form) -> str | None:
     if not loss.function.smooth:
         return f"{loss.term} is not smooth"
     for summand in others:
-        if not (summand.function.row_norm and summand.argument.lone):
-            return f"{summand.term} is not l1, row_sparse or ridge"
-        if np.shape(summand.function.growth)[1:] not in ((), (1,)):  # type: ignore[arg-type]
-            return f"{summand.term} has a weight for each entry"
+        if summand.function.sparse_group_weights is None or not summand.argument.lone:
+            return f"{summand.term} is not l1, row_sparse or ridge, with a weight for each row"
     return None
 
 
@@ -45,11 +41,10 @@ class RowProblem:
         self.design, self.spread, self.d = fit.design, fit.spread, fit.block.shape[0]
         self._latest: tuple[Array, Matrix] | None = None
         self._names = [str(part.lone) for part in (fit.block, fit.intercept) if part]
-        self._shares = [s.weight * np.ravel(s.function.growth) for s in self._others]  # type: ignore[arg-type]
+        self._weights = [s.weight * s.function.sparse_group_weights for s in self._others]  # type: ignore[operator]
         self.shape = self.d + len(self._names) - 1, fit.block.shape[1]
         self.penalties = np.zeros((self.shape[0], 3))
-        for summand, share in zip(self._others, self._shares, strict=True):
-            self.penalties[: self.d, _KINDS.index(summand.function.row_norm)] += share
+        self.penalties[: self.d] = sum(self._weights)
 
     def stacked(self, x: dict[str, Array]) -> Array:
         return np.vstack([x[name] for name in self._names])
@@ -99,25 +94,16 @@ class RowProblem:
         return self.loss.weight * self.loss.function.value(z) + penalty_value(W, self.penalties)
 
     def duals(self, u: Array, slope: Array) -> dict[str, Array]:
-        """Those that take up the slope: l1 all that it can, then row_sparse, then ridge."""
+        """They cancel the loss's gradient: l1 all that it can, then row_sparse, then ridge."""
         slope, penalties = slope[: self.d], self.penalties[: self.d]
         rest = beyond_l1(slope, penalties)
         passed_on, duals = shrinkage(row_norms(rest), penalties[:, 1]), {self.loss.name: u}
-        for summand, weight in zip(self._others, self._shares, strict=True):
-            kind = _KINDS.index(summand.function.row_norm)
-            share = weight / np.where(penalties[:, kind], penalties[:, kind], 1)
-            share *= (1.0, 1 - passed_on, passed_on)[kind]
-            duals[summand.name] = (rest if kind else slope - rest) * share[:, None]
+        for summand, weights in zip(self._others, self._weights, strict=True):
+            l1, l2, squares = (weights / np.where(penalties, penalties, 1)).T
+            duals[summand.name] = rest * (l2 * (1 - passed_on) + squares * passed_on)[:, None]
+            if l1.any():
+                duals[summand.name] += (slope - rest) * l1[:, None]
         return duals
-
-
-def working_rows(used: Any, violation: Array, least: int, share: float = 1.0) -> Array:
-    """The rows in use, and at most this share more of the worst violators, or `least`."""
-    wanting = np.flatnonzero(~used & (violation > 0))
-    room = max(least, int(share * used.sum()))
-    if len(wanting) > room:
-        wanting = wanting[np.argpartition(-violation[wanting], room)[:room]]
-    return np.union1d(np.flatnonzero(used), wanting)
 
 
 def penalty_value(W: Array, penalties: Array) -> float:

@@ -1,6 +1,7 @@
-"""First guesses at the penalties rho, which set the scale of the duals against the primals."""
+"""First guesses at the ADMM's penalty parameters rho, which scale the duals against the primals."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -44,7 +45,8 @@ class Scales:
         fits = self.rows is not None and shape[:-1] == self.rows.shape[:1]
         return self.rows if fits and self.rows is not None else np.ones(())
 
-    def swamping(self) -> dict[str, Array]:
+    @cached_property
+    def long_rows(self) -> dict[str, Array]:
         """The rows of each variable whose columns are far longer than most, and not weighted so."""
         long = {
             name: diagonal > _OUTLYING**2 * np.median(diagonal[diagonal > 0])
@@ -70,13 +72,12 @@ class Scales:
         """rho and the weights for a summand's whole argument."""
         argument = summand.argument
         if summand in self._curvatures:
-            return self._curvatures[
-                summand
-            ], summand.function.metric if argument.routes else self.metric(argument.shape)
+            metric = summand.function.metric if argument.routes else self.metric(argument.shape)
+            return self._curvatures[summand], metric
         metric = self.metric(argument.shape) if _keeps_rows(summand) else np.ones(())
         if not argument.routes:
             return self.rho(argument.shape), metric
-        # As stiff for an entry of the argument as a copy is for a pair of the entries that make it.
+        # For an entry of the argument, the rho that a copy has for a pair of the entries in it.
         private, gain = private_variables(self._form), 0.0
         for name, squares in argument.column_squares(metric).items():
             shape = self._form.shapes[name]

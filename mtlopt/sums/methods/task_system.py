@@ -97,9 +97,9 @@ class TaskSystem:
             ties = ties + touched.T @ touched
         order = reverse_cuthill_mckee(sp.csr_array(ties), symmetric_mode=True)
         place, (first, second) = np.argsort(order), ties.nonzero()
-        if not (reach := int(np.abs(place[first] - place[second]).max())):
+        if not (bandwidth := int(np.abs(place[first] - place[second]).max())):
             return np.arange(self._T), 1, False
-        return order, min(max(reach, -(-_LEAST_STAGE // self._width)), self._T), True
+        return order, min(max(bandwidth, -(-_LEAST_STAGE // self._width)), self._T), True
 
     @cached_property
     def _places(self) -> Array:
@@ -119,9 +119,9 @@ class TaskSystem:
         self,
         diagonals: Mapping[Summand, Array],
         dense: Mapping[Summand, Array],
-        bends: list[Matrix],
+        low_rank: list[Matrix],
     ) -> None:
-        """`bends` are the matrices A_i'U_i."""
+        """`low_rank` are the matrices A_i'U_i."""
         _, count, are_tied = self._stages
         stages, size, places = -(-self._T // count), count * self._width, self._places
         blocks, n = np.zeros((stages, size, size)), stages * size
@@ -139,8 +139,8 @@ class TaskSystem:
                 own = (i < n) & (j < n) & (i // size == j // size + step)
                 target[j[own] // size, i[own] % size, j[own] % size] += values[own]  # type: ignore[index]
             border[i[j >= n], j[j >= n] - n] += values[j >= n]
-        if bends:
-            U = sp.hstack(bends, format="coo")
+        if low_rank:
+            U = sp.hstack(low_rank, format="coo")
             first = self._border - U.shape[1]
             border[places[U.row], first + U.col] = U.data
             border[n + first :, :first] = border[n : n + first, first:].T
@@ -152,9 +152,9 @@ class TaskSystem:
             len(border),
         )
 
-    def solve(self, side: Array) -> Array:
+    def solve(self, rhs: Array) -> Array:
         placed = np.zeros(self._order)
-        placed[self._places] = side
+        placed[self._places] = rhs
         return self._factor.solve(placed)[self._places]
 
     def _add_fit(self, blocks: Array, fit: Fit, weights: Array) -> None:

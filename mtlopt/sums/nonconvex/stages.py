@@ -22,7 +22,7 @@ from mtlopt.arrays import Array, positive_integer, preview
 from mtlopt.core.driver import Outcome, drive
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
-from mtlopt.core.method import OUT_OF_TIME, Choice, Method, Note, Progress, Steps
+from mtlopt.core.method import OUT_OF_TIME, Method, Note, Progress, Steps
 from mtlopt.core.program import Session
 from mtlopt.core.table import Entry, Table
 from mtlopt.errors import InfeasibleError, UnboundedError
@@ -203,14 +203,14 @@ class _Descent:
         return most / abs(objective) if objective else math.inf if most else 0.0
 
     def _solved(self, stage: Sum, start: Point, turn: int | None = None) -> Outcome:
-        name, reason = Choice(self._method, "requested") if self._method else stage.choose()
-        method, tol = stage.methods()[name], _STAGE_SHARE * self._progress.tol
-        if cause := method.obstacle(stage.form):
-            raise ValueError(f"method {name!r} does not apply to a stage: {cause}")
+        method = stage.methods()[self._method] if self._method else stage.auto()
+        if self._method and (cause := method.obstacle(stage.form)):
+            raise ValueError(f"method {self._method!r} does not apply to a stage: {cause}")
+        tol = _STAGE_SHARE * self._progress.tol
         form, judge = stage.session(tol)
         memory = {} if turn is None else self._memories.get(turn, {})
-        progress = Progress(tol, self._progress.deadline, reason, detached(dict(start)), memory)
-        outcome = drive(lambda p: method.iterate(form, p, method.settings()), judge, progress)
+        progress = Progress(tol, self._progress.deadline, "", detached(dict(start)), memory)
+        outcome = drive(lambda p: method.run(form, p), judge, progress)
         self._memories[turn] = {**outcome.memory, "gap": outcome.best.gap}
         return outcome
 

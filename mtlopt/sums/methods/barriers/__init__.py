@@ -10,14 +10,14 @@ from mtlopt.sums.methods.barriers.smooth import NoBarrier
 
 
 def barrier_of(
-    piece: Piece, weight: float, z: Array, size: Array, mu: float, yielding: float
+    piece: Piece, weight: float, z: Array, size: Array, mu: float, softness: float
 ) -> Barrier:
     """For a piece times its summand's weight, with all products near mu. z is of about `size`.
 
-    An equation yields by that share of its size, for a dual of the first iterate's size.
+    An equation may be off by that share of its size, for a dual of the first iterate's size.
     """
     if isinstance(piece, Intervals):
-        return IntervalBarrier(piece, weight, z, size, mu, yielding)
+        return IntervalBarrier(piece, weight, z, size, mu, softness)
     if isinstance(piece, Balls):
         return (ConeBarrier if piece.is_euclidean else MaximumBarrier)(piece, weight, z, mu)
     if isinstance(piece, Smooth):

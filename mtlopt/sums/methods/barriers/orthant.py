@@ -32,7 +32,7 @@ class _Orthant(Barrier):
             self._dual + lengths.dual * self._d_dual,
         )
 
-    def products(self, lengths: Lengths) -> float:
+    def complementarity(self, lengths: Lengths) -> float:
         return float(np.vdot(*self._moved(lengths)))
 
     def move(self, lengths: Lengths) -> None:
@@ -46,7 +46,7 @@ class IntervalBarrier(_Orthant):
     """
 
     def __init__(
-        self, piece: Intervals, weight: float, z: Array, size: Array, mu: float, yielding: float
+        self, piece: Intervals, weight: float, z: Array, size: Array, mu: float, softness: float
     ) -> None:
         least, most = weight * piece.least, weight * piece.most
         self._derivatives, self._weight = piece.derivatives, weight
@@ -54,14 +54,14 @@ class IntervalBarrier(_Orthant):
         if has_least != has_most:  # a slack that starts far too small makes the steps diverge
             near = np.where(has_least, least + mu / size, most - mu / size)
             size = np.maximum(size, np.abs(z - piece.derivatives(near / weight)[0]))
-        room = (most - least) / 2 if has_least and has_most else mu / size
-        self.y = least + room if has_least else most - room if has_most else np.zeros(len(size))
+        slack = (most - least) / 2 if has_least and has_most else mu / size
+        self.y = least + slack if has_least else most - slack if has_most else np.zeros(len(size))
         self._signs = np.array([1.0, -1.0])[[has_most, has_least]]
-        self._dual = np.tile(room, (len(self._signs), 1))
+        self._dual = np.tile(slack, (len(self._signs), 1))
         self._primal, self.degree = mu / self._dual, self._dual.size
         self.is_curved = bool(np.any(piece.derivatives(self.y / weight)[1]))
         is_equation = not (self.degree or self.is_curved)
-        self._yielding = yielding * size**2 / mu if is_equation else 0.0
+        self._softness = softness * size**2 / mu if is_equation else 0.0
 
     def linearize(self, z: Array) -> None:
         slope, curvature = self._derivatives(self.y / self._weight)
@@ -69,17 +69,17 @@ class IntervalBarrier(_Orthant):
             z - slope - self._signs @ self._primal,
             self._primal / self._dual,
         )
-        self.diagonal = 1 / (self._ratios.sum(axis=0) + (curvature / self._weight + self._yielding))
+        self.diagonal = 1 / (self._ratios.sum(axis=0) + (curvature / self._weight + self._softness))
 
     def shift(self, mu: float | None) -> Array:
-        self._pushes = self._wanted(mu) / self._dual
-        self._shift = self.diagonal * (self._residual - self._signs @ self._pushes)
+        self._targets = self._wanted(mu) / self._dual
+        self._shift = self.diagonal * (self._residual - self._signs @ self._targets)
         return self._shift
 
-    def follow(self, dz: Array) -> Lengths:
+    def longest_steps(self, dz: Array) -> Lengths:
         self._dy = self.diagonal * dz + self._shift
-        rooms = -self._signs[:, None] * self._dy
-        return self._longest(self._pushes - self._ratios * rooms, rooms)
+        d_slack = -self._signs[:, None] * self._dy
+        return self._longest(self._targets - self._ratios * d_slack, d_slack)
 
     def move(self, lengths: Lengths) -> None:
         super().move(lengths)
@@ -107,19 +107,19 @@ class MaximumBarrier(_Orthant):
 
     def linearize(self, z: Array) -> None:
         self._ratios = ratios = self._dual / self._primal
-        self.diagonal, self._lean = ratios[0] + ratios[1], ratios[0] - ratios[1]
-        self._stiffness = self._total(ratios)
-        self.bend = self._lean / np.sqrt(self._stiffness)[self._group]
+        self.diagonal, self._imbalance = ratios[0] + ratios[1], ratios[0] - ratios[1]
+        self._precision = self._total(ratios)
+        self.rank_one = self._imbalance / np.sqrt(self._precision)[self._group]
 
     def shift(self, mu: float | None) -> Array:
-        self._pushes = pushes = self._wanted(mu) / self._primal
-        self._rise = (self._total(self._dual + pushes) - self._radii) / self._stiffness
-        return pushes[0] - pushes[1] - self._lean * self._rise[self._group]
+        self._targets = targets = self._wanted(mu) / self._primal
+        self._dt = (self._total(self._dual + targets) - self._radii) / self._precision
+        return targets[0] - targets[1] - self._imbalance * self._dt[self._group]
 
-    def follow(self, dz: Array) -> Lengths:
-        dt = self._rise + np.bincount(self._group, self._lean * dz) / self._stiffness
+    def longest_steps(self, dz: Array) -> Lengths:
+        dt = self._dt + np.bincount(self._group, self._imbalance * dz) / self._precision
         slacks = dt[self._group] - self._SIGNS * dz
-        return self._longest(slacks, self._pushes - self._ratios * slacks)
+        return self._longest(slacks, self._targets - self._ratios * slacks)
 
     def move(self, lengths: Lengths) -> None:
         super().move(lengths)

@@ -50,7 +50,7 @@ class ConeBarrier(Barrier):
         self._w = (s0 / s + d0 / d) / twice, (s1 / s[group] - d1 / d[group]) / twice[group]
         self._eta = np.sqrt(s / d)
         self.diagonal = self._scale**2 * (d / s)[group]
-        self.bend = self._scale * self._w[1] * np.sqrt(d / s / (self._w[0] ** 2 - 0.5))[group]
+        self.rank_one = self._scale * self._w[1] * np.sqrt(d / s / (self._w[0] ** 2 - 0.5))[group]
 
     def shift(self, mu: float | None) -> Array:
         """From ds + W^2 dd = mu d^-1 - s - W (lam \\ (W^-1 ds o W dd)), the last as predicted."""
@@ -64,12 +64,12 @@ class ConeBarrier(Barrier):
             e0, e1 = self._boosted((q0, (c1 - q0[group] * l1) / l0[group]), 1)
             centring = self._shares * mu / self._roots[1] ** 2
             r0, r1 = r0 + centring * d0 - e0, r1 - centring[group] * d1 - e1
-        self._rise, self._shift = r0, -self.curved(r1 / self._scale)
+        self._dt, self._shift = r0, -self.hessian_product(r1 / self._scale)
         return self._shift
 
-    def follow(self, dz: Array) -> Lengths:
-        (w0, w1), dy = self._w, (self.curved(dz) + self._shift) / self._scale
-        dt = self._rise + 2 * self._eta**2 * w0 * self._dots(w1, dy)
+    def longest_steps(self, dz: Array) -> Lengths:
+        (w0, w1), dy = self._w, (self.hessian_product(dz) + self._shift) / self._scale
+        dt = self._dt + 2 * self._eta**2 * w0 * self._dots(w1, dy)
         self._ds, self._dd = (dt, self._scale * dz), (0.0, -dy)
         return Lengths(*map(self._longest, (self._s, self._d), (self._ds, self._dd), self._roots))
 
@@ -83,7 +83,7 @@ class ConeBarrier(Barrier):
         each = zip((self._s, self._d), (self._ds, self._dd), lengths, strict=True)
         return [(v[0] + length * dv[0], v[1] + length * dv[1]) for v, dv, length in each]
 
-    def products(self, lengths: Lengths) -> float:
+    def complementarity(self, lengths: Lengths) -> float:
         s, d = self._moved(lengths)
         return float(s[0] @ d[0] + s[1] @ d[1])
 

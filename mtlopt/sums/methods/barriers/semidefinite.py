@@ -38,9 +38,9 @@ class NuclearBarrier(Barrier):
         U, sigma, Vt = np.linalg.svd(first.T @ second)
         self._bases = np.linalg.solve(left, U), np.linalg.solve(right, Vt.T)
         self._mixing = np.outer(sigma, sigma)
-        self.dense = self._curved(np.eye(len(z)))
+        self.dense = self._hessian_product(np.eye(len(z)))
 
-    def _curved(self, dz: Array) -> Array:
+    def _hessian_product(self, dz: Array) -> Array:
         """dY less its shift, for a dz or for each of several."""
         (A, B), k = self._bases, len(self._mixing)
         E = A.T @ dz.reshape(-1, *self._shape) @ B
@@ -54,12 +54,12 @@ class NuclearBarrier(Barrier):
         if mu is not None:
             predicted = self._scaled[0] @ self._scaled[1]
             self._Q += np.diag(mu / lam) - (predicted + predicted.T) / (lam + lam[:, None])
-        self._shift = -self._curved((self._R[:m] @ self._Q @ self._R[m:].T).ravel())
+        self._shift = -self._hessian_product((self._R[:m] @ self._Q @ self._R[m:].T).ravel())
         return self._shift
 
-    def follow(self, dz: Array) -> Lengths:
+    def longest_steps(self, dz: Array) -> Lengths:
         R, roots = self._R, np.sqrt(np.outer(self._lam, self._lam))
-        self._dD = -self._embedded(self._curved(dz) + self._shift)
+        self._dD = -self._embedded(self._hessian_product(dz) + self._shift)
         self._scaled: tuple[Array, Array] = self._Q - (dual := R.T @ self._dD @ R), dual
         self._dP = R @ self._scaled[0] @ R.T
         return Lengths(*(reciprocal(-np.linalg.eigvalsh(each / roots)[0]) for each in self._scaled))
@@ -67,7 +67,7 @@ class NuclearBarrier(Barrier):
     def _moved(self, lengths: Lengths) -> tuple[Array, Array]:
         return self._P + lengths.primal * self._dP, self._D + lengths.dual * self._dD
 
-    def products(self, lengths: Lengths) -> float:
+    def complementarity(self, lengths: Lengths) -> float:
         return float(np.vdot(*self._moved(lengths))) / 2
 
     def move(self, lengths: Lengths) -> None:

@@ -27,15 +27,15 @@ class NoBarrier(Barrier):
     def shift(self, mu: float | None) -> Array:
         return np.zeros(len(self.y))
 
-    def follow(self, dz: Array) -> Lengths:
-        self._dy, self._spread = self.curved(dz), float(np.ptp(dz))
+    def longest_steps(self, dz: Array) -> Lengths:
+        self._dy, self._spread = self.hessian_product(dz), float(np.ptp(dz))
         self._decrement = abs(float(dz @ self._dy))
         longest = max(math.log1p(self._spread), 1.0) / self._spread if self._spread else math.inf
         return Lengths(longest, longest)
 
-    def products(self, lengths: Lengths) -> float:
+    def complementarity(self, lengths: Lengths) -> float:
         return self._decrement * min(1 - lengths.primal + self._spread, 1.0) ** 2
 
     def move(self, lengths: Lengths) -> None:
         self.y = self.y + lengths.dual * self._dy
-        self._decrement, self._spread = self.products(lengths), 1.0
+        self._decrement, self._spread = self.complementarity(lengths), 1.0

@@ -1,6 +1,6 @@
 """A column that all tasks share, as a matrix whose columns are held equal.
 
-With w 1' = U, the loss's argument X (V + w 1') is X (V + U), which splitting fits in one step. A
+With w 1' = U, the loss's argument X (V + w 1') is X (V + U), which ADMM fits in one step. A
 function f of w becomes one of U, and its prox is f's at the mean column with a T-th of the step.
 """
 
@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.core.reduction import Reduction
 from mtlopt.functions.function import Function
 from mtlopt.functions.residuals import Square
 from mtlopt.linalg.affine import Affine, Point, Route
+from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.methods.reductions import restated
 from mtlopt.sums.repair import Proposal
 
 
@@ -37,14 +40,17 @@ class _OfEqualColumns(Function):
         return np.broadcast_to(column, z.shape)
 
 
-class Tiled:
-    """`form` has a matrix for each column that is only ever repeated, or penalised as it is."""
+class Tiling(Reduction[Form, Proposal]):
+    """A matrix for each column that is only ever repeated, or penalised as it is."""
 
-    def __init__(self, form: Form) -> None:
-        self._widths = {name: T for name in form.shapes if (T := _repeats(form, name))}
+    def accepts(self) -> bool:
+        self._widths = {name: T for name in self.form.shapes if (T := _repeats(self.form, name))}
+        return bool(self._widths)
+
+    def apply(self) -> Form:
+        form = self.form
         shapes = form.shapes | {n: (form.shapes[n][0], T) for n, T in self._widths.items()}
         variables = {name: Affine.variable(name, shapes[name]) for name in self._widths}
-        self._own = {s.name for s in form.summands if s.argument.lone in variables}
         summands = [
             replace(s, function=_OfEqualColumns(s.function), argument=variables[s.argument.lone])
             if s.argument.lone in variables
@@ -55,15 +61,17 @@ class Tiled:
         summands += [
             Summand(n, n, 1.0, _OfEqualColumns(), U) for n, U in variables.items() if n not in held
         ]
-        self.form = replace(form, shapes=shapes, summands=tuple(summands)) if variables else form
+        return restated(form, shapes=shapes, summands=tuple(summands))
 
-    def extended(self, x: Point) -> dict[str, Array]:
-        return {**x, **{name: np.tile(x[name], T) for name, T in self._widths.items()}}
+    def forward(self, point: Point) -> Point:
+        x = centred(self.form, point)
+        return x | {name: np.tile(x[name], T) for name, T in self._widths.items()}
 
-    def restricted(self, proposal: Proposal) -> Proposal:
-        x, duals = dict(proposal.x), dict(proposal.duals)
-        x |= {name: x[name][:, :1] for name in self._widths}
-        duals |= {name: duals[name].sum(axis=1, keepdims=True) for name in self._own}
+    def invert(self, proposal: Proposal) -> Proposal:
+        x, duals = {**proposal.x, **{n: proposal.x[n][:, :1] for n in self._widths}}, {}
+        for s in (s for s in self.form.summands if s.name in proposal.duals):
+            y = proposal.duals[s.name]
+            duals[s.name] = y.sum(axis=1, keepdims=True) if s.argument.lone in self._widths else y
         return Proposal(x, duals)
 
 

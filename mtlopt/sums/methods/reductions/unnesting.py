@@ -1,4 +1,4 @@
-"""Undoing nested maps, so that each step of splitting can use one map's structure.
+"""Undoing nested maps, so that each step of ADMM can use one map's structure.
 
 f(A(B(x))) becomes f(A(z)) with the constraint B(x) - z = 0, wherever the matrix of A B would be
 large.
@@ -9,41 +9,47 @@ from dataclasses import replace
 
 import numpy as np
 
-from mtlopt.arrays import Array
+from mtlopt.core.reduction import Reduction
 from mtlopt.functions.sets import Box
 from mtlopt.linalg.affine import Affine, Point, Route
+from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.methods.reductions import restated
 from mtlopt.sums.repair import Proposal
 
 # With no more entries than this for each of its rows and columns, a matrix is cheap as it stands.
 _SPARSE = 4
 
 
-class Unnested:
-    """`form` has the new variables and constraints after the old."""
+class Unnesting(Reduction[Form, Proposal]):
+    """The new variables and constraints come after the old."""
 
-    def __init__(self, form: Form) -> None:
+    def accepts(self) -> bool:
+        form = self.form
         self._shapes, self._inner = dict(form.shapes), dict[str, Affine]()
         waiting, summands = list(form.summands), list[Summand]()
         while waiting:
             summand = waiting.pop(0)
-            sides = math.prod(summand.argument.shape) + sum(
+            dimensions = math.prod(summand.argument.shape) + sum(
                 math.prod(self._shapes[n]) for n in summand.argument.names
             )
-            if summand.argument.nonzeros > _SPARSE * sides:
+            if summand.argument.nonzeros > _SPARSE * dimensions:
                 routes = tuple(self._plain(route, waiting) for route in summand.argument.routes)
                 summand = replace(summand, argument=replace(summand.argument, routes=routes))
             summands.append(summand)
-        self.form = (
-            replace(form, shapes=self._shapes, summands=tuple(summands)) if self._inner else form
-        )
+        self._summands = tuple(summands)
+        return bool(self._inner)
 
-    def extended(self, x: Point) -> dict[str, Array]:
-        return {**x, **{name: inner(x) for name, inner in self._inner.items()}}
+    def apply(self) -> Form:
+        return restated(self.form, shapes=self._shapes, summands=self._summands)
 
-    def restricted(self, proposal: Proposal) -> Proposal:
-        """Without the new variables, which the given form does not have."""
-        return proposal._replace(x={n: v for n, v in proposal.x.items() if n not in self._inner})
+    def forward(self, point: Point) -> Point:
+        x = centred(self.form, point)
+        return x | {name: inner(x) for name, inner in self._inner.items()}
+
+    def invert(self, proposal: Proposal) -> Proposal:
+        x, duals = ({n: a for n, a in each.items() if n not in self._inner} for each in proposal)
+        return Proposal(x, duals)
 
     def _plain(self, route: Route, waiting: list[Summand]) -> Route:
         if not route.inner.routes:

@@ -7,13 +7,12 @@ the iterates that far, the method starts again on the problem as it was given.
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.core.method import Method, Progress, Steps, translated
+from mtlopt.core.method import Method, Progress, Steps
+from mtlopt.core.reduction import Reduction
 from mtlopt.functions.sets import Box
 from mtlopt.linalg.maps import Sized
 from mtlopt.sums.form import Form, Summand
@@ -23,54 +22,52 @@ from mtlopt.sums.repair import Proposal
 _TOO_FAR, _FLAT = 1e7, 30.0
 
 
-def without_distant(method: Method) -> Method:
-    def iterate(form: Form, progress: Progress, settings: Any) -> Steps:
-        if found := {s: near for s in form.summands if (near := _nearer(form, s))}:
-            inner = replace(form, summands=tuple(found.get(s, (s,))[0] for s in form.summands))
-            steps = method.iterate(inner, progress, settings)
-            with suppress(_TooFarError):
-                return (yield from translated(steps, partial(_with_zeros, form, found)))
-        return (yield from method.iterate(form, progress, settings))
-
-    return replace(method, iterate=iterate)
-
-
 class _TooFarError(Exception):
     pass
 
 
-def _with_zeros(
-    form: Form, found: dict[Summand, tuple[Summand, Array]], step: Proposal
-) -> Proposal:
-    duals = dict(step.duals)
-    for summand, (_, is_idle) in found.items():
-        if summand.name in duals:
-            duals[summand.name] = duals[summand.name] * ~is_idle
-    own = ((x, form.sizes[name]) for name, x in step.x.items() if name in form.sizes)
-    if not form.nonnegative and not all(np.all(np.abs(x) < _TOO_FAR * size) for x, size in own):
-        raise _TooFarError
-    return step._replace(duals=duals)
+class DistantBounds(Reduction[Form, Proposal]):
+    def accepts(self) -> bool:
+        self._found = {s: found for s in self.form.summands if (found := _nearer(self.form, s))}
+        return bool(self._found)
+
+    def apply(self) -> Form:
+        summands = tuple(self._found.get(s, (s,))[0] for s in self.form.summands)
+        return replace(self.form, summands=summands)
+
+    def invert(self, proposal: Proposal) -> Proposal:
+        form, duals = self.form, dict(proposal.duals)
+        for summand, (_, is_idle) in self._found.items():
+            if summand.name in duals:
+                duals[summand.name] = duals[summand.name] * ~is_idle
+        own = ((x, form.sizes[name]) for name, x in proposal.x.items() if name in form.sizes)
+        if not form.nonnegative and not all(np.all(np.abs(x) < _TOO_FAR * size) for x, size in own):
+            raise _TooFarError
+        return proposal._replace(duals=duals)
+
+    def run(self, method: Method, progress: Progress, settings: object) -> Steps[Proposal]:
+        with suppress(_TooFarError):
+            return (yield from super().run(method, progress, settings))
+        return (yield from method.iterate(self.form, progress, settings))
 
 
 def _nearer(form: Form, summand: Summand) -> tuple[Summand, Array] | None:
     """The summand to solve with, and the entries whose duals are zero; None if it is the same."""
     function, argument, offset = summand.function, summand.argument.linear, summand.offset
-    if (
-        not isinstance(function, Box)
-        and not np.abs(offset).max() > _TOO_FAR * function.natural_scale > 0
-    ):
+    bounds, scale = function.bounds, function.natural_scale
+    if bounds is None and not np.abs(offset).max() > _TOO_FAR * scale > 0:
         return None
     size = argument.size({name: Sized(size) for name, size in form.sizes.items()}).size
-    size = np.broadcast_to(size + function.natural_scale, argument.shape)
-    if isinstance(function, Box):
+    size = np.broadcast_to(size + scale, argument.shape)
+    if bounds is not None:
         below, above = (
             np.isfinite(slack) & (slack > _TOO_FAR * size)
-            for slack in (offset - function.lower, function.upper - offset)
+            for slack in (offset - bounds[0], bounds[1] - offset)
         )
         if not (below | above).any():
             return None
-        lower = np.where(below, -np.inf, function.lower)
-        upper = np.where(above, np.inf, function.upper)
+        lower = np.where(below, -np.inf, bounds[0])
+        upper = np.where(above, np.inf, bounds[1])
         is_idle = np.isinf(lower) & np.isinf(upper)
         function, offset = Box(lower, upper), offset * ~is_idle
     else:

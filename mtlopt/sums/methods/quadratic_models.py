@@ -1,6 +1,6 @@
 """A smooth loss's quadratic model on a few features, minimised by block coordinate descent.
 
-    min  <g, X S> + |X S|^2_H / 2 + penalties(W + S),   for the loss's slopes g and curvatures H
+    min  <g, X S> + |X S|^2_H / 2 + penalties(W + S),   for the loss's gradient g and curvatures H
 
 This is the inner problem of glmnet (Friedman, Hastie and Tibshirani, 2010).
 """
@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import EPSILON, Array, Matrix
 from mtlopt.functions.norms import row_norms
 from mtlopt.optimize.anderson import extrapolation
-from mtlopt.sums.methods import descent
+from mtlopt.sums.methods import row_passes
 from mtlopt.sums.methods.rows import RowProblem, penalty_value
 
 _EXTRAPOLATION_DEPTH = 5
@@ -23,10 +23,10 @@ _TALL = 8
 _MANY_TASKS = 4
 
 
-class Subproblem(ABC):
-    """The last row of W is the intercept, if the loss has one. `slope` is the model's residual."""
+class QuadraticModel(ABC):
+    """The last row of W is the intercept, if the loss has one."""
 
-    slope: Array
+    residual: Array
 
     def __init__(self, W: Array, penalties: Array) -> None:
         self.W, self.penalties = W.copy(), penalties
@@ -39,30 +39,30 @@ class Subproblem(ABC):
         """Descend until a pass moves the gradient by at most `accuracy`; return the passes made."""
         depth = _EXTRAPOLATION_DEPTH
         points = np.empty((depth + 1, *self.W.shape))
-        slopes = np.empty((depth + 1, *self.slope.shape))
+        residuals = np.empty((depth + 1, *self.residual.shape))
         for passes in range(1, most_passes + 1):
             if self._pass() <= accuracy or time.perf_counter() > deadline:
                 break
             slot = (passes - 1) % (depth + 1)
-            points[slot], slopes[slot] = self.W, self.slope
+            points[slot], residuals[slot] = self.W, self.residual
             if slot == depth and passes < most_passes:
-                self._extrapolate(points, slopes)
+                self._extrapolate(points, residuals)
         return passes
 
-    def _extrapolate(self, points: Array, slopes: Array) -> None:
+    def _extrapolate(self, points: Array, residuals: Array) -> None:
         """Move to the mix of the latest points whose steps cancel best, if that is lower."""
         if (mix := extrapolation(points)) is None:
             return
-        W, slope = (np.tensordot(mix, past[1:], 1) for past in (points, slopes))
-        rise = np.vdot(slope - self.slope, slope + self.slope) / 2
+        W, residual = (np.tensordot(mix, past[1:], 1) for past in (points, residuals))
+        rise = np.vdot(residual - self.residual, residual + self.residual) / 2
         if rise + penalty_value(W, self.penalties) < penalty_value(self.W, self.penalties):
-            self.W, self.slope = W, slope
+            self.W, self.residual = W, residual
 
     def solution(self) -> Array:
         return self.W
 
 
-class _Dense(Subproblem):
+class _Dense(QuadraticModel):
     """A squared loss on a dense shared design. The intercept is eliminated by centring."""
 
     def __init__(
@@ -79,12 +79,14 @@ class _Dense(Subproblem):
             residual -= level
         roots = np.sqrt(2 * loss.weight * weights)
         columns *= roots
-        self._columns, self.slope = _compressed(columns, np.ascontiguousarray(roots * residual.T))
+        self._columns, self.residual = _compressed(
+            columns, np.ascontiguousarray(roots * residual.T)
+        )
         self._curvatures = row_norms(self._columns) ** 2
 
     def _pass(self) -> float:
-        return descent.dense_pass(
-            self._columns, self._curvatures, self.slope, self.W, self.penalties
+        return row_passes.dense_pass(
+            self._columns, self._curvatures, self.residual, self.W, self.penalties
         )
 
     def solution(self) -> Array:
@@ -93,20 +95,20 @@ class _Dense(Subproblem):
         return np.vstack([self.W, self._intercept - self._means @ self.W])
 
 
-def _compressed(columns: Array, slope: Array) -> tuple[Array, Array]:
+def _compressed(columns: Array, residual: Array) -> tuple[Array, Array]:
     """The same least-squares problem on no more samples than columns, if that is far fewer."""
     if columns.shape[1] < _TALL * len(columns):
-        return columns, slope
+        return columns, residual
     gram = columns @ columns.T
     lengths = np.sqrt(gram.diagonal()) + np.finfo(float).tiny
     values, vectors = np.linalg.eigh(gram / lengths / lengths[:, None])
     seen = values > len(values) * EPSILON * values[-1]
     roots, vectors = np.sqrt(values[seen]), vectors[:, seen]
     short = np.ascontiguousarray(lengths[:, None] * vectors * roots)
-    return short, (slope @ columns.T / lengths) @ vectors / roots
+    return short, (residual @ columns.T / lengths) @ vectors / roots
 
 
-class _Stacked(Subproblem):
+class _Stacked(QuadraticModel):
     """Any smooth loss on dense rows that each have a task, put in the order of their tasks."""
 
     def __init__(
@@ -119,13 +121,13 @@ class _Stacked(Subproblem):
         curvatures, has_rows = np.zeros(W.shape), np.diff(starts) > 0
         curvatures[:, has_rows] = np.add.reduceat(columns**2, starts[:-1][has_rows], axis=1)
         self._matrix = starts.astype(np.uint64), columns, curvatures
-        self.slope = -u[order] / roots
+        self.residual = -u[order] / roots
 
     def _pass(self) -> float:
-        return descent.stacked_pass(*self._matrix, self.slope, self.W, self.penalties)
+        return row_passes.stacked_pass(*self._matrix, self.residual, self.W, self.penalties)
 
 
-class _Sparse(Subproblem):
+class _Sparse(QuadraticModel):
     """Any smooth loss, through the columns of its sparse matrix."""
 
     def __init__(
@@ -137,13 +139,13 @@ class _Sparse(Subproblem):
         entries = A.data * roots[A.indices]
         curvatures = sp.csc_array((entries**2, A.indices, A.indptr), A.shape).sum(axis=0)
         self._matrix = *_layout(A), entries, curvatures.reshape(W.shape)
-        self.slope = -u.ravel() / roots
+        self.residual = -u.ravel() / roots
 
     def _pass(self) -> float:
-        return descent.sparse_pass(*self._matrix, self.slope, self.W, self.penalties)
+        return row_passes.sparse_pass(*self._matrix, self.residual, self.W, self.penalties)
 
 
-class _Shared(Subproblem):
+class _Shared(QuadraticModel):
     """Any smooth loss on a shared design, which is read once for all the tasks."""
 
     def __init__(
@@ -154,10 +156,10 @@ class _Shared(Subproblem):
         curvatures = np.ascontiguousarray(loss.weight * loss.function.curvature(z))
         roots = np.sqrt(curvatures)
         self._matrix = *_layout(A), A.data, roots, A.power(2).T @ curvatures
-        self.slope = np.ascontiguousarray(-u / roots)
+        self.residual = np.ascontiguousarray(-u / roots)
 
     def _pass(self) -> float:
-        return descent.shared_pass(*self._matrix, self.slope, self.W, self.penalties)
+        return row_passes.shared_pass(*self._matrix, self.residual, self.W, self.penalties)
 
 
 def _layout(A: Matrix) -> tuple[Array, Array]:
@@ -165,9 +167,9 @@ def _layout(A: Matrix) -> tuple[Array, Array]:
     return A.indptr.astype(np.uint64), A.indices.astype(np.uint32)
 
 
-def subproblem(
+def quadratic_model(
     problem: RowProblem, features: Array, W: Array, penalties: Array, u: Array, z: Array
-) -> Subproblem:
+) -> QuadraticModel:
     """The model at the loss's argument z, where its gradient is u."""
     is_shared, is_dense = problem.design.task is None, not sp.issparse(problem.design.X)
     if is_shared and is_dense and problem.loss.function.squares is not None and len(features):

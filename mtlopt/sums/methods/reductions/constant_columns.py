@@ -5,23 +5,22 @@ with a coefficient whose intercept no float can hold.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import scipy.sparse as sp
 
-from mtlopt.core.method import Method, Progress, Steps
+from mtlopt.core.reduction import Reduction
 from mtlopt.linalg.affine import Route
 from mtlopt.linalg.designs import Design
 from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.repair import Proposal
 
 
-def without_constant_columns(method: Method) -> Method:
-    def iterate(form: Form, progress: Progress, settings: Any) -> Steps:
-        if form.has_noise:
-            form = replace(form, summands=tuple(map(_cleaned, form.summands)))
-        return method.iterate(form, progress, settings)
+class ConstantColumns(Reduction[Form, Proposal]):
+    def accepts(self) -> bool:
+        return self.form.has_noise
 
-    return replace(method, iterate=iterate)
+    def apply(self) -> Form:
+        return replace(self.form, summands=tuple(map(_cleaned, self.form.summands)))
 
 
 def _cleaned(summand: Summand) -> Summand:

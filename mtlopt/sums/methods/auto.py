@@ -1,0 +1,180 @@
+"""What `method="auto"` runs on a sum of terms: the entries that suit it, in turn."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from mtlopt.core.method import Method, Note, Progress, Steps, interruptible
+from mtlopt.core.table import Entry, Table
+from mtlopt.sums.feasibility.points import centred
+from mtlopt.sums.form import Form
+from mtlopt.sums.methods import covariance, direct, interior_point, row_budget, rows
+from mtlopt.sums.methods.admm import ADMM
+from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
+from mtlopt.sums.methods.reductions.constant_columns import ConstantColumns
+from mtlopt.sums.methods.reductions.distant import DistantBounds
+from mtlopt.sums.methods.reductions.restriction import Separation
+from mtlopt.sums.methods.reductions.whitening import Whitening
+from mtlopt.sums.methods.reductions.working_sets import on_working_sets
+from mtlopt.sums.methods.requirements import needs_proxes
+from mtlopt.sums.methods.row_scales import PROJECTED_NEWTON
+from mtlopt.sums.methods.semismooth_newton import SEMISMOOTH_NEWTON
+from mtlopt.sums.repair import Proposal
+from mtlopt.threads import one_blas_pool
+
+# In the flops of one interior-point step: where those steps go first under a loss that ADMM finds
+# hard, and where they end sooner than several smaller problems would.
+_CHEAP_STEP, _TOO_CHEAP_TO_SHRINK = 1e9, 2e8
+# ADMM gets about as long as interior-point steps would take: so many iterations, and one more for
+# so many of a step's flops.
+_FIRST_ITERATIONS, _FLOPS_PER_ITERATION = 200, 5e6
+# From so many rows of W, and more than a task has samples, most are likely to stay zero.
+_MANY_ROWS = 1000
+_STALLED = "centre and rescale the data, or ask for a larger tol"
+
+
+def _all_quadratic(form: Form) -> str | None:
+    return "every term is quadratic" if direct.is_cheap(form) else None
+
+
+def _kinked_loss(form: Form) -> str | None:
+    return _cheap_steps(form, "smooth", "is not smooth")
+
+
+def _loss_without_prox(form: Form) -> str | None:
+    return None if _kinked_loss(form) else _cheap_steps(form, "has_prox", "has no prox")
+
+
+def _cheap_steps(form: Form, trait: str, lack: str) -> str | None:
+    losses = (s for s in form.summands if any(outer.per_task for outer, _ in s.argument.routes))
+    if loss := next((s for s in losses if not getattr(s.function, trait)), None):
+        is_cheap = interior_point.flops(form) <= _CHEAP_STEP
+        return f"{loss.term} {lack}, and Newton steps are cheap" if is_cheap else None
+    return None
+
+
+def _few_features(form: Form) -> str | None:
+    reason = "the loss is squared, and few features share a covariance"
+    return reason if covariance.suits(form) else None
+
+
+def _sparse_rows(form: Form) -> str | None:
+    is_sparse = any(not summand.function.smooth for summand in form.summands)
+    return "the loss is smooth, and the penalties are sparse and separable" if is_sparse else None
+
+
+def _passes(form: Form) -> dict[str, int]:
+    """Coordinate descent crawls on ill-conditioned data, which ADMM's exact fit does not mind."""
+    predictions = max(math.prod(s.argument.shape) for s in form.summands if s.argument.routes)
+    return {"passes": 150 if predictions >= max(map(math.prod, form.shapes.values())) else 5000}
+
+
+def _wide(form: Form) -> str | None:
+    if not (whole := Separation(form)).by_rows or not whole.loss.function.smooth:
+        return None
+    d, T = whole.fit.block.shape
+    is_wide = d >= _MANY_ROWS and d * T > math.prod(whole.loss.argument.shape)
+    return "on working sets, as the penalties separate over many rows" if is_wide else None
+
+
+def _any_sum(form: Form) -> str:
+    if not direct.obstacle(form):
+        return "every term is quadratic, and ADMM needs no factorisation of the whole system"
+    return rows.obstacle(form) or "it fits the data exactly in each step"
+
+
+def _costly_steps(form: Form) -> str | None:
+    is_costly = interior_point.flops(form) > _TOO_CHEAP_TO_SHRINK and not _wide(form)
+    return "on working sets of the rows and samples that matter" if is_costly else None
+
+
+def _untried(reason: Callable[[Form], str]) -> Callable[[Form], str | None]:
+    """Only if interior-point steps are affordable, and have not had their turn."""
+    return lambda form: (
+        None
+        if _kinked_loss(form) or _loss_without_prox(form) or interior_point.obstacle(form)
+        else reason(form)
+    )
+
+
+def _as_long_as_newton_steps(form: Form) -> dict[str, int]:
+    return {
+        "iterations": _FIRST_ITERATIONS + int(interior_point.flops(form) / _FLOPS_PER_ITERATION)
+    }
+
+
+def _turn(method: Method, reason: Any, budget: Any = lambda form: {}) -> Entry[Form, Proposal]:
+    return Entry(Whitening.around(method), reason, budget)
+
+
+# Its conditions below imply that it applies, and cost less to test than its obstacle.
+_INTERIOR = replace(interior_point.INTERIOR_POINT, obstacle=needs_proxes)
+_FIRST = _turn(_INTERIOR, _kinked_loss)
+_LAST = (
+    _turn(ADMM, _untried(_any_sum), _as_long_as_newton_steps),
+    _turn(_INTERIOR, _untried(lambda form: "ADMM has left the gap open")),
+    _turn(ADMM, _any_sum, lambda form: {"iterations": 600}),
+    _turn(SEMISMOOTH_NEWTON, lambda form: "the gap is still open, and the problem is small"),
+    _turn(ADMM, _any_sum),
+)
+_BRIEF_ADMM = _turn(ADMM, _any_sum, lambda form: {"iterations": _FIRST_ITERATIONS})
+_SMALLER = Table((_FIRST, _BRIEF_ADMM, *_LAST))
+_ON_SUBSETS = on_working_sets(
+    Method("admm", lambda form, progress, _: _SMALLER.method(form).run(form, progress))
+)
+_SHRINKING = {"rounds": 12, "growth": 0.4, "least_added": 30, "most_rows": 0.5, "patience": 6}
+
+CONVEX: Table[Form, Proposal] = Table(
+    (
+        Entry(direct.DIRECT, _all_quadratic),  # it refines its way past nearly dependent columns
+        _FIRST,
+        _turn(covariance.COVARIANCE, _few_features),
+        _turn(PROJECTED_NEWTON, _sparse_rows),
+        _turn(COORDINATE_DESCENT, _sparse_rows, _passes),
+        _turn(_INTERIOR, _loss_without_prox),
+        _turn(_ON_SUBSETS, _wide, lambda form: {"most_rows": 0.5}),
+        _BRIEF_ADMM,
+        _turn(_ON_SUBSETS, _costly_steps, lambda form: _SHRINKING),
+        *_LAST,
+    )
+)
+
+
+def guarded(method: Method[Form, Proposal], advice: str = _STALLED) -> Method[Form, Proposal]:
+    """With the reductions that every method needs, under the time limit. It reports a stall."""
+    inner = interruptible(
+        DistantBounds.around(ConstantColumns.around(method)),
+        lambda form, progress: Proposal(centred(form, progress.start)),
+    )
+
+    def iterate(form: Form, progress: Progress, settings: object) -> Steps[Proposal]:
+        with one_blas_pool():  # they alternate between NumPy's products and SciPy's factorisations
+            limit = yield from inner.iterate(form, progress, settings)
+        if limit is None:
+            yield Note(f"{progress.reason}; its steps stalled: {advice}")
+        return limit
+
+    return replace(
+        method, iterate=iterate, obstacle=lambda form: needs_proxes(form) or method.obstacle(form)
+    )
+
+
+BRANCH_AND_BOUND: Method[Any, Proposal] = Method(
+    "branch_and_bound",
+    lambda given, progress, settings: row_budget.search(
+        given, progress, lambda form, inner: auto(form).run(form, inner), settings.nodes
+    ),
+    row_budget.needs_budget,
+    row_budget.SearchSettings,
+)
+
+
+def auto(form: Form, *first: Entry[Form, Proposal]) -> Method[Any, Proposal]:
+    """`first` takes its turn before the table's own entries."""
+    if (budget := form.budget) is not None:
+        search = replace(BRANCH_AND_BOUND, obstacle=lambda given: None)
+        return Table((Entry(search, lambda given: f"{budget.term} is not convex"),)).method(form)
+    if cause := needs_proxes(form):
+        raise ValueError(f'{cause}: add what it lacks, or use method="reference"')
+    return Table((*first, *CONVEX.entries), (guarded,)).method(form)
