@@ -53,6 +53,7 @@ plugins:
             filters:  # what only the solvers call is left out
               - "!^_"
               - "!^(symbol|degree|cvxpy|value|gradient|prox|conjugate)$"
+              - "!^(separable|dual_norm|prox_of_square|kinks|quantile_level)$"
               - "!^(resolution|gauge|admissible|curvature|anchors|gram)$"
               - "!^(summarized|supports_intercept|require_rows|overview)$"
             heading_level: 3

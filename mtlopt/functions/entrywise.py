@@ -56,6 +56,18 @@ class Entrywise(Function):
             return [Segment(least, most, b, a)]
         return [Segment(least, 0.0, b - c, a), Segment(0.0, most, b + c, a)]
 
+    def linear_segments(self) -> tuple[Array, Array, Array, Array] | None:
+        """Every kink of a piecewise-linear phi on a vector: its entry, the slopes on its left and
+        its right, and where it is. An entry's are in order."""
+        if self.segments is None:
+            return None
+        shaped = [np.broadcast_arrays(*segment, self.weights)[:4] for segment in self.segments]
+        least, most, kinks, curvature = np.stack(shaped, axis=-1)
+        if curvature.any() or np.isinf(most - least).any():
+            return None
+        is_kink = least < most
+        return np.nonzero(is_kink)[0], least[is_kink], most[is_kink], kinks[is_kink]
+
     def each(self, z: Array) -> Array:
         raise NotImplementedError
 

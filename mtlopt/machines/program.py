@@ -25,6 +25,7 @@ from mtlopt.machines.algebra.examples import Examples
 from mtlopt.machines.check import Check
 from mtlopt.machines.form import Machine, Proposal
 from mtlopt.machines.methods.auto import AUTO, METHODS
+from mtlopt.machines.methods.kinks import OneKinkEach
 from mtlopt.machines.model import KernelModel, PolynomialModel
 from mtlopt.machines.reference import in_user_units, reference
 from mtlopt.machines.repair import Repair
@@ -90,10 +91,11 @@ class MachineProgram(Program[Machine, Proposal]):
 
     def methods(self) -> Mapping[str, Method[Machine, Proposal]]:
         by_definition = partial(reference, self.task_root)
-        return by_name(Method("reference", by_definition, settings=ReferenceSettings)) | METHODS
+        fast = map(OneKinkEach.around, METHODS.values())
+        return by_name(Method("reference", by_definition, settings=ReferenceSettings), *fast)
 
     def auto(self) -> Method[Machine, Proposal]:
-        return AUTO.method(self.form)
+        return OneKinkEach.around(AUTO.method(self.form))
 
     def values(self, point: Mapping[str, Array]) -> dict[str, Array]:
         values = {name: np.array(array) for name, array in point.items() if name != "dual"}

@@ -52,7 +52,8 @@ class _Dual:
         self.upper, self.lower = (-loss.weights * slope for slope in loss.slopes)
         self.unit = loss.natural_scale or float(np.abs(self.target).mean()) or 1.0
         if not loss.smooth:
-            self.sensitivity = (self.upper - self.lower) / self.unit
+            jumps = self.upper - self.lower
+            self.sensitivity = np.where(jumps < np.inf, jumps / self.unit, loss.weights)
         elif self.is_quadratic:
             self.sensitivity = 1 / self.ridge
         else:

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
+from mtlopt.functions.norms import bracketed_root
 from mtlopt.machines.check import Scalars
 from mtlopt.machines.feasibility.iterative_refinement import Refinement
 from mtlopt.machines.form import ILL_CONDITIONED, Machine, Proposal
@@ -89,6 +90,10 @@ class Repair:
         bias = self.best_bias(np.zeros(len(self.target)))
         return self.loss.value(bias + self.machine.centered), 0.0, bias
 
+    @cached_property
+    def _kinks(self) -> tuple[Array, Array, Array, Array] | None:
+        return self.loss.linear_segments()
+
     def _slack(self, dual: Array) -> Array:
         size = np.abs(dual) if self.width else np.abs(dual).max()
         return np.clip(np.minimum(dual - self.lower, self.upper - dual), 0, size)
@@ -99,11 +104,13 @@ class Repair:
             return 0.0
         if self.loss.smooth:
             return self._stationary_bias(scores + self.machine.centered)
+        z = scores + self.machine.centered
+        if self._kinks is None:
+            far = 1e3 * (self.machine.unit + float(np.abs(z).max()))
+            return bracketed_root(lambda b: float(self.loss.gradient(z + b).sum()), -far, far)
         # A weighted quantile: each kink adds to the slope what its example's x can change by.
-        kinks, jumps = self.target - scores, self.upper - self.lower
-        if self.width:
-            kinks = np.concatenate([kinks - self.width, kinks + self.width])
-            jumps = np.concatenate([self.upper, -self.lower])
+        example, left, right, places = self._kinks
+        kinks, jumps = places - z[example], self.loss.weights[example] * (right - left)
         order = np.argsort(kinks)
         slopes = np.cumsum(jumps[order]) - self.upper.sum()
         # Where the loss is flat between two kinks, take the middle.

@@ -2,6 +2,7 @@
 
 import inspect
 
+import cvxpy as cp
 import networkx as nx
 import numpy as np
 import pytest
@@ -46,7 +47,7 @@ def test_every_formulation_takes_a_class_and_an_instance(name):
 
 @pytest.mark.parametrize("kernel", [mo.Linear(), mo.RBF(0.3)], ids=repr)
 @pytest.mark.parametrize("bias", ["shared", "penalized"])
-@pytest.mark.parametrize("loss", [expectile, tilted_tube, leaky_hinge])
+@pytest.mark.parametrize("loss", [expectile, tilted_tube, leaky_hinge, two_kink_hinge])
 def test_a_kernel_machine_is_certified_predicts_and_saves(loss, bias, kernel, tmp_path):
     data = LABELS if loss.classifies else NUMBERS
     problem = F.kernel_machine(data, loss, C=2, kernel=kernel, bias=bias)
@@ -56,6 +57,28 @@ def test_a_kernel_machine_is_certified_predicts_and_saves(loss, bias, kernel, tm
     solution.save(tmp_path / "model.npz")
     predicted = mo.load(tmp_path / "model.npz").predict(data.X, data.task)
     assert np.array_equal(predicted, solution.predict(data.X, data.task))
+
+
+class reversed_huber(mo.Loss):
+    def value(self, f, y):
+        return np.abs(f - y) + np.maximum(np.abs(f - y) - 1, 0) ** 2 / 2
+
+    def cvxpy(self, f, y):
+        return cp.abs(f - y) + cp.square(cp.pos(cp.abs(f - y) - 1)) / 2
+
+    def prox(self, f, y, step):
+        size = np.abs(f - y)
+        return y + np.sign(f - y) * np.minimum(np.maximum(size - step, 0), size / (1 + step))
+
+    def conjugate(self, u, y):
+        return u * y + np.maximum(u**2 - 1, 0) / 2
+
+
+def test_a_machine_whose_loss_is_both_kinked_and_curved_needs_the_reference():
+    problem = F.kernel_machine(NUMBERS, reversed_huber)
+    with pytest.raises(ValueError, match=r'piecewise linear.*method="reference"'):
+        problem.solve()
+    assert problem.solve(method="reference").status == "optimal"
 
 
 @pytest.mark.parametrize("build", [F.lasso, F.kernel_machine])

@@ -9,4 +9,5 @@ linear_kernel.py   "newton_cg" and "dual_coordinate_descent". Newton's equations
                    newton_system.py and tree_elimination.py
 orthogonal.py      "interior_point", "qr_newton" and "rotated_newton", for explicit features whose
                    products cancel. Uses dense_qr.py and nearest_plane.py
+kinks.py           no method: it restates a loss of many kinks for all of them
 """
