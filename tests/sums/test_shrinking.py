@@ -134,7 +134,7 @@ def test_a_row_falls_short_only_if_no_duals_of_its_norms_cancel_its_slope():
     data = mo.Tasks(np.eye(2), np.ones((2, 2)))
     objective = mo.squared_loss(data, W) + mo.l1(W) + 2 * mo.graph_fused(W, nx.path_graph(2))
     whole = Separation(program_of(mo.Problem(objective)).form)
-    _, shortfall = whole.duals_at_zero(np.array([[2.5, -2.5], [3.1, -3.1]]))
+    _, shortfall, _ = whole.duals_at_zero(np.array([[2.5, -2.5], [3.1, -3.1]]))
     assert shortfall[0] == 0 < shortfall[1]
 
 

@@ -133,7 +133,7 @@ CONVEX: Table[Form, Proposal] = Table(
         _turn(PROJECTED_NEWTON, _sparse_rows),
         _turn(COORDINATE_DESCENT, _sparse_rows, _passes),
         _turn(_INTERIOR, _loss_without_prox),
-        _turn(_ON_SUBSETS, _wide, lambda form: {"most_rows": 0.5}),
+        _turn(_ON_SUBSETS, _wide),
         _BRIEF_ADMM,
         _turn(_ON_SUBSETS, _costly_steps, lambda form: _SHRINKING),
         *_LAST,

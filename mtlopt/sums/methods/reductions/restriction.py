@@ -75,24 +75,28 @@ class Separation:
     def rows_in_use(self, x: Point) -> Array:
         return np.any([x[name].any(axis=1) for name in self.fit.block.names], axis=0)
 
-    def duals_at_zero(self, loss_dual: Array) -> tuple[dict[str, Array], Array]:
-        """The penalties' duals as if every row were zero, and each row's KKT violation then."""
+    def duals_at_zero(self, loss_dual: Array) -> tuple[dict[str, Array], Array, Array]:
+        """The penalties' duals as if every row were zero; and, for each row, what is left of the
+        gradient under nearly their whole weights, and the share of it that is left under the whole.
+        """
         gradient = self.fit.design.adjoint(loss_dual)
         left = {name: -factor * gradient for name, factor in self.fit.block.mix}
         left |= {name: np.zeros(self.form.shapes[name]) for name in self.blocks - left.keys()}
         kinked = sorted(self._kinked, key=lambda summand: summand.argument.lone is None)
         duals = {summand.name: np.zeros(summand.argument.shape) for summand in kinked}
         violation = _share_out(kinked, duals, left, _NEARLY)  # one pass clears most rows
+        size, excess = row_norms(gradient), np.zeros(len(gradient))
         # Beside the gradient itself, so that what is only rounding is no violation.
-        if len(rows := np.flatnonzero(violation > 1e-12 * (size := row_norms(gradient)))):
+        if len(rows := np.flatnonzero(violation > 1e-12 * size)):
             own, left = ({name: a[rows] for name, a in each.items()} for each in (duals, left))
             kinked = [_on_rows(summand, rows) for summand in reversed(kinked)]
             if len(kinked) > len({summand.argument.lone for summand in kinked} - {None}):
                 violation[rows] = _share_out(kinked * _SHARING_PASSES, own, left, _NEARLY)
-            _share_out([summand for summand in kinked if summand.argument.lone], own, left, 1.0)
+            lone = [summand for summand in kinked if summand.argument.lone]
+            excess[rows] = _share_out(lone, own, left, 1.0) / size[rows]
             for name, dual in own.items():
                 duals[name][rows] = dual
-        return duals, violation * (violation > 1e-3 * size)
+        return duals, violation * (violation > 1e-3 * size), excess
 
 
 def _share_out(
@@ -120,12 +124,13 @@ class Restriction(Reduction[Form, Proposal]):
 
     Attributes:
         violation: Each row's, at the latest proposal that was inverted.
+        excess: Then, the greatest share of a left-out row's gradient that no dual cancels.
     """
 
     def __init__(self, whole: Separation, rows: Array | None, samples: Array | None) -> None:
         super().__init__(whole.form)
         self._whole, self.rows, self.samples = whole, rows, samples
-        self.violation = np.zeros(whole.fit.block.shape[0])
+        self.violation, self.excess = np.zeros(whole.fit.block.shape[0]), 0.0
 
     def accepts(self) -> bool:
         return self.rows is not None or self.samples is not None
@@ -155,7 +160,8 @@ class Restriction(Reduction[Form, Proposal]):
             ravelled = _placed(duals[loss.name], self.samples, math.prod(loss.argument.shape))
             duals[loss.name] = ravelled.reshape(loss.argument.shape)
         if (rows := self.rows) is not None:
-            at_zero, self.violation = whole.duals_at_zero(duals[loss.name])
+            at_zero, self.violation, excess = whole.duals_at_zero(duals[loss.name])
+            self.excess = float(np.delete(excess, rows).max(initial=0.0))
             x |= {name: _placed(x[name], rows, len(self.violation)) for name in whole.blocks}
             for s in whole.penalties:
                 dual = at_zero[s.name] if s.name in at_zero else np.zeros(s.argument.shape)

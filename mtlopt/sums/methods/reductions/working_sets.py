@@ -9,6 +9,7 @@ slows the predictions. Every proposal is for the whole problem, and is checked a
 """
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -62,7 +63,10 @@ def on_working_sets(method: Method[Form, Proposal]) -> Method[Form, Proposal]:
         return method.obstacle(form) if whole.by_rows or whole.by_samples else needs
 
     def iterate(form: Form, progress: Progress, settings: WorkingSetSettings) -> Steps[Proposal]:
-        return working_set(_Subsets(Separation(form), method, progress, settings), settings.rounds)
+        subsets = _Subsets(Separation(form), method, progress, settings)
+        limit = yield from working_set(subsets, settings.rounds)
+        yield from subsets.checked()
+        return limit
 
     return replace(method, iterate=iterate, obstacle=obstacle, settings=WorkingSetSettings)
 
@@ -82,6 +86,7 @@ class _Subsets:
             settings,
         )
         self._first_gap, self._last_gap, self._is_over = progress.gap, math.inf, False
+        self._gap, self._news, self._maker = progress.gap, time.perf_counter() + 1, ""
         self._was_solved, self._last = False, Restriction(whole, None, None)
         self._memory = progress.workspace.get(WARM_START, progress.memory)
         form, loss, duals = whole.form, whole.loss, self._memory.get("subgradients", {})
@@ -96,7 +101,7 @@ class _Subsets:
 
     def candidates(self) -> Sequence[Candidates]:
         """The rows, and then the samples."""
-        whole, (x, duals), last, gap = self._whole, self._latest, self._last, self._progress.gap
+        whole, (x, duals), last, gap = self._whole, self._latest, self._last, self._gap
         if self._is_over:
             return ()
         rows = samples = np.zeros(0, bool), np.zeros(0)
@@ -122,16 +127,26 @@ class _Subsets:
         self._last, self._was_solved, outcome = part, False, Outcome("")
         with closing(self._proposals(part, outcome)) as proposals:  # type: ignore[type-var]
             for proposal in proposals:
-                self._latest = part.invert(proposal)
+                self._latest, self._maker = part.invert(proposal), outcome.method
                 self._memory = warm_start(outcome.memory or self._memory, self._latest.duals)
-                yield Note(memory=self._memory, method=outcome.method)
-                yield self._latest
-                is_slow = progress.gap > self._first_gap / 2
+                # Checking the whole is costly, and of no use while the gap is plainly open.
+                self._gap = max(gap := outcome.best.gap, part.excess)
+                is_due = time.perf_counter() > min(self._news, progress.deadline)
+                if is_due or self._gap <= progress.tol or part.samples is not None:
+                    yield from self.checked()
+                is_slow = self._gap > self._first_gap / 2
                 self._is_over = is_slow and len(outcome.history) >= self._settings.patience
-                if self._is_over or (progress.gap > _BLAME * outcome.best.gap and not is_same):
+                if self._is_over or (self._gap > _BLAME * gap and not is_same):
                     return None
         self._was_solved = True
         return None
+
+    def checked(self) -> Iterator[Proposal | Note]:
+        """The latest proposal, unless it has been made already."""
+        if self._maker:
+            yield Note(memory=self._memory, method=self._maker)
+            yield self._latest
+            self._gap, self._news, self._maker = self._progress.gap, time.perf_counter() + 1, ""
 
     def _restriction(self, rows: Array, samples: Array) -> Restriction:
         """Of each kind that is few enough to pay."""
