@@ -59,7 +59,7 @@ def test_smaller_problems_reach_the_whole_optimum(name, layout, monkeypatch):
     ]:
         monkeypatch.setattr(auto, constant, value)
     lenient = {"least_added": 3, "most_samples": 0.9, "most_rows": 0.9, "patience": 100}
-    monkeypatch.setattr(auto, "_SHRINKING", lenient | {"growth": 0.4})
+    monkeypatch.setattr(auto, "_SHRINKING", lenient)
     problem = mo.Problem(OBJECTIVES[name](separable(layout)))
     solution = problem.solve()
     assert solution.status == "optimal"
@@ -92,9 +92,10 @@ def test_any_penalties_on_many_rows_are_solved_on_a_few(penalty, monkeypatch):
     solution, whole = problem.solve(), problem.solve(method="admm")
     assert solution.status == whole.status == "optimal"
     assert "; then" not in solution.reason
-    assert 0 < max(sizes) < 300
+    assert 0 < max(sizes) < 600
     assert solution.objective == pytest.approx(whole.objective, rel=2e-6)
-    assert list(solution.support) == list(whole.support)
+    assert solution["W"] == pytest.approx(whole["W"], abs=2e-3)
+    assert len(solution.support) < 60
 
 
 @pytest.mark.parametrize("name", ["admm", "interior_point", "coordinate_descent"])

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from mtlopt.core.method import Method, Note, Progress, Steps, by_name
-from mtlopt.sums.form import Form
+from mtlopt.core.method import Method, by_name
+from mtlopt.core.table import Entry, Table
 from mtlopt.sums.methods.admm import ADMM
 from mtlopt.sums.methods.auto import BRANCH_AND_BOUND, guarded
 from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
@@ -15,27 +15,16 @@ from mtlopt.sums.methods.reductions.whitening import Whitening
 from mtlopt.sums.methods.reductions.working_sets import WorkingSetSettings, on_working_sets
 from mtlopt.sums.methods.row_scales import PROJECTED_NEWTON
 from mtlopt.sums.methods.semismooth_newton import SEMISMOOTH_NEWTON
-from mtlopt.sums.repair import Proposal
 
 _ADVICE = 'use method="auto", which goes on with other methods'
-
-
-def _working_set(form: Form, progress: Progress, settings: WorkingSetSettings) -> Steps[Proposal]:
-    """Coordinate descent where that applies, and else ADMM."""
-    if not COORDINATE_DESCENT.obstacle(form):
-        yield Note(f"{progress.reason}; by coordinate descent")
-        own = COORDINATE_DESCENT.settings(
-            rounds=settings.rounds, growth=settings.growth, least_added=settings.least_added
-        )
-        return (yield from COORDINATE_DESCENT.iterate(form, progress, own))
-    yield Note(f"{progress.reason}; by ADMM")
-    inner = on_working_sets(replace(ADMM, name="working_set"))
-    return (yield from inner.iterate(form, progress, settings))
-
-
-_WORKING_SET = Method(
+_DESCENT, _ADMM = (replace(method, name="working_set") for method in (COORDINATE_DESCENT, ADMM))
+_WORKING_SET = Table(
+    (
+        Entry(_DESCENT, lambda form: "requested, with coordinate descent", is_last=True),
+        Entry(on_working_sets(_ADMM), lambda form: "requested, with ADMM"),
+    )
+).named(
     "working_set",
-    _working_set,
     lambda form: None if Separation(form).by_rows else COORDINATE_DESCENT.obstacle(form),
     WorkingSetSettings,
 )

@@ -123,7 +123,7 @@ _SMALLER = Table((_FIRST, _BRIEF_ADMM, *_LAST))
 _ON_SUBSETS = on_working_sets(
     Method("admm", lambda form, progress, _: _SMALLER.method(form).run(form, progress))
 )
-_SHRINKING = {"rounds": 12, "growth": 0.4, "least_added": 30, "most_rows": 0.5, "patience": 6}
+_SHRINKING = {"rounds": 12, "least_added": 30, "most_rows": 0.5, "patience": 6}
 
 CONVEX: Table[Form, Proposal] = Table(
     (

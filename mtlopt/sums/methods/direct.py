@@ -18,10 +18,10 @@ from mtlopt.core.method import Method, Progress, Steps
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
 from mtlopt.sums.algebra.orthogonalized import OrthogonalizedEquations
 from mtlopt.sums.form import Form
-from mtlopt.sums.methods.dense_system import is_small
 from mtlopt.sums.methods.projections import ThroughDesign, as_fit, private_variables, unit_basis
 from mtlopt.sums.methods.requirements import PositiveSettings
 from mtlopt.sums.methods.ridge import is_factorizable
+from mtlopt.sums.methods.task_system import is_small
 from mtlopt.sums.repair import Proposal
 
 _CHEAP_FLOPS = 3e9

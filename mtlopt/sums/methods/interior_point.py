@@ -30,10 +30,9 @@ from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.methods.barriers import barrier_of
 from mtlopt.sums.methods.barriers.barrier import Barrier, Lengths
 from mtlopt.sums.methods.consensus import structured
-from mtlopt.sums.methods.dense_system import DenseSystem, is_small
 from mtlopt.sums.methods.projections import ravelled_adjoint
 from mtlopt.sums.methods.requirements import PositiveSettings
-from mtlopt.sums.methods.task_system import TaskSystem
+from mtlopt.sums.methods.task_system import DenseSystem, TaskSystem, is_small
 from mtlopt.sums.repair import Proposal
 from mtlopt.threads import serial_if_small
 

@@ -1,4 +1,4 @@
-"""The Newton system of a sum of terms, with each task's unknowns eliminated first.
+"""The interior-point method's KKT system for a sum of terms, by Schur complements of the tasks.
 
     (sum_i A_i' (D_i - U_i U_i') A_i) dx = r,     for diagonal D_i, and U_i of a column a group
 
@@ -19,6 +19,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.cholesky import REGULARIZATION
 from mtlopt.sums.algebra.bordered import BorderedFactor
+from mtlopt.sums.algebra.orthogonalized import OrthogonalizedEquations, is_affordable
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.methods.projections import Fit, as_fit, unit_basis
 from mtlopt.sums.methods.ridge import gram_matrices
@@ -182,3 +183,28 @@ def bordered_grams(fit: Fit, weights: Array) -> Array:
     grams[:, d, :d] = grams[:, :d, d] = design.adjoint(weights).T
     grams[:, d, d] = design.task_sums(weights)
     return grams
+
+
+def is_small(form: Form) -> bool:
+    rows = sum(math.prod(summand.argument.shape) for summand in form.summands)
+    return is_affordable(rows, sum(map(math.prod, form.shapes.values())))
+
+
+class DenseSystem(TaskSystem):
+    """The same for a small problem, by a QR factorisation."""
+
+    resolution = 1e-17
+
+    def factorize(
+        self,
+        diagonals: Mapping[Summand, Array],
+        dense: Mapping[Summand, Array],
+        low_rank: list[Matrix],
+    ) -> None:
+        A = np.vstack([self.matrix(summand).toarray() for summand in diagonals])
+        weights = [dense.get(s, sp.diags_array(own.ravel())) for s, own in diagonals.items()]
+        U = sp.hstack(low_rank).toarray() if low_rank else None
+        self._equations = OrthogonalizedEquations(A, sp.block_diag(weights, format="csr"), U)
+
+    def solve(self, rhs: Array) -> Array:
+        return self._equations.solve(rhs)

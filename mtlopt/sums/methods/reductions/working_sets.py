@@ -49,8 +49,8 @@ class WorkingSetSettings(PositiveSettings):
     """
 
     rounds: int = 1000
-    growth: float = 1.0
-    least_added: int = 100
+    growth: float = 0.4
+    least_added: int = 300
     most_rows: float = 1.0
     most_samples: float = 0.35
     patience: int = 1000
