@@ -6,7 +6,7 @@ entry for each sample, as scikit-learn's do. It is NaN where the samples leave i
 
 import math
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.special import kl_div
@@ -86,16 +86,17 @@ def by_task(
             which the targets are missing are left out.
         sample_weight: For each sample.
     """
-    groups: Iterable[tuple[Array] | tuple[Array, int]]
+    groups: Iterable[tuple[Array, Any]]
     if task is None:
         groups = ((np.flatnonzero(y == y), t) for t, y in enumerate(arrays[0].T))
     else:
-        groups = zip(np.split(np.argsort(task, kind="stable"), np.cumsum(np.bincount(task))[:-1]))
+        ends = np.cumsum(np.bincount(task))[:-1]
+        groups = ((samples, ...) for samples in np.split(np.argsort(task, kind="stable"), ends))
     found = {}
-    for t, own in enumerate(groups):
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight[own[0]]}
-        if len(own[0]) and all(each.any() for each in weights.values()):
-            found[t] = metric(*(array[own] for array in arrays), **weights)
+    for t, (samples, column) in enumerate(groups):
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight[samples]}
+        if len(samples) and all(each.any() for each in weights.values()):
+            found[t] = metric(*(array[samples, column] for array in arrays), **weights)
     return found
 
 

@@ -18,7 +18,7 @@ from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Vi
 from mtlopt.verification.violations import beyond_box
 
 
-class BallExaminer(Examiner):
+class BallExaminer(Examiner[BallProgram]):
     """A centre or a radius claims a ball. Weights alone claim only a dual value."""
 
     program: BallProgram

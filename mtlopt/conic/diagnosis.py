@@ -41,7 +41,7 @@ class _Incomplete(Assessment):
         return math.inf
 
 
-class CvxpyExaminer(Examiner):
+class CvxpyExaminer(Examiner[CvxpyModel]):
     program: CvxpyModel
 
     def __init__(self, program: CvxpyModel, time_limit: float | None = None) -> None:

@@ -35,7 +35,7 @@ _ON_BOUND = 1e-6
 _COUPLING_ROUNDING = 1e-9
 
 
-class MachineExaminer(Examiner):
+class MachineExaminer(Examiner[MachineProgram]):
     program: MachineProgram
 
     def __init__(self, program: MachineProgram) -> None:

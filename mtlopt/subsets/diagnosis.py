@@ -19,7 +19,7 @@ from mtlopt.verification.candidates import Shapes, named, numbers, picked
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Violation
 
 
-class SubsetExaminer(Examiner):
+class SubsetExaminer(Examiner[Selection]):
     """A support is refitted. A W is valued as it stands."""
 
     program: Selection

@@ -47,7 +47,7 @@ _DIVERGED = 1e3
 _FAR_OUT = 1e-2
 
 
-class SumExaminer(Examiner):
+class SumExaminer(Examiner[Sum]):
     program: Sum
 
     def __init__(self, program: Sum, time_limit: float | None = None) -> None:

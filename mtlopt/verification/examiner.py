@@ -4,15 +4,17 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from mtlopt.arrays import Array
 from mtlopt.core.driver import Record
 from mtlopt.core.evidence import relative_gap
+from mtlopt.core.program import Program
 from mtlopt.core.solution import Solution
 from mtlopt.linalg.rounding import Rounded
 
 Answer: TypeAlias = Mapping[str, Array]
+Judged = TypeVar("Judged", bound=Program)
 
 
 class Violation(NamedTuple):
@@ -119,10 +121,10 @@ class Rival(NamedTuple):
     n_mistakes: int = 1
 
 
-class Examiner(ABC):
+class Examiner(ABC, Generic[Judged]):
     """Reads, values and explains answers to one program."""
 
-    program: Any
+    program: Judged
 
     @abstractmethod
     def read(self, candidate: Any) -> Answer:

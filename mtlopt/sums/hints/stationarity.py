@@ -128,9 +128,9 @@ def block_residuals(program: Sum, x: Point, best: Solution) -> dict[str, float]:
     for loss in losses:
         if loss.function.smooth and (own := program.statement.intercepts.get(loss.term)):
             spread = loss.argument.routes[-1].map
-            slope, usual = (loss.function.gradient(loss.argument(point)) for point in (x, zero))
+            here, usual = (loss.function.gradient(loss.argument(point)) for point in (x, zero))
             scale = np.linalg.norm(spread.adjoint(np.abs(usual))) or 1.0
-            residuals[own] = float(np.linalg.norm(spread.adjoint(slope)) / scale)
+            residuals[own] = float(np.linalg.norm(spread.adjoint(here)) / scale)
     return residuals
 
 
