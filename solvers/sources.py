@@ -23,6 +23,7 @@ from solvers.instances import (
     Selection,
     WeightPath,
 )
+from solvers.own_terms import KinkedLoss, RowMaxima
 
 _PATH_POINTS = 30
 
@@ -151,6 +152,16 @@ class Sources:
     def raw_landmine(self, formulation: str) -> Named:
         X, y, task = self._cells("landmine/LandmineData.mat", "feature", "label")
         return Named(X, 2 * y - 1, task, formulation, "hinge")
+
+    def kinked_landmine(self, is_own: bool) -> KinkedLoss:
+        raw = self.raw_landmine("multi_task_lasso")
+        return KinkedLoss(raw.X, raw.y, raw.task, is_own)
+
+    def row_maxima(self, is_own: bool) -> RowMaxima:
+        """At a tenth of the weight at which W vanishes."""
+        lasso = self.shared_lasso("0.6", 0.1)
+        alpha = 0.2 * np.abs(lasso.X.T @ lasso.y).sum(axis=1).max()
+        return RowMaxima(lasso.X, lasso.y, None, alpha, is_own)
 
     def blobs(self, n: int, d: int, T: int) -> Machine:
         """Overlapping classes that lie near a plane in d dimensions, for an RBF kernel."""

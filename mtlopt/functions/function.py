@@ -6,7 +6,7 @@ A function that is `separable` takes an array of steps in its prox, one for each
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -56,8 +56,6 @@ class Function(ConvexFunction):
     spectral = False
     #: Whether it is the sum of singular values.
     is_nuclear_norm = False
-    #: What it is of each row, times `growth`, where coordinate descent knows that.
-    row_norm: Literal["l1", "l2", "squares"] | None = None
     #: The size of z at which its slope changes, if it has one of its own: 1 for a margin.
     natural_scale = 0.0
     #: Whether its prox is a formula, and not found by descent.
@@ -88,9 +86,7 @@ class Function(ConvexFunction):
 
         They have a number for each row, or one for all.
         """
-        if self.row_norm is None or np.shape(growth := self.growth)[1:] not in ((), (1,)):  # type: ignore[arg-type]
-            return None
-        return np.reshape(growth, (-1, 1)) * np.equal(("l1", "l2", "squares"), self.row_norm)  # type: ignore[arg-type]
+        return None
 
     @property
     def metric(self) -> Array:
@@ -221,6 +217,11 @@ class Function(ConvexFunction):
     def recession(self, shape: Shape) -> tuple[Array, Array]:
         """Which entries can rise forever, and which can fall forever, at no cost."""
         return np.zeros(shape, bool), np.zeros(shape, bool)
+
+
+def in_column(weights: Array, column: int) -> Array | None:
+    """As `sparse_group_weights`, unless they differ within a row."""
+    return weights.reshape(-1, 1) * np.eye(3)[column] if weights.shape[1:] in ((), (1,)) else None
 
 
 def outward(y: Array, radius: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.functions.cvxpy_forms import CvxpyForm, cp, rescaled
-from mtlopt.functions.function import Cones, Function, Shape
+from mtlopt.functions.function import Cones, Function, Shape, in_column
 from mtlopt.functions.pieces import Piece, SingularValues, balls
 from mtlopt.linalg import spectral
 
@@ -125,7 +125,11 @@ class _AxisNorms(NormFunction):
 
 
 class RowNorms(_AxisNorms):
-    axis, separable, row_norm = 1, "row", "l2"
+    axis, separable = 1, "row"
+
+    @property
+    def sparse_group_weights(self) -> Array | None:
+        return in_column(self.weights, 1)
 
 
 class ColumnNorms(_AxisNorms):

@@ -9,7 +9,7 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.functions.cvxpy_forms import CvxpyForm, cp
 from mtlopt.functions.entrywise import Entrywise
-from mtlopt.functions.function import QUADRATIC_DUAL_RADIUS
+from mtlopt.functions.function import QUADRATIC_DUAL_RADIUS, in_column
 from mtlopt.functions.groups import ResidualNorms
 from mtlopt.linalg.rounding import UPWARD, Rounded, added
 
@@ -20,7 +20,10 @@ class Square(Entrywise):
     smooth = True
     degree = 2
     conjugate_pieces = 0.5, 0.0, 0.0
-    row_norm = "squares"
+
+    @property
+    def sparse_group_weights(self) -> Array | None:
+        return in_column(self.weights, 2)
 
     @property
     def squares(self) -> Array:
@@ -60,9 +63,12 @@ class Absolute(Entrywise):
 
     is_norm = True
     degree = 1
-    row_norm = "l1"
     conjugate_pieces = 0.0, 0.0, 0.0
     slopes = -1.0, 1.0
+
+    @property
+    def sparse_group_weights(self) -> Array | None:
+        return in_column(self.weights, 0)
 
     @property
     def growth(self) -> Array:
