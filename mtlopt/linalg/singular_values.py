@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg import blocks
 from mtlopt.linalg.cholesky import sparse_ldl
+from mtlopt.linalg.least_squares import densified_if_full
 from mtlopt.linalg.rounding import UNIT, accurate_matmul, gamma
 
 # Below this order, a dense factorisation is the quicker.
@@ -27,9 +28,8 @@ def least_singular_value(Q: Matrix) -> float:
     """
     if not Q.shape[1]:
         return math.inf
-    if sp.issparse(Q) and 4 * Q.nnz >= math.prod(Q.shape):
-        Q = Q.toarray()
-    gram, error = blocks.gram(Q.tocsr() if sp.issparse(Q) else Q), _product_error(Q.T)
+    Q = densified_if_full(Q) if sp.issparse(Q) else Q
+    gram, error = blocks.gram(Q), _product_error(Q.T)
     if sp.issparse(gram) and (gram.shape[0] < _SMALL_ORDER or 4 * gram.nnz > gram.shape[0] ** 2):
         gram = gram.toarray()
     if not math.isfinite(error):

@@ -188,7 +188,7 @@ class SupportSearch:
     def improved(self, evidence: Evidence) -> Evidence:
         """With the bound of the weakest part, if that is the better. The parts prove it."""
         weakest = self.partition.weakest
-        if not evidence.bound < weakest.bound.lower < math.inf:
+        if weakest.witness is None or not evidence.bound < weakest.bound.lower < math.inf:
             return evidence
         return replace(
             evidence,

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from mtlopt.core.cvxpy_backends import ReferenceSettings
 from mtlopt.core.cvxpy_limits import pick_solver
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
-from mtlopt.core.method import Method, Note, Progress, Steps
+from mtlopt.core.method import Method, Note, Progress, Steps, by_name
 from mtlopt.core.program import Session
 from mtlopt.errors import use_default_method
 from mtlopt.language.layout import Layout
@@ -29,6 +29,7 @@ from mtlopt.sums.by_definition import ConicRequest, by_definition
 from mtlopt.sums.check import CLOSED, Check, SupportSearch
 from mtlopt.sums.feasibility.attainment import require_bounded, require_minimum
 from mtlopt.sums.feasibility.points import centred, tied
+from mtlopt.sums.form import Form
 from mtlopt.sums.methods.alm import ALM
 from mtlopt.sums.methods.auto import auto
 from mtlopt.sums.methods.row_budget import Budgeted, Relaxations
@@ -44,7 +45,7 @@ _MOST_SUPPORTS = 2000
 _NEARLY_EXACT = 1e-3
 
 
-class Sum(Declared):
+class Sum(Declared[Form, Proposal]):
     """It refuses a sum that is infeasible or has no minimum; without `vet`, only the former."""
 
     family = "sum"
@@ -108,29 +109,25 @@ class Sum(Declared):
             raise ValueError(f"the problem has {preview(self.form.shapes)}, not {preview(unknown)}")
         return self.judge_values(self.statement.read(values))
 
-    def session(self, tol: float) -> Session:
+    def session(self, tol: float) -> Session[Form, Proposal]:
         form = detached(self.form)
         if self._needs_its_model:
             return Session(form, partial(self._judge_by_definition, tol=tol))
         judge = partial(self._judge_in_a_solve, tol=tol)
-        if self.form.budget is None:
-            return Session(
-                form, judge if self.form.nonnegative else _UnboundednessTest(self.repair, judge)
-            )
-        search = SupportSearch(self.form)
-        return Session(
-            Budgeted(form, search.partition.handle(), self.statement.layout.tasks),
-            lambda proposal: search.improved(judge(proposal)),
-        )
+        if self.form.budget is not None:
+            search = SupportSearch(self.form)
+            given = Budgeted(form, search.partition.handle(), self.statement.layout.tasks)
+            # Only the methods that take a `Budgeted` apply to such a form.
+            return Session(cast(Form, given), lambda proposal: search.improved(judge(proposal)))
+        is_bounded = self.form.nonnegative
+        return Session(form, judge if is_bounded else _UnboundednessTest(self.repair, judge))
 
-    def methods(self) -> Mapping[str, Method]:
+    def methods(self) -> Mapping[str, Method[Form, Proposal]]:
         iterate = self._reference if self.form.budget is None else self._reference_on_each_support
-        return solvers.METHODS | {
-            "alm": ALM,
-            "reference": Method("reference", iterate, reference.obstacle, ReferenceSettings),
-        }
+        by_cvxpy: Method = Method("reference", iterate, reference.obstacle, ReferenceSettings)
+        return solvers.METHODS | by_name(ALM, by_cvxpy)
 
-    def auto(self) -> Method:
+    def auto(self) -> Method[Form, Proposal]:
         return auto(self.form)
 
     def terms(self, evidence: Evidence) -> dict[str, float]:
@@ -176,7 +173,7 @@ class Sum(Declared):
                 return data.feature_names
         return None
 
-    def _reference(self, form: Any, progress: Progress, settings: ReferenceSettings) -> Steps:
+    def _reference(self, form: Form, progress: Progress, settings: ReferenceSettings) -> Steps:
         if self._needs_its_model and settings.solver is None:
             pick_solver(reference.model_size(form), None)  # so that one too large is refused
             yield Note("Clarabel on the conic form, since a term has no conjugate")
@@ -185,7 +182,7 @@ class Sum(Declared):
 
     def _reference_on_each_support(
         self, given: Budgeted, progress: Progress, settings: ReferenceSettings
-    ) -> Steps:
+    ) -> Steps[Proposal]:
         if (count := given.handle.whole().node.size) > _MOST_SUPPORTS:
             raise ValueError(
                 f"the reference model is too big: it has {count:,.0f} supports to enumerate, and "
