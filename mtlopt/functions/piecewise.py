@@ -88,15 +88,21 @@ def segments_through(vertices: list[Vertex], scale: Array, slope_scale: float) -
     return segments
 
 
+def slope_at(segments: list[Segment], p: Array, t: Any) -> Array:
+    """The u for which z + t u = p. Where there is no kink, t may be 0."""
+    u = np.zeros(p.shape)
+    for least, most, slope, curvature in segments:
+        free = (p - slope) / np.where(least < most, curvature + t, 1.0)
+        u += np.clip(free, least, most) - np.clip(0.0, least, most)
+    return u
+
+
 def follows(graph: Graph, segments: list[Segment], scale: Array, slope_scale: float) -> bool:
     """Whether the segments' own prox agrees with the graph, at random points of many sizes."""
     rng, t = np.random.default_rng(0), scale / slope_scale
     for size in np.geomspace(0.03, 30, max(7, 200 // scale.size)):
         z, u = graph(size * scale * rng.standard_normal(scale.shape))
-        own = sum(
-            np.clip((z + t * u - slope) / (curvature + t), least, most) - np.clip(0, least, most)
-            for least, most, slope, curvature in segments
-        )
+        own = slope_at(segments, z + t * u, t)
         if not np.all(np.abs(own - u) <= 10 * _RESOLUTION * (slope_scale + np.abs(u))):
             return False
     return True

@@ -39,11 +39,10 @@ class UserLoss(Entrywise):
             has_prox="prox" in self.supplied,
             has_cvxpy="cvxpy" in self.supplied,
             has_conjugate="conjugate" in self.supplied,
-            smooth="gradient" in self.supplied,
         )
         needs = {
             "value": "value" in self.supplied,
-            "prox or gradient": self.smooth or self.has_prox,
+            "prox or gradient": "gradient" in self.supplied or self.has_prox,
             "conjugate": self.has_conjugate,
         }
         least = -self.each_conjugate(np.zeros(self.y.shape))
@@ -60,6 +59,12 @@ class UserLoss(Entrywise):
             return -math.inf, math.inf
         distinct, index = self._distinct
         return -distinct._domain_end(-1)[index], distinct._domain_end(1)[index]
+
+    @cached_property
+    def smooth(self) -> bool:  # type: ignore[override]
+        if not (self.has_prox and self.segments):
+            return "gradient" in self.supplied
+        return all(np.all((s.curvature > 0) | (s.least == s.most)) for s in self.segments)
 
     @cached_property
     def attained(self) -> bool:  # type: ignore[override]
@@ -138,8 +143,10 @@ class UserLoss(Entrywise):
         return added(super().rounded_conjugate(y), Rounded(0.0, error))
 
     def each_slope(self, z: Array) -> Array:
-        if self.smooth:
+        if "gradient" in self.supplied:
             return self._called("gradient", z)
+        if self.smooth and self.segments:
+            return piecewise.slope_at(self.segments, z, 0.0)
         step = math.sqrt(EPSILON) * (self.natural_scale + np.abs(z))
         return np.clip((self.each(z + step) - self.each(z - step)) / (2 * step), *self.slopes)
 

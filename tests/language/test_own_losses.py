@@ -74,6 +74,32 @@ class reversed_huber(mo.Loss):
         return u * y + np.maximum(u**2 - 1, 0) / 2
 
 
+class huber_by_prox(mo.Loss):
+    def value(self, f, y):
+        return np.where(np.abs(f - y) < 1, (f - y) ** 2, 2 * np.abs(f - y) - 1)
+
+    def prox(self, f, y, step):
+        return f - 2 * step * np.clip((f - y) / (1 + 2 * step), -1, 1)
+
+    def conjugate(self, u, y):
+        return np.where(np.abs(u) <= 2, u * y + u * u / 4, np.inf)
+
+
+class with_a_subgradient(leaky_hinge):
+    def gradient(self, f, y):
+        return np.where(y * f < 1, -y, 0.1 * y)
+
+
+@pytest.mark.parametrize(
+    ("data", "own", "same"),
+    [(NUMBERS, huber_by_prox, "huber"), (LABELS, with_a_subgradient, leaky_hinge)],
+)
+def test_the_prox_shows_whether_a_piecewise_loss_is_smooth(data, own, same):
+    found, expected = (F.kernel_machine(data, loss).solve() for loss in (own, same))
+    assert found.status == "optimal"
+    assert found.objective == pytest.approx(expected.objective, rel=2e-6)
+
+
 def test_a_machine_whose_loss_is_both_kinked_and_curved_needs_the_reference():
     problem = F.kernel_machine(NUMBERS, reversed_huber)
     with pytest.raises(ValueError, match=r'piecewise linear.*method="reference"'):
