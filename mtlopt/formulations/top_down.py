@@ -87,7 +87,7 @@ def top_down_tree(
     bias: str = "penalized",
     **solve_options: Any,
 ) -> TopDownFit:
-    """Train an SVM at each node of a tree, pulled toward its already trained parent.
+    """Train an SVM at each node of a tree, regularised toward its already trained parent.
 
     Node u minimises lam a_u |w_u - w_parent(u)|^2 / 2 + C sum_i max(0, 1 - y_i f_u(x_i)) over the
     rows of all tasks under it; the root has |w|^2 / 2 instead. This is a sequence of problems, so
@@ -111,7 +111,7 @@ def top_down_tree(
     names = task_tree(structure.tree, data.names).nodes
     tasks_under = tree.factors()[0].T.tocsr()
     nodes_under = replace(tree, n_tasks=len(names)).factors()[0].T.tocsr()
-    rows_of = dict(examples.by_task(np.arange(len(examples)), len(examples)))
+    rows_of = dict(examples.by_task())
     scores, solutions, steps, served, reached = np.zeros(len(examples)), {}, [], [], []
     for node in np.concatenate(tree.levels):
         tasks = tasks_under.indices[tasks_under.indptr[node] : tasks_under.indptr[node + 1]]

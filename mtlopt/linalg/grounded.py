@@ -128,12 +128,12 @@ def _measured(W: Array, ground: Array, X: Array, known: float) -> float:
     terms = np.column_stack([W, ground]).tolist()
     high = [math.fsum(row) for row in terms]
     low = np.array([math.fsum([*row, -d]) for row, d in zip(terms, high, strict=True)])
-    product, doubt = accurate_matmul(np.diag(high) - W, X)
+    product, radius = accurate_matmul(np.diag(high) - W, X)
     leading, trailing = np.eye(len(X)) - product, low[:, None] * X
     residual = leading - trailing
-    doubt += gamma(3) * (np.abs(leading) + np.abs(trailing))
-    doubt = (1 + known) * doubt + (known + gamma(len(X))) * np.abs(residual)
-    error = np.abs(X @ residual) + X @ doubt
+    radius += gamma(3) * (np.abs(leading) + np.abs(trailing))
+    radius = (1 + known) * radius + (known + gamma(len(X))) * np.abs(residual)
+    error = np.abs(X @ residual) + X @ radius
     # Where X is 0, the two nodes are not connected, and M is 0 too.
     share = UPWARD * float(np.max(error / X, where=X > 0, initial=0.0)) / (1 - known)
     return share if share >= 0 else math.inf

@@ -140,8 +140,8 @@ class RBF(Kernel):
         # Long rows that may be close together are subtracted pair by pair.
         if len(long := np.flatnonzero(right > _MOST_CANCELLATION)):
             length = row_length(X) + row_length(Z)
-            doubt = roundoff(2 * length + 6) * (left + right[long])
-            i, j = np.nonzero(block[:, long] + doubt > _NEGLIGIBLE_EXPONENT)
+            error = roundoff(2 * length + 6) * (left + right[long])
+            i, j = np.nonzero(block[:, long] + error > _NEGLIGIBLE_EXPONENT)
             for part in np.array_split(
                 np.arange(len(i)), 1 + len(i) * length // _SUBTRACTED_AT_ONCE
             ):

@@ -50,16 +50,11 @@ class Witness(NamedTuple):
 
     Attributes:
         balancing: With a free bias, the example whose x is instead minus the sum of the others.
-        pivots, groups, combinations: Where a low rank bounds x'G x: its examples, each example's
-            group, and each group's combination of those pivots.
     """
 
     dual: Array
     low: Array
     balancing: int | None = None
-    pivots: Array | None = None
-    groups: Array | None = None
-    combinations: Array | None = None
 
 
 class Scalars(NamedTuple):
@@ -75,7 +70,11 @@ Chooser = Callable[[Array, Array, float], Scalars]
 
 
 class Check:
-    """It takes twice the precision where plain rounding would matter beside `tol`."""
+    """The products are `on_pivots` for a Nystrom model, and `implied` for a kernel's x alone.
+
+    Explicit features go `on_columns` or `on_explicit`: first in float64, and again in twice the
+    precision where that rounding would matter beside `tol`.
+    """
 
     def __init__(self, machine: Machine, tol: float = 0.0) -> None:
         self._machine, self._tol = machine, tol
@@ -128,16 +127,12 @@ class Check:
 
     def _judged(self, x: Pair, products: Products | None, choose: Chooser) -> Evidence:
         machine = self._machine
-        if products is None or not np.isfinite(products.scores + products.score_error).all():
+        if products is None or not np.isfinite(products.scores + products.radius).all():
             return Evidence()
-        by_products = {"dual": x.high.copy(), "scores": products.scores}
-        scalars = choose(
-            products.scores.copy(), products.score_error.copy(), products.penalty.value
-        )
-        scale, bias, rho = map(float, scalars)
-        scalars = Scalars(
-            scale, bias if machine.free_bias else 0.0, rho if machine.learns_margin else 1.0
-        )
+        chosen = choose(products.scores.copy(), products.radius.copy(), products.penalty.value)
+        scale, bias, rho = map(float, chosen)
+        bias, rho = bias if machine.free_bias else 0.0, rho if machine.learns_margin else 1.0
+        scalars, scores = Scalars(scale, bias, rho), products.scores
         if not (np.isfinite(scalars).all() and scalars.rho > 0):
             return Evidence()
         if products.rescaled is not None:
@@ -152,14 +147,9 @@ class Check:
         bound, balancing = _dual(machine, x, products.squared_norm)
         if not math.isfinite(bound.lower):
             bound = Rounded(-math.inf)
-        read, duals = Witness(*x, balancing), {"alpha": machine.alpha(x.high)}
-        if products.grouped is not None and (basis := self._basis) is not None:
-            by_products["missed"] = np.array(products.grouped.missed)
-            grouping = basis.pivots, basis.group_labels, products.grouped.combinations
-            read = Witness(*x, balancing, *grouping)
-        return Evidence(
-            primal, bound, point, duals, exact_fit, _CANCELLATION, by_products, witness=read
-        )
+        duals, read = {"alpha": machine.alpha(x.high)}, Witness(*x, balancing)
+        shared = {"dual": x.high.copy(), "scores": scores}
+        return Evidence(primal, bound, point, duals, exact_fit, _CANCELLATION, shared, witness=read)
 
 
 def _is_sound(array: Array | None, *shape: int) -> bool:
@@ -170,10 +160,10 @@ def _primal(machine: Machine, products: Products, scalars: Scalars) -> tuple[Rou
     """The model's value, and whether it is a constant that fits exactly."""
     ratio, shift = scalars.scale / scalars.rho, scalars.bias + machine.offset
     z = ratio * products.scores + shift
-    score_error = abs(ratio) * products.score_error + gamma(2) * (np.abs(z) + np.abs(shift))
+    radius = abs(ratio) * products.radius + gamma(2) * (np.abs(z) + np.abs(shift))
     if machine.free_bias and machine.examples.constant:
-        score_error += UNIT * abs(scalars.bias)
-    loss = machine.loss.rounded_value(z, score_error)
+        radius += UNIT * abs(scalars.bias)
+    loss = machine.loss.rounded_value(z, radius)
     penalty = scaled(scalars.scale, scaled(scalars.scale, products.penalty))
     if machine.learns_margin:
         return added(

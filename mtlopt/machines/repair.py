@@ -62,27 +62,29 @@ class Repair:
         heavier = dual * excess > 0
         return np.where(heavier, dual * (dual[~heavier].sum() / -dual[heavier].sum()), dual)
 
-    def best_scalars(self, scores: Array, error: Array, penalty: float) -> Scalars:
+    def best_scalars(self, scores: Array, radius: Array, penalty: float) -> Scalars:
         """Choose the model's scale, its free bias and FrMTL's rho."""
         if self.machine.learns_margin:
-            return self._best_margin(scores, error, penalty)
+            return self._best_margin(scores, radius, penalty)
         bias, signs = self.best_bias(scores), self.machine.signs
         scales = [1.0]
         if not self.loss.smooth and self.loss.natural_scale:
             # With a large C, it pays to enlarge a separating model until no margin falls short.
             margins, wanted = signs * (scores + bias), signs * self.target
-            margins -= error + 4 * EPSILON * (np.abs(margins) + abs(bias) + np.abs(wanted))
+            margins -= radius + 4 * EPSILON * (np.abs(margins) + abs(bias) + np.abs(wanted))
             if (short := margins < wanted).any() and margins[short].min() > 0:
                 scales.append(float((wanted[short] / margins[short]).max()))
-        fits = [(self._cost(scores, error, penalty, s, bias), s, s * bias) for s in scales]
+        fits = [(self._cost(scores, radius, penalty, s, bias), s, s * bias) for s in scales]
         _, scale, bias = min([self._constant_fit, *fits])
         return Scalars(scale, self.machine.level + bias)
 
     def _cost(
-        self, scores: Array, error: Array, penalty: float, scale: float, bias: float
+        self, scores: Array, radius: Array, penalty: float, scale: float, bias: float
     ) -> float:
         z = scale * (scores + bias) + self.machine.centered
-        rounding = 0.0 if self.loss.smooth else self.loss.max_change(z, error + EPSILON * np.abs(z))
+        rounding = (
+            0.0 if self.loss.smooth else self.loss.max_change(z, radius + EPSILON * np.abs(z))
+        )
         return scale**2 * penalty + self.loss.value(z) + rounding
 
     @cached_property
@@ -133,7 +135,7 @@ class Repair:
             bias += step * exact_length(slope)
         return float(bias)
 
-    def _best_margin(self, scores: Array, error: Array, penalty: float) -> Scalars:
+    def _best_margin(self, scores: Array, radius: Array, penalty: float) -> Scalars:
         # The model rho u f costs rho^2 P(u) - rho, where P is a squared-hinge SVM's objective.
         # So Newton's method finds u, and then rho = 1 / (2P).
         margins, cost = self.machine.signs * scores, 2 * self.loss.weights
@@ -149,9 +151,9 @@ class Repair:
             if abs(u - previous) <= 1e-9 * u:
                 break
         # With a large C, even a shortfall of rounding size costs more than enlarging the model.
-        if (least := float((margins - error).min())) > 0:
+        if (least := float((margins - radius).min())) > 0:
             u = (1 + 16 * EPSILON) / least
-            rounding = float(cost @ (best[1] * error + 2 * EPSILON) ** 2)
+            rounding = float(cost @ (best[1] * radius + 2 * EPSILON) ** 2)
             best = (u * u * penalty, u) if u * u * penalty < best[0] + rounding else best
         rho = 1 / (2 * best[0]) if best[0] > 0 else 1.0
         return Scalars(rho * best[1], rho=rho)

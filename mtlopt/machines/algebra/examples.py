@@ -83,11 +83,11 @@ class Examples:
     def anchors(self, rows: Array) -> Matrix:
         return self.kernel.anchors(self.X, self.point[rows])
 
-    def by_task(self, rows: Array, most: int) -> list[tuple[int, Array]]:
-        """Some examples in batches of one task each, with at most `most` in a batch."""
-        rows = rows[np.argsort(self.task[rows], kind="stable")]
-        groups = np.split(rows, np.flatnonzero(np.diff(self.task[rows])) + 1)
-        return [(int(self.task[g[0]]), g[span]) for g in groups for span in spans(len(g), most)]
+    def by_task(self) -> list[tuple[int, Array]]:
+        """Each task that has examples, with them."""
+        order, tasks, starts = self._runs
+        groups = np.split(np.arange(len(self))[order], starts[1:])
+        return list(zip(tasks.tolist(), groups, strict=True))
 
     def stacks(self, rows: Array, most: int) -> list[tuple[Array, Array]]:
         """Some examples in batches of at most `most`: distinct tasks, and a row of examples each.

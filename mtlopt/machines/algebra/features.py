@@ -67,7 +67,7 @@ class Features:
             return self.from_raw_sums(self.products(None, coefficients)[1])
         e, sums = self.examples, np.zeros((self.examples.n_tasks, self.size))
         for tasks, stack in e.stacks(rows, self._batch_rows):
-            sums[tasks, :-1] += _weighted_sums(coefficients[stack], self._raw(stack.ravel()))
+            sums[tasks, :-1] += _weighted_sums(coefficients[stack], self.raw_columns(stack.ravel()))
         sums[:, -1] = e.constant * e.task_sums(coefficients)
         return self.from_raw_sums(sums)
 
@@ -114,7 +114,7 @@ class Features:
 
     def columns(self, rows: Array) -> Array:
         """Some examples' features, but for the constant."""
-        return self._from_raw(self._raw(rows))
+        return self._from_raw(self.raw_columns(rows))
 
     def raw_weights(self, weights: Array) -> Array:
         """The same functions, as weights on the raw columns."""
@@ -141,7 +141,7 @@ class Features:
                 sums[tasks, :-1] += part
         return scores, sums
 
-    def _raw(self, rows: Array) -> Array:
+    def raw_columns(self, rows: Array) -> Array:
         e = self.examples
         if e.is_all_of_X and len(rows) and (np.diff(rows) == 1).all():
             return dense(e.X[rows[0] : rows[-1] + 1])  # a view
@@ -157,7 +157,7 @@ class Features:
     def _each_batch(self, work: Callable[[Array, Array, Array], Any]) -> list[Any]:
         def visit(number: int) -> Any:
             tasks, stack = self._batches[number]
-            block = self._kept[number] if number in self._kept else self._raw(stack.ravel())
+            block = self._kept[number] if number in self._kept else self.raw_columns(stack.ravel())
             if self._keeps:
                 self._kept[number] = block
             return work(tasks, stack, block)

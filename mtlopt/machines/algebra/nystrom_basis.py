@@ -1,7 +1,6 @@
 """A Nystrom basis: the span of a few pivots in a kernel's space, as explicit features."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,7 +13,7 @@ from mtlopt.linalg.rounding import gamma
 from mtlopt.linalg.tiles import Panels
 from mtlopt.machines.algebra.examples import PAIRWISE_DEPTH, Examples
 from mtlopt.machines.algebra.features import MOST_KEPT_BYTES, Features
-from mtlopt.threads import Result, mapped, spans
+from mtlopt.threads import spans
 
 # About how often a solve reads the columns of a basis that is too large to store.
 _PASSES = 12
@@ -44,7 +43,7 @@ class NystromBasis(Features):
         self._panels = Panels(examples.kernel, anchors, rank, self._values)
         self.kernel_rounding = examples.kernel.rounding(examples.X, anchors)
         self.jitter = self.kernel_rounding + gamma(4 * math.sqrt(rank) + 4)
-        self.gram = self._raw(pivots)
+        self.gram = self.raw_columns(pivots)
         self.lengths = np.sqrt(np.abs(examples.kernel_diagonal[pivots]))
         self.group_size = min(max(rank, _LEAST_GROUP), _MOST_GROUP)
         raised = self.gram + np.diag(self.jitter * self.gram.diagonal())
@@ -67,23 +66,6 @@ class NystromBasis(Features):
         """
         e = self.examples
         return e.stacks(np.random.default_rng(0).permutation(len(e)), self.group_size)
-
-    @cached_property
-    def group_labels(self) -> Array:
-        """Each example's group, counting through the stacks."""
-        labels, first = np.empty(len(self.examples), np.intp), 0
-        for tasks, stack in self.groups:
-            labels[stack], first = np.arange(first, first + len(tasks))[:, None], first + len(tasks)
-        return labels
-
-    def each_stack(self, visit: Callable[[tuple[Array, Array]], Result]) -> list[Result]:
-        """The results of a visit to each stack of `groups`."""
-        e = self.examples
-        return mapped(visit, self.groups, e.threads, len(e) * len(self.pivots))
-
-    def kernel_columns(self, rows: Array) -> Array:
-        """K[rows, pivots]."""
-        return self._raw(rows)
 
     def squared_lengths(self, stack: Array, x: Array) -> tuple[Array, float]:
         """x'K x for each group, and its error as a share of (sum_i |x_i| sqrt(K_ii))^2."""
@@ -128,10 +110,10 @@ class NystromBasis(Features):
 
     def projected(self, other: "NystromBasis", weights: Array) -> Array:
         """The nearest functions in this span to those that `weights` give in another."""
-        values = other.raw_weights(weights)[:, :-1] @ other._raw(self.pivots).T
+        values = other.raw_weights(weights)[:, :-1] @ other.raw_columns(self.pivots).T
         return np.column_stack([self._from_raw(values), weights[:, -1]])
 
-    def _raw(self, rows: Array) -> Matrix:
+    def raw_columns(self, rows: Array) -> Matrix:
         tiles = [tile for _, tile in self._panels(self.examples.inputs(rows))]
         return tiles[0] if tiles else np.zeros((len(rows), 0))
 

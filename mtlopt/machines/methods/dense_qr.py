@@ -107,14 +107,14 @@ class Iterate(NamedTuple):
 def dense_steps(problem: DenseMachine, settings: DenseSettings) -> Iterator[Iterate]:
     """Until rounding stops the progress."""
     method = _InteriorPoint(problem, settings) if problem.dual.is_exact else _Newton(problem)
-    settled = 0
+    converged = 0
     for _ in range(settings.max_steps):
         with np.errstate(all="ignore"):
             iterate = method.advance()
         if not np.isfinite(iterate.v).all() or not np.isfinite(iterate.x).all():
             return
         yield iterate
-        if (settled := settled + (not iterate.gap > 16 * EPSILON)) > 2:
+        if (converged := converged + (not iterate.gap > 16 * EPSILON)) > 2:
             return
 
 

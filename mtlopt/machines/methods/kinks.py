@@ -3,8 +3,9 @@
 An example gets a copy for each kink. Its x is the sum of the copies', which fill up in order.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class OneKinkEach(Reduction[Machine, Proposal]):
         pivots = None if proposal.pivots is None else self._origin[proposal.pivots]
         return proposal._replace(dual=x, low=None, pivots=pivots)
 
-    def products(self, products: Any) -> Any:
+    def products(self, products: Mapping[str, Array]) -> Mapping[str, Array]:
         return products and {
             "dual": self.copies(products["dual"]),
             "scores": products["scores"][self._origin],

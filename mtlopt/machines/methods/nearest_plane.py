@@ -20,7 +20,7 @@ def rounded_together(machine: Machine, explicit: Explicit, V: Array, errors: Arr
     if not machine.loss.smooth:  # near its kink, such a loss is steeper than a square
         roots = roots / np.sqrt(np.abs(errors).max())
     variance = examples.task_kernel.rough_diagonal
-    for task, rows in examples.by_task(np.arange(len(examples)), len(examples)):
+    for task, rows in examples.by_task():
         prior = np.diag(1 / explicit.scale / np.sqrt(variance[task]))
         A = np.vstack([roots[rows, None] * explicit.values.high[rows], prior])
         order = np.argsort(np.abs(A).max(axis=0) * np.spacing(np.abs(V[task])))

@@ -60,7 +60,7 @@ def _with_own_rotations(
     examples, M, explicit = machine.examples, machine.examples.task_kernel, machine.explicit
     assert explicit is not None
     tasks, rotations, blocks, size = [], [], [], 0
-    for task, rows in examples.by_task(np.arange(len(examples)), len(examples)):
+    for task, rows in examples.by_task():
         Q, block = explicit.orthogonalized(rows)
         blocks.append((rows, slice(size, size := size + Q.shape[1]), block))
         tasks.append(task)

@@ -10,43 +10,28 @@ distance comes from the group's own block of the kernel. A factorisation only su
 nothing rests on its accuracy.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.linalg.rounding import Rounded, added, gamma, total
 from mtlopt.machines.algebra.examples import PAIRWISE_DEPTH
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
+from mtlopt.threads import mapped
 
 
-class Grouped(NamedTuple):
-    """What one pass over the examples gives.
-
-    Attributes:
-        scores: Those of some weights on the pivots.
-        squared_norm: At least <w, M w>. `missed` is its last term.
-        combinations: The coefficients of u_g, with a row for each of the basis's groups.
-    """
-
-    scores: Array
-    squared_norm: Rounded
-    missed: float
-    combinations: Array
-
-
-def by_groups(basis: NystromBasis, dual: Array, weights: Array) -> Grouped:
+def by_groups(basis: NystromBasis, dual: Array, weights: Array) -> tuple[Array, Rounded]:
+    """In one pass: the scores of some weights on the pivots, and at least <w, M w>."""
     examples, M, rank = basis.examples, basis.examples.task_kernel, len(basis.pivots)
     scores, masses = np.empty(len(dual)), np.abs(dual) * np.sqrt(np.abs(examples.kernel_diagonal))
 
     def visit(batch: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
         tasks, stack = batch
-        block = basis.kernel_columns(stack.ravel()).reshape(*stack.shape, rank)
+        block = basis.raw_columns(stack.ravel()).reshape(*stack.shape, rank)
         scores[stack] = (block @ weights[tasks, :, None])[:, :, 0]
         own, share = basis.squared_lengths(stack, dual[stack])
         return tasks, (dual[stack][:, None] @ block)[:, 0], own, share * masses[stack].sum(1) ** 2
 
-    parts = basis.each_stack(visit)
+    parts = mapped(visit, basis.groups, examples.threads, len(examples) * rank)
     task, sums, own, own_error = map(np.concatenate, zip(*parts, strict=True))
     mass = np.concatenate([masses[stack].sum(axis=1) for _, stack in basis.groups])
     combinations = sums @ basis.inverse.T @ basis.inverse
@@ -70,5 +55,4 @@ def by_groups(basis: NystromBasis, dual: Array, weights: Array) -> Grouped:
     seen = total((2 * by_task(sums) - u @ basis.gram) * (M @ u), 2)
     sizes = np.abs(u) @ basis.lengths
     error = (share + adding + M.rounding) * float((2 * mass + sizes) @ M.absolute(sizes))
-    squared_norm = added(seen, Rounded(certain, missed - certain + error))
-    return Grouped(scores, squared_norm, missed, combinations)
+    return scores, added(seen, Rounded(certain, missed - certain + error))

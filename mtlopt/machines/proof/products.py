@@ -18,7 +18,7 @@ from mtlopt.machines.algebra.examples import PAIRWISE_DEPTH, Examples
 from mtlopt.machines.algebra.explicit import Explicit
 from mtlopt.machines.algebra.features import Features
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
-from mtlopt.machines.proof.groups import Grouped, by_groups
+from mtlopt.machines.proof.groups import by_groups
 
 # The model is scaled before it is returned, and its bias is added to.
 _RETURNING = gamma(3)
@@ -30,19 +30,17 @@ class Products(NamedTuple):
     Attributes:
         model: The arrays that define the model, and scale with it.
         fixed: Those that do not.
-        scores: Its scores, each within `score_error`.
+        scores: Its scores, each within `radius`.
         squared_norm: At least x'G x.
-        grouped: How a low rank proved that.
         rescaled: The products of a multiple of the model, whose rounding they then measure.
     """
 
     model: Mapping[str, Array]
     fixed: Mapping[str, Array]
     scores: Array
-    score_error: Array
+    radius: Array
     penalty: Rounded
     squared_norm: Rounded
-    grouped: Grouped | None = None
     rescaled: Callable[[float], "Products"] | None = None
 
 
@@ -50,13 +48,11 @@ def implied(examples: Examples, dual: Array) -> Products:
     """The model sum_i x_i phi_i, whose scores are G x."""
     M, scores, roots = examples.task_kernel, examples.product(dual), _roots(examples)
     sizes = roots * M.absolute(examples.task_sums(roots * np.abs(dual)))[examples.task]
-    score_error = (examples.product_rounding(dual) + _RETURNING) * sizes
-    squared_norm = added(total(dual * scores), Rounded(0.0, float(np.abs(dual) @ score_error)))
+    radius = (examples.product_rounding(dual) + _RETURNING) * sizes
+    squared_norm = added(total(dual * scores), Rounded(0.0, float(np.abs(dual) @ radius)))
     model = {"coefficients": dual, "b": examples.constant * (M @ examples.task_sums(dual))}
     bias = _bias_penalty(examples, M.absolute(examples.task_sums(np.abs(dual))))
-    return Products(
-        model, {}, scores, score_error, added(scaled(0.5, squared_norm), bias), squared_norm
-    )
+    return Products(model, {}, scores, radius, added(scaled(0.5, squared_norm), bias), squared_norm)
 
 
 def on_columns(features: Features, dual: Array, U: Array | None) -> Products:
@@ -68,10 +64,10 @@ def on_columns(features: Features, dual: Array, U: Array | None) -> Products:
     else:
         scores, sums = features.products(W := M @ U, dual)
     errors = (features.score_rounding + _RETURNING) * np.abs(W) + _displacement(M, U)
-    score_error, sum_sizes = features.sizes(errors, dual)
+    radius, sum_sizes = features.sizes(errors, dual)
     model = {"W": W[:, :-1].T, "b": examples.constant * W[:, -1]}
     squared_norm = _form(M, sums, features.sum_rounding * sum_sizes)
-    return Products(model, {}, scores, score_error, _penalty(M, U, W), squared_norm)
+    return Products(model, {}, scores, radius, _penalty(M, U, W), squared_norm)
 
 
 def on_explicit(
@@ -88,27 +84,27 @@ def on_explicit(
         sum_error = (others.sum_rounding + 2 * UNIT) * others.sizes(sum_error, x.high)[1]
     sums[:, at], sum_error[:, at], _ = explicit.sums(x)
     scale, squared_norm = np.ones(explicit.size), _form(M, sums, sum_error)
-    scale[at], taken = explicit.scale, sums if U is None else U
-    given = scale * (M @ taken) if model is None or not _has_inverse(M) else model
+    scale[at], chosen = explicit.scale, sums if U is None else U
+    given = scale * (M @ chosen) if model is None or not _has_inverse(M) else model
     fixed = {} if explicit.exponents is None else {"monomials": explicit.exponents.copy()}
     name = "coefficients" if fixed else "W"
 
     def times(factor: float, rounded_again: bool = False) -> Products:
-        V, U = factor * given, factor * taken
-        scores, score_error, sizes = explicit.scores(V[:, at])
-        score_error += rounded_again * UNIT * sizes
+        V, U = factor * given, factor * chosen
+        scores, radius, sizes = explicit.scores(V[:, at])
+        radius += rounded_again * UNIT * sizes
         errors = np.zeros(V.shape)
         if not _has_inverse(M):
             errors = scale * _displacement(M, U) + gamma(6) * np.abs(V)
-            score_error += explicit.scores(errors[:, at])[2]
+            radius += explicit.scores(errors[:, at])[2]
         if others is not None:
             rest = V.copy()
             rest[:, at] = errors[:, at] = 0
             scores += others.scores(rest)
             errors += (others.score_rounding + _RETURNING) * np.abs(rest)
-            score_error += others.sizes(errors, x.high)[0] + UNIT * np.abs(scores)
+            radius += others.sizes(errors, x.high)[0] + UNIT * np.abs(scores)
         arrays = {name: V[:, :-1].T, "b": examples.constant * V[:, -1]}
-        return Products(arrays, fixed, scores, score_error, _penalty(M, U, V / scale), squared_norm)
+        return Products(arrays, fixed, scores, radius, _penalty(M, U, V / scale), squared_norm)
 
     return times(1.0, rounded_again=True)._replace(rescaled=times)
 
@@ -117,21 +113,20 @@ def on_pivots(basis: NystromBasis, dual: Array, U: Array) -> Products:
     """The model sum_p U[:, p] phi_p, on the pivots p."""
     examples, M = basis.examples, basis.examples.task_kernel
     W = M @ U
-    grouped, bias = by_groups(basis, dual, W[:, :-1]), examples.constant * W[:, -1]
+    (scores, kernel_part), bias = by_groups(basis, dual, W[:, :-1]), examples.constant * W[:, -1]
     rounding = basis.kernel_rounding + basis.score_rounding + M.rounding + _RETURNING
     sizes = np.abs(U) @ np.append(basis.lengths, 1.0)
-    score_error = rounding * _roots(examples) * M.absolute(sizes)[examples.task]
+    radius = rounding * _roots(examples) * M.absolute(sizes)[examples.task]
     half = total(np.column_stack([U[:, :-1] @ basis.gram, U[:, -1]]) * W / 2)
     penalty = Rounded(half.value, half.error + rounding * M.absolute_form(sizes))
     penalty = added(penalty, _bias_penalty(examples, M.absolute(np.abs(U[:, -1]))))
     sums, masses = (examples.constant * examples.task_sums(x) for x in (dual, np.abs(dual)))
-    squared_norm = added(grouped.squared_norm, _form(M, sums, gamma(PAIRWISE_DEPTH) * masses))
+    squared_norm = added(kernel_part, _form(M, sums, gamma(PAIRWISE_DEPTH) * masses))
     model, fixed = (
         {"coefficients": U[:, :-1].T, "b": bias},
         {"pivots": examples.point[basis.pivots]},
     )
-    scores = grouped.scores + bias[examples.task]
-    return Products(model, fixed, scores, score_error, penalty, squared_norm, grouped)
+    return Products(model, fixed, scores + bias[examples.task], radius, penalty, squared_norm)
 
 
 def _roots(examples: Examples) -> Array:
