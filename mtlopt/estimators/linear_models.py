@@ -25,7 +25,6 @@ from mtlopt.estimators.linear_attributes import LinearCoefficients
 from mtlopt.estimators.multinomial import softmax_problem, solutions_by_class
 from mtlopt.estimators.penalized_intercepts import without_ones
 from mtlopt.estimators.repeats import Repeats
-from mtlopt.estimators.supervised import with_values
 from mtlopt.formulations.defaults import default_penalty, loss_widths, relative_curvature
 from mtlopt.formulations.losses import LossChoice, estimator_loss, named_loss
 from mtlopt.formulations.mixed import LOSSES, intervals_of, random_effects
@@ -135,15 +134,8 @@ class _Declared(LinearCoefficients):
         return self._intercept == "penalized" and not self._is_random_effects
 
     def _kept(self, solution: Solution) -> Solution:
-        model: Any = solution.model
-        kept, linear = super()._kept(solution), getattr(model, "scorer", model)
-        if self._has_ones:
-            return replace(kept, model=without_ones(kept.model))
-        if self.penalty is not None or "W" in kept.values:
-            return kept
-        if self._intercept == "penalized":
-            return with_values(kept, W=np.vstack([linear.weights, linear.intercept]))
-        return with_values(kept, W=linear.weights.copy(), intercept=linear.intercept.copy())
+        kept = super()._kept(solution)
+        return replace(kept, model=without_ones(kept.model)) if self._has_ones else kept
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -218,13 +210,8 @@ class MultiTaskRegressor(_Declared, ExposureOption):
     def coefficient_intervals(self, level: float = 0.9, *, contrasts: bool = False) -> pd.DataFrame:
         """A row for each task and feature, with "estimate", "lower" and "upper" in raw units.
 
-        For a text column, pass `contrasts=True`. The data fix only the differences between its
-        categories, so the interval of one alone, and the intercept's, is wide whatever the data.
-
-        Args:
-            level: The probability that an interval holds.
-            contrasts: Whether to give each category's difference from its column's first, as in
-                "arm=placebo - arm=drug". The intercept is then that of the first categories.
+        The arguments are as for the `coefficient_intervals` of `formulations.random_effects`. For a
+        text column, pass `contrasts=True`.
         """
         return self._fitted_intervals().of_coefficients(level, contrasts)
 

@@ -4,13 +4,11 @@ from dataclasses import KW_ONLY, dataclass
 
 from mtlopt.arrays import boolean
 from mtlopt.core.problem import Problem
-from mtlopt.core.solution import Solution
 from mtlopt.data.antecedents import densified
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.estimators.linear_attributes import LinearCoefficients
 from mtlopt.estimators.regressor import TaskRegressor
 from mtlopt.estimators.shared_part import with_shared_part
-from mtlopt.estimators.supervised import with_values
 from mtlopt.estimators.transformers import FuzzyRules
 from mtlopt.formulations.defaults import noise_aware
 from mtlopt.formulations.shared_features import low_rank_row_sparse
@@ -58,10 +56,6 @@ class _LowRankRowSparse(TaskRegressor):
 
     def _untuned(self) -> Point | None:
         return {"alpha": None, "beta": None} if self._chooses_weights else None
-
-    def _kept(self, solution: Solution) -> Solution:
-        kept = super()._kept(solution)
-        return with_values(kept, intercept=kept["b"][0]) if "b" in kept.values else kept
 
 
 class LowRankRowSparseRegressor(LinearCoefficients, _LowRankRowSparse):

@@ -214,10 +214,6 @@ class TaskEstimator(TaskColumnEstimator):
         return hasattr(self, "solution_")
 
 
-def with_values(solution: Solution, **values: Array) -> Solution:
-    return replace(solution, values={**solution.values, **values})
-
-
 def _target_name(y: Any, X: Any) -> str | None:
     """The column that `mtlopt score` should read, unless a feature has the same name."""
     name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 from mtlopt.arrays import one_of
 from mtlopt.data.tasks import Tasks
+from mtlopt.errors import option
 from mtlopt.language.expressions import Expression
 from mtlopt.language.loss import Loss, is_entrywise
 from mtlopt.language.terms import built_in
@@ -94,7 +95,9 @@ def named_loss(
             raise TypeError(f"got an unexpected keyword argument {parameter!r}")
         if parameters[parameter] is not None:
             name = loss if isinstance(loss, str) else kind.__name__
-            raise ValueError(f'{parameter} is for loss="{owner}", but the loss is "{name}"')
+            raise ValueError(
+                f"{parameter} is for {option('loss', owner)}, but the loss is {name!r}"
+            )
     given = {key: value for key, value in parameters.items() if value is not None}
     if not isinstance(loss, Loss):
         return kind(data, block, intercept=intercept, **given)

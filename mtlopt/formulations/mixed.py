@@ -14,8 +14,7 @@ from mtlopt.core.problem import Problem
 from mtlopt.core.table import Entry
 from mtlopt.data.tasks import Tasks
 from mtlopt.effects import robust
-from mtlopt.effects.intervals import Intervals, findings, sources, task_noises
-from mtlopt.effects.objective import (
+from mtlopt.effects.as_terms import (
     HINGE_MULTIPLIERS,
     PARAMETERS,
     LossArguments,
@@ -26,6 +25,7 @@ from mtlopt.effects.objective import (
     terms_of,
     w0,
 )
+from mtlopt.effects.intervals import Intervals, findings, sources, task_noises
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.prior import Hierarchy
 from mtlopt.effects.reml import Fit, reml_fit

@@ -89,16 +89,11 @@ RELEASED = [
 
 
 @pytest.mark.parametrize(("kind", "given", "optimum", "keys"), RELEASED)
-def test_an_argument_poses_the_released_problem_and_the_keys_stay(kind, given, optimum, keys):
+def test_an_argument_gives_the_released_problem(kind, given, optimum, keys):
     X, y = sites(classes=kind is E.MultiTaskClassifier)
-    old, new = (kind(task="site", **each).fit(X, y) for each in (given, {}))
+    old = kind(task="site", **given).fit(X, y)
     assert old.solution_.objective == pytest.approx(optimum, rel=2e-6)
     assert set(old.solution_.values) == set(keys.split())
-    for key in set(keys.split()) - {"support"}:
-        assert new.solution_[key].shape == old.solution_[key].shape
-    blocks = sum(new.solution_[key] for key in keys.split() if key.isupper())
-    weights = new.solution_.model.weights
-    assert_allclose(blocks[: len(weights)], weights)
 
 
 @pytest.mark.parametrize("kind", [*REGRESSORS, E.MultiTaskClassifier])

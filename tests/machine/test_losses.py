@@ -242,7 +242,7 @@ ONE_CLASS = mo.Tasks(X, SIGNS, TASK, sample_weight=SIGNS > 0)
     ("call", "message"),
     [
         (lambda: F.kernel_machine(DATA, "absolute"), "unknown loss 'absolute'"),
-        (lambda: F.kernel_machine(DATA, epsilon=0.1), 'epsilon is for loss="epsilon"'),
+        (lambda: F.kernel_machine(DATA, epsilon=0.1), "epsilon is for loss='epsilon'"),
         (lambda: F.kernel_machine(DATA, "epsilon", epsilon=-1), "epsilon must be"),
         (lambda: F.kernel_machine(DATA, "huber", delta=0), "delta must be"),
         (lambda: F.kernel_machine(DATA, "quantile", tau=1), "tau must be between"),

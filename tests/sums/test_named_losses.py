@@ -101,7 +101,7 @@ def test_default_weights_follow_the_units_of_y(build):
 
 
 def test_a_parameter_of_another_loss_or_of_none_is_refused():
-    with pytest.raises(ValueError, match='tau is for loss="quantile", but the loss is "huber"'):
+    with pytest.raises(ValueError, match="tau is for loss='quantile', but the loss is 'huber'"):
         F.lasso(DATA, loss="huber", tau=0.3)
     with pytest.raises(TypeError, match="alhpa"):
         F.lasso(DATA, alhpa=0.3)

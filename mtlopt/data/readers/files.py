@@ -21,7 +21,7 @@ from mtlopt.data.readers import (
     workbooks,
 )
 from mtlopt.data.readers.cells import as_labels
-from mtlopt.data.readers.labels import label_files
+from mtlopt.data.readers.multi_label import label_files
 from mtlopt.data.readers.raw_table import Table, Wanted, joined
 from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import inner_name, opened_text, reading

@@ -12,7 +12,7 @@ from mtlopt.data.readers import columns
 from mtlopt.data.readers.cells import MISSING, as_labels, missing_marks
 from mtlopt.data.readers.columns import Exposure
 from mtlopt.data.readers.files import Files
-from mtlopt.data.readers.labels import declared_labels, fellow_labels, presence
+from mtlopt.data.readers.multi_label import declared_labels, fellow_labels, presence
 from mtlopt.data.readers.raw_table import Table, Wanted
 from mtlopt.data.readers.read_options import Layout, listed
 from mtlopt.data.readers.value_labels import categories_among, warn_of_stray_codes, with_labels
@@ -20,6 +20,8 @@ from mtlopt.data.readers.variables import Request
 from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks, altered, with_schema
 from mtlopt.errors import option
+
+_SELECTIONS = ("target", "task", "features", "ignore", "categorical")
 
 
 class _Roles(NamedTuple):
@@ -79,30 +81,19 @@ def read(
     Raises:
         ValueError: If a file is malformed or ambiguous. It names the place and the option to use.
     """
-    chosen = {"features": features, "ignore": ignore, "categorical": categorical}
-    chosen |= {"missing": missing, "order": order}
-    return read_source(source, None, target, task, **chosen, **options).data
+    options |= {"target": target, "task": task, "features": features, "ignore": ignore}
+    return read_source(source, None, missing, order, categorical=categorical, **options).data
 
 
 def read_source(
-    source: Any,
-    exposure: Any,
-    target: Any = None,
-    task: Any = None,
-    *,
-    features: Any = None,
-    ignore: Any = (),
-    categorical: Any = (),
-    missing: str = "error",
-    order: Any = None,
-    **options: Any,
+    source: Any, exposure: Any, missing: str = "error", order: Any = None, **options: Any
 ) -> Source:
     """What `read` gives, with what a saved model needs to find its columns in another file."""
     one_of(missing, "missing", ("error", "drop", "mean"))
-    files = Files(source, Layout.of(options))
-    target, task, features, ignore, categorical, exposure = map(
-        listed, (target, task, features, ignore, categorical, exposure)
+    target, task, features, ignore, categorical = (
+        listed(options.pop(x, None)) for x in _SELECTIONS
     )
+    files, exposure = Files(source, Layout.of(options)), listed(exposure)
     if len(task) > 1:
         raise ValueError(f"task must be one column, not {preview(task)}")
     if not files.tabular:
@@ -153,7 +144,7 @@ def _from_matrices(files: Files, *selections: Any) -> Tasks:
 
 
 def _roles(table: Table, *selections: list[Any]) -> _Roles:
-    arguments = ("target", "task", "features", "ignore", "categorical", "exposure")
+    arguments = (*_SELECTIONS, "exposure")
     target, task, features, ignore, categorical, exposure = map(table.select, selections, arguments)
     if not target:
         raise ValueError(f"target is required: the columns are {preview(table.columns, 30)}")
@@ -237,7 +228,7 @@ def _check_target(table: Table, name: str, roles: _Roles, layout: Layout) -> Non
 
 def _complete_rows(table: Table, roles: _Roles, missing: str) -> Table:
     drop = f"pass {option('missing', 'drop')} to drop such rows" if missing == "error" else None
-    fill = f"{option('missing', 'mean')} to fill them in, or {option('ignore')} to drop the column"
+    fill = f"{option('missing', 'mean')} to impute, or {option('ignore')} to drop the column"
     essential = roles.task + roles.exposure + (roles.target if len(roles.target) == 1 else [])
     dropped = columns.incomplete_rows(table, essential, drop)
     if missing != "mean":

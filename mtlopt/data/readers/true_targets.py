@@ -9,7 +9,7 @@ from mtlopt.arrays import Array, preview
 from mtlopt.data.readers.cells import MISSING
 from mtlopt.data.readers.columns import Exposure, exposure_in, refuse_uncalculated
 from mtlopt.data.readers.files import Files
-from mtlopt.data.readers.labels import presence
+from mtlopt.data.readers.multi_label import presence
 from mtlopt.data.readers.raw_table import Table, Wanted
 from mtlopt.data.readers.read_options import Layout, listed
 from mtlopt.data.readers.value_labels import with_labels
