@@ -55,6 +55,7 @@ from .language.penalties import shared_subspace as shared_subspace
 from .language.penalties import spectral as spectral
 from .language.penalty import Norm as Norm
 from .language.penalty import Penalty as Penalty
+from .language.positive_parts import positive_part as positive_part
 from .language.predicting import predictions as predictions
 from .language.quadratics import inner as inner
 from .language.quadratics import quad_form as quad_form

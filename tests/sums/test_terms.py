@@ -21,6 +21,7 @@ def weighted(data):
 NUMBERS, LABELS = (weighted(related_tasks(3, 5, 4, classes=c)) for c in (False, True))
 TERMS = [
     *(make(W) for make in (mo.ridge, mo.l1, mo.row_sparse, mo.row_max, mo.column_sparse)),
+    mo.positive_part(W),
     *(make(W, FEATURE_WEIGHTS) for make in (mo.ridge, mo.l1, mo.row_sparse, mo.row_max)),
     *(make(W) for make in (mo.nuclear, mo.mean_regularized, mo.nonnegative)),
     mo.group_sparse(W, [[0, 1], [1, 2, 4], [3]], [1, 2, 0]),

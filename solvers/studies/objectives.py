@@ -1,0 +1,152 @@
+"""Published objectives in our language, against their twins in bare CVXPY by SCS and Clarabel.
+
+`python -m solvers.studies.objectives [NAME...]` prints some rows in CPU time, and writes no page.
+"""
+
+import argparse
+import math
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+import mtlopt as mo
+from solvers import pages
+from solvers.options import Options
+from solvers.pages import figure
+
+_CAP = 60.0
+# After so many seconds of runs, one more would not change the median much.
+_ENOUGH = 1.0
+_HEADER = "Objective", "Method", "mtlopt (s)", "SCS (s)", "Clarabel (s)", "Speed-up", "Difference"
+
+
+class Samples:
+    """Each task's own n samples (X, y, labels, task), and n that they share (X0, Y)."""
+
+    def __init__(self, d: int = 60, T: int = 16, n: int = 100) -> None:
+        self.d, self.T, self.n, self.rng = d, T, n, (rng := np.random.default_rng(0))
+        self.truth = rng.normal(size=(d, 3)) @ rng.normal(size=(3, T)) / 4 + rng.normal(size=(d, 1))
+        self.truth *= (np.arange(d) < d / 3)[:, None] / 2
+        self.X, self.task = rng.normal(size=(n * T, d)), np.repeat(np.arange(T), n)
+        self.y = np.sum(self.X * self.truth.T[self.task], axis=1) + rng.normal(size=n * T)
+        self.labels, self.X0 = np.where(self.y > 0, 1.0, -1.0), self.X[:n]
+        self.Y = self.X0 @ self.truth + rng.normal(size=(n, T))
+
+    def scores(self, W: Any) -> Any:
+        """Of a CVXPY matrix, task after task."""
+        return cp.hstack([self.X[self.task == t] @ W[:, t] for t in range(self.T)])
+
+
+class Pair(NamedTuple):
+    """Each builds its problem afresh, since building is timed. There is no twin if not convex."""
+
+    ours: Callable[[], mo.Problem]
+    twin: Callable[[], cp.Problem] | None
+
+
+Maker = Callable[[Samples], Pair]
+OBJECTIVES: dict[str, Maker] = {}
+
+
+def objective(name: str) -> Callable[[Maker], Maker]:
+    return lambda maker: OBJECTIVES.setdefault(name, maker)
+
+
+def minimize(cost: Any, *constraints: Any) -> cp.Problem:
+    return cp.Problem(cp.Minimize(cost), list(constraints))
+
+
+# Bounds, maxima and hinges.
+
+
+@objective("rank-svm")
+def _(s: Samples) -> Pair:
+    present = np.quantile(s.Y, 0.75, axis=1, keepdims=True) < s.Y
+    i, p, q = np.nonzero(present[:, :, None] & ~present[:, None, :])
+    pairs = np.bincount(i)[i]
+
+    def ours() -> mo.Problem:
+        F = s.X0 @ (W := mo.Block("W", shape=(s.d, s.T)))
+        return mo.Problem(mo.positive_part((1 - F[i, p] + F[i, q]) / pairs) + 0.5 * mo.ridge(W))
+
+    def twin() -> cp.Problem:
+        F = s.X0 @ (W := cp.Variable((s.d, s.T)))
+        return minimize(cp.pos(1 - F[i, p] + F[i, q]) @ (1 / pairs) + 0.5 * cp.sum_squares(W))
+
+    return Pair(ours, twin)
+
+
+# Norms, matrices and graphical models.
+
+
+# Predictions and losses.
+
+
+def run(options: Options) -> None:
+    samples = Samples(6, 4, 20) if options.sources.quick else Samples()
+    cap = options.cap or _CAP
+    rows = _rows(OBJECTIVES, samples, options.repeats, cap, time.perf_counter)
+    median = statistics.median(float(row[5].strip(">").replace(",", "")) for row in rows if row[5])
+    pages.write(
+        options.output / "objectives.md",
+        pages.table(_HEADER, rows),
+        f"At {samples.d} features, {samples.T} tasks and {samples.n} samples a task, building "
+        f"included. The speed-up is over the better peer, and its median is {figure(median)}. The "
+        f"difference is from the nearer peer's value. Measured on {pages.machine()}.",
+    )
+
+
+def _rows(
+    names: Iterable[str], samples: Samples, repeats: int, cap: float, clock: Callable[[], float]
+) -> list[list[str]]:
+    def timed(job: Callable[[], Any], warm_up: bool = False) -> tuple[float, Any]:
+        seconds, result = list[float](), job() if warm_up else None
+        while len(seconds) < repeats and sum(seconds) < _ENOUGH:
+            began, result = clock(), job()
+            seconds.append(clock() - began)
+        return statistics.median(seconds), result
+
+    rows = []
+    for name in names:
+        ours, twin = OBJECTIVES[name](samples)
+        seconds, solution = timed(lambda ours=ours: ours().solve(time_limit=cap), warm_up=True)
+        row = [name, f"{solution.method}, {solution.status}", figure(seconds), *[""] * 4]
+        if twin is not None:
+            peers = [timed(lambda p=p, twin=twin: _by(p, twin(), cap)) for p in ("SCS", "CLARABEL")]
+            row[3:5] = [figure(t) if value < math.inf else "unsolved" for t, value in peers]
+            solved = [t for t, value in peers if value < math.inf]
+            row[5] = ">" * (not solved) + figure(min(solved or [t for t, _ in peers]) / seconds)
+            if solved:
+                row[6] = f"{min(abs(value / solution.objective - 1) for _, value in peers):.0e}"
+        rows.append(row)
+        print(" | ".join(row), flush=True)
+    return rows
+
+
+def _by(peer: str, model: cp.Problem, cap: float) -> float:
+    """Its value, taken on trust; infinite if it does not claim the optimum."""
+    scs = {"eps_abs": 1e-6, "eps_rel": 1e-6, "time_limit_secs": cap}
+    options = scs if peer == "SCS" else {"time_limit": cap}
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            model.solve(peer, **options)
+    except cp.SolverError:
+        return math.inf
+    return float(model.value) if model.status == cp.OPTIMAL else math.inf
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(OBJECTIVES))
+    parser.add_argument("--cap", type=float, default=10.0, metavar="SECONDS")
+    given = parser.parse_args()
+    if unknown := set(given.names) - set(OBJECTIVES):
+        parser.error(f"there is no objective {min(unknown)!r}")
+    print(" | ".join(_HEADER))
+    _rows(given.names or OBJECTIVES, Samples(), 3, given.cap, time.process_time)
