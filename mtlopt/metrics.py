@@ -6,7 +6,8 @@ entry for each sample, as scikit-learn's do. It is NaN where the samples leave i
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from types import EllipsisType
+from typing import TypeVar
 
 import numpy as np
 from scipy.special import kl_div
@@ -86,12 +87,12 @@ def by_task(
             which the targets are missing are left out.
         sample_weight: For each sample.
     """
-    groups: Iterable[tuple[Array, Any]]
+    groups: list[tuple[Array, int | EllipsisType]]
     if task is None:
-        groups = ((np.flatnonzero(y == y), t) for t, y in enumerate(arrays[0].T))
+        groups = [(np.flatnonzero(y == y), t) for t, y in enumerate(arrays[0].T)]
     else:
         ends = np.cumsum(np.bincount(task))[:-1]
-        groups = ((samples, ...) for samples in np.split(np.argsort(task, kind="stable"), ends))
+        groups = [(samples, ...) for samples in np.split(np.argsort(task, kind="stable"), ends)]
     found = {}
     for t, (samples, column) in enumerate(groups):
         weights = {} if sample_weight is None else {"sample_weight": sample_weight[samples]}
