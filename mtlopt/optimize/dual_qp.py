@@ -79,6 +79,13 @@ class DualQP:
             return (beyond > 0) * self.upper + (beyond < 0) * self.lower
         return np.clip(beyond * self.cost, self.lower, self.upper)
 
+    def maximum(self, residual: Array) -> float:
+        """The loss, from a residual that may have more digits than the scores."""
+        if not self.is_kinked:
+            return self.minorant(self.maximiser(residual), residual)
+        beyond = _soft_threshold(residual, self.width)
+        return float(np.maximum(self.upper * beyond, self.lower * beyond).sum())
+
     def proximal(self, residual: Array, center: Array | None, rho: float) -> tuple[Array, Array]:
         """The maximiser with (x - center)^2 / (2 rho cost) subtracted, and dx/ds over rho.
 

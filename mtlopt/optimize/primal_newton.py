@@ -171,7 +171,7 @@ class _Lagrangian:
         else:
             loss = minorant = dual.minorant(self.x, self.residual)
             if self.center is not None:
-                loss = dual.minorant(dual.maximiser(self.residual), self.residual)
+                loss = dual.maximum(self.residual)
         complementarity = max(loss - minorant, 0.0)
         self.objective = float(np.vdot(self.U, M @ self.U)) / 2 + loss
         self.gap = (stationarity + complementarity) / self.objective if self.objective > 0 else 0.0
