@@ -24,15 +24,15 @@ class ConvexFunction:
     #: weight for each row. A norm that separates by row or by entry gets the working set.
     separable: Separable | None = None
 
-    def value(self, W: Array, /) -> float:
+    def value(self, W: Array) -> float:
         """f(W); infinite outside its domain."""
         raise self._missing("value")
 
-    def gradient(self, W: Array, /) -> Array:
+    def gradient(self, W: Array) -> Array:
         """The gradient at W. Writing it declares that f is differentiable."""
         raise self._missing("gradient")
 
-    def prox(self, W: Array, step: Any, /) -> Array:
+    def prox(self, W: Array, step: Any) -> Array:
         """The Z that minimises `step * f(Z) + |Z - W|^2 / 2`. By default, from the gradient."""
         # Malitsky and Mishchenko's steps (2020), which need no values to reach rounding.
         point, slope = W, step * self.gradient(W)
@@ -49,19 +49,19 @@ class ConvexFunction:
             rate, growth = new, new / rate
         return point
 
-    def conjugate(self, G: Array, /) -> float:
+    def conjugate(self, G: Array) -> float:
         """The largest `<G, W> - f(W)` over W; infinite where there is none."""
         raise self._missing("conjugate")
 
-    def dual_norm(self, G: Array, /) -> float:
+    def dual_norm(self, G: Array) -> float:
         """Of a norm: the largest `<G, W>` over W of norm 1."""
         raise self._missing("dual_norm")
 
-    def cvxpy(self, W: Any, /) -> Any:
+    def cvxpy(self, W: Any) -> Any:
         """f of a CVXPY expression: an expression, or (expression, constraints)."""
         raise self._missing("cvxpy")
 
-    def prox_of_square(self, W: Array, step: float, /) -> Array | None:
+    def prox_of_square(self, W: Array, step: float) -> Array | None:
         """Of a norm: the prox of its square. By default, that is found from `prox`."""
         return None
 

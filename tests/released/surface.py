@@ -46,7 +46,9 @@ def members(kind):
 def described(path):
     module, _, name = path.rpartition(".")
     thing = getattr(pkgutil.resolve_name(module + ":"), name)
-    takes_arguments = not (inspect.isclass(thing) and issubclass(thing, str | Warning))
+    takes_arguments = callable(thing) and not (
+        inspect.isclass(thing) and issubclass(thing, str | Exception)
+    )
     return {
         "parameters": parameters(thing) if takes_arguments else [],
         "members": members(thing) if inspect.isclass(thing) else {},

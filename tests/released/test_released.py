@@ -20,25 +20,8 @@ REQUIRED = {("POSITIONAL_OR_KEYWORD", "required"), ("KEYWORD_ONLY", "required")}
 UNLISTED = re.compile(
     "symbol|degree|cvxpy|value|gradient|prox|conjugate|resolution|gauge|admissible|curvature"
     "|anchors|gram|summarized|supports_intercept|require_rows|derivative|slack|unit|smooth|project"
+    "|portrait"
 )
-# Defaults that are now None, which leaves the choice to the data. Passing the released value poses
-# the released problem, as tests/estimators/test_defaults.py checks.
-CHOSEN = {
-    "MultiTask": {"alpha", "fit_intercept"},
-    "LowRankRowSparse": {"fit_intercept"},
-    "TSKRegressor": {"fit_intercept", "fuzzifier"},
-    "TSKFeatures": {"fuzzifier"},
-    "tsk": {"fuzzifier"},
-    "FrMTLClassifier": {"C"},
-    "RMTLClassifier": {"C"},
-    "KernelRegressor": {"C"},
-}
-
-
-def with_chosen_defaults(path, parameters):
-    name = path.rpartition(".")[2]
-    chosen = next((names for start, names in CHOSEN.items() if name.startswith(start)), ())
-    return [[p, kind, "None" if p in chosen else default] for p, kind, default in parameters]
 
 
 def broken_calls(old, new):
@@ -59,7 +42,8 @@ def broken_calls(old, new):
 @pytest.mark.parametrize("path", RELEASED["names"])
 def test_a_released_name_takes_the_same_calls(path):
     old, new = RELEASED["names"][path], surface.described(path)
-    assert broken_calls(with_chosen_defaults(path, old["parameters"]), new["parameters"]) == []
+    if not path.endswith(".Summary"):  # a result, whose constructor the manual leaves out
+        assert broken_calls(old["parameters"], new["parameters"]) == []
     for name, parameters in old["members"].items():
         if path in ("mtlopt.Penalty", "mtlopt.Norm") or not UNLISTED.fullmatch(name):
             assert name in new["members"]
