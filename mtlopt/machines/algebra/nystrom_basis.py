@@ -1,6 +1,7 @@
 """A Nystrom basis: the span of a few pivots in a kernel's space, as explicit features."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from mtlopt.linalg.rounding import gamma
 from mtlopt.linalg.tiles import Panels
 from mtlopt.machines.algebra.examples import PAIRWISE_DEPTH, Examples
 from mtlopt.machines.algebra.features import MOST_KEPT_BYTES, Features
-from mtlopt.threads import spans
+from mtlopt.threads import Result, mapped, spans
 
 # About how often a solve reads the columns of a basis that is too large to store.
 _PASSES = 12
@@ -66,6 +67,11 @@ class NystromBasis(Features):
         """
         e = self.examples
         return e.stacks(np.random.default_rng(0).permutation(len(e)), self.group_size)
+
+    def each_stack(self, visit: Callable[[tuple[Array, Array]], Result]) -> list[Result]:
+        """The results of a visit to each stack of `groups`."""
+        e = self.examples
+        return mapped(visit, self.groups, e.threads, len(e) * len(self.pivots))
 
     def squared_lengths(self, stack: Array, x: Array) -> tuple[Array, float]:
         """x'K x for each group, and its error as a share of (sum_i |x_i| sqrt(K_ii))^2."""

@@ -16,7 +16,6 @@ from mtlopt.arrays import Array
 from mtlopt.linalg.rounding import Rounded, added, gamma, total
 from mtlopt.machines.algebra.examples import PAIRWISE_DEPTH
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
-from mtlopt.threads import mapped
 
 
 def by_groups(basis: NystromBasis, dual: Array, weights: Array) -> tuple[Array, Rounded]:
@@ -31,7 +30,7 @@ def by_groups(basis: NystromBasis, dual: Array, weights: Array) -> tuple[Array, 
         own, share = basis.squared_lengths(stack, dual[stack])
         return tasks, (dual[stack][:, None] @ block)[:, 0], own, share * masses[stack].sum(1) ** 2
 
-    parts = mapped(visit, basis.groups, examples.threads, len(examples) * rank)
+    parts = basis.each_stack(visit)
     task, sums, own, own_error = map(np.concatenate, zip(*parts, strict=True))
     mass = np.concatenate([masses[stack].sum(axis=1) for _, stack in basis.groups])
     combinations = sums @ basis.inverse.T @ basis.inverse
