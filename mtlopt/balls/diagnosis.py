@@ -1,7 +1,7 @@
 """Answers to an enclosing ball: a centre or weights on the points, and perhaps a radius."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from mtlopt.arrays import EPSILON, Array, preview
 from mtlopt.balls.algebra.clouds import Cloud
-from mtlopt.balls.form import Proposal
+from mtlopt.balls.form import Ball, Proposal
 from mtlopt.balls.program import BallProgram
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.solution import Solution
@@ -21,27 +21,26 @@ from mtlopt.verification.violations import beyond_box
 class BallExaminer(Examiner[BallProgram]):
     """A centre or a radius claims a ball. Weights alone claim only a dual value."""
 
-    program: BallProgram
-
-    def __init__(self, program: BallProgram) -> None:
-        self.program, self.ball = program, program.form
+    form: Ball
 
     def read(self, candidate: Any) -> Answer:
-        choices: list[Shapes] = [{"alpha": (len(self.ball),)}]
-        if isinstance(self.ball.points, Cloud):
-            choices.insert(0, {"center": self.ball.points.origin.shape})
+        choices: list[Shapes] = [{"alpha": (len(self.form),)}]
+        if isinstance(self.form.points, Cloud):
+            choices.insert(0, {"center": self.form.points.origin.shape})
         first = next(iter(choices[0]))
         given = dict(named(candidate, [first, "radius"], ""))
         if "" in given:
             size = numbers(given[""], first).size
-            is_alpha = size == len(self.ball) and (size,) != choices[0][first]
+            is_alpha = size == len(self.form) and (size,) != choices[0][first]
             given = {"alpha" if is_alpha else first: given[""]}
         radius = picked(given, {"radius": ()}) if "radius" in given else {}
         return picked(given, *choices) | radius
 
     def assess(self, answer: Answer, tol: float) -> Assessment:
         evidence = self._judged(answer)
-        violations = [] if "center" in answer else [_off_simplex(answer["alpha"], self.ball.C)]
+        violations: tuple[Violation, ...] = ()
+        if "center" not in answer:
+            violations = (_off_simplex(answer["alpha"], self.form.C),)
         objective, values = evidence.objective, {}
         lost, as_given = self._cost_of_rounding(answer, evidence), math.inf
         doubt = 2 * max(evidence.primal.error, evidence.dual.error) + lost
@@ -50,63 +49,50 @@ class BallExaminer(Examiner[BallProgram]):
         if "radius" in answer and values:
             radius = float(answer["radius"])
             objective, lack = max(objective, radius * radius), evidence.primal.lower
-            if math.inf > self.ball.C:  # points outside are paid for
+            if math.inf > self.form.C:  # points outside are paid for
                 objective, lack = self._soft_value(radius * radius, evidence), 0.0
             if (lack := lack - radius * abs(radius)) > lost:
-                size = lack / (objective or lack)
-                violations.append(Violation(size, self._left_out(radius, evidence, tol)))
+                text = self._left_out(radius, evidence, tol)
+                violations += (Violation(lack / (objective or lack), text),)
             elif lack > 0:  # the exact centre may need no more, unless this is below the optimum
                 as_given = radius * abs(radius)
         is_dual, exact_fit = list(answer) == ["alpha"], evidence.exact_fit and objective == 0
         return Assessment(
-            objective,
-            evidence.bound,
-            values,
-            tuple(violations),
-            is_dual,
-            doubt,
-            exact_fit,
-            as_given,
+            objective, evidence.bound, values, violations, is_dual, doubt, exact_fit, as_given
         )
 
     def residuals(self, own: Assessment, best: Solution) -> dict[str, float]:
         """Complementary slackness for weights; stationarity under ours for a centre."""
         scale = best.objective or 1.0
         if "alpha" in own.values:
-            return {
-                "alpha": max(
-                    self._judged({"alpha": own.values["alpha"]}).objective - own.bound, 0.0
-                )
-                / scale
-            }
+            implied = self._judged({"alpha": own.values["alpha"]}).objective
+            return {"alpha": max(implied - own.bound, 0.0) / scale}
         distance = np.linalg.norm(own.values["center"] - best.center)
         return {"center": float(distance / math.sqrt(scale))}
 
-    def rivals(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
+    def rivals(self, answer: Answer, own: Assessment) -> Iterator[Rival]:
         # A ball that leaves points out is optimal without them, but so is any unfinished core
         # set's. So dropped points are listed as a fact, and never named as the cause.
         if "radius" in answer and answer["radius"] > 0:
             rooted = {**answer, "radius": np.sqrt(answer["radius"])}
-            yield Rival("squared radius", "if its radius is read as R^2", self, rooted)
+            yield Rival("squared radius", "if its radius is read as R^2", self.program, rooted)
         if "alpha" in answer and (total := answer["alpha"].sum()) > 0:
             scaled = {**answer, "alpha": answer["alpha"] / total}
-            yield Rival("not normalised", "once alpha is scaled to sum to 1", self, scaled)
-        if (delta := self.ball.delta) is not None:
+            yield Rival("not normalised", "once alpha is scaled to sum to 1", self.program, scaled)
+        if (delta := self.form.delta) is not None:
             yield Rival("delta ignored", "with delta left out", self._with(0 * delta), answer)
             unsquared = self._with(np.sqrt(np.abs(delta)))
             yield Rival("delta not squared", "with delta for delta^2", unsquared, answer)
 
-    def implications(
-        self, own: Assessment, unused: Mapping[str, Any]
-    ) -> Iterator[tuple[str, Any, Array]]:
+    def implications(self, own: Assessment, unused: Answer) -> Iterator[tuple[str, Array, Array]]:
         if "alpha" in unused and "center" in own.values:
-            alpha = shaped(unused["alpha"], "alpha", (len(self.ball),))
+            alpha = shaped(unused["alpha"], "alpha", (len(self.form),))
             if np.isfinite(alpha).all() and (point := self._judged({"alpha": alpha}).point):
                 words = "Its center differs from that of its alpha, which was not judged,"
                 yield words, point["center"], own.values["center"]
 
     def remarks(self, own: Assessment, best: Solution) -> list[str]:
-        if math.inf > self.ball.C:
+        if math.inf > self.form.C:
             return [f"The best ball has the radius {best.radius:.9g}."]
         return [f"A ball of radius {best.radius:.9g} encloses every point."]
 
@@ -122,17 +108,17 @@ class BallExaminer(Examiner[BallProgram]):
         distances, move = evidence.products["distances"], EPSILON * evidence.point["center"] / 2
         distance = float(np.linalg.norm(move))
         rise = distance * (2 * math.sqrt(max(distances.max(), 0.0)) + distance)
-        if math.isinf(self.ball.C) or "radius" not in answer:
+        if math.isinf(self.form.C) or "radius" not in answer:
             return rise
-        return rise * self.ball.C * np.count_nonzero(distances > answer["radius"] ** 2)
+        return rise * self.form.C * np.count_nonzero(distances > answer["radius"] ** 2)
 
     def _soft_value(self, square: float, evidence: Evidence) -> float:
         """No distance is off by more than the error of the best radius's value."""
         excess = evidence.products["distances"] + evidence.primal.error - square
-        return max(square + self.ball.C * float(excess[excess > 0].sum()), evidence.objective)
+        return max(square + self.form.C * float(excess[excess > 0].sum()), evidence.objective)
 
-    def _with(self, delta: Array) -> "BallExaminer":
-        return BallExaminer(replace(self.program, form=replace(self.ball, delta=delta)))
+    def _with(self, delta: Array) -> BallProgram:
+        return replace(self.program, form=replace(self.form, delta=delta))
 
     def _left_out(self, radius: float, evidence: Evidence, tol: float) -> str:
         if radius < 0:
@@ -142,7 +128,7 @@ class BallExaminer(Examiner[BallProgram]):
         rows = rows[order[distances[order] > radius**2 * (1 + tol)]]
         listed = preview(rows[:8]) + ", ..." * (len(rows) > 8)
         return (
-            f"It leaves {len(rows)} of {len(self.ball)} points outside (zero-based rows {listed}): "
+            f"It leaves {len(rows)} of {len(self.form)} points outside (zero-based rows {listed}): "
             f"its radius is {radius:.9g}, and its centre needs {evidence.point['radius']:.9g}."
         )
 

@@ -23,9 +23,8 @@ from mtlopt.conic.repair import Iterate
 from mtlopt.core.evidence import Evidence, combined
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import Progress
-from mtlopt.core.solution import Solution
 from mtlopt.verification.candidates import named, picked
-from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Violation
+from mtlopt.verification.examiner import Answer, Assessment, Examiner, Violation
 from mtlopt.verification.violations import floored_sizes
 
 # Distances and values are found to this share of the tolerance.
@@ -42,25 +41,19 @@ class _Incomplete(Assessment):
 
 
 class CvxpyExaminer(Examiner[CvxpyModel]):
-    program: CvxpyModel
-
-    def __init__(self, program: CvxpyModel, time_limit: float | None = None) -> None:
-        self.program = program
-        self._form, self._columns = program.form, program.lowered.columns
-        self._seconds = time_limit or math.inf
+    form: SizedForm
 
     def read(self, candidate: Any) -> Answer:
-        names = list(self._columns)
-        shapes = {name: places.shape for name, places in self._columns.items()}
-        return picked(named(candidate, names, names[0]), shapes)
+        shapes = {name: places.shape for name, places in self.program.lowered.columns.items()}
+        return picked(named(candidate, list(shapes), next(iter(shapes))), shapes)
 
     def assess(self, answer: Answer, tol: float) -> Assessment:
-        places = np.concatenate([self._columns[name] for name in answer], axis=None)
+        places = np.concatenate([self.program.lowered.columns[name] for name in answer], axis=None)
         given = np.concatenate(list(answer.values()), axis=None)
         stated = _as_stated(self.program.to_cvxpy(), answer)
         size = self._entry_sizes(places, given, stated.violates_a_constant)
         used = np.flatnonzero(places >= 0)
-        pick = sp.csr_array((1 / size[used], (used, places[used])), (len(given), len(self._form.c)))
+        pick = sp.csr_array((1 / size[used], (used, places[used])), (len(given), len(self.form.c)))
         # The rows of Gx - h are each entry's relative move, up and down.
         G, h = sp.vstack([pick, -pick], format="csr"), np.append(given / size, -given / size)
         least, most = self._distance(G, h, tol)
@@ -84,15 +77,9 @@ class CvxpyExaminer(Examiner[CvxpyModel]):
             as_given=as_given + found.primal.error,
         )
 
-    def residuals(self, own: Assessment, best: Solution) -> dict[str, float]:
-        return {}
-
-    def rivals(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
-        return iter(())
-
     def _entry_sizes(self, places: Array, given: Array, violates_a_constant: bool) -> Array:
         """Each entry's own size, or more where it may be a solver's noise at zero."""
-        form, x = self._form, np.zeros(len(self._form.c) + 1)
+        form, x = self.form, np.zeros(len(self.form.c) + 1)
         x[places] = np.abs(given)
         # No entry is noise at a size that would matter to a linear constraint with a constant.
         sizes = abs(form.A)
@@ -110,8 +97,8 @@ class CvxpyExaminer(Examiner[CvxpyModel]):
 
     def _distance(self, G: Matrix, h: Array, tol: float) -> tuple[float, float]:
         """Bounds on the least t for which a feasible x has Gx - h <= t."""
-        allowance = np.append(np.zeros_like(self._form.b), np.ones_like(h))
-        form, best = relaxed(restricted(self._form, G, h), allowance), Evidence()
+        allowance = np.append(np.zeros_like(self.form.b), np.ones_like(h))
+        form, best = relaxed(restricted(self.form, G, h), allowance), Evidence()
         for iterate in self._iterates(form, _FINER * tol):
             best = combined(best, judged(form, iterate))
             if best.gap <= _FINER * tol or (best.gap < 1e-3 * (best.bound - 1 - tol)):
@@ -123,7 +110,7 @@ class CvxpyExaminer(Examiner[CvxpyModel]):
         self, G: Matrix, h: Array, distance: float, stated: float, tol: float
     ) -> Evidence:
         """The best point that is no farther from the answer than it needs to be."""
-        form, rows = self._form, len(self._form.b)
+        form, rows = self.form, len(self.form.b)
         near = restricted(form, G, h + max(2 * distance, _FINER**2 * tol))
         best = Evidence()
         for x, s, z, _, deadline in self._iterates(near, tol):
@@ -139,7 +126,8 @@ class CvxpyExaminer(Examiner[CvxpyModel]):
         return best
 
     def _iterates(self, form: SizedForm, tol: float) -> Iterator[Iterate]:
-        return interior_points(detached(form), Progress(tol, time.perf_counter() + self._seconds))
+        deadline = time.perf_counter() + (self.time_limit or math.inf)
+        return interior_points(detached(form), Progress(tol, deadline))
 
 
 class _Stated(NamedTuple):

@@ -36,10 +36,7 @@ _COUPLING_ROUNDING = 1e-9
 
 
 class MachineExaminer(Examiner[MachineProgram]):
-    program: MachineProgram
-
-    def __init__(self, program: MachineProgram) -> None:
-        self.program, self.form, self.examples = program, program.form, program.form.examples
+    form: Machine
 
     def read(self, candidate: Any) -> Answer:
         answer = picked(named(candidate, ["alpha"], "alpha"), {"alpha": self.form.shape})
@@ -82,13 +79,13 @@ class MachineExaminer(Examiner[MachineProgram]):
         if not dual.is_exact:
             dual.model_at(scores + Repair(detached(self.form)).best_bias(scores))
         slopes = _slopes(dual, x, scores, np.arange(len(x)))
-        curvature = np.maximum(self.examples.diagonal + dual.ridge, np.finfo(float).tiny)
+        curvature = np.maximum(self.form.examples.diagonal + dual.ridge, np.finfo(float).tiny)
         slack = np.where(slopes > 0, x - dual.lower, dual.upper - x)
         moves = np.minimum(np.maximum(dual.violations(x, slopes), 0), slack * curvature) / curvature
         return {"alpha": float(np.linalg.norm(moves) / (np.linalg.norm(best["alpha"]) or 1.0))}
 
     def discrepancy(self) -> str | None:
-        root, M = self.program.task_root(), self.examples.task_kernel
+        root, M = self.program.task_root(), self.form.examples.task_kernel
         probe = np.random.default_rng(0).standard_normal(M.n_tasks)
         error = np.abs(M @ probe - root @ (root.T @ probe)).max()
         # A graph's root is from an eigendecomposition, which is off by its condition number.
@@ -97,23 +94,21 @@ class MachineExaminer(Examiner[MachineProgram]):
             return None
         return "The task kernel that the solver uses is not the one that the structure defines."
 
-    def rivals(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
-        form, x = self.form, self.program.read_alpha(answer["alpha"])
+    def rivals(self, answer: Answer, own: Assessment) -> Iterator[Rival]:
+        program, form, x = self.program, self.form, self.program.read_alpha(answer["alpha"])
         alpha = form.signs * x
-        if self.program.classes is None:
-            yield Rival(
-                "negated alpha", "once its sign is changed", self, {"alpha": -answer["alpha"]}
-            )
+        if program.classes is None:
+            negated = {"alpha": -answer["alpha"]}
+            yield Rival("negated alpha", "once its sign is changed", program, negated)
         elif alpha.min() < 0 < alpha.max():
-            unsigned = {"alpha": form.in_user_order(x)}
-            yield Rival("signed alpha", "once the labels' signs are taken off it", self, unsigned)
+            bare = {"alpha": form.in_user_order(x)}
+            yield Rival("signed alpha", "once the labels' signs are taken off it", program, bare)
         if form.learns_margin and alpha.sum() > 0 and not math.isclose(alpha.sum(), 1):
             scaled = {"alpha": answer["alpha"] / alpha.sum()}
-            yield Rival("not normalised", "once it is scaled to sum to 1", self, scaled)
+            yield Rival("not normalised", "once it is scaled to sum to 1", program, scaled)
         if self._is_level(x):
             return
-        for cause, text, other in self._misreadings():
-            yield Rival(cause, text, MachineExaminer(other), answer)
+        yield from self._misreadings(answer)
         for name, vary in self._parameters().items():
             if name == "C" and not form.loss.smooth:
                 multiple = _upper_bound(_shares_of_bounds(form, x))
@@ -122,17 +117,16 @@ class MachineExaminer(Examiner[MachineProgram]):
             if multiple is not None and abs(multiple - 1) > 2e-3:
                 cause = "task coupling" if name == "lam" else f"wrong {name}"
                 what = "the task coupling lam" if name == "lam" else name
-                text, examiner = f"for {what} x {multiple:.4g}", MachineExaminer(vary(multiple))
-                yield Rival(cause, text, examiner, answer, {name: multiple})
+                text = f"for {what} x {multiple:.4g}"
+                yield Rival(cause, text, vary(multiple), answer, {name: multiple})
 
-    def suspects(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
-        yield from super().suspects(answer, own, best)
+    def suspects(self, answer: Answer, own: Assessment) -> Iterator[Rival]:
+        yield from super().suspects(answer, own)
         if self._is_level(self.program.read_alpha(answer["alpha"])):
             return
         for name, vary in self._parameters().items():
             for multiple in (2, 0.5, *[1 / answer["alpha"].size] * (name == "C")):
-                text = f"for {name} x {multiple:.4g}"
-                yield Rival(f"wrong {name}", text, MachineExaminer(vary(multiple)), answer)
+                yield Rival(f"wrong {name}", f"for {name} x {multiple:.4g}", vary(multiple), answer)
 
     def _judged(self, dual: Array, feasible: Array) -> Evidence:
         """The repair guesses at further digits, and the alpha may be better without them."""
@@ -140,24 +134,23 @@ class MachineExaminer(Examiner[MachineProgram]):
         if (read := evidence.witness) and not read.low.any() and (read.dual == feasible).all():
             return evidence
         as_given = Proposal(feasible, low=0 * feasible)  # which asks for twice the precision
-        return combined(
-            evidence, Check(self.form)(as_given, Repair(detached(self.form)).best_scalars)
-        )
+        scalars = Repair(detached(self.form)).best_scalars
+        return combined(evidence, Check(self.form)(as_given, scalars))
 
     def _cost_of_rounding(self, x: Array) -> float:
         """The most that the last bits d of x take from an optimal dual value: d'G d / 2."""
         mass = np.abs(x).sum() if self.form.learns_margin else 1.0
-        return float(
-            (EPSILON * np.abs(x) @ np.sqrt(np.abs(self.examples.diagonal)) / mass) ** 2 / 2
-        )
+        return self._most_energy(EPSILON * x / mass)
+
+    def _most_energy(self, move: Array) -> float:
+        return float((np.abs(move) @ np.sqrt(np.abs(self.form.examples.diagonal))) ** 2 / 2)
 
     def _worth(self, move: Array, value: float, tol: float) -> float:
         """The share of the dual value that a move changes by its curvature.
 
         On a long row, a move that is negligible beside the other entries changes the whole model.
         """
-        energy = (np.abs(move) @ np.sqrt(np.abs(self.examples.diagonal))) ** 2 / 2
-        if energy > tol**2 * abs(value):
+        if (energy := self._most_energy(move)) > tol**2 * abs(value):
             energy = abs(move @ implied_scores(self.form, move)) / 2
         return float(energy / max(abs(value), energy)) if energy else 0.0
 
@@ -187,25 +180,26 @@ class MachineExaminer(Examiner[MachineProgram]):
         return f"Its alpha {max(faults, key=faults.__getitem__)}."
 
     def _with(self, form: Machine | None = None, **changes: Any) -> MachineProgram:
-        examples = replace(self.examples, **changes)
+        examples = replace(self.form.examples, **changes)
         return replace(self.program, form=replace(form or self.form, examples=examples))
 
-    def _misreadings(self) -> Iterator[tuple[str, str, MachineProgram]]:
-        form, T = self.form, self.examples.n_tasks
+    def _misreadings(self, answer: Answer) -> Iterator[Rival]:
+        form, T = self.form, self.form.examples.n_tasks
         biases = {
             "lost +1": ("without the +1 that the bias adds to the kernel", 0.0, False),
             "stray +1": ("with a +1 in the kernel, as for a penalised bias", 1.0, False),
             "shared bias": ("with one free bias for all tasks, as LIBSVM has", 0.0, True),
         }
         for cause, (text, constant, free) in biases.items():
-            is_other = (constant, free) != (self.examples.constant, form.free_bias)
+            is_other = (constant, free) != (self.form.examples.constant, form.free_bias)
             if is_other and not (free and form.learns_margin):
                 cause = "lost bias" if form.free_bias and not constant else cause
                 text = "with no bias, so no y'alpha = 0" if cause == "lost bias" else text
-                yield cause, text, self._with(replace(form, free_bias=free), constant=constant)
+                other = self._with(replace(form, free_bias=free), constant=constant)
+                yield Rival(cause, text, other, answer)
         if T > _MOST_DENSE_TASKS:
             return
-        M = self.examples.task_kernel.matrix
+        M = self.form.examples.task_kernel.matrix
         couplings = {
             "with the tasks uncoupled: M = I": np.eye(T),
             "with the tasks uncoupled: only the diagonal of M": np.diag(M.diagonal()),
@@ -216,11 +210,12 @@ class MachineExaminer(Examiner[MachineProgram]):
         for text, matrix in couplings.items():
             if not any(np.allclose(matrix, other, atol=0) for other in tried):
                 tried.append(matrix)
-                yield "task coupling", text, self._with(task_kernel=DenseKernel(T, matrix))
+                other = self._with(task_kernel=DenseKernel(T, matrix))
+                yield Rival("task coupling", text, other, answer)
 
     def _parameters(self) -> dict[str, Callable[[float], MachineProgram]]:
         """The program at a multiple of each of its parameters."""
-        form, structure, kernel = self.form, self.program.structure, self.examples.kernel
+        form, structure, kernel = self.form, self.program.structure, self.form.examples.kernel
         names, loss = self.program.schema.names, form.loss
         vary: dict[str, Callable[[float], MachineProgram]] = {
             "C": lambda c: self._with(replace(form, loss=replace(loss, weights=c * loss.weights)))
@@ -245,9 +240,8 @@ def _slopes(dual: Dual, x: Array, scores: Array, rows: Array) -> Array:
     slack = np.minimum(np.minimum(own - dual.lower[rows], dual.upper[rows] - own), np.abs(own))
     slopes = scores + dual.ridge[rows] * own
     if machine.learns_margin:
-        return slopes - machine.signs[rows] * np.average(
-            machine.signs[rows] * slopes, weights=slack
-        )
+        signs = machine.signs[rows]
+        return slopes - signs * np.average(signs * slopes, weights=slack)
     slopes -= dual.target[rows]
     if machine.free_bias and slack.any():
         slopes -= np.average(slopes + dual.width * np.sign(own), weights=slack)

@@ -12,7 +12,7 @@ from mtlopt.core.isolation import detached
 from mtlopt.core.partition import Node
 from mtlopt.core.solution import Solution
 from mtlopt.subsets.check import check, node_bound
-from mtlopt.subsets.form import Regression
+from mtlopt.subsets.form import Form, Regression
 from mtlopt.subsets.program import Selection
 from mtlopt.subsets.repair import refit
 from mtlopt.verification.candidates import Shapes, named, numbers, picked
@@ -22,13 +22,10 @@ from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Vi
 class SubsetExaminer(Examiner[Selection]):
     """A support is refitted. A W is valued as it stands."""
 
-    program: Selection
-
-    def __init__(self, program: Selection) -> None:
-        self.program = program
+    form: Form
 
     def read(self, candidate: Any) -> Answer:
-        form = self.program.form
+        form = self.form
         given = dict(named(candidate, ["support", "W"], ""))
         if "" in given:
             is_matrix = numbers(given[""], "support").squeeze().ndim > 1
@@ -45,7 +42,7 @@ class SubsetExaminer(Examiner[Selection]):
         if fault := self._fault(support):
             return Assessment(violations=(Violation(1.0, fault),))
         support = np.sort(support).astype(np.intp)
-        form = self.program.form
+        form = self.form
         if "W" in answer:
             own = check(form, support, answer["W"][support], None)
             least = own.primal.lower
@@ -62,7 +59,7 @@ class SubsetExaminer(Examiner[Selection]):
 
     def residuals(self, own: Assessment, best: Solution) -> dict[str, float]:
         """The gradient on the rows in use, relative to the largest gradient of a row at zero."""
-        form = self.program.form
+        form = self.form
         if form.kind != "regression":
             return {}
         descent, slopes = _gradients(form, own.values)
@@ -70,13 +67,13 @@ class SubsetExaminer(Examiner[Selection]):
         scale = np.linalg.norm(form.correlations, axis=0).max() or 1.0
         return {"W": float(np.linalg.norm(left) / scale)}
 
-    def rivals(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
+    def rivals(self, answer: Answer, own: Assessment) -> Iterator[Rival]:
         # A heuristic's support is often optimal for other weights by chance, so only a W can
         # show what they were.
-        form = self.program.form
+        form = self.form
         if "support" in answer:
             text = "once 1 is taken from each index: a support is zero-based"
-            yield Rival("one-based support", text, self, {"support": answer["support"] - 1})
+            yield Rival("one-based support", text, self.program, {"support": answer["support"] - 1})
         elif form.kind == "regression" and len(own.values.get("support", ())) > 1:
             descent, slopes = _gradients(form, own.values)
             weights = {"lam": form.lam, "ridge": form.ridge}
@@ -87,7 +84,7 @@ class SubsetExaminer(Examiner[Selection]):
                     changed: dict[str, Any] = {name: multiple * weight}
                     other = Selection(replace(form, **changed), self.program.schema)
                     text, fitted = f"for {name} x {multiple:.3f}", {name: float(multiple)}
-                    yield Rival(f"wrong {name}", text, SubsetExaminer(other), answer, fitted)
+                    yield Rival(f"wrong {name}", text, other, answer, fitted)
 
     def remarks(self, own: Assessment, best: Solution) -> list[str]:
         theirs = own.values["support"]
@@ -98,7 +95,7 @@ class SubsetExaminer(Examiner[Selection]):
 
     def _indices(self, support: Any) -> Array:
         given = np.atleast_1d(numbers(support, "support").squeeze())
-        d = self.program.form.n_features
+        d = self.form.n_features
         # With more than two features, d distinct indices cannot all be 0 or 1.
         is_mask = np.asarray(support).dtype == bool or (len(given) == d > 2 and {*given} <= {0, 1})
         if given.ndim > 1 or (is_mask and len(given) != d) or (given > np.floor(given)).any():
@@ -109,7 +106,7 @@ class SubsetExaminer(Examiner[Selection]):
         return np.flatnonzero(given) if is_mask else given
 
     def _fault(self, support: Array) -> str | None:
-        form = self.program.form
+        form = self.form
         if len(outside := support[(support < 0) | (support >= form.n_features)]):
             last = form.n_features - 1
             return f"Its support holds {outside[0]:g}, but indices run from 0 to {last}."

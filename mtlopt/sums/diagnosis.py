@@ -20,7 +20,7 @@ from mtlopt.linalg.maps import Sized
 from mtlopt.linalg.rounding import Rounded, added, scaled
 from mtlopt.sums.algebra.enclosures import plain_value
 from mtlopt.sums.hints import conventions
-from mtlopt.sums.hints.guesses import NOTICEABLE, Guesses
+from mtlopt.sums.hints.guesses import NOTICEABLE, Guesses, beside, shortened, with_its_zeros
 from mtlopt.sums.hints.stationarity import (
     block_of,
     block_residuals,
@@ -48,15 +48,13 @@ _FAR_OUT = 1e-2
 
 
 class SumExaminer(Examiner[Sum]):
-    program: Sum
-
     def __init__(self, program: Sum, time_limit: float | None = None) -> None:
-        self.program, self.statement, self.time_limit = program, program.statement, time_limit
-        self.blocks = program.statement.blocks
+        super().__init__(program, time_limit)
+        self.statement, self.blocks = program.statement, program.statement.blocks
         self._constraints = program.repair.feasibility.constraints
 
     def read(self, candidate: Any) -> Answer:
-        statement, shapes = self.statement, self.program.form.shapes
+        statement, shapes = self.statement, self.form.shapes
         intercepts = {name: shapes[name] for name in statement.intercepts.values()}
         choices = [{name: shapes[name] for name in self.blocks} | intercepts]
         is_total = [is_sum_of(loss.block, self.blocks) for loss in statement.losses]
@@ -74,9 +72,9 @@ class SumExaminer(Examiner[Sum]):
                 + advice(f'{{"intercept": "{BEST}"}}', shell="--best-intercept")
             )
         answer = picked(given, *choices)
-        for name in (
-            n for n in answer if n in intercepts or answer[n].shape == statement.layout.shape
-        ):
+        for name, array in answer.items():
+            if name not in intercepts and array.shape != statement.layout.shape:
+                continue
             labels = (None,) * (name in intercepts) + labels_of(given[name])
             statement.layout.require_order(labels, f"candidate's {name}")
         stray = 0 if "intercept" in {*answer, *asked} else given.get("intercept", 0)
@@ -101,7 +99,7 @@ class SumExaminer(Examiner[Sum]):
             evidence.objective,
             evidence.bound,
             self.program.values(evidence.point) if evidence.point else {},
-            tuple(violations(self.program.form, self._constraints, x)),
+            tuple(violations(self.form, self._constraints, x)),
             doubt=2 * evidence.primal.error if is_own else math.inf,
             exact_fit=evidence.exact_fit and is_own,
         )
@@ -112,9 +110,9 @@ class SumExaminer(Examiner[Sum]):
         if not evidence.point:
             return None
         for name, defined in self.statement.defined_values(evidence.point).items():
-            lowered = (
-                defined.value if name in self.statement.merged else evidence.terms.get(name, 0.0)
-            )
+            if name in self.statement.merged:
+                continue
+            lowered = evidence.terms.get(name, 0.0)
             # Anything less could not change a verdict.
             allowed = defined.error + evidence.primal.error + tol / 10 * abs(evidence.objective)
             if abs(defined.value - lowered) > allowed:
@@ -127,14 +125,14 @@ class SumExaminer(Examiner[Sum]):
     def residuals(self, own: Assessment, best: Solution) -> dict[str, float]:
         return block_residuals(self.program, point_of(self.program, own.values), best)
 
-    def rivals(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
+    def rivals(self, answer: Answer, own: Assessment) -> Iterator[Rival]:
         if guesses := self._guesses(answer, own):
             yield from guesses.outside() if own.infeasibility > _FAR_OUT else guesses.single()
 
-    def compound_rivals(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
+    def compound_rivals(self, answer: Answer, own: Assessment) -> Iterator[Rival]:
         return guesses.compound() if (guesses := self._guesses(answer, own)) else iter(())
 
-    def suspects(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
+    def suspects(self, answer: Answer, own: Assessment) -> Iterator[Rival]:
         if guesses := self._guesses(answer, own):
             yield from guesses.outside() if own.infeasibility > _FAR_OUT else guesses.usual()
 
@@ -143,9 +141,7 @@ class SumExaminer(Examiner[Sum]):
         used |= set() if self.blocks[0] in given else {_SUM}
         return {name: value for name, value in given.items() if name not in used}
 
-    def implications(
-        self, own: Assessment, unused: Mapping[str, Any]
-    ) -> Iterator[tuple[str, Any, Array]]:
+    def implications(self, own: Assessment, unused: Answer) -> Iterator[tuple[str, Array, Array]]:
         if _SUM in unused and own.values and self.statement.losses:
             block = self.statement.losses[0].block
             words = f"Its {_SUM}, which was not judged, differs from {block}"
@@ -180,9 +176,8 @@ class SumExaminer(Examiner[Sum]):
             return True  # a block of zeros suits many penalties
         value = value_at(program, x)
         # Near the trivial point, a small relative gap says nothing about the answer.
-        if value > (1 - margin * within) * value_at(
-            program, x | {n: 0 * x[n] for n in self.blocks}
-        ):
+        trivial = value_at(program, x | {n: 0 * x[n] for n in self.blocks})
+        if value > (1 - margin * within) * trivial:
             return True
         if any(hint[name].shape != x[name].shape for name in self.blocks):
             return False
@@ -195,23 +190,20 @@ class SumExaminer(Examiner[Sum]):
 
     def decoys(self, rival: Rival, own: Assessment, best: Solution) -> Iterator[Rival]:
         if rival.is_fitted and rival.weights:
-            values = rival.examiner.assess(rival.answer, NOTICEABLE).values
-            yield from Guesses(rival.examiner.program, values, values, self._of).shortened(best)
+            fit = SumExaminer(rival.program, self.time_limit).assess(rival.answer, NOTICEABLE)
+            yield from shortened(rival.program, fit.values, best)
         if is_linearly_held(self.program) and own.infeasibility < NOTICEABLE:
-            yield from Guesses(rival.examiner.program, rival.answer, own.values, self._of).beside()
+            yield from beside(rival.program, rival.answer)
         # Another penalty shows in just its pattern of zeros, so there they do count as evidence.
-        kinds = [list(map(type, p.statement.terms)) for p in (self.program, rival.examiner.program)]
+        kinds = [list(map(type, p.statement.terms)) for p in (self.program, rival.program)]
         if kinds[0] == kinds[1]:
-            yield from Guesses(self.program, own.values, own.values, self._of).with_its_zeros()
+            yield from with_its_zeros(self.program, own.values)
 
     def _guesses(self, answer: Answer, own: Assessment) -> Guesses | None:
         values = {**own.values, **answer}
         if not own.values or not any(values[name].any() for name in self.blocks):
             return None  # zero is optimal for any problem whose weights are large enough
-        return None if self._has_diverged(own) else Guesses(self.program, answer, values, self._of)
-
-    def _of(self, program: Sum) -> "SumExaminer":
-        return SumExaminer(program, self.time_limit)
+        return None if self._has_diverged(own) else Guesses(self.program, answer, values)
 
     def _has_diverged(self, own: Assessment) -> bool:
         at_zero = value_at(self.program, point_of(self.program, {}), losses_of(self.program))
@@ -226,7 +218,7 @@ class SumExaminer(Examiner[Sum]):
     def _value_as_given(self, x: Point, in_losses: Point) -> Rounded:
         """With the constraints ignored. The losses are valued at a point of their own."""
         parts, losses = [], losses_of(self.program)
-        for s in (s for s in self.program.form.summands if not s.function.indicator):
+        for s in (s for s in self.form.summands if not s.function.indicator):
             point = in_losses if s in losses else x
             sizes = {name: Sized(np.abs(value), 1) for name, value in point.items()}
             z, error = plain_value(s.argument, point, sizes)
@@ -241,13 +233,13 @@ class SumExaminer(Examiner[Sum]):
         saving = self._saving_at_most(even)
         if not even.violations and saving <= tol / 100 * even.objective:
             return replace(even, doubt=even.doubt + saving)
-        sizes = floored_sizes(W, self.program.form.sizes[self.blocks[0]])
+        sizes = floored_sizes(W, self.form.sizes[self.blocks[0]])
         for share in (0.0, tol / 100, tol):
             try:
-                split = self._split(W - share * sizes, W + share * sizes, tol)
-                if split.objective < math.inf:
-                    break
-                lost = Assessment(doubt=math.inf)
+                lower, upper = W - share * sizes, W + share * sizes
+                held = box(self.statement.losses[0].block, lower, upper, name="the given sum")
+                split = self._solved([*self.statement.terms, held], tol)
+                break
             except InfeasibleError:
                 lost = Assessment(violations=(Violation(1.0, _NO_SPLIT),))
             except NoPointFound:  # no split was found, and no ray shows that there is none
@@ -272,33 +264,25 @@ class SumExaminer(Examiner[Sum]):
         own = self.assess({**fit.values, **answer}, tol)
         return replace(own, doubt=own.doubt + fit.objective - fit.bound)
 
-    def _split(self, lower: Array, upper: Array, tol: float) -> Solution:
-        held = box(self.statement.losses[0].block, lower, upper, name="the given sum")
-        return self._solved([*self.statement.terms, held], tol)
-
     def _solved(self, terms: list[Term], tol: float) -> Solution:
-        solution = Problem(Sum(terms, self.statement.layout)).solve(
-            tol / 100,
-            self.best_method(),
-            max_iter=_MOST_SPLIT_STEPS,
-            time_limit=self.time_limit,
-            warn=False,
+        problem, method = Problem(Sum(terms, self.statement.layout)), self.best_method()
+        solution = problem.solve(
+            tol / 100, method, max_iter=_MOST_SPLIT_STEPS, time_limit=self.time_limit, warn=False
         )
         if solution.objective == math.inf:  # its values only stand in for a point
             raise NoPointFound(solution.reason)
         return solution
 
     def best_method(self) -> str:
-        is_incomplete = any(s.function.missing_methods for s in self.program.form.summands)
+        is_incomplete = any(s.function.missing_methods for s in self.form.summands)
         return "reference" if is_incomplete else "auto"
 
     def _saving_at_most(self, own: Assessment) -> float:
         """No split changes the losses, or takes a penalty below zero."""
-        if not (self.program.form.nonnegative and own.values):
+        if not (self.form.nonnegative and own.values):
             return math.inf
-        return value_at(
-            self.program, point_of(self.program, own.values), penalties_of(self.program)
-        )
+        x = point_of(self.program, own.values)
+        return value_at(self.program, x, penalties_of(self.program))
 
 
 def _asks_for_best(value: Any) -> bool:

@@ -99,13 +99,13 @@ class Assessment:
         return relative_gap(self.objective - self.doubt, known.objective)
 
 
-class Rival(NamedTuple):
+class Rival(NamedTuple, Generic[Judged]):
     """A problem that a faulty solver may have solved, or another reading of its answer.
 
     Attributes:
         cause: A short, stable name for the fault.
         text: Completes "The answer is optimal ...".
-        examiner: The judge of that problem.
+        program: That problem.
         answer: The answer, as read for it.
         weights: The multiples of the weights that make it, by name.
         is_fitted: Whether a constant in it was fitted to the answer, and is no usual one.
@@ -114,7 +114,7 @@ class Rival(NamedTuple):
 
     cause: str
     text: str
-    examiner: "Examiner"
+    program: Judged
     answer: Answer
     weights: Mapping[str, float] = {}
     is_fitted: bool = False
@@ -122,9 +122,10 @@ class Rival(NamedTuple):
 
 
 class Examiner(ABC, Generic[Judged]):
-    """Reads, values and explains answers to one program."""
+    """Reads, values and explains answers to one program. `time_limit` is for each solve."""
 
-    program: Judged
+    def __init__(self, program: Judged, time_limit: float | None = None) -> None:
+        self.program, self.form, self.time_limit = program, program.form, time_limit
 
     @abstractmethod
     def read(self, candidate: Any) -> Answer:
@@ -134,29 +135,27 @@ class Examiner(ABC, Generic[Judged]):
     def assess(self, answer: Answer, tol: float) -> Assessment:
         """Value a finite answer, with an error far below `tol`."""
 
-    @abstractmethod
     def residuals(self, own: Assessment, best: Solution) -> dict[str, float]:
         """The KKT residual of each block, relative to its scale."""
+        return {}
 
-    @abstractmethod
-    def rivals(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
+    def rivals(self, answer: Answer, own: Assessment) -> Iterator[Rival[Judged]]:
         """Guesses at the fault. None is reported until it is proved."""
+        return iter(())
 
-    def compound_rivals(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
+    def compound_rivals(self, answer: Answer, own: Assessment) -> Iterator[Rival[Judged]]:
         """Guesses at two faults together, for when no one fault is proved."""
         return iter(())
 
-    def suspects(self, answer: Answer, own: Assessment, best: Solution) -> Iterator[Rival]:
+    def suspects(self, answer: Answer, own: Assessment) -> Iterator[Rival[Judged]]:
         """The usual mistakes, for hints. None may be fitted to the answer."""
-        return (rival for rival in self.rivals(answer, own, best) if not rival.weights)
+        return (rival for rival in self.rivals(answer, own) if not rival.weights)
 
     def unused(self, given: Mapping[str, Any], answer: Answer) -> dict[str, Any]:
         """What `read` left out."""
         return {name: value for name, value in given.items() if name not in answer}
 
-    def implications(
-        self, own: Assessment, unused: Mapping[str, Any]
-    ) -> Iterator[tuple[str, Any, Array]]:
+    def implications(self, own: Assessment, unused: Answer) -> Iterator[tuple[str, Array, Array]]:
         """For each unused array that can be checked: words for the two sides, and both sides."""
         for name in ("W", "b", "center"):
             if "alpha" in own.values and name in own.values and name in unused:
@@ -199,6 +198,8 @@ class Examiner(ABC, Generic[Judged]):
         """
         return False
 
-    def decoys(self, rival: Rival, own: Assessment, best: Solution) -> Iterator[Rival]:
+    def decoys(
+        self, rival: Rival[Judged], own: Assessment, best: Solution
+    ) -> Iterator[Rival[Judged]]:
         """Guesses that should not fit. If one does, this answer says too little to name a cause."""
         return iter(())

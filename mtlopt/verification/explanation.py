@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from mtlopt.core.driver import Record
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival
+from mtlopt.verification.report import Report
 
 # Under a rival the gap must fall by this factor, which an unfinished answer's does not.
 _COLLAPSE = 1e-3
@@ -25,24 +26,12 @@ _MOST_STEPS = 100
 _LEAST_SECONDS, _MOST_SOLVES = 30.0, 20
 
 
-class Diagnosis(NamedTuple):
-    sentences: list[str]
-    causes: tuple[str, ...] = ()
-    weights: Mapping[str, float] = {}
-    hints: tuple[str, ...] = ()
-
-
 @np.errstate(over="ignore", invalid="ignore")  # under a wrong guess, an answer can be wild
-def diagnose(
-    examiner: Examiner,
-    answer: Answer,
-    own: Assessment,
-    best: Solution,
-    residuals: Mapping[str, float],
-    tol: float,
-) -> Diagnosis:
-    """Explain an answer that has failed."""
-    shortfall = own.shortfall(best)
+def diagnosed(
+    report: Report, examiner: Examiner, answer: Answer, own: Assessment, best: Solution
+) -> Report:
+    """The report on an answer that has failed, with the reasons."""
+    tol, residuals, shortfall = report.tol, report.residuals, own.shortfall(best)
     broken = [violation.text for violation in own.violations if violation.size > tol]
     whose = "dual value" if own.is_dual else "objective"
     facts = broken or [f"A known point beats its {whose} by a relative {shortfall:.2g}."]
@@ -51,21 +40,23 @@ def diagnose(
     miss = max(own.infeasibility, shortfall) if own.values else 1.0
     inquiry = _Inquiry(examiner, own, best)
     within = max(min(tol, _COLLAPSE * miss), _LEAST_GAP)
-    proved = inquiry.proved(examiner.rivals(answer, own, best), within)
+    proved = inquiry.proved(examiner.rivals(answer, own), within)
     if proved == []:
-        proved = inquiry.proved(examiner.compound_rivals(answer, own, best), within)
+        proved = inquiry.proved(examiner.compound_rivals(answer, own), within)
     if proved:
         causes = tuple(dict.fromkeys(rival.cause for rival in proved))
         facts.append(f"It is optimal {'; and also '.join(rival.text for rival in proved)}.")
         facts += ["This instance cannot tell these apart."] * (len(proved) > 1)
-        return Diagnosis(facts, causes, next((r.weights for r in proved if r.weights), {}))
+        weights = next((dict(rival.weights) for rival in proved if rival.weights), {})
+        return replace(report, diagnosis=" ".join(facts), causes=causes, fitted_weights=weights)
     if not broken:
         facts += examiner.remarks(own, best)
         facts.append("No cause was demonstrated.")
         if max(residuals.values(), default=0.0) > _LEAST_GAP:
             worst = max(residuals, key=residuals.__getitem__)
             facts.append(f"The worst KKT residual is in {worst}: {residuals[worst]:.2g}.")
-    return Diagnosis(facts, hints=inquiry.hints(examiner.suspects(answer, own, best), miss))
+    hints = inquiry.hints(examiner.suspects(answer, own), miss)
+    return replace(report, diagnosis=" ".join(facts), hints=hints)
 
 
 def _is_zero(arrays: Answer) -> bool:
@@ -92,10 +83,8 @@ class _Inquiry:
             if self._gap(rival, within, screen=1 / _COLLAPSE) > within:
                 continue
             # A decoy is never screened: doubting it would count in the rival's favour.
-            decoys, loosely = (
-                self.examiner.decoys(rival, self.own, self.best),
-                _DECOY_MARGIN * within,
-            )
+            decoys = self.examiner.decoys(rival, self.own, self.best)
+            loosely = _DECOY_MARGIN * within
             if any(self._gap(decoy, loosely) <= loosely for decoy in decoys):
                 return None
             proved.append(rival)
@@ -126,27 +115,24 @@ class _Inquiry:
         self, rival: Rival, within: float, screen: float = 0.0, *, precisely: bool = False
     ) -> float:
         """The answer's proven gap on the rival's problem, sought only as far as `within` needs."""
-        if screen and rival.examiner.dismisses(rival.answer, within):
+        examiner = type(self.examiner)(rival.program, self.examiner.time_limit)
+        if screen and examiner.dismisses(rival.answer, within):
             return math.inf
-        own = rival.examiner.assess(rival.answer, within / 100 if precisely else within)
+        own = examiner.assess(rival.answer, within / 100 if precisely else within)
         if own.infeasibility > within or not own.values:
             return math.inf
-        if screen and rival.examiner.doubts(rival.answer, own, self.best, within, screen):
+        if screen and examiner.doubts(rival.answer, own, self.best, within, screen):
             return math.inf
 
         def is_settled(known: Record) -> bool:
-            is_near = own.gap(known) <= within and (
-                not precisely or known.gap < own.gap(known) / 20
-            )
+            gap = own.gap(known)
+            is_near = gap <= within and (not precisely or known.gap < gap / 20)
             return bool(is_near or own.shortfall(known) > within or self._is_late())
 
-        known = _solved(rival, max(within * (1e-4 if precisely else 0.1), 1e-13), is_settled)
-        return math.inf if known is None else max(own.gap(known), own.against(known).infeasibility)
-
-
-def _solved(rival: Rival, tol: float, is_settled: Callable[[Record], bool]) -> Solution | None:
-    try:
-        problem = Problem(rival.examiner.program)
-        return problem.solve(tol, max_iter=_MOST_STEPS, callback=is_settled, warn=False)
-    except (ValueError, RuntimeError):  # no fast method suits this rival, so it proves nothing
-        return None
+        tol = max(within * (1e-4 if precisely else 0.1), 1e-13)
+        try:
+            problem = Problem(rival.program)
+            known = problem.solve(tol, max_iter=_MOST_STEPS, callback=is_settled, warn=False)
+        except (ValueError, RuntimeError):  # no fast method suits this rival, so it proves nothing
+            return math.inf
+        return max(own.gap(known), own.against(known).infeasibility)

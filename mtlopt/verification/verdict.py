@@ -11,26 +11,23 @@ import numpy as np
 
 from mtlopt.arrays import positive_number, preview
 from mtlopt.balls.diagnosis import BallExaminer
-from mtlopt.balls.program import BallProgram
 from mtlopt.conic.diagnosis import CvxpyExaminer
-from mtlopt.conic.program import CvxpyModel
 from mtlopt.core.driver import Record
 from mtlopt.core.evidence import relative_gap
 from mtlopt.core.problem import Problem, program_of
 from mtlopt.core.solution import Solution, Status
 from mtlopt.errors import NoPointFound
 from mtlopt.machines.diagnosis import MachineExaminer
-from mtlopt.machines.program import MachineProgram
 from mtlopt.subsets.diagnosis import SubsetExaminer
-from mtlopt.subsets.program import Selection
 from mtlopt.sums.diagnosis import SumExaminer
-from mtlopt.sums.program import Sum
 from mtlopt.verification import trend
 from mtlopt.verification.candidates import require_list
 from mtlopt.verification.claims import claimed_number, disagreements, false_claim
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Violation
-from mtlopt.verification.explanation import Diagnosis, diagnose
+from mtlopt.verification.explanation import diagnosed
 from mtlopt.verification.report import Report, Verdict
+
+Solutions = Mapping[str, Solution]
 
 # Our own solve goes this much further than the tolerance, so few answers are too close to call.
 _TIGHTER = 1e-2
@@ -44,6 +41,13 @@ MAY_BE_UNFINISHED = (
 )
 _CONTRADICTION = "One method's bound exceeds another's objective: a term is wrong."
 _NOT_ITS_FAULT = "That is no fault of the answer."
+_EXAMINERS: dict[str, type[Examiner]] = {
+    "sum": SumExaminer,
+    "machine": MachineExaminer,
+    "ball": BallExaminer,
+    "cvxpy": CvxpyExaminer,
+    "subset": SubsetExaminer,
+}
 
 
 def verify(
@@ -99,11 +103,17 @@ def verify(
     answer = examiner.read(candidate)
     own = _assessment(examiner, answer, tol)
     before = [_assessment(examiner, each, tol) for each in _read_earlier(examiner, earlier)]
-    solutions = {"fast": _best_known(problem, own, tol, time_limit)}
+    solutions = {"fast": _best_known(problem, examiner, own, tol)}
     for method in methods:
         solutions[method] = _solved(problem, tol, method, time_limit=time_limit)
     own, *before = (each.against(_pooled(solutions)) for each in (own, *before))
-    report = _with_trend(_judgement(problem, examiner, answer, own, solutions, tol), before, own)
+    best = min(solutions.values(), key=lambda solution: solution.objective)
+    report = _report(problem, own, solutions, tol, *_judgement(examiner, own, best, solutions, tol))
+    if own.values and best.values:
+        report = replace(report, residuals=examiner.residuals(own, best))
+    if not report.diagnosis:
+        report = diagnosed(report, examiner, answer, own, best)
+    report = _with_trend(report, before, own)
     given = candidate if isinstance(candidate, Mapping) else {}
     unused = examiner.unused(given, answer)
     hints = (*report.hints, *disagreements(examiner, own, unused, tol))
@@ -119,7 +129,7 @@ def fails(problem: Problem, candidate: Any, tol: float) -> bool:
     """Whether `verify` would fail an answer, without the cost of explaining why."""
     examiner = examiner_of(problem)
     own = _assessment(examiner, examiner.read(candidate), tol)
-    return own.infeasibility > tol or _is_wrong(own, _best_known(problem, own, tol, None), tol)
+    return own.infeasibility > tol or _is_wrong(own, _best_known(problem, examiner, own, tol), tol)
 
 
 def _is_wrong(own: Assessment, known: Solution | Record, tol: float) -> bool:
@@ -151,23 +161,12 @@ def _with_trend(report: Report, before: list[Assessment], own: Assessment) -> Re
 
 
 def examiner_of(problem: Problem, time_limit: float | None = None) -> Examiner:
-    match program := program_of(problem):
-        case Sum():
-            return SumExaminer(program, time_limit)
-        case MachineProgram():
-            return MachineExaminer(program)
-        case BallProgram():
-            return BallExaminer(program)
-        case CvxpyModel():
-            return CvxpyExaminer(program, time_limit)
-        case Selection():
-            return SubsetExaminer(program)
-    if program.family == "stages":
+    if (program := program_of(problem)).family == "stages":
         raise ValueError(
             "this objective is not convex, so no bound can judge an answer: compare "
             "problem.value(answer) with problem.solve(start=answer)"
         )
-    raise ValueError(f"answers to a {type(program).__name__} cannot be judged")
+    return _EXAMINERS[program.family](program, time_limit)
 
 
 def _assessment(examiner: Examiner, answer: Answer, tol: float) -> Assessment:
@@ -178,15 +177,13 @@ def _assessment(examiner: Examiner, answer: Answer, tol: float) -> Assessment:
     return examiner.assess(answer, tol)
 
 
-def _best_known(
-    problem: Problem, own: Assessment, tol: float, time_limit: float | None
-) -> Solution:
+def _best_known(problem: Problem, examiner: Examiner, own: Assessment, tol: float) -> Solution:
     def is_enough(known: Record) -> bool:
         if known.seconds < _PATIENCE:
             return False
         return bool(own.gap(known) <= tol or (_is_wrong(own, known, tol) and known.gap <= tol))
 
-    method = examiner_of(problem).best_method()
+    method, time_limit = examiner.best_method(), examiner.time_limit
     return _solved(problem, _TIGHTER * tol, method, time_limit=time_limit, callback=is_enough)
 
 
@@ -206,58 +203,49 @@ def _audit(examiner: Examiner, points: list[Answer], tol: float) -> str | None:
 
 
 def _judgement(
-    problem: Problem,
-    examiner: Examiner,
-    answer: Answer,
-    own: Assessment,
-    solutions: dict[str, Solution],
-    tol: float,
-) -> Report:
-    best, known = min(solutions.values(), key=lambda s: s.objective), _pooled(solutions)
-    objective, bound = own.interval(known)
-    gap = own.gap(known)
-    residuals = examiner.residuals(own, best) if own.values and best.values else {}
+    examiner: Examiner, own: Assessment, best: Solution, solutions: Solutions, tol: float
+) -> tuple[Verdict, str]:
+    """The verdict and its reason, which is left empty for a failure that calls for a diagnosis."""
+    known = _pooled(solutions)
+    (objective, bound), gap = own.interval(known), own.gap(known)
     if math.isinf(own.infeasibility):
-        verdict, finding = Verdict.FAIL, Diagnosis([own.violations[0].text])
-    elif fault := _audit(examiner, [own.values, best.values], tol):
-        verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([fault, _NOT_ITS_FAULT])
-    elif own.infeasibility <= tol and bound - objective > tol * abs(objective):
-        verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([_refutation(solutions), _NOT_ITS_FAULT])
-    elif own.infeasibility > tol and not best.values:
-        verdict, finding = Verdict.FAIL, Diagnosis([v.text for v in own.violations if v.size > tol])
-    elif own.infeasibility > tol or (best.values and own.shortfall(known) > tol):
-        verdict, finding = Verdict.FAIL, diagnose(examiner, answer, own, best, residuals, tol)
-    elif gap <= tol:
-        verdict, finding = (
-            Verdict.PASS,
-            Diagnosis([f"It is proved within {gap:.2g} of the optimum."]),
-        )
-    elif not best.values:
-        verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([_no_point(best), _NOT_ITS_FAULT])
-    elif own.is_dual and replace(own, doubt=0.0).shortfall(known) > tol:
+        return Verdict.FAIL, own.violations[0].text
+    if fault := _audit(examiner, [own.values, best.values], tol):
+        return Verdict.INCONCLUSIVE, f"{fault} {_NOT_ITS_FAULT}"
+    if own.infeasibility > tol:
+        broken = " ".join(violation.text for violation in own.violations if violation.size > tol)
+        return Verdict.FAIL, "" if best.values else broken
+    if bound - objective > tol * abs(objective):
+        return Verdict.INCONCLUSIVE, f"{_refutation(solutions)} {_NOT_ITS_FAULT}"
+    if best.values and own.shortfall(known) > tol:
+        return Verdict.FAIL, ""
+    if gap <= tol:
+        return Verdict.PASS, f"It is proved within {gap:.2g} of the optimum."
+    if not best.values:
+        return Verdict.INCONCLUSIVE, f"{_no_point(best)} {_NOT_ITS_FAULT}"
+    if own.is_dual and replace(own, doubt=0.0).shortfall(known) > tol:
         doubt = f"Its gap is {gap:.2g}, but the rounding of an exact alpha could cost that much."
-        verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([doubt, _NOT_ITS_FAULT])
-    else:
-        proof = f"the gap is proved only to {gap:.2g}" if gap < math.inf else "there is no bound"
-        doubt = f"No known point beats it by {tol:g}, but {proof}."
-        verdict, finding = Verdict.INCONCLUSIVE, Diagnosis([doubt])
+        return Verdict.INCONCLUSIVE, f"{doubt} {_NOT_ITS_FAULT}"
+    proof = f"the gap is proved only to {gap:.2g}" if gap < math.inf else "there is no bound"
+    return Verdict.INCONCLUSIVE, f"No known point beats it by {tol:g}, but {proof}."
+
+
+def _report(
+    problem: Problem, own: Assessment, solutions: Solutions, tol: float, verdict: Verdict, why: str
+) -> Report:
+    known = _pooled(solutions)
     return Report(
-        verdict=verdict,
-        objective=objective,
-        bound=bound,
-        gap=gap,
+        verdict,
+        *own.interval(known),
+        gap=own.gap(known),
         tol=tol,
-        diagnosis=" ".join(finding.sentences),
+        diagnosis=why,
         best_objective=min(own.objective, known.objective),
         solutions=solutions,
         values=own.values,
         problem=problem,
         implied_objective=own.objective if own.is_dual else None,
         infeasibility=own.infeasibility,
-        residuals=residuals,
-        causes=finding.causes,
-        fitted_weights=dict(finding.weights),
-        hints=finding.hints,
     )
 
 
@@ -265,7 +253,7 @@ def _no_point(ours: Solution) -> str:
     return f"Our own solve found no feasible point to compare with: {ours.reason}."
 
 
-def _refutation(solutions: Mapping[str, Solution]) -> str:
+def _refutation(solutions: Solutions) -> str:
     if aliased := max(solutions.values(), key=lambda solution: solution.bound).aliased:
         return (
             f"It is feasible and beats our bound, which takes {preview(aliased)} as fixed at 0, "
@@ -277,7 +265,7 @@ def _refutation(solutions: Mapping[str, Solution]) -> str:
     )
 
 
-def _pooled(solutions: Mapping[str, Solution]) -> Record:
+def _pooled(solutions: Solutions) -> Record:
     objective = min(solution.objective for solution in solutions.values())
     return Record(0, 0.0, objective, max(s.bound for s in solutions.values()), math.nan)
 
@@ -295,27 +283,16 @@ def _against_reference(
             reference["reference"] = solve("reference", **({"solver": solver} if solver else {}))
     solutions = {"fast": solve("auto")} | reference
     solutions |= {method: solve(method) for method in methods if method not in solutions}
-    fast, known = solutions["fast"], _pooled(solutions)
     verdict, diagnosis = _comparison(solutions, tol)
     examiner = examiner_of(problem)
     fault = _audit(examiner, [solution.values for solution in solutions.values()], tol)
     if fault := fault or (examiner.discrepancy() if reference else None):
         verdict, diagnosis = Verdict.FAIL, fault
-    return Report(
-        verdict=verdict,
-        objective=fast.objective,
-        bound=known.bound,
-        gap=relative_gap(fast.objective, known.bound),
-        tol=tol,
-        diagnosis=diagnosis,
-        best_objective=known.objective,
-        solutions=solutions,
-        values=fast.values,
-        problem=problem,
-    )
+    fast = Assessment(solutions["fast"].objective, values=solutions["fast"].values)
+    return _report(problem, fast, solutions, tol, verdict, diagnosis)
 
 
-def _comparison(solutions: dict[str, Solution], tol: float) -> tuple[Verdict, str]:
+def _comparison(solutions: Solutions, tol: float) -> tuple[Verdict, str]:
     fast, known = solutions["fast"], _pooled(solutions)
     if known.bound - known.objective > tol * abs(known.objective):
         return Verdict.FAIL, _CONTRADICTION

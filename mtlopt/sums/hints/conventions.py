@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,21 +19,13 @@ from mtlopt.language.terms import Term, varied
 from mtlopt.language.traversal import is_sum_of
 from mtlopt.sums.hints.stationarity import penalties_of
 from mtlopt.sums.program import Sum
-from mtlopt.verification.examiner import Answer
+from mtlopt.verification.examiner import Answer, Rival
 
 _MOST_DENSE_ENTRIES = 10_000_000
 
 
-class Convention(NamedTuple):
-    """The problem as another package would state it, and the answer in that problem's variables."""
-
-    cause: str
-    text: str
-    program: Sum
-    answer: Answer
-
-
-def of(program: Sum, answer: Answer) -> Iterator[Convention]:
+def of(program: Sum, answer: Answer) -> Iterator[Rival[Sum]]:
+    """The problem as another package would state it, with the answer in its variables."""
     kinds = (_reductions, _swaps, _penalized_intercepts, _standardizations)
     for kind in kinds if program.statement.losses else (_swaps,):
         with suppress(ValueError):  # a term may not fit the changed data
@@ -45,8 +36,6 @@ def usual_multiples(program: Sum) -> dict[float, str]:
     """The mistakes in the loss's constant that multiply every penalty's weight alike."""
     mistakes = {}
     for count, what in _counts(program.statement.losses[0]) if program.statement.losses else ():
-        if not count:
-            continue
         mistakes[1 / count] = f"a sum over the {count} {what} in place of a mean"
         mistakes[2 / count] = f"half the sum over the {count} {what} in place of a mean"
         mistakes[0.5 / count] = f"a sum over the {count} {what} in place of half the mean"
@@ -60,13 +49,14 @@ def usual_multiples(program: Sum) -> dict[float, str]:
 def _counts(loss: Loss) -> list[tuple[int, str]]:
     """What a loss might be averaged over."""
     data, sizes = loss.data, _task_sizes(loss)
-    return [
+    counts = [
         (data.n_tasks, "tasks"),
         *([(int(loss.event.sum()), "events")] if hasattr(loss, "event") else []),
         (int(sizes.sum()), "targets"),
         (data.n_rows, "rows"),
         *([(int(sizes[0]), "rows of each task")] if data.n_tasks > 1 and not np.ptp(sizes) else []),
     ]
+    return [(count, what) for count, what in counts if count]
 
 
 def usual_weights(program: Sum) -> Iterator[tuple[dict[str, float], str]]:
@@ -104,7 +94,7 @@ def _task_sizes(loss: Loss) -> Array:
     return sizes[sizes > 0]
 
 
-def _reductions(program: Sum, answer: Answer) -> Iterator[Convention]:
+def _reductions(program: Sum, answer: Answer) -> Iterator[Rival]:
     """With tasks of one size, these are only multiples of the weights."""
     loss = program.statement.losses[0]
     if loss.data.summarized or not np.ptp(_task_sizes(loss)):
@@ -114,14 +104,14 @@ def _reductions(program: Sum, answer: Answer) -> Iterator[Convention]:
         cause, text, other = "sum per task", "for each task's summed loss", "sum"
     stated = {"sum": "its sum", "mean": "the mean over all", "task_mean": "its mean"}[loss.reduce]
     changed = Sum(_with_data(program, loss.data, reduce=other))
-    yield Convention(cause, f"{text} in place of {stated}", changed, answer)
+    yield Rival(cause, f"{text} in place of {stated}", changed, answer)
 
 
-def _swaps(program: Sum, answer: Answer) -> Iterator[Convention]:
+def _swaps(program: Sum, answer: Answer) -> Iterator[Rival]:
     for a, b in combinations([name for name in program.statement.blocks if name in answer], 2):
         if answer[a].shape == answer[b].shape:
             swapped = {**answer, a: answer[b], b: answer[a]}
-            yield Convention("swapped blocks", f"once {a} and {b} are swapped", program, swapped)
+            yield Rival("swapped blocks", f"once {a} and {b} are swapped", program, swapped)
 
 
 def _matrices(program: Sum, answer: Answer) -> list[str]:
@@ -134,7 +124,7 @@ def _matrices(program: Sum, answer: Answer) -> list[str]:
     return names if are_plain and is_simple and is_sum else []
 
 
-def _penalized_intercepts(program: Sum, answer: Answer) -> Iterator[Convention]:
+def _penalized_intercepts(program: Sum, answer: Answer) -> Iterator[Rival]:
     """A column of ones, whose coefficients are one more row of W."""
     loss, names = program.statement.losses[0], _matrices(program, answer)
     if loss.intercept is not True or "intercept" not in answer or not names:
@@ -145,7 +135,7 @@ def _penalized_intercepts(program: Sum, answer: Answer) -> Iterator[Convention]:
     W = sum(answer[name] for name in names)  # how blocks shared the intercept is not known
     widened = {names[0] if len(names) == 1 else "W": np.vstack([W, answer["intercept"]])}
     text = "with the intercept penalised like a weight, as for a column of ones"
-    yield Convention("penalised intercept", text, Sum(map(_with_one_more_row, terms)), widened)
+    yield Rival("penalised intercept", text, Sum(map(_with_one_more_row, terms)), widened)
 
 
 def _with_one_more_row(term: Term) -> Term:
@@ -155,7 +145,7 @@ def _with_one_more_row(term: Term) -> Term:
     return term.weight * type(term)(term.block, weights=np.append(weights, 1.0), name=term.name)  # type: ignore[call-arg]
 
 
-def _standardizations(program: Sum, answer: Answer) -> Iterator[Convention]:
+def _standardizations(program: Sum, answer: Answer) -> Iterator[Rival]:
     """Dividing by n - 1, or to unit length, differs from these only by a scale."""
     loss, names = program.statement.losses[0], _matrices(program, answer)
     data, cause = loss.data, "standardised columns"
@@ -164,7 +154,7 @@ def _standardizations(program: Sum, answer: Answer) -> Iterator[Convention]:
     X, weights = dense(data.X), data.sample_weight
     spreads = {"standardised inside": _spreads(X, weights)[:, None]}
     if loss.intercept is False:
-        spreads["scaled inside to a mean square of 1"] = _spreads(X, weights, 0.0)[:, None]
+        spreads["scaled inside to a mean square of 1"] = _spreads(X, weights, False)[:, None]
     if data.task is not None and data.n_tasks > 1:
         each = [_spreads(X[data.task == t], weights[data.task == t]) for t in range(data.n_tasks)]
         spreads["standardised inside, task by task"] = np.column_stack(each)
@@ -175,20 +165,18 @@ def _standardizations(program: Sum, answer: Answer) -> Iterator[Convention]:
         tried.append(spread)
         scaled = X / (spread.T if spread.shape[1] == 1 else spread.T[data.task])
         mapped = {**answer, **{name: spread * answer[name] for name in names}}
-        yield Convention(cause, f"with the columns {how}", _on(program, scaled), mapped)
+        yield Rival(cause, f"with the columns {how}", _on(program, scaled), mapped)
     if not np.allclose(spread := _spreads(X, weights), 1):
         scores = (X - np.average(X, axis=0, weights=weights) * (loss.intercept is True)) / spread
         text = "for standardised columns: its coefficients were not mapped back to the raw ones"
-        yield Convention(cause, text, _on(program, scores), answer)
+        yield Rival(cause, text, _on(program, scores), answer)
 
 
-def _spreads(X: Array, weights: Array, about: float | None = None) -> Array:
-    """Each column's root mean square about its mean, or about a point; 1 where that is zero."""
+def _spreads(X: Array, weights: Array, centred: bool = True) -> Array:
+    """Each column's root mean square about its mean, or about 0; 1 where that is zero."""
     if not weights.any():
         return np.ones(X.shape[1])
-    deviations = (
-        X - X[0] - np.average(X - X[0], axis=0, weights=weights) if about is None else X - about
-    )
+    deviations = X - X[0] - np.average(X - X[0], axis=0, weights=weights) if centred else X
     spreads = np.sqrt(np.average(deviations**2, axis=0, weights=weights))
     return np.where(spreads > 0, spreads, 1.0)
 

@@ -1,9 +1,8 @@
 """Guesses at what a solver of a sum of terms solved instead. The diagnosis tests each."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import chain
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from mtlopt.sums.hints.stationarity import (
     stationary_multiples,
 )
 from mtlopt.sums.program import Sum
-from mtlopt.verification.examiner import Answer, Examiner, Rival
+from mtlopt.verification.examiner import Answer, Rival
 
 #: A multiple nearer to 1 than this is within the error of its fit.
 NOTICEABLE = 2e-3
@@ -36,27 +35,22 @@ Multiples = Mapping[str, float]
 class Guesses:
     """For one answer. `values` holds every variable, also where the answer left some to us."""
 
-    def __init__(
-        self, program: Sum, answer: Answer, values: Answer, examiner_of: Callable[[Sum], Examiner]
-    ) -> None:
-        self.program, self.answer, self.values, self._of = program, answer, values, examiner_of
+    def __init__(self, program: Sum, answer: Answer, values: Answer) -> None:
+        self.program, self.answer, self.values = program, answer, values
         self.blocks = program.statement.blocks
         self._is_split = self.blocks[0] in answer
 
     def single(self) -> Iterator[Rival]:
         """One mistake, and perhaps a constant of its own that is fitted to the answer."""
         yield from self._reweighted()
-        for cause, text, program, refit in lookalikes.of(self.program, self.values):
-            rival = Rival(cause, text, self._of(program), self.answer)
-            yield self._refitted(rival, program, refit) if refit else rival
+        for rival, name in lookalikes.of(self.program, self.answer, self.values):
+            yield self._refitted(rival, name) if name else rival
         yield from self.outside()
 
     def outside(self) -> Iterator[Rival]:
         """Those that could suit an answer outside the constraints, which no weight or term does."""
-        for cause, text, program, _ in lookalikes.unconstrained(self.program):
-            yield Rival(cause, text, self._of(program), self.answer)
-        for cause, text, program, answer in conventions.of(self.program, self.answer):
-            yield Rival(cause, text, self._of(program), answer)
+        yield from lookalikes.unconstrained(self.program, self.answer)
+        yield from conventions.of(self.program, self.answer)
         yield from self._transposed()
 
     def compound(self) -> Iterator[Rival]:
@@ -68,67 +62,30 @@ class Guesses:
         if is_mapped and self._is_smooth() and all(self.values[n].any() for n in self.blocks):
             yield from self._with_usual_weights()
         for convention in conventions.of(self.program, self.answer):
-            for rival in self._under(convention)._reweighted():
-                yield rival._replace(
-                    cause=convention.cause, text=f"{convention.text}, {rival.text}"
-                )
+            yield from (_both(convention, rival) for rival in self._under(convention)._reweighted())
 
     def usual(self) -> Iterator[Rival]:
         """Only those with no fitted constant, since an unfinished answer nearly fits some."""
         yield from self._usually_weighted(every_kind=True)
-        alike = lookalikes.of(self.program, self.values), lookalikes.unconstrained(self.program)
-        for cause, text, program, _ in chain(*alike):
-            yield Rival(cause, text, self._of(program), self.answer)
+        yield from (rival for rival, _ in lookalikes.of(self.program, self.answer, self.values))
+        yield from lookalikes.unconstrained(self.program, self.answer)
         for convention in conventions.of(self.program, self.answer):
-            cause, text, program, answer = convention
-            yield Rival(cause, text, self._of(program), answer)
+            yield convention
             for rival in self._under(convention)._usually_weighted(every_kind=False):
-                yield rival._replace(cause=cause, text=f"{text}, {rival.text}", n_mistakes=2)
+                yield _both(convention, rival)
         yield from self._transposed()
 
-    def shortened(self, best: Solution) -> Iterator[Rival]:
-        """With one row or singular value to a weight, blocks of any length fit some weights."""
-        x = point_of(self.program, self.values)
-        for name in self.blocks:
-            error = _MOST_SHORTENING
-            if best[name].shape == x[name].shape and x[name].any():
-                error = float(np.linalg.norm(x[name] - best[name]) / np.linalg.norm(x[name]))
-            x[name] = (1 - min(error, _MOST_SHORTENING)) * x[name]
-        if (multiples := stationary_multiples(self.program, x)) is not None:
-            answer = uncentred(self.program.form, x)
-            yield from (rival._replace(answer=answer) for rival in self._weighted(multiples, None))
-
-    def beside(self) -> Iterator[Rival]:
-        """In a corner of the constraints, one answer is optimal for a whole range of problems."""
-        if names := lookalikes.penalty_names(self.program):
-            for factor in (_BESIDE, 1 / _BESIDE):
-                yield from self._weighted(dict.fromkeys(names, factor), None)
-
-    def with_its_zeros(self) -> Iterator[Rival]:
-        """If the answer's only fault is in its zeros, any mistake that favours those would fit."""
-        free = {name: np.where(self.values[name], np.inf, 0.0) for name in self.blocks}
-        held = [
-            box(block_of(self.program, n), -f, f, name=f"zeros of {n}")
-            for n, f in free.items()
-            if not f.all()
-        ]
-        with suppress(ValueError):  # the zeros may contradict a constraint
-            if held:
-                yield Rival(
-                    "", "", self._of(Sum([*self.program.statement.terms, *held])), self.answer
-                )
-
-    def _under(self, convention: conventions.Convention) -> "Guesses":
-        _, _, program, answer = convention
+    def _under(self, convention: Rival[Sum]) -> "Guesses":
+        answer = convention.answer
         # Where only the sum is known, the weights are fitted to the loss's slope: any split serves.
         is_sum = "W" in answer and self.blocks[0] not in answer
         even = dict.fromkeys(self.blocks, answer["W"] / len(self.blocks)) if is_sum else {}
-        return Guesses(program, answer, {**self.values, **even, **answer}, self._of)
+        return Guesses(convention.program, answer, {**self.values, **even, **answer})
 
     def _transposed(self) -> Iterator[Rival]:
         if all(a.ndim == 1 or len(a) == len(a.T) > 1 for a in self.answer.values()):
             flipped = {name: array.T for name, array in self.answer.items()}
-            yield Rival("transposed", "once it is transposed", self._of(self.program), flipped)
+            yield Rival("transposed", "once it is transposed", self.program, flipped)
 
     def _fitted(self, program: Sum) -> dict[str, float] | None:
         if is_linearly_held(program):
@@ -149,12 +106,12 @@ class Guesses:
         elif (multiples := self._fitted(self.program)) and _changed(multiples):
             cause = conventions.usual_cause(self.program, multiples, NOTICEABLE)
             is_usual = conventions.usual_cause(self.program, multiples, _EXACTLY) is not None
-            for rival in self._weighted(multiples, cause):
+            for rival in _weighted(self.program, self.answer, multiples, cause):
                 yield rival._replace(is_fitted=not is_usual)
 
     def _with_usual_weights(self) -> Iterator[Rival]:
         for usual in conventions.usual_weights(self.program):
-            yield from self._weighted(*usual)
+            yield from _weighted(self.program, self.answer, *usual)
 
     def _usually_weighted(self, *, every_kind: bool) -> Iterator[Rival]:
         """Of the multiples that scale all weights alike, 2 and those nearest to the fitted ones."""
@@ -167,30 +124,62 @@ class Guesses:
         for multiples, cause in conventions.usual_weights(self.program):
             distinct = set(multiples.values())
             if distinct <= set(alike) if len(distinct) == 1 else every_kind:
-                yield from self._weighted(multiples, cause)
+                yield from _weighted(self.program, self.answer, multiples, cause)
 
-    def _weighted(self, multiples: Multiples, cause: str | None) -> Iterator[Rival]:
-        """None if those weights leave the sum non-convex, or without a minimum."""
-        try:
-            examiner = self._of(lookalikes.rescaled(self.program, multiples))
-        except ValueError:
-            return
-        changed = _changed(multiples)
-        text = "for " + " and ".join(f"{name} x {_shown(multiples[name])}" for name in changed)
-        text += f" (the usual cause is {cause})" if cause else ""
-        yield Rival("weight of " + " and ".join(changed), text, examiner, self.answer, multiples)
-
-    def _refitted(self, rival: Rival, program: Sum, name: str) -> Rival:
+    def _refitted(self, rival: Rival[Sum], name: str) -> Rival:
         """A look-alike may have a constant of its own, such as the 1/2 before a square."""
-        multiple = (self._fitted(program) or {}).get(name, 1.0)
+        program, multiple = rival.program, (self._fitted(rival.program) or {}).get(name, 1.0)
         if multiple >= NOTICEABLE and _changed({name: multiple}):
             with suppress(ValueError):  # a lighter ridge may leave the sum non-convex
                 return rival._replace(
                     text=f"{rival.text}, its weight x {_shown(multiple)}",
-                    examiner=self._of(lookalikes.rescaled(program, {name: multiple})),
+                    program=lookalikes.rescaled(program, {name: multiple}),
                     is_fitted=conventions.usual_cause(program, {name: multiple}, _EXACTLY) is None,
                 )
         return rival
+
+
+def shortened(program: Sum, values: Answer, best: Solution) -> Iterator[Rival]:
+    """A decoy. With one row or singular value to a weight, blocks of any length fit some."""
+    x = point_of(program, values)
+    for name in program.statement.blocks:
+        error = _MOST_SHORTENING
+        if best[name].shape == x[name].shape and x[name].any():
+            error = float(np.linalg.norm(x[name] - best[name]) / np.linalg.norm(x[name]))
+        x[name] = (1 - min(error, _MOST_SHORTENING)) * x[name]
+    if (multiples := stationary_multiples(program, x)) is not None:
+        yield from _weighted(program, uncentred(program.form, x), multiples)
+
+
+def beside(program: Sum, answer: Answer) -> Iterator[Rival]:
+    """A decoy. In a corner of the constraints, one answer is optimal for a range of problems."""
+    if names := lookalikes.penalty_names(program):
+        for factor in (_BESIDE, 1 / _BESIDE):
+            yield from _weighted(program, answer, dict.fromkeys(names, factor))
+
+
+def with_its_zeros(program: Sum, values: Answer) -> Iterator[Rival]:
+    """A decoy. If the only fault is in the zeros, any mistake that favours those would fit."""
+    free = {name: np.where(values[name], np.inf, 0.0) for name in program.statement.blocks}
+    sparse = {name: bound for name, bound in free.items() if not bound.all()}
+    if held := [box(block_of(program, n), -f, f, name=f"zeros of {n}") for n, f in sparse.items()]:
+        with suppress(ValueError):  # the zeros may contradict a constraint
+            yield Rival("", "", Sum([*program.statement.terms, *held]), values)
+
+
+def _weighted(
+    program: Sum, answer: Answer, multiples: Multiples, usual: str | None = None
+) -> Iterator[Rival]:
+    changed = _changed(multiples)
+    text = "for " + " and ".join(f"{name} x {_shown(multiples[name])}" for name in changed)
+    text += f" (the usual cause is {usual})" if usual else ""
+    with suppress(ValueError):  # those weights may leave it non-convex, or without a minimum
+        other = lookalikes.rescaled(program, multiples)
+        yield Rival("weight of " + " and ".join(changed), text, other, answer, multiples)
+
+
+def _both(first: Rival, second: Rival) -> Rival:
+    return second._replace(cause=first.cause, text=f"{first.text}, {second.text}", n_mistakes=2)
 
 
 def _changed(multiples: Multiples) -> list[str]:

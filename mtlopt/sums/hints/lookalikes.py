@@ -2,23 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mtlopt.arrays import Array, dense
 from mtlopt.data.tasks import altered
-from mtlopt.language.couplings import graph_fused, graph_smooth
-from mtlopt.language.expressions import Expression
+from mtlopt.language.couplings import OnGraph, graph_smooth
 from mtlopt.language.graphs import task_edges
 from mtlopt.language.layout import Layout
 from mtlopt.language.loss import Loss
 from mtlopt.language.penalties import column_sparse, l1, nuclear, ridge, row_max, row_sparse
 from mtlopt.language.penalty import Penalty
+from mtlopt.language.quadratics import quad_form
 from mtlopt.language.terms import Term, varied
 from mtlopt.language.traversal import evaluated
 from mtlopt.sums.hints.stationarity import penalties_of
 from mtlopt.sums.program import Sum
+from mtlopt.verification.examiner import Answer, Rival
 
 _ALIKE: dict[type[Penalty], str] = {
     row_sparse: "rows",
@@ -31,17 +32,8 @@ _ALIKE: dict[type[Penalty], str] = {
 _MOST_DENSE_TASKS = 500
 
 
-class Lookalike(NamedTuple):
-    """`refit` names a term whose weight may differ too."""
-
-    cause: str
-    text: str
-    program: Sum
-    refit: str | None = None
-
-
-def of(program: Sum, values: Mapping[str, Array]) -> Iterator[Lookalike]:
-    """The programs that differ from this one by one mistake in a term that `values` put to use."""
+def of(program: Sum, answer: Answer, values: Answer) -> Iterator[tuple[Rival[Sum], str | None]]:
+    """With one mistake in a term that `values` put to use; and its name, if its weight may vary."""
     terms = program.statement.terms
     for term in terms:
         if not term.weight or not np.any(evaluated(term.block, values)):
@@ -49,18 +41,18 @@ def of(program: Sum, values: Mapping[str, Array]) -> Iterator[Lookalike]:
         for cause, text, other in _mistakes(term, program.statement.layout):
             other = varied(other, weight=term.weight, name=term.name)
             with suppress(ValueError):  # a mistake can leave a problem with no minimum
-                changed = Sum(other if t is term else t for t in terms)
-                yield Lookalike(cause, text, changed, term.name if type(term) in _ALIKE else None)
+                rival = Rival(cause, text, Sum(other if t is term else t for t in terms), answer)
+                yield rival, term.name if type(term) in _ALIKE else None
 
 
-def unconstrained(program: Sum) -> Iterator[Lookalike]:
+def unconstrained(program: Sum, answer: Answer) -> Iterator[Rival[Sum]]:
     """Without one constraint, and without all."""
     names = list(dict.fromkeys(s.term for s in program.form.summands if s.function.indicator))
     for dropped in [[name] for name in names] + [names] * (len(names) > 1):
         with suppress(ValueError):
             rest = Sum(term for term in program.statement.terms if term.name not in dropped)
             text = f"without the constraint{'s' * (len(dropped) > 1)} {' and '.join(dropped)}"
-            yield Lookalike("constraint ignored", text, rest)
+            yield Rival("constraint ignored", text, rest, answer)
 
 
 def rescaled(program: Sum, multiples: Mapping[str, float]) -> Sum:
@@ -77,7 +69,7 @@ def _mistakes(term: Term, layout: Layout) -> Iterator[tuple[str, str, Term]]:
             if weights.any() and not np.array_equal(weights, term.data.sample_weight):
                 yield cause, text, varied(term, data=altered(term.data, sample_weight=weights))
         yield from _option_mistakes(term)
-    elif isinstance(term, graph_smooth | graph_fused):
+    elif isinstance(term, OnGraph):
         yield from _graph_mistakes(term, layout)
     elif type(term) in _ALIKE:
         for kind, what in _ALIKE.items():
@@ -101,57 +93,22 @@ def _option_mistakes(loss: Any) -> Iterator[tuple[str, str, Term]]:
     if loss.offset is not None and loss.offset.any():
         yield "offset ignored", "without the offset", varied(loss, offset=None)
     if np.any(getattr(loss, "tau", 0.5) != 0.5):
-        yield (
-            "tau reversed",
-            "for 1 - tau in place of tau",
-            varied(loss, tau=np.array(1 - loss.tau)),
-        )
+        mirrored = varied(loss, tau=np.array(1 - loss.tau))
+        yield "tau reversed", "for 1 - tau in place of tau", mirrored
     if not np.all(getattr(loss, "event", True)):
         every = varied(loss, event=np.ones_like(loss.event))
         yield "censoring ignored", "with the censored rows taken as events", every
 
 
-def _graph_mistakes(
-    term: graph_smooth | graph_fused, layout: Layout
-) -> Iterator[tuple[str, str, Term]]:
+def _graph_mistakes(term: OnGraph, layout: Layout) -> Iterator[tuple[str, str, Term]]:
     weights = [weight for *_, weight in term.graph.edges(data="weight", default=1)]
     if any(weight != 1 for weight in weights):
         for cause, power in [("edge weights ignored", 0), ("edge weights squared", 2)]:
-            yield (
-                cause,
-                f"with the {cause} in {term.name}",
-                varied(term, graph=_powered(term.graph, power)),
-            )
+            graph = term.graph.copy()
+            for *_, attributes in graph.edges(data=True):
+                attributes["weight"] = attributes.get("weight", 1) ** power
+            yield cause, f"with the {cause} in {term.name}", varied(term, graph=graph)
     if isinstance(term, graph_smooth) and weights and len(layout.tasks) <= _MOST_DENSE_TASKS:
         signless = np.abs(dense(task_edges(term.graph, layout.tasks).laplacian()))
         text = f"with sums for differences in {term.name}, as an unoriented incidence matrix gives"
-        yield "unoriented incidence", text, _QuadraticForm(term.block, signless)
-
-
-def _powered(graph: Any, power: int) -> Any:
-    """A copy of a graph with each edge's weight raised to a power."""
-    graph = graph.copy()
-    for *_, attributes in graph.edges(data=True):
-        attributes["weight"] = attributes.get("weight", 1) ** power
-    return graph
-
-
-class _QuadraticForm(Penalty):
-    """tr(W Q W'), with Q's eigenvalues lifted just off zero so that the conjugate is finite."""
-
-    def __init__(self, block: Expression, Q: Array) -> None:
-        super().__init__(block)
-        values, self.vectors = np.linalg.eigh(Q)
-        self.values = np.maximum(values, 1e-11 * values[-1])
-
-    def value(self, W: Array) -> float:
-        return float(np.sum((W @ self.vectors) ** 2 * self.values))
-
-    def gradient(self, W: Array) -> Array:
-        return 2 * (W @ self.vectors * self.values) @ self.vectors.T
-
-    def prox(self, W: Array, step: float) -> Array:
-        return (W @ self.vectors / (1 + 2 * step * self.values)) @ self.vectors.T
-
-    def conjugate(self, G: Array) -> float:
-        return float(np.sum((G @ self.vectors) ** 2 / (4 * self.values)))
+        yield "unoriented incidence", text, quad_form(term.block, signless)

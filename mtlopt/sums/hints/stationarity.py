@@ -56,14 +56,8 @@ def value_at(program: Sum, x: Point, summands: Iterable[Summand] | None = None) 
     return sum(s.weight * s.function.value(s.argument(x)) for s in summands)
 
 
-def block_norm(program: Sum, x: Point) -> float:
+def _block_norm(program: Sum, x: Point) -> float:
     return float(np.linalg.norm([np.linalg.norm(x[name]) for name in program.statement.blocks]))
-
-
-def typical_size(program: Sum) -> float:
-    """Of a block's entries, from the data alone."""
-    sizes = program.form.sizes[program.statement.blocks[0]]
-    return float(np.sum(sizes**-2.0) ** -0.5)
 
 
 def stationary_multiples(
@@ -108,12 +102,11 @@ def block_residuals(program: Sum, x: Point, best: Solution) -> dict[str, float]:
     They are all zero at an optimum, and only there. A row budget has no such conditions.
     """
     form, losses, zero = program.form, losses_of(program), centred(program.form, {})
-    if form.budget is not None or any(
-        summand.function.missing_methods for summand in form.summands
-    ):
+    if form.budget is not None or any(s.function.missing_methods for s in form.summands):
         return {}
-    size = max(block_norm(program, best.values), typical_size(program))
-    step = size / (block_norm(program, _gradient(zero, losses)) or size)
+    typical = float(np.sum(form.sizes[program.statement.blocks[0]] ** -2.0) ** -0.5)
+    size = max(_block_norm(program, best.values), typical)
+    step = size / (_block_norm(program, _gradient(zero, losses)) or size)
     rough = [summand for summand in form.summands if not summand.function.smooth]
     moved: Point | None
     if _are_apart(rough):
