@@ -1,7 +1,7 @@
 """Matplotlib's side of the figures. Names are the user's text, so none is read as a formula."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,3 +70,18 @@ def legend(ax: Any, lines: Sequence[Any], names: Sequence[Any]) -> None:
     )
     for text, name in zip(box.get_texts(), names, strict=True):
         text.set(text=label(name), **AS_TEXT)
+
+
+def draw_graph(ax: Any, graph: Any, place: Mapping[Any, Array], *, named: bool = True) -> None:
+    """Edges are as wide as their weights. Nodes are their names, or else dots."""
+    import networkx as nx
+
+    weights = np.array([weight for *_, weight in graph.edges(data="weight", default=1)])
+    widths = 0.3 + 2 * weights / (weights.max(initial=0) or 1)
+    nx.draw_networkx_edges(graph, place, ax=ax, arrows=False, width=widths, edge_color="grey")
+    ax.plot(*np.transpose(list(place.values())), ".", color="lightsteelblue")
+    box = {"boxstyle": "round,pad=0.3", "facecolor": "lightsteelblue", "linewidth": 0}
+    for node, (x, y) in place.items() if named else ():
+        ax.text(x, y, label(node), ha="center", va="center", fontsize=8, bbox=box, **AS_TEXT)
+    ax.margins(0.1)
+    ax.set_axis_off()

@@ -1,6 +1,5 @@
 """A model's figures."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,15 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import squareform
 
 from mtlopt.arrays import Array, one_of, preview
-from mtlopt.summaries.canvas import AS_TEXT, MOST_LABELS, axes_for, heat_map, label, name_ticks
+from mtlopt.summaries.canvas import (
+    AS_TEXT,
+    MOST_LABELS,
+    axes_for,
+    draw_graph,
+    heat_map,
+    label,
+    name_ticks,
+)
 from mtlopt.summaries.findings import NEGLIGIBLE
 from mtlopt.summaries.overview import Bars, Overview
 from mtlopt.summaries.similarity import similarity, task_graph
@@ -21,28 +28,22 @@ def figure(overview: Overview, kind: str | None, part: str | None, ax: Any) -> A
     """Of that kind; by default, of the first that applies."""
     is_comparable = overview.profiles is not None and len(overview.tasks) > 1
     has_weights = overview.effects is not None or overview.bars or overview.arrays
-    drawings: dict[str, tuple[Any, Callable[[], Any]]] = {
-        "weights": (has_weights, lambda: _weights(overview, part, ax)),
-        "similarity": (is_comparable, lambda: _similarity(overview, ax)),
-        "graph": (is_comparable, lambda: _graph(overview, ax)),
-        "terms": (
-            overview.certificate and overview.certificate.terms,
-            lambda: _terms(overview, ax),
-        ),
-    }
-    possible = [name for name, (applies, _) in drawings.items() if applies]
-    kind = next(iter(possible), "weights") if kind is None else one_of(kind, "plot", drawings)
+    terms = dict(overview.certificate.terms) if overview.certificate else {}
+    kinds = {"weights": has_weights, "similarity": is_comparable, "graph": is_comparable}
+    possible = [name for name, applies in (kinds | {"terms": terms}).items() if applies]
+    default = next(iter(possible), "weights")
+    kind = default if kind is None else one_of(kind, "plot", [*kinds, "terms"])
     if kind not in possible:
         others = f"it has {preview(possible)}" if possible else "it has none"
         raise ValueError(f"there is no plot of {kind!r} for {overview.kind}: {others}")
     parts = (overview.parts or overview.arrays) if kind == "weights" else {}
     if part is not None and part not in parts:
         raise ValueError(f"the plot has no part {part!r}: it has {preview(parts) or 'none'}")
-    return drawings[kind][1]().figure
-
-
-def _quantity(overview: Overview) -> str:
-    return "weight × feature's standard deviation" if overview.is_scaled else "weight"  # noqa: RUF001
+    if kind == "weights":
+        return _weights(overview, part, ax).figure
+    if kind == "terms":
+        return _bars(Bars("weighted value", (*terms,), np.array([*terms.values()])), ax).figure
+    return (_graph if kind == "graph" else _similarity)(overview, ax).figure
 
 
 def _weights(overview: Overview, part: str | None, ax: Any) -> Any:
@@ -57,13 +58,14 @@ def _weights(overview: Overview, part: str | None, ax: Any) -> Any:
         ax.set(xlabel="column", ylabel="row")
         return ax
     effects = overview.effects if part is None else overview.parts[part]
+    quantity = "weight × feature's standard deviation" if overview.is_scaled else "weight"  # noqa: RUF001
     if effects.shape[1] == 1:
-        ax = _bars(Bars(_quantity(overview), overview.features, effects[:, 0]), ax)
+        ax = _bars(Bars(quantity, overview.features, effects[:, 0]), ax)
     else:
         rows = _strongest(np.linalg.norm(effects, axis=1))
         ax = axes_for(ax, effects.shape[1], len(rows))
         features = [overview.features[j] for j in rows]
-        heat_map(ax, effects[rows], features, overview.tasks, _quantity(overview))
+        heat_map(ax, effects[rows], features, overview.tasks, quantity)
         ax.set(xlabel="task", ylabel=_how_many(len(rows), len(effects)) or "feature")
     ax.set_title("" if part is None else label(part), **AS_TEXT)
     return ax
@@ -87,12 +89,6 @@ def _bars(bars: Bars, ax: Any) -> Any:
     ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
-
-
-def _terms(overview: Overview, ax: Any) -> Any:
-    assert overview.certificate is not None
-    names, values = zip(*overview.certificate.terms, strict=True)
-    return _bars(Bars("weighted value", names, np.array(values)), ax)
 
 
 def _similarity(overview: Overview, ax: Any) -> Any:
@@ -119,13 +115,5 @@ def _graph(overview: Overview, ax: Any) -> Any:
     steps = np.sqrt(steps)  # or long chains would leave neighbours no space for their names
     lengths = {s: dict(zip(graph, row, strict=True)) for s, row in zip(graph, steps, strict=True)}
     place = nx.kamada_kawai_layout(graph, lengths, nx.spring_layout(graph, seed=0))
-    for s, t, weight in graph.edges(data="weight"):
-        ax.plot(*np.transpose([place[s], place[t]]), color="grey", linewidth=0.3 + 2 * weight)
-    ax.update_datalim(list(place.values()))
-    box = {"boxstyle": "round,pad=0.3", "facecolor": "lightsteelblue", "linewidth": 0}
-    for task, (x, y) in place.items():
-        ax.text(x, y, label(task), ha="center", va="center", fontsize=8, bbox=box, **AS_TEXT)
-    ax.margins(0.1)
-    ax.autoscale_view()
-    ax.set_axis_off()
+    draw_graph(ax, graph, place)
     return ax

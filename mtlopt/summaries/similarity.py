@@ -28,8 +28,6 @@ def task_graph(overview: Overview, neighbours: int) -> Any:
     graph, tasks = nx.Graph(), overview.tasks
     graph.add_nodes_from(tasks)
     for s, row in enumerate(S):
-        nearest = np.argsort(-row, kind="stable")[:count]
-        graph.add_weighted_edges_from(
-            (tasks[s], tasks[t], float(row[t])) for t in nearest if row[t] > 0
-        )
+        nearest = [t for t in np.argsort(-row, kind="stable")[:count] if row[t] > 0]
+        graph.add_weighted_edges_from((tasks[s], tasks[t], float(row[t])) for t in nearest)
     return graph

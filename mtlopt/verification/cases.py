@@ -37,12 +37,13 @@ _SHAPES = [
 ]
 _WEIGHTS = [Case("light penalties", strength=0.03), Case("heavy penalties", strength=0.5)]
 _VANISHING = [
-    Case("just below the vanishing weight", strength=0.95),
-    Case("just above the vanishing weight", strength=1.05),
+    Case("just below the vanishing weight", strength=0.95, balance=1.0),
+    Case("just above the vanishing weight", strength=1.05, balance=1.0),
 ]
 _ONE_TASK = Case("one task", (16,), 6)
-# A truncated SVD is exact until the answer's rank exceeds what it keeps.
-_HIGH_RANK = Case("many tasks, of high rank", (24,) * 12, 12, strength=0.05, n_factors=12)
+# A truncated SVD is exact until the answer's rank exceeds what it keeps. Without the
+# balance, a second block would take most of the rank.
+_HIGH_RANK = Case("many tasks, of high rank", (24,) * 12, 12, 0.05, n_factors=12, balance=2.0)
 _POINT_SETS = [
     Case("many points", (200,), 3),
     Case("on a sphere", (20,), 3),
@@ -59,15 +60,13 @@ def is_named(build: Build) -> bool:
 def cases_of(build: Build, *, shared: bool = False) -> list[Case]:
     """The smallest first."""
     family = family_of(build) if is_named(build) else "sum"
-    if family == "ball":
-        cases = [case for case in _SHAPES if 1 not in case.sizes] + _POINT_SETS
-    elif family == "machine":
-        cases = [*_SHAPES, *_WEIGHTS, _ONE_TASK]
-    elif family == "selection":
-        has_lam = "lam" in inspect.signature(build).parameters
-        cases = _SHAPES + (_WEIGHTS + _VANISHING if has_lam else [])
-    else:
-        cases = [*_SHAPES, *_WEIGHTS, *_VANISHING, _ONE_TASK, _HIGH_RANK]
+    parameters = inspect.signature(build).parameters
+    cases = {
+        "ball": [case for case in _SHAPES if 1 not in case.sizes] + _POINT_SETS,
+        "machine": [*_SHAPES, *_WEIGHTS, _ONE_TASK],
+        "selection": _SHAPES + (_WEIGHTS + _VANISHING if "lam" in parameters else []),
+        "sum": [*_SHAPES, *_WEIGHTS, *_VANISHING, _ONE_TASK, _HIGH_RANK],
+    }[family]
     if shared and family != "sum":
         raise ValueError(f"shared=True is for sums of terms, and {build.__name__} is not one")
     if shared:
@@ -79,20 +78,13 @@ def instance(build: Build, case: Case, seed: int, options: Options) -> Instance:
     """The case as a problem. `options` fix some of the formulation's arguments."""
     rng = np.random.default_rng([seed, *case.name.encode()])
     if not is_named(build):
-        return declared_sum(build, case, rng, options, _balance(case))
+        return declared_sum(build, case, rng, options)
     if "kernel" in inspect.signature(build).parameters:
         options = {**options, "kernel": _in_units(options.get("kernel"), case.scale)}
     if family_of(build) == "sum":
-        return Instance(named_sum(build, case, rng, options, _balance(case)))
+        return Instance(named_sum(build, case, rng, options))
     make = {"ball": _ball, "machine": _machine, "selection": _selection}[family_of(build)]
     return Instance(make(build, case, rng, options))
-
-
-def _balance(case: Case) -> float | None:
-    """A factor on the second of two blocks' weights; None to search for one that uses both."""
-    if case.name == _HIGH_RANK.name:
-        return 2.0  # or the second block would take most of the rank
-    return 1.0 if case.name in (each.name for each in _VANISHING) else None
 
 
 def _in_units(kernel: Any, scale: float) -> Any:

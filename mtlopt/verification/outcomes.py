@@ -13,9 +13,9 @@ from typing import Any
 from mtlopt.atomic import replacing
 from mtlopt.core.problem import Problem
 from mtlopt.printing import for_json
-from mtlopt.verification.rendering import Grid, Sheet
-from mtlopt.verification.report import Printable, Report, Verdict, worst_of
-from mtlopt.verification.trend import Trend
+from mtlopt.verification.rendering import Printable, Sheet
+from mtlopt.verification.report import Report, Verdict, worst_of
+from mtlopt.verification.trend import MAY_BE_UNFINISHED, Trend
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -34,10 +34,10 @@ class Outcome:
     hints: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, case: str, r: Report) -> "Outcome":
-        return cls(
-            case, r.verdict, r.diagnosis, r.gap, r.causes, r.fitted_weights, r.trend, r.hints
-        )
+    def of(cls, case: str, r: Report, if_unfinished: str = MAY_BE_UNFINISHED) -> "Outcome":
+        """`if_unfinished` tells this user how to find out whether the solver stopped early."""
+        diagnosis = r.diagnosis.replace(MAY_BE_UNFINISHED, if_unfinished)
+        return cls(case, r.verdict, diagnosis, r.gap, r.causes, r.fitted_weights, r.trend, r.hints)
 
     @property
     def account(self) -> str:
@@ -95,10 +95,12 @@ class SuiteReport(Printable):
         clearest = min((o for o in self.outcomes if o.verdict is self.verdict), key=self._obscurity)
         count = sum(outcome.verdict is self.verdict for outcome in self.outcomes)
         how = "fail" if self.failures else "are inconclusive"
-        text = (
-            f'{count} of {total} instances {how}.{skips} On "{clearest.case}": {clearest.account}'
-        )
-        return text + (f" The smallest failing instance is in {self.saved}" if self.saved else "")
+        saved = f" The smallest failing instance is in {self.saved}" if self.saved else ""
+        example = f'On "{clearest.case}": {clearest.account}'
+        return f"{count} of {total} instances {how}.{skips} {example}{saved}"
+
+    def __bool__(self) -> bool:
+        return self.verdict is Verdict.PASS
 
     def to_dict(self) -> dict[str, Any]:
         """The verdicts as plain values. A gap that is not finite becomes None."""
@@ -138,7 +140,7 @@ class SuiteReport(Printable):
         table = [["instance", "verdict", "gap", "trend", "cause"], *rows]
         if not any(outcome.trend for outcome in self.outcomes):
             table = [row[:3] + row[4:] for row in table]
-        return Sheet(self.verdict, self.subject, self.diagnosis, [Grid(table[0], table[1:])])
+        return self.verdict, self.subject, self.diagnosis, [table]
 
 
 def _element(parent: ET.Element, tag: str, **attributes: object) -> ET.Element:

@@ -4,14 +4,18 @@ import base64
 import html
 import io
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from rich import box
 from rich.console import Console, Group
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from mtlopt.printing import visible_lines
+
+#: A header, which may be empty, and then the rows.
+Grid = Sequence[Sequence[str]]
+#: The verdict, its subject, a message and some tables.
+Sheet = tuple[str, str, str, Sequence[Grid]]
 
 COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _STYLE = """
@@ -27,72 +31,55 @@ _STYLE = """
 """
 
 
-def _plain(text: str) -> Text:
-    return Text(visible_lines(text))
+class Printable:
+    """Shows itself in a terminal and a notebook. Every string is plain text, whoever wrote it."""
 
+    def _sheet(self) -> Sheet:
+        raise NotImplementedError
 
-class Grid(NamedTuple):
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    def __rich__(self) -> Group:
+        verdict, subject, message, grids = self._sheet()
+        title = Text.assemble((verdict.upper(), f"bold {COLOURS[verdict]}"), "  ", _plain(subject))
+        return Group(title, _plain(message), *map(_rich_table, grids))
 
-
-class Sheet(NamedTuple):
-    """Every string is plain text, whoever wrote it."""
-
-    verdict: str
-    subject: str
-    message: str
-    grids: Sequence[Grid]
-
-    def rich(self) -> Group:
-        badge = (self.verdict.upper(), f"bold {COLOURS[self.verdict]}")
-        title = Text.assemble(badge, "  ", _plain(self.subject))
-        parts: list[Text | Table] = [title, _plain(self.message)]
-        for grid in self.grids:
-            table = Table(box=box.SIMPLE_HEAD, show_edge=False, show_header=bool(grid.header))
-            for name in grid.header:
-                table.add_column(_plain(name), overflow="fold")
-            for row in grid.rows:
-                table.add_row(*map(_plain, row))
-            parts += [Text(), table]
-        return Group(*parts)
-
-    def text(self) -> str:
+    def __repr__(self) -> str:
         """Plain ASCII rules, and sentences left whole so that they can be searched."""
-        lines = [f"{self.verdict.upper()}  {self.subject}", self.message]
-        buffer = io.TextIOWrapper(io.BytesIO(), encoding="utf-8")
+        verdict, subject, message, grids = self._sheet()
+        buffer = io.StringIO()
         console = Console(file=buffer, width=100, color_system=None, force_jupyter=False)
-        for table in self.rich().renderables[2:]:
-            with console.capture() as capture:
-                console.print(table)
-            lines += [line.rstrip().replace("─", "-") for line in capture.get().splitlines()]
-        return "\n".join(lines)
+        console.print(Group(*map(_rich_table, grids)))
+        tables = map(str.rstrip, buffer.getvalue().replace("─", "-").splitlines())
+        return "\n".join([f"{verdict.upper()}  {subject}", message, *tables])
 
-    def fragment(self, figures: Iterable[tuple[str, bytes]] = ()) -> str:
+    def _repr_html_(self, figures: Iterable[tuple[str, bytes]] = ()) -> str:
         """HTML that needs nothing else. Each figure is a caption and an SVG image."""
-        badge = f'<b class="verdict {self.verdict}">{self.verdict.upper()}</b>'
-        parts = [f"<p>{badge}<code>{html.escape(self.subject)}</code></p>"]
-        parts += [f"<p>{html.escape(line)}</p>" for line in self.message.splitlines()]
-        parts += map(_table, self.grids)
+        verdict, subject, message, grids = self._sheet()
+        badge = f'<b class="verdict {verdict}">{verdict.upper()}</b>'
+        parts = [f"<p>{badge}<code>{html.escape(subject)}</code></p>"]
+        parts += [f"<p>{html.escape(line)}</p>" for line in message.splitlines()]
+        for header, *rows in grids:
+            body = "".join(_html_row("td", row) for row in rows)
+            parts.append(f"<table>{_html_row('th', header) if header else ''}{body}</table>")
         for caption, image in figures:
             source = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}"
             title = html.escape(caption)
             picture = f'<img alt="{title}" src="{source}">'
             parts.append(f"<figure><figcaption>{title}</figcaption>{picture}</figure>")
-        body = "\n".join(parts)
-        return f'<style>{_STYLE}</style>\n<div class="mtlopt">\n{body}\n</div>'
-
-    def page(self, figures: Iterable[tuple[str, bytes]] = ()) -> str:
-        return (
-            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
-            '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-            f"<title>mtlopt: {self.verdict}</title>\n{self.fragment(figures)}\n</html>\n"
-        )
+        return "\n".join([f"<style>{_STYLE}</style>", '<div class="mtlopt">', *parts, "</div>"])
 
 
-def _table(grid: Grid) -> str:
-    def row(tag: str, cells: Sequence[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+def _plain(text: str) -> Text:
+    return Text(visible_lines(text))
 
-    header = row("th", grid.header) if grid.header else ""
-    return f"<table>{header}{''.join(row('td', cells) for cells in grid.rows)}</table>"
+
+def _rich_table(grid: Grid) -> Group:
+    header, *rows = grid
+    columns = (Column(_plain(name), overflow="fold") for name in header)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, show_header=bool(header))
+    for row in rows:
+        table.add_row(*map(_plain, row))
+    return Group(Text(), table)
+
+
+def _html_row(tag: str, cells: Sequence[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"

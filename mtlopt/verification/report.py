@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mtlopt.arrays import EPSILON, Array, preview
 from mtlopt.atomic import replacing
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution
 from mtlopt.printing import for_json
-from mtlopt.verification.rendering import Grid, Sheet
+from mtlopt.verification.rendering import Printable, Sheet
 from mtlopt.verification.trend import Trend
 
 
@@ -29,30 +29,6 @@ def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
     """Inconclusive if there are none."""
     order = Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS
     return min(verdicts, key=order.index, default=Verdict.INCONCLUSIVE)
-
-
-class Printable:
-    """Shows itself in a terminal and a notebook, and is true only if it passed."""
-
-    if TYPE_CHECKING:  # a field of one report, and a property of the other
-
-        @property
-        def verdict(self) -> Verdict: ...
-
-    def _sheet(self) -> Sheet:
-        raise NotImplementedError
-
-    def __bool__(self) -> bool:
-        return self.verdict is Verdict.PASS
-
-    def __repr__(self) -> str:
-        return self._sheet().text()
-
-    def __rich__(self) -> Any:
-        return self._sheet().rich()
-
-    def _repr_html_(self) -> str:
-        return self._sheet().fragment()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,6 +81,9 @@ class Report(Printable):
     hints: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
 
+    def __bool__(self) -> bool:
+        return self.verdict is Verdict.PASS
+
     def to_dict(self) -> dict[str, Any]:
         """Everything but the arrays, as plain values. A number that is not finite becomes None."""
         numbers = ["objective", "bound", "gap", "tol", "best_objective", "implied_objective"]
@@ -140,7 +119,12 @@ class Report(Printable):
         """One self-contained page, with the figures."""
         from mtlopt.verification.report_figures import as_svg
 
-        return self._sheet().page((title, as_svg(f)) for title, f in self.figures().items())
+        body = self._repr_html_((title, as_svg(f)) for title, f in self.figures().items())
+        return (
+            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+            '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+            f"<title>mtlopt: {self.verdict}</title>\n{body}\n</html>\n"
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as JSON or HTML, by the file's suffix."""
@@ -166,14 +150,9 @@ class Report(Printable):
         rows += [("trend", self.trend)] if self.trend else []
         rows += [("ignored", preview(self.ignored))] if self.ignored else []
         message = "\n".join([self.diagnosis, *(f"Hint: {hint}" for hint in self.hints)])
-        solves = Grid(
-            ["solve", "status", "objective", "bound", "gap", "seconds"],
-            [_solve_row(name, solution) for name, solution in self.solutions.items()],
-        )
-        return Sheet(self.verdict, repr(self.problem), message, [Grid((), rows), solves])
-
-
-def _solve_row(name: str, s: Solution) -> list[str]:
-    label = name if name == s.method else f"{name} ({s.method})"
-    numbers = f"{s.objective:.10g}", f"{s.bound:.10g}", f"{s.gap:.1e}", f"{s.seconds:.3f}"
-    return [label, str(s.status), *numbers]
+        solves = [["solve", "status", "objective", "bound", "gap", "seconds"]]
+        for name, s in self.solutions.items():
+            label = name if name == s.method else f"{name} ({s.method})"
+            numbers = f"{s.objective:.10g}", f"{s.bound:.10g}", f"{s.gap:.1e}", f"{s.seconds:.3f}"
+            solves.append([label, str(s.status), *numbers])
+        return self.verdict, repr(self.problem), message, [[(), *rows], solves]

@@ -1,9 +1,11 @@
-"""A report's figures. Only this module needs Matplotlib."""
+"""A report's figures. They need Matplotlib."""
 
 import io
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,16 +18,15 @@ from mtlopt.core.solution import Solution
 from mtlopt.language.traversal import evaluated
 from mtlopt.linalg import spectral
 from mtlopt.path import path
+from mtlopt.summaries.canvas import Picture, draw_graph
 from mtlopt.sums.hints import lookalikes
 from mtlopt.sums.program import Sum
 
-try:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-    from matplotlib.patches import Circle
-    from matplotlib.ticker import MaxNLocator
-except ImportError:
-    raise ImportError("figures need Matplotlib: install mtlopt with the extra [plot]") from None
+# isort: split
+# After `canvas`, which says what to install if Matplotlib is missing.
+from matplotlib import rc_context
+from matplotlib.patches import Circle
+from matplotlib.ticker import MaxNLocator
 
 Values = Mapping[str, Array]
 
@@ -55,9 +56,12 @@ def figures(
         matrices = [name for name in blocks if ours[name].ndim == 2]
         work = [min(ours[name].shape) * ours[name].size for name in matrices]
         if matrices and max(work) < _MOST_SPECTRAL_WORK:
-            drawn["Singular values"] = _singular_values(matrices, points)
+            svd = partial(spectral.svd, vectors=False)
+            drawn["Singular values"] = _curves(points, matrices, svd, "index", "singular value")
         if all("alpha" in values for values in points.values()):
-            drawn["Dual weights"] = _dual_weights(points)
+            drawn["Dual weights"] = _curves(
+                points, ["alpha"], lambda alpha: -np.sort(-alpha, axis=None), "rank", "alpha"
+            )
         if program.family == "ball" and len(ours.get("center", ())) > 1:
             drawn["The ball, on the first two axes"] = _balls(program, points)
         for name, graph in _graphs(problem).items():
@@ -69,7 +73,7 @@ def figures(
         return {"Gap against time": _convergence(solutions, tol)} | drawn
 
 
-def as_svg(figure: Figure) -> bytes:
+def as_svg(figure: Picture) -> bytes:
     buffer = io.BytesIO()
     # The browser draws the text, so a name may use letters that Matplotlib's font lacks.
     with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
@@ -79,7 +83,7 @@ def as_svg(figure: Figure) -> bytes:
 
 
 def _axes(**labels: Any) -> Any:
-    axes = Figure(figsize=(4.5, 3.1), layout="constrained").add_subplot(**labels)
+    axes = Picture(figsize=(4.5, 3.1), layout="constrained").add_subplot(**labels)
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 
@@ -91,7 +95,7 @@ def _logarithmic(axis: Any) -> None:
     axis.set_minor_formatter("")
 
 
-def _convergence(solutions: Mapping[str, Solution], tol: float) -> Figure:
+def _convergence(solutions: Mapping[str, Solution], tol: float) -> Picture:
     axes = _axes(xlabel="seconds", ylabel="proven gap")
     for name, solution in solutions.items():
         seconds, gaps = np.array([(r.seconds, r.gap) for r in solution.history]).reshape(-1, 2).T
@@ -117,7 +121,7 @@ def _axis_names(program: Any, name: str) -> tuple[str, str]:
     return down, "task" if has_data and columns == [T] else "column"
 
 
-def _heat_maps(name: str, points: Mapping[str, Values], axis_names: tuple[str, str]) -> Figure:
+def _heat_maps(name: str, points: Mapping[str, Values], axis_names: tuple[str, str]) -> Picture:
     panels = {label: _pooled(values[name]) for label, values in points.items()}
     limit = max(np.abs(block).max() for block in panels.values()) or 1.0
     n_points = len(panels)
@@ -126,7 +130,7 @@ def _heat_maps(name: str, points: Mapping[str, Values], axis_names: tuple[str, s
         panels["difference"] = _pooled(np.subtract(*(v[name] for v in points.values())))
         limits["difference"] = np.abs(panels["difference"]).max() or limit
     d, T = _columns(points["fast"][name]).shape
-    figure = Figure(figsize=(4.5, 3.1), layout="constrained")
+    figure = Picture(figsize=(4.5, 3.1), layout="constrained")
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (label, block) in zip(row, panels.items(), strict=True):
         style = {"cmap": "RdBu_r", "vmin": -limits[label], "vmax": limits[label], "aspect": "auto"}
@@ -157,30 +161,22 @@ def _pooled(block: Array, most: int = 200) -> Array:
     return block
 
 
-def _compare(axes: Any, points: Mapping[str, Values], curve: Callable[..., Array], of: str) -> None:
-    for (label, values), style in zip(points.items(), ("o-", "x--"), strict=False):
-        heights = curve(values)
+def _curves(
+    points: Mapping[str, Values], names: list[str], curve: Callable[..., Array], x: str, y: str
+) -> Picture:
+    """A line for each named array of each point."""
+    axes, styles = _axes(xlabel=x, ylabel=y), dict(zip(points, ("o-", "x--"), strict=False))
+    for name, label in product(names, points):
+        heights = curve(points[label][name])
         shown = np.arange(0, len(heights), -(-len(heights) // _MOST_DRAWN))
         # The name comes last: a legend drops a label that starts with an underscore.
-        axes.plot(shown + 1, heights[shown], style, markersize=4, label=f"{label}: {of}")
+        axes.plot(shown + 1, heights[shown], styles[label], markersize=4, label=f"{label}: {name}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend(frameon=False)
-
-
-def _singular_values(blocks: list[str], points: Mapping[str, Values]) -> Figure:
-    axes = _axes(xlabel="index", ylabel="singular value")
-    for name in blocks:
-        _compare(axes, points, lambda v, n=name: spectral.svd(v[n], vectors=False), name)
     return axes.figure
 
 
-def _dual_weights(points: Mapping[str, Values]) -> Figure:
-    axes = _axes(xlabel="rank", ylabel="alpha")
-    _compare(axes, points, lambda values: np.sort(values["alpha"], axis=None)[::-1], "alpha")
-    return axes.figure
-
-
-def _balls(program: BallProgram, points: Mapping[str, Values]) -> Figure:
+def _balls(program: BallProgram, points: Mapping[str, Values]) -> Picture:
     axes, cloud, n = _axes(aspect="equal"), program.form.points, len(program.form)
     assert isinstance(cloud, Cloud)
     rows = np.union1d(np.arange(0, n, -(-n // _MOST_DRAWN)), points["fast"]["support"])
@@ -203,7 +199,7 @@ def _graphs(problem: Problem) -> dict[str, Any]:
     return {name: graph for name, graph in graphs.items() if 0 < len(graph) <= _MOST_NODES}
 
 
-def _task_graph(graph: Any) -> Figure:
+def _task_graph(graph: Any) -> Picture:
     import networkx as nx
 
     axes = _axes()
@@ -212,27 +208,11 @@ def _task_graph(graph: Any) -> Figure:
         place = nx.multipartite_layout(graph, layers, align="horizontal")
     else:
         place = nx.spring_layout(graph, seed=0)
-    weights = np.array([weight for *_, weight in graph.edges(data="weight", default=1)])
-    is_small = len(graph) <= _MOST_LABELS
-    nx.draw_networkx(
-        graph,
-        place,
-        ax=axes,
-        arrows=False,
-        with_labels=is_small,
-        node_size=20,
-        bbox={"boxstyle": "round,pad=0.4", "facecolor": "lightsteelblue", "linewidth": 0},
-        node_color="lightsteelblue",
-        edge_color="grey",
-        font_size=8,
-        width=0.3 + 2.5 * weights / (weights.max(initial=0) or 1),
-    )
-    axes.margins(0.2, 0.1)
-    axes.set_axis_off()
+    draw_graph(axes, graph, place, named=len(graph) <= _MOST_LABELS)
     return axes.figure
 
 
-def _path(program: Sum) -> Figure:
+def _path(program: Sum) -> Picture:
     names = lookalikes.penalty_names(program)
     solutions = path(
         lambda c: Problem(lookalikes.rescaled(program, dict.fromkeys(names, float(c)))),

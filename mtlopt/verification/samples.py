@@ -1,7 +1,7 @@
 """Recipes for the suite's instances, and the random data that they describe."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ class Case:
         rank: The rank of the features, where some columns repeat others.
         n_factors: The rank of the weights that the tasks share.
         shared: Whether the tasks share one design, with as many samples as the largest has.
+        balance: A factor on the second of two blocks' weights; None to seek one that uses both.
     """
 
     name: str
@@ -39,6 +40,19 @@ class Case:
     rank: int | None = None
     n_factors: int = 2
     shared: bool = False
+    balance: float | None = None
+
+    def smaller(self) -> Iterator["Case"]:
+        """The boldest cuts first."""
+        sizes = self.sizes
+        for cut in (lambda n: 1, lambda n: (n + 1) // 2, lambda n: max(n - 1, 1)):
+            yield replace(self, sizes=sizes[: cut(len(sizes))])
+            yield replace(self, sizes=sizes[-cut(len(sizes)) :])
+            yield replace(self, n_features=cut(self.n_features))
+            yield replace(self, sizes=tuple(map(cut, sizes)))
+        for t, size in enumerate(() if self.shared else sizes):
+            for fewer in (size // 2, size - 1) if size > 1 else ():
+                yield replace(self, sizes=(*sizes[:t], fewer, *sizes[t + 1 :]))
 
 
 class Instance(NamedTuple):

@@ -19,9 +19,9 @@ from mtlopt.verification.cases import cases_of, instance, is_named
 from mtlopt.verification.outcomes import Outcome, SuiteReport
 from mtlopt.verification.report import Verdict
 from mtlopt.verification.samples import Build, Case, Instance, Options
-from mtlopt.verification.smallest_case import shrunk
-from mtlopt.verification.verdict import MAY_BE_UNFINISHED, examiner_of, fails, verify
+from mtlopt.verification.verdict import examiner_of, fails, verify
 
+_MOST_SHRINKING_TRIALS = 80
 _TAKE_EFFORT = (
     "It may have stopped early: give fn a tol or a max_iter, and the suite will find out."
 )
@@ -70,19 +70,16 @@ def check_solver(
     if not isinstance(save, bool) and Path(save).suffix.lower() not in SUFFIXES:
         raise ValueError(f"save must end in {' or '.join(SUFFIXES)}, not {Path(save).name!r}")
     name = build.__name__ if is_named(build) else "a declared sum"
+    subject = f"{solver.name} on {name}, seed {seed}"
     options = (solver.unseen_defaults(build) if is_named(build) else {}) | options
-    trial, cases = (
-        _Trial(solver, build, seed, options, tol),
-        cases_of(build, shared=boolean(shared, "shared")),
-    )
+    cases = cases_of(build, shared=boolean(shared, "shared"))
+    trial = _Trial(solver, build, seed, options, tol)
     results = dict(zip(cases, Parallel(n_jobs)(map(delayed(trial.run), cases)), strict=True))
     if all(isinstance(result, ValueError) for result in results.values()):
         raise results[cases[-1]]
     outcomes = {case: r for case, r in results.items() if isinstance(r, Outcome)}
     skipped = {case.name: str(r) for case, r in results.items() if case not in outcomes}
-    report = SuiteReport(
-        f"{solver.name} on {name}, seed {seed}", (*outcomes.values(),), None, skipped
-    )
+    report = SuiteReport(subject, tuple(outcomes.values()), skipped=skipped)
     if not (failed := [case for case, o in outcomes.items() if o.verdict is Verdict.FAIL]):
         return report
     smallest = trial.instance(trial.shrunk(failed[0]) if shrink else failed[0]).problem
@@ -137,19 +134,22 @@ class _Trial:
             return skip
         except _NoAnswer as failure:
             return Outcome(case.name, Verdict.FAIL, str(failure))
-        outcome = Outcome.of(case.name, verify(instance.problem, candidate, self.tol))
+        report = verify(instance.problem, candidate, self.tol)
         if not self.solver.ladder:
-            return replace(
-                outcome, diagnosis=outcome.diagnosis.replace(MAY_BE_UNFINISHED, _TAKE_EFFORT)
-            )
+            return Outcome.of(case.name, report, _TAKE_EFFORT)
+        outcome = Outcome.of(case.name, report)
         if outcome.verdict is Verdict.PASS:
             return replace(outcome, trend="converging")
         return self._with_trend(instance, outcome)
 
     def shrunk(self, case: Case) -> Case:
-        if (kind := self._failure(case)) is None:  # it does not fail every time
-            return case
-        return shrunk(case, lambda smaller: self._failure(smaller) == kind)
+        """Greedily, while it fails in the same way. Each recipe draws its own data and weights."""
+        kind, tried, cuts = self._failure(case), {case}, case.smaller()
+        while kind and len(tried) <= _MOST_SHRINKING_TRIALS and (cut := next(cuts, None)):
+            if cut not in tried and self._failure(cut) == kind:
+                case, cuts = cut, cut.smaller()
+            tried.add(cut)
+        return case
 
     def _answer(self, instance: Instance, settings: Options) -> Any:
         call = self.solver.bound(instance, settings)

@@ -7,7 +7,6 @@ FOLDER/earlier/NAME.mat     optionally, the answer of a run that was stopped soo
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ from mtlopt.verification.cases import cases_of, instance
 from mtlopt.verification.outcomes import Outcome, SuiteReport
 from mtlopt.verification.report import Verdict
 from mtlopt.verification.samples import Build, Options
-from mtlopt.verification.verdict import MAY_BE_UNFINISHED, verify
+from mtlopt.verification.verdict import verify
 
 ANSWERS, EARLIER = "answers", "earlier"
 
@@ -74,16 +73,15 @@ def judge_folder(
             if name not in answers:
                 raise ValueError(f"there is no {ANSWERS}/{path.name}")
             answer = with_extra(read_candidate(answers[name]), extra)
-            if (reason := _reason_to_skip(answer, extra)) is not None:
-                skipped[name] = reason
+            if isinstance(answer, Mapping) and answer.keys() - set(extra or ()) == {"skip"}:
+                skipped[name] = " ".join(map(str, np.ravel(answer["skip"])))
                 continue
             before = [with_extra(read_candidate(earlier[name]), extra)] if name in earlier else []
             report = verify(problem, answer, tol, earlier=before, time_limit=time_limit)
         except ValueError as error:
             outcomes.append(Outcome(name, Verdict.FAIL, f"Its answer cannot be read: {error}."))
         else:
-            text = report.diagnosis.replace(MAY_BE_UNFINISHED, _RUN_FURTHER)
-            outcomes.append(replace(Outcome.of(name, report), diagnosis=text))
+            outcomes.append(Outcome.of(name, report, _RUN_FURTHER))
     return SuiteReport(str(folder), tuple(outcomes), skipped=skipped)
 
 
@@ -102,9 +100,3 @@ def _files(folder: Path, suffixes: tuple[str, ...]) -> dict[str, Path]:
                 raise ValueError(f"{folder} holds both {files[path.stem].name} and {path.name}")
             files[path.stem] = path
     return files
-
-
-def _reason_to_skip(answer: Any, extra: Options | None) -> str | None:
-    if isinstance(answer, Mapping) and answer.keys() - set(extra or ()) == {"skip"}:
-        return " ".join(map(str, np.ravel(answer["skip"])))
-    return None

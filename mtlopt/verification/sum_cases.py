@@ -39,9 +39,7 @@ _START = 0.5
 Make = Callable[[Mapping[str, float]], Problem]
 
 
-def named_sum(
-    build: Build, case: Case, rng: np.random.Generator, options: Options, balance: float | None
-) -> Problem:
+def named_sum(build: Build, case: Case, rng: np.random.Generator, options: Options) -> Problem:
     parameters = inspect.signature(build).parameters
     kind = loss_kind(options.get("loss", "squared"))
     data = _data(case, rng, targets_for(kind), bool(options.get("intercept")))
@@ -52,20 +50,18 @@ def named_sum(
         return build(data, **{**fixed, **weights, **options})
 
     problem = make({})
-    recipe, statement = recipe_of(problem), program_of(problem).statement
+    recipe, statement = recipe_of(problem), _statement(problem)
     assert recipe is not None
     weights = {
         name: case.strength * _natural_weight(statement.losses[0], penalty)
         for name, penalty in recipe.weights.items()
     }
     if len(statement.blocks) == 2:
-        weights = _balanced(make, weights, "beta", statement.blocks, balance)
+        weights = _balanced(make, weights, "beta", statement.blocks, case.balance)
     return make(weights)
 
 
-def declared_sum(
-    build: Build, case: Case, rng: np.random.Generator, options: Options, balance: float | None
-) -> Instance:
+def declared_sum(build: Build, case: Case, rng: np.random.Generator, options: Options) -> Instance:
     """`build` takes the data first. Its other arguments without a default are ours to choose."""
     _, *rest = inspect.signature(build).parameters.values()
     rest = [p for p in rest if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
@@ -73,7 +69,7 @@ def declared_sum(
     given = {p.name: p.default for p in rest if p.default is not p.empty} | dict(options)
 
     def maker(data: Tasks, fixed: Options) -> Make:
-        return lambda weights: _declared(build, data, {**given, **fixed, **weights})
+        return lambda weights: build(data, **{**given, **fixed, **weights})
 
     def trial(data: Tasks) -> Statement:
         fixed = dict.fromkeys(free, _START) | _supplied(free, data, np.random.default_rng(0))
@@ -90,18 +86,13 @@ def declared_sum(
     if len(set(blocks.values())) == 2 == len(_statement(make(weights)).blocks):
         name = list(blocks)[-1]
         (other,) = set(blocks.values()) - {blocks[name]}
-        weights = _balanced(make, weights, name, (other, blocks[name]), balance)
+        weights = _balanced(make, weights, name, (other, blocks[name]), case.balance)
     return Instance(make(weights), {**given, **fixed, **weights, "data": data})
 
 
-def _declared(build: Build, data: Tasks, arguments: Options) -> Problem:
-    problem = build(data, **arguments)
+def _statement(problem: Problem) -> Statement:
     if not isinstance(problem, Problem) or program_of(problem).family != "sum":
         raise ValueError("formulation must be one of mtlopt's, or return a Problem of terms")
-    return problem
-
-
-def _statement(problem: Problem) -> Statement:
     return program_of(problem).statement
 
 
@@ -191,12 +182,10 @@ def _suited(
         if not (powers and penalties):
             continue
         penalty = next((term for term in powers if term in penalties), penalties[0])
-        is_plain = statement.losses and not _has_constants(penalty.block)
-        natural = (
-            _natural_weight(loss, penalty)
-            if is_plain
-            else _matching_weight(statement, loss, penalty)
-        )
+        if statement.losses and not _has_constants(penalty.block):
+            natural = _natural_weight(loss, penalty)
+        else:
+            natural = _matching_weight(statement, loss, penalty)
         factor = strength * natural / penalty.weight
         # An argument that scales the loss, as C does, moves the other way.
         if power := powers.get(penalty, 0.0) - powers.get(loss, 0.0):

@@ -9,6 +9,10 @@ from mtlopt.verification.examiner import Assessment
 
 Trend: TypeAlias = Literal["converging", "stalled"] | None
 
+MAY_BE_UNFINISHED = (
+    "It may have stopped early. To find out, run the solver ten times as long, or to a far tighter "
+    "tolerance, and verify that answer with earlier=[this one], or --earlier at a shell."
+)
 _CONVERGING, _STALLED = 5.0, 2.0
 # A miss that keeps more than this share of the one before has settled.
 _SETTLED = 0.999

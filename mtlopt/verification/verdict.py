@@ -35,10 +35,6 @@ _TIGHTER = 1e-2
 _PATIENCE = 3.0
 # Larger entries overflow when they are squared and summed.
 _LARGEST = 1e100
-MAY_BE_UNFINISHED = (
-    "It may have stopped early. To find out, run the solver ten times as long, or to a far tighter "
-    "tolerance, and verify that answer with earlier=[this one], or --earlier at a shell."
-)
 _CONTRADICTION = "One method's bound exceeds another's objective: a term is wrong."
 _NOT_ITS_FAULT = "That is no fault of the answer."
 _EXAMINERS: dict[str, type[Examiner]] = {
@@ -153,8 +149,9 @@ def _with_trend(report: Report, before: list[Assessment], own: Assessment) -> Re
     if misses[-1] <= report.tol or report.diagnosis.endswith(_NOT_ITS_FAULT):
         return report
     if not any(map(math.isfinite, misses[:-1])):
-        may_be_short = not report.causes and math.isfinite(misses[-1])
-        return replace(report, diagnosis=report.diagnosis + f" {MAY_BE_UNFINISHED}" * may_be_short)
+        if report.causes or not math.isfinite(misses[-1]):
+            return report
+        return replace(report, diagnosis=f"{report.diagnosis} {trend.MAY_BE_UNFINISHED}")
     found = trend.trend_of(misses)
     account = trend.account(misses, found, has_cause=bool(report.causes))
     return replace(report, trend=found, diagnosis=f"{report.diagnosis} {account}")
