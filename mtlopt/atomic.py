@@ -8,6 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
+def checked_suffix(path: str | os.PathLike[str], name: str, *allowed: str) -> str:
+    if (suffix := Path(path).suffix.lower()) not in allowed:
+        raise ValueError(f"{name} must end in {' or '.join(allowed)}, not {Path(path).name!r}")
+    return suffix
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path, and move it onto `path` if all goes well.

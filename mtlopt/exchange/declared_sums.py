@@ -124,10 +124,9 @@ class _Packer:
 
     def _key_of(self, value: Matrix | Tasks) -> Any:
         known: list[Any] = self._data if isinstance(value, Tasks) else self._constants
-        number = next((i for i, each in enumerate(known, start=1) if each is value), None)
-        if number is None:
+        if not any(each is value for each in known):
             known.append(value)
-            number = len(known)
+        number = 1 + list(map(id, known)).index(id(value))
         return number if isinstance(value, Tasks) else f"constant{number}"
 
 

@@ -49,14 +49,12 @@ def flatten(problem: Problem) -> dict[str, Any]:
     arguments |= {name: term.weight for name, term in recipe.weights.items()}
     if recipe.family == "selection":
         flat |= _selection(arguments.pop("labels"), arguments.pop("similarity"), arguments)
-    elif (
-        recipe.family == "sum"
-        and (fitted := program.statement.losses[0].data) is not arguments["data"]
-    ):
-        flat["Phi"] = fitted.X
-    if recipe.family == "sum" and "loss" in arguments:
+    elif recipe.family == "sum":
         term = program.statement.losses[0]
-        arguments |= {name: getattr(term, name) for name in parameters_of(type(term))}
+        if term.data is not arguments["data"]:
+            flat["Phi"] = term.data.X
+        if "loss" in arguments:
+            arguments |= {name: getattr(term, name) for name in parameters_of(type(term))}
     data = arguments.pop("data", None)
     if data is not None:
         flat |= _data(data, program)
@@ -91,6 +89,5 @@ def _selection(labels: Any, similarity: Any, arguments: Mapping[str, Any]) -> di
     if "space" not in arguments:
         return flat | {"A": data.profiles.matrix}
     A, B = data.matrices(arguments["space"])
-    return flat | (
-        {"A": dense(A.rows()), "B": B.matrix} if np.prod(A.shape) <= MOST_EXTRA_ENTRIES else {}
-    )
+    is_small = np.prod(A.shape) <= MOST_EXTRA_ENTRIES
+    return flat | {"A": dense(A.rows()), "B": B.matrix} if is_small else flat

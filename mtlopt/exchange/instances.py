@@ -13,7 +13,7 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 
-from mtlopt.atomic import replacing
+from mtlopt.atomic import checked_suffix, replacing
 from mtlopt.core.problem import Problem
 from mtlopt.data.binary import (
     DAMAGE,
@@ -46,7 +46,7 @@ def save_instance(problem: Problem, path: str | os.PathLike[str]) -> None:
     """
     if not isinstance(problem, Problem):
         raise ValueError(f"problem must be a Problem, not a {type(problem).__name__}")
-    suffix = _suffix(path, *SUFFIXES)
+    suffix = checked_suffix(path, "path", *SUFFIXES)
     flat = {_VERSION_KEY: VERSION, "formula": repr(problem), **flatten(problem)}
     with replacing(path) as scratch, scratch.open("wb") as file:
         if suffix == ".npz":
@@ -60,14 +60,13 @@ def save_instance(problem: Problem, path: str | os.PathLike[str]) -> None:
 
 def load_instance(path: str | os.PathLike[str]) -> Problem:
     """The problem that `save_instance` wrote. Its tasks and classes are numbered, not named."""
-    suffix, flat = _suffix(path, *SUFFIXES), _contents(path)
+    suffix, flat = checked_suffix(path, "path", *SUFFIXES), _contents(path)
     if not _is_marked(flat):
         writer = advice("mtlopt.save_instance", shell="'mtlopt export'")
         raise ValueError(f"{path} is not an instance: write one with {writer}")
     try:
-        flat = (
-            {key: _from_json(value) for key, value in flat.items()} if suffix == ".json" else flat
-        )
+        if suffix == ".json":
+            flat = {key: _from_json(value) for key, value in flat.items()}
         if (version := np.squeeze(flat[_VERSION_KEY]).item()) > VERSION:
             raise ValueError(f"its format is version {version:g}: upgrade mtlopt")
         _check_sizes(flat := _with_sparse(flat))
@@ -85,7 +84,7 @@ def is_instance(path: str | os.PathLike[str]) -> bool:
 
 def read_candidate(path: str | os.PathLike[str]) -> Any:
     """An answer for `verify`: arrays by name from `.npz`, `.mat` or `.json`, or one from `.npy`."""
-    _suffix(path, *ANSWER_SUFFIXES)
+    checked_suffix(path, "path", *ANSWER_SUFFIXES)
     if (candidate := _contents(path)) is None:
         raise ValueError(f"{path} holds no answer")
     return candidate
@@ -93,12 +92,6 @@ def read_candidate(path: str | os.PathLike[str]) -> Any:
 
 def _is_marked(contents: Any) -> bool:
     return isinstance(contents, dict) and _VERSION_KEY in contents
-
-
-def _suffix(path: str | os.PathLike[str], *allowed: str) -> str:
-    if (suffix := Path(path).suffix.lower()) not in allowed:
-        raise ValueError(f"path must end in {' or '.join(allowed)}, not {Path(path).name!r}")
-    return suffix
 
 
 def _contents(path: str | os.PathLike[str]) -> Any:
@@ -116,9 +109,8 @@ def _contents(path: str | os.PathLike[str]) -> Any:
                         check_growth(archive, Path(path).stat().st_size)
                         return npz_arrays(archive)
         except (MemoryError, *DAMAGE) as error:
-            raise ValueError(
-                f"cannot read {path}: it is damaged or of another kind ({error})"
-            ) from None
+            cause = f"it is damaged or of another kind ({error})"
+            raise ValueError(f"cannot read {path}: {cause}") from None
 
 
 def _check_sizes(flat: Mapping[str, Any]) -> None:
@@ -126,10 +118,8 @@ def _check_sizes(flat: Mapping[str, Any]) -> None:
 
     Tasks without rows, and columns without entries, take no space in a file but do in a problem.
     """
-    data_sets = (
-        under(key.removesuffix("n_tasks"), flat) for key in flat if key.endswith("n_tasks")
-    )
-    n_tasks = max(map(_task_count, data_sets), default=1)
+    prefixes = (key.removesuffix("n_tasks") for key in flat if key.endswith("n_tasks"))
+    n_tasks = max((_task_count(under(prefix, flat)) for prefix in prefixes), default=1)
     for name, value in flat.items():
         if sp.issparse(value):
             stays = _SPARSE.fullmatch(name)

@@ -151,7 +151,7 @@ class MachineExaminer(Examiner[MachineProgram]):
         On a long row, a move that is negligible beside the other entries changes the whole model.
         """
         if (energy := self._most_energy(move)) > tol**2 * abs(value):
-            energy = abs(move @ implied_scores(self.form, move)) / 2
+            energy = abs(float(move @ implied_scores(self.form, move))) / 2
         return float(energy / max(abs(value), energy)) if energy else 0.0
 
     def _is_level(self, x: Array) -> bool:

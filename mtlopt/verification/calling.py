@@ -48,12 +48,12 @@ class Solver:
         self.named = {
             p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
         }
+        self.required = [name for name, p in self.named.items() if p.default is p.empty]
         self.takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         efforts = {name: self._efforts(name) for name in _EFFORTS if name in self.named}
-        self.ladder = [
-            dict(zip(efforts, rung, strict=True)) for rung in zip(*efforts.values(), strict=True)
-        ]
-        self.usual = {name: efforts[name][-1] for name in efforts if self._is_required(name)}
+        rungs = zip(*efforts.values(), strict=True)
+        self.ladder = [dict(zip(efforts, rung, strict=True)) for rung in rungs]
+        self.usual = {name: efforts[name][-1] for name in efforts if name in self.required}
 
     def unseen_defaults(self, build: Build) -> dict[str, Any]:
         if self.takes_all or "problem" in self.named:
@@ -67,9 +67,7 @@ class Solver:
     def bound(self, instance: Instance, settings: Options) -> Callable[[], Any]:
         """The call, ready to make. A parameter that nothing fills is a ValueError."""
         inputs = {**inputs_of(instance), **settings}
-        if unknown := [
-            name for name in self.named if name not in inputs and self._is_required(name)
-        ]:
+        if unknown := [name for name in self.required if name not in inputs]:
             raise ValueError(
                 f"fn takes {', '.join(unknown)}, which the suite cannot supply: name its "
                 f"parameters from {', '.join(inputs)}"
@@ -79,9 +77,6 @@ class Solver:
         call.arguments.update({name: inputs[name] for name in self.named if name in inputs})
         call.apply_defaults()
         return lambda: self.fn(*call.args, **call.kwargs)
-
-    def _is_required(self, name: str) -> bool:
-        return self.named[name].default is inspect.Parameter.empty
 
     def _efforts(self, name: str) -> tuple[float, ...]:
         """The last is at least as tight as the function's own default."""
@@ -112,9 +107,8 @@ def inputs_of(instance: Instance) -> dict[str, Any]:
         inputs |= {"Xs": [design[r] for r in rows], "ys": [flat["y"][r] for r in rows]}
     elif "Y" in flat:
         inputs |= {"Xs": [design.copy() for _ in flat["Y"].T], "ys": list(np.array(flat["Y"].T))}
-    return (
-        inputs | ({"data": arguments["data"]} if "data" in arguments else {}) | {"problem": problem}
-    )
+    inputs |= {"data": arguments["data"]} if "data" in arguments else {}
+    return inputs | {"problem": problem}
 
 
 def _flat(problem: Problem, data: Any) -> dict[str, Any]:

@@ -5,11 +5,10 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from pathlib import Path
 from typing import Any
 
 from mtlopt.arrays import EPSILON, Array, preview
-from mtlopt.atomic import replacing
+from mtlopt.atomic import checked_suffix, replacing
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution
 from mtlopt.printing import for_json
@@ -128,9 +127,7 @@ class Report(Printable):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as JSON or HTML, by the file's suffix."""
-        suffix = Path(path).suffix.lower()
-        if suffix not in (".json", ".html"):
-            raise ValueError(f"path must end in .json or .html, not {Path(path).name!r}")
+        suffix = checked_suffix(path, "path", ".json", ".html")
         text = self.to_json() + "\n" if suffix == ".json" else self.to_html()
         with replacing(path) as scratch:
             scratch.write_text(text, encoding="utf-8")

@@ -11,6 +11,7 @@ from typing import Any
 from joblib import Parallel, delayed
 
 from mtlopt.arrays import boolean, positive_number
+from mtlopt.atomic import checked_suffix
 from mtlopt.core.problem import Problem
 from mtlopt.exchange.flatten import named_formulation
 from mtlopt.exchange.instances import SUFFIXES, save_instance
@@ -67,8 +68,8 @@ def check_solver(
     if not callable(build):
         raise ValueError(f"formulation must be a name or a function, not a {type(build).__name__}")
     solver, tol = Solver(fn), positive_number(tol, "tol")
-    if not isinstance(save, bool) and Path(save).suffix.lower() not in SUFFIXES:
-        raise ValueError(f"save must end in {' or '.join(SUFFIXES)}, not {Path(save).name!r}")
+    if not isinstance(save, bool):
+        checked_suffix(save, "save", *SUFFIXES)
     name = build.__name__ if is_named(build) else "a declared sum"
     subject = f"{solver.name} on {name}, seed {seed}"
     options = (solver.unseen_defaults(build) if is_named(build) else {}) | options

@@ -1,5 +1,6 @@
 from functools import partial
 
+import networkx as nx
 import numpy as np
 import pytest
 
@@ -49,6 +50,15 @@ def test_a_squared_penalty_with_its_own_constant():
     assert report.causes == ("ridge(W) for l1(W)",)
     assert "x 0.500" in report.diagnosis
     assert not report.fitted_weights
+
+
+@pytest.mark.parametrize("graph", [nx.path_graph(4), nx.complete_graph(4)])
+def test_an_unoriented_incidence_matrix(graph):
+    data, W = related_tasks(4, 12, 5), mo.Block("W")
+    loss, sums = mo.squared_loss(data, W), nx.incidence_matrix(graph).toarray()
+    problem = mo.Problem(loss + 3 * mo.graph_smooth(W, graph))
+    report = mistaken(problem, mo.Problem(loss + 3 * mo.ridge(W @ sums)))
+    assert report.causes == ("unoriented incidence",)
 
 
 def test_a_square_answer_that_is_transposed():
