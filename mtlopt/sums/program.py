@@ -68,7 +68,9 @@ class Sum(Declared[Form, Proposal]):
 
     def _judge_in_a_solve(self, proposal: Proposal, tol: float) -> Evidence:
         """Only a solve may move to an equivalent point: a user's answer is judged as it is."""
-        evidence = self.check(self.repair.witness(proposal, fixes_aliased=True), tol)
+        evidence = self.check(witness := self.repair.witness(proposal, fixes_aliased=True), tol)
+        if witness.preconditioner is not None and evidence.bound in (0, -math.inf):
+            self.repair.forget()  # or a basis that the check rejects would spoil every later dual
         if evidence.bound == 0 and evidence.rounding > _NEARLY_EXACT and not evidence.exact_fit:
             # An exact fit may need entries to be equal, and a solve leaves them a few bits apart.
             retries = (self.check(Witness(point), tol) for point in tied(evidence.point))

@@ -117,6 +117,10 @@ class Repair:
             return witness
         return replace(witness, duals={name: y / gauge for name, y in witness.duals.items()})
 
+    def forget(self) -> None:
+        """Let the next dual find its own basis of the free directions."""
+        self._plans = {}
+
     def plan(self, duals: Point | None = None) -> Plan:
         """Who absorbs what beside duals of this size; without them, wherever anything can."""
         masks = self._absorbers.masks(duals)

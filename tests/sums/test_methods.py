@@ -8,6 +8,7 @@ from mtlopt import formulations as F
 from mtlopt.data.generators import related_tasks
 from mtlopt.sums.methods import auto
 from mtlopt.sums.methods.consensus import Consensus
+from tests.sums.random_language import random_sum
 
 W = mo.Block("W")
 DATA = related_tasks(4, 20, 6)
@@ -65,3 +66,7 @@ def test_an_option_beats_the_budget_of_every_turn(iterates, monkeypatch):
     assert len(iterates) == 5
     assert [solution.history[0].method, solution.method] == ["admm", "interior_point"]
     assert solution.status == "optimal"
+
+
+def test_a_basis_of_the_free_directions_that_the_check_rejects_is_not_kept():
+    assert random_sum(338).problem().solve(max_iter=12).status == "optimal"
