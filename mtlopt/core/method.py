@@ -130,13 +130,6 @@ def interruptible(method: Method[F, P], fallback: Callable[[F, Progress], P]) ->
     return replace(method, iterate=iterate)
 
 
-class Choice(NamedTuple):
-    """The method that suits a form, and why."""
-
-    method: str
-    reason: str
-
-
 def translated(steps: Steps[Q], translate: Callable[[Q], P]) -> Steps[P]:
     """The same steps, with each proposal carried back from a restated problem."""
     try:

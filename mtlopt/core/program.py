@@ -2,13 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
 
 from mtlopt.arrays import Array, preview
 from mtlopt.core.evidence import Evidence
-from mtlopt.core.method import Choice, F, Method, P
-from mtlopt.core.table import Entry, Table
+from mtlopt.core.method import F, Method, P
 from mtlopt.language.layout import Layout
 from mtlopt.models.base import Model
 
@@ -42,14 +40,9 @@ class Program(ABC, Generic[F, P]):
     def methods(self) -> Mapping[str, Method[F, P]]:
         """All of the family's methods, loaded now so that no problem pays for another's imports."""
 
+    @abstractmethod
     def auto(self) -> Method[F, P]:
         """What `method="auto"` runs: `Table.method` of the family's table."""
-        name, reason = self.choose()
-        method = replace(self.methods()[name], obstacle=lambda form: None)
-        return Table((Entry(method, lambda form: reason),)).method(self.form)
-
-    def choose(self) -> Choice:
-        raise NotImplementedError
 
     @abstractmethod
     def values(self, point: Mapping[str, Array]) -> dict[str, Array]:
