@@ -34,11 +34,9 @@ def methods_of(machine, kernel):
 
 
 def distinct_methods(problem):
-    """Those that apply, but for the names that only stand for sequences of them."""
-    sequences = (
-        METHODS.keys() - ALGORITHMS.keys() if program_of(problem).family == "machine" else ()
-    )
-    return [name for name in problem.methods if name not in sequences]
+    """Those that apply, but for other names of the same algorithms and for sequences of them."""
+    others = METHODS.keys() - ALGORITHMS.keys() if program_of(problem).family == "machine" else ()
+    return [name for name in problem.methods if name not in others]
 
 
 def rbf(X, Z, gamma=0.3):

@@ -205,14 +205,14 @@ def test_wide_sparse_rows_are_solved_on_the_weights(machine, bias):
         assert_brackets(solved(machine(data, bias=bias), method=method), optimum)
 
 
-def test_dual_descent_hands_ill_conditioned_data_to_newton():
+def test_only_auto_hands_ill_conditioned_data_from_dual_descent_to_newton():
     data = small(n_rows=30)
-    problem = F.frmtl(mo.Tasks(data.X * 1e3, data.y, data.task))
-    both = solved(problem, method="dual_cd")
-    assert makers(both) == ["dual_coordinate_descent", "newton_cg"]
+    wide = np.c_[data.X * 1e3, np.zeros((data.n_rows, 300))]
+    problem = F.frmtl(mo.Tasks(wide, data.y, data.task))
+    assert makers(solved(problem)) == ["dual_coordinate_descent", "newton_cg"]
     with pytest.warns(mo.LimitWarning, match="max_passes=300"):
-        alone = problem.solve(method="dual_coordinate_descent", max_passes=300, max_checks=99)
-    assert makers(alone) == ["dual_coordinate_descent"]
+        alone = problem.solve(method="dual_cd", max_passes=300)
+    assert makers(alone) == ["dual_cd"]
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -229,8 +229,8 @@ def test_an_algorithm_runs_alone_and_checks_its_settings(name):
 
 def test_the_memory_limit_holds_for_every_method_of_a_table():
     problem = F.kernel_machine(small(3, 40), kernel=mo.RBF(3))
-    assert solved(problem, method="coordinate").method == "direct"
-    assert solved(problem, method="coordinate", memory_limit=1 << 16).method == "decomposition"
+    assert solved(problem, method="adaptive").method == "direct"
+    assert solved(problem, method="adaptive", memory_limit=1 << 16).method == "decomposition"
 
 
 def test_cvm_stops_by_the_papers_test_and_reports_the_true_gap():

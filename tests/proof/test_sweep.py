@@ -10,7 +10,7 @@ import pytest
 
 import mtlopt as mo
 from mtlopt.core.problem import program_of
-from tests.machine.cases import distinct_methods
+from mtlopt.machines.methods.auto import ALGORITHMS
 from tests.proof.sweep import FAMILIES, falsehood, outcome, sweep
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
@@ -76,8 +76,8 @@ def test_a_method_is_listed_just_if_it_applies(family):
             refused = pytest.raises(ValueError, match="does not apply")
             with contextlib.nullcontext() if method in problem.methods else refused:
                 made_by = problem.solve(method=method, max_iter=2, warn=False).method
-                alone = distinct_methods(problem)
-                assert made_by == method if method in alone else made_by in alone
+                is_sequence = method in ("adaptive", "orthogonal")
+                assert made_by in ALGORITHMS if is_sequence else made_by == method
 
 
 def test_the_reference_is_not_listed_for_a_term_with_no_cvxpy_form():

@@ -81,17 +81,11 @@ def _only(holds: Callable[[Machine], bool], turns: Turns) -> Turns:
 
 
 _LONG = "explicit features whose products may cancel"
-_NYSTROM = Entry(NYSTROM, _if("a low-rank factor of the kernel while it pays"), _worthwhile_rank)
-_COORDINATE: Turns = (
+_ADAPTIVE: Turns = (
+    Entry(NYSTROM, _if("a low-rank factor of the kernel while it pays"), _worthwhile_rank),
     Entry(DIRECT, _if("a small linear system", lambda machine: len(machine.examples) <= 512)),
     Entry(DECOMPOSITION, _if("few rows, or a spectrum that falls slowly"), is_last=True),
 )
-_DUAL_CD = Entry(
-    DUAL_COORDINATE_DESCENT,
-    _if("a linear kernel, at a pass over its non-zeros a step"),
-    lambda machine: {"max_passes": 300, "max_checks": 40},
-)
-_NEWTON = Entry(NEWTON_CG, _if("Newton's method on a linear kernel's weights"))
 _DENSE: Turns = Entry(INTERIOR_POINT, _if(_LONG)), Entry(QR_NEWTON, _if(_LONG))
 _ORTHOGONAL: Turns = (
     *_only(_has_few_weights, _DENSE),
@@ -101,27 +95,26 @@ _ORTHOGONAL: Turns = (
 
 AUTO = Table(
     (
-        *_only(_is_implicit, (_NYSTROM, *_COORDINATE)),
-        *_only(_is_wide, (_DUAL_CD,)),
-        *_only(_is_linear, (_NEWTON,)),
+        *_only(_is_implicit, _ADAPTIVE),
+        Entry(
+            DUAL_COORDINATE_DESCENT,
+            _if("a linear kernel with too many weights for a direct Newton step", _is_wide),
+            lambda machine: {"max_passes": 300, "max_checks": 40},
+        ),
+        Entry(NEWTON_CG, _if("Newton's method on a linear kernel's weights", _is_linear)),
         *_ORTHOGONAL,
     )
 )
 
-#: Names that stand for a part of that table, each with the method that says where it applies.
-_SEQUENCES = {
-    "adaptive": (NYSTROM, (_NYSTROM, *_COORDINATE)),
-    "low_rank": (NYSTROM, (Entry(NYSTROM, _if("requested")),)),
-    "coordinate": (DECOMPOSITION, _COORDINATE),
-    "dual_cd": (DUAL_COORDINATE_DESCENT, (_DUAL_CD, _NEWTON, *_ORTHOGONAL)),
-    "newton": (NEWTON_CG, (_NEWTON, *_ORTHOGONAL)),
-    "orthogonal": (ROTATED_NEWTON, _ORTHOGONAL),
-}
 ALGORITHMS = by_name(
     *(NYSTROM, DECOMPOSITION, DIRECT, CVM, NEWTON_CG, DUAL_COORDINATE_DESCENT),
     *(INTERIOR_POINT, QR_NEWTON, ROTATED_NEWTON),
 )
-METHODS = ALGORITHMS | {
-    name: Table(turns).named(name, first.obstacle, MachineSettings)
-    for name, (first, turns) in _SEQUENCES.items()
-}
+METHODS = ALGORITHMS | by_name(
+    replace(NYSTROM, name="low_rank"),
+    replace(DECOMPOSITION, name="coordinate"),
+    replace(NEWTON_CG, name="newton"),
+    replace(DUAL_COORDINATE_DESCENT, name="dual_cd"),
+    Table(_ADAPTIVE).named("adaptive", NYSTROM.obstacle, MachineSettings),
+    Table(_ORTHOGONAL).named("orthogonal", ROTATED_NEWTON.obstacle, MachineSettings),
+)
