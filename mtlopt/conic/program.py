@@ -16,6 +16,7 @@ from mtlopt.conic.feasibility.relaxations import only_rows, relaxed, without_obj
 from mtlopt.conic.feasibility.scaling import SizedForm
 from mtlopt.conic.methods import AUTO, REFERENCE, Proposal
 from mtlopt.conic.methods.clarabel import interior_points
+from mtlopt.conic.model import Predictor
 from mtlopt.conic.repair import (
     Iterate,
     exact_fit,
@@ -31,6 +32,8 @@ from mtlopt.core.isolation import detached
 from mtlopt.core.method import Method, Progress, by_name
 from mtlopt.core.program import Program, Session
 from mtlopt.errors import InfeasibleError, UnboundedError
+from mtlopt.language.loss import Loss
+from mtlopt.models.base import Model
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -117,18 +120,20 @@ def _narrowed(form: SizedForm, found: Evidence, deadline: float) -> tuple[Eviden
 class CvxpyModel(Program[SizedForm, Proposal]):
     family = "cvxpy"
 
-    def __init__(self, model: "cp.Problem") -> None:
+    def __init__(self, model: "cp.Problem", predict: Loss | None = None) -> None:
         from mtlopt.conic.lowering import Lowered
         from mtlopt.conic.reference import restated
 
         self._model = restated(model)
+        shapes = {variable.name(): variable.shape for variable in self._model.variables()}
+        self._predictor = None if predict is None else Predictor(predict, shapes)
         self.lowered = Lowered(restated(self._model))
         self.form = self.lowered.form
         self.form.shift  # noqa: B018  (found once, for every copy)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # CVXPY numbers its variables within a process, so the model is restated on arrival.
-        return CvxpyModel, (self._model,)
+        return CvxpyModel, (self._model, *self.predictors())
 
     def session(self, tol: float) -> Session[SizedForm, Proposal]:
         return Session(detached(self.form), self._judge)
@@ -142,8 +147,11 @@ class CvxpyModel(Program[SizedForm, Proposal]):
     def values(self, point: Mapping[str, Array]) -> dict[str, Array]:
         return {name: value.copy() for name, value in point.items()}
 
-    def model(self, values: Mapping[str, Array]) -> None:
-        return None
+    def model(self, values: Mapping[str, Array]) -> Model | None:
+        return self._predictor.model(values, self.formula()) if self._predictor else None
+
+    def predictors(self) -> list[Loss]:
+        return [self._predictor.loss] if self._predictor else []
 
     def to_cvxpy(self) -> "cp.Problem":
         from mtlopt.conic.reference import restated

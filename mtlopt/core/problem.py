@@ -13,6 +13,7 @@ from mtlopt.core.solution import Solution
 from mtlopt.core.user_method import Algorithm
 from mtlopt.language.comparisons import Comparison
 from mtlopt.language.constraints import as_constraint
+from mtlopt.language.loss import Loss
 from mtlopt.language.staging import needs_stages
 from mtlopt.language.terms import Objective, Term, terms_of
 from mtlopt.sums.nonconvex.stages import Stages
@@ -42,6 +43,8 @@ class Problem:
     Args:
         objective: A sum of terms.
         constraints: Comparisons such as `W >= 0` or `W.sum(axis=0) == 1`, and constraint terms.
+        predict: A loss on the problem's blocks, which need not be in the objective. The problem
+            predicts, scores, saves and tunes as that loss would. By default its own losses do.
 
     Raises:
         InfeasibleError: If the constraints conflict.
@@ -49,7 +52,11 @@ class Problem:
     """
 
     def __init__(
-        self, objective: Term | Objective | Program, constraints: Iterable[Any] = ()
+        self,
+        objective: Term | Objective | Program,
+        constraints: Iterable[Any] = (),
+        *,
+        predict: Loss | None = None,
     ) -> None:
         self._recipe: Recipe | None = None
         self._form: Form | None = None
@@ -62,7 +69,7 @@ class Problem:
         else:
             self._terms = terms_of(objective)
             terms = [*self._terms, *map(as_constraint, self._constraints)]
-            self._program = Stages(terms) if needs_stages(terms) else Sum(terms)
+            self._program = (Stages if needs_stages(terms) else Sum)(terms, predict=predict)
 
     @property
     def objective(self) -> Objective:
@@ -165,11 +172,13 @@ def with_recipe(problem: Problem, recipe: Recipe) -> Problem:
     return problem
 
 
-def from_cvxpy(model: "cp.Problem") -> Problem:
+def from_cvxpy(model: "cp.Problem", *, predict: Loss | None = None) -> Problem:
     """Any continuous convex CVXPY minimisation, as a problem with a checked bound.
 
     The model is copied, with its parameters' present values, and is never changed. A solution's
     values go by variable name, and its `duals` by a constraint's label or as "constraints[i]".
+    With `predict`, a loss whose blocks have the variables' names, it predicts, saves and tunes as
+    that loss would. A free intercept is the variable named "intercept".
 
     Attributes such as `nonneg` are constraints, and exponents that CVXPY would round are kept exact
     by power cones. `start` has no effect, and a `time_limit` that passes with no feasible point is
@@ -187,4 +196,4 @@ def from_cvxpy(model: "cp.Problem") -> Problem:
     """
     from mtlopt.conic.program import CvxpyModel
 
-    return Problem(CvxpyModel(model))
+    return Problem(CvxpyModel(model, predict))

@@ -8,6 +8,7 @@ from mtlopt.arrays import Array, preview
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.method import F, Method, P
 from mtlopt.language.layout import Layout
+from mtlopt.language.loss import Loss
 from mtlopt.models.base import Model
 
 if TYPE_CHECKING:
@@ -71,6 +72,10 @@ class Program(ABC, Generic[F, P]):
     def layout(self) -> Layout | None:
         """What a block's rows and columns are, where there are blocks."""
         return None
+
+    def predictors(self) -> list[Loss]:
+        """The losses that say what a sum, or a CVXPY model, predicts and how that is scored."""
+        return []
 
     def ambiguity(self) -> str:
         """Why its losses make no one model, if they do not."""

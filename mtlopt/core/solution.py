@@ -184,7 +184,9 @@ class Solution(Readable):
 
     def _fitted(self) -> Model:
         if self.model is None:
-            raise ValueError(self._ambiguity or "this problem defines no predictions")
+            raise ValueError(
+                self._ambiguity or "this problem defines no predictions: pass predict=loss"
+            )
         return self.model
 
     def __repr__(self) -> str:

@@ -58,7 +58,10 @@ def rebuilt_sum(flat: Flat) -> Problem:
     terms = [unpacker.term(str(plain(flat[key])), under(f"{key}_", flat)) for key in keys]
     split = len(terms) - n_constraints
     given = [term.comparison if isinstance(term, constraint) else term for term in terms[split:]]
-    return Problem(Objective(terms[:split]), given)
+    predict: Any = None
+    if "predict" in flat:
+        predict = unpacker.term(str(plain(flat["predict"])), under("predict_", flat))
+    return Problem(Objective(terms[:split]), given, predict=predict)
 
 
 def _parameters(kind: type[Term]) -> list[str]:
@@ -76,20 +79,22 @@ class _Packer:
 
     def __init__(self, statement: Statement) -> None:
         self._statement = statement
-        self._losses = [term for term in statement.terms if isinstance(term, Loss)]
+        self._terms = {f"term{i}": term for i, term in enumerate(statement.terms, start=1)}
+        self._terms |= {"predict": statement.predict} if statement.predict else {}
+        self._losses = [term for term in self._terms.values() if isinstance(term, Loss)]
         self._data: list[Tasks] = [loss.data for loss in self._losses[:1]]
         self._constants: list[Matrix] = []
 
     def flat(self) -> dict[str, Any]:
         terms: dict[str, Any] = {}
-        for i, term in enumerate(self._statement.terms, start=1):
+        for prefix, term in self._terms.items():
             term, power = (base, _SQUARED) if (base := unsquared(term)) else (term, "")
             if type(term) not in built_in().values():
                 raise ValueError(
                     f"cannot export {term.name}: an instance holds built-in terms only"
                 )
-            terms[f"term{i}"] = type(term).__name__ + power
-            terms |= {f"term{i}_{key}": value for key, value in self._term(term).items()}
+            terms[prefix] = type(term).__name__ + power
+            terms |= {f"{prefix}_{key}": value for key, value in self._term(term).items()}
         for loss in self._losses:
             require_digits(loss.data, loss.intercept is not False, f"export {loss.name}")
         flat: dict[str, Any] = {}
@@ -103,7 +108,7 @@ class _Packer:
             left, right = map(self._text, (term.comparison.left, term.comparison.right))
             return {"left": left, "relation": term.comparison.relation, "right": right}
         block, own = term.block, {"weight": term.weight, "name": term.name}
-        if is_sum_of(block, block.names):
+        if is_sum_of(block, block.names) and not self._statement.layout.views:
             own["blocks"] = json.dumps(block.names)
         else:
             own["expression"] = self._text(block)
@@ -120,7 +125,7 @@ class _Packer:
         return own
 
     def _text(self, expression: Expression) -> str:
-        return json.dumps(written(expression, self._key_of))
+        return json.dumps(written(expression, self._key_of, self._statement.layout))
 
     def _key_of(self, value: Matrix | Tasks) -> Any:
         known: list[Any] = self._data if isinstance(value, Tasks) else self._constants

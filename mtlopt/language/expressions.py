@@ -178,7 +178,7 @@ class Block(Expression):
         return self._name if is_letter or not latex else latex_text(self._name)
 
     def _shape(self, layout: Layout | None) -> Known:
-        d, T = layout.shape if layout else (None, None)
+        d, T = layout.of(self._name).shape if layout else (None, None)
         return self._own or (d, 1 if self._shared else T)
 
     def _evaluated(self, values: Mapping[str, Any]) -> Any:

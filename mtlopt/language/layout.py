@@ -13,11 +13,15 @@ Labels = tuple[tuple[str, ...] | None, ...]
 
 
 class Layout(NamedTuple):
-    """`features` is None where the data named none."""
+    """`features` is None where the data named none. `views` has the blocks on other features."""
 
     n_features: int
     tasks: tuple[Any, ...]
     features: tuple[str, ...] | None = None
+    views: tuple[tuple[str, "Layout"], ...] = ()
+
+    def of(self, block: str) -> "Layout":
+        return dict(self.views).get(block, self)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -32,7 +32,8 @@ class Matching:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self._data_axes = layout.features or _counting(layout.n_features), _text(layout.tasks)
+        others = (_features(view) for _, view in layout.views)
+        self._data_axes = _features(layout), _text(layout.tasks), *others
         self._orders = {frozenset(axis): axis for axis in self._data_axes if not _counts(axis)}
 
     @property
@@ -82,7 +83,7 @@ class Matching:
         if isinstance(node, Constant):
             return Constant(node.value), unlabelled
         if isinstance(node, Block):
-            features, tasks = self._data_axes
+            features, tasks = _features(self.layout.of(node.names[0])), self.tasks
             return node, unlabelled if node._own else (features, None if node._shared else tasks)
         shapes = [shape_of(operand, self.layout) for operand in node._operands]
         if 0 not in shape and any(0 in each for each in shapes):  # a sum of nothing
@@ -202,6 +203,10 @@ def _carried(positions: Array, labels: Labels, shape: tuple[int, ...]) -> Labels
             lines = np.moveaxis(indices[moving[0]], k, -1).reshape(-1, positions.shape[k])
             carried[k] = tuple(own[i] for i in lines[0]) if (lines == lines[0]).all() else None
     return tuple(carried)
+
+
+def _features(layout: Layout) -> tuple[str, ...]:
+    return layout.features or _counting(layout.n_features)
 
 
 def _text(labels: Any) -> tuple[str, ...]:

@@ -26,12 +26,16 @@ from mtlopt.language.predicting import predictions
 from mtlopt.language.traversal import shape_of
 
 
-def written(expression: Expression, key_of: Callable[[Matrix | Tasks], Any]) -> list[Any]:
+def written(
+    expression: Expression, key_of: Callable[[Matrix | Tasks], Any], layout: Layout
+) -> list[Any]:
     """`key_of` stores an array or a data set, and gives what it is then known by."""
-    parts = [written(operand, key_of) for operand in expression._operands]
+    parts = [written(operand, key_of, layout) for operand in expression._operands]
     match expression:
         case Block(_own=tuple(shape)):
             return ["block", *expression.names, shape]
+        case Block() if layout.of(expression._name) is not layout:  # of other data than the first
+            return ["block", *expression.names, shape_of(expression, layout)]
         case Block():
             return ["block", *expression.names, *["shared"] * expression._shared]
         case Constant(value=value):

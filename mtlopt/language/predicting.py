@@ -11,7 +11,7 @@ from mtlopt.language.layout import Layout, layout_of_data
 from mtlopt.language.printing import latex_text
 from mtlopt.language.rows import predicted
 from mtlopt.language.shapes import Known
-from mtlopt.language.traversal import nodes_of, shape_of
+from mtlopt.language.traversal import shape_of
 
 
 class predictions(Expression):
@@ -53,7 +53,3 @@ def require_weights(block: Expression, layout: Layout, data: Tasks, user: object
 
 def widened(W: Any, n_columns: int) -> Any:
     return W if W.shape[1] == n_columns else W @ np.ones((1, n_columns))
-
-
-def data_in(expression: Expression) -> list[Tasks]:
-    return [node._data for node in nodes_of(expression) if isinstance(node, predictions)]

@@ -28,8 +28,8 @@ class Staging(Declaration):
         turns: For each stage of a round, the factors that it holds still.
     """
 
-    def __init__(self, terms: Iterable[Term]) -> None:
-        super().__init__(terms)
+    def __init__(self, terms: Iterable[Term], predict: Loss | None = None) -> None:
+        super().__init__(terms, predict=predict)
         nodes = (n for term in self.terms for e in term._expressions() for n in nodes_of(e))
         self._unknowns: dict[str, Block] = {}
         for block in (node for node in nodes if isinstance(node, Block)):

@@ -1,21 +1,29 @@
 """A sum of terms resolved against its data: as it is defined, and lowered to the form."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from operator import add
-from typing import Any
+from typing import Any, cast
 
 from mtlopt.arrays import Array, as_floats, preview
 from mtlopt.language.affine_maps import lowered
 from mtlopt.language.constraints import constraint
 from mtlopt.language.convexity import convexified
-from mtlopt.language.expressions import Addition, Block, Expression
-from mtlopt.language.layout import Labels, Layout, Lowering, labels_of, layout_of_data
+from mtlopt.language.expressions import Addition, Block
+from mtlopt.language.layout import Labels, Layout, Lowering, labels_of
 from mtlopt.language.loss import Loss
 from mtlopt.language.matching import Matching
 from mtlopt.language.penalties import ridge
-from mtlopt.language.predicting import data_in
+from mtlopt.language.predicting import require_weights
+from mtlopt.language.predictor import (
+    block_shapes,
+    checked_predictor,
+    has_free_intercept,
+    intercept_owner,
+    require_shapes,
+)
+from mtlopt.language.sizing import layout_of_terms
 from mtlopt.language.terms import Definition, Term, names_in, uniquely_named, varied
 from mtlopt.language.traversal import nodes_of, shape_of
 from mtlopt.linalg.rounding import Rounded, scaled
@@ -27,28 +35,46 @@ class Declaration:
 
     Attributes:
         losses: Those of positive weight.
+        predict: The loss that says what predicts, if one was given. It need not be a term.
         blocks: The names of the user's blocks.
         intercepts: The name of each loss's intercept, by the loss's name.
         shapes: Of each variable, which a subclass fills in.
     """
 
-    def __init__(self, terms: Iterable[Term], layout: Layout | None = None) -> None:
+    def __init__(
+        self, terms: Iterable[Term], layout: Layout | None = None, predict: Loss | None = None
+    ) -> None:
         given = uniquely_named(terms)
         losses = [term for term in given if isinstance(term, Loss)]
-        self.layout = layout or _layout(given, losses)
-        if layout is None and losses:
-            _require_fitted(given, losses)
+        self.blocks = tuple(dict.fromkeys(name for term in given for name in names_in(term)))
+        predict = None if predict is None else checked_predictor(predict, self.blocks)
+        self.layout = layout or _layout(given, losses, predict)
         matching = Matching(self.layout)
         self.terms = tuple(_resolved(term, matching) for term in given)
         self.losses = [term for term in self.terms if isinstance(term, Loss) and term.weight]
-        self.blocks = tuple(dict.fromkeys(name for term in self.terms for name in names_in(term)))
         self.intercepts = {
             loss.name: "intercept" if loss is self.losses[0] else f"intercept of {loss.name}"
             for loss in self.losses
-            if loss.intercept and not isinstance(loss.intercept, Expression)
+            if has_free_intercept(loss)
         }
         self._lowering = Lowering(self.layout, self.intercepts)
         self.shapes = self._lowering.shapes
+        self.predict = predict and self._predictor(predict, matching)
+
+    @property
+    def predictors(self) -> list[Loss]:
+        """The losses that make its model."""
+        return [self.predict] if self.predict else self.losses
+
+    def _predictor(self, predict: Loss, matching: Matching) -> Loss:
+        """With a free intercept, it takes the name of the loss that fits it."""
+        own, theirs = (block_shapes(terms, self.layout) for terms in ([predict], self.terms))
+        require_shapes(predict, own, theirs, exactly=True)
+        require_weights(predict.block, self.layout, predict.data, f"predict={predict.name}")
+        matched = cast(Loss, predict._matched(matching))
+        if not has_free_intercept(matched):
+            return matched
+        return varied(matched, name=intercept_owner(matched, self.losses).name)
 
     def read(self, values: Mapping[str, Any]) -> dict[str, Array]:
         """Anyone's arrays for the blocks and intercepts."""
@@ -96,8 +122,10 @@ class Statement(Declaration):
         merged: The quadratic terms that were lowered together, being convex only as a whole.
     """
 
-    def __init__(self, terms: Iterable[Term], layout: Layout | None = None) -> None:
-        super().__init__(terms, layout)
+    def __init__(
+        self, terms: Iterable[Term], layout: Layout | None = None, predict: Loss | None = None
+    ) -> None:
+        super().__init__(terms, layout, predict)
         lowering = self._lowering
         each = [summand for term in self.terms for summand in self._summands(term)]
         summands, self.merged = convexified(each)
@@ -172,31 +200,16 @@ def _weight(term: Term) -> float:
     return 1.0 if term._constrains else term.weight
 
 
-def _layout(terms: Iterable[Term], losses: list[Loss]) -> Layout:
-    """That of the data. Where there is none, every block must have a shape of its own."""
-    expressions = [expression for term in terms for expression in term._expressions()]
-    blocks = [node for each in expressions for node in nodes_of(each) if isinstance(node, Block)]
-    if not losses:
-        if data := [tasks for expression in expressions for tasks in data_in(expression)]:
-            return layout_of_data(data[0])
-        widest = max((shape_of(block, None) for block in blocks), key=len)
-        return Layout(widest[0], tuple(range(widest[-1] if len(widest) > 1 else 1)))
-    if not any(loss.weight for loss in losses):
+def _layout(terms: Sequence[Term], losses: list[Loss], predict: Loss | None) -> Layout:
+    if losses and not any(loss.weight for loss in losses):
         raise ValueError("the objective needs a loss of positive weight")
-    first, *others = (loss._layout() for loss in losses)
-    for loss, layout in zip(losses[1:], others, strict=True):
-        is_alike = (layout.n_features, layout.tasks) == (first.n_features, first.tasks)
-        if not is_alike and any(
-            n._own is None for n in nodes_of(loss.block) if isinstance(n, Block)
-        ):
-            raise ValueError(
-                f"{loss.name} and {losses[0].name} must have the same features and tasks, but have "
-                f"{layout.n_features} and {first.n_features} features, and the tasks "
-                f"({preview(layout.tasks)}) and ({preview(first.tasks)})"
-            )
-        if is_alike:
-            first.require_order((layout.features,), f"the columns of {loss.name}")
-    return first
+    readers = {loss.name: loss for loss in losses}
+    if predict is not None:
+        terms, readers[f"predict={predict.name}"] = [*terms, predict], predict
+    layout = layout_of_terms(terms, readers)
+    if losses:
+        _require_fitted(terms, list(readers.values()))
+    return layout
 
 
 def _require_fitted(terms: Iterable[Term], losses: list[Loss]) -> None:

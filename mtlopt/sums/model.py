@@ -44,40 +44,10 @@ class Declared(Program[F, P]):
         return values
 
     def model(self, values: Mapping[str, Array]) -> Model | None:
-        if not self.statement.losses or ambiguity(self.statement):
-            return None
-        if not has_one_list_of_tasks(self.statement.losses):
-            return joined_model(self.statement, values)
-        scorer, owners = self._linear_model(values)
-        served = {
-            loss: np.array([t for t in tasks_of(loss) if owners[t] is loss], dtype=np.intp)
-            for loss in dict.fromkeys(owners)
-        }
-        scorer = replace(
-            scorer,
-            ancestors=ancestors_of(scorer, self.statement, values, served),
-            fit_info=fit_info_of(self.statement, values, served, self.formula()),
-        )
-        links = tuple(loss.link if loss.classes is None else loss.classes for loss in owners)
-        if all(
-            loss.link == "identity" and np.all(loss.classes == owners[0].classes) for loss in served
-        ):
-            return replace(scorer, classes=owners[0].classes)
-        return linked(scorer, links)
+        return model_of(self.statement, values, self.formula())
 
-    def _linear_model(self, values: Mapping[str, Array]) -> tuple[LinearModel, list[Loss]]:
-        """Each task takes the weights of the first loss that has rows of it; and that loss."""
-        losses, names = self.statement.losses, self.statement.intercepts
-        first = losses[0]
-        (W, b), owners = weights_and_intercept(first, values, names), [first] * first.data.n_tasks
-        for loss in reversed(losses if len(losses) > 1 else []):
-            own = tasks_of(loss)
-            W[:, own], b[own] = (
-                part[..., own] for part in weights_and_intercept(loss, values, names)
-            )
-            for t in own:
-                owners[t] = loss
-        return LinearModel(first.data.schema, W, b), owners
+    def predictors(self) -> list[Loss]:
+        return self.statement.predictors
 
     def doubt(self) -> str:
         return self.statement.doubt() if isinstance(self.statement, Statement) else ""
@@ -100,6 +70,44 @@ class Declared(Program[F, P]):
 
     def latex(self) -> str:
         return self.statement.latex()
+
+
+def model_of(statement: Declaration, values: Mapping[str, Array], formula: str) -> Model | None:
+    if not statement.predictors or ambiguity(statement):
+        return None
+    if not has_one_list_of_tasks(statement.predictors):
+        return joined_model(statement, values)
+    scorer, owners = _linear_model(statement, values)
+    served = {
+        loss: np.array([t for t in tasks_of(loss) if owners[t] is loss], dtype=np.intp)
+        for loss in dict.fromkeys(owners)
+    }
+    scorer = replace(
+        scorer,
+        ancestors=ancestors_of(scorer, statement, values, served),
+        fit_info=fit_info_of(statement, values, served, formula),
+    )
+    links = tuple(loss.link if loss.classes is None else loss.classes for loss in owners)
+    if all(
+        loss.link == "identity" and np.all(loss.classes == owners[0].classes) for loss in served
+    ):
+        return replace(scorer, classes=owners[0].classes)
+    return linked(scorer, links)
+
+
+def _linear_model(
+    statement: Declaration, values: Mapping[str, Array]
+) -> tuple[LinearModel, list[Loss]]:
+    """Each task takes the weights of the first loss that has rows of it; and that loss."""
+    losses, names = statement.predictors, statement.intercepts
+    first = losses[0]
+    (W, b), owners = weights_and_intercept(first, values, names), [first] * first.data.n_tasks
+    for loss in reversed(losses if len(losses) > 1 else []):
+        own = tasks_of(loss)
+        W[:, own], b[own] = (part[..., own] for part in weights_and_intercept(loss, values, names))
+        for t in own:
+            owners[t] = loss
+    return LinearModel(first.data.schema, W, b), owners
 
 
 def _impute_intercepts(loss: Loss, W: Array, intercept: Array) -> None:

@@ -52,9 +52,14 @@ class Sum(Declared[Form, Proposal]):
     statement: Statement
 
     def __init__(
-        self, terms: Iterable[Term], layout: Layout | None = None, *, vet: bool = True
+        self,
+        terms: Iterable[Term],
+        layout: Layout | None = None,
+        *,
+        vet: bool = True,
+        predict: Loss | None = None,
     ) -> None:
-        self.statement = Statement(terms, layout)
+        self.statement = Statement(terms, layout, predict)
         self.form = self.statement.form
         self.form.sizes  # noqa: B018  (found once, for every copy)
         self.check = Check(self.form)

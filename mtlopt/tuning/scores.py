@@ -34,12 +34,15 @@ class Score(NamedTuple):
 
 
 def losses_of(problem: Problem, data: Tasks) -> list[Loss]:
-    """A sum's losses; or a kernel machine's. None for one that classifies by a margin."""
+    """The losses that predict. A kernel machine that classifies by a margin has none."""
     program, recipe = program_of(problem), recipe_of(problem)
-    if hasattr(program, "statement") and program.statement.losses:
-        return program.statement.losses
+    if losses := program.predictors():
+        return losses
     if program.family != "machine" or recipe is None:
-        raise ValueError("the problem predicts no targets, so there is nothing to cross-validate")
+        raise ValueError(
+            "the problem predicts no targets, so there is nothing to cross-validate: "
+            "pass predict=loss"
+        )
     if program.classes is not None and recipe.arguments.get("loss") != "logistic":
         return []
     own = parameters_of(loss_kind(recipe.arguments["loss"]))

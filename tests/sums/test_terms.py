@@ -219,7 +219,7 @@ def test_terms_print_as_a_formula_and_users_names_stay_text():
         (lambda: mo.box(W, 1, 0), "lower exceeds upper"),
         (lambda: mo.graph_fused(W, nx.path_graph(3), norm=3), "norm must be 1 or 2"),
         (lambda: mo.logistic_loss(NUMBERS, W), "two classes"),
-        (lambda: mo.squared_loss(related_tasks(2, 5, 4), W), "same features and tasks"),
+        (lambda: mo.squared_loss(related_tasks(2, 5, 4), W), "same tasks"),
     ],
 )
 def test_bad_terms_are_refused_by_name(build, message):

@@ -164,7 +164,7 @@ def with_its_zeros(program: Sum, values: Answer) -> Iterator[Rival]:
     sparse = {name: bound for name, bound in free.items() if not bound.all()}
     if held := [box(block_of(program, n), -f, f, name=f"zeros of {n}") for n, f in sparse.items()]:
         with suppress(ValueError):  # the zeros may contradict a constraint
-            yield Rival("", "", Sum([*program.statement.terms, *held]), values)
+            yield Rival("", "", Sum([*program.statement.terms, *held], program.layout()), values)
 
 
 def _weighted(

@@ -41,7 +41,8 @@ def of(program: Sum, answer: Answer, values: Answer) -> Iterator[tuple[Rival[Sum
         for cause, text, other in _mistakes(term, program.statement.layout):
             other = varied(other, weight=term.weight, name=term.name)
             with suppress(ValueError):  # a mistake can leave a problem with no minimum
-                rival = Rival(cause, text, Sum(other if t is term else t for t in terms), answer)
+                changed = Sum((other if t is term else t for t in terms), program.layout())
+                rival = Rival(cause, text, changed, answer)
                 yield rival, term.name if type(term) in _ALIKE else None
 
 
@@ -50,13 +51,16 @@ def unconstrained(program: Sum, answer: Answer) -> Iterator[Rival[Sum]]:
     names = list(dict.fromkeys(s.term for s in program.form.summands if s.function.indicator))
     for dropped in [[name] for name in names] + [names] * (len(names) > 1):
         with suppress(ValueError):
-            rest = Sum(term for term in program.statement.terms if term.name not in dropped)
+            rest = Sum(
+                (t for t in program.statement.terms if t.name not in dropped), program.layout()
+            )
             text = f"without the constraint{'s' * (len(dropped) > 1)} {' and '.join(dropped)}"
             yield Rival("constraint ignored", text, rest, answer)
 
 
 def rescaled(program: Sum, multiples: Mapping[str, float]) -> Sum:
-    return Sum(multiples.get(term.name, 1.0) * term for term in program.statement.terms)
+    terms = (multiples.get(term.name, 1.0) * term for term in program.statement.terms)
+    return Sum(terms, program.layout())
 
 
 def penalty_names(program: Sum) -> list[str]:

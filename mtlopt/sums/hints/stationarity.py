@@ -157,7 +157,8 @@ def _proximal_step(program: Sum, x: Point, step: float, seconds: float) -> Point
         ridge(block_of(program, name) - x[name], name=f"tie of {name}") / (2 * step)
         for name in statement.blocks
     ]
-    tied, limit = Problem(Sum([*statement.terms, *ties])), max(_LEAST_SECONDS, 2 * seconds)
+    tied = Problem(Sum([*statement.terms, *ties], statement.layout))
+    limit = max(_LEAST_SECONDS, 2 * seconds)
     try:
         solution = tied.solve(1e-11, max_iter=_MOST_PROXIMAL_STEPS, time_limit=limit, warn=False)
     except NoPointFound:

@@ -26,6 +26,7 @@ from mtlopt.core.method import OUT_OF_TIME, Method, Note, Progress, Steps
 from mtlopt.core.program import Session
 from mtlopt.core.table import Entry, Table
 from mtlopt.errors import InfeasibleError, UnboundedError
+from mtlopt.language.loss import Loss
 from mtlopt.language.staging import Staging, lifted
 from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Term
@@ -59,8 +60,8 @@ class Stages(Declared[Staging, Point]):
     family = "stages"
     statement: Staging
 
-    def __init__(self, terms: list[Term]) -> None:
-        staging = self.statement = self.form = Staging(terms)
+    def __init__(self, terms: list[Term], predict: Loss | None = None) -> None:
+        staging = self.statement = self.form = Staging(terms, predict)
         convex, _ = lifted(staging.unfolded(), staging.layout)
         # Without products, the constraints are the same and the objective lies below this one.
         form = (Statement if staging.factors else Sum)(convex, staging.layout).form

@@ -20,7 +20,7 @@ def fit_info_of(
     statement: Declaration, values: Mapping[str, Array], served: Mapping[Loss, Array], formula: str
 ) -> FitInfo:
     """`served` has the tasks that each loss fits."""
-    first = statement.losses[0]
+    first = statement.predictors[0]
     data, parts = first.data, {}
     d, T = data.schema.n_features, data.n_tasks  # X may have a further column, of ones
     is_one_expression = all(loss.block == first.block for loss in served)

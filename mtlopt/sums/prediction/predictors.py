@@ -18,7 +18,7 @@ from mtlopt.models.linked import linked
 
 def ambiguity(statement: Declaration) -> str:
     """Why its losses make no one model; empty if they do."""
-    for first, second in combinations(statement.losses, 2):
+    for first, second in combinations(statement.predictors, 2):
         both = f"{first.name} and {second.name}"
         if not _have_same_inputs(first, second):
             cause = f"{both} have other features, or scale them differently"
@@ -26,7 +26,7 @@ def ambiguity(statement: Declaration) -> str:
             cause = f"{both} both fit the tasks {preview(common)}, and predict differently"
         else:
             continue
-        return f"{cause}, so there is no one model: take its weights from the solution's blocks"
+        return f"{cause}, so there is no one model: say which predicts, by Problem(predict=loss)"
     return ""
 
 
@@ -37,12 +37,12 @@ def has_one_list_of_tasks(losses: Sequence[Loss]) -> bool:
 def joined_model(statement: Declaration, values: Mapping[str, Array]) -> Model:
     """Of losses whose data sets list different tasks: each task, from the loss that fits it."""
     columns: dict[Any, tuple[Array, float, Any]] = {}
-    for loss in statement.losses:
+    for loss in statement.predictors:
         W, b = weights_and_intercept(loss, values, statement.intercepts)
         link = loss.link if loss.classes is None else loss.classes
         columns |= {loss.data.names[t]: (W[:, t], b[t], link) for t in tasks_of(loss)}
     weights, intercepts, links = zip(*columns.values(), strict=True)
-    schemas = [loss.data.schema for loss in statement.losses]
+    schemas = [loss.data.schema for loss in statement.predictors]
     schema = replace(schemas[0], names=tuple(columns), shared=all(s.shared for s in schemas))
     model = LinearModel(schema, np.column_stack(weights), np.array(intercepts))
     is_plain = all(isinstance(link, str) and link == "identity" for link in links)
@@ -51,12 +51,12 @@ def joined_model(statement: Declaration, values: Mapping[str, Array]) -> Model:
 
 def support_of(statement: Declaration, values: Mapping[str, Array]) -> Array | None:
     """The features that any loss uses; None where the losses have no features in common."""
-    if len({loss.data.n_features for loss in statement.losses}) != 1:
+    if len({loss.data.n_features for loss in statement.predictors}) != 1:
         return None
     used = []
-    for loss in statement.losses:
+    for loss in statement.predictors:
         W, _ = weights_and_intercept(loss, values, statement.intercepts)
-        used.append(W[:, tasks_of(loss)] if len(statement.losses) > 1 else W)
+        used.append(W[:, tasks_of(loss)] if len(statement.predictors) > 1 else W)
     return np.flatnonzero(np.hstack(used).any(axis=1))
 
 
