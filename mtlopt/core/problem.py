@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from mtlopt.arrays import Array, positive_number
 from mtlopt.core import solving
@@ -11,6 +14,8 @@ from mtlopt.core.isolation import detached
 from mtlopt.core.program import Program
 from mtlopt.core.solution import Solution
 from mtlopt.core.user_method import Algorithm
+from mtlopt.functions.function import Shape
+from mtlopt.language.ablation import ablation
 from mtlopt.language.comparisons import Comparison
 from mtlopt.language.constraints import as_constraint
 from mtlopt.language.loss import Loss
@@ -60,6 +65,7 @@ class Problem:
     ) -> None:
         self._recipe: Recipe | None = None
         self._form: Form | None = None
+        self._fixed: dict[str, Shape] = {}
         self._constraints = tuple(
             [constraints] if isinstance(constraints, Comparison | Term) else constraints
         )
@@ -94,6 +100,27 @@ class Problem:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_form": None}
+
+    def without(self, *names: str) -> "Problem":
+        """An ablation: a new problem with these blocks fixed at 0, and these terms dropped.
+
+        A term, or a constraint, goes by its name in `Solution.terms`, such as "nuclear(V)". A
+        solution still holds each fixed block, as zeros.
+        """
+        if not hasattr(self, "objective"):
+            raise ValueError(f"only a sum of terms has blocks and terms to leave out, not: {self}")
+        terms = self.objective.terms
+        kept, equalities, zeros = ablation([*terms, *map(as_constraint, self._constraints)], names)
+        problem = Problem(
+            Objective(term for k, term in kept.items() if k < len(terms)),
+            [*(term for k, term in kept.items() if k >= len(terms)), *equalities],
+        )
+        problem._fixed = self._fixed | zeros
+        if recipe := self._recipe:  # it is the named formulation no more, but its weights tune
+            left = {id(terms[k]): term for k, term in kept.items() if k < len(terms)}
+            weights = {name: left[id(t)] for name, t in recipe.weights.items() if id(t) in left}
+            problem._recipe = recipe._replace(formulation="", weights=weights)
+        return problem
 
     def value(self, values: Solution | Mapping[str, Any]) -> float:
         """The objective at some blocks and intercepts, by name; infinite if they are infeasible."""
@@ -135,7 +162,7 @@ class Problem:
                 from mtlopt.core.progress_bar import progress_bar
 
                 callback = stack.enter_context(progress_bar(positive_number(tol, "tol"), callback))
-            return solving.solve(
+            solution = solving.solve(
                 self._program,
                 tol=tol,
                 method=method,
@@ -146,6 +173,8 @@ class Problem:
                 problem=self,
                 **options,
             )
+        zeros = {name: np.zeros(shape) for name, shape in self._fixed.items()}
+        return replace(solution, values={**solution.values, **zeros}) if zeros else solution
 
     def to_cvxpy(self) -> "cp.Problem":
         """An ordinary CVXPY minimisation in the user's units, with variables named as here."""
@@ -161,6 +190,11 @@ class Problem:
 def program_of(problem: Problem) -> Any:
     """What is behind the user's handle, for the rest of the package."""
     return problem._program
+
+
+def fixed_blocks(problem: Problem) -> frozenset[str]:
+    """Those that `without` fixed at 0."""
+    return frozenset(problem._fixed)
 
 
 def recipe_of(problem: Problem) -> Recipe | None:

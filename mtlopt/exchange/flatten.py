@@ -36,7 +36,7 @@ def flatten(problem: Problem) -> dict[str, Any]:
     if program.family == "stages":
         raise ValueError(f"cannot export {program.formula()}: it is not convex")
     # Building random effects again would choose the weights again, so their terms are written out.
-    if recipe is None or recipe.formulation == "random_effects":
+    if recipe is None or recipe.formulation in ("", "random_effects"):
         return flat_sum(problem)
     if not isinstance(loss := recipe.arguments.get("loss", ""), str):
         if recipe.family == "sum":
