@@ -15,6 +15,8 @@ from .errors import LimitWarning as LimitWarning
 from .errors import UnboundedError as UnboundedError
 from .exchange.instances import load_instance as load_instance
 from .exchange.instances import save_instance as save_instance
+from .experiments.compare import compare as compare
+from .experiments.result import ModelComparison as ModelComparison
 from .language.constraints import at_most_rows as at_most_rows
 from .language.constraints import box as box
 from .language.constraints import nonnegative as nonnegative

@@ -23,7 +23,8 @@ LAYERS = [
     "summaries", "effects models core.program *.prediction *.model",
     "core.cvxpy_backends core.cvxpy_limits *.lowering *.reference",
     "certificates *.certificate *.certificate_arguments", "*", "core path", "formulations",
-    "tuning", "exchange", "verification *.hints *.diagnosis", "estimators", "cli", "__main__",
+    "tuning", "exchange", "verification *.hints *.diagnosis", "estimators", "experiments",
+    "cli", "__main__",
 ]  # fmt: skip
 RANKS = {part: rank for rank, parts in enumerate(LAYERS) for part in parts.split()}
 

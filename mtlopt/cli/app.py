@@ -15,6 +15,7 @@ import typer
 
 from mtlopt.cli.options import (
     AnswerOptions,
+    ComparisonOptions,
     DataFile,
     FileOptions,
     FormulationName,
@@ -115,6 +116,34 @@ def solve(
     request = formulation, file, targets, reading, model
     fit = fitting.Fit(*request, exposure=exposure, z_scores=standardize_targets, shares=shared_part)
     return solve.run(fit, solving, search, output, as_json)
+
+
+@_command(
+    "compare school.mat --test-size 0.7",
+    "compare data.csv trace_norm dirty_model --target y --task site -o table.csv --plot scores.png",
+    "compare data.csv lasso frmtl --target y --task site --loss logistic --latex table.tex",
+)
+def compare(
+    file: DataFile,
+    targets: TargetOptions,
+    reading: FileOptions,
+    model: ModelOptions,
+    options: ComparisonOptions,
+    formulations: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FORMULATION]...", help="By default, four common linear ones."),
+    ] = None,
+    output: Annotated[Path | None, _output("Where to write the table as CSV.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Test formulations on repeated splits, beside a pooled and an independent baseline.
+
+    Each is fitted as by solve, and tuned inside each training part. A model option goes to all the
+    formulations that take it.
+    """
+    from mtlopt.cli import compare
+
+    return compare.run(file, formulations, targets, reading, model, options, output, as_json)
 
 
 @_command(

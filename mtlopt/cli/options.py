@@ -23,6 +23,7 @@ def _in_panel(panel: str) -> Callable[..., Any]:
 
 _columns, _file, _model, _solver = map(_in_panel, ("Columns", "File layout", "Model", "Solver"))
 _answer, _new = _in_panel("Answer"), _in_panel("New tasks")
+_comparison = _in_panel("Comparison")
 
 Columns = list[str] | None
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -144,6 +145,21 @@ class AnswerOptions:
     best_intercept: Annotated[
         bool, _answer("It gives no intercept: use the best one.", "--best-intercept")
     ] = False
+
+
+@dataclass(frozen=True)
+class ComparisonOptions:
+    """How models are split, tuned, scored and shown."""
+
+    repeats: Annotated[int, _comparison("The number of splits; 10 by default.")] = 10
+    test_size: Annotated[float, _comparison("Each task's share to test on; 0.3 by default.")] = 0.3
+    cv: Annotated[int, _comparison("Folds to tune on; 3 by default.", metavar="FOLDS")] = 3
+    score: Annotated[str | None, _comparison("mse, nmse, mae, r2, deviance, auc, accuracy.")] = None
+    seed: Annotated[int, _comparison("Fixes the splits.")] = 0
+    jobs: Annotated[int | None, _comparison("Processes; -1 for all.")] = None
+    time_limit: Annotated[float | None, _comparison("Seconds for each solve.")] = None
+    plot: Annotated[Path | None, _comparison("Write a figure: .png, .svg or .pdf.")] = None
+    latex: Annotated[Path | None, _comparison("Write the table as LaTeX.")] = None
 
 
 def given(*groups: Any) -> dict[str, Any]:

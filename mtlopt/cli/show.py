@@ -24,13 +24,13 @@ def run(
     check_outputs((coefficients, plot), model_file)
     if plot is None and (kind or (part and coefficients is None)):
         raise ValueError("--kind goes with --plot, and --part with --plot or --coefficients")
-    if plot and plot.suffix[1:].lower() not in _PICTURES:
-        raise ValueError(f"cannot write {plot}: a plot is one of {', '.join(_PICTURES)}")
+    if plot:
+        check_picture(plot)
     model = load(model_file)
     # Both are made before either is written, so that a mistake leaves no file.
     table = model.named_weights(part) if coefficients else None
     if plot:
-        _write_picture(model.plot(kind, part=part), plot)
+        write_picture(model.plot(kind, part=part), plot)
     if coefficients and table is not None:
         _write_table(table, coefficients)
     if as_json:
@@ -46,7 +46,14 @@ def _write_table(table: Any, path: Path) -> None:
         write_csv([("feature", table.index.tolist()), *columns], out)
 
 
-def _write_picture(figure: Any, path: Path) -> None:
+def check_picture(path: Path) -> None:
+    """Refuse, before any work, a figure that could not be drawn or saved."""
+    if path.suffix[1:].lower() not in _PICTURES:
+        raise ValueError(f"cannot write {path}: a plot is one of {', '.join(_PICTURES)}")
+    import mtlopt.summaries.canvas  # noqa: F401  (names the extra, if Matplotlib is missing)
+
+
+def write_picture(figure: Any, path: Path) -> None:
     with replacing(path) as scratch, warnings.catch_warnings(record=True) as caught:
         figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=150)
     # Matplotlib warns once for each letter.

@@ -23,7 +23,7 @@ def task_folds(
     """
     is_generator = isinstance(random_state, np.random.RandomState)
     rng = random_state if is_generator else np.random.RandomState(random_state)
-    stratum = _strata(y, len(task))
+    stratum = strata(y, len(task))
     # Each task goes by its first row, so that the folds do not depend on its name.
     first, position = np.unique(task, return_index=True, return_inverse=True)[1:]
     task = np.argsort(np.argsort(first))[position]
@@ -34,7 +34,9 @@ def task_folds(
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_splits)]
 
 
-def given_splits(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> list[Split]:
+def given_splits(
+    cv: Any, X: Any, y: Any, groups: Any, n_rows: int, name: str = "cv"
+) -> list[Split]:
     """The folds of a splitter, or any iterable of pairs of rows, checked."""
     if hasattr(cv, "split") and not isinstance(cv, str):
         cv = list(cv.split(X, y, groups))
@@ -47,8 +49,8 @@ def given_splits(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> list[Spli
         splits = []
     if not splits or not all(len(train) and len(test) for train, test in splits):
         raise ValueError(
-            "cv must be a number of folds, a splitter, or pairs of training and test rows, each "
-            f"among the {n_rows} rows and none empty"
+            f"{name} must be {'a number of folds, ' * (name == 'cv')}a splitter, or pairs of "
+            f"training and test rows, each among the {n_rows} rows and none empty"
             + " (a generator gives its pairs only once)"
             * isinstance(cv, Iterator)
         )
@@ -162,7 +164,7 @@ def _class_members(labels: Array, task: Array | None = None) -> Any:
     )
 
 
-def _strata(y: Any, n_rows: int) -> Array:
+def strata(y: Any, n_rows: int) -> Array:
     """Each row's class; in a matrix of two-class labels, its rarest. All alike for real targets."""
     labels = dense(y)
     if labels.shape[:1] != (n_rows,):

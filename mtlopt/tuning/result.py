@@ -23,12 +23,14 @@ class Tuning:
         solution: The solution at those weights, on all rows.
         scoring: The name of the score.
         score: Its mean over the folds at `best`. Having been chosen, it flatters a little.
+        dead_blocks: The blocks that are all zero in `solution`, so that the model is a simpler one.
     """
 
     best: Point
     solution: Solution
     scoring: str
     score: float
+    dead_blocks: tuple[str, ...]
     _trials: Sequence[Trial]
     _sign: int
 
@@ -87,7 +89,9 @@ class Tuning:
             f"{name}={w:.4g}" if is_number(w) else f"{name}={w!r:.40}"
             for name, w in self.best.items()
         )
-        return f"Tuning({weights}; {self.scoring} {self.score:.5g}, best of {len(self._trials)})"
+        found = f"{self.scoring} {self.score:.5g}, best of {len(self._trials)}"
+        dead = "".join(f"; dead block {name} is all zero" for name in self.dead_blocks)
+        return f"Tuning({weights}; {found}{dead})"
 
 
 def _label(value: Any) -> str:

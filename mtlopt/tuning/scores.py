@@ -59,7 +59,7 @@ def score_for(scoring: str | Callable[..., float] | None, losses: list[Loss], da
     if callable(scoring):
         return Score("score", 1, partial(_own_score, scoring))
     for loss in losses:
-        _require_same_rows(loss.data, data)
+        require_same_rows(loss.data, data)
     by_target = len(losses) == 1 and _is_by_target(losses[0])
     if scoring is None and by_target:
         scoring = "relative_loss"
@@ -100,7 +100,7 @@ def _is_by_target(loss: Loss) -> bool:
     return is_regression and loss.data.shared and loss.data.n_tasks > 1 and loss.offset is None
 
 
-def _require_same_rows(fitted: Tasks, given: Tasks) -> None:
+def require_same_rows(fitted: Tasks, given: Tasks) -> None:
     """Refuse a problem whose model would be scored on other features or targets than it fits."""
     sample = slice(None, None, 1 + given.n_rows // _SAMPLED_ROWS)
     steps = fitted.schema.steps[len(given.schema.steps) :]

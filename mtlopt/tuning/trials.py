@@ -75,7 +75,7 @@ def cross_validate(
 ) -> list[Trial]:
     """Try each point of the paths; at each, search for the `searched` weights from those values."""
     total = None if searched else len(folds) * len(paths)
-    with Parallel(n_jobs) as parallel, _progress_bar(progress, total) as tick:
+    with Parallel(n_jobs) as parallel, progress_bar("cross-validating", total, progress) as tick:
 
         def run(jobs: list[tuple[Any, ...]]) -> list[Scored]:
             return parallel(delayed(_job)(*tick(job)) for job in jobs)
@@ -228,7 +228,7 @@ def _key(weights: Weights) -> tuple[str, ...]:
 
 
 @contextmanager
-def _progress_bar(is_shown: bool, total: int | None) -> Iterator[Callable[[Any], Any]]:
+def progress_bar(title: str, total: int | None, is_shown: bool) -> Iterator[Callable[[Any], Any]]:
     """Yield a function that counts a job, and returns it."""
     if not is_shown:
         yield lambda job: job
@@ -238,7 +238,7 @@ def _progress_bar(is_shown: bool, total: int | None) -> Iterator[Callable[[Any],
 
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
     console = Console(stderr=True)
-    with progress.Progress("cross-validating", *columns, console=console, transient=True) as bar:
+    with progress.Progress(title, *columns, console=console, transient=True) as bar:
         line = bar.add_task("", total=total)
 
         def tick(job: Any) -> Any:

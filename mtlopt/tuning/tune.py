@@ -1,24 +1,23 @@
 """`tune`: from a function that builds a problem to its best weights."""
 
-import inspect
 import numbers
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mtlopt.arrays import Array, as_pandas, boolean, positive_number, preview
-from mtlopt.core.problem import Problem, recipe_of
-from mtlopt.data.antecedents import USUAL_FUZZIFIER
+from mtlopt.core.problem import Problem
 from mtlopt.data.derived import filled_from
 from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.mixed import RandomEffects
 from mtlopt.language.loss import Loss
 from mtlopt.language.losses import cox_loss
-from mtlopt.language.structures import Star
 from mtlopt.path import path
+from mtlopt.tuning.builder import Builder
+from mtlopt.tuning.dead_blocks import dead_blocks
 from mtlopt.tuning.folds import (
     USUAL_FOLDS,
     Split,
@@ -30,7 +29,7 @@ from mtlopt.tuning.folds import (
 from mtlopt.tuning.result import Tuning
 from mtlopt.tuning.scores import Score, classifies, losses_of, on_features, score_for
 from mtlopt.tuning.trials import Point, Scored, best_of, cross_validate, warn_of_edges
-from mtlopt.tuning.weights import grids_and_starts, paths_through, searchable, weights_of
+from mtlopt.tuning.weights import grids_and_starts, paths_through
 
 #: Held-out scores settle long before the objective's last digits.
 ROUGH_TOL = 1e-3
@@ -84,7 +83,7 @@ def tune(
     if not isinstance(data, Tasks):
         raise ValueError(f"data must be a Tasks, not a {type(data).__name__}")
     data.require_rows("cross-validation")
-    builder = _Builder(make_problem, arguments, _checked_rows(by_row, data), prepare)
+    builder = Builder(make_problem, arguments, _checked_rows(by_row, data), prepare)
     whole = builder.prepared(data)
     weights = _own_weights(builder, whole) if weights is None else weights
     grids, starts = grids_and_starts(weights)
@@ -104,43 +103,15 @@ def tune(
     warn_of_edges(trials, list(grids))
     winner = best_of(trials)
     best = {name: winner.point[name] for name in weights}
-    solution = builder.problem(whole, best).solve(tol, progress=progress, **solving)
-    return Tuning(best, solution, score.name, score.sign * winner.mean, trials, score.sign)
-
-
-@dataclass(frozen=True)
-class _Builder:
-    """The user's function with its fixed arguments."""
-
-    make_problem: Callable[..., Problem]
-    arguments: Point
-    by_row: dict[str, Any]
-    prepare: Callable[[Tasks], Tasks] | None
-
-    def prepared(self, data: Tasks) -> Tasks:
-        return data if self.prepare is None else self.prepare(data)
-
-    def problem(self, data: Tasks, point: Point, rows: Any = slice(None)) -> Problem:
-        by_row = {name: getattr(x, "iloc", x)[rows] for name, x in self.by_row.items()}
-        arguments = self.arguments | by_row | point
-        if "lam" in arguments and self._takes_lam_in_structure:
-            structure = arguments.get("structure", Star())
-            if not hasattr(structure, "lam"):
-                raise ValueError("lam applies to a star, a tree or a graph, not to this structure")
-            arguments["structure"] = replace(structure, lam=arguments.pop("lam"))
-        if not isinstance(problem := self.make_problem(data, **arguments), Problem):
-            raise ValueError(f"make_problem must return a Problem, not a {type(problem).__name__}")
-        return problem
-
-    @cached_property
-    def _takes_lam_in_structure(self) -> bool:
-        parameters = inspect.signature(self.make_problem).parameters
-        return "structure" in parameters and "lam" not in parameters
+    problem = builder.problem(whole, best)
+    solution = problem.solve(tol, progress=progress, **solving)
+    dead = dead_blocks(problem, solution)
+    return Tuning(best, solution, score.name, score.sign * winner.mean, dead, trials, score.sign)
 
 
 @dataclass(frozen=True, eq=False)
 class _Fold:
-    builder: _Builder
+    builder: Builder
     data: Tasks
     train: Array
     test: Array
@@ -167,25 +138,17 @@ class _Fold:
         return Scored(scores, [fit.gap for fit in fits], fits[-1])
 
 
-def _own_weights(builder: _Builder, data: Tasks) -> Point:
+def _own_weights(builder: Builder, data: Tasks) -> Point:
     advice = 'name them, as in weights={"a": [1, 10], "b": 5.0}'
-    try:
-        problem = builder.problem(data, {})
-    except TypeError as error:
-        raise TypeError(f"{error}. If those are weights to tune, {advice}") from error
+    problem = builder.untuned(data, advice)
     if isinstance(problem, RandomEffects):
         raise ValueError(
             "random_effects chooses its own weights, by marginal likelihood, so there is nothing "
             "to tune: solve it as it is"
         )
-    free = {k: w for k, w in weights_of(problem).items() if builder.arguments.get(k) is None}
-    if not (starts := searchable(free, data.n_tasks)):
+    if not (weights := builder.free_weights(problem, data.n_tasks)):
         raise ValueError(f"the problem has no weights that it leaves free to tune: {advice}")
-    # Given weights, `tsk` takes the paper's fuzzifier, so the untuned model's must be passed on.
-    chosen = recipe.arguments.get("fuzzifier") if (recipe := recipe_of(problem)) else None
-    if builder.arguments.get("fuzzifier") is None and chosen not in (None, USUAL_FUZZIFIER):
-        return starts | {"fuzzifier": [chosen]}
-    return starts
+    return weights
 
 
 def _checked_rows(by_row: Mapping[str, Any] | None, data: Tasks) -> dict[str, Any]:

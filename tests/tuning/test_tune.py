@@ -1,6 +1,8 @@
 import io
 import pickle
+from functools import partial
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
@@ -291,3 +293,21 @@ def test_tuning_fuzzy_rules_keeps_them_apart():
     assert F.tsk(data, 2, **tuned.best).value(tuned.solution) == pytest.approx(
         tuned.solution.objective
     )
+
+
+@pytest.mark.parametrize("method", ["auto", "reference"])
+def test_a_dead_block_is_named_even_if_the_method_only_comes_near_zero(method):
+    data = related_tasks(3, 20, 3)
+    dead, alive = (
+        mo.tune(F.low_rank_row_sparse, data, {"alpha": [2.0]}, cv=2, beta=beta, method=method)
+        for beta in (1e3, 1.5)
+    )
+    assert dead.dead_blocks == ("E",) and "dead block E" in repr(dead)
+    assert alive.dead_blocks == () and "dead" not in repr(alive)
+
+
+def test_what_a_partial_binds_stays_as_it_is():
+    data, graph = related_tasks(3, 20, 3), mo.Graph(nx.path_graph(3))
+    bound = mo.tune(partial(F.kernel_machine, C=2.0, structure=graph), data, cv=2)
+    given = mo.tune(F.kernel_machine, data, cv=2, C=2.0, structure=graph)
+    assert list(bound.best) == ["lam"] and bound.score == given.score

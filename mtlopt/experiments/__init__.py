@@ -1,0 +1,1 @@
+"""Comparing models on repeated splits, each tuned inside its own training part."""

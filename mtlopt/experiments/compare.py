@@ -1,0 +1,304 @@
+"""`compare`: from some models and their data to a table of test scores.
+
+A job is one model on one split. It is handed all that it needs and shares nothing with the others,
+so the results do not depend on the workers.
+"""
+
+import math
+import re
+import threading
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed, parallel_config
+
+from mtlopt.arrays import Array, boolean, positive_number
+from mtlopt.data.derived import filled_from
+from mtlopt.data.scaling import Scaling
+from mtlopt.data.tasks import Tasks, altered
+from mtlopt.experiments.baselines import baselines
+from mtlopt.experiments.criteria import Criterion, Kind, classes_of, common_kind, criterion_for
+from mtlopt.experiments.entrants import Entrant, Fitted, ObjectiveEntrant, Training
+from mtlopt.experiments.result import ModelComparison
+from mtlopt.experiments.splits import repeated_splits
+from mtlopt.tuning.folds import Split, given_splits, group_index
+from mtlopt.tuning.scores import on_features
+from mtlopt.tuning.trials import progress_bar
+from mtlopt.tuning.weights import grids_and_starts
+
+
+def compare(
+    models: Mapping[str, Any],
+    data: Tasks,
+    repeats: int = 10,
+    test_size: float = 0.3,
+    *,
+    scoring: Any = None,
+    cv: Any = 3,
+    prepare: Callable[[Tasks], Tasks] | None = None,
+    groups: Any = None,
+    splits: Any = None,
+    random_state: int = 0,
+    tol: float = 1e-6,
+    method: str = "auto",
+    time_limit: float | None = None,
+    keep_models: bool = False,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> ModelComparison:
+    """Test models on the same random splits of every task, tuning each inside the training part.
+
+    A pooled and an independent ridge model run beside them, as baselines. Missing values that
+    `read` filled, and the scaling of `data.standardized()`, are fitted anew on each training part.
+
+    An estimator is cloned, and chooses its own parameters if it is a search. One of ours is told
+    each sample's task, whatever its `task` says. Any other is not: it sees the features of all
+    tasks pooled. On a matrix of targets, another's classifier gets a clone for each column, and so
+    does a regressor that cannot take the whole matrix.
+
+    Args:
+        models: By name: a named formulation, or a `functools.partial` of one, whose free weights
+            are tuned; a pair `(make_problem, weights)`, as `tune` takes them; any other function
+            of the data alone, whose problem is solved as it is; or a scikit-learn estimator.
+        data: The tasks.
+        repeats: The number of splits.
+        test_size: The share of each task, and of each class in it, to test on. A task's only
+            sample, or its only one of two classes, is always trained on.
+        scoring: What is tuned for and tested: "mse" (the default for real targets), "nmse" (that
+            over the targets' variance; the default for a matrix of them), "mae", "r2", "deviance"
+            (Poisson's; the default if all models are of counts), "auc" (the mean over the tasks;
+            the default for two classes, unless the tasks are tiny) or "accuracy". Or a function
+            `(model, held_out)` as for `tune`, where `model` has `predict` and `decision_function`.
+        cv: The number of folds in each training part, or a scikit-learn splitter.
+        prepare: A step such as `Tasks.standardized`, which is fitted on training samples only.
+        groups: A label for each sample. Those with one label are held out together.
+        splits: Pairs of training and test rows, or a splitter, for `repeats` and `test_size`.
+        random_state: Fixes the splits, the folds, and any estimator that has no seed of its own.
+        tol: The duality gap to which each objective's chosen model is solved.
+        method: As in `Problem.solve`, for the objectives.
+        time_limit: Seconds for each of their solves.
+        keep_models: Whether the result holds every fitted model.
+        n_jobs: The number of joblib workers, which may be a Dask cluster's.
+        progress: Whether to show a bar on the terminal.
+
+    Raises:
+        ValueError: If a model fails. The message names it.
+    """
+    entrants = _entrants(models)
+    if not isinstance(data, Tasks):
+        raise ValueError(f"data must be a Tasks, not a {type(data).__name__}")
+    data.require_rows("a comparison")
+    if isinstance(random_state, bool) or not isinstance(random_state, int | np.integer):
+        raise ValueError(f"random_state must be a whole number, not {random_state!r:.60}")
+    group = None if groups is None else group_index(groups, data.n_rows)
+    if splits is None:
+        splits = repeated_splits(data, repeats, test_size, random_state, group)
+    else:
+        for_splitter = group if hasattr(splits, "split") else None
+        splits = given_splits(splits, data.X, data.y, for_splitter, data.n_rows, "splits")
+        if any(np.intersect1d(*split).size for split in splits):
+            raise ValueError("splits has a pair whose training and test rows overlap")
+    solving = {"tol": positive_number(tol, "tol"), "method": method, "time_limit": time_limit}
+    scalings = (step for step in data.schema.steps[-1:] if isinstance(step, Scaling))
+    training = Training(None, cv, int(random_state), solving, prepare, next(scalings, None))
+    # Estimators sort their classes, so all models must for their scores to have one sign.
+    data = altered(on_features(data), class_order=())
+    kinds = _kinds(entrants, _parts(data, splits[0])[0], training, scoring)
+    criterion = criterion_for(scoring, kinds.values(), data, splits)
+    trial = _Trial(data, group, replace(training, criterion=criterion), criterion)
+    kept = boolean(keep_models, "keep_models")
+    jobs = [_Job(name, entrant, False, kept) for name, entrant in entrants.items()]
+    references = baselines(common_kind(kinds.values(), scoring))
+    jobs += [_Job(name, entrant, True, False) for name, entrant in references.items()]
+    count = len(jobs) * len(splits)
+    with progress_bar("comparing", count, boolean(progress, "progress")) as tick:
+        calls = (delayed(trial)(job, split) for split in splits for job in jobs)
+        done = Parallel(n_jobs)(map(tick, calls))
+    outcomes = [done[k :: len(jobs)] for k in range(len(jobs))]
+    for job, own in zip(jobs, outcomes, strict=True):
+        _warn_once(job.title, own)
+    ours = dict(zip(entrants, outcomes, strict=False))
+    others = dict(zip(references, outcomes[len(entrants) :], strict=True))
+    return _gathered(ours, others, criterion, splits, kept)
+
+
+class _Job(NamedTuple):
+    name: str
+    entrant: Entrant
+    is_baseline: bool
+    keeps_model: bool
+
+    @property
+    def title(self) -> str:
+        return f"the {self.name} baseline" if self.is_baseline else f"model {self.name!r}"
+
+
+class _Outcome(NamedTuple):
+    score: float
+    seconds: float
+    fitted: Any
+    warnings: list[tuple[type[Warning], str]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """Fits a job's model to a split's training part, and scores it on the rest."""
+
+    data: Tasks
+    group: Array | None
+    training: Training
+    criterion: Criterion
+
+    def __call__(self, job: _Job, split: Split) -> _Outcome:
+        # The workers are busy with the other jobs, so whatever is inside this one runs in turn.
+        with parallel_config("sequential"), _recorded_warnings() as caught:
+            try:
+                score, seconds, fitted = self._tested(job.entrant, split)
+            except Exception as error:
+                if not job.is_baseline:
+                    raise _failure(job.title, error) from error
+                # The user did not ask for it, so it must not cost them the comparison.
+                return _Outcome(math.nan, math.nan, None, [(UserWarning, f"no score: {error}")])
+        kept = fitted if job.keeps_model else replace(fitted, model=None)  # type: ignore[arg-type]
+        return _Outcome(score, seconds, kept, [(w.category, str(w.message)) for w in caught])
+
+    def _tested(self, entrant: Entrant, split: Split) -> tuple[float, float, Fitted]:
+        train, test = _parts(self.data, split)
+        groups = None if self.group is None else self.group[split[0]]
+        began = time.perf_counter()
+        fitted = entrant.fit(train, groups, self.training)
+        seconds = time.perf_counter() - began
+        if not math.isfinite(score := float(self.criterion.measure(fitted.model, test))):
+            raise ValueError(
+                f"its {self.criterion.name} on a split's {test.n_rows} test samples is {score}: "
+                "test on more, or use another score"
+            )
+        return score, seconds, fitted
+
+
+def _parts(data: Tasks, split: Split) -> tuple[Tasks, Tasks]:
+    """The training and the test samples, with missing values filled from the former alone."""
+    filled = filled_from(data, split[0])
+    return filled.take(split[0]), filled.take(split[1])
+
+
+def _entrants(models: Any) -> dict[str, Entrant]:
+    if not isinstance(models, Mapping) or not models:
+        raise ValueError(
+            'models must map names to models, as in {"lasso": F.lasso, "ridge": RidgeCV()}, not '
+            f"{models!r:.60}"
+        )
+    entrants = {}
+    for name, given in models.items():
+        try:
+            entrants[name] = _entrant(given)
+        except ValueError as error:
+            raise ValueError(f"model {name!r}: {error}") from None
+    return entrants
+
+
+def _entrant(given: Any) -> Entrant:
+    if isinstance(given, Entrant):
+        return given
+    if hasattr(given, "fit") and hasattr(given, "get_params"):
+        if isinstance(given, type):
+            raise ValueError(f"it is a class: pass an instance, {given.__name__}()")
+        from mtlopt.experiments.scikit_learn import EstimatorEntrant
+
+        return EstimatorEntrant(given)
+    make_problem, weights = (
+        given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
+    )
+    if not callable(make_problem):
+        raise ValueError(
+            "it must be a function from the data to a problem, a pair of such a function and its "
+            f"weights, or a scikit-learn estimator, not a {type(make_problem).__name__}"
+        )
+    if weights is None or (isinstance(weights, Mapping) and not weights):
+        return ObjectiveEntrant(make_problem, weights)
+    grids, starts = grids_and_starts(weights)  # a generator of values would last for one split
+    return ObjectiveEntrant(make_problem, {name: (grids | starts)[name] for name in weights})
+
+
+def _kinds(
+    entrants: Mapping[str, Entrant], data: Tasks, training: Training, scoring: Any
+) -> dict[str, Kind]:
+    """Each model's, from a training part. A mistake in any of them shows before one is fitted."""
+    kinds: dict[str, Kind] = {}
+    for name, entrant in entrants.items():
+        try:
+            with _recorded_warnings():  # its jobs will give them again
+                kinds[name] = entrant.kind(data, training, by_predictions=not callable(scoring))
+        except Exception as error:
+            raise _failure(f"model {name!r}", error) from error
+    if common_kind(kinds.values(), scoring) == "classes" and not callable(scoring):
+        regressors = [name for name, kind in kinds.items() if kind != "classes"]
+        if regressors and (count := len(classes_of(data))) > 2:
+            raise ValueError(
+                f"model {regressors[0]!r} predicts numbers, which cannot be scored as {count} "
+                "classes"
+            )
+    return kinds
+
+
+def _failure(title: str, error: Exception) -> ValueError:
+    cause = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+    return ValueError(f"{title} failed: {cause}")
+
+
+@contextmanager
+def _recorded_warnings() -> Iterator[list[warnings.WarningMessage]]:
+    """Python's filters are global, so on any thread but the main one warnings take their course."""
+    if threading.current_thread() is not threading.main_thread():
+        yield []
+        return
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield caught
+
+
+def _warn_once(title: str, outcomes: list[_Outcome]) -> None:
+    """For all the warnings of a model that differ only in their numbers."""
+    first, splits = {}, Counter[tuple[type[Warning], str]]()
+    for outcome in outcomes:
+        own = {(kind, re.sub(r"\d[\d.e+-]*", "", text)): text for kind, text in outcome.warnings}
+        first = own | first
+        splits.update(own.keys())
+    for key, count in splits.items():
+        message = f"{title}, in {count} of {len(outcomes)} splits: {first[key]}"
+        warnings.warn(message, key[0], stacklevel=3)
+
+
+def _gathered(
+    models: Mapping[str, list[_Outcome]],
+    references: Mapping[str, list[_Outcome]],
+    criterion: Criterion,
+    splits: list[Split],
+    keeps_models: bool,
+) -> ModelComparison:
+    import pandas as pd
+
+    def frame(outcomes: Mapping[str, Iterable[_Outcome]], field: str) -> pd.DataFrame:
+        columns = [[getattr(each, field) for each in own] for own in outcomes.values()]
+        names = pd.Index(list(outcomes), tupleize_cols=False)
+        return pd.DataFrame(np.transpose(columns), columns=names).rename_axis("split")
+
+    fits = {name: [outcome.fitted for outcome in own] for name, own in models.items()}
+    dead = {name: Counter(x for fit in own for x in fit.dead_blocks) for name, own in fits.items()}
+    return ModelComparison(
+        scoring=criterion.name,
+        greater_is_better=criterion.sign > 0,
+        scores=frame(models, "score"),
+        baselines=frame(references, "score"),
+        seconds=frame(models, "seconds"),
+        best={name: [fit.best for fit in own] for name, own in fits.items()},
+        dead_blocks={name: dict(counts) for name, counts in dead.items() if counts},
+        splits=splits,
+        models={name: [fit.model for fit in own] for name, own in fits.items() if keeps_models},
+    )
