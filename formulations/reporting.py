@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+import mtlopt as mo
 from mtlopt.arrays import Array
 from solvers import pages
 
@@ -31,6 +32,12 @@ def mean_and_error(values: Sequence[float] | Array, digits: int) -> str:
     """The mean ± its standard error."""
     error = np.std(values, ddof=1) / len(values) ** 0.5
     return f"{np.mean(values):.{digits}f} ± {error:.{digits}f}"
+
+
+def all_scores(found: mo.ModelComparison) -> dict[str, Array]:
+    """The baselines' and then the models', by name."""
+    baselines = {f"{name.capitalize()} ridge": x for name, x in found.baselines.items()}
+    return {name: np.asarray(x) for name, x in (baselines | dict(found.scores)).items()}
 
 
 class Output:

@@ -5,9 +5,9 @@
 Rewrites the results in this folder's README.md, which describes the protocol.
 """
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -16,26 +16,33 @@ from threadpoolctl import threadpool_limits
 
 import mtlopt as mo
 from formulations.frmtl.timing import CVM_EPS, compare_times, true_gap
-from formulations.frmtl.tuning import Machine, certified, folds, tuned_problem
 from formulations.reporting import Output, mean_and_error, require_sets, study_parser
 from mtlopt import formulations as F
+from mtlopt import metrics
 from mtlopt.arrays import Array
 from mtlopt.data.generators import planar_tasks
-from mtlopt.estimators import task_scores
+from mtlopt.estimators import TaskKFold
 
-DECADES = 10.0 ** np.arange(-2, 3)
-PAPER_GRID = {"sigma": 2.0 ** np.arange(-2, 6), "C": DECADES, "lam": DECADES}
+#: Where each search starts. `sigma` is the RBF kernel's width.
+START = {"C": 1.0, "sigma": 2.0, "lam": 1.0}
 SETS, REPEATS, TEST_PER_CLASS = 6, 10, 1000
-PLANAR_MACHINES = {
-    "Independent SVMs": Machine(F.rmtl, np.eye(3)),
-    "rMTL": Machine(F.rmtl, mo.Star),
-    "FrMTL": Machine(F.frmtl, mo.Star),
-}
-
-# A star pulls by lam / T, so 29 tasks need a larger lam than three do.
-LANDMINE_GRID = {"lam": 10.0 ** np.arange(-2, 4), "sigma": 2.0 ** np.arange(5), "C": DECADES}
 LANDMINE_SPLITS = 5
 TERRAINS = {"first terrain": range(15), "second terrain": range(15, 29)}
+# On so few samples, the default's first try at a low rank would take most of the time.
+METHOD = "coordinate"
+
+#: A function from the data and the weights to a problem, and those weights' starts.
+Machine = tuple[Callable[..., mo.Problem], dict[str, float]]
+
+
+def machine(formulation: Callable[..., mo.Problem], structure: Any) -> Machine:
+    """The structure is a function of lam, or a fixed task kernel."""
+
+    def problem(data: mo.Tasks, C: float, sigma: float, lam: float = 0.0) -> mo.Problem:
+        coupling = structure(lam) if callable(structure) else structure
+        return formulation(data, C, mo.RBF(0.5 / sigma**2), coupling)
+
+    return problem, {name: x for name, x in START.items() if name != "lam" or callable(structure)}
 
 
 def accuracy(solution: mo.Solution, rows: mo.Tasks) -> float:
@@ -47,15 +54,21 @@ def planar_trial(number: int, repeat: int) -> tuple[dict[str, float], dict[str, 
     draw = partial(planar_tasks, degrees=5 * number, shift=0.05 * number)
     seed = 2 * (REPEATS * number + repeat)
     train, test = draw(seed=seed), draw(TEST_PER_CLASS, seed=seed + 1)
-    problems = {
-        name: tuned_problem(machine, train, PAPER_GRID, accuracy)
-        for name, machine in PLANAR_MACHINES.items()
+    machines = {
+        "Independent SVMs": machine(F.rmtl, np.eye(3)),
+        "rMTL": machine(F.rmtl, mo.Star),
+        "FrMTL": machine(F.frmtl, mo.Star),
     }
-    fits, gaps = {name: certified(problem) for name, problem in problems.items()}, {}
+    tuned = {
+        name: mo.tune(make, train, start, cv=3, method=METHOD)
+        for name, (make, start) in machines.items()
+    }
+    fits, gaps = {name: each.solution for name, each in tuned.items()}, {}
+    frmtl = machines["FrMTL"][0](train, **tuned["FrMTL"].best)
     for text, eps in CVM_EPS.items():
         name = f"FrMTL-CVM, eps {text}"
-        fits[name] = problems["FrMTL"].solve(method="cvm", eps=eps)
-        gaps[name] = true_gap(problems["FrMTL"], fits[name]["alpha"])
+        fits[name] = frmtl.solve(method="cvm", eps=eps)
+        gaps[name] = true_gap(frmtl, fits[name]["alpha"])
     return {name: accuracy(fit, test) for name, fit in fits.items()}, gaps
 
 
@@ -115,21 +128,13 @@ def landmine_machines(terrains: Mapping[str, range]) -> dict[str, Machine]:
         "Two-terrain tree": partial(mo.Tree, tree),
         "Two-terrain graph": partial(mo.Graph, graph),
     }
-    return {name: Machine(F.frmtl, structure) for name, structure in structures.items()}
+    return {name: machine(F.frmtl, structure) for name, structure in structures.items()}
 
 
-def auc(labels: Array, scores: Array) -> float:
-    """`roc_auc_score`, whose checks of its input would take longer than all the fitting."""
-    return (1 + np.sign(scores[labels > 0, None] - scores[labels <= 0]).mean()) / 2
-
-
-def task_aucs(solution: mo.Solution, rows: mo.Tasks) -> Array:
+def task_aucs(solution: Any, rows: mo.Tasks) -> Array:
     scores = solution.decision_function(rows.X, rows.task)
-    return 100 * np.array([*task_scores(auc, rows.y, scores, rows.task).values()])
-
-
-def mean_auc(solution: mo.Solution, rows: mo.Tasks) -> float:
-    return task_aucs(solution, rows).mean()
+    areas = metrics.by_task(metrics.auc, rows.y > 0, scores, task=rows.task)
+    return 100 * np.array([*areas.values()])
 
 
 def compare_structures(
@@ -139,20 +144,29 @@ def compare_structures(
     n_splits: int = LANDMINE_SPLITS,
 ) -> None:
     """Train on each of `n_splits` disjoint parts of the rows, and test on all the others."""
-    aucs = defaultdict(list)
-    for test, train in folds(data, n_splits):
-        for name, machine in landmine_machines(terrains).items():
-            problem = tuned_problem(machine, train, LANDMINE_GRID, mean_auc, mo.Tasks.standardized)
-            aucs[name].append(task_aucs(certified(problem), test))
-    means = {name: np.mean(splits, axis=1) for name, splits in aucs.items()}
-    by_task = {name: np.mean(splits, axis=0) for name, splits in aucs.items()}
+    folds = TaskKFold(n_splits, task=0, random_state=0).split(np.c_[data.task], data.y)
+    found = mo.compare(
+        landmine_machines(terrains),
+        data,
+        splits=[(fold, rest) for rest, fold in folds],
+        scoring="auc",
+        prepare=mo.Tasks.standardized,
+        method=METHOD,
+        keep_models=True,
+    )
+    means = {name: 100 * scores.to_numpy() for name, scores in found.scores.items()}
+    tests = [data.take(test) for _, test in found.splits]
+    by_task = {
+        name: np.mean(list(map(task_aucs, fits, tests)), axis=0)
+        for name, fits in found.models.items()
+    }
     output.table(
         "landmine",
         ["Structure", "Mean AUC", "Gain", *map(str.capitalize, terrains)],
         [
             [name, *against(means["Single-task"], means[name])]
             + [f"{by_task[name][members].mean():.1f}" for members in terrains.values()]
-            for name in aucs
+            for name in means
         ],
     )
     with output.figure("landmine", (10, 4.2)) as figure:

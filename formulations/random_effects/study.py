@@ -8,13 +8,12 @@ Rewrites the results in this folder's README.md, which describes the protocol.
 import time
 import warnings
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics import f1_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -34,56 +33,52 @@ from mtlopt.arrays import Array
 
 SPLITS, LABEL_SPLITS, TASK_FOLDS = 5, 3, 5
 LABEL_SETS = ("emotions", "medical", "enron")
+POOLED_RIDGE = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-3, 4, 15)))
 
 
 def table(data: mo.Tasks) -> Array:
     return np.column_stack([np.asarray(data.task), data.X])
 
 
-def splits(data: mo.Tasks, share: float) -> list[tuple[mo.Tasks, mo.Tasks]]:
+def compared(models: dict[str, Any], data: mo.Tasks, share: float, scoring: str) -> Any:
     masks = (training_rows(data, share, seed) for seed in range(SPLITS))
-    return [(data.take(mask), data.take(~mask)) for mask in masks]
+    splits = [(mask, ~mask) for mask in masks]
+    return mo.compare(models, data, splits=splits, scoring=scoring, keep_models=True)
 
 
 def error(predicted: Array, y: Array) -> float:
     return float(np.mean((predicted - y) ** 2) / y.var())
 
 
-def pooled_ridge(train: mo.Tasks, test: mo.Tasks) -> Array:
-    model = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-3, 4, 15)))
-    return np.asarray(model.fit(train.X, train.y).predict(test.X))
-
-
-def untuned(kind: Any, **options: Any) -> Callable[[mo.Tasks, mo.Tasks], Array]:
-    return lambda train, test: (
-        kind(task=0, **options).fit(table(train), train.y).predict(table(test))
-    )
-
-
 def errors(sets: list[Grouped], output: Output) -> None:
     """Test MSE over the variance, and the coverage of 90% prediction intervals."""
+    models = {
+        "pooled": POOLED_RIDGE,
+        "random effects": E.MultiTaskRegressor(),
+        "low rank": E.LowRankRowSparseRegressor(),
+        "TSK": E.TSKRegressor(),
+    }
     rows = []
-    for source in sets:
-        pairs = splits(source.data, source.training_share)
-        methods: list[Callable[[mo.Tasks, mo.Tasks], Array]] = [
-            pooled_ridge,
-            partial(mixed_model, slope=source.slope),
-            untuned(E.MultiTaskRegressor),
-            untuned(E.LowRankRowSparseRegressor),
-            untuned(E.TSKRegressor),
-        ]
-        means = [np.mean([error(fit(*pair), pair[1].y) for pair in pairs]) for fit in methods]
-        covered = np.mean([coverage(*pair) for pair in pairs])
-        cells = [f"{mean:#.3g}" for mean in means]
-        cells.insert(3, f"{means[2] / means[1] - 1:+.1%}")
-        rows.append([f"{source.name} ({source.training_share:.0%})", *cells, f"{covered:.1%}"])
+    for name, data, share, slope in sets:
+        found = compared(models, data, share, "nmse")
+        pairs = [(data.take(train), data.take(test)) for train, test in found.splits]
+        began = time.perf_counter()
+        mixed = np.mean([error(mixed_model(train, test, slope), test.y) for train, test in pairs])
+        seconds = found.seconds["random effects"].mean(), (time.perf_counter() - began) / SPLITS
+        print(f"{name}: random effects {seconds[0]:.2f} s, GPBoost {seconds[1]:.2f} s", flush=True)
+        fits = zip(found.models["random effects"], pairs, strict=True)
+        covered = np.mean([coverage(fit.estimators[0], test) for fit, (_, test) in fits])
+        pooled, ours, *others = found.scores.mean()
+        cells = [f"{mean:#.3g}" for mean in (pooled, mixed, ours, *others)]
+        cells.insert(3, f"{ours / mixed - 1:+.1%}")
+        rows.append([f"{name} ({share:.0%})", *cells, f"{covered:.1%}"])
     header = ["Set (training share)", "Pooled ridge", "Mixed model", "Random effects"]
     output.table("errors", [*header, "Against mixed", "Low rank", "TSK", "Coverage"], rows)
 
 
-def coverage(train: mo.Tasks, test: mo.Tasks) -> float:
-    model = E.MultiTaskRegressor(task=0).fit(table(train), train.y)
-    lower, upper = model.prediction_intervals(table(test), 0.9).T
+def coverage(model: Any, test: mo.Tasks) -> float:
+    labels = np.array(test.names)[test.task]
+    lower, upper = model.prediction_intervals(np.c_[labels, test.X], 0.9).T
     return float(np.mean((lower <= test.y) & (test.y <= upper)))
 
 
@@ -101,7 +96,8 @@ def new_tasks(sets: list[Grouped], output: Output) -> None:
         for held in (fold == k for k in range(TASK_FOLDS)):
             train, test = data.take(~held), data.take(held)
             model = E.MultiTaskRegressor(task=0, unknown="average").fit(table(train), train.y)
-            pooled[held], ours[held] = pooled_ridge(train, test), model.predict(table(test))
+            pooled[held] = POOLED_RIDGE.fit(train.X, train.y).predict(test.X)
+            ours[held] = model.predict(table(test))
             bounds[held] = model.prediction_intervals(table(test), 0.9)
         theirs, mine = error(pooled, data.y), error(ours, data.y)
         covered = np.mean((bounds[:, 0] <= data.y) & (data.y <= bounds[:, 1]))
@@ -141,39 +137,16 @@ def labels(folder: Path, output: Output) -> None:
 def landmine(folder: Path, output: Output) -> None:
     """The mean AUC over the tasks. `alpha=1` poses a fixed penalty."""
     data, rows = mo.read(folder / "landmine" / "LandmineData.mat"), []
-
-    def auc(train: mo.Tasks, test: mo.Tasks, **options: Any) -> float:
-        model = E.MultiTaskClassifier(task=0, **options).fit(table(train), train.y)
-        scores = model.decision_function(table(test))
-        return float(
-            np.mean(list(E.task_scores(roc_auc_score, test.y, scores, test.task).values()))
-        )
-
+    models = {"fixed": E.MultiTaskClassifier(alpha=1), "chosen": E.MultiTaskClassifier()}
     for share in (0.1, 0.3, 0.5):
-        scores = [(auc(*pair, alpha=1), auc(*pair)) for pair in splits(data, share)]
-        rows.append([f"{share:.0%}", *(mean_and_error(each, 3) for each in np.transpose(scores))])
+        scores = compared(models, data, share, "auc").scores
+        rows.append([f"{share:.0%}", *(mean_and_error(each, 3) for each in scores.to_numpy().T)])
     output.table("landmine", ["Training share", "`alpha=1`", "Random effects"], rows)
-
-
-def seconds(sets: list[Grouped]) -> None:
-    """Printed only: the median time to fit and predict."""
-    for source in sets:
-        pairs = splits(source.data, source.training_share)
-        for name, fit in (
-            ("random effects", untuned(E.MultiTaskRegressor)),
-            ("GPBoost", partial(mixed_model, slope=source.slope)),
-        ):
-            times = []
-            for pair in pairs:
-                began = time.perf_counter()
-                fit(*pair)
-                times.append(time.perf_counter() - began)
-            print(f"{source.name}, {name}: {np.median(times):.2f} s", flush=True)
 
 
 def main() -> None:
     parser = study_parser(__doc__, __file__)
-    parts = ("errors", "new-tasks", "labels", "landmine", "estimates", "coverage", "seconds")
+    parts = ("errors", "new-tasks", "labels", "landmine", "estimates", "coverage")
     parser.add_argument("--part", choices=parts, action="append", help="default: all")
     arguments = parser.parse_args()
     folder, output = arguments.data_folder, Output(arguments.output, "random-effects")
@@ -186,7 +159,6 @@ def main() -> None:
         "landmine": lambda: landmine(folder, output),
         "estimates": lambda: simulated.against_gpboost(output),
         "coverage": lambda: simulated.coverage(output),
-        "seconds": lambda: seconds(sets),
     }
     for part in arguments.part or parts:
         runs[part]()

@@ -1,11 +1,11 @@
 """What sharing must beat: one model for all tasks, and one for each task alone.
 
-Both are ridge-penalised linear, logistic or Poisson models on z-scores, with an intercept. The
-ridge is tuned for the model's own loss, and the independent tasks have its weight in common.
+Both are ridge-penalised linear, logistic or Poisson models with an intercept, on z-scores unless
+the user prepares the features. The ridge is tuned for the model's own loss, and the independent
+tasks have its weight in common.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from mtlopt.arrays import Array
 from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.experiments.criteria import Kind, Predictor, classes_of
-from mtlopt.experiments.entrants import Entrant, Fitted, ObjectiveEntrant, Preparation, Training
+from mtlopt.experiments.entrants import Entrant, Fitted, ObjectiveEntrant, Training
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import logistic_loss, poisson_loss, squared_loss
 from mtlopt.language.penalties import ridge
@@ -36,7 +36,7 @@ class Baseline(Entrant):
             training,
             criterion=None,
             solving={**training.solving, "method": "auto"},
-            prepare=partial(_standardized_after, training.prepare),
+            prepare=training.prepare or Tasks.standardized,
         )
         entrant = ObjectiveEntrant(self._problem, {"weight": _START * data.weight_unit})
         if self.target != "classes" or len(classes := classes_of(data)) == 2:
@@ -60,10 +60,6 @@ class Baseline(Entrant):
 
 def baselines(target: Kind) -> dict[str, Entrant]:
     return {"pooled": Baseline(target, True), "independent": Baseline(target, False)}
-
-
-def _standardized_after(prepare: Preparation | None, data: Tasks) -> Tasks:
-    return (data if prepare is None else prepare(data)).standardized()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,30 +1,29 @@
-"""`compare`: from some models and their data to a table of test scores.
+"""`compare`: from some models and their data to a table of test scores."""
 
-A job is one model on one split. It is handed all that it needs and shares nothing with the others,
-so the results do not depend on the workers.
-"""
-
-import math
-import re
-import threading
-import time
-import warnings
+import numbers
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed, parallel_config
+from joblib import Parallel, delayed
 
-from mtlopt.arrays import Array, boolean, positive_number
-from mtlopt.data.derived import filled_from
+from mtlopt.arrays import boolean, positive_integer, positive_number
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.experiments.baselines import baselines
 from mtlopt.experiments.criteria import Criterion, Kind, classes_of, common_kind, criterion_for
-from mtlopt.experiments.entrants import Entrant, Fitted, ObjectiveEntrant, Training
+from mtlopt.experiments.entrants import Entrant, ObjectiveEntrant, Training
+from mtlopt.experiments.jobs import (
+    Job,
+    Outcome,
+    Tester,
+    failure,
+    parts_of,
+    recorded_warnings,
+    warn_once,
+)
 from mtlopt.experiments.result import ModelComparison
 from mtlopt.experiments.splits import repeated_splits
 from mtlopt.tuning.folds import Split, given_splits, group_index
@@ -54,8 +53,10 @@ def compare(
 ) -> ModelComparison:
     """Test models on the same random splits of every task, tuning each inside the training part.
 
-    A pooled and an independent ridge model run beside them, as baselines. Missing values that
-    `read` filled, and the scaling of `data.standardized()`, are fitted anew on each training part.
+    A pooled and an independent ridge model run beside them as baselines, on z-scores or on what
+    `prepare` gives. Missing values that `read` filled, and the scaling of `data.standardized()`,
+    are fitted anew on each training part. Any other step that learns from the data belongs in
+    `prepare`.
 
     An estimator is cloned, and chooses its own parameters if it is a search. One of ours is told
     each sample's task, whatever its `task` says. Any other is not: it sees the features of all
@@ -96,6 +97,8 @@ def compare(
     data.require_rows("a comparison")
     if isinstance(random_state, bool) or not isinstance(random_state, int | np.integer):
         raise ValueError(f"random_state must be a whole number, not {random_state!r:.60}")
+    if isinstance(cv, numbers.Number) and positive_integer(cv, "cv") < 2:
+        raise ValueError("cv must be at least 2 folds")
     group = None if groups is None else group_index(groups, data.n_rows)
     if splits is None:
         splits = repeated_splits(data, repeats, test_size, random_state, group)
@@ -109,83 +112,23 @@ def compare(
     training = Training(None, cv, int(random_state), solving, prepare, next(scalings, None))
     # Estimators sort their classes, so all models must for their scores to have one sign.
     data = altered(on_features(data), class_order=())
-    kinds = _kinds(entrants, _parts(data, splits[0])[0], training, scoring)
+    kinds = _kinds(entrants, parts_of(data, splits[0])[0], training, scoring)
     criterion = criterion_for(scoring, kinds.values(), data, splits)
-    trial = _Trial(data, group, replace(training, criterion=criterion), criterion)
+    tester = Tester(data, group, replace(training, criterion=criterion), criterion)
     kept = boolean(keep_models, "keep_models")
-    jobs = [_Job(name, entrant, False, kept) for name, entrant in entrants.items()]
+    jobs = [Job(name, entrant, False, kept) for name, entrant in entrants.items()]
     references = baselines(common_kind(kinds.values(), scoring))
-    jobs += [_Job(name, entrant, True, False) for name, entrant in references.items()]
+    jobs += [Job(name, entrant, True, False) for name, entrant in references.items()]
     count = len(jobs) * len(splits)
     with progress_bar("comparing", count, boolean(progress, "progress")) as tick:
-        calls = (delayed(trial)(job, split) for split in splits for job in jobs)
+        calls = (delayed(tester)(job, split) for split in splits for job in jobs)
         done = Parallel(n_jobs)(map(tick, calls))
     outcomes = [done[k :: len(jobs)] for k in range(len(jobs))]
     for job, own in zip(jobs, outcomes, strict=True):
-        _warn_once(job.title, own)
+        warn_once(job.title, own)
     ours = dict(zip(entrants, outcomes, strict=False))
     others = dict(zip(references, outcomes[len(entrants) :], strict=True))
-    return _gathered(ours, others, criterion, splits, kept)
-
-
-class _Job(NamedTuple):
-    name: str
-    entrant: Entrant
-    is_baseline: bool
-    keeps_model: bool
-
-    @property
-    def title(self) -> str:
-        return f"the {self.name} baseline" if self.is_baseline else f"model {self.name!r}"
-
-
-class _Outcome(NamedTuple):
-    score: float
-    seconds: float
-    fitted: Any
-    warnings: list[tuple[type[Warning], str]]
-
-
-@dataclass(frozen=True, eq=False)
-class _Trial:
-    """Fits a job's model to a split's training part, and scores it on the rest."""
-
-    data: Tasks
-    group: Array | None
-    training: Training
-    criterion: Criterion
-
-    def __call__(self, job: _Job, split: Split) -> _Outcome:
-        # The workers are busy with the other jobs, so whatever is inside this one runs in turn.
-        with parallel_config("sequential"), _recorded_warnings() as caught:
-            try:
-                score, seconds, fitted = self._tested(job.entrant, split)
-            except Exception as error:
-                if not job.is_baseline:
-                    raise _failure(job.title, error) from error
-                # The user did not ask for it, so it must not cost them the comparison.
-                return _Outcome(math.nan, math.nan, None, [(UserWarning, f"no score: {error}")])
-        kept = fitted if job.keeps_model else replace(fitted, model=None)  # type: ignore[arg-type]
-        return _Outcome(score, seconds, kept, [(w.category, str(w.message)) for w in caught])
-
-    def _tested(self, entrant: Entrant, split: Split) -> tuple[float, float, Fitted]:
-        train, test = _parts(self.data, split)
-        groups = None if self.group is None else self.group[split[0]]
-        began = time.perf_counter()
-        fitted = entrant.fit(train, groups, self.training)
-        seconds = time.perf_counter() - began
-        if not math.isfinite(score := float(self.criterion.measure(fitted.model, test))):
-            raise ValueError(
-                f"its {self.criterion.name} on a split's {test.n_rows} test samples is {score}: "
-                "test on more, or use another score"
-            )
-        return score, seconds, fitted
-
-
-def _parts(data: Tasks, split: Split) -> tuple[Tasks, Tasks]:
-    """The training and the test samples, with missing values filled from the former alone."""
-    filled = filled_from(data, split[0])
-    return filled.take(split[0]), filled.take(split[1])
+    return _gathered(ours, others, criterion, splits)
 
 
 def _entrants(models: Any) -> dict[str, Entrant]:
@@ -233,10 +176,10 @@ def _kinds(
     kinds: dict[str, Kind] = {}
     for name, entrant in entrants.items():
         try:
-            with _recorded_warnings():  # its jobs will give them again
+            with recorded_warnings():  # its jobs will give them again
                 kinds[name] = entrant.kind(data, training, by_predictions=not callable(scoring))
         except Exception as error:
-            raise _failure(f"model {name!r}", error) from error
+            raise failure(f"model {name!r}", error) from error
     if common_kind(kinds.values(), scoring) == "classes" and not callable(scoring):
         regressors = [name for name, kind in kinds.items() if kind != "classes"]
         if regressors and (count := len(classes_of(data))) > 2:
@@ -247,58 +190,29 @@ def _kinds(
     return kinds
 
 
-def _failure(title: str, error: Exception) -> ValueError:
-    cause = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
-    return ValueError(f"{title} failed: {cause}")
-
-
-@contextmanager
-def _recorded_warnings() -> Iterator[list[warnings.WarningMessage]]:
-    """Python's filters are global, so on any thread but the main one warnings take their course."""
-    if threading.current_thread() is not threading.main_thread():
-        yield []
-        return
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        yield caught
-
-
-def _warn_once(title: str, outcomes: list[_Outcome]) -> None:
-    """For all the warnings of a model that differ only in their numbers."""
-    first, splits = {}, Counter[tuple[type[Warning], str]]()
-    for outcome in outcomes:
-        own = {(kind, re.sub(r"\d[\d.e+-]*", "", text)): text for kind, text in outcome.warnings}
-        first = own | first
-        splits.update(own.keys())
-    for key, count in splits.items():
-        message = f"{title}, in {count} of {len(outcomes)} splits: {first[key]}"
-        warnings.warn(message, key[0], stacklevel=3)
-
-
 def _gathered(
-    models: Mapping[str, list[_Outcome]],
-    references: Mapping[str, list[_Outcome]],
+    models: Mapping[str, list[Outcome]],
+    references: Mapping[str, list[Outcome]],
     criterion: Criterion,
     splits: list[Split],
-    keeps_models: bool,
 ) -> ModelComparison:
     import pandas as pd
 
-    def frame(outcomes: Mapping[str, Iterable[_Outcome]], field: str) -> pd.DataFrame:
+    def frame(outcomes: Mapping[str, Iterable[Outcome]], field: str) -> pd.DataFrame:
         columns = [[getattr(each, field) for each in own] for own in outcomes.values()]
         names = pd.Index(list(outcomes), tupleize_cols=False)
         return pd.DataFrame(np.transpose(columns), columns=names).rename_axis("split")
 
-    fits = {name: [outcome.fitted for outcome in own] for name, own in models.items()}
-    dead = {name: Counter(x for fit in own for x in fit.dead_blocks) for name, own in fits.items()}
+    dead = {name: Counter(b for x in own for b in x.dead_blocks) for name, own in models.items()}
+    fits = {name: [x.model for x in own if x.model is not None] for name, own in models.items()}
     return ModelComparison(
         scoring=criterion.name,
         greater_is_better=criterion.sign > 0,
         scores=frame(models, "score"),
         baselines=frame(references, "score"),
         seconds=frame(models, "seconds"),
-        best={name: [fit.best for fit in own] for name, own in fits.items()},
+        best={name: [x.best for x in own] for name, own in models.items()},
         dead_blocks={name: dict(counts) for name, counts in dead.items() if counts},
         splits=splits,
-        models={name: [fit.model for fit in own] for name, own in fits.items() if keeps_models},
+        models={name: own for name, own in fits.items() if own},
     )

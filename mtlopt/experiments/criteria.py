@@ -13,6 +13,7 @@ from mtlopt import metrics
 from mtlopt.arrays import Array
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks, real_targets
+from mtlopt.errors import advice
 from mtlopt.tuning.folds import Split
 
 #: What a model takes the targets for. Under "shares" the columns of y are one sample's classes.
@@ -62,10 +63,8 @@ def criterion_for(
     if scoring is None:
         scoring = next(name for name in suited if _is_a_default(name, kinds, data, splits))
     if not isinstance(scoring, str) or scoring not in suited:
-        raise ValueError(
-            f"scoring={scoring!r:.60} does not suit these models and targets: use one of "
-            f"{list(suited)}, or a function (model, held_out)"
-        )
+        names = ", ".join(suited) + advice(", or a function (model, held_out)", shell="")
+        raise ValueError(f"the score {scoring!r:.60} does not suit these models: use {names}")
     return Criterion(scoring, *suited[scoring])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from mtlopt.arrays import Array, positive_integer
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks
+from mtlopt.errors import option
 from mtlopt.tuning.folds import Split, keeping_classes, strata
 
 #: Whole-number targets with more distinct values than this are not taken for classes.
@@ -24,7 +25,7 @@ def repeated_splits(
     """
     positive_integer(repeats, "repeats")
     if not (isinstance(test_size, numbers.Real) and 0 < float(test_size) < 1):
-        raise ValueError(f"test_size must be a share between 0 and 1, not {test_size!r:.60}")
+        raise ValueError(f"{option('test_size', test_size)} is not a share between 0 and 1")
     task = np.zeros(data.n_rows, int) if data.task is None else data.task
     classes = _classes(data)
     stratum = strata(classes, data.n_rows)
@@ -36,14 +37,14 @@ def repeated_splits(
         splits.append((np.flatnonzero(~is_test), np.flatnonzero(is_test)))
     # Where every task is within one group, whole tasks are meant to be held out.
     are_tasks_whole = group is not None and len(set(zip(task, unit, strict=True))) == len(set(task))
+    scarcity = f"{option('test_size', test_size)} leaves a split with no sample to test on"
+    if not all(len(test) for _, test in splits):
+        raise ValueError(scarcity)
     for needed, in_each_task in _needed_in_training(data, classes):
         owner = task if in_each_task and not are_tasks_whole else None
         splits = keeping_classes(splits, needed, owner, group)
-    if len(splits) < repeats or not all(len(test) for _, test in splits):
-        raise ValueError(
-            f"test_size={test_size} leaves a split of the {data.n_rows} samples with none to test "
-            "on, once training has one of each task and class"
-        )
+    if len(splits) < repeats:
+        raise ValueError(f"{scarcity}, once training has one of each task and class")
     return splits
 
 

@@ -1,8 +1,4 @@
-import numpy as np
-import pytest
-from sklearn.metrics import roc_auc_score
-
-from formulations.frmtl import study, timing, tuning
+from formulations.frmtl import study, timing
 from formulations.reporting import Output
 from mtlopt.data.generators import related_tasks
 
@@ -13,8 +9,6 @@ def column(path, index):
 
 
 def test_every_part_runs_and_writes_sound_tables(tmp_path, monkeypatch):
-    monkeypatch.setattr(study, "PAPER_GRID", {"C": [0.1]})
-    monkeypatch.setattr(study, "LANDMINE_GRID", {"lam": [10.0]})
     monkeypatch.setattr(timing, "REPEATS", 1)
     output = Output(tmp_path, "frmtl")
 
@@ -33,19 +27,6 @@ def test_every_part_runs_and_writes_sound_tables(tmp_path, monkeypatch):
         gaps = column(tmp_path / "frmtl-timing-gaps.md", peer)
         assert list(gaps) == ["60", "120"] and max(gaps.values()) < 1e-5
     assert len([*tmp_path.glob("*.png")]) == 3
-
-
-def test_the_search_follows_a_valley_to_its_floor():
-    def score(setting):
-        C, lam = np.log10([setting.C, setting.lam])
-        return -((C - lam) ** 2) - 4 * (lam - 2) ** 2 - 0.1 * (setting.sigma - 8) ** 2
-
-    assert tuning.coordinate_search(score, study.PAPER_GRID) == (100, 8, 100)
-
-
-def test_auc_counts_ties_as_scikit_learn_does():
-    labels, scores = np.random.default_rng(0).integers([[2], [5]], size=(2, 50))
-    assert study.auc(labels, scores) == pytest.approx(roc_auc_score(labels, scores))
 
 
 def test_a_contender_stops_growing_past_the_cap(monkeypatch):
