@@ -100,9 +100,7 @@ def compare(
     if isinstance(cv, numbers.Number) and positive_integer(cv, "cv") < 2:
         raise ValueError("cv must be at least 2 folds")
     group = None if groups is None else group_index(groups, data.n_rows)
-    if splits is None:
-        splits = repeated_splits(data, repeats, test_size, random_state, group)
-    else:
+    if splits is not None:
         for_splitter = group if hasattr(splits, "split") else None
         splits = given_splits(splits, data.X, data.y, for_splitter, data.n_rows, "splits")
         if any(np.intersect1d(*split).size for split in splits):
@@ -112,12 +110,17 @@ def compare(
     training = Training(None, cv, int(random_state), solving, prepare, next(scalings, None))
     # Estimators sort their classes, so all models must for their scores to have one sign.
     data = altered(on_features(data), class_order=())
-    kinds = _kinds(entrants, parts_of(data, splits[0])[0], training, scoring)
+    # The splits depend on what the models take the targets for, which shows in their problems. A
+    # training part that suits counts lets any of those be built.
+    first, *_ = splits or repeated_splits(data, "counts", 1, test_size, random_state, group)
+    kinds = _kinds(entrants, parts_of(data, first)[0], training, scoring)
+    kind = common_kind(kinds.values(), scoring)
+    splits = splits or repeated_splits(data, kind, repeats, test_size, random_state, group)
     criterion = criterion_for(scoring, kinds.values(), data, splits)
     tester = Tester(data, group, replace(training, criterion=criterion), criterion)
     kept = boolean(keep_models, "keep_models")
     jobs = [Job(name, entrant, False, kept) for name, entrant in entrants.items()]
-    references = baselines(common_kind(kinds.values(), scoring))
+    references = baselines(kind)
     jobs += [Job(name, entrant, True, False) for name, entrant in references.items()]
     count = len(jobs) * len(splits)
     with progress_bar("comparing", count, boolean(progress, "progress")) as tick:

@@ -20,10 +20,7 @@ from joblib import parallel_config
 from mtlopt.arrays import Array
 from mtlopt.data.derived import filled_from
 from mtlopt.data.tasks import Tasks
-from mtlopt.experiments.criteria import (
-    Criterion,
-    Predictor,
-)
+from mtlopt.experiments.criteria import Criterion, Predictor
 from mtlopt.experiments.entrants import Entrant, Fitted, Training
 from mtlopt.tuning.folds import Split
 from mtlopt.tuning.trials import Point

@@ -1,4 +1,4 @@
-"""Repeated hold-out splits within tasks. They depend on the data and the seed alone."""
+"""Repeated hold-out splits within tasks. All the models of a comparison get the same."""
 
 import numbers
 from typing import Any
@@ -9,14 +9,12 @@ from mtlopt.arrays import Array, positive_integer
 from mtlopt.data.schema import distinct
 from mtlopt.data.tasks import Tasks
 from mtlopt.errors import option
+from mtlopt.experiments.criteria import Kind
 from mtlopt.tuning.folds import Split, keeping_classes, strata
-
-#: Whole-number targets with more distinct values than this are not taken for classes.
-_MOST_CLASSES = 20
 
 
 def repeated_splits(
-    data: Tasks, repeats: int, test_size: Any, seed: int, group: Array | None = None
+    data: Tasks, kind: Kind, repeats: int, test_size: Any, seed: int, group: Array | None = None
 ) -> list[Split]:
     """Each tests on that share of every task, and of every class in it, to within one sample.
 
@@ -27,7 +25,7 @@ def repeated_splits(
     if not (isinstance(test_size, numbers.Real) and 0 < float(test_size) < 1):
         raise ValueError(f"{option('test_size', test_size)} is not a share between 0 and 1")
     task = np.zeros(data.n_rows, int) if data.task is None else data.task
-    classes = _classes(data)
+    classes = _classes(data, kind)
     stratum = strata(classes, data.n_rows)
     unit = np.arange(data.n_rows) if group is None else group
     first = np.unique(unit, return_index=True)[1]
@@ -40,7 +38,7 @@ def repeated_splits(
     scarcity = f"{option('test_size', test_size)} leaves a split with no sample to test on"
     if not all(len(test) for _, test in splits):
         raise ValueError(scarcity)
-    for needed, in_each_task in _needed_in_training(data, classes):
+    for needed, in_each_task in _needed_in_training(data, kind, classes):
         owner = task if in_each_task and not are_tasks_whole else None
         splits = keeping_classes(splits, needed, owner, group)
     if len(splits) < repeats:
@@ -59,25 +57,26 @@ def _systematic_sample(
     return chosen
 
 
-def _classes(data: Tasks) -> Array | None:
-    """Each target's class as a number, and NaN where it is missing; None if they are no classes."""
+def _classes(data: Tasks, kind: Kind) -> Array | None:
+    """Each target's class as a number, and NaN where it is missing; None if they are no classes.
+
+    Counts and ratings are none. Stratified, a few training samples would be more typical of them
+    than real ones are, and every model would look better than it is.
+    """
     labels, index = distinct(data.y[data.observed], "y")
-    if len(labels) > 2 and data.y.dtype.kind in "iuf":
-        are_whole = all(float(label).is_integer() for label in labels[: _MOST_CLASSES + 1])
-        if len(labels) > _MOST_CLASSES or not are_whole:
-            return None
+    if len(labels) > 2 and data.y.dtype.kind in "iuf" and kind != "classes":
+        return None
     classes = np.full(data.y.shape, np.nan)
     classes[data.observed] = index
     return classes
 
 
-def _needed_in_training(data: Tasks, classes: Array | None) -> list[tuple[Array, bool]]:
+def _needed_in_training(data: Tasks, kind: Kind, classes: Array | None) -> list[tuple[Array, bool]]:
     """Labels of which training must hold each, and whether it must in each task. NaN is none."""
-    counts = (data.observed.T & (data.sample_weight > 0)).T
-    needed = [(np.where(counts, 1.0, np.nan), True)]
-    is_numeric = data.y.dtype.kind in "biuf"
-    if classes is not None and ((is_binary := np.nanmax(classes) == 1) or not is_numeric):
-        needed.append((np.where(counts, classes, np.nan), is_binary))
-    elif is_numeric and np.nanmin(data.y) == 0:
-        needed.append((np.where(counts & (data.y > 0), 1.0, np.nan), True))
+    is_used = (data.observed.T & (data.sample_weight > 0)).T
+    needed = [(np.where(is_used, 1.0, np.nan), True)]
+    if classes is not None:
+        needed.append((np.where(is_used, classes, np.nan), np.nanmax(classes) == 1))
+    elif kind == "counts" and np.nanmin(data.y) == 0:
+        needed.append((np.where(is_used & (data.y > 0), 1.0, np.nan), True))
     return needed

@@ -28,7 +28,7 @@ def test_it_scores_what_solve_fits_and_writes_its_files(table, tmp_path, capsys)
     models = json.loads(capsys.readouterr().out)["models"]
     assert list(models["dirty_model"]["weights"][0]) == ["beta"]
 
-    train, test = repeated_splits(mo.read("data.csv", "y", "site"), 2, 0.3, 0)[0]
+    train, test = repeated_splits(mo.read("data.csv", "y", "site"), "real", 2, 0.3, 0)[0]
     table.iloc[train].to_csv("train.csv", index=False)
     assert main(["solve", "lasso", "train.csv", *COLUMNS, "--alpha", "2", "-o", "m.mtl"]) == 0
     errors = mo.load("m.mtl").predict(table.iloc[test]) - table["y"].iloc[test]

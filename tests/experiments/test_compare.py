@@ -142,7 +142,7 @@ def test_a_regressor_competes_on_two_classes_and_tiny_tasks_take_accuracy():
 
 
 def test_several_classes():
-    data = mo.Tasks(X, np.array(list("abc"))[X.argmax(axis=1)], TASK)
+    data = mo.Tasks(X, 10 * X.argmax(axis=1), TASK)
     found = compare({"a": LogisticRegression()}, data, repeats=1)
     assert found.scoring == "accuracy" and found.baselines["pooled"][0] > 0.7
     shares = mo.Tasks(X, np.eye(3)[X.argmax(axis=1)])

@@ -18,7 +18,7 @@ def test_each_class_of_each_task_gives_its_share_and_keeps_a_sample(sizes, share
     task = np.repeat(np.arange(len(sizes) + 1), [*sizes, 40])
     y = np.r_[np.random.default_rng(seed).random(len(task) - 2) < 0.3, True, False].astype(int)
     cell, totals = 2 * task + y, np.bincount(2 * task + y)
-    for train, test in repeated_splits(tasks(y, task), 3, share, seed):
+    for train, test in repeated_splits(tasks(y, task), "classes", 3, share, seed):
         assert sorted([*train, *test]) == list(range(len(y)))
         assert set(cell[train]) == set(cell)
         assert (np.abs(np.bincount(cell[test], minlength=len(totals)) - share * totals) < 1).all()
@@ -27,7 +27,7 @@ def test_each_class_of_each_task_gives_its_share_and_keeps_a_sample(sizes, share
 def test_the_seed_fixes_the_splits_and_every_sample_is_as_likely_to_be_tested():
     data = tasks(np.linspace(0, 1, 15), np.arange(15) % 3)
     first, again, other = (
-        np.concatenate([test for _, test in repeated_splits(data, 1000, 0.3, seed)])
+        np.concatenate([test for _, test in repeated_splits(data, "real", 1000, 0.3, seed)])
         for seed in (0, 0, 1)
     )
     assert np.array_equal(first, again) and not np.array_equal(first, other)
@@ -39,12 +39,23 @@ def test_training_keeps_a_columns_only_target_and_a_tasks_only_count_or_weight()
     counts = tasks(np.r_[np.arange(30), np.zeros(8), 4], np.arange(39) // 30)
     weighted = tasks(np.linspace(1, 2, 9), np.arange(9) // 5, sample_weight=[1] * 5 + [0, 0, 0, 1])
     for data in (tasks(Y), counts, weighted):
-        assert all(data.n_rows - 1 in train for train, _ in repeated_splits(data, 20, 0.5, 0))
+        assert all(
+            data.n_rows - 1 in train for train, _ in repeated_splits(data, "counts", 20, 0.5, 0)
+        )
 
 
 def test_groups_stay_whole_even_if_they_are_the_tasks():
     task = np.arange(60) // 12
     for group, n_trained in ((np.arange(60) // 3, 5), (task, 3)):
-        for train, test in repeated_splits(tasks(np.linspace(1, 2, 60), task), 5, 0.4, 0, group):
+        for train, test in repeated_splits(
+            tasks(np.linspace(1, 2, 60), task), "real", 5, 0.4, 0, group
+        ):
             assert set(group[train]).isdisjoint(group[test])
             assert len(set(task[train])) == n_trained
+
+
+def test_whole_numbers_are_stratified_only_as_classes():
+    data = tasks(np.arange(40) % 4)
+    for kind, is_even in (("classes", True), ("real", False), ("counts", False)):
+        tests = (test for _, test in repeated_splits(data, kind, 5, 0.5, 0))
+        assert all(np.ptp(np.bincount(data.y[test])) == 0 for test in tests) == is_even
