@@ -77,7 +77,7 @@ def bounded_minimum(H: Hessian, b: Array, floor: Array) -> Array:
     # In these units single precision neither overflows nor underflows.
     size = float(np.abs(b / H.units).max(initial=0.0)) or 1.0
     with np.errstate(over="ignore"):
-        rhs = (b / H.units / size).astype(H.dtype)
+        rhs: Array = (b / H.units / size).astype(H.dtype)
         lowest = (floor * H.units / size).astype(H.dtype)
     x = _active_set(H, rhs, lowest)
     return np.where(x > lowest, np.maximum(x / H.units * size, floor), floor)
