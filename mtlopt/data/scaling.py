@@ -21,16 +21,17 @@ class Scaling:
     scale: Array
 
     @classmethod
-    def fit(cls, X: Matrix, sample_weight: Array) -> "Scaling":
+    def fit(cls, X: Matrix, sample_weight: Array, ranges: Array | None = None) -> "Scaling":
         """Weighted z-scores, by the population variance.
 
         Sparse columns are scaled but not centred, so they stay sparse. A column that is constant
-        up to rounding is left alone, since it may be the model's intercept.
+        up to rounding is left alone, since it may be the model's intercept. Where X only stands
+        in for the rows, `ranges` has their least and their greatest entries.
         """
         if not sample_weight.all():
             X, sample_weight = X[sample_weight > 0], sample_weight[sample_weight > 0]
         shares = sample_weight / sample_weight.sum()
-        varies = varying(X)
+        varies = varying(X if ranges is None else ranges)
         mean = shares @ X
         if sp.issparse(X):
             variance, offset = sparse_variance(X, shares, mean), np.zeros_like(mean)

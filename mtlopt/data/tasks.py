@@ -27,12 +27,13 @@ from mtlopt.data.arguments import (
 )
 from mtlopt.data.encoding import in_order
 from mtlopt.data.filling import Filled
-from mtlopt.data.partitions import summarize
+from mtlopt.data.partitions import Partitions, partitions_of
 from mtlopt.data.sample_weights import weight_unit
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema, Step, distinct
 from mtlopt.data.statistics import Summary, summaries_of_sums
 from mtlopt.data.steps import FunctionStep
+from mtlopt.data.survey import Survey, surveyed
 
 _ARRAYS = ("X", "y", "task", "sample_weight", "observed")
 
@@ -73,6 +74,8 @@ class Tasks:
     weight_unit: float
     #: What each task's stand-in rows were made from, in the order of `names`; () for real rows.
     summaries: tuple[Summary, ...] = ()
+    #: Where the real rows are, and what one pass found of them, if they are Dask's partitions.
+    survey: Survey | None = None
     #: The order that a file declares for the classes in y; () where they are to be sorted.
     class_order: tuple[str, ...] = ()
     #: Where missing values were filled in, if any were.
@@ -162,18 +165,33 @@ class Tasks:
 
     @classmethod
     def from_dask(
-        cls, source: Any, target: str, task: str | None = None, *, ignore: Any = ()
+        cls,
+        source: Any,
+        target: str | Sequence[str],
+        task: str | None = None,
+        *,
+        ignore: Any = (),
+        categorical: Any = (),
+        sample_weight: str | None = None,
+        offset: str | None = None,
     ) -> Self:
-        """Tasks for the squared loss, from one pass over rows that need not fit in memory.
+        """Tasks whose rows stay in Dask's partitions, and so need not fit in memory.
+
+        It makes one pass, which is all that the squared loss needs. Any other smooth loss reads the
+        rows again at each Newton step, so they must not change.
 
         Args:
             source: A Dask DataFrame, or a Parquet file or folder. Dask's current scheduler runs it.
-            target: The name of the target column.
+            target: The name of the target column; or several names, which are then the tasks.
             task: The name of the column of task labels. Without it there is one task.
-            ignore: Names of columns to leave out. All others are features, and must be numeric.
+            ignore: Names of columns to leave out. All others are features, and text is one-hot.
+            categorical: Columns to treat as categories even if they look like numbers.
+            sample_weight: The name of a column of non-negative multipliers of each row's loss.
+            offset: The name of a column that every loss adds to its predictions, such as the log
+                of a count's exposure. Models predict at an offset of zero.
         """
-        data = cls._from_summaries(*summarize(source, target, task, ignore))
-        return with_schema(data, task_column=None if task is None else str(task))
+        rows = partitions_of(source, target, task, ignore, categorical, sample_weight, offset)
+        return of_partitions(cls, rows)
 
     @classmethod
     def _from_summaries(cls, summaries: Mapping[Any, Summary], feature_names: Any) -> Self:
@@ -247,13 +265,19 @@ class Tasks:
 
         Constant columns are left alone. Sparse columns are scaled but not centred.
         """
+        if self.survey is not None:
+            scaling = Scaling.fit(self.X, self.sample_weight, self.survey.ranges)
+            return with_scaling(self, scaling)
         self.require_rows("standardized")
         return self.transformed(Scaling.fit(self.X, self.sample_weight))
 
     def require_rows(self, purpose: str) -> None:
         """Refuse data whose rows only stand in for statistics."""
         if self.summarized:
-            raise ValueError(f"{purpose} needs the rows, but data holds only their statistics")
+            where = ": the rows stay in Dask's partitions" * (self.survey is not None)
+            raise ValueError(
+                f"{purpose} needs the rows, but data holds only their statistics{where}"
+            )
 
     def take(self, rows: Any) -> Self:
         """Some of the rows, by index or mask. Every task stays declared."""
@@ -285,7 +309,8 @@ AnyTasks = TypeVar("AnyTasks", bound=Tasks)
 
 def altered(data: AnyTasks, **attributes: Any) -> AnyTasks:
     """The same tasks with some attributes replaced. Arrays are frozen, not checked or copied."""
-    stale = ("observed", "filled") if "X" in attributes else ("observed",)
+    stale = ["observed", "filled"] if "X" in attributes else ["observed"]
+    stale += ["survey"] * (not attributes.keys().isdisjoint(_ARRAYS))
     other = object.__new__(type(data))
     vars(other).update({name: x for name, x in vars(data).items() if name not in stale})
     other.__setstate__(attributes)
@@ -295,6 +320,32 @@ def altered(data: AnyTasks, **attributes: Any) -> AnyTasks:
 def with_schema(data: AnyTasks, **fields: Any) -> AnyTasks:
     """The same tasks with some fields of their schema replaced."""
     return altered(data, schema=replace(data.schema, **fields))
+
+
+def of_partitions(kind: type[AnyTasks], rows: Partitions, names: Sequence[Any] = ()) -> AnyTasks:
+    """One pass. Given `names`, those are the tasks, in that order."""
+    survey, reader = surveyed(rows, names), rows.reader
+    data = kind._from_summaries(dict(enumerate(survey.summaries)), reader.feature_names)
+    columns = tuple(reader.features.values())
+    data = with_schema(
+        data,
+        names=survey.names,
+        steps=reader.scalings,
+        shared=len(reader.targets) > 1,
+        encoding=columns if any(column.categories for column in columns) else None,
+        task_column=None if reader.task is None else str(reader.task),
+    )
+    ordered = data.schema.shared or data.n_tasks == 1 or not isinstance(data.names[0], str | bytes)
+    return altered(data, survey=survey, weight_unit=survey.weight_unit, ordered=ordered)
+
+
+def with_scaling(data: AnyTasks, scaling: Scaling) -> AnyTasks:
+    """As `transformed`. Dask's partitions take a pass, and the workers scale what they read."""
+    if data.survey is None:
+        return data.transformed(scaling)
+    rows = data.survey.partitions
+    scaled = rows.read_by(scalings=(*rows.reader.scalings, scaling))
+    return of_partitions(type(data), scaled, data.names)
 
 
 def real_targets(data: Tasks) -> Array:
