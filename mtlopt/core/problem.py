@@ -22,6 +22,7 @@ from mtlopt.language.loss import Loss
 from mtlopt.language.staging import needs_stages
 from mtlopt.language.terms import Objective, Term, terms_of
 from mtlopt.sums.nonconvex.stages import Stages
+from mtlopt.sums.partitioned.program import convex_sum
 from mtlopt.sums.program import Sum
 from mtlopt.sums.summands import Form, in_user_units
 
@@ -75,7 +76,7 @@ class Problem:
         else:
             self._terms = terms_of(objective)
             terms = [*self._terms, *map(as_constraint, self._constraints)]
-            self._program = (Stages if needs_stages(terms) else Sum)(terms, predict=predict)
+            self._program = (Stages if needs_stages(terms) else convex_sum)(terms, predict=predict)
 
     @property
     def objective(self) -> Objective:

@@ -191,7 +191,9 @@ def partitions_of(
     found = {value for label in named for value in levels[label]}
     classes = distinct(np.array(list(found), object), "target")[0]
     if len(classes) > _MOST_CATEGORIES:
-        raise ValueError(f"the target {preview(named)} is text, and has too many values for classes")
+        raise ValueError(
+            f"the target {preview(named)} is text, and has too many values for classes"
+        )
     return Partitions(frame, Reader(columns, tuple(targets), task, weight, offset, classes))
 
 
@@ -239,4 +241,7 @@ def _column(label: Any, values: set[Any], is_declared: bool) -> Column:
 
 
 def _is_number_as_text(value: Any) -> bool:
-    return isinstance(value, str) and re.fullmatch(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", value) is not None
+    return (
+        isinstance(value, str)
+        and re.fullmatch(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", value) is not None
+    )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import Array, preview
 from mtlopt.data.batches import Batch, DataChanged
 from mtlopt.data.partitions import Partitions
 from mtlopt.data.sample_weights import weight_unit
@@ -25,6 +25,7 @@ class Targets(NamedTuple):
     """An entry for each task, which is 0 if the task has no rows.
 
     Attributes:
+        between: A target strictly between those two, or else the least again.
         weight: The sum of the sample weights.
         total: The weighted sum of the targets, and `offset` that of the offsets.
         log_exposure: The log of the weighted sum of exp(offset).
@@ -32,6 +33,7 @@ class Targets(NamedTuple):
 
     least: Array
     greatest: Array
+    between: Array
     weight: Array
     total: Array
     offset: Array
@@ -41,6 +43,13 @@ class Targets(NamedTuple):
     def mean(self) -> Array:
         return self.total / np.where(self.weight > 0, self.weight, 1.0)
 
+    def distinct(self, tasks: Array | None = None) -> Array:
+        """The distinct targets of some tasks or all, or three of them with the least."""
+        own = np.arange(len(self.weight)) if tasks is None else tasks
+        if not len(own := own[self.weight[own] > 0]):
+            raise ValueError("no row has both a target and a positive sample_weight")
+        return np.unique([each[own] for each in (self.least, self.greatest, self.between)])[:3]
+
 
 @dataclass(frozen=True, eq=False)
 class Survey:
@@ -48,7 +57,6 @@ class Survey:
 
     Attributes:
         ranges: The least and the greatest entry of each feature.
-        values: The distinct targets as the workers read them, or three of them if there are more.
     """
 
     partitions: Partitions
@@ -57,17 +65,22 @@ class Survey:
     targets: Targets
     n_rows: int
     ranges: Array
-    values: Array
     weight_unit: float
 
-    @property
-    def labels(self) -> Array:
-        """The user's own label for each of `values`."""
-        reader = self.partitions.reader
+    def two_classes(self, values: Array) -> Array:
+        """The user's own labels for some distinct targets, which must be two."""
+        reader, dtypes = self.partitions.reader, self.partitions.frame.dtypes
         if reader.classes:
-            return np.array(reader.classes)[self.values.astype(int)]
-        dtypes = (self.partitions.frame.dtypes[label] for label in reader.targets)
-        return self.values.astype(np.result_type(*(getattr(x, "numpy_dtype", x) for x in dtypes)))
+            labels = np.array(reader.classes)[values.astype(int)]
+        else:
+            own = (getattr(dtypes[x], "numpy_dtype", dtypes[x]) for x in reader.targets)
+            labels = values.astype(np.result_type(*own))
+        if len(labels) != 2:
+            count = "1" if len(labels) == 1 else "more, such as"
+            raise ValueError(
+                f"y must hold two classes, but holds {count}: {preview(labels.tolist())}"
+            )
+        return labels
 
 
 class _Task(NamedTuple):
@@ -81,7 +94,6 @@ class _Found(NamedTuple):
     tasks: dict[Any, _Task | None]
     n_rows: int
     ranges: Array
-    values: Array
     weights: Array  #: For each bin in use: its key, its number of rows, and their total weight.
 
 
@@ -104,7 +116,7 @@ def surveyed(partitions: Partitions, names: Sequence[Any] = ()) -> Survey:
         targets[t] = [each[column] for each in own.targets]
     _, counts, totals = found.weights
     unit = weight_unit(totals / counts, counts) if len(counts) else 1.0
-    rest = found.n_rows, found.ranges, found.values, unit
+    rest = found.n_rows, found.ranges, unit
     return Survey(partitions, names, tuple(summaries), Targets(*targets.T), *rest)
 
 
@@ -114,15 +126,15 @@ def _in_order(labels: list[Any]) -> tuple[Any, ...]:
 
 def _measured(batch: Batch) -> _Found:
     X, y, weights, _, runs = batch
-    tasks = {label: _task(batch, run) if run.stop > run.start else None for label, run in runs.items()}
+    tasks = {
+        label: _task(batch, run) if run.stop > run.start else None for label, run in runs.items()
+    }
     ranges = np.array([X.min(axis=1, initial=np.inf), X.max(axis=1, initial=-np.inf)])
-    ends = [y.min(), y.max()] if y.size else []
-    values = np.unique([*ends, *y[~np.isin(y, ends)][:1]])
     bins = np.zeros((3, 0))
     if weights is not None:
         keys = weights.view(np.int64) >> _DROPPED_BITS
         bins = _binned(np.array([keys, np.ones(len(keys)), weights]))
-    return _Found(tasks, y.shape[1], ranges, values, bins)
+    return _Found(tasks, y.shape[1], ranges, bins)
 
 
 def _task(batch: Batch, run: slice) -> _Task:
@@ -136,7 +148,7 @@ def _task(batch: Batch, run: slice) -> _Task:
         offsets = each @ offset, logsumexp(offset, b=each)
     triangle = Triangle.of_rows(np.vstack([batch.X[:, run], net]).T, weights, remainders)
     sums = np.broadcast_arrays(triangle.count, y @ each, *offsets)
-    return _Task(triangle, Targets(y.min(axis=1), y.max(axis=1), *sums))
+    return _Task(triangle, Targets(*_extremes(y), *sums))
 
 
 def _merged(parts: list[_Found]) -> _Found:
@@ -149,7 +161,6 @@ def _merged(parts: list[_Found]) -> _Found:
         {label: _merged_task(own) if own else None for label, own in by_label.items()},
         sum(part.n_rows for part in parts),
         np.array([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)]),
-        np.unique(np.concatenate([part.values for part in parts]))[:3],
         _binned(np.hstack([part.weights for part in parts])),
     )
 
@@ -158,10 +169,15 @@ def _merged_task(parts: list[_Task]) -> _Task:
     if len(parts) == 1:
         return parts[0]
     triangle = Triangle.merged([part.triangle for part in parts])
-    least, greatest, _, total, offset, exposure = np.stack([part.targets for part in parts], axis=1)
+    *values, _, total, offset, exposure = np.stack([part.targets for part in parts], axis=1)
     sums = triangle.count, total.sum(axis=0), offset.sum(axis=0), np.logaddexp.reduce(exposure)
-    ends = least.min(axis=0), greatest.max(axis=0)
-    return _Task(triangle, Targets(*ends, *np.broadcast_arrays(*sums)))
+    return _Task(triangle, Targets(*_extremes(np.vstack(values).T), *np.broadcast_arrays(*sums)))
+
+
+def _extremes(y: Array) -> tuple[Array, Array, Array]:
+    """Of each line: the least, the greatest, and the greatest below that, if there is one."""
+    least, greatest = y.min(axis=1), y.max(axis=1)
+    return least, greatest, np.where(y < greatest[:, None], y, least[:, None]).max(axis=1)
 
 
 def _binned(bins: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, Matrix, as_floats, one_of
+from mtlopt.arrays import Array, Matrix, as_floats, one_of, preview
 from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks, altered, class_signs
 from mtlopt.functions.cvxpy_forms import cp
@@ -21,7 +21,7 @@ from mtlopt.language.loss_options import checked_intercept, checked_offset, chec
 from mtlopt.language.predicting import require_weights, widened
 from mtlopt.language.printing import latex_text
 from mtlopt.language.rows import Rows, predicted, rows_of
-from mtlopt.language.terms import Definition, Term
+from mtlopt.language.terms import Definition, Term, varied
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.designs import Intercepts
 from mtlopt.linalg.rounding import Rounded, accurate_dots, accurate_product, gamma
@@ -83,6 +83,8 @@ class Loss(Term):
     _by_row = False
     #: Whether it is a sum over the predictions, each on its own.
     _entrywise: ClassVar[bool] = True
+    #: For a built-in loss, whether its slope jumps somewhere.
+    _has_kink: ClassVar[bool] = False
     #: One prediction's loss, as plain text and in LaTeX.
     _of_one: ClassVar[tuple[str, str] | None] = None
 
@@ -103,9 +105,12 @@ class Loss(Term):
         require_weights(block, layout_of_data(data), data, self.name)
         self.data, self.intercept = data, checked_intercept(intercept, data)
         self.reduce = one_of(reduce, "reduce", ("sum", "mean", "task_mean"))
+        if data.survey is not None:
+            self._require_partitions_suit(offset)
         self.offset = None if offset is None else checked_offset(offset, data)
         self.tasks = None if tasks is None else checked_tasks(tasks, data)
-        if data.summarized and not (self._takes_statistics and offset is None):
+        is_served = needs_passes(self) or (self._takes_statistics and offset is None)
+        if data.summarized and not is_served:
             raise ValueError(f"{self.name} needs rows, but data holds only summed statistics")
         if not data.supports_intercept and (self.intercept is not False or reduce != "sum"):
             raise ValueError(
@@ -164,7 +169,16 @@ class Loss(Term):
         return UserLoss(self, self._supplied(), entries.y, scale or 1.0, weights=weights)
 
     def _targets(self) -> Array:
-        """y as numbers, with something harmless where it does not count."""
+        """y as numbers, with something harmless where it does not count.
+
+        Of Dask's partitions it is only the least few distinct targets, as the workers read them.
+        """
+        if self.data.survey is not None and needs_passes(self):
+            tasks = None if self.tasks is None else positions(self.tasks, self.data.names)
+            values = self.data.survey.targets.distinct(tasks)
+            if self.classifies:
+                self.classes = self.data.survey.two_classes(values)
+            return values
         data, counts = self.data, self._counts()
         y = np.ones(data.y.shape)
         if self.classifies:
@@ -172,6 +186,26 @@ class Loss(Term):
         else:
             y[counts] = as_floats(data.y[counts], f"y, for {self.name},")
         return y
+
+    def _require_partitions_suit(self, offset: Any) -> None:
+        assert self.data.survey is not None
+        if offset is not None:
+            raise ValueError("on Dask an offset is a column: name it in from_dask(..., offset=)")
+        if (classes := self.data.survey.partitions.reader.classes) and not self.classifies:
+            raise ValueError(f"{self.name} needs numbers, but the target holds {preview(classes)}")
+        if not (self._entrywise or self._takes_statistics):
+            raise ValueError(
+                f"{self.name} needs rows in memory: it does not take each prediction on its own, "
+                "and so cannot be summed a partition at a time"
+            )
+        is_own = type(self)._function is Loss._function
+        if self._has_kink or (is_own and "gradient" not in self._supplied()):
+            lack = "has no `gradient`, so it may have a kink" if is_own else "has a kink"
+            raise ValueError(
+                f"{self.name} needs rows in memory: it {lack}, where its dual is no function of "
+                "the prediction and would have to be kept for every row. On Dask, use a smooth "
+                "loss, such as the squared hinge or Huber's"
+            )
 
     def _counts(self) -> Array:
         """Which targets it has, whatever their weights."""
@@ -225,7 +259,12 @@ class Loss(Term):
             return level
         return level[np.unique(rows.design.row_tasks())].mean(keepdims=True)
 
+    def _require_in_memory(self) -> None:
+        if needs_passes(self):
+            self.data.require_rows(f"this use of {self.name}")
+
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
+        self._require_in_memory()
         rows, data = counted_rows(self), self.data
         require_weights(self.block, lowering.layout, data, self.name)
         is_centred = self.intercept is True or self._ranks_only
@@ -250,6 +289,7 @@ class Loss(Term):
         return [(function, argument + Affine(argument.shape, offset=shift))]
 
     def _defined_value(self, values: Mapping[str, Array], lowering: Lowering) -> Rounded:
+        self._require_in_memory()
         data, task = self.data, _task_of_each(self.data)
         W, b = weights_and_intercept(self, values, lowering.intercepts)
         parts = [
@@ -267,6 +307,7 @@ class Loss(Term):
     def _definition(
         self, variables: Mapping[str, Any], lowering: Lowering, plain: bool
     ) -> Definition:
+        self._require_in_memory()
         rows, name, T = counted_rows(self), lowering.intercepts.get(self.name), self.data.n_tasks
         X, task, level = rows.X, np.broadcast_to(rows.task_of_each, rows.slots.shape), np.zeros(T)
         for centring in () if plain else lowering.centrings:
@@ -311,6 +352,32 @@ def entry_function(
     function = loss._function(Entries(y, weights, np.ones(()), task, slots))
     assert isinstance(function, Entrywise)
     return function, -y if loss._of_residuals else np.zeros(y.shape)
+
+
+def needs_passes(term: Term) -> bool:
+    """Whether it is a loss on Dask's partitions that their statistics do not determine."""
+    return isinstance(term, Loss) and term.data.survey is not None and not term._takes_statistics
+
+
+def is_of_residuals(loss: Loss) -> bool:
+    return loss._of_residuals
+
+
+def without_data(loss: Loss) -> Loss:
+    """All that `function_of` needs, to send to Dask's workers."""
+    data = altered(Tasks(np.zeros((1, 1)), np.zeros(1)), schema=loss.data.schema)
+    return varied(loss, data=data, block=None, intercept=False)
+
+
+def function_of(loss: Loss, y: Array, task: Array, weights: Array) -> Entrywise:
+    """An entrywise loss of Dask's partitions, on some targets as the workers read them."""
+    if loss.classifies:
+        y = 2.0 * (y == loss._y[1]) - 1
+    else:  # those of tasks that it does not count may be of another kind
+        y = y if weights.all() else np.where(weights > 0, y, loss._y.flat[0])
+    function = loss._function(Entries(y, weights, np.ones(()), task, np.zeros((), np.intp)))
+    assert isinstance(function, Entrywise)
+    return function
 
 
 def entry_formula(loss: Loss) -> tuple[str, str]:

@@ -59,7 +59,7 @@ class quantile_loss(Loss):
 
     symbol = r"\sum_i \rho_\tau(y_i - x_i^\top (%)_{t_i})"
     _of_one = "pinball(y_i - f(x_i))", r"\rho_\tau(y_i - f(x_i))"
-    _of_residuals = True
+    _of_residuals = _has_kink = True
 
     def __init__(self, data: Tasks, block: Expression, tau: Any = 0.5, **options: Any) -> None:
         super().__init__(data, block, **options)
@@ -82,7 +82,7 @@ class epsilon_loss(Loss):
 
     symbol = r"\sum_i (|y_i - x_i^\top (%)_{t_i}| - \epsilon)_+"
     _of_one = "max(0, |y_i - f(x_i)| - epsilon)", r"\max(0,\, |y_i - f(x_i)| - \varepsilon)"
-    _of_residuals = True
+    _of_residuals = _has_kink = True
 
     def __init__(
         self, data: Tasks, block: Expression, epsilon: float = 0.1, **options: Any
@@ -224,6 +224,7 @@ class hinge_loss(MarginLoss):
     symbol = r"\sum_i (1 - y_i x_i^\top (%)_{t_i})_+"
     _of_one = "max(0, 1 - y_i f(x_i))", r"\max(0,\, 1 - y_i f(x_i))"
     _kind = Hinge
+    _has_kink = True
 
 
 class squared_hinge_loss(MarginLoss):

@@ -154,13 +154,24 @@ def _against_triangle(summary: Summary) -> _Measured:
     )
     if not found.is_proved:
         return _Measured(found)
-    uncentred = triangle.R + np.outer(triangle.R[:, 0], origin)
+    dependent = independent_columns(summary)[1]
+    return _Measured(
+        found._replace(relative=math.inf) if dependent is None else found, dependent or ()
+    )
+
+
+def independent_columns(summary: Summary) -> tuple[Array, tuple[int, ...] | None]:
+    """Of [1 X], from a QR factor; and the features taken as dependent, or None if they are not."""
+    rows, triangle = summary.stand_ins()[0][: summary.rank], summary.triangle
+    assert triangle is not None
+    basis = _basis_with_ones(summary)
+    uncentred = triangle.R + np.outer(triangle.R[:, 0], np.append(0.0, triangle.origin))
     lengths = np.linalg.norm(uncentred, axis=0)
     unit = power_of_two(lengths)
-    null = _null_vectors(rows[: summary.rank] / unit, basis)
+    null = _null_vectors(np.column_stack([np.ones(len(rows)), rows]) / unit, basis)
     residual = np.linalg.norm(accurate_matmul(uncentred / unit, null)[0], axis=0)
     is_null = bool(np.all(residual <= DEPENDENT * (lengths / unit) @ np.abs(null)))
-    return _concluded(found, is_null, basis - 1, lengths[1:-1])
+    return basis, _dependent(basis - 1, lengths[1:-1]) if is_null else None
 
 
 def _basis_with_ones(summary: Summary) -> Array:
@@ -187,7 +198,11 @@ def _concluded(found: Misfit, is_null: bool, basis: Array, lengths: Array) -> _M
     """`found` holds on the basis, and so everywhere if the other features are dependent."""
     if not is_null:
         return _Measured(found._replace(relative=math.inf))
-    return _Measured(found, tuple(np.setdiff1d(np.flatnonzero(lengths), basis).tolist()))
+    return _Measured(found, _dependent(basis, lengths))
+
+
+def _dependent(basis: Array, lengths: Array) -> tuple[int, ...]:
+    return tuple(np.setdiff1d(np.flatnonzero(lengths), basis).tolist())
 
 
 def _least_loss(summary: Summary) -> float:

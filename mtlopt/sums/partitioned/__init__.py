@@ -1,0 +1,1 @@
+"""Sums with a smooth loss whose samples stay in Dask's partitions."""

@@ -1,0 +1,253 @@
+"""One pass, on the workers: a loss's value at a point, and sums over a box of duals around it.
+
+Let F(z) = sum_i w_i phi_i(z_i) be the loss, and z the computed predictions. Sample i has the
+coordinates q_i (see `coordinates`), of length at most l_i. Its dual gets an interval
+
+    [low_i, high_i] = y_i +- r_i,  from the slopes at z_i -+ radius l_i, widened, inside dom phi_i*
+
+For each task the workers sum g = sum_i y_i q_i and H = sum_i (r_i / l_i) q_i q_i'. So g is about the
+gradient, and H / radius about the Hessian. The duals themselves never leave the workers.
+
+The Fenchel-Young gap psi_i(v) = w_i phi_i(z_i) + w_i phi_i*(v / w_i) - v z_i is convex, and never
+negative. So psi_i(v) <= psi_i(low_i) + psi_i(high_i) in the interval. That gives, for every dual v
+in the box and any other predictions z',
+
+    F(z') >= F(z) - E + <v, z' - z>,    E = 2 F(z) + F*(low) + F*(high) - <low + high, z>
+
+Only the loss's `rounded_value` and `conjugate_within` enter this. Its slopes merely place the box.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mtlopt.arrays import Array
+from mtlopt.data.batches import Batch, DataChanged
+from mtlopt.functions.entrywise import Entrywise
+from mtlopt.language.loss import Loss, function_of, is_of_residuals
+from mtlopt.linalg.rounding import UPWARD, Rounded, added, gamma, total
+
+#: The most rows in one product, so that they stay in the cache and meet few additions.
+RUN = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """What every pass of one loss needs. Arrays have the tasks along their first axis.
+
+    Attributes:
+        loss: Without its data.
+        tasks: For each label of the task column, its positions: one, or all for several targets.
+        factors: What each task's sample weights are multiplied by; 0 if it is not counted.
+        levels: What is taken off the targets and off the predictions of a loss of the residuals.
+        origins: As in `Coordinates`, and so are `maps` and `ranks`.
+    """
+
+    loss: Loss
+    tasks: dict[Any, slice]
+    factors: Array
+    levels: Array
+    origins: Array
+    maps: Array
+    ranks: Array
+
+    def runs(self, batch: Batch) -> Iterator[tuple[slice, slice, Array]]:
+        """Some rows, their tasks, and their [1, x - origin], which the next run overwrites."""
+        A = np.ones((1 + len(batch.X), RUN))
+        for label, run in batch.runs.items():
+            if run.stop > run.start and (tasks := self.tasks.get(label)) is None:
+                raise DataChanged(f"there is a new task, {label!r}")
+            for start in range(run.start, run.stop, RUN):
+                assert tasks is not None
+                rows = slice(start, min(start + RUN, run.stop))
+                own = A[:, : rows.stop - start]
+                np.subtract(batch.X[:, rows], self.origins[tasks.start, :, None], out=own[1:])
+                yield rows, tasks, own
+
+    def task_of_each(self, batch: Batch) -> Array:
+        """It broadcasts against the batch's y."""
+        if len(batch.y) > 1:
+            return np.arange(len(batch.y))[:, None]
+        tasks = [self.tasks.get(label, slice(0, 1)).start for label in batch.runs]
+        return np.repeat(tasks, [run.stop - run.start for run in batch.runs.values()])[None]
+
+    def function(self, batch: Batch, task: Array) -> tuple[Entrywise, Array, Array]:
+        """The loss of the batch; what to add to the products with X; and the sizes of its terms."""
+        weights = self.factors[task] * (1.0 if batch.weights is None else batch.weights)
+        shift = size = np.zeros(())
+        if is_of_residuals(self.loss):
+            size = np.abs(shift := self.levels[task] - batch.y)
+        if batch.offset is not None:
+            shift, size = shift + batch.offset, size + np.abs(batch.offset)
+        return function_of(self.loss, *map(like_y, (batch.y, task, weights))), shift, size
+
+
+def like_y(array: Array) -> Array:
+    """From a line for each target to the shape that a loss has in memory."""
+    return array[0] if len(array) == 1 and array.shape[1] > 1 else array.T
+
+
+class Box(NamedTuple):
+    """How to place the duals' intervals.
+
+    Attributes:
+        radii: By task, in the units of the predictions.
+        price: What widening an interval may add to E, per unit of weight.
+        proves: Whether to enclose E. If not, y is the gradient itself.
+    """
+
+    radii: Array
+    price: float
+    proves: bool = False
+
+
+@dataclass(eq=False)
+class Sums:
+    """What a pass returns.
+
+    Attributes:
+        trials: The loss at each further step length, without its rounding.
+        deficit: At least E, plus the most that the rounding of z takes from <v, z' - z>.
+        by_task: The rows of H, then g, then a row that begins with the sum of |y_i| l_i.
+        additions: The most that any term of those has met.
+    """
+
+    value: Rounded
+    trials: Array
+    deficit: float = math.inf
+    nonnegative: bool = True
+    by_task: dict[int, Array] = field(default_factory=dict)
+    additions: int = 0
+
+    @classmethod
+    def merged(cls, parts: list["Sums"]) -> "Sums":
+        by_task: dict[int, Array] = {}
+        for part in parts:
+            by_task |= {t: by_task.get(t, 0.0) + each for t, each in part.by_task.items()}
+        return cls(
+            added(*(part.value for part in parts)),
+            np.sum([part.trials for part in parts], axis=0),
+            added(*(Rounded(part.deficit) for part in parts)).upper,
+            all(part.nonnegative for part in parts),
+            by_task,
+            max(part.additions for part in parts) + len(parts),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """One pass at one point.
+
+    Attributes:
+        coefficients: Of [1, x - origin], for each task. The exact ones are within `errors`.
+        box: None asks for the value alone.
+        previous: The coefficients from which a step came, to try these `lengths` of it.
+    """
+
+    samples: Samples
+    coefficients: Array
+    errors: Array
+    box: Box | None = None
+    previous: Array | None = None
+    lengths: tuple[float, ...] = ()
+
+    def __call__(self, batch: Batch) -> Sums:
+        if not batch.y.size:
+            return Sums(Rounded(0.0), np.zeros(len(self.lengths)), 0.0)
+        with np.errstate(all="ignore"):  # a step may overflow, and is then rejected
+            return self._sums(batch)
+
+    def _sums(self, batch: Batch) -> Sums:
+        task = self.samples.task_of_each(batch)
+        function, shift, size = self.samples.function(batch, task)
+        z, errors, before, Q, lengths = self._products(batch)
+        z += shift
+        # One more rounding, since a function looks for its steepest slope at z +- error, rounded.
+        errors += gamma(3) * size + gamma(3) * np.abs(z)
+        z, errors, before = map(like_y, (z, UPWARD * errors, before + shift))
+        trials = [function.value(before + length * (z - before)) for length in self.lengths]
+        sums = Sums(function.rounded_value(z, errors), np.array(trials))
+        sums.nonnegative = function.nonnegative
+        if self.box is None or not math.isfinite(sums.value.upper):
+            return sums
+        widths = like_y(self.box.radii[task] * lengths)
+        if self.box.proves:
+            low, high = _intervals(function, z, widths, self.box.price)
+            sums.deficit = _deficit(function, z, errors, sums.value, low, high)
+            y = (low + high) / 2
+            r = np.minimum(y - low, high - y) * (1 - gamma(4))  # and for the division by l
+        else:
+            y, r = function.gradient(z), _secants(function, z, widths, self.box.price)
+        y, r = (each.T.reshape(batch.y.shape) for each in (y, r))
+        self._add_by_task(sums, batch, Q, lengths, y, r / lengths)
+        return sums
+
+    def _products(self, batch: Batch) -> tuple[Array, Array, Array, list[Any], Array]:
+        """The predictions, their errors, and those at the step's start; and each q and its l."""
+        samples, Q = self.samples, []
+        z, errors, before = np.zeros((3, *batch.y.shape))
+        squares = np.zeros(batch.y.shape[1])
+        sizes = gamma(len(batch.X) + 2) * np.abs(self.coefficients) + self.errors
+        for rows, tasks, A in samples.runs(batch):
+            z[:, rows] = self.coefficients[tasks] @ A
+            if self.previous is not None:
+                before[:, rows] = self.previous[tasks] @ A
+            if self.box is not None:
+                q = samples.maps[tasks.start, : samples.ranks[tasks.start]] @ A
+                squares[rows] = np.einsum("ij,ij->j", q, q)
+                batch.X[: len(q) - 1, rows] = q[1:]  # those features are not needed again
+                Q.append((rows, tasks, q[0].copy()))
+            errors[:, rows] = sizes[tasks] @ np.abs(A, out=A)
+        return z, errors, before, Q, UPWARD * np.sqrt(squares)
+
+    def _add_by_task(
+        self, sums: Sums, batch: Batch, Q: list[Any], lengths: Array, y: Array, weights: Array
+    ) -> None:
+        left, right = np.empty((2, len(batch.X) + 2, RUN))
+        for rows, tasks, first in Q:
+            k, n = self.samples.ranks[tasks.start], len(first)
+            q, scaled = right[:k, :n], left[: k + 1, :n]
+            q[0], q[1:] = first, batch.X[: k - 1, rows]
+            for line, t in enumerate(range(tasks.start, tasks.stop)):
+                np.multiply(q, weights[line, rows], out=scaled[:k])
+                scaled[k] = y[line, rows]
+                own = sums.by_task.setdefault(t, np.zeros((k + 2, k)))
+                own[:-1] += scaled @ q.T
+                own[-1, :1] += np.abs(scaled[k]) @ lengths[rows]
+        longest = max(run.stop - run.start for run in batch.runs.values())
+        sums.additions = min(longest, RUN) + longest // RUN + 2
+
+
+def _widening(function: Entrywise, z: Array, widths: Array, price: float) -> Array:
+    """Where the loss is linear, a dual that moves by s costs about s times the way to its kink."""
+    return price / (np.abs(z) + widths + function.natural_scale)
+
+
+def _secants(function: Entrywise, z: Array, widths: Array, price: float) -> Array:
+    """The r, for steps that may be too long for the slopes at their ends to be of use."""
+    near = np.minimum(widths, function.natural_scale or np.inf)
+    rise = np.abs(function.each_slope(z + near) - function.each_slope(z - near))
+    return function.weights * (rise * (widths / near / 2) + _widening(function, z, widths, price))
+
+
+def _intervals(function: Entrywise, z: Array, widths: Array, price: float) -> tuple[Array, Array]:
+    """Their weighted ends. They stop short of the domain's, by more than a division can round."""
+    extra, (least, most) = _widening(function, z, widths, price), function.slopes
+    inside = [np.where(np.isinf(end), end, end * (1 - gamma(32))) for end in (least, most)]
+    low = function.weights * np.clip(function.each_slope(z - widths) - extra, *inside)
+    high = function.weights * np.clip(function.each_slope(z + widths) + extra, *inside)
+    return low, np.maximum(low, high)
+
+
+def _deficit(
+    function: Entrywise, z: Array, errors: Array, value: Rounded, low: Array, high: Array
+) -> float:
+    parts = [value, value, total(np.maximum(np.abs(low), np.abs(high)) * errors)]
+    for end in (low, high):
+        # As in the check: for the roundings where a function divides by its own weights.
+        parts += [function.conjugate_within(end, gamma(5) * np.abs(end)), total(-end * z)]
+    deficit = added(*parts).upper
+    return deficit if math.isfinite(deficit) else math.inf
