@@ -47,7 +47,7 @@ class Fingerprint(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Rows of positive weight. They run along the last axis of each array, which is the batch's own.
+    """Rows of positive weight. They run along the last axis of each array, which is a copy.
 
     Attributes:
         X: The encoded and scaled features.

@@ -8,6 +8,10 @@ samples' mean and covariance, so the q are white: |q|^2 is 1 on average, in any 
 Let S have the rows [1, x - origin] of the stand-ins, on the independent columns, and let a be that
 of a sample. Then q = S^-T a. A worker takes fl(P'a) for it, where P is about the inverse of S. As
 a = S'q, that is within (|S P - I| + gamma | |S| |P| |) |q| of q.
+
+Where columns are nearly dependent, that is too much. Then P'a is taken with twenty more bits, and
+multiplied by G, about the inverse of P'S'. That is within |G P'S' - I| |q| of q, but for its own
+rounding, which the worker measures.
 """
 
 from dataclasses import dataclass
@@ -19,7 +23,10 @@ from mtlopt.arrays import Array
 from mtlopt.data.statistics import Summary
 from mtlopt.data.tasks import Tasks
 from mtlopt.language.summarized import independent_columns
-from mtlopt.linalg.rounding import UPWARD, gamma
+from mtlopt.linalg.rounding import UNIT, UPWARD, accurate_matmul, gamma, lost_in_sum
+
+# The relative error of the coordinates from which more bits are worth their time.
+_NOTICEABLE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +38,7 @@ class Coordinates:
         rows: The stand-ins, k x d.
         fitted: Their targets, which are the predictions of the task's own least squares fit.
         maps: P', k x (1 + d), with zeros at the dependent columns.
+        corrections: G, for the tasks that need it.
         errors: The computed q is within this share of its own length from the exact one; or inf.
         aliased: The features that some task takes as dependent, other than those all zero in it.
     """
@@ -40,6 +48,7 @@ class Coordinates:
     fitted: Array
     origins: Array
     maps: Array
+    corrections: dict[int, Array]
     errors: Array
     aliased: tuple[int, ...]
 
@@ -50,7 +59,20 @@ class Coordinates:
     def of(self, task: int, rows: Array) -> Array:
         """Those of some rows in a task's affine set."""
         P = self.maps[task, self.is_used[task]]
+        if task in self.corrections:
+            return refined(P, self.corrections[task], rows.T, self.origins[task])[0].T
         return P[:, 0] + (rows - self.origins[task]) @ P[:, 1:].T
+
+
+def refined(P: Array, G: Array, X: Array, origin: Array) -> tuple[Array, Array]:
+    """G P [1, x - origin] for each column x of X, and the length of each one's rounding error."""
+    A = np.vstack([np.ones(X.shape[1]), X - origin[:, None]])
+    lost = lost_in_sum(X, -origin[:, None])
+    product, error = accurate_matmul(P, A)
+    product = product + P[:, 1:] @ lost
+    error += UNIT * np.abs(product) + gamma(len(A)) * (np.abs(P[:, 1:]) @ np.abs(lost))
+    error = np.abs(G) @ (error + gamma(len(G)) * np.abs(product))
+    return G @ product, UPWARD * np.linalg.norm(error, axis=0)
 
 
 # Every solve on a path asks for them.
@@ -67,7 +89,8 @@ def _found(summaries: tuple[Summary, ...], d: int) -> Coordinates:
     T, ranks = len(summaries), np.array([summary.rank for summary in summaries])
     rows, maps = np.zeros((2, T, ranks.max(), 1 + d))
     origins, errors, aliased = np.zeros((T, d)), np.zeros(T), set[int]()
-    for t in np.flatnonzero(ranks):
+    corrections = {}
+    for t in np.flatnonzero(ranks).tolist():
         summary, k = summaries[t], ranks[t]
         assert summary.triangle is not None
         rows[t, :k] = summary.stand_ins()[0].reshape(2, k, 1 + d).mean(axis=0)
@@ -76,10 +99,12 @@ def _found(summaries: tuple[Summary, ...], d: int) -> Coordinates:
         S = np.column_stack([np.ones(k), rows[t, :k, :d] - origins[t]])[:, basis]
         P, error = _inverse(S, d)
         maps[t][:k, basis] = P.T
-        errors[t] = np.inf if dependent is None else error
+        if not error <= _NOTICEABLE:
+            corrections[t], error = _correction(maps[t, :k], rows[t, :k, :d].T, origins[t])
+        errors[t] = error / (1 - error) if error < 0.5 and dependent is not None else np.inf
         aliased.update(dependent or ())
     is_used = np.arange(ranks.max()) < ranks[:, None]
-    found = origins, maps, errors, tuple(sorted(aliased))
+    found = origins, maps, corrections, errors, tuple(sorted(aliased))
     return Coordinates(is_used, rows[:, :, :d], rows[:, :, d], *found)
 
 
@@ -87,8 +112,15 @@ def _inverse(S: Array, d: int) -> tuple[Array, float]:
     """P, and the error of the coordinates that it gives."""
     lengths = np.linalg.norm(S, axis=0)
     lengths[lengths == 0] = 1.0
-    P = np.linalg.pinv(S / lengths, rcond=0) / lengths[:, None]
+    P = np.linalg.pinv(S / lengths, rcond=UNIT**2) / lengths[:, None]
     # S and a are rounded differences, and S P and P'a are rounded products.
     rounding = gamma(2 * d + 6) * np.linalg.norm(np.abs(S) @ np.abs(P))
-    error = UPWARD * float(np.linalg.norm(S @ P - np.eye(len(S))) + rounding)
-    return P, error / (1 - error) if error < 0.5 else np.inf
+    return P, UPWARD * float(np.linalg.norm(S @ P - np.eye(len(S))) + rounding)
+
+
+def _correction(P: Array, X: Array, origin: Array) -> tuple[Array, float]:
+    """G, and at least |G P'S' - I|: the stand-ins' own coordinates are the unit vectors."""
+    identity = np.eye(len(P))
+    G = np.linalg.pinv(refined(P, identity, X, origin)[0])
+    found, errors = refined(P, G, X, origin)
+    return G, UPWARD * float(np.linalg.norm(found - identity) + np.linalg.norm(errors))

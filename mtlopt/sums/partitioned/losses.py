@@ -75,6 +75,7 @@ class PartitionedLoss:
             self.survey.targets.mean * is_of_residuals(loss),
             self.coordinates.origins,
             self.coordinates.maps,
+            self.coordinates.corrections,
             self.coordinates.ranks,
         )
         self._layout, self._intercept = layout, intercept
@@ -130,7 +131,7 @@ class PartitionedLoss:
         return self.survey.partitions.reduce(request, Sums.merged)
 
     def placeholder(self) -> Loss:
-        """A squared loss on the distinct stand-ins, whose argument is p less `first_predictions`."""
+        """A squared loss on the distinct stand-ins. Its argument is p less `first_predictions`."""
         task, rows = np.nonzero(self.is_used)[0], self.coordinates.rows[self.is_used]
         shares = (self.weights / np.maximum(self.coordinates.ranks, 1))[task]
         return self._squares(rows, self.first_predictions[self.is_used], task, shares)

@@ -57,13 +57,14 @@ class Minorant(Function):
     ) -> "Minorant":
         """`errors` are those of the coordinates."""
         T, K = is_used.shape
-        gradients, hessians, sizes = np.zeros((T, K)), np.zeros((T, K, K)), np.zeros(T)
+        gradients, hessians = np.zeros((T, K)), np.zeros((T, K, K))
         for t, own in sums.by_task.items():
             if k := int(is_used[t].sum()):
-                hessians[t, :k, :k], gradients[t, :k], sizes[t] = own[:-2], own[-2], own[-1, 0]
-        shares = UPWARD * (gamma(sums.additions + 2) + np.where(is_used[:, 0], errors, 0.0))
+                hessians[t, :k, :k], gradients[t, :k] = own[:-1], own[-1]
+        errors = np.where(is_used[:, 0], errors + (1 + errors) * sums.share, 0.0)
+        shares = UPWARD * (gamma(sums.additions + 2) + errors)
         with np.errstate(invalid="ignore"):
-            bounds = shares * sizes, shares * np.trace(hessians, axis1=1, axis2=2)
+            bounds = shares * sums.sizes, shares * np.trace(hessians, axis1=1, axis2=2)
         constant = added(sums.value, Rounded(-sums.deficit)).lower
         return cls(is_used, *centre, constant, gradients, hessians, *bounds, scale)
 
@@ -101,7 +102,9 @@ class Minorant(Function):
         residual = _lengths(left) + self.gradient_error + self.hessian_error * lengths
         with np.errstate(divide="ignore", invalid="ignore"):
             found = np.where(least > 0, UPWARD * (lengths + residual / least), np.inf)
-        return np.where(self.is_used[:, 0], found, 0.0)
+        # Where all of a task's duals are 0, so is their product, with no rounding.
+        is_exact = (residual == 0) & (lengths == 0) & (self.hessian_error == 0)
+        return np.where(self.is_used[:, 0] & ~is_exact, found, 0.0)
 
     def dual_scaling(self, y: Array, size: Array) -> Array:
         return np.diagonal(self.hessians, axis1=1, axis2=2)[self.is_used]

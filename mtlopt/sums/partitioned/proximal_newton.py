@@ -43,9 +43,12 @@ class NewtonSettings:
         passes: The most of them.
         lengths: The shorter steps that a pass tries.
         sufficient: The share of the model's decrease that a step must achieve.
-        near: Passes try to prove a bound once a step gains less than this times the root of `tol`.
+        near: Passes try to prove a bound once steps shrink fast, and gain less than this times
+            the root of `tol`.
         forcing: Until then, the model is solved to this share of the last gain.
-        patience: So many passes may fail to halve the step or the gain, before it gives up.
+        idle: A step that gains less than this share of `tol` is idle.
+        patience: It gives up after so many idle steps, or after five times as many long ones that
+            cost the other terms nothing, where a loss may have no minimum.
     """
 
     passes: int = 200
@@ -53,7 +56,8 @@ class NewtonSettings:
     sufficient: float = 1e-4
     near: float = 3.0
     forcing: float = 1e-3
-    patience: int = 4
+    idle: float = 1e-3
+    patience: int = 6
 
     def __post_init__(self) -> None:
         positive_integer(self.passes, "passes")
@@ -76,30 +80,52 @@ class _Newton:
     def __init__(self, form: Partitioned, progress: Progress, settings: NewtonSettings) -> None:
         self._form, self._progress, self._settings = form, progress, settings
         self._models = {each.loss.name: QuadraticModel(each) for each in form.losses}
-        self._passes, self._proves = 0, False
-        self._memory: Mapping[str, object] = {}
+        self._passes, self._proves, self._tol = 0, False, progress.tol
 
     def steps(self) -> Steps[Trial | Duals]:
         settings, tol = self._settings, self._progress.tol
         if (here := (yield from self._first())) is None:
             return None
-        gain, idle = abs(here.objective), 0
+        gain, promise, idle, running = abs(here.objective), abs(here.objective), 0, 0
         while True:
+            promised = promise
             point, promise = yield from self._model_step(here, gain)
             if self._progress.seconds_left <= 0:
                 return OUT_OF_TIME
+            size = abs(here.objective)
+            idle += gain < settings.idle * tol * size
+            if point is None or idle > settings.patience or running > 5 * settings.patience:
+                break
             if self._passes >= settings.passes:
                 return f"passes={settings.passes}"
-            size = abs(here.objective)
-            idle += self._proves and promise < tol * size
-            if point is None or idle > settings.patience + 4:
-                yield Note(f"{self._progress.reason}; {self._obstacle()}")
-                return None
-            self._proves = promise < settings.near * math.sqrt(tol) * size
+            is_fast = promise < promised / 8 and abs(gain - promised) < promised / 2
+            is_near = is_fast and promise < settings.near * math.sqrt(tol) * size
+            is_short = all(m.is_within(self._budget) for m in self._models.values())
+            self._proves = size > 0 and (is_near or is_short or promise < tol * size / 100)
             if (there := (yield from self._searched(here, point, promise))) is None:
-                yield Note(f"{self._progress.reason}; no step lowers the objective")
-                return None
+                break
+            # Only a way that costs the other terms nothing can go on forever.
+            is_free = abs(there.others - here.others) <= tol * abs(here.others)
+            running += is_free and any(model.runs_off for model in self._models.values())
             gain, here = abs(here.objective - there.objective), there
+        yield Note(f"{self._progress.reason}; {self._obstacle(running > 2 * settings.patience)}")
+        if running <= 2 * settings.patience:
+            yield from self._rough_bound()
+        return None
+
+    def _rough_bound(self) -> Steps[Trial | Duals]:
+        """Wider radii prove less, but at a point that is less exact."""
+        self._proves = True
+        while min(self._progress.gap, 1) > 100 * self._tol and self._passes < self._settings.passes:
+            self._tol *= 100
+            if (here := (yield from self._pass(self._progress.start))) is not None:
+                yield from self._model_step(here, 0.0)
+        return None
+
+    @property
+    def _budget(self) -> float:
+        """Each loss's share of the gap."""
+        return self._tol * abs(self._progress.objective) / len(self._models)
 
     def _first(self) -> Generator[Trial, None, Expansion | None]:
         """The user's start; else near each loss's first predictions; else near zero."""
@@ -122,8 +148,7 @@ class _Newton:
     def _pass(
         self, point: Point, previous: Point | None = None
     ) -> Generator[Trial, None, Expansion | None]:
-        budget = self._progress.tol * abs(self._progress.objective) / len(self._models)
-        boxes = {n: m.box(budget if self._proves else None) for n, m in self._models.items()}
+        boxes = {n: m.box(self._budget if self._proves else None) for n, m in self._models.items()}
         self._passes += 1
         yield Trial(point, boxes, previous, self._settings.lengths if previous else ())
         return self._form.latest()
@@ -147,7 +172,7 @@ class _Newton:
                 values += sum(m.weight * there.sums[n].trials for n, m in models.items())
                 is_found = np.any(values < here.objective)
                 length = lengths[np.nanargmin(values)] if is_found else lengths.min() ** 2
-            for name, model in models.items():
+            for model in models.values():
                 model.learn(there, length)
             if is_lower:
                 return there
@@ -198,8 +223,28 @@ class _Newton:
         progress = Progress(tol, self._progress.deadline, "", detached(dict(start)))
         return drive(lambda p: method.run(form, p), judge, progress).best
 
-    def _obstacle(self) -> str:
-        return "stalled"
+    def _obstacle(self, is_running: bool) -> str:
+        """The likeliest reason why no bound closed the gap."""
+        for each in self._form.losses:
+            name, function = each.loss.name, each.extremes
+            errors = np.where(each.is_used[:, 0], each.coordinates.errors, 0.0)
+            if not function.has_conjugate:
+                return f"{name} has no conjugate, and so no bound"
+            if is_running and not function.attained:
+                return (
+                    f"no ray proves it, but {name} seems to have no minimum: "
+                    f"{function.separation[1]} along a direction that no penalty reaches. Add a "
+                    "small ridge"
+                )
+            if errors.max() > math.sqrt(self._progress.tol) / 100:
+                return (
+                    f"the columns of task {each.survey.names[errors.argmax()]!r} are too nearly "
+                    "dependent for a proof from sums over its rows: drop one of them"
+                )
+        return (
+            "its steps have stalled, as where a loss is linear or flat at nearly every sample: "
+            "add a small ridge, or ask for a larger tol"
+        )
 
 
 PROXIMAL_NEWTON: Method[Partitioned, Trial | Duals] = Method(

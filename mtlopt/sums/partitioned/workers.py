@@ -5,8 +5,8 @@ coordinates q_i (see `coordinates`), of length at most l_i. Its dual gets an int
 
     [low_i, high_i] = y_i +- r_i,  from the slopes at z_i -+ radius l_i, widened, inside dom phi_i*
 
-For each task the workers sum g = sum_i y_i q_i and H = sum_i (r_i / l_i) q_i q_i'. So g is about the
-gradient, and H / radius about the Hessian. The duals themselves never leave the workers.
+For each task the workers sum g = sum_i y_i q_i and H = sum_i (r_i / l_i) q_i q_i'. So g is about
+the gradient, and H / radius about the Hessian. The duals themselves never leave the workers.
 
 The Fenchel-Young gap psi_i(v) = w_i phi_i(z_i) + w_i phi_i*(v / w_i) - v z_i is convex, and never
 negative. So psi_i(v) <= psi_i(low_i) + psi_i(high_i) in the interval. That gives, for every dual v
@@ -29,9 +29,12 @@ from mtlopt.data.batches import Batch, DataChanged
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.language.loss import Loss, function_of, is_of_residuals
 from mtlopt.linalg.rounding import UPWARD, Rounded, added, gamma, total
+from mtlopt.sums.partitioned.coordinates import refined
 
 #: The most rows in one product, so that they stay in the cache and meet few additions.
 RUN = 4096
+# Some rows, their tasks, and their first coordinates. The others take the place of their features.
+_Run = tuple[slice, slice, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +46,7 @@ class Samples:
         tasks: For each label of the task column, its positions: one, or all for several targets.
         factors: What each task's sample weights are multiplied by; 0 if it is not counted.
         levels: What is taken off the targets and off the predictions of a loss of the residuals.
-        origins: As in `Coordinates`, and so are `maps` and `ranks`.
+        origins: As in `Coordinates`, and so are the rest.
     """
 
     loss: Loss
@@ -52,6 +55,7 @@ class Samples:
     levels: Array
     origins: Array
     maps: Array
+    corrections: dict[int, Array]
     ranks: Array
 
     def runs(self, batch: Batch) -> Iterator[tuple[slice, slice, Array]]:
@@ -95,12 +99,12 @@ class Box(NamedTuple):
 
     Attributes:
         radii: By task, in the units of the predictions.
-        price: What widening an interval may add to E, per unit of weight.
+        prices: By task, what widening an interval may add to E, per unit of weight.
         proves: Whether to enclose E. If not, y is the gradient itself.
     """
 
     radii: Array
-    price: float
+    prices: Array
     proves: bool = False
 
 
@@ -111,16 +115,21 @@ class Sums:
     Attributes:
         trials: The loss at each further step length, without its rounding.
         deficit: At least E, plus the most that the rounding of z takes from <v, z' - z>.
-        by_task: The rows of H, then g, then a row that begins with the sum of |y_i| l_i.
+        sizes: By task, the sum of |y_i| l_i; and `sloped` counts the samples with any slope.
+        by_task: The rows of H, and then g.
         additions: The most that any term of those has met.
+        share: The greatest relative rounding error of any coordinates that were `refined`.
     """
 
     value: Rounded
     trials: Array
     deficit: float = math.inf
     nonnegative: bool = True
+    sizes: Array = field(default_factory=lambda: np.zeros(()))
+    sloped: Array = field(default_factory=lambda: np.zeros(()))
     by_task: dict[int, Array] = field(default_factory=dict)
     additions: int = 0
+    share: float = 0.0
 
     @classmethod
     def merged(cls, parts: list["Sums"]) -> "Sums":
@@ -132,8 +141,11 @@ class Sums:
             np.sum([part.trials for part in parts], axis=0),
             added(*(Rounded(part.deficit) for part in parts)).upper,
             all(part.nonnegative for part in parts),
+            sum((part.sizes for part in parts), np.zeros(())),
+            sum((part.sloped for part in parts), np.zeros(())),
             by_task,
             max(part.additions for part in parts) + len(parts),
+            float(np.max([part.share for part in parts])),
         )
 
 
@@ -163,82 +175,88 @@ class Request:
     def _sums(self, batch: Batch) -> Sums:
         task = self.samples.task_of_each(batch)
         function, shift, size = self.samples.function(batch, task)
-        z, errors, before, Q, lengths = self._products(batch)
+        z, errors, before, Q, lengths, share = self._products(batch)
         z += shift
         # One more rounding, since a function looks for its steepest slope at z +- error, rounded.
         errors += gamma(3) * size + gamma(3) * np.abs(z)
         z, errors, before = map(like_y, (z, UPWARD * errors, before + shift))
         trials = [function.value(before + length * (z - before)) for length in self.lengths]
         sums = Sums(function.rounded_value(z, errors), np.array(trials))
-        sums.nonnegative = function.nonnegative
+        sums.nonnegative, sums.share = function.nonnegative, share
         if self.box is None or not math.isfinite(sums.value.upper):
             return sums
-        widths = like_y(self.box.radii[task] * lengths)
+        widths, price = like_y(self.box.radii[task] * lengths), like_y(self.box.prices[task])
+        # Where the loss is linear, a dual that moves by s costs about s times the way to its kink.
+        extra = price / (np.abs(z) + widths + function.natural_scale)
+        near = widths if self.box.proves else np.minimum(widths, function.natural_scale or np.inf)
+        below, above = function.each_slope(z - near), function.each_slope(z + near)
         if self.box.proves:
-            low, high = _intervals(function, z, widths, self.box.price)
+            low, high = _inside(function, below - extra, above + extra)
             sums.deficit = _deficit(function, z, errors, sums.value, low, high)
             y = (low + high) / 2
             r = np.minimum(y - low, high - y) * (1 - gamma(4))  # and for the division by l
         else:
-            y, r = function.gradient(z), _secants(function, z, widths, self.box.price)
-        y, r = (each.T.reshape(batch.y.shape) for each in (y, r))
-        self._add_by_task(sums, batch, Q, lengths, y, r / lengths)
+            y = function.gradient(z)
+            r = function.weights * (np.abs(above - below) * (widths / near / 2) + extra)
+        lines = (each.T.reshape(batch.y.shape) for each in (y, r, (below != 0) | (above != 0)))
+        self._add_by_task(sums, batch, Q, lengths, *lines)
         return sums
 
-    def _products(self, batch: Batch) -> tuple[Array, Array, Array, list[Any], Array]:
-        """The predictions, their errors, and those at the step's start; and each q and its l."""
+    def _products(self, batch: Batch) -> tuple[Array, Array, Array, list[_Run], Array, float]:
+        """The predictions, their errors, and those at the step's start; each q, l, and `share`."""
         samples, Q = self.samples, []
         z, errors, before = np.zeros((3, *batch.y.shape))
-        squares = np.zeros(batch.y.shape[1])
+        squares, misses = np.zeros((2, batch.y.shape[1]))
         sizes = gamma(len(batch.X) + 2) * np.abs(self.coefficients) + self.errors
         for rows, tasks, A in samples.runs(batch):
             z[:, rows] = self.coefficients[tasks] @ A
             if self.previous is not None:
                 before[:, rows] = self.previous[tasks] @ A
             if self.box is not None:
-                q = samples.maps[tasks.start, : samples.ranks[tasks.start]] @ A
+                P = samples.maps[t := tasks.start, : samples.ranks[t]]
+                if t in samples.corrections:
+                    X, G = batch.X[:, rows], samples.corrections[t]
+                    q, misses[rows] = refined(P, G, X, samples.origins[t])
+                else:
+                    q = P @ A
                 squares[rows] = np.einsum("ij,ij->j", q, q)
-                batch.X[: len(q) - 1, rows] = q[1:]  # those features are not needed again
+                batch.X[: len(q) - 1, rows] = q[1:]
                 Q.append((rows, tasks, q[0].copy()))
             errors[:, rows] = sizes[tasks] @ np.abs(A, out=A)
-        return z, errors, before, Q, UPWARD * np.sqrt(squares)
+        lengths = np.sqrt(squares)
+        share = float(np.max(misses / lengths, where=misses > 0, initial=0.0))
+        return z, errors, before, Q, UPWARD * lengths, share
 
     def _add_by_task(
-        self, sums: Sums, batch: Batch, Q: list[Any], lengths: Array, y: Array, weights: Array
+        self,
+        sums: Sums,
+        batch: Batch,
+        Q: list[_Run],
+        lengths: Array,
+        y: Array,
+        r: Array,
+        sloped: Array,
     ) -> None:
-        left, right = np.empty((2, len(batch.X) + 2, RUN))
+        (left, right), weights = np.empty((2, len(batch.X) + 2, RUN)), r / lengths
+        sums.sizes, sums.sloped = np.zeros((2, len(self.samples.ranks)))
         for rows, tasks, first in Q:
             k, n = self.samples.ranks[tasks.start], len(first)
             q, scaled = right[:k, :n], left[: k + 1, :n]
             q[0], q[1:] = first, batch.X[: k - 1, rows]
+            sums.sizes[tasks] += np.abs(y[:, rows]) @ lengths[rows]
+            sums.sloped[tasks] += sloped[:, rows].sum(axis=1)
             for line, t in enumerate(range(tasks.start, tasks.stop)):
                 np.multiply(q, weights[line, rows], out=scaled[:k])
                 scaled[k] = y[line, rows]
-                own = sums.by_task.setdefault(t, np.zeros((k + 2, k)))
-                own[:-1] += scaled @ q.T
-                own[-1, :1] += np.abs(scaled[k]) @ lengths[rows]
+                sums.by_task[t] = sums.by_task.get(t, 0.0) + scaled @ q.T
         longest = max(run.stop - run.start for run in batch.runs.values())
         sums.additions = min(longest, RUN) + longest // RUN + 2
 
 
-def _widening(function: Entrywise, z: Array, widths: Array, price: float) -> Array:
-    """Where the loss is linear, a dual that moves by s costs about s times the way to its kink."""
-    return price / (np.abs(z) + widths + function.natural_scale)
-
-
-def _secants(function: Entrywise, z: Array, widths: Array, price: float) -> Array:
-    """The r, for steps that may be too long for the slopes at their ends to be of use."""
-    near = np.minimum(widths, function.natural_scale or np.inf)
-    rise = np.abs(function.each_slope(z + near) - function.each_slope(z - near))
-    return function.weights * (rise * (widths / near / 2) + _widening(function, z, widths, price))
-
-
-def _intervals(function: Entrywise, z: Array, widths: Array, price: float) -> tuple[Array, Array]:
-    """Their weighted ends. They stop short of the domain's, by more than a division can round."""
-    extra, (least, most) = _widening(function, z, widths, price), function.slopes
-    inside = [np.where(np.isinf(end), end, end * (1 - gamma(32))) for end in (least, most)]
-    low = function.weights * np.clip(function.each_slope(z - widths) - extra, *inside)
-    high = function.weights * np.clip(function.each_slope(z + widths) + extra, *inside)
+def _inside(function: Entrywise, low: Array, high: Array) -> tuple[Array, Array]:
+    """The weighted ends. They stop short of the domain's, by more than a division can round."""
+    ends = [end * (1 - gamma(32)) for end in function.slopes]
+    low, high = (function.weights * np.clip(each, *ends) for each in (low, high))
     return low, np.maximum(low, high)
 
 
