@@ -61,6 +61,17 @@ class Batch(NamedTuple):
     offset: Array | None
     runs: dict[Any, slice]
 
+    def pieces(self, most: int) -> Iterator["Batch"]:
+        """Of at most so many rows each. They are views, and no run in them is empty."""
+        labels, ends = list(self.runs), np.array([0, *(run.stop for run in self.runs.values())])
+        for span in spans(self.y.shape[1], most):
+            own = ends.clip(span.start, span.stop) - span.start
+            runs = {
+                labels[k]: slice(*own[k : k + 2].tolist()) for k in np.flatnonzero(np.diff(own))
+            }
+            weights, offset = (None if a is None else a[span] for a in (self.weights, self.offset))
+            yield Batch(self.X[:, span], self.y[:, span], weights, offset, runs)
+
 
 @dataclass(frozen=True)
 class Holdout:
@@ -132,17 +143,23 @@ class Reader:
             ends = np.cumsum([0, *np.bincount(codes[rows], minlength=len(labels))]).tolist()
             runs = dict(zip(labels, map(slice, ends, ends[1:]), strict=True))
             sums = int(hashes[span].sum()), int(grouped[span].sum())
-            yield Fingerprint(span.stop - span.start, *sums), self._batch(values, rows, runs)
+            yield Fingerprint(span.stop - span.start, *sums), self._batch(values, span, rows, runs)
 
     @property
     def _numeric(self) -> list[Any]:
         others = (label for label in (self.weight, self.offset) if label is not None)
         return list(dict.fromkeys([*self.features, *self.targets, *others]))
 
-    def _batch(self, values: dict[Any, Array], rows: Array, runs: dict[Any, slice]) -> Batch:
-        X, j = np.empty((len(self.feature_names), len(rows))), 0
+    def _batch(
+        self, values: dict[Any, Array], span: slice, rows: Array, runs: dict[Any, slice]
+    ) -> Batch:
+        # Scattering is twice as fast as gathering. The rows left out land in a last column.
+        places = np.full(span.stop - span.start, len(rows))
+        places[rows - span.start] = np.arange(len(rows))
+        X, j = np.empty((len(self.feature_names), len(rows) + 1)), 0
+        X[:, -1] = 0.0
         for label, column in self.features.items():
-            values[label].take(rows, out=X[j], mode="clip")  # which, unlike "raise", needs no copy
+            X[j][places] = values[label][span]
             if (count := len(column.categories or ())) > 0:
                 X[j : j + count] = X[j] == np.arange(count)[:, None]
             j += count or 1
@@ -153,7 +170,7 @@ class Reader:
             None if label is None else values[label][rows] for label in (self.weight, self.offset)
         )
         y = np.array([values[label][rows] for label in self.targets])
-        return Batch(X, y, weights, offset, runs)
+        return Batch(X[:, :-1], y, weights, offset, runs)
 
     def _numbers(self, frame: Any, label: Any, number: int) -> Array:
         """A column as floats. A category or a class is its position."""

@@ -98,11 +98,14 @@ class _Newton:
                 break
             if self._passes >= settings.passes:
                 return f"passes={settings.passes}"
-            is_fast = promise < promised / 8 and abs(gain - promised) < promised / 2
+            is_sure = (
+                promise < promised and abs(gain - promised) < promised / 2 and self._passes > 1
+            )
+            is_fast = is_sure and promise < promised / 8
             is_near = is_fast and promise < settings.near * math.sqrt(tol) * size
             is_short = all(m.is_within(self._budget) for m in self._models.values())
             self._proves = size > 0 and (is_near or is_short or promise < tol * size / 100)
-            if (there := (yield from self._searched(here, point, promise))) is None:
+            if (there := (yield from self._searched(here, point, promise, is_sure))) is None:
                 break
             # Only a way that costs the other terms nothing can go on forever.
             is_free = abs(there.others - here.others) <= tol * abs(here.others)
@@ -154,19 +157,24 @@ class _Newton:
         return self._form.latest()
 
     def _searched(
-        self, here: Expansion, point: Point, promise: float
+        self, here: Expansion, point: Point, promise: float, is_sure: bool
     ) -> Generator[Trial, None, Expansion | None]:
-        """Where the step ends, or as far along it as lowers the objective."""
+        """Where the step ends, or as far along it as lowers the objective.
+
+        Trying shorter steps is not worth its time where the model has been right.
+        """
         settings, models = self._settings, self._models
         lengths = np.array(settings.lengths)
         # A proof's model is of a loss that is smoothed by about this much.
         slack = self._proves * self._progress.tol * abs(here.objective) / 4
         while self._passes < settings.passes:
-            if (there := (yield from self._pass(point, here.point))) is None:
+            if (there := (yield from self._pass(point, None if is_sure else here.point))) is None:
                 return None
             is_lower = there.objective <= here.objective - settings.sufficient * promise + slack
             length = 1.0
-            if not is_lower:
+            if not is_lower and is_sure:
+                length, is_sure = lengths[0], False
+            elif not is_lower:
                 # The other terms are convex, and so below their chord.
                 values = here.others + lengths * (there.others - here.others)
                 values += sum(m.weight * there.sums[n].trials for n, m in models.items())

@@ -30,11 +30,12 @@ from mtlopt.functions.entrywise import Entrywise
 from mtlopt.language.loss import Loss, function_of, is_of_residuals
 from mtlopt.linalg.rounding import UPWARD, Rounded, added, gamma, total
 from mtlopt.sums.partitioned.coordinates import refined
+from mtlopt.threads import spans
 
-#: The most rows in one product, so that they stay in the cache and meet few additions.
-RUN = 4096
-# Some rows, their tasks, and their first coordinates. The others take the place of their features.
-_Run = tuple[slice, slice, Array]
+# The most rows in one product, so that they stay in the cache and meet few additions.
+_RUN = 2048
+# The most entries of the features and the targets that are worked on at once.
+_PIECE_ENTRIES = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,25 +59,30 @@ class Samples:
     corrections: dict[int, Array]
     ranks: Array
 
-    def runs(self, batch: Batch) -> Iterator[tuple[slice, slice, Array]]:
-        """Some rows, their tasks, and their [1, x - origin], which the next run overwrites."""
-        A = np.ones((1 + len(batch.X), RUN))
+    def runs(self, batch: Batch) -> Iterator[tuple[slice, slice]]:
+        """Some rows, and their tasks."""
         for label, run in batch.runs.items():
-            if run.stop > run.start and (tasks := self.tasks.get(label)) is None:
-                raise DataChanged(f"there is a new task, {label!r}")
-            for start in range(run.start, run.stop, RUN):
-                assert tasks is not None
-                rows = slice(start, min(start + RUN, run.stop))
-                own = A[:, : rows.stop - start]
-                np.subtract(batch.X[:, rows], self.origins[tasks.start, :, None], out=own[1:])
-                yield rows, tasks, own
+            for span in spans(run.stop - run.start, _RUN):
+                yield slice(run.start + span.start, run.start + span.stop), self._tasks_of(label)
+
+    def centred(self, X: Array, task: int, out: Array) -> Array:
+        """[1, x - origin] for each column x, in a flat buffer."""
+        A = out[: X.size + X.shape[1]].reshape(-1, X.shape[1])
+        A[0] = 1.0
+        np.subtract(X, self.origins[task, :, None], out=A[1:])
+        return A
 
     def task_of_each(self, batch: Batch) -> Array:
         """It broadcasts against the batch's y."""
         if len(batch.y) > 1:
             return np.arange(len(batch.y))[:, None]
-        tasks = [self.tasks.get(label, slice(0, 1)).start for label in batch.runs]
+        tasks = [self._tasks_of(label).start for label in batch.runs]
         return np.repeat(tasks, [run.stop - run.start for run in batch.runs.values()])[None]
+
+    def _tasks_of(self, label: Any) -> slice:
+        if label not in self.tasks:
+            raise DataChanged(f"there is a new task, {label!r}")
+        return self.tasks[label]
 
     def function(self, batch: Batch, task: Array) -> tuple[Entrywise, Array, Array]:
         """The loss of the batch; what to add to the products with X; and the sizes of its terms."""
@@ -167,15 +173,18 @@ class Request:
     lengths: tuple[float, ...] = ()
 
     def __call__(self, batch: Batch) -> Sums:
-        if not batch.y.size:
-            return Sums(Rounded(0.0), np.zeros(len(self.lengths)), 0.0)
+        width = len(batch.X) + len(batch.y)
+        most = max(_PIECE_ENTRIES // width, _RUN // 8)
+        # Fresh memory for each product would cost more than the product.
+        scratch, kept = np.empty((width + 1) * _RUN), np.empty(width * most)
         with np.errstate(all="ignore"):  # a step may overflow, and is then rejected
-            return self._sums(batch)
+            parts = [self._sums(piece, scratch, kept) for piece in batch.pieces(most)]
+        return Sums.merged([Sums(Rounded(0.0), np.zeros(len(self.lengths)), 0.0), *parts])
 
-    def _sums(self, batch: Batch) -> Sums:
+    def _sums(self, batch: Batch, scratch: Array, kept: Array) -> Sums:
         task = self.samples.task_of_each(batch)
         function, shift, size = self.samples.function(batch, task)
-        z, errors, before, Q, lengths, share = self._products(batch)
+        z, errors, before, Q, lengths, share = self._products(batch, scratch, kept)
         z += shift
         # One more rounding, since a function looks for its steepest slope at z +- error, rounded.
         errors += gamma(3) * size + gamma(3) * np.abs(z)
@@ -199,30 +208,33 @@ class Request:
             y = function.gradient(z)
             r = function.weights * (np.abs(above - below) * (widths / near / 2) + extra)
         lines = (each.T.reshape(batch.y.shape) for each in (y, r, (below != 0) | (above != 0)))
-        self._add_by_task(sums, batch, Q, lengths, *lines)
+        self._add_by_task(sums, Q, lengths, scratch, *lines)
         return sums
 
-    def _products(self, batch: Batch) -> tuple[Array, Array, Array, list[_Run], Array, float]:
+    def _products(
+        self, batch: Batch, scratch: Array, kept: Array
+    ) -> tuple[Array, Array, Array, list[tuple[slice, slice, Array]], Array, float]:
         """The predictions, their errors, and those at the step's start; each q, l, and `share`."""
-        samples, Q = self.samples, []
+        samples, Q, height = self.samples, [], len(batch.X) + 1
         z, errors, before = np.zeros((3, *batch.y.shape))
         squares, misses = np.zeros((2, batch.y.shape[1]))
-        sizes = gamma(len(batch.X) + 2) * np.abs(self.coefficients) + self.errors
-        for rows, tasks, A in samples.runs(batch):
+        for rows, tasks in samples.runs(batch):
+            A, t = samples.centred(batch.X[:, rows], tasks.start, scratch), tasks.start
             z[:, rows] = self.coefficients[tasks] @ A
-            if self.previous is not None:
+            if self.previous is not None and self.lengths:
                 before[:, rows] = self.previous[tasks] @ A
             if self.box is not None:
-                P = samples.maps[t := tasks.start, : samples.ranks[t]]
+                P = samples.maps[t, : samples.ranks[t]]
+                q = kept[height * rows.start : height * rows.stop].reshape(A.shape)[: len(P)]
                 if t in samples.corrections:
                     X, G = batch.X[:, rows], samples.corrections[t]
-                    q, misses[rows] = refined(P, G, X, samples.origins[t])
+                    q[:], misses[rows] = refined(P, G, X, samples.origins[t])
                 else:
-                    q = P @ A
+                    np.matmul(P, A, out=q)
                 squares[rows] = np.einsum("ij,ij->j", q, q)
-                batch.X[: len(q) - 1, rows] = q[1:]
-                Q.append((rows, tasks, q[0].copy()))
-            errors[:, rows] = sizes[tasks] @ np.abs(A, out=A)
+                Q.append((rows, tasks, q))
+            sizes = gamma(height + 1) * np.abs(self.coefficients[tasks]) + self.errors[tasks]
+            errors[:, rows] = sizes @ np.abs(A, out=A)
         lengths = np.sqrt(squares)
         share = float(np.max(misses / lengths, where=misses > 0, initial=0.0))
         return z, errors, before, Q, UPWARD * lengths, share
@@ -230,27 +242,21 @@ class Request:
     def _add_by_task(
         self,
         sums: Sums,
-        batch: Batch,
-        Q: list[_Run],
+        Q: list[tuple[slice, slice, Array]],
         lengths: Array,
-        y: Array,
-        r: Array,
-        sloped: Array,
+        scratch: Array,
+        *lines: Array,
     ) -> None:
-        (left, right), weights = np.empty((2, len(batch.X) + 2, RUN)), r / lengths
-        sums.sizes, sums.sloped = np.zeros((2, len(self.samples.ranks)))
-        for rows, tasks, first in Q:
-            k, n = self.samples.ranks[tasks.start], len(first)
-            q, scaled = right[:k, :n], left[: k + 1, :n]
-            q[0], q[1:] = first, batch.X[: k - 1, rows]
+        (y, r, sloped), (sums.sizes, sums.sloped) = lines, np.zeros((2, len(self.samples.ranks)))
+        for rows, tasks, q in Q:
+            scaled = scratch[: q.size + q.shape[1]].reshape(-1, q.shape[1])
             sums.sizes[tasks] += np.abs(y[:, rows]) @ lengths[rows]
             sums.sloped[tasks] += sloped[:, rows].sum(axis=1)
             for line, t in enumerate(range(tasks.start, tasks.stop)):
-                np.multiply(q, weights[line, rows], out=scaled[:k])
-                scaled[k] = y[line, rows]
+                np.multiply(q, r[line, rows] / lengths[rows], out=scaled[:-1])
+                scaled[-1] = y[line, rows]
                 sums.by_task[t] = sums.by_task.get(t, 0.0) + scaled @ q.T
-        longest = max(run.stop - run.start for run in batch.runs.values())
-        sums.additions = min(longest, RUN) + longest // RUN + 2
+        sums.additions = max(q.shape[1] for _, _, q in Q) + len(lengths) // _RUN + 2
 
 
 def _inside(function: Entrywise, low: Array, high: Array) -> tuple[Array, Array]:
