@@ -28,6 +28,8 @@ def save(record: SolveRecord, path: str | os.PathLike[str]) -> None:
             "this solution keeps no data, since it was pickled or is an estimator's: call "
             "save_certificate on what Problem.solve returns"
         )
+    if record.family == "partitioned":
+        raise ValueError("a certificate holds the rows, but they stay in Dask's partitions")
     if record.family not in _WRITERS:
         raise ValueError(
             "this problem is not convex, and its stages prove no bound that could be rechecked"

@@ -97,7 +97,7 @@ class Solution(Readable):
         """Targets, or the user's own class labels, from raw inputs.
 
         Args:
-            X: The rows.
+            X: The rows. A Dask DataFrame gives a lazy column, or one for each target.
             task: One label, or a label for each row.
             unknown: What becomes of a task that the model never saw. "error" refuses it.
                 "average" predicts it from the shared part, or else as the tasks' average. A dict

@@ -35,6 +35,8 @@ def flatten(problem: Problem) -> dict[str, Any]:
     program, recipe = program_of(problem), recipe_of(problem)
     if program.family == "stages":
         raise ValueError(f"cannot export {program.formula()}: it is not convex")
+    if program.family == "partitioned":
+        raise ValueError("cannot export this problem: its rows stay in Dask's partitions")
     # Building random effects again would choose the weights again, so their terms are written out.
     if recipe is None or recipe.formulation in ("", "random_effects"):
         return flat_sum(problem)

@@ -25,7 +25,15 @@ from mtlopt.data.tasks import Tasks, real_targets
 from mtlopt.formulations.losses import LossChoice, named_loss
 from mtlopt.language.couplings import graph_smooth, mean_regularized, tree_smooth
 from mtlopt.language.expressions import Block, sum_of_blocks
-from mtlopt.language.loss import Loss, counted_rows, counted_targets, entry_function, is_entrywise
+from mtlopt.language.layout import layout_of_data
+from mtlopt.language.loss import (
+    Loss,
+    counted_rows,
+    counted_targets,
+    entry_function,
+    is_entrywise,
+    needs_passes,
+)
 from mtlopt.language.losses import squared_loss
 from mtlopt.language.penalties import ridge
 from mtlopt.language.penalty import Norm, Penalty
@@ -33,6 +41,7 @@ from mtlopt.language.rows import rows_of
 from mtlopt.language.statement import Statement
 from mtlopt.language.structures import Graph, Star, Tree
 from mtlopt.language.terms import Objective, Term, varied
+from mtlopt.sums.partitioned.losses import PartitionedLoss
 
 _SHARE_OF_VANISHING = 0.03
 _PRIOR_ROWS = 5
@@ -196,6 +205,9 @@ def relative_curvature(loss: Loss) -> float:
     """
     if loss.classifies or not is_entrywise(type(loss)) or loss.link not in ("identity", "exp"):
         return 1.0
+    if (survey := loss.data.survey) is not None:  # then it is smooth
+        targets = survey.targets
+        return float(targets.total.sum() / targets.weight.sum()) / 2 * (loss.link == "exp") or 1.0
     rows = counted_rows(loss)
     y = rows.taken(counted_targets(loss)[1])
     weights, task = (np.broadcast_to(a, y.shape) for a in (rows.weights, rows.task_of_each))
@@ -212,6 +224,8 @@ def relative_curvature(loss: Loss) -> float:
 
 def slope_at_zero(loss: Loss) -> Array:
     """In the coefficients, at the targets' mean if there is an intercept."""
+    if needs_passes(loss):
+        return PartitionedLoss(loss, layout_of_data(loss.data)).slope_at_zero()
     form, rows = Statement([varied(loss, block=Block("W"), weight=1.0)]).form, rows_of(loss.data)
     (summand,), total = form.summands, dict[str, Array]()
     u = summand.function.gradient(
@@ -236,7 +250,13 @@ def total_variance(X: Matrix, weights: Array) -> float:
 
 
 def _robust_spread(data: Tasks) -> float:
-    """From the median absolute deviation within tasks, or across them if no task has any."""
+    """From the median absolute deviation within tasks, or across them if no task has any.
+
+    Sums over Dask's partitions give no median, so there it is the standard deviation.
+    """
+    if data.survey is not None:
+        squares = sum(x.residual**2 + np.sum(x.factor[:, -1] ** 2) for x in data.summaries)
+        return math.sqrt(squares / data.survey.targets.weight.sum()) or 1.0
     rows = rows_of(data)
     y = rows.taken(real_targets(data))
     y, weights, task = (a.ravel() for a in np.broadcast_arrays(y, rows.weights, rows.task_of_each))

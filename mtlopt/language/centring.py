@@ -43,7 +43,8 @@ def _uncentred(loss: Loss) -> str | None:
         mean = (shares * y).sum(axis=0)
         if _is_far(mean, np.sqrt((shares * (y - mean) ** 2).sum(axis=0)), _FAR_TARGET, n).any():
             return "the target"
-    if loss.link == "exp" and loss.offset is None and np.mean(rows.taken(data.y)) > _FAR_COUNT:
+    has_offset = loss.offset is not None or (data.survey and data.survey.targets.offset.any())
+    if loss.link == "exp" and not has_offset and np.mean(rows.taken(data.y)) > _FAR_COUNT:
         return "the target"
     far = _is_far(*moments_of(data), _FAR_FEATURE, n)
     if far.any() and data.n_features == data.schema.n_features:

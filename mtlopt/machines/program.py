@@ -171,6 +171,11 @@ def examples_of(
     """An example for each observed label of positive weight; its place in y; and its cost."""
     if not isinstance(data, Tasks):
         raise ValueError(f"data must be a Tasks, not a {type(data).__name__}")
+    if data.survey is not None:
+        raise ValueError(
+            "a kernel machine needs the rows in memory, since a kernel joins every pair of them "
+            "and its model keeps them: on Dask, use a linear formulation such as mean_regularized"
+        )
     if data.summarized:
         raise ValueError("data holds summed statistics only, and a kernel machine needs the rows")
     C, kernel = positive_number(C, "C"), as_kernel(kernel)

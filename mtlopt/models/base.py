@@ -10,6 +10,7 @@ from scipy.special import expit
 from mtlopt.arrays import Array, Matrix, as_pandas, preview
 from mtlopt.data.schema import Schema
 from mtlopt.models.fit_info import FitInfo
+from mtlopt.models.lazy import lazy_on_dask
 from mtlopt.models.places import is_refused, shares_of
 from mtlopt.models.uncertainty import Uncertainty
 from mtlopt.summaries.overview import Certificate, Estimates, Overview
@@ -66,6 +67,7 @@ class Model(Extras, Readable, ABC):
     def scores(self, features: Matrix, task: Array | None) -> Array:
         """Each sample's score under its task, or a column for every task where `task` is None."""
 
+    @lazy_on_dask
     def decision_function(self, X: Any, task: Any = None, unknown: Any = "error") -> Array:
         """Real-valued scores. `task` is one label, or a label for each sample.
 
@@ -76,11 +78,13 @@ class Model(Extras, Readable, ABC):
             return self.scores(*self.inputs(X, task))
         return self.blended(*placed)
 
+    @lazy_on_dask
     def predict(self, X: Any, task: Any = None, unknown: Any = "error") -> Array:
         """Targets, or the user's own class labels."""
         scores = self.decision_function(X, task, unknown)
         return scores if self.classes is None else self.classes[(scores > 0).astype(int)]
 
+    @lazy_on_dask
     def predict_proba(self, X: Any, task: Any = None, unknown: Any = "error") -> Array:
         """A logistic model's probabilities, with a last axis for the `classes`."""
         if self.classes is None or self.losses != ("logistic_loss",):

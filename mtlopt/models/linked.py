@@ -10,6 +10,7 @@ from scipy.special import expit, softmax
 from mtlopt.arrays import Array, Matrix
 from mtlopt.data.schema import Schema
 from mtlopt.models.base import NO_PROBABILITIES, Extras, Model
+from mtlopt.models.lazy import lazy_on_dask
 from mtlopt.summaries.overview import Overview
 
 #: From scores to predictions. These names are part of the saved format.
@@ -36,6 +37,7 @@ class LinkedModel(Model):
     def scores(self, features: Matrix, task: Array | None) -> Array:
         return self.scorer.scores(features, task)
 
+    @lazy_on_dask
     def predict(self, X: Any, task: Any = None, unknown: Any = "error") -> Array:
         names = np.array([link if isinstance(link, str) else "" for link in self.links])
         every = np.arange(len(names))
@@ -49,6 +51,7 @@ class LinkedModel(Model):
         scores = self.scores(features, index) if placed is None else super().blended(*placed)
         return self._through_links(scores, index, names)
 
+    @lazy_on_dask
     def predict_proba(self, X: Any, task: Any = None, unknown: Any = "error") -> Array:
         """Where the tasks are the classes of a softmax, its predictions."""
         if not self._has_only("softmax"):

@@ -9,6 +9,7 @@ from scipy.special import log_expit, softmax
 from mtlopt.arrays import Array, Matrix
 from mtlopt.data.schema import Schema
 from mtlopt.models.base import NO_PROBABILITIES, Model
+from mtlopt.models.lazy import lazy_on_dask
 from mtlopt.summaries.overview import Overview
 
 if TYPE_CHECKING:
@@ -30,12 +31,15 @@ class MulticlassModel(Model):
     def scores(self, features: Matrix, task: Array | None) -> Array:
         return self._side_by_side([scorer.scores(features, task) for scorer in self.scorers])
 
+    @lazy_on_dask
     def decision_function(self, X: Any, task: Any = None, unknown: Any = "error") -> Array:
         return self._side_by_side([s.decision_function(X, task, unknown) for s in self.scorers])
 
+    @lazy_on_dask
     def predict(self, X: Any, task: Any = None, unknown: Any = "error") -> Array:
         return self.classes[self.decision_function(X, task, unknown).argmax(axis=-1)]
 
+    @lazy_on_dask
     def predict_proba(self, X: Any, task: Any = None, unknown: Any = "error") -> Array:
         """Of a softmax; or of each class against the rest, scaled to sum to 1."""
         if (losses := self.scorers[0].losses) not in (("logistic_loss",), ("multinomial_loss",)):

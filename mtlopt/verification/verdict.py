@@ -163,6 +163,11 @@ def examiner_of(problem: Problem, time_limit: float | None = None) -> Examiner:
             "this objective is not convex, so no bound can judge an answer: compare "
             "problem.value(answer) with problem.solve(start=answer)"
         )
+    if program.family == "partitioned":
+        raise ValueError(
+            "verify needs the rows, but they stay in Dask's partitions: compare "
+            "problem.value(answer) with the bound of problem.solve(start=answer)"
+        )
     return _EXAMINERS[program.family](program, time_limit)
 
 

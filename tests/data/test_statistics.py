@@ -130,7 +130,8 @@ def test_partitions_far_from_the_origin_lose_no_digits():
     ("change", "message"),
     [
         ({"x": [1, np.nan]}, "'x' is missing or infinite at row 0 of partition 1"),
-        ({"x": ["a", "b"]}, "'x' are not numeric"),
+        ({"x": ["1.5", "2,5"]}, "'x' holds numbers as text"),
+        ({"x": pd.to_datetime(["2020-01-01"] * 2)}, "'x' are not numeric"),
         ({"t": [None, "a"]}, "task is missing at row 0 of partition 0"),
         ({"t": [0.5, 1]}, "non-integer"),
     ],

@@ -33,6 +33,12 @@ from mtlopt.language.terms import Term
 from mtlopt.linalg.rounding import Rounded, added
 from mtlopt.sums.model import Declared
 from mtlopt.sums.nonconvex.starting_point import first_point
+from mtlopt.sums.partitioned.program import (
+    PartitionedSum,
+    convex_sum,
+    defined_values,
+    with_placeholders,
+)
 from mtlopt.sums.program import Sum
 
 if TYPE_CHECKING:
@@ -64,20 +70,22 @@ class Stages(Declared[Staging, Point]):
         staging = self.statement = self.form = Staging(terms, predict)
         convex, _ = lifted(staging.unfolded(), staging.layout)
         # Without products, the constraints are the same and the objective lies below this one.
+        convex = with_placeholders(convex, staging.layout)
         form = (Statement if staging.factors else Sum)(convex, staging.layout).form
         staging.shapes |= {name: form.shapes[name] for name in staging.intercepts.values()}
         self._floor = Rounded(0.0 if form.nonnegative else -math.inf)
 
-    def stage(self, point: Point, turn: int = 0) -> Sum:
+    def stage(self, point: Point, turn: int = 0) -> Sum | PartitionedSum:
         staging = self.statement
-        return Sum(staging.stage(point, staging.turns[turn]), staging.layout)
+        return convex_sum(staging.stage(point, staging.turns[turn]), staging.layout)
 
     def judge(self, point: Point) -> Evidence:
         """Of a point that the stages' own checks have found feasible."""
-        values = self.statement.defined_values(point)
+        values, is_nonnegative = defined_values(self.statement, point)
         terms = {term.name: 0.0 for term in self.statement.terms}
         terms |= {name: value.value for name, value in values.items()}
-        return Evidence(added(*values.values()), self._floor, point, terms=terms)
+        floor = self._floor if is_nonnegative else Rounded(-math.inf)
+        return Evidence(added(*values.values()), floor, point, terms=terms)
 
     def session(self, tol: float) -> Session[Staging, Point]:
         return Session(self.form, self.judge)
@@ -99,7 +107,8 @@ class Stages(Declared[Staging, Point]):
         point, staging = self.statement.read(values), self.statement
         for turn in range(len(staging.turns)) if staging.constraints else ():
             try:
-                stage = Sum(staging.stage(point, staging.turns[turn]), staging.layout, vet=False)
+                terms = with_placeholders(staging.stage(point, staging.turns[turn]), staging.layout)
+                stage = Sum(terms, staging.layout, vet=False)
             except InfeasibleError:
                 return math.inf
             if stage.value(point) == math.inf:
@@ -203,8 +212,12 @@ class _Descent:
                 return math.inf
         return most / abs(objective) if objective else math.inf if most else 0.0
 
-    def _solved(self, stage: Sum, start: Point, turn: int | None = None) -> Outcome:
-        method = stage.methods()[self._method] if self._method else stage.auto()
+    def _solved(
+        self, stage: Sum | PartitionedSum, start: Point, turn: int | None = None
+    ) -> Outcome:
+        if self._method and self._method not in stage.methods():
+            stage.to_cvxpy()  # which says why there is no reference
+        method: Method[Any, Any] = stage.methods()[self._method] if self._method else stage.auto()
         if self._method and (cause := method.obstacle(stage.form)):
             raise ValueError(f"method {self._method!r} does not apply to a stage: {cause}")
         tol = _STAGE_SHARE * self._progress.tol

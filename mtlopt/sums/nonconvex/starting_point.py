@@ -17,6 +17,7 @@ from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Term, names_in
 from mtlopt.language.traversal import operands_of, shape_of
 from mtlopt.linalg.rounding import added
+from mtlopt.sums.partitioned.program import PartitionedSum, convex_sum, with_placeholders
 from mtlopt.sums.program import Sum
 
 # The ridge costs this share of the objective at zero, where one row is large enough to explain it.
@@ -27,7 +28,7 @@ _SCALES = 2.0 ** np.arange(-40, 41)
 
 
 def first_point(
-    staging: Staging, minimiser: Callable[[Sum], Mapping[str, Array]]
+    staging: Staging, minimiser: Callable[[Sum | PartitionedSum], Mapping[str, Array]]
 ) -> dict[str, Array]:
     point = {name: np.zeros(shape) for name, shape in staging.shapes.items()}
     if not staging.factors:
@@ -37,7 +38,8 @@ def first_point(
     own = [t for t in lifted(staging.constraints, layout)[0] if names_in(t) <= factors]
     constrained = {name for term in own for name in names_in(term)}
     terms = [term for term in terms if not names_in(term) <= factors]
-    fit = minimiser(Sum([*terms, *_slight_ridges(terms, products, layout)], layout))
+    ridges = _slight_ridges(with_placeholders(terms, layout), products, layout)
+    fit = minimiser(convex_sum([*terms, *ridges], layout))
     point |= {name: fit[name] for name in point if name in fit}
     while products and fit:  # more than once where an operand is itself a product
         nearness = [

@@ -130,6 +130,22 @@ class PartitionedLoss:
         request = Request(self.samples, *self.coefficients(point), box, before, lengths)
         return self.survey.partitions.reduce(request, Sums.merged)
 
+    def slope_at_zero(self) -> Array:
+        """In the coefficients; with an intercept, on centred columns and at the targets' level."""
+        loss, targets, (T, d) = self.loss, self.survey.targets, self.coordinates.origins.shape
+        coefficients, is_counted = np.zeros((T, 1 + d)), self.is_used[:, 0]
+        if is_of_residuals(loss):
+            levels = targets.mean - targets.offset / np.where(is_counted, targets.weight, 1.0)
+            free = {True: levels, "shared": levels[is_counted].mean()}
+            own = 0.0 if isinstance(loss.intercept, Expression) else free.get(loss.intercept, 0.0)
+            coefficients[:, 0] = own - self.samples.levels
+        request = Request(self.samples, coefficients, 0 * coefficients, Box(*np.ones((2, T))))
+        slope = np.zeros((d, T))
+        for t, own in self.survey.partitions.reduce(request, Sums.merged).by_task.items():
+            rows = self.coordinates.rows[t, : own.shape[1]]
+            slope[:, t] = own[-1] @ (rows - rows.mean(axis=0) * (loss.intercept is not False))
+        return slope
+
     def placeholder(self) -> Loss:
         """A squared loss on the distinct stand-ins. Its argument is p less `first_predictions`."""
         task, rows = np.nonzero(self.is_used)[0], self.coordinates.rows[self.is_used]

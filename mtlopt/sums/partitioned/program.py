@@ -11,8 +11,10 @@ from mtlopt.language.layout import Layout
 from mtlopt.language.loss import Loss, needs_passes
 from mtlopt.language.statement import Declaration
 from mtlopt.language.terms import Term
+from mtlopt.linalg.affine import Point
+from mtlopt.linalg.rounding import Rounded, scaled
 from mtlopt.sums.model import Declared
-from mtlopt.sums.partitioned.judge import Judge, Trial
+from mtlopt.sums.partitioned.judge import Duals, Judge, Trial
 from mtlopt.sums.partitioned.losses import PartitionedLoss
 from mtlopt.sums.partitioned.proximal_newton import PROXIMAL_NEWTON, Partitioned
 from mtlopt.sums.program import Sum
@@ -29,7 +31,30 @@ def convex_sum(terms: Iterable[Term], layout: Layout | None = None) -> "Sum | Pa
     return (PartitionedSum if any(map(needs_passes, terms)) else Sum)(terms, layout)
 
 
-class PartitionedSum(Declared):
+def with_placeholders(terms: Iterable[Term], layout: Layout) -> list[Term]:
+    """Terms with the same variables and constraints, which need no pass."""
+    return [
+        PartitionedLoss(t, layout).placeholder() if isinstance(t, Loss) and needs_passes(t) else t
+        for t in terms
+    ]
+
+
+def defined_values(declaration: Declaration, point: Point) -> tuple[dict[str, Rounded], bool]:
+    """As the declaration's own, with a pass for each loss that needs one.
+
+    Also whether none of those losses can be negative.
+    """
+    others = [term for term in declaration.terms if not needs_passes(term)]
+    values, is_nonnegative = declaration.defined_values(point, others), True
+    for loss in filter(needs_passes, declaration.losses):
+        intercept = declaration.intercepts.get(loss.name)
+        sums = PartitionedLoss(loss, declaration.layout, intercept).read(point)
+        values[loss.name] = scaled(loss.weight, sums.value)
+        is_nonnegative &= sums.nonnegative
+    return values, is_nonnegative
+
+
+class PartitionedSum(Declared[Any, Trial | Duals]):
     """Declaring it reads no data."""
 
     family = "partitioned"
