@@ -37,7 +37,7 @@ class DataChanged(ValueError):
 class Fingerprint(NamedTuple):
     """Of all rows read, selected or not. `groups` also covers the columns that select them."""
 
-    count: int = 0
+    n_rows: int = 0
     rows: int = 0
     groups: int = 0
 

@@ -62,8 +62,8 @@ class Partitions:
         found, results = _tree(self._parts, _Pass(self.reader, measure, merge))
         self.passes += 1
         first = self.fingerprint or found
-        if found.count != first.count:
-            raise DataChanged(f"they had {first.count:,} rows, and now have {found.count:,}")
+        if found.n_rows != first.n_rows:
+            raise DataChanged(f"they had {first.n_rows:,} rows, and now have {found.n_rows:,}")
         if found.rows != first.rows or first.groups not in (0, found.groups):
             raise DataChanged("some of their values differ")
         if not results:

@@ -141,7 +141,8 @@ def _task(batch: Batch, run: slice) -> _Task:
     y = net = batch.y[:, run]
     weights = None if batch.weights is None else batch.weights[run]
     each = np.ones(y.shape[1]) if weights is None else weights
-    remainders, offsets = None, (0.0, np.log(each.sum()))
+    remainders = None
+    offsets: tuple[Any, Any] = 0.0, np.log(each.sum())
     if batch.offset is not None:
         offset = batch.offset[run]
         net, remainders = y - offset, lost_in_sum(y, -offset).T

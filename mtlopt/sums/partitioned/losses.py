@@ -63,8 +63,9 @@ class PartitionedLoss:
             totals = totals * np.isin(np.arange(data.n_tasks), positions(loss.tasks, data.names))
         if not totals.any():
             raise ValueError("no row has both a target and a positive sample_weight")
-        divisor = {"sum": 1.0, "mean": math.fsum(totals), "task_mean": totals}[loss.reduce]
-        factors = np.divide(1, divisor, out=np.zeros(len(totals)), where=totals > 0)
+        whole = np.full(len(totals), math.fsum(totals) if loss.reduce == "mean" else 1.0)
+        divisors = totals if loss.reduce == "task_mean" else whole
+        factors = np.divide(1, divisors, out=np.zeros(len(totals)), where=totals > 0)
         self.weights = factors * totals
         self.is_used = self.coordinates.is_used & (totals > 0)[:, None]
         tasks = {name: slice(t, t + 1) for t, name in enumerate(data.names)}
@@ -94,7 +95,8 @@ class PartitionedLoss:
         if function.attained or not function.separation[0]:
             return
         rises, falls = (
-            way.all(axis=0)[is_counted] for way in function.recession((2, len(is_counted)))
+            way[0, is_counted] & way[1, is_counted]
+            for way in function.recession((2, len(is_counted)))
         )
         if self.loss.intercept == "shared":
             rises, falls = rises & rises.all(), falls & falls.all()

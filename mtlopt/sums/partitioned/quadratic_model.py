@@ -39,7 +39,7 @@ class QuadraticModel:
         self._is_counted, self._ranks = loss.is_used[:, 0], np.maximum(loss.coordinates.ranks, 1)
         self._damping, self._traces = np.zeros((2, len(self._ranks)))
         self._budget, self._caution = 0.0, 1.0
-        self._is_sloped = self._is_counted
+        self._is_sloped, self._box = self._is_counted, Box(*np.ones((2, len(self._ranks))))
         self._rows: Mapping[int, Array] = {}
 
     def begin(self, placeholders: Form, point: Point) -> None:
@@ -136,7 +136,7 @@ class QuadraticModel:
         for part, (t, M) in zip(parts, self._rows.items(), strict=True):
             y[t, : M.shape[1]] = part @ M
         distances = minorant.distances(y[minorant.is_used] / self.weight, np.zeros(()))
-        for t in np.flatnonzero(~(distances < _INSIDE)):
+        for t in np.flatnonzero(~(distances < _INSIDE)).tolist():
             k = self._ranks[t]
             g, H = (
                 self.weight * minorant.gradients[t, :k],
