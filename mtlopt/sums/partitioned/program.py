@@ -26,9 +26,13 @@ if TYPE_CHECKING:
 _REASON = "the loss is smooth, and its samples stay in Dask's partitions"
 
 
-def convex_sum(terms: Iterable[Term], layout: Layout | None = None) -> "Sum | PartitionedSum":
+def convex_sum(
+    terms: Iterable[Term], layout: Layout | None = None, *, predict: Loss | None = None
+) -> "Sum | PartitionedSum":
     terms = list(terms)
-    return (PartitionedSum if any(map(needs_passes, terms)) else Sum)(terms, layout)
+    return (PartitionedSum if any(map(needs_passes, terms)) else Sum)(
+        terms, layout, predict=predict
+    )
 
 
 def with_placeholders(terms: Iterable[Term], layout: Layout) -> list[Term]:
@@ -59,8 +63,10 @@ class PartitionedSum(Declared[Any, Trial | Duals]):
 
     family = "partitioned"
 
-    def __init__(self, terms: Iterable[Term], layout: Layout | None = None) -> None:
-        statement = self.statement = self.form = Declaration(terms, layout)
+    def __init__(
+        self, terms: Iterable[Term], layout: Layout | None = None, *, predict: Loss | None = None
+    ) -> None:
+        statement = self.statement = self.form = Declaration(terms, layout, predict)
         each = [
             PartitionedLoss(term, statement.layout, statement.intercepts.get(term.name))
             for term in statement.terms
