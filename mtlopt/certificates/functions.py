@@ -13,8 +13,9 @@ from mtlopt.functions.counts import Poisson
 from mtlopt.functions.cox import Cox
 from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.linear import Linear
+from mtlopt.functions.lp_norms import RowLpNorms, Schatten
 from mtlopt.functions.softmax import Softmax
-from mtlopt.functions.squared import Exclusive, Squared
+from mtlopt.functions.squared import Exclusive, Power
 from mtlopt.language.loss import Loss, counted_rows, counted_targets
 from mtlopt.recheck.matrices import MOST_ORDER
 
@@ -26,6 +27,7 @@ _ENTRYWISE: dict[type, tuple[str, str]] = {
     margins.Hinge: ("hinge", "signs"),
     margins.SquaredHinge: ("squared_hinge", "signs"),
     margins.Logistic: ("logistic", "signs"),
+    margins.Softplus: ("logistic", "signs"),
     Poisson: ("poisson", "counts"),
 }
 # The kind, and the attributes that it keeps under their own names.
@@ -33,7 +35,9 @@ _PLAIN: dict[type, tuple[str, ...]] = {
     residuals.Square: ("square", "weights"),
     residuals.Absolute: ("l1", "weights"),
     norms.RowMaxima: ("row_max", "weights"),
+    RowLpNorms: ("row_lp", "weights", "p"),
     norms.Nuclear: ("nuclear",),
+    Schatten: ("schatten", "p"),
     ordered.Spectral: ("spectral",),
     ordered.KSupport: ("k_support", "k"),
     ordered.OrderedRows: ("owl", "factors"),
@@ -74,8 +78,10 @@ def stated(f: Function, shape: Shape, name: str, loss: Loss | None = None) -> Do
         case groups.NestedNorms():
             tree = parents_first(f.tree.parent, f.tree.order, f.n_tasks)
             return {"kind": "tree_l2", "factors": f.tree.weight[f.tree.order]} | tree
-        case Squared():
+        case Power(degree=2):
             return {"kind": "squared_norm", "norm": stated(f.norm, shape, name)}
+        case Power():
+            return {"kind": "norm_power", "norm": stated(f.norm, shape, name), "power": f.degree}
         case sets.Box():
             lower, upper = (np.nan_to_num(end, posinf=0, neginf=0) for end in (f.lower, f.upper))
             ends = {"below": np.isfinite(f.lower), "above": np.isfinite(f.upper)}

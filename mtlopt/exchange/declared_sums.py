@@ -28,16 +28,19 @@ from mtlopt.language.expressions import Expression, sum_of_blocks
 from mtlopt.language.layout import layout_of_data
 from mtlopt.language.loss import Loss
 from mtlopt.language.notation import Reader, written
-from mtlopt.language.penalty import unsquared
+from mtlopt.language.penalties import row_sparse
+from mtlopt.language.penalty import base_of
 from mtlopt.language.statement import Statement
 from mtlopt.language.summarized import require_digits
 from mtlopt.language.terms import Objective, Term, built_in
 from mtlopt.language.traversal import is_sum_of
 
 DECLARED = "declared"
-_SQUARED = " ** 2"
+_POWER = " ** "
+#: `row_sparse` with a p other than 2, under a label that a reader who would ignore p refuses.
+_ROW_LP = "row_lp"
 #: A file leaves these out where they have these values.
-_DEFAULTS = {"offset": None, "reduce": "sum", "tasks": None, "over": "tasks"}
+_DEFAULTS = {"offset": None, "reduce": "sum", "tasks": None, "over": "tasks", "p": None}
 # An expression holds no array that shows its size, so a few bytes could ask for any.
 _MOST_ENTRIES = MOST_GROWTH // 40
 
@@ -88,12 +91,13 @@ class _Packer:
     def flat(self) -> dict[str, Any]:
         terms: dict[str, Any] = {}
         for prefix, term in self._terms.items():
-            term, power = (base, _SQUARED) if (base := unsquared(term)) else (term, "")
+            term, power = base_of(term)
             if type(term) not in built_in().values():
                 raise ValueError(
                     f"cannot export {term.name}: an instance holds built-in terms only"
                 )
-            terms[prefix] = type(term).__name__ + power
+            label = _ROW_LP if type(term) is row_sparse and term.p != 2 else type(term).__name__
+            terms[prefix] = label + f"{_POWER}{power!r}".removesuffix(".0") * (power != 1)
             terms |= {f"{prefix}_{key}": value for key, value in self._term(term).items()}
         for loss in self._losses:
             require_digits(loss.data, loss.intercept is not False, f"export {loss.name}")
@@ -120,6 +124,8 @@ class _Packer:
                 own[f"{name}_expression"] = self._text(value)
             elif name == "tasks" and value is not None:
                 own[name] = positions(value, term.data.names)
+            elif name == "p" and type(term) is row_sparse and value == 2:
+                continue
             elif not (isinstance(value, str) and value == _DEFAULTS.get(name)):
                 own |= packed(name, value, self._statement.layout.tasks)
         return own
@@ -143,7 +149,9 @@ class _Unpacker:
         self._reader = Reader(self._stored, layout, most)
 
     def term(self, label: str, own: Flat) -> Term:
-        kind: Any = built_in()[one_of(label.removesuffix(_SQUARED), "term", built_in())]
+        label, is_raised, power = label.partition(_POWER)
+        kinds = {**built_in(), _ROW_LP: row_sparse}
+        kind: Any = kinds[one_of(label, "term", kinds)]
         if kind is constraint:
             relation = one_of(plain(own["relation"]), "relation", ("<=", ">=", "=="))
             left, right = self._read(own["left"]), self._read(own["right"], relation != "==")
@@ -154,10 +162,10 @@ class _Unpacker:
             block = sum_of_blocks(json.loads(plain(own["blocks"])))
         given = {"data": self._stored(plain(own.get("data", 1)))} if issubclass(kind, Loss) else {}
         for name in _parameters(kind):
-            if name in own or name not in _DEFAULTS:
+            if name in own or name not in _DEFAULTS or (name == "p" and label != "row_sparse"):
                 given[name] = self._argument(name, own, given.get("data"), block)
         term = kind(block=block, name=str(plain(own["name"])), **given)
-        return plain(own["weight"]) * (term**2 if label.endswith(_SQUARED) else term)
+        return plain(own["weight"]) * (term ** float(power) if is_raised else term)
 
     def _argument(self, name: str, own: Flat, data: Any, block: Expression) -> Any:
         if f"{name}_expression" in own:

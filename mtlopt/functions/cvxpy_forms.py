@@ -23,7 +23,7 @@ def as_form(form: Any) -> CvxpyForm:
     return (form[0], list(form[1])) if isinstance(form, tuple) else (form, [])
 
 
-def rescaled(formula: Callable[[Any], Any], z: Any, unit: Any, degree: int | None) -> CvxpyForm:
+def rescaled(formula: Callable[[Any], Any], z: Any, unit: Any, degree: float | None) -> CvxpyForm:
     """formula(unit z). A known degree takes the unit outside, where it does a solver no harm."""
     outside = 1.0 if degree is None else float(np.max(unit))
     inside = z if np.all(unit == outside) else cp.multiply(unit / outside, z)

@@ -151,3 +151,9 @@ class Logistic(Margin):
 
     def each_cvxpy(self, z: Any, unit: Any) -> Any:
         return cp.logistic(-self._margins(z, unit))
+
+
+class Softplus(Logistic):
+    """log(1 + exp(z)), with every sign -1."""
+
+    separation = "", "some of its entries fall forever"

@@ -19,7 +19,7 @@ class ConvexFunction:
     """
 
     #: p, where f(cW) = c^p f(W) for all c > 0. It lets the reference rescale the term exactly.
-    degree: int | None = None
+    degree: float | None = None
     #: "entry", "row" or "column", if f is a sum of a function of each. These may differ, as with a
     #: weight for each row. A norm that separates by row or by entry gets the working set.
     separable: Separable | None = None

@@ -1,7 +1,8 @@
-"""Squares of norms.
+"""Squares and other powers of norms.
 
-For a norm N with dual norm N*, the conjugate of N^2 is N*^2 / 4. Its subgradients are 2 N(v) times
-those of N, so its prox is N's own prox v, at the threshold t that solves t = 2 step N(v).
+For a norm N with dual norm N*, the conjugate of N^q is (q - 1) (N* / q)^(q / (q - 1)). Its
+subgradients are q N(v)^(q - 1) times those of N, so its prox is N's own prox v, at the threshold t
+that solves t = step q N(v)^(q - 1).
 """
 
 import math
@@ -13,17 +14,17 @@ from mtlopt.arrays import Array
 from mtlopt.functions.cvxpy_forms import CvxpyForm, as_form, cp, rescaled
 from mtlopt.functions.function import QUADRATIC_DUAL_RADIUS, Cones, Function, Shape
 from mtlopt.functions.norms import bracketed_root, shrunk_by_square
-from mtlopt.linalg.rounding import UNIT, Rounded, gamma
+from mtlopt.linalg.rounding import UPWARD, Rounded, gamma
 
 
-class Squared(Function):
-    """The square of a norm, which may leave some entries free."""
+class Power(Function):
+    """A power above 1 of a norm, which may leave some entries free."""
 
     nonnegative = True
-    degree = 2
+    degree: float
 
-    def __init__(self, norm: Function) -> None:
-        self.norm, self.spectral = norm, norm.spectral
+    def __init__(self, norm: Function, power: float = 2) -> None:
+        self.norm, self.degree, self.spectral = norm, power, norm.spectral
         self.has_prox, self.has_cvxpy = norm.has_prox, norm.has_cvxpy
         self.missing_methods = norm.missing_methods or (
             () if norm.is_norm else ("dual_norm, for its conjugate",)
@@ -31,46 +32,55 @@ class Squared(Function):
 
     @property
     def growth(self) -> Array | None:
-        return None if self.norm.growth is None else self.norm.growth**2
+        return None if self.norm.growth is None else self.norm.growth**self.degree
 
     def value(self, z: Array) -> float:
-        return self.rounded_value(z).value
+        return rounded_power(Rounded(self.norm.value(z)), self.degree).value
 
     def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
-        return rounded_square(self.norm.rounded_value(z, radius))
+        return rounded_power(self.norm.rounded_value(z, radius), self.degree)
 
     def max_change(self, z: Array, radius: Array) -> float:
-        return rounded_square(Rounded(self.norm.value(z), self.norm.max_change(z, radius))).error
+        norm = Rounded(self.norm.value(z), self.norm.max_change(z, radius))
+        return rounded_power(norm, self.degree).error
 
     def conjugate(self, y: Array) -> float:
         return self.rounded_conjugate(y).value
 
     def rounded_conjugate(self, y: Array) -> Rounded:
-        half = self.norm.gauge(y) / 2 if self.norm.is_norm else math.inf
-        # As for any gauge: an operation for each entry, and a few more.
-        return rounded_square(Rounded(half, gamma(y.size + 8) * half))
+        return self._of_gauge(self.norm.gauge(y) if self.norm.is_norm else math.inf, y.size)
 
     def conjugate_within(self, y: Array, radius: Array) -> Rounded:
-        if not self.norm.is_norm:
-            return Rounded(math.inf)
-        half = self.norm.gauge_within(y, radius) / 2
-        return rounded_square(Rounded(half, gamma(y.size + 8) * half))
+        gauge = self.norm.gauge_within(y, radius) if self.norm.is_norm else math.inf
+        return self._of_gauge(gauge, y.size)
+
+    def _of_gauge(self, gauge: float, size: int) -> Rounded:
+        q, base = self.degree, gauge / self.degree
+        # The exponent is off by two roundings, which is as if the base were by 2 |log base|.
+        exponent = 2 * abs(math.log(base)) + 1 if q != 2 and 0 < base < math.inf else 0
+        error = gamma(self.norm.gauge_operations(size) + exponent + 1) * base
+        value, error = rounded_power(Rounded(base, error), q / (q - 1))
+        return Rounded((q - 1) * value, (q - 1) * (error + gamma(2) * (value + error) * (q != 2)))
 
     def prox(self, z: Array, step: Any) -> Array:
-        norm, step = self.norm, float(np.max(step))
-        if (by_formula := norm.prox_of_square(z, step)) is not None:
+        norm, q, step = self.norm, self.degree, float(np.max(step))
+        if (by_formula := norm.prox_of_power(z, step, q)) is not None:
             return by_formula
+
+        def threshold(v: Array) -> float:
+            return step * q * rounded_power(Rounded(norm.value(v)), q - 1).value
+
+        def shrunk(t: float) -> Array:
+            return norm.prox(z, t) if t else z
+
         # A prox never raises the norm, and past the dual norm it leaves none.
-        most = 2 * step * norm.value(z)
-        most = min(most, norm.gauge(norm.admissible(z))) if norm.is_norm else most
-
-        def shrunk(threshold: float) -> Array:
-            return norm.prox(z, threshold) if threshold else z
-
-        return shrunk(bracketed_root(lambda t: t - 2 * step * norm.value(shrunk(t)), 0.0, most))
+        most = min(threshold(z), norm.gauge(norm.admissible(z)) if norm.is_norm else math.inf)
+        return shrunk(bracketed_root(lambda t: t - threshold(shrunk(t)), 0.0, most))
 
     def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
-        return rescaled(lambda Z: cvxpy_square(self.norm.cvxpy(Z)), z, unit, 2)
+        return rescaled(
+            lambda Z: cvxpy_power(self.norm.cvxpy(Z), self.degree), z, unit, self.degree
+        )
 
     def psd_cones(self, shape: Shape) -> Cones:
         return self.norm.psd_cones(shape)
@@ -79,10 +89,12 @@ class Squared(Function):
         return self.norm.admissible(y, size)
 
     def dual_radius(self, size: Array) -> Array:
-        return QUADRATIC_DUAL_RADIUS * self.norm.dual_radius(size) ** 2 * size
+        q = self.degree
+        return QUADRATIC_DUAL_RADIUS * self.norm.dual_radius(size) ** q * size ** (q - 1)
 
     def dual_scaling(self, y: Array, size: Array) -> Array:
-        return np.maximum(self.norm.dual_scaling(y, size), self.norm.dual_radius(size) ** 2 / 100)
+        least = self.norm.dual_radius(size) ** self.degree * size ** (self.degree - 2) / 100
+        return np.maximum(self.norm.dual_scaling(y, size), least)
 
     def recession(self, shape: Shape) -> tuple[Array, Array]:
         return self.norm.recession(shape)
@@ -125,14 +137,23 @@ class Exclusive(Function):
         return QUADRATIC_DUAL_RADIUS * size
 
 
-def rounded_square(number: Rounded) -> Rounded:
+def rounded_power(number: Rounded, q: float) -> Rounded:
+    """Of a number that is not negative. The error holds for q >= 1, by the mean value theorem."""
     value, error = number
-    if not math.isfinite(square := value * value):
-        return Rounded(square)
-    return Rounded(square, error * (2 * abs(value) + error) + UNIT * square)
+    try:
+        power = value * value if q == 2 else math.pow(max(value, 0.0), q)
+        if not math.isfinite(power) or not error:
+            return Rounded(power, gamma(2) * power if math.isfinite(power) else 0.0)
+        top = number.upper
+        return Rounded(power, UPWARD * q * math.pow(top, q) * (error / top) + gamma(2) * power)
+    except OverflowError:
+        return Rounded(math.inf)
 
 
-def cvxpy_square(form: Any) -> CvxpyForm:
-    """The square of a norm's CVXPY form, whose sign CVXPY may not see."""
+def cvxpy_power(form: Any, q: float) -> CvxpyForm:
+    """Of a norm's CVXPY form, whose sign CVXPY may not see. A power cone keeps q exact."""
     norm, constraints = as_form(form)
-    return cp.square(norm if norm.is_nonneg() else cp.pos(norm)), constraints
+    if q == 2:
+        return cp.square(norm if norm.is_nonneg() else cp.pos(norm)), constraints
+    base, power = cp.Variable(), cp.Variable()
+    return power, [*constraints, norm <= base, cp.PowCone3D(power, 1.0, base, 1 / q)]

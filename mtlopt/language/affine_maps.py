@@ -20,6 +20,7 @@ from mtlopt.language.expressions import (
 from mtlopt.language.layout import Lowering
 from mtlopt.language.predicting import predictions
 from mtlopt.language.rows import full_design
+from mtlopt.language.stacking import Stack
 from mtlopt.language.traversal import shape_of
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.designs import SharedDesign
@@ -45,6 +46,8 @@ def lowered(expression: Expression, lowering: Lowering) -> Affine:
             return parts[0].through(Explicit.taking(np.atleast_1d(positions), parts[0].shape))
         case Total():
             return _total(expression, parts[0], shape, lowering)
+        case Stack():
+            return _stacked(expression.how, parts, shape)
         case predictions():
             design = full_design(expression._data)
             return spread(parts[0], design.source).through(design)
@@ -95,6 +98,21 @@ def _total(total: Total, inner: Affine, shape: Shape, lowering: Lowering) -> Aff
     kept = shape_of(Total(total._operands[0], total.axis, keepdims=True), lowering.layout)
     copies = np.broadcast_to(np.arange(math.prod(kept)).reshape(kept), inner.shape)
     return inner.through(Explicit(Explicit.taking(copies, kept).matrix().T, inner.shape, shape))
+
+
+def _stacked(how: str, parts: list[Affine], shape: Shape) -> Affine:
+    owner = getattr(np, how)([np.full(part.shape, k) for k, part in enumerate(parts)])
+    whole = Affine(shape)
+    for k, part in enumerate(parts):
+        taking = Explicit.taking(np.flatnonzero(owner == k), shape)
+        placing = Explicit(taking.matrix().T, part.shape, shape)
+        is_constant = not (part.mix or part.routes)
+        whole += (
+            Affine(shape, offset=placing.forward(part({})))
+            if is_constant
+            else part.through(placing)
+        )
+    return whole
 
 
 def _reshaped(inner: Affine, shape: Shape) -> Affine:

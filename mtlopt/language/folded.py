@@ -2,6 +2,10 @@
 
 p lies below its tangent, so p(s0) + p'(s0) (s - s0) is a weighted norm that lies above the penalty
 and touches it at s0. That is the local linear approximation of Zou and Li (2008).
+
+Of singular values such a weighted sum is not convex. There p(s) = a s - h(s) for a convex h, and
+the sum of h over them is convex too. So the nuclear norm less that sum's tangent plane lies above
+the penalty and touches it: a step of the difference-of-convex algorithm.
 """
 
 from collections.abc import Mapping
@@ -11,16 +15,19 @@ import numpy as np
 
 from mtlopt.arrays import Array, one_of, positive_number
 from mtlopt.functions.function import Function, Shape
-from mtlopt.functions.norms import ColumnNorms, RowMaxima, RowNorms, row_norms
+from mtlopt.functions.lp_norms import lp_norms
+from mtlopt.functions.norms import ColumnNorms, RowMaxima, row_norms
 from mtlopt.functions.residuals import Absolute
 from mtlopt.language.expressions import Expression
 from mtlopt.language.groups import group_sparse
 from mtlopt.language.layout import Lowering
-from mtlopt.language.penalties import column_sparse, l1, row_max, row_sparse
+from mtlopt.language.penalties import column_sparse, l1, nuclear, row_max, row_sparse
 from mtlopt.language.penalty import BuiltIn
 from mtlopt.language.printing import latex_text
-from mtlopt.language.terms import Term, varied
+from mtlopt.language.quadratics import inner
+from mtlopt.language.terms import Objective, Term, varied
 from mtlopt.language.traversal import evaluated
+from mtlopt.linalg import spectral
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.rounding import Rounded, total
 
@@ -35,10 +42,11 @@ class _Pieces(NamedTuple):
 _PIECES: dict[tuple[type, str], _Pieces] = {
     (l1, "entries"): _Pieces(np.abs, Absolute),
     (l1, "rows"): _Pieces(lambda Z: np.abs(Z).sum(axis=1, keepdims=True), Absolute),
-    (row_sparse, "rows"): _Pieces(lambda Z: row_norms(Z)[:, None], RowNorms),
+    (row_sparse, "rows"): _Pieces(None, None),  # the term itself knows its p
     (row_max, "rows"): _Pieces(lambda Z: np.abs(Z).max(axis=1, keepdims=True), RowMaxima),
     (column_sparse, "columns"): _Pieces(lambda Z: row_norms(Z.T)[None], ColumnNorms),
     (group_sparse, "groups"): _Pieces(None, None),  # the term itself knows its groups
+    (nuclear, "singular values"): _Pieces(lambda Z: spectral.svd(Z, vectors=False)[None], None),
 }
 
 
@@ -59,8 +67,8 @@ class Folded(Term):
     def __init__(self, norm: Term, over: str | None, name: str | None) -> None:
         if not (ways := [way for kind, way in _PIECES if kind is type(norm)]):
             raise TypeError(
-                f"{type(self).__name__} takes a multiple of l1, row_sparse, row_max, column_sparse "
-                f"or group_sparse, such as 2 * l1(W), not {norm!r}"
+                f"{type(self).__name__} takes a multiple of l1, row_sparse, row_max, "
+                f"column_sparse, group_sparse or nuclear, such as 2 * l1(W), not {norm!r}"
             )
         self.norm: Any = norm
         self.over = ways[0] if over is None else one_of(over, f"over, for {norm.name},", ways)
@@ -81,15 +89,23 @@ class Folded(Term):
         Z, a = Z.reshape(len(Z), -1), norm.weight * getattr(norm, "weights", np.ones(()))
         if self.over == "groups":
             return np.array([np.linalg.norm(Z[group]) for group in norm.groups]), a
-        return _PIECES[type(norm), self.over].sizes(Z), a.reshape(-1, 1)
+        sizes = _PIECES[type(norm), self.over].sizes
+        return sizes(Z) if sizes else lp_norms(Z, norm.p), a.reshape(-1, 1)
 
-    def _tangent(self, values: Mapping[str, Array]) -> Term:
-        """Up to a constant, a norm that lies above this term and touches it at these values."""
+    def _tangent(self, values: Mapping[str, Array]) -> Term | Objective:
+        """Up to a constant, what is convex, lies above this term and touches it at these values."""
         sizes, a = self._sizes_and_weights(values)
         slopes = self._slope(sizes, a)
         if self.over == "groups":
             return varied(self.norm, weights=slopes, weight=self.weight, name=self.name)
-        function = _PIECES[type(self.norm), self.over].function(weights=slopes)
+        if self.over == "singular values":
+            Z = np.atleast_1d(evaluated(self.block, values))
+            U, _, Vt = spectral.svd(Z.reshape(len(Z), -1))
+            plane = inner((U * (slopes - a)) @ Vt, self.block, name=f"the tangent of {self.name}")
+            return self.weight * (varied(self.norm, block=self.block, name=self.name) + plane)
+        function = (_PIECES[type(self.norm), self.over].function or self.norm._weighted)(
+            weights=slopes
+        )
         return self.weight * _Reweighted(self.block, function, self.name)
 
     def _defined_value(self, values: Mapping[str, Array], lowering: Lowering) -> Rounded:
@@ -114,8 +130,8 @@ class mcp(Folded):
     """Zhang's minimax concave penalty: `a s - s^2 / (2 gamma)` up to `s = gamma a`, and then flat.
 
     Args:
-        norm: `a` times `l1`, `row_sparse`, `row_max`, `column_sparse` or `group_sparse`. The size
-            of each of its entries, rows, columns or groups is an s.
+        norm: `a` times `l1`, `row_sparse`, `row_max`, `column_sparse`, `group_sparse` or
+            `nuclear`. The size of each entry, row, column, group or singular value is an s.
         gamma: Any positive number. The larger, the nearer the norm itself.
         over: On `l1`, "rows" takes each row's l1 norm as s.
         name: The term's name.

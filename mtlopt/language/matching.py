@@ -22,6 +22,7 @@ from mtlopt.language.expressions import (
 )
 from mtlopt.language.layout import Labels, Layout, layout_of_data
 from mtlopt.language.predicting import predictions
+from mtlopt.language.stacking import Stack
 from mtlopt.language.traversal import nodes_of, shape_of
 
 Axis = tuple[str, ...] | None
@@ -86,17 +87,20 @@ class Matching:
             features, tasks = _features(self.layout.of(node.names[0])), self.tasks
             return node, unlabelled if node._own else (features, None if node._shared else tasks)
         shapes = [shape_of(operand, self.layout) for operand in node._operands]
+        if isinstance(node, Stack) and 0 not in shape:
+            return self._stacked(node, shapes, shape)
         if 0 not in shape and any(0 in each for each in shapes):  # a sum of nothing
             if isinstance(node, Mean):
                 raise ValueError(f"{node} is the mean of no entries")
-            blocks = (each.sum() for each in nodes_of(node) if isinstance(each, Block))
-            return sum((total - total for total in blocks), Constant(np.zeros(shape))), unlabelled
+            return _plus_nothing(Constant(np.zeros(shape)), node), unlabelled
         parts, labels = map(list, zip(*map(self._resolved, node._operands), strict=True))
         if isinstance(node, Rearranged):
             return self._rearranged(node, parts[0], labels[0], shapes[0])
         if isinstance(node, Total):
             return _totalled(node, parts[0], labels[0], shapes[0])
-        if isinstance(node, predictions):
+        if isinstance(node, Stack):  # of no entries
+            own: Labels = unlabelled
+        elif isinstance(node, predictions):
             own = (None, self._of_predictions(node, labels[0]))[: len(shape)]
         elif isinstance(node, MatrixProduct):
             own = self._multiplied(node, parts, labels)
@@ -108,6 +112,22 @@ class Matching:
         other = copy.copy(node)
         other._operands = tuple(parts)
         return other, own
+
+    def _stacked(
+        self, node: Stack, shapes: list[tuple[int, ...]], shape: tuple[int, ...]
+    ) -> tuple[Expression, Labels]:
+        """The parts share the labels across the stack, and none run along it."""
+        kept = [part for part, own in zip(node._operands, shapes, strict=True) if 0 not in own]
+        parts, labels = map(list, zip(*map(self._resolved, kept), strict=True))
+        across = [(each[0], None) if node.how == "hstack" else each[-1:] for each in labels if each]
+        own = _broadcast(across, (shape[0], 0) if node.how == "hstack" else (0, shape[1]))
+        own = own if len(shape) == 2 else (None,)
+        for k, part in enumerate(kept):
+            if isinstance(part, Constant):
+                parts[k] = self._constant(part, own[len(own) - part.value.ndim :], node)
+        other = copy.copy(node)
+        other._operands = tuple(parts)
+        return other if set(other.names) == set(node.names) else _plus_nothing(other, node), own
 
     def _of_predictions(self, node: predictions, met: Labels) -> Axis:
         """Their tasks. Rows of other data are never reordered, so they must be in order."""
@@ -165,6 +185,12 @@ def _needs_resolving(expression: Expression, matching: Matching) -> bool:
         or 0 in shape_of(node, matching.layout)
         for node in nodes_of(expression)
     )
+
+
+def _plus_nothing(expression: Expression, source: Expression) -> Expression:
+    """It names every block of the source, so that each stays a variable."""
+    blocks = (each.sum() for each in nodes_of(source) if isinstance(each, Block))
+    return sum((total - total for total in blocks), expression)
 
 
 def _width(key: Any) -> int:

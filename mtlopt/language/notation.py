@@ -23,6 +23,7 @@ from mtlopt.language.expressions import (
 )
 from mtlopt.language.layout import Layout
 from mtlopt.language.predicting import predictions
+from mtlopt.language.stacking import Stack
 from mtlopt.language.traversal import shape_of
 
 
@@ -50,6 +51,8 @@ def written(
             return [how, *parts, [_written_key(key) for key in expression.argument]]
         case Total(_method="sum"):
             return ["sum", *parts, _written_key(expression.axis), expression.keepdims]
+        case Stack():
+            return [expression.how, *parts]
         case predictions():
             return ["predictions", *parts, key_of(expression._data)]
     raise ValueError(f"cannot write out {expression}")
@@ -97,6 +100,8 @@ class Reader:
                 return self._indexed(self.read(operand), tuple(map(_read_key, keys)))
             case ["sum", operand, int() | None as axis, keepdims]:
                 return self.read(operand).sum(axis, keepdims)
+            case ["hstack" | "vstack" as how, *parts]:
+                return Stack(how, map(self.read, parts))
             case ["predictions", operand, int(key)]:
                 return predictions(self._stored(key), self.read(operand))
         raise ValueError(f"{tree!r:.60} is no expression")

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from mtlopt.language.shapes import is_known
+
 
 def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
     if n < 0:
@@ -31,6 +33,19 @@ def _dot(a: Any, b: Any) -> Any:
     return b.__rmatmul__(a) if hasattr(b, "latex") else a @ b
 
 
+def _diag(v: Any) -> Any:
+    """Of a matrix its diagonal, and of a vector the diagonal matrix."""
+    if not is_known(shape := v._shape(None)) or not shape:
+        raise TypeError(f"np.diag and np.trace need the shape of {v}: give each Block its shape=")
+    return v[np.diag_indices(min(shape))] if len(shape) == 2 else np.eye(*shape) * v
+
+
+def _trace(a: Any) -> Any:
+    if len(a._shape(None) or ()) == 1:
+        raise ValueError(f"np.trace takes a matrix, but {a} is a vector")
+    return _diag(a).sum()
+
+
 _MEANINGS: dict[Any, Callable[..., Any]] = {
     np.sum: lambda a, axis=None, *, keepdims=False: a.sum(axis, keepdims),
     np.mean: lambda a, axis=None, *, keepdims=False: a.mean(axis, keepdims),
@@ -39,6 +54,8 @@ _MEANINGS: dict[Any, Callable[..., Any]] = {
     np.ravel: lambda a: a.reshape(-1),
     np.diff: _diff,
     np.dot: _dot,
+    np.diag: _diag,
+    np.trace: _trace,
 }
 
 
@@ -48,7 +65,7 @@ def applied(function: Any, arguments: Any, options: Any, expression: Any) -> Any
         raise TypeError(
             f"{name} does not take {expression}, which has no values yet. Expressions have +, -, "
             f"*, @, indexing, {', '.join(f'np.{known.__name__}' for known in _MEANINGS)}; norms "
-            "are terms, such as l1; and for anything else see from_cvxpy"
+            "are terms, such as l1; mtlopt has hstack and vstack; and for anything else see from_cvxpy"
         )
     try:
         inspect.signature(meaning).bind(*arguments, **options)

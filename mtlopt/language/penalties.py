@@ -1,14 +1,16 @@
 """The penalties that are one function of their block."""
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from mtlopt.arrays import positive_integer, positive_number
+from mtlopt.arrays import Array, positive_integer, positive_number
 from mtlopt.functions.clustering import Clustering
 from mtlopt.functions.cvxpy_forms import cp
 from mtlopt.functions.function import Function, Shape
+from mtlopt.functions.lp_norms import RowLpNorms, Schatten
 from mtlopt.functions.norms import ColumnNorms, Nuclear, RowMaxima, RowNorms
 from mtlopt.functions.ordered import KSupport, OrderedRows, Spectral
 from mtlopt.functions.residuals import Absolute, Square
@@ -16,7 +18,7 @@ from mtlopt.functions.squared import Exclusive
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, Lowering, labels_of
 from mtlopt.language.matching import Matching
-from mtlopt.language.penalty import BuiltIn, BuiltInNorm, checked_weights
+from mtlopt.language.penalty import BuiltIn, BuiltInNorm, checked_order, checked_weights
 from mtlopt.language.terms import Term, varied
 
 
@@ -32,7 +34,10 @@ class FeatureWeighted(BuiltIn):
             checked_weights(given, f"{self.name}'s weights"),
             labels_of(given),
         )
-        self._function = type(self)._kind(weights=self.weights.reshape(-1, 1))
+        self._function = self._weighted(self.weights.reshape(-1, 1))
+
+    def _weighted(self, weights: Array) -> Function:
+        return type(self)._kind(weights=weights)
 
     def _matched(self, matching: Matching) -> Term:
         term = super()._matched(matching)
@@ -40,7 +45,7 @@ class FeatureWeighted(BuiltIn):
             return term
         axes = matching.axes(self.block)
         weights = matching.array(self.weights, self._labels, axes, f"{self.name}'s weights")
-        function = type(self)._kind(weights=weights.reshape(-1, 1))
+        function = self._weighted(weights.reshape(-1, 1))
         return varied(term, weights=weights, _labels=(), _function=function)
 
     def _fits(self, shape: Shape, lowering: Lowering) -> bool:
@@ -71,10 +76,25 @@ class l1(FeatureWeighted, BuiltInNorm):
 
 
 class row_sparse(FeatureWeighted, BuiltInNorm):
-    """The sum of the rows' l2 norms. `weights` holds a multiplier for each feature."""
+    """The sum of the rows' lp norms, for any p >= 1. `weights` multiplies each feature's."""
 
     symbol = r"\|%\|_{2,1}"
-    _kind = RowNorms
+    p = 2.0
+
+    def __init__(
+        self, block: Expression, weights: Any = None, *, p: float = 2, name: str | None = None
+    ) -> None:
+        if (order := checked_order(p, type(self).__name__)) != 2:
+            self.p, self.symbol = order, rf"\|%\|_{{{_order_latex(order)},1}}"
+        super().__init__(block, weights, name=name)
+
+    @property
+    def _default_name(self) -> str:
+        return f"{type(self).__name__}({self.block}{f', p={self.p:g}' * (self.p != 2)})"
+
+    def _weighted(self, weights: Array) -> Function:
+        kind = {1: Absolute, 2: RowNorms, math.inf: RowMaxima}.get(self.p)
+        return kind(weights=weights) if kind else RowLpNorms(self.p, weights=weights)
 
 
 class row_max(FeatureWeighted, BuiltInNorm):
@@ -106,6 +126,20 @@ class spectral(BuiltInNorm):
 
     symbol = r"\|%\|_{2}"
     _function = Spectral()
+
+
+class schatten(BuiltInNorm):
+    """The lp norm of the singular values: `nuclear` at p = 1, and `spectral` at `np.inf`."""
+
+    def __init__(self, block: Expression, p: float, *, name: str | None = None) -> None:
+        self.p = checked_order(p, type(self).__name__)
+        super().__init__(block, name=name)
+        self.symbol = rf"\|%\|_{{S_{{{_order_latex(self.p)}}}}}"
+        self._function = {1: Nuclear(), math.inf: Spectral()}.get(self.p) or Schatten(self.p)
+
+    @property
+    def _default_name(self) -> str:
+        return f"{type(self).__name__}({self.block}, {self.p:g})"
 
 
 class k_support(BuiltInNorm):
@@ -196,3 +230,7 @@ class shared_subspace(clustered):
     """`clustered` on the transpose: it favours tasks that lie near a k-dimensional subspace."""
 
     _transposed = True
+
+
+def _order_latex(p: float) -> str:
+    return r"\infty" if p == math.inf else f"{p:g}"

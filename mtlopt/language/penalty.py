@@ -9,7 +9,7 @@ from mtlopt.arrays import Array, as_floats
 from mtlopt.functions.cvxpy_forms import as_form, cp, rescaled
 from mtlopt.functions.function import Function
 from mtlopt.functions.protocol import ConvexFunction
-from mtlopt.functions.squared import Squared, cvxpy_square, rounded_square
+from mtlopt.functions.squared import Power, cvxpy_power, rounded_power
 from mtlopt.functions.user_penalty import UserPenalty
 from mtlopt.language.affine_maps import lowered
 from mtlopt.language.expressions import Expression
@@ -31,7 +31,7 @@ class Penalty(Term, ConvexFunction):
     quicker, and no bound rests on them. `mtlopt.check_term` tests all of these.
     """
 
-    #: Whether it is a norm of some linear map of its block, so that its square is convex.
+    #: Whether it is a norm of some linear map of its block, so that its powers are convex.
     _is_norm = False
 
     def value(self, W: Array) -> float:
@@ -41,16 +41,9 @@ class Penalty(Term, ConvexFunction):
             return float(expression.value)
         return float(cp.Problem(cp.Minimize(expression), constraints).solve(solver="CLARABEL"))
 
-    def __pow__(self, power: int) -> Term:
-        """`(a * norm) ** 2` is a^2 times the norm's square."""
-        if not self._is_norm:
-            return super().__pow__(power)
-        if not (isinstance(power, Real) and power == 2):
-            raise ValueError(f"{self.name} can be squared, but not raised to the power {power!r}")
-        weight = self.weight * self.weight
-        if self.weight and not 0 < weight < math.inf:
-            raise ValueError(f"{self.name}'s weight {self.weight:g} has no square in float64")
-        return weight * SquaredNorm(self)
+    def __pow__(self, power: float) -> Term:
+        """`(a * norm) ** q` is a^q times that power of the norm, for any q >= 1."""
+        return _raised(self, power) if self._is_norm else super().__pow__(power)
 
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
         argument = lowered(self._matrix(lowering), lowering)
@@ -98,39 +91,41 @@ class Norm(Penalty):
 _DEFAULTS = {None, *(getattr(kind, name, None) for kind in (Penalty, Norm) for name in _METHODS)}
 
 
-class SquaredNorm(Term):
-    """What `norm ** 2` gives. It keeps a name that the user gave the norm."""
+class NormPower(Term):
+    """What `norm ** q` gives. It keeps a name that the user gave the norm."""
 
-    degree = 2
-
-    def __init__(self, norm: Penalty) -> None:
-        self._squared_norm = norm
+    def __init__(self, norm: Penalty, power: float) -> None:
+        self._base, self.degree = norm, power
         super().__init__(norm.block, name=None if norm.name == norm._default_name else norm.name)
 
     @property
     def norm(self) -> Penalty:
-        return varied(self._squared_norm, block=self.block, weight=1.0)
+        return varied(self._base, block=self.block, weight=1.0)
 
     @property
     def _default_name(self) -> str:
-        return f"{self.norm._default_name} ** 2"
+        return f"{self.norm._default_name} ** {self.degree:g}"
+
+    def __pow__(self, power: float) -> Term:
+        return _raised(self, power)
 
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
         if len(pieces := self.norm._lowered(lowering)) > 1:
             raise ValueError(
-                f"{self.norm.name} cannot be squared, since its groups overlap: see from_cvxpy"
+                f"{self.norm.name} cannot be squared or raised to a power, since its groups "
+                "overlap: see from_cvxpy"
             )
-        return [(Squared(function), argument) for function, argument in pieces]
+        return [(Power(function, self.degree), argument) for function, argument in pieces]
 
     def _defined_value(self, values: Mapping[str, Array], lowering: Lowering) -> Rounded:
-        return rounded_square(self.norm._defined_value(values, lowering))
+        return rounded_power(self.norm._defined_value(values, lowering), self.degree)
 
     def _definition(
         self, variables: Mapping[str, Any], lowering: Lowering, plain: bool
     ) -> Definition:
-        argument, cost = self.norm._definition(variables, lowering, plain)
+        (argument, cost), q = self.norm._definition(variables, lowering, plain), self.degree
         return Definition(
-            argument, lambda z, unit: rescaled(lambda Z: cvxpy_square(cost(Z, 1.0)), z, unit, 2)
+            argument, lambda z, unit: rescaled(lambda Z: cvxpy_power(cost(Z, 1.0), q), z, unit, q)
         )
 
     def _layout(self) -> Layout:
@@ -138,7 +133,23 @@ class SquaredNorm(Term):
 
     def _latex(self) -> str:
         factor = "" if self.weight == 1 else rf"{self.weight:g}\,"
-        return rf"{factor}\left({self.norm._latex()}\right)^2"
+        power = "2" if self.degree == 2 else f"{{{self.degree:g}}}"
+        return rf"{factor}\left({self.norm._latex()}\right)^{power}"
+
+
+def _raised(term: Penalty | NormPower, power: Any) -> Term:
+    norm, own = (term._base, term.degree) if isinstance(term, NormPower) else (term, 1)
+    if not (isinstance(power, Real) and 1 <= (q := own * float(power)) < math.inf):
+        raise ValueError(
+            f"{term.name} cannot be raised to the power {power!r}: a power of a norm is convex "
+            "only if it is a finite number, and at least 1"
+        )
+    weight = rounded_power(Rounded(term.weight), float(power)).value
+    if term.weight and not 0 < weight < math.inf:
+        what = "square" if power == 2 else f"power {power}"
+        raise ValueError(f"{term.name}'s weight {term.weight:g} has no {what} in float64")
+    norm = varied(norm, block=term.block, weight=1.0)
+    return weight * (norm if q == 1 else NormPower(norm, q))
 
 
 class BuiltIn(Penalty):
@@ -196,10 +207,17 @@ class BuiltInNorm(BuiltIn, Norm):
     conjugate = Norm.conjugate
 
 
-def unsquared(term: Term) -> Term | None:
-    """The norm that a term is the square of, with the square's weight and name."""
-    norm = getattr(term, "_squared_norm", None)
-    return norm and varied(norm, block=term.block, weight=term.weight, name=term.name)
+def base_of(term: Term) -> tuple[Term, float]:
+    """The norm that a term is a power of, with the term's weight and name; and the power."""
+    if not isinstance(term, NormPower):
+        return term, 1.0
+    return varied(term.norm, weight=term.weight, name=term.name), term.degree
+
+
+def checked_order(p: Any, name: str) -> float:
+    if isinstance(p, bool) or not (isinstance(p, Real) and float(p) >= 1):
+        raise ValueError(f"{name}'s p must be at least 1 for it to be a norm, or np.inf, not {p!r}")
+    return float(p)
 
 
 def checked_weights(weights: Any, name: str) -> Array:

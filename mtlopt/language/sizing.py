@@ -19,6 +19,7 @@ from mtlopt.language.expressions import (
 from mtlopt.language.layout import Layout, layout_of_data
 from mtlopt.language.loss import Loss
 from mtlopt.language.predicting import predictions
+from mtlopt.language.stacking import Stack
 from mtlopt.language.terms import Term, names_in
 from mtlopt.language.traversal import nodes_of, shape_of
 
@@ -112,7 +113,7 @@ def _aligned(node: Expression) -> Iterator[str]:
             yield node.names[0]
         case Block(_own=(rows, _)) if rows > 1:
             yield node.names[0]
-        case Addition() | Elementwise():
+        case Addition() | Elementwise() | Stack(how="hstack"):
             for operand in node._operands:
                 yield from _aligned(operand)
         case MatrixProduct() | Total(axis=1 | -1, keepdims=True):

@@ -12,7 +12,7 @@ from mtlopt.language.folded import Folded
 from mtlopt.language.layout import Layout
 from mtlopt.language.loss import Loss
 from mtlopt.language.statement import Declaration
-from mtlopt.language.terms import Term, names_in, rewritten, varied
+from mtlopt.language.terms import Term, names_in, rewritten, terms_of, varied
 from mtlopt.language.traversal import evaluated, nodes_of, shape_of
 
 
@@ -58,7 +58,8 @@ class Staging(Declaration):
         """
         values = self._unknowns | {name: point[name] for name in held}
         moving = (t for t in self.terms if isinstance(t, Loss) or not names_in(t) <= held)
-        convex = (t._tangent(point) if isinstance(t, Folded) else t for t in moving)
+        tangents = (t._tangent(point) if isinstance(t, Folded) else t for t in moving)
+        convex = (term for each in tangents for term in terms_of(each))
         return [rewritten(t, lambda e: expression_of(evaluated(e, values))) for t in convex]
 
     def is_plainly_feasible(self, point: Mapping[str, Array]) -> bool:

@@ -111,10 +111,10 @@ class Term:
     def __truediv__(self, divisor: float) -> Self:
         return self * (1 / positive_number(divisor, f"{self.name}'s divisor"))
 
-    def __pow__(self, power: int) -> "Term":
+    def __pow__(self, power: float) -> "Term":
         raise TypeError(
             f"{self.name} cannot be raised to a power: only a penalty that is a norm can be "
-            "squared, such as nuclear(W) or a subclass of Norm"
+            "squared or raised, such as nuclear(W) or a subclass of Norm"
         )
 
     def __add__(self, other: "Term | Objective") -> "Objective":
@@ -166,8 +166,8 @@ class Objective:
     def __truediv__(self, divisor: float) -> "Objective":
         return Objective(term / divisor for term in self.terms)
 
-    def __pow__(self, power: int) -> "Objective":
-        raise TypeError(f"{self} is a sum, and only a single norm can be squared")
+    def __pow__(self, power: float) -> "Objective":
+        raise TypeError(f"{self} is a sum, and only a single norm can be squared or raised")
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))

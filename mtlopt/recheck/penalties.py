@@ -43,6 +43,34 @@ def _row_max(spec: Spec, shape: Shape) -> Norm:
     )
 
 
+def _exponents(given: float) -> tuple[arb, arb]:
+    """p and q, with 1 / p + 1 / q = 1."""
+    expect((p := number(given)) > 1, "it holds an exponent that does not exceed 1")
+    return p, p / (p - 1)
+
+
+def _raised(x: Balls, p: arb) -> Balls:
+    """At least |x|^p."""
+    return np.frompyfunc(lambda end: end**p if end > 0 else ZERO, 1, 1)(above(abs(x)))
+
+
+def _lp(z: Balls, p: arb) -> Balls:
+    """At least each row's norm."""
+    return _raised(_raised(z, p).sum(axis=1), 1 / p)
+
+
+def _row_lp(spec: Spec, shape: Shape) -> Norm:
+    a, (p, q) = nonnegative(spec["weights"], (shape[0], 1)).ravel(), _exponents(spec["p"])
+    return Norm(lambda z: total(a * _lp(z, p)), lambda y: largest(ratios(_lp(y, q), a)))
+
+
+def _schatten(spec: Spec, shape: Shape) -> Norm:
+    p, q = _exponents(spec["p"])
+    return Norm(
+        lambda z: _lp(singular_values(z)[None], p)[0], lambda y: _lp(singular_values(y)[None], q)[0]
+    )
+
+
 def _downward(z: Balls) -> Balls:
     return np.sort(above(abs(z)).ravel())[::-1]
 
@@ -123,6 +151,13 @@ def _squared_norm(spec: Spec, shape: Shape) -> Function:
     return Function(lambda z: squared(norm.value(z)), lambda y: squared(norm.dual(y)) / 4)
 
 
+def _norm_power(spec: Spec, shape: Shape) -> Function:
+    norm, (p, q) = _NORMS[spec["norm"]["kind"]](spec["norm"], shape), _exponents(spec["power"])
+    return Function(
+        lambda z: _raised(norm.value(z), p), lambda y: (p - 1) * _raised(norm.dual(y) / p, q)
+    )
+
+
 def _exclusive(spec: Spec, shape: Shape) -> Function:
     return Function(
         lambda z: total(squared(abs(z).sum(axis=1))),
@@ -181,6 +216,8 @@ _NORMS: dict[str, Callable[[Spec, Shape], Norm]] = {
     "l1": _l1,
     "group_l2": _group_l2,
     "row_max": _row_max,
+    "row_lp": _row_lp,
+    "schatten": _schatten,
     "owl": _owl,
     "tree_l2": _tree_l2,
     "k_support": _k_support,
@@ -192,6 +229,7 @@ _OTHERS = dict.fromkeys(ENTRYWISE, entrywise) | {
     "cox": cox,
     "clustering": _clustering,
     "squared_norm": _squared_norm,
+    "norm_power": _norm_power,
     "exclusive": _exclusive,
     "approximate": _approximate,
     "linear": _linear,

@@ -33,7 +33,7 @@ class _Subject:
     shape: tuple[int, ...]
     unit: float
     metric: Array
-    degree: int | None
+    degree: float | None
 
     @classmethod
     def of(cls, summand: Summand, term: Term) -> "_Subject":

@@ -84,6 +84,74 @@ def _(s: Samples) -> Pair:
 # Norms, matrices and graphical models.
 
 
+@objective("output-kernel")
+def _(s: Samples) -> Pair:
+    def ours() -> mo.Problem:
+        fit = mo.squared_loss(mo.Tasks(s.X, s.y, s.task), W := mo.Block("W"))
+        return mo.Problem(fit + 20 * mo.schatten(W, 4 / 3) ** (4 / 3))
+
+    def twin() -> cp.Problem:
+        W, L = cp.Variable((s.d, s.T)), cp.Variable((s.T, s.T), PSD=True)
+        penalty = (2 * cp.matrix_frac(W.T, L) + cp.sum_squares(L)) / 3
+        return minimize(cp.sum_squares(s.scores(W) - s.y) + 20 * penalty)
+
+    return Pair(ours, twin)
+
+
+@objective("l1p-lasso")
+def _(s: Samples) -> Pair:
+    def ours() -> mo.Problem:
+        fit = mo.squared_loss(mo.Tasks(s.X, s.y, s.task), W := mo.Block("W"))
+        return mo.Problem(fit + 80 * mo.row_sparse(W, p=1.5))
+
+    def twin() -> cp.Problem:
+        W = cp.Variable((s.d, s.T))
+        penalty = sum(cp.pnorm(W[j], 1.5) for j in range(s.d))
+        return minimize(cp.sum_squares(s.scores(W) - s.y) + 80 * penalty)
+
+    return Pair(ours, twin)
+
+
+@objective("ramusa")
+def _(s: Samples) -> Pair:
+    def ours() -> mo.Problem:
+        fit = mo.squared_loss(mo.Tasks(s.X, s.y, s.task), W := mo.Block("W"))
+        return mo.Problem(fit + mo.capped(200 * mo.nuclear(W), cap=0.5))
+
+    return Pair(ours, None)
+
+
+@objective("transduction")
+def _(s: Samples) -> Pair:
+    whole, ones = np.hstack([np.sign(s.Y), s.X0]), np.ones((s.n, 1))
+    seen, is_label = np.random.default_rng(1).random(whole.shape) < 0.6, np.arange(s.T + s.d) < s.T
+    labels, features = seen & is_label, seen & ~is_label
+
+    def ours() -> mo.Problem:
+        Z = mo.Block("Z", shape=whole.shape)
+        fit = mo.softplus(-whole[labels] * Z[labels]) + mo.ridge(Z[features] - whole[features]) / 2
+        return mo.Problem(fit + 3 * mo.nuclear(mo.hstack([Z, ones])))
+
+    def twin() -> cp.Problem:
+        Z = cp.Variable(whole.shape)
+        fit = cp.sum(cp.logistic(cp.multiply(-whole[labels], Z[labels])))
+        fit += cp.sum_squares(Z[features] - whole[features]) / 2
+        return minimize(fit + 3 * cp.normNuc(cp.hstack([Z, ones])))
+
+    return Pair(ours, twin)
+
+
+@objective("vstg")
+def _(s: Samples) -> Pair:
+    def ours() -> mo.Problem:
+        U, Z = mo.Block("U", shape=(s.d, 4)), mo.Block("Z", shape=(4, s.T))
+        fit = mo.squared_loss(mo.Tasks(s.X, s.y, s.task), U @ Z)
+        grouping = sum(mo.k_support(Z[:, t], 2) ** 2 for t in range(s.T))
+        return mo.Problem(fit + 10 * mo.l1(U) + 30 * mo.row_max(U) + 10 * grouping)
+
+    return Pair(ours, None)
+
+
 # Predictions and losses.
 
 

@@ -195,11 +195,11 @@ def test_a_square_squares_the_weight_and_keeps_a_given_name():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: mo.nuclear(W) ** 3, "not raised to the power 3"),
+        (lambda: mo.nuclear(W) ** 0.5, "convex only if it is a finite number, and at least 1"),
         (lambda: (1e-200 * mo.nuclear(W)) ** 2, "no square in float64"),
         (lambda: mo.ridge(W) ** 2, "only a penalty that is a norm"),
         (lambda: mo.nonnegative(W) ** 2, "only a penalty that is a norm"),
-        (lambda: (mo.l1(W) ** 2) ** 2, "only a penalty that is a norm"),
+        (lambda: (mo.l1(W) ** 2) ** 0.25, "raised to the power 0.25"),
         (lambda: (mo.l1(W) + mo.nuclear(W)) ** 2, "only a single norm"),
         (lambda: mo.group_sparse(W, [[0, 1], [1, 2]]) ** 2, "groups overlap"),
         (lambda: mo.owl(W, [1, 2, 1, 1, 1]), "2.0 follows 1.0"),

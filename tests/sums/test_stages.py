@@ -206,7 +206,7 @@ def test_msmtfl_is_the_capped_penalty_on_rows():
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda: mo.mcp(mo.nuclear(W)), "takes a multiple of l1"),
+        (lambda: mo.mcp(mo.spectral(W)), "takes a multiple of l1"),
         (lambda: mo.scad(mo.l1(W), gamma=2), "must exceed 2"),
         (lambda: mo.capped(mo.row_sparse(W), 1, over="entries"), "over"),
         (lambda: mo.Problem(FIT + mo.ridge(W @ W.T)), "W on both sides"),
