@@ -73,12 +73,37 @@ def dispersion(y: Array, means: Array, counts: Array, freedoms: Array) -> float:
     It is Pearson's statistic, with less weight on the smallest means, where that is erratic.
     `counts` has the samples that each entry stands for, and `freedoms` those less its leverage.
     """
-    weights = 1 / (means + np.average(means, weights=counts) / 2)
-    expected = np.sum(weights * freedoms * means)
-    if freedoms.sum() < 1 or not y.any():
-        return 1.0
-    ratio = np.sum(weights * counts * (y - means) ** 2) / expected
-    if (y != y.round()).any():
-        return float(max(ratio, _QUIETEST * y.mean()))
-    error = np.sqrt(np.sum(weights**2 * freedoms.clip(0) * (2 * means**2 + means))) / expected
-    return float(ratio) if ratio > 1 + _OVERDISPERSED * error else 1.0
+    typical = float(np.average(means, weights=counts))
+    return Pearson.of(y, means, counts, freedoms, typical).dispersion()
+
+
+class Pearson(NamedTuple):
+    """The sums behind `dispersion`, which add up over parts of the samples."""
+
+    squares: float
+    expected: float
+    variance: float
+    freedoms: float
+    entries: float
+    total: float
+    fractions: float
+
+    @classmethod
+    def of(
+        cls, y: Array, means: Array, counts: Array, freedoms: Array, typical: float
+    ) -> "Pearson":
+        weights = 1 / (means + typical / 2)
+        squares, expected = weights * counts * (y - means) ** 2, weights * freedoms * means
+        variance = weights**2 * freedoms.clip(0) * (2 * means**2 + means)
+        each = squares, expected, variance, freedoms, y.size, y, y != y.round()
+        return cls(*(float(np.sum(terms)) for terms in each))
+
+    def dispersion(self, share: float = 1.0) -> float:
+        """`share` is what the fit leaves of the degrees of freedom, if the sums do not know."""
+        if share * self.freedoms < 1 or not self.total:
+            return 1.0
+        ratio = self.squares / (share * self.expected)
+        if self.fractions:
+            return max(ratio, _QUIETEST * self.total / self.entries)
+        error = float(np.sqrt(self.variance / share)) / self.expected
+        return ratio if ratio > 1 + _OVERDISPERSED * error else 1.0

@@ -131,7 +131,7 @@ class Fit:
 def pooled_fit(data: Tasks, structure: Any = None, intercept: bool = True) -> Fit:
     """Of the squared loss, with one noise and the targets in the unit given."""
     seen = Observations(data, Gaussian(), intercept)
-    return _centred(seen, Hierarchy(structure, data.names), joint_mode=False)
+    return centred_fit(seen, Hierarchy(structure, data.names), joint_mode=False)
 
 
 def reml_fit(seen: Observations, hierarchy: Hierarchy, joint_mode: bool = False) -> Fit:
@@ -140,7 +140,7 @@ def reml_fit(seen: Observations, hierarchy: Hierarchy, joint_mode: bool = False)
         # They are amounts in some unit, which must not decide where the search starts.
         spread = seen.mean(seen.y**2) / seen.mean(seen.y)
         seen = seen.with_noise(Noise(np.full(seen.n_tasks, spread), np.full(seen.n_tasks, np.inf)))
-    fit = _centred(seen, hierarchy, joint_mode)
+    fit = centred_fit(seen, hierarchy, joint_mode)
     for _ in range(_MOST_NOISE_ROUNDS if fit.noise else 0):
         if (noise := _noise_of(fit)) is None:
             break
@@ -205,7 +205,8 @@ def _noise_of(fit: Fit) -> Noise | None:
     return None
 
 
-def _centred(seen: Observations, hierarchy: Hierarchy, joint_mode: bool) -> Fit:
+def centred_fit(seen: Observations, hierarchy: Hierarchy, joint_mode: bool) -> Fit:
+    """The REML prior and the columns' centre, with any known noise as it is."""
     fit = reml_search(seen, hierarchy, joint_mode)
     for _ in range(_MOST_PIVOTS if seen.may_centre and fit.noise else 0):
         if (shift := _pivot(fit)) is None:

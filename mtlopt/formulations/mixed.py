@@ -31,12 +31,16 @@ from mtlopt.effects.prior import Hierarchy
 from mtlopt.effects.reml import Fit, reml_fit
 from mtlopt.effects.responses import Gaussian, Logistic, Poisson, Response
 from mtlopt.formulations.losses import by_name_if_any, loss_kind, named_loss
+from mtlopt.formulations.mixed_on_dask import reml_fit_on_dask
 from mtlopt.formulations.registry import formulation
+from mtlopt.language.loss import needs_passes
 from mtlopt.language.rows import rows_of
 from mtlopt.language.terms import Objective
 from mtlopt.models.base import Ancestors, Model
 from mtlopt.summaries.overview import Estimates
 from mtlopt.sums.methods.auto import auto
+from mtlopt.sums.model import Declared
+from mtlopt.sums.partitioned.program import PartitionedSum
 from mtlopt.sums.prediction.ancestors import with_nodes
 from mtlopt.sums.program import Sum
 from mtlopt.sums.repair import Proposal
@@ -100,6 +104,15 @@ def random_effects(
     given = {name: value for name, value in parameters.items() if value is not None}
     checked: Any = loss_kind(loss)(data, w0, offset=offset, **given)
     hierarchy = Hierarchy(structure, data.names)
+    if needs_passes(checked):
+        if isinstance(response, Gaussian):
+            raise ValueError(
+                f"random_effects finds the outliers for loss={loss!r} among the rows, but they "
+                'stay in Dask\'s partitions: use loss="squared", or another formulation'
+            )
+        has_level = boolean(intercept, "intercept")
+        fit = reml_fit_on_dask(data, response, has_level, hierarchy, loss in HINGE_MULTIPLIERS)
+        return RandomEffects(data, fit, LossArguments(loss, type(checked), None))
     seen = Observations(
         data,
         response,
@@ -132,7 +145,8 @@ class RandomEffects(Problem):
     def __init__(self, data: Tasks, fit: Fit, loss: LossArguments) -> None:
         self._schema, self._fit, self._loss = data.schema, fit, loss.name
         self._objective = Objective(terms_of(data, fit, loss))
-        self._mode = _FromMode(self._objective, fit, loss.name)
+        kind = _FromModeOnDask if any(map(needs_passes, self._objective.terms)) else _FromMode
+        self._mode: _WithFindings = kind(self._objective, fit, loss.name)
         super().__init__(self._mode)
 
     @property
@@ -230,19 +244,11 @@ def intervals_of(problem: Problem) -> Intervals:
     return problem._intervals
 
 
-class _FromMode(Sum):
-    """A sum with one more method, which proposes the mode that the likelihood's search found."""
+class _WithFindings(Declared[Any, Any]):
+    """A sum whose models also hold what the posterior says."""
 
-    def __init__(self, objective: Objective, fit: Fit, loss: str) -> None:
-        super().__init__(objective.terms, vet=False)  # every direction is penalised, or a residual
-        self._fit, self._loss = fit, loss
-
-    def methods(self) -> Mapping[str, Method]:
-        return {**super().methods(), "posterior_mode": Method("posterior_mode", self._from_mode)}
-
-    def auto(self) -> Method:
-        reason = "the search for the variances has already found the optimum"
-        return auto(self.form, Entry(self.methods()["posterior_mode"], lambda form: reason))
+    _fit: Fit
+    _loss: str
 
     @cached_property
     def findings(self) -> tuple[Estimates | None, Intervals | None]:
@@ -285,6 +291,21 @@ class _FromMode(Sum):
         above = replace(above, model=shared, is_average=False)
         return with_nodes(above, h.inner_nodes, W[:, 1:], b[1:]) if h.inner_nodes else above
 
+
+class _FromMode(_WithFindings, Sum):
+    """A sum with one more method, which proposes the mode that the likelihood's search found."""
+
+    def __init__(self, objective: Objective, fit: Fit, loss: str) -> None:
+        super().__init__(objective.terms, vet=False)  # every direction is penalised, or a residual
+        self._fit, self._loss = fit, loss
+
+    def methods(self) -> Mapping[str, Method]:
+        return {**super().methods(), "posterior_mode": Method("posterior_mode", self._from_mode)}
+
+    def auto(self) -> Method:
+        reason = "the search for the variances has already found the optimum"
+        return auto(self.form, Entry(self.methods()["posterior_mode"], lambda form: reason))
+
     def _from_mode(self, form: Any, progress: Progress, settings: NoSettings) -> Steps:
         fit = self._fit
         yield Proposal(point_of(fit, self._loss))
@@ -292,3 +313,12 @@ class _FromMode(Sum):
             fit = fit.newton_step(fit.posterior())
             yield Proposal(point_of(fit, self._loss))
         return None
+
+
+class _FromModeOnDask(_WithFindings, PartitionedSum):
+    def __init__(self, objective: Objective, fit: Fit, loss: str) -> None:
+        super().__init__(objective.terms)
+        self._fit, self._loss = fit, loss
+
+    def guess(self) -> Mapping[str, Array]:
+        return point_of(self._fit, self._loss)

@@ -191,10 +191,7 @@ class PartitionedLoss:
         parts, found = [], {}
         for t in np.flatnonzero(self.is_used[:, 0]).tolist():
             k = self.coordinates.ranks[t]
-            M, mass = _rows_with_gram(hessians[t, :k, :k])
-            origin = self.coordinates.origins[t]
-            rows = origin + M @ (self.coordinates.rows[t, :k] - origin)
-            M = self.coordinates.of(t, rows)
+            rows, M, mass = self.rows_with_gram(t, hessians[t, :k, :k])
             residuals = np.linalg.lstsq(M.T, gradients[t, :k], rcond=UNIT)[0] * (k / mass)
             level = centre[t, :k].mean()
             y = level + (M @ (centre[t, :k] - level) - residuals)
@@ -208,6 +205,13 @@ class PartitionedLoss:
         twice = (np.concatenate([a, a])[order] for a in (rows, task, weights))
         rows, task, weights = twice
         return self._squares(rows, np.append(y + apart, y - apart)[order], task, weights), found
+
+    def rows_with_gram(self, task: int, H: Array) -> tuple[Array, Array, float]:
+        """k rows, their coordinates M, and a mass m, with (m / k) M'M about H."""
+        M, mass = _with_gram(H)
+        origin = self.coordinates.origins[task]
+        rows = origin + M @ (self.coordinates.rows[task, : len(H)] - origin)
+        return rows, self.coordinates.of(task, rows), mass  # as the rows were rounded
 
     def _squares(self, X: Array, y: Array, task: Array, weights: Array) -> Loss:
         loss, arrays = self.loss, {"X": X, "y": y, "task": task, "sample_weight": weights}
@@ -227,7 +231,7 @@ class PartitionedLoss:
         )
 
 
-def _rows_with_gram(H: Array) -> tuple[Array, float]:
+def _with_gram(H: Array) -> tuple[Array, float]:
     """k rows M that each sum to 1, and a mass m, with (m / k) M'M = H."""
     k = len(H)
     H = (H + H.T) / 2 + _FLATTEST * np.trace(H) * np.eye(k)

@@ -94,7 +94,11 @@ class PartitionedSum(Declared[Any, Trial | Duals]):
 
     def session(self, tol: float) -> Session:
         judge = Judge(self._sum, self.losses, tol)
-        return Session(Partitioned(self.losses, self._built, judge.latest), judge)
+        return Session(Partitioned(self.losses, self._built, judge.latest, self.guess()), judge)
+
+    def guess(self) -> Point:
+        """A start, for a subclass that knows one."""
+        return {}
 
     def methods(self) -> Mapping[str, Method]:
         return {PROXIMAL_NEWTON.name: PROXIMAL_NEWTON}

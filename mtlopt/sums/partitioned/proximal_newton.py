@@ -69,11 +69,13 @@ class Partitioned(NamedTuple):
     Attributes:
         with_losses: The sum, with these in place of the losses of the same names.
         latest: What the check's latest pass found.
+        guess: Where to start if the user names no point; or nothing.
     """
 
     losses: tuple[PartitionedLoss, ...]
     with_losses: Callable[[Mapping[str, Loss]], Sum]
     latest: Callable[[], Expansion | None]
+    guess: Point
 
 
 class _Newton:
@@ -142,7 +144,7 @@ class _Newton:
         return None
 
     def _starts(self, guide: Sum) -> Iterator[Point]:
-        given, zeros = self._progress.start, guide.form.zeros()
+        given, zeros = self._progress.start or self._form.guess, guide.form.zeros()
         if usable := {n: x for n, x in given.items() if n in zeros and x.shape == zeros[n].shape}:
             yield zeros | usable
         yield self._solved(guide, {}, 1e-3).point or zeros

@@ -72,6 +72,14 @@ class Samples:
         np.subtract(X, self.origins[task, :, None], out=A[1:])
         return A
 
+    def scores(self, batch: Batch, coefficients: Array) -> Array:
+        """With the offset, and shaped like the batch's y. No bound rests on them."""
+        scores, scratch = np.zeros(batch.y.shape), np.empty((len(batch.X) + 1) * _RUN)
+        for rows, tasks in self.runs(batch):
+            A = self.centred(batch.X[:, rows], tasks.start, scratch)
+            scores[:, rows] = coefficients[tasks] @ A + self.levels[tasks, None]
+        return scores if batch.offset is None else scores + batch.offset
+
     def task_of_each(self, batch: Batch) -> Array:
         """It broadcasts against the batch's y."""
         if len(batch.y) > 1:
