@@ -9,6 +9,7 @@ nav:
   - models.md
   - objectives.md
   - algorithms.md
+  - walkthrough.md
   - fitting.md
   - files.md
   - verifying.md

@@ -57,6 +57,7 @@ class Progress:
         memory: What an earlier solve noted for a warm start, and its final "gap".
         products: The check's by-products from the latest proposal.
         workspace: What methods keep from one turn of this solve to the next.
+        is_traced: Whether a convergence plot wants early iterates too, and not just promising ones.
     """
 
     tol: float
@@ -69,6 +70,7 @@ class Progress:
     gap: float = math.inf
     products: Mapping[str, Array] = field(default_factory=dict)
     workspace: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    is_traced: bool = False
 
     def kept(self, key: Hashable, make: Callable[[], Q]) -> Q:
         """What was made under that key earlier in this solve, or else is made now."""

@@ -51,7 +51,10 @@ class Race:
 
     @property
     def table(self) -> "pd.DataFrame":
-        """A row for each name. Its seconds end at the first point within `tol`, if it has one."""
+        """A row for each name. Its seconds end at the first point within `tol`, if it has one.
+
+        "points" counts those that it gave. One of our methods may take several steps for each.
+        """
         import pandas as pd
 
         rows = []
@@ -63,7 +66,7 @@ class Race:
             gap, count = curve[-1][1], solution.history[-1].iteration
             status = "optimal" if gap <= self.tol else str(solution.status)
             rows.append((solution.method, status, solution.objective, gap, count, seconds))
-        columns = ["method", "status", "objective", "gap", "iterations", "seconds"]
+        columns = ["method", "status", "objective", "gap", "points", "seconds"]
         return pd.DataFrame(rows, index=list(self.solutions), columns=columns)
 
     def plot(self, ax: Any = None) -> Any:

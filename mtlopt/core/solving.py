@@ -41,7 +41,7 @@ def solve(
     known: Evidence | None = None,
     **options: Any,
 ) -> Solution:
-    """A user's algorithm is called with `problem`, and judged against any `known` bound."""
+    """A user's algorithm is called with `problem`. A race gives the bound that is `known`."""
     began, tol = time.perf_counter(), positive_number(tol, "tol")
     seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
     if max_iter is not None:
@@ -65,7 +65,13 @@ def solve(
     outcome = drive(
         steps,
         judge,
-        Progress(tol, began + seconds, "" if method == "auto" else "requested", *_earlier(start)),
+        Progress(
+            tol,
+            began + seconds,
+            "" if method == "auto" else "requested",
+            *_earlier(start),
+            is_traced=known is not None,
+        ),
         began=began,
         max_iter=max_iter,
         callback=callback,

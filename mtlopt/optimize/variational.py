@@ -77,7 +77,8 @@ def worth_checking(
     """
     due = time.perf_counter() + _SECONDS_BETWEEN_PROPOSALS
     for _ in range(steps):
-        if at.gap <= progress.tol or time.perf_counter() > min(due, progress.deadline):
+        is_due = progress.is_traced or time.perf_counter() > min(due, progress.deadline)
+        if is_due or at.gap <= progress.tol:
             yield at
             due = time.perf_counter() + _SECONDS_BETWEEN_PROPOSALS
         if (moved := at.stepped()) is None:

@@ -167,6 +167,7 @@ def test_a_race_measures_everyone_from_one_bound():
     assert race.bound == pytest.approx(optimum, rel=1e-7)
     assert table["gap"]["wrong"] == pytest.approx(1 - optimum / table["objective"]["wrong"], 1e-4)
     assert all(0 < r.own_seconds < r.seconds for r in race.solutions["$mine"].history)
+    assert len(race.curves["ours"]) > len(LASSO.solve().history)
     pytest.importorskip("matplotlib")
     ax = race.plot()
     assert [text.get_text() for text in ax.get_legend().get_texts()] == list(entrants)

@@ -178,6 +178,8 @@ class _Checks:
         self._asked = time.perf_counter()
         if self._is_cold and count == 1:  # from zero, the gap is about the residual's share left
             self._promising = 2 * progress.tol * length
+        if progress.is_traced and count >= 1.25 * (self._earliest - 2):
+            return True
         if count >= self._latest or (length <= self._promising and count >= self._earliest):
             return True
         return self._asked > min(self._patience, progress.deadline)

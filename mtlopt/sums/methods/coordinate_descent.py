@@ -97,7 +97,7 @@ class _Descent:
         self._violation = _violations(W, slope, problem.penalties)
         self._gap = self._optimism * _likely_gap(problem, W, self._z, slope, self._violation)
         is_closed = self._gap <= progress.tol
-        is_due |= time.perf_counter() > min(self._news, progress.deadline)
+        is_due |= progress.is_traced or time.perf_counter() > min(self._news, progress.deadline)
         if is_due or is_closed or not self._violation.any():
             yield Proposal(problem.point(W), problem.duals(self._dual, slope))
             self._optimism *= 4 if is_closed else 1

@@ -107,7 +107,8 @@ def _follow(
         gap, value = path.complementarity(), max(abs(path.value()), EPSILON * path.first_value)
         if gap <= EPSILON * value or gap > _PROGRESS * past[-settings.patience]:
             break
-        if gap <= progress.tol * value or time.perf_counter() > min(news, progress.deadline):
+        is_due = progress.is_traced or time.perf_counter() > min(news, progress.deadline)
+        if is_due or gap <= progress.tol * value:
             yield path.proposal(sparse=True)
             news = time.perf_counter() + 1
         if gap <= progress.tol / settings.sparsity_effort * value:
