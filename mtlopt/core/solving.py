@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from mtlopt.arrays import Array, one_of, positive_integer, positive_number, preview
+import numpy as np
+
+from mtlopt.arrays import Array, dense, one_of, positive_integer, positive_number, preview
 from mtlopt.certificates.record import SolveRecord
 from mtlopt.core.driver import Outcome, Record, drive
 from mtlopt.core.evidence import Evidence
@@ -135,7 +137,22 @@ def _earlier(start: Solution | Mapping[str, Array] | None) -> tuple[Any, Any]:
     """The point and the memory to start from, which the method cannot spoil for their owner."""
     if isinstance(start, Solution):
         return detached((dict(start.values), {**memory_of(start), "gap": start.gap}))
-    return detached(dict(start or {})), {}
+    point = dict(start or {})
+    for name, value in point.items():
+        _require_finite(value, f"start's {name}")
+    return detached(point), {}
+
+
+def _require_finite(value: object, name: str) -> None:
+    try:
+        is_finite = np.isfinite(np.asarray(dense(value), dtype=float))
+    except (OverflowError, TypeError, ValueError):
+        raise ValueError(f"{name} must hold real numbers") from None
+    if not is_finite.all():
+        raise ValueError(
+            f"{name} must be finite, but is NaN or infinite in {np.sum(~is_finite):,} of its "
+            f"{is_finite.size:,} entries: replace them, or leave out {option('start')}"
+        )
 
 
 def _account(outcome: Outcome, tol: float, doubt: str) -> str:

@@ -17,6 +17,7 @@ from mtlopt.language.structures import Star
 from mtlopt.linalg.kernels import Linear
 from mtlopt.machines.form import Machine
 from mtlopt.machines.program import MachineProgram, examples_of
+from mtlopt.memory import require_memory
 
 _LINEAR, _STAR = Linear(), Star(1.0)
 
@@ -124,6 +125,8 @@ def _program(
     choice = entrywise_loss(choice)
     is_free = one_of(bias, "bias", ["penalized", "none", "shared"]) == "shared"
     examples, slot, cost = examples_of(data, C, kernel, structure, bias)
+    if examples.is_linear:
+        require_memory({"W": (data.n_features, data.n_tasks)})
     loss = named_loss(choice, data, Block("f"), False, given)
     if loss.reduce != "sum":
         raise ValueError(f"a kernel machine sums its loss: put {loss.name}'s mean into C")

@@ -27,6 +27,7 @@ from mtlopt.language.sizing import layout_of_terms
 from mtlopt.language.terms import Definition, Term, names_in, uniquely_named, varied
 from mtlopt.language.traversal import nodes_of, shape_of
 from mtlopt.linalg.rounding import Rounded, scaled
+from mtlopt.memory import require_memory
 from mtlopt.sums.form import Form, Summand
 
 
@@ -49,6 +50,7 @@ class Declaration:
         self.blocks = tuple(dict.fromkeys(name for term in given for name in names_in(term)))
         predict = None if predict is None else checked_predictor(predict, self.blocks)
         self.layout = layout or _layout(given, losses, predict)
+        require_memory(_block_shapes(given, self.layout))
         matching = Matching(self.layout)
         self.terms = tuple(_resolved(term, matching) for term in given)
         self.losses = [term for term in self.terms if isinstance(term, Loss) and term.weight]
@@ -182,6 +184,11 @@ class Statement(Declaration):
         return [
             Summand(term.name, n, weight, *piece) for n, piece in zip(names, pieces, strict=True)
         ]
+
+
+def _block_shapes(terms: Iterable[Term], layout: Layout) -> dict[str, tuple[int, ...]]:
+    nodes = (node for term in terms for each in term._expressions() for node in nodes_of(each))
+    return {node.names[0]: shape_of(node, layout) for node in nodes if isinstance(node, Block)}
 
 
 def _resolved(term: Term, matching: Matching) -> Term:
