@@ -43,6 +43,7 @@ from .language.losses import quantile_loss as quantile_loss
 from .language.losses import residual_norm as residual_norm
 from .language.losses import squared_hinge_loss as squared_hinge_loss
 from .language.losses import squared_loss as squared_loss
+from .language.maxima import maximum as maximum
 from .language.penalties import clustered as clustered
 from .language.penalties import column_sparse as column_sparse
 from .language.penalties import exclusive as exclusive

@@ -16,9 +16,9 @@ from mtlopt.core.solution import Solution
 from mtlopt.core.user_method import Algorithm
 from mtlopt.functions.function import Shape
 from mtlopt.language.ablation import ablation
-from mtlopt.language.comparisons import Comparison
-from mtlopt.language.constraints import as_constraint
+from mtlopt.language.comparisons import Comparison, Inequality
 from mtlopt.language.loss import Loss
+from mtlopt.language.maxima import as_constraint
 from mtlopt.language.staging import needs_stages
 from mtlopt.language.terms import Objective, Term, terms_of
 from mtlopt.sums.nonconvex.stages import Stages
@@ -48,7 +48,8 @@ class Problem:
 
     Args:
         objective: A sum of terms.
-        constraints: Comparisons such as `W >= 0` or `W.sum(axis=0) == 1`, and constraint terms.
+        constraints: Comparisons such as `W >= 0` or `W.sum(axis=0) == 1`, bounds on sums of terms
+            such as `nuclear(W) <= 5`, and constraint terms.
         predict: A loss on the problem's blocks, which need not be in the objective. The problem
             predicts, scores, saves and tunes as that loss would. By default its own losses do.
 
@@ -68,7 +69,9 @@ class Problem:
         self._form: Form | None = None
         self._fixed: dict[str, Shape] = {}
         self._constraints = tuple(
-            [constraints] if isinstance(constraints, Comparison | Term) else constraints
+            [constraints]
+            if isinstance(constraints, Comparison | Inequality | Term)
+            else constraints
         )
         if isinstance(objective, Program):
             self._program: Program = objective

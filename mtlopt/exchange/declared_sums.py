@@ -26,19 +26,21 @@ from mtlopt.language.comparisons import Comparison
 from mtlopt.language.constraints import constraint
 from mtlopt.language.expressions import Expression, sum_of_blocks
 from mtlopt.language.layout import layout_of_data
-from mtlopt.language.loss import Loss
+from mtlopt.language.loss import Loss, task_of, task_part
+from mtlopt.language.maxima import bound, maximum
 from mtlopt.language.notation import Reader, written
 from mtlopt.language.penalties import row_sparse
 from mtlopt.language.penalty import base_of
 from mtlopt.language.statement import Statement
 from mtlopt.language.summarized import require_digits
-from mtlopt.language.terms import Objective, Term, built_in
+from mtlopt.language.terms import Objective, Offset, Term, built_in, leaves_of, varied
 from mtlopt.language.traversal import is_sum_of
 
 DECLARED = "declared"
 _POWER = " ** "
 #: `row_sparse` with a p other than 2, under a label that a reader who would ignore p refuses.
 _ROW_LP = "row_lp"
+_BY_TASK, _CONSTANT = " by task", "constant"
 #: A file leaves these out where they have these values.
 _DEFAULTS = {"offset": None, "reduce": "sum", "tasks": None, "over": "tasks", "p": None}
 # An expression holds no array that shows its size, so a few bytes could ask for any.
@@ -54,11 +56,9 @@ def flat_sum(problem: Problem) -> dict[str, Any]:
 
 def rebuilt_sum(flat: Flat) -> Problem:
     unpacker = _Unpacker(flat)
-    keys = list(takewhile(flat.__contains__, (f"term{i}" for i in count(1))))
-    n_constraints = plain(flat.get("n_constraints", 0))
-    if n_constraints not in range(len(keys) + 1):
-        raise ValueError(f"n_constraints is {n_constraints}, but there are {len(keys)} terms")
-    terms = [unpacker.term(str(plain(flat[key])), under(f"{key}_", flat)) for key in keys]
+    terms, n_constraints = unpacker.terms(flat), plain(flat.get("n_constraints", 0))
+    if n_constraints not in range(len(terms) + 1):
+        raise ValueError(f"n_constraints is {n_constraints}, but there are {len(terms)} terms")
     split = len(terms) - n_constraints
     given = [term.comparison if isinstance(term, constraint) else term for term in terms[split:]]
     predict: Any = None
@@ -84,21 +84,14 @@ class _Packer:
         self._statement = statement
         self._terms = {f"term{i}": term for i, term in enumerate(statement.terms, start=1)}
         self._terms |= {"predict": statement.predict} if statement.predict else {}
-        self._losses = [term for term in self._terms.values() if isinstance(term, Loss)]
+        self._losses = [term for term in leaves_of(self._terms.values()) if isinstance(term, Loss)]
         self._data: list[Tasks] = [loss.data for loss in self._losses[:1]]
         self._constants: list[Matrix] = []
 
     def flat(self) -> dict[str, Any]:
         terms: dict[str, Any] = {}
         for prefix, term in self._terms.items():
-            term, power = base_of(term)
-            if type(term) not in built_in().values():
-                raise ValueError(
-                    f"cannot export {term.name}: an instance holds built-in terms only"
-                )
-            label = _ROW_LP if type(term) is row_sparse and term.p != 2 else type(term).__name__
-            terms[prefix] = label + f"{_POWER}{power!r}".removesuffix(".0") * (power != 1)
-            terms |= {f"{prefix}_{key}": value for key, value in self._term(term).items()}
+            terms |= self._labelled(prefix, term)
         for loss in self._losses:
             require_digits(loss.data, loss.intercept is not False, f"export {loss.name}")
         flat: dict[str, Any] = {}
@@ -107,7 +100,27 @@ class _Packer:
             flat |= {_data_prefix(number) + k: v for k, v in packed_data(data, y).items()}
         return flat | terms | {f"constant{i}": c for i, c in enumerate(self._constants, start=1)}
 
+    def _labelled(self, prefix: str, term: Term) -> dict[str, Any]:
+        if isinstance(term, Offset):
+            return {prefix: _CONSTANT, f"{prefix}_value": term.value}
+        term, power = base_of(term)
+        if type(term) not in built_in().values():
+            raise ValueError(f"cannot export {term.name}: an instance holds built-in terms only")
+        own = {f"{prefix}_{key}": value for key, value in self._term(term).items()}
+        # A reader that knows no parts must refuse one, and not take it for the whole loss.
+        part = _BY_TASK * (task_of(term) is not None)
+        label = _ROW_LP if type(term) is row_sparse and term.p != 2 else type(term).__name__
+        label += f"{_POWER}{power!r}".removesuffix(".0") * (power != 1)
+        return {prefix: label + part} | own
+
     def _term(self, term: Any) -> dict[str, Any]:
+        if isinstance(term, maximum | bound):
+            own = {"name": term.name}
+            own |= {"limit": term.limit} if isinstance(term, bound) else {"weight": term.weight}
+            for k, terms in enumerate(term.sums, start=1):
+                for i, each in enumerate(terms, start=1):
+                    own |= self._labelled(f"sum{k}_term{i}", each)
+            return own
         if isinstance(term, constraint):
             left, right = map(self._text, (term.comparison.left, term.comparison.right))
             return {"left": left, "relation": term.comparison.relation, "right": right}
@@ -118,6 +131,8 @@ class _Packer:
             own["expression"] = self._text(block)
         if isinstance(term, Loss) and (number := self._key_of(term.data)) > 1:
             own["data"] = number
+        if (task := task_of(term)) is not None:
+            own["task"] = task
         for name in _parameters(type(term)):
             value = getattr(term, name)
             if isinstance(value, Expression):
@@ -148,10 +163,26 @@ class _Unpacker:
         most = max(_MOST_ENTRIES, *(value.size for value in flat.values()))
         self._reader = Reader(self._stored, layout, most)
 
+    def terms(self, flat: Flat) -> list[Term]:
+        keys = takewhile(flat.__contains__, (f"term{i}" for i in count(1)))
+        return [self.term(str(plain(flat[key])), under(f"{key}_", flat)) for key in keys]
+
     def term(self, label: str, own: Flat) -> Term:
+        if label == _CONSTANT:
+            return Offset(plain(own["value"]))
+        if label.endswith(_BY_TASK):
+            whole = self.term(label.removesuffix(_BY_TASK), own)
+            return varied(task_part(whole, plain(own["task"])), name=whole.name)
         label, is_raised, power = label.partition(_POWER)
         kinds = {**built_in(), _ROW_LP: row_sparse}
         kind: Any = kinds[one_of(label, "term", kinds)]
+        if kind in (maximum, bound):
+            sums = list(takewhile(bool, (self.terms(under(f"sum{k}_", own)) for k in count(1))))
+            if kind is bound:
+                return bound(sums, float(plain(own["limit"])), str(plain(own["name"])))
+            return plain(own["weight"]) * maximum(
+                map(Objective, sums), name=str(plain(own["name"]))
+            )
         if kind is constraint:
             relation = one_of(plain(own["relation"]), "relation", ("<=", ">=", "=="))
             left, right = self._read(own["left"]), self._read(own["right"], relation != "==")

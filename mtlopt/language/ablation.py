@@ -101,6 +101,8 @@ def _substituted_out(
 
 
 def _vanishes(term: Term, zero: dict[str, Any], declared: Declaration) -> bool:
+    if term._branches:
+        return False
     if not term._constrains:
         return not any(each.value for each in declared.defined_values(zero, [term]).values())
     pieces = term._lowered(lowering := Lowering(declared.layout))
@@ -109,7 +111,7 @@ def _vanishes(term: Term, zero: dict[str, Any], declared: Declaration) -> bool:
 
 
 def _term_at_zero(term: Term, name: str, layout: Layout) -> Term:
-    if name not in names_in(term):
+    if name not in names_in(term) or term._branches:
         return term
     own_name = None if term.name == term._default_name else term.name
     if isinstance(term, constraint):

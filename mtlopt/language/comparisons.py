@@ -1,4 +1,4 @@
-"""Two expressions compared."""
+"""Two expressions compared, and a sum of terms compared with a number."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -27,3 +27,17 @@ class Comparison:
 
     def __repr__(self) -> str:
         return f"{self.left} {self.relation} {self.right}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inequality:
+    """`left <= limit`, for a sum of terms, among a `Problem`'s constraints."""
+
+    left: Any
+    limit: float
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"{self} is neither true nor false: list it among a Problem's constraints")
+
+    def __repr__(self) -> str:
+        return f"{self.left} <= {self.limit:g}"

@@ -14,7 +14,6 @@ from mtlopt.language.comparisons import Comparison
 from mtlopt.language.constants import checked_bound
 from mtlopt.language.expressions import Addition, Constant, Expression
 from mtlopt.language.layout import Layout, Lowering, labels_of
-from mtlopt.language.loss import Loss
 from mtlopt.language.matching import Matching
 from mtlopt.language.penalty import BuiltIn
 from mtlopt.language.shapes import broadcast
@@ -174,15 +173,3 @@ class at_most_rows(Constraint):
 
     def _layout(self) -> Layout:
         return Layout(self.k + 3, (0, 1, 2))
-
-
-def as_constraint(given: Any) -> Term:
-    if isinstance(given, Comparison):
-        return constraint(given)
-    if not isinstance(given, Term):
-        raise TypeError(
-            f"a constraint is a comparison such as W >= 0, not a {type(given).__name__}"
-        )
-    if isinstance(given, Loss) or (isinstance(given, BuiltIn) and not given._constrains):
-        raise ValueError(f"{given.name} is no constraint: add it to the objective")
-    return given

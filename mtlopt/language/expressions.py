@@ -86,14 +86,14 @@ class Expression:
         return numpy_functions.as_array(self, sys._getframe(1).f_globals.get("__name__", ""))
 
     def __add__(self, other: Any) -> "Expression":
-        return Addition(self, expression_of(other), 1)
+        return NotImplemented if _is_term(other) else Addition(self, expression_of(other), 1)
 
     def __radd__(self, other: Any) -> "Expression":
         is_start = isinstance(other, int) and other == 0  # of sum()
         return self if is_start else Addition(expression_of(other), self, 1)
 
     def __sub__(self, other: Any) -> "Expression":
-        return Addition(self, expression_of(other), -1)
+        return NotImplemented if _is_term(other) else Addition(self, expression_of(other), -1)
 
     def __rsub__(self, other: Any) -> "Expression":
         return Addition(expression_of(other), self, -1)
@@ -339,6 +339,10 @@ def sum_of_blocks(names: Iterable[str]) -> Expression:
 
 def _is_array(value: Any) -> bool:
     return isinstance(value, Expression | numbers.Real | list) or hasattr(value, "shape")
+
+
+def _is_term(value: Any) -> bool:
+    return hasattr(type(value), "_is_of_objective")
 
 
 def _is_cvxpy(value: Any) -> bool:

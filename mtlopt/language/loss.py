@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,6 +17,7 @@ from mtlopt.functions.user_loss import UserLoss
 from mtlopt.language.affine_maps import lowered, spread
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, Lowering, layout_of_data
+from mtlopt.language.likeness import is_alike
 from mtlopt.language.loss_options import checked_intercept, checked_offset, checked_tasks
 from mtlopt.language.predicting import require_weights, widened
 from mtlopt.language.printing import latex_text
@@ -87,6 +88,8 @@ class Loss(Term):
     _has_kink: ClassVar[bool] = False
     #: One prediction's loss, as plain text and in LaTeX.
     _of_one: ClassVar[tuple[str, str] | None] = None
+    #: If it came from `by_task`, the position of its task.
+    _task: int | None = None
 
     def __init__(
         self,
@@ -119,6 +122,27 @@ class Loss(Term):
         if type(self)._function is not Loss._function and (own := self._supplied()):
             raise TypeError(f"{self.name} rewrites a built-in loss's {min(own)}: subclass Loss")
         self._y = self._targets()
+
+    def by_task(self) -> list[Self]:
+        """A term for each task with samples. They add up to the loss, and share its intercept."""
+        self.data.require_rows("by_task")
+        if self._by_row:
+            raise ValueError(f"{self.name} couples a sample's targets, so no task has its own loss")
+        if self._task is not None:
+            return [self]
+        return [task_part(self, t) for t in counted_rows(self).by_task]
+
+    @property
+    def _default_name(self) -> str:
+        task = "" if self._task is None else f"[task {self.data.names[self._task]}]"
+        return super()._default_name + task
+
+    def _latex(self) -> str:
+        if self._task is None:
+            return super()._latex()
+        return (
+            rf"\left[{super()._latex()}\right]_{{{latex_text(str(self.data.names[self._task]))}}}"
+        )
 
     def value(self, f: Array, y: Array) -> Array:
         """The loss of each prediction. By default, from its CVXPY form."""
@@ -210,6 +234,8 @@ class Loss(Term):
     def _counts(self) -> Array:
         """Which targets it has, whatever their weights."""
         data = self.data
+        if self._task is not None:
+            return data.observed & (_task_of_each(data) == self._task)
         if self.tasks is None:
             return data.observed
         return data.observed & np.isin(_task_of_each(data), positions(self.tasks, data.names))
@@ -226,7 +252,10 @@ class Loss(Term):
 
     def _entries(self, weights: Array, task: Array, slots: Array) -> Entries:
         factors = np.ones(())
-        if self.reduce != "sum":
+        if self.reduce == "mean" and self._task is not None:
+            rows = counted_rows(whole_of(self))
+            factors = whole_of(self)._entries(rows.weights, rows.task_of_each, rows.slots).factors
+        elif self.reduce != "sum":
             sums = _sums_by(*(np.broadcast_to(a, slots.shape).ravel() for a in (task, weights)))
             whole = math.fsum(self.data.sample_weight if self._by_row else sums)
             own = sums[task] if self.reduce == "task_mean" and not self._by_row else np.array(whole)
@@ -275,10 +304,12 @@ class Loss(Term):
             intercept = lowered(self.intercept, lowering)
         elif self.intercept:
             name = lowering.intercepts.get(self.name, "intercept")
-            level = -self._level(rows, self._shift(rows))
-            lowering.centrings.append(
-                Centring(name, level, block, means if self.intercept is True else None)
-            )
+            if not (known := [each for each in lowering.centrings if each.intercept == name]):
+                whole = counted_rows(whole_of(self))
+                level = -self._level(whole, self._shift(whole))
+                known = [Centring(name, level, block, means if self.intercept is True else None)]
+                lowering.centrings += known
+            level = known[0].level
             intercept = lowering.variable(name, level.shape)
         if self.intercept is not False:
             argument += intercept.through(Intercepts(design, intercept.shape))
@@ -326,9 +357,33 @@ class Loss(Term):
 
 
 def counted_rows(loss: Loss) -> Rows:
-    return rows_of(
+    rows = rows_of(
         loss.data, None if loss.tasks is None else tuple(positions(loss.tasks, loss.data.names))
     )
+    return rows if loss._task is None else rows.by_task[loss._task]
+
+
+def task_part(loss: Any, task: int) -> Any:
+    """One of `by_task`, by the position of its task."""
+    if not isinstance(loss, Loss) or loss._by_row or task not in counted_rows(loss).by_task:
+        raise ValueError(f"{loss.name} has no samples of a task at position {task!r}")
+    return varied(loss, _task=task, name=f"{loss.name}[task {loss.data.names[task]}]")
+
+
+def task_of(term: Term) -> int | None:
+    """The position of its task, if it came from `by_task`."""
+    return term._task if isinstance(term, Loss) else None
+
+
+def whole_of(loss: Loss) -> Loss:
+    """The loss that it is one task's part of; or itself."""
+    return loss if loss._task is None else varied(loss, _task=None)
+
+
+def are_one_loss(first: Loss, second: Loss) -> bool:
+    """Whether they differ at most in their weights, their names, and the task of a part."""
+    alike = (varied(each, _task=None, name="", weight=1.0) for each in (first, second))
+    return first.data is second.data and is_alike(*alike)
 
 
 def counted_targets(loss: Loss) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """Linear terms and quadratic forms."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,11 +10,12 @@ from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.linear import Linear
 from mtlopt.language.affine_maps import lowered
 from mtlopt.language.convexity import Quadratic
-from mtlopt.language.expressions import Expression
+from mtlopt.language.expressions import Constant, Elementwise, Expression, Total
 from mtlopt.language.layout import Layout, Lowering, labels_of
 from mtlopt.language.matching import Matching
 from mtlopt.language.penalty import BuiltIn, Penalty
-from mtlopt.language.terms import Term, varied
+from mtlopt.language.terms import Scalar, Term, negative_of, varied
+from mtlopt.language.traversal import operands_of, shape_of
 from mtlopt.linalg.affine import Affine
 
 
@@ -23,11 +24,24 @@ class inner(BuiltIn):
 
     symbol = r"\langle C, % \rangle"
     degree = 1
+    _is_linear = True
+    #: A name that we made, and that may be numbered like a default one.
+    _given_name = ""
 
     def __init__(self, C: Any, block: Expression, *, name: str | None = None) -> None:
         super().__init__(block, name=name)
         self.C, self._labels = as_floats(C, f"{self.name}'s C"), labels_of(C)
         self._function = Linear(_as_matrix(self.C))
+
+    @property
+    def _default_name(self) -> str:
+        return self._given_name or super()._default_name
+
+    def __neg__(self) -> Self:
+        name, function = negative_of(self.name), Linear(_as_matrix(-self.C))
+        symbol = self.symbol[1:] if self.symbol[0] == "-" else f"-{self.symbol}"
+        changes = {"name": name, "_given_name": name, "symbol": symbol}
+        return varied(self, C=-self.C, _function=function, **changes)
 
     def _matched(self, matching: Matching) -> Term:
         term = super()._matched(matching)
@@ -94,6 +108,22 @@ class quad_form(Penalty):
 
     def _layout(self) -> Layout:
         return Layout(3, tuple(range(len(self.R))))
+
+
+def as_inner(term: Scalar, matching: Matching) -> Term:
+    """A multiple of a whole sum acts on what is summed, where solvers see its structure."""
+    term.require_one_number(shape_of(term.block, matching.layout))
+    block, factor = matching.resolved(term.block), 1.0
+    while isinstance(block, Elementwise | Total):
+        first, *others = operands_of(block)
+        if isinstance(block, Total):
+            block = first
+            break
+        if not isinstance(first, Constant) or first.value.ndim:
+            break
+        block, factor = others[0], factor * float(first.value)
+    linear = inner(np.full(shape_of(block, matching.layout), factor), block, name=term.name)
+    return varied(linear, weight=term.weight, _given_name=term.name, symbol=term.block.latex())
 
 
 def _as_matrix(C: Array) -> Array:

@@ -64,6 +64,17 @@ class Rows:
             design.uncentred = self.X, means
         return design, means
 
+    @cached_property
+    def by_task(self) -> dict[int, "Rows"]:
+        """Those of each task that has any."""
+        T, parts = self.n_tasks, dict[int, Rows]()
+        for t in np.unique(self.task_of_each).tolist():
+            rows: Any = slice(None) if self.task is None else np.flatnonzero(self.task == t)
+            slots = self.slots[:, t] if self.task is None else self.slots[rows]
+            weights, task = frozen(self.weights.ravel()[rows]), np.full(len(slots), t)
+            parts[t] = _OfOneTask(self.X[rows], task, T, weights, slots, self, rows)
+        return parts
+
     def _design_of(self, X: Matrix) -> Design:
         T = self.n_tasks
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
@@ -73,6 +84,23 @@ class Rows:
         if len(suspects) and len(bad := suspects[abs(X[:, suspects]).sum(axis=0) > 0]):
             raise ValueError(f"column {bad[0]} of X is too large or small to square: rescale it")
         return design
+
+
+@dataclass(frozen=True, eq=False)
+class _OfOneTask(Rows):
+    """They are centred by the very same means as the whole, so that both can share an intercept."""
+
+    whole: Rows
+    rows: Any
+
+    @cached_property
+    def centred(self) -> tuple[Design, Array]:
+        whole, means = self.whole.centred
+        if whole.uncentred is None:
+            return self.design, means
+        design = self._design_of(whole.X[self.rows])
+        design.uncentred = self.X, means
+        return design, means
 
 
 def _centred_dense(X: Array, group: Array, count: int, weights: Array) -> tuple[Array, Array]:

@@ -37,7 +37,9 @@ def layout_of_terms(terms: Sequence[Term], losses: Mapping[str, Loss]) -> Layout
     ]
     layouts = [*(loss._layout() for loss in losses.values()), *(own for _, own in scored)]
     if not layouts:
-        widest = max((shape_of(n, None) for n in nodes if isinstance(n, Block)), key=len)
+        widest = max(
+            (shape_of(n, None) for n in nodes if isinstance(n, Block)), key=len, default=(1,)
+        )
         return Layout(widest[0], tuple(range(widest[-1] if len(widest) > 1 else 1)))
     first = layouts[0]
     if all(own == first for own in layouts):

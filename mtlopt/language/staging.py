@@ -66,6 +66,8 @@ class Staging(Declaration):
         """Whether the factors meet their constraints with no allowance for rounding."""
         for term in self.constraints:
             if not names_in(term).isdisjoint(self.factors):
+                if term._branches:
+                    return False
                 fixed = rewritten(term, lambda e: expression_of(evaluated(e, point)))
                 for function, argument in fixed._lowered(self._lowering):
                     if not np.array_equal(function.project(z := argument({})), z):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any, cast
@@ -12,7 +13,7 @@ from mtlopt.language.constraints import constraint
 from mtlopt.language.convexity import convexified
 from mtlopt.language.expressions import Addition, Block
 from mtlopt.language.layout import Labels, Layout, Lowering, labels_of
-from mtlopt.language.loss import Loss
+from mtlopt.language.loss import Loss, are_one_loss, counted_rows, is_entrywise, task_of, whole_of
 from mtlopt.language.matching import Matching
 from mtlopt.language.penalties import ridge
 from mtlopt.language.predicting import require_weights
@@ -23,19 +24,33 @@ from mtlopt.language.predictor import (
     intercept_owner,
     require_shapes,
 )
+from mtlopt.language.quadratics import as_inner
 from mtlopt.language.sizing import layout_of_terms
-from mtlopt.language.terms import Definition, Term, names_in, uniquely_named, varied
+from mtlopt.language.terms import (
+    Definition,
+    Offset,
+    Scalar,
+    Term,
+    leaves_of,
+    names_in,
+    uniquely_named,
+    varied,
+    weighted_branches,
+    with_leaves,
+)
 from mtlopt.language.traversal import nodes_of, shape_of
 from mtlopt.linalg.rounding import Rounded, scaled
 from mtlopt.memory import require_memory
-from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.form import Branch, Form, Part, Summand
 
 
 class Declaration:
     """The terms under unique names, as they are defined.
 
     Attributes:
-        losses: Those of positive weight.
+        leaves: The terms, with those in each maximum and bound in its place.
+        losses: Those of positive weight. One stands for all its tasks' parts, and for its repeats
+            in maxima and bounds.
         predict: The loss that says what predicts, if one was given. It need not be a term.
         blocks: The names of the user's blocks.
         intercepts: The name of each loss's intercept, by the loss's name.
@@ -46,18 +61,21 @@ class Declaration:
         self, terms: Iterable[Term], layout: Layout | None = None, predict: Loss | None = None
     ) -> None:
         given = uniquely_named(terms)
-        losses = [term for term in given if isinstance(term, Loss)]
+        losses = [term for term in leaves_of(given) if isinstance(term, Loss)]
         self.blocks = tuple(dict.fromkeys(name for term in given for name in names_in(term)))
         predict = None if predict is None else checked_predictor(predict, self.blocks)
-        self.layout = layout or _layout(given, losses, predict)
+        self.layout = layout or _layout(list(filter(names_in, given)), losses, predict)
         require_memory(_block_shapes(given, self.layout))
         matching = Matching(self.layout)
         self.terms = tuple(_resolved(term, matching) for term in given)
-        self.losses = [term for term in self.terms if isinstance(term, Loss) and term.weight]
+        self.leaves = leaves_of(self.terms)
+        self._uses = _uses_of_losses(self.terms, self.leaves)
+        self.losses = [_standing_for(uses) for uses in self._uses]
         self.intercepts = {
-            loss.name: "intercept" if loss is self.losses[0] else f"intercept of {loss.name}"
-            for loss in self.losses
+            use.name: "intercept" if loss is self.losses[0] else f"intercept of {loss.name}"
+            for loss, uses in zip(self.losses, self._uses, strict=True)
             if has_free_intercept(loss)
+            for use in uses
         }
         self._lowering = Lowering(self.layout, self.intercepts)
         self.shapes = self._lowering.shapes
@@ -77,6 +95,13 @@ class Declaration:
         if not has_free_intercept(matched):
             return matched
         return varied(matched, name=intercept_owner(matched, self.losses).name)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a sum of whole terms, with no maximum, bound or constant."""
+        return not any(
+            t._branches or isinstance(t, Offset) or task_of(t) is not None for t in self.terms
+        )
 
     def read(self, values: Mapping[str, Any]) -> dict[str, Array]:
         """Anyone's arrays for the blocks and intercepts."""
@@ -114,7 +139,7 @@ class Declaration:
         }
 
     def latex(self) -> str:
-        return " + ".join(term._latex() for term in self.terms)
+        return " + ".join(term._latex() for term in self.terms).replace("+ -", "- ")
 
 
 class Statement(Declaration):
@@ -129,18 +154,37 @@ class Statement(Declaration):
     ) -> None:
         super().__init__(terms, layout, predict)
         lowering = self._lowering
-        each = [summand for term in self.terms for summand in self._summands(term)]
-        summands, self.merged = convexified(each)
+        sums, branches = [[term for term in self.terms if not term._branches]], list[Branch]()
+        for term in self.terms:
+            limit = (-getattr(term, "limit", 0.0),) * term._constrains
+            for terms in weighted_branches(term):
+                if _weight(term) and limit != (-math.inf,):
+                    sums.append(terms)
+                    branches.append(Branch(term.name, _constants(terms) + limit, term._constrains))
+                else:
+                    sums[0] += [0 * leaf for leaf in terms]
+        summands, self.merged = list[Summand](), set[str]()
+        for k, terms in enumerate(sums, start=-1):
+            own, merged = convexified([s for term in terms for s in self._summands(term)])
+            summands += own if k < 0 else [_held(s, k, branches[k]) for s in own]
+            self.merged |= merged
         if not summands:
             raise ValueError("the objective needs a term of positive weight")
         if len(budgets := [s.term for s in summands if not s.function.convex]) > 1:
             raise ValueError(f"only one row budget is supported: {preview(budgets)}")
+        if budgets and branches:
+            raise ValueError(
+                f"{budgets[0]} is not convex, and cannot be combined with {branches[0].term}"
+            )
         self.form = Form(
             lowering.shapes,
-            summands,
+            tuple(summands),
             tuple(lowering.centrings),
             frozenset(lowering.hidden),
             targets=lowering.targets,
+            constants=_constants(sums[0]),
+            branches=tuple(branches),
+            parts=dict(self._parts()),
         )
 
     @classmethod
@@ -153,11 +197,11 @@ class Statement(Declaration):
     def active(self) -> Iterator[tuple[Term, float]]:
         """The terms that count for anything, with their weights."""
         used = {summand.term for summand in self.form.summands}
-        return ((term, _weight(term)) for term in self.terms if term.name in used)
+        return ((term, _weight(term)) for term in self.leaves if term.name in used)
 
     def dependent_features(self) -> tuple[str, ...]:
         """Those that some task's summed statistics take as dependent on its others."""
-        data = {loss.name: loss.data for loss in self.losses}
+        data = {loss.name: loss.data for uses in self._uses for loss in uses}
         found = ((s.term, getattr(s.function, "aliased", ())) for s in self.form.summands)
         return tuple(dict.fromkeys(data[t].feature_names[j] for t, own in found for j in own))
 
@@ -170,6 +214,13 @@ class Statement(Declaration):
 
     def definition(self, term: Term, variables: Mapping[str, Any], *, plain: bool) -> Definition:
         return term._definition(variables, self._lowering, plain)
+
+    def _parts(self) -> Iterator[tuple[str, Part]]:
+        for uses in self._uses:
+            parts = {u.name: t for u in uses if (t := task_of(u)) is not None}
+            if parts and is_entrywise(type(uses[0])) and self.merged.isdisjoint(parts):
+                ((f, A),) = whole_of(uses[0])._lowered(Lowering(self.layout, self.intercepts))
+                yield from ((name, Part(f, A, t)) for name, t in parts.items())
 
     def _summands(self, term: Term) -> list[Summand]:
         if not (weight := _weight(term)):
@@ -193,6 +244,10 @@ def _block_shapes(terms: Iterable[Term], layout: Layout) -> dict[str, tuple[int,
 
 def _resolved(term: Term, matching: Matching) -> Term:
     """A term on no entries is zero, and a constraint on none holds, but each keeps its name."""
+    if term._branches:
+        return with_leaves(term, lambda leaf: _resolved(leaf, matching))
+    if isinstance(term, Scalar):
+        return as_inner(term, matching)
     compared = term.comparison if isinstance(term, constraint) else None
     whole = Addition(compared.left, compared.right, -1) if compared is not None else term.block
     if isinstance(term, Loss) or 0 not in shape_of(whole, matching.layout):
@@ -201,6 +256,41 @@ def _resolved(term: Term, matching: Matching) -> Term:
     if term._constrains:
         return constraint(blocks <= math.inf, name=term.name)
     return 0 * ridge(blocks, name=term.name)
+
+
+def _uses_of_losses(terms: Iterable[Term], leaves: list[Term]) -> list[list[Loss]]:
+    """Each loss with its parts and repeats. Two whole ones in the plain sum stay two."""
+    outside = {term.name for term in terms if task_of(term) is None}
+    groups: list[list[Loss]] = []
+    for loss in (leaf for leaf in leaves if isinstance(leaf, Loss) and leaf.weight):
+        for uses in groups:
+            is_second = loss.name in outside and any(use.name in outside for use in uses)
+            if not is_second and are_one_loss(uses[0], loss):
+                uses.append(loss)
+                break
+        else:
+            groups.append([loss])
+    return groups
+
+
+def _standing_for(uses: list[Loss]) -> Loss:
+    """The whole loss, on the tasks that any use of it counts."""
+    if wholes := [loss for loss in uses if task_of(loss) is None]:
+        return wholes[0]
+    whole, used = whole_of(uses[0]), {task_of(loss) for loss in uses}
+    if len(used) == len(counted_rows(whole).by_task):
+        return whole
+    return varied(whole, tasks=tuple(n for t, n in enumerate(whole.data.names) if t in used))
+
+
+def _constants(terms: Iterable[Term]) -> tuple[float, ...]:
+    return tuple(term.value for term in terms if isinstance(term, Offset))
+
+
+def _held(summand: Summand, k: int, branch: Branch) -> Summand:
+    if summand.function.indicator:
+        raise ValueError(f"{branch.term} holds the constraint {summand.term}: list it on its own")
+    return replace(summand, branch=k)
 
 
 def _weight(term: Term) -> float:

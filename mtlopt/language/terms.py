@@ -3,16 +3,20 @@
 import copy
 import functools
 import importlib
+import math
 import pkgutil
 from collections.abc import Callable, Iterable, KeysView, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
 
 from mtlopt.arrays import Array, nonnegative_number, positive_number
 from mtlopt.functions.cvxpy_forms import CvxpyForm
 from mtlopt.functions.function import Function
-from mtlopt.language.comparisons import Comparison
-from mtlopt.language.expressions import Expression
+from mtlopt.language.comparisons import Comparison, Inequality
+from mtlopt.language.expressions import Constant, Expression
 from mtlopt.language.layout import Layout, Lowering
 from mtlopt.language.matching import Matching
 from mtlopt.language.printing import latex_text
@@ -34,20 +38,52 @@ class Definition(NamedTuple):
     cost: Callable[[Any, Any], CvxpyForm]
 
 
-class Term:
+class _Arithmetic:
+    """What a term and a sum of terms have in common."""
+
+    _is_of_objective = True
+    __array_ufunc__ = None  # so that a NumPy number times a term reaches __rmul__
+
+    def __add__(self, other: Any) -> "Objective":
+        return Objective(terms_of(self) + _addends(other))
+
+    def __radd__(self, other: Any) -> "Objective":
+        return Objective(_addends(other) + terms_of(self))
+
+    def __sub__(self, other: Any) -> "Objective":
+        return self + -Objective(_addends(other))
+
+    def __rsub__(self, other: Any) -> "Objective":
+        return other + -Objective(terms_of(self))
+
+    def __le__(self, limit: Any) -> Inequality:
+        return Inequality(Objective(terms_of(self)), _limit(self, "<=", limit))
+
+    def __ge__(self, limit: Any) -> Inequality:
+        limit = _limit(self, ">=", limit)
+        if curved := [term.name for term in terms_of(self) if not term._is_linear]:
+            raise ValueError(
+                f"{self} >= {limit:g} is not convex, since {curved[0]} is not linear: only an "
+                "upper bound, with <=, is"
+            )
+        return -Objective(terms_of(self)) <= -limit
+
+
+class Term(_Arithmetic):
     """A function of a block, times a non-negative weight.
 
     Each is written twice, so that either can catch a mistake in the other: as it is defined, in
     NumPy and in CVXPY; and as it is lowered to the form.
     """
 
-    _is_of_objective = True
-    __array_ufunc__ = None  # so that a NumPy number times a term reaches __rmul__
-
     #: The formula in LaTeX, with % for the block. By default, the class's name.
     symbol: str | None = None
     #: Whether it is a constraint, which no weight changes.
     _constrains = False
+    #: Whether its negative is convex too.
+    _is_linear = False
+    #: The sums that it holds, if it is a maximum or a bound.
+    _branches: tuple[tuple["Term", ...], ...] = ()
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("mtlopt.") and cls.__name__[0].islower():
@@ -103,12 +139,16 @@ class Term:
         return factor + symbol.replace("%", self.block.latex())
 
     def __mul__(self, factor: float) -> Self:
+        if self._is_linear and isinstance(factor, Real) and factor < 0:
+            return -self * -factor
         weight = self.weight * nonnegative_number(factor, f"{self.name}'s weight")
         return varied(self, weight=weight)
 
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: float) -> Self:
+        if self._is_linear and isinstance(divisor, Real) and divisor < 0:
+            return -self / -divisor
         return self * (1 / positive_number(divisor, f"{self.name}'s divisor"))
 
     def __pow__(self, power: float) -> "Term":
@@ -117,46 +157,78 @@ class Term:
             "squared or raised, such as nuclear(W) or a subclass of Norm"
         )
 
-    def __add__(self, other: "Term | Objective") -> "Objective":
-        return Objective([self]) + other
-
-    def __le__(self, other: Any) -> Any:
-        raise TypeError(
-            f"{self.name} is a term, and only affine expressions compare: see from_cvxpy"
-        )
-
-    __ge__ = __le__
-
-    def __neg__(self) -> "Objective":
+    def __neg__(self) -> Self:
         raise ValueError(f"minus {self.name} is not convex: terms take non-negative weights")
-
-    def __sub__(self, other: "Term | Objective") -> "Objective":
-        return Objective([self]) - other
-
-    def __radd__(self, other: int) -> "Objective":
-        return Objective([self]).__radd__(other)
 
     def __repr__(self) -> str:
         return self.name if self.weight == 1 else f"{self.weight:g} * {self.name}"
 
 
-class Objective:
-    """A sum of terms."""
+class Scalar(Term):
+    """An expression of one number, such as `xi.sum()`. With the data, it becomes an `inner`."""
 
-    _is_of_objective, __array_ufunc__ = True, None
+    _is_linear = True
+
+    def __init__(self, block: Expression) -> None:
+        super().__init__(block)
+        self.require_one_number(block._shape(None) or ())
+
+    def require_one_number(self, shape: Iterable[int | None]) -> None:
+        if any(side != 1 for side in shape):
+            raise TypeError(
+                f"an objective is a sum of terms and numbers, but {self.block} has several "
+                "entries: take its sum(), or give it to a term such as l1"
+            )
+
+    @property
+    def _default_name(self) -> str:
+        return repr(self.block)
+
+    def __neg__(self) -> Self:
+        return varied(self, block=-self.block, name=negative_of(self.name))
+
+
+class Offset(Term):
+    """A number that is added to an objective."""
+
+    _is_linear = True
+
+    def __init__(self, value: float) -> None:
+        if not math.isfinite(value):
+            raise ValueError(f"a constant in an objective must be finite, not {value}")
+        self.value = float(value)
+        super().__init__(Constant(np.array(self.value)))
+
+    @property
+    def _default_name(self) -> str:
+        return f"{self.value:g}"
+
+    def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:
+        return []
+
+    def _defined_value(self, values: Mapping[str, Array], lowering: Lowering) -> Rounded:
+        return Rounded(self.value)
+
+    def _latex(self) -> str:
+        return self._default_name
+
+    def __mul__(self, factor: float) -> Self:
+        return type(self)(self.value * factor)
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Self:
+        return self * -1
+
+
+class Objective(_Arithmetic):
+    """A sum of terms."""
 
     def __init__(self, terms: Iterable[Term]) -> None:
         self.terms = tuple(terms)
 
-    def __add__(self, other: "Term | Objective") -> "Objective":
-        is_empty_sum = isinstance(other, int) and other == 0
-        return self if is_empty_sum else Objective(self.terms + terms_of(other))
-
-    def __sub__(self, other: "Term | Objective") -> "Objective":
-        return sum((-term for term in terms_of(other)), self)
-
-    def __radd__(self, other: int) -> "Objective":
-        return self if other == 0 else NotImplemented  # the start of sum()
+    def __neg__(self) -> "Objective":
+        return Objective(-term for term in self.terms)
 
     def __mul__(self, factor: float) -> "Objective":
         return Objective(factor * term for term in self.terms)
@@ -170,7 +242,7 @@ class Objective:
         raise TypeError(f"{self} is a sum, and only a single norm can be squared or raised")
 
     def __repr__(self) -> str:
-        return " + ".join(map(repr, self.terms))
+        return " + ".join(map(repr, self.terms)).replace("+ -", "- ")
 
 
 AnyTerm = TypeVar("AnyTerm", bound=Term)
@@ -201,26 +273,82 @@ def rewritten(term: AnyTerm, rewrite: Callable[[Expression], Expression]) -> Any
     parts = vars(term).items()
     own = {key: rewrite(part) for key, part in parts if isinstance(part, Expression)}
     inner = {key: rewritten(part, rewrite) for key, part in parts if isinstance(part, Term)}
-    return varied(term, **own, **inner)
+    return with_leaves(varied(term, **own, **inner), lambda leaf: rewritten(leaf, rewrite))
 
 
-def terms_of(objective: Term | Objective) -> tuple[Term, ...]:
-    if isinstance(objective, Comparison):
+def with_leaves(term: AnyTerm, change: Callable[[Term], Term]) -> AnyTerm:
+    """A maximum or a bound, with each term in it changed. Any other term is as it was."""
+    branches = tuple(tuple(map(change, terms)) for terms in term._branches)
+    return varied(term, _branches=branches) if branches else term
+
+
+def weighted_branches(term: Term) -> list[list[Term]]:
+    """Its sums, with its own weight taken inside."""
+    factor = 1.0 if term._constrains else term.weight
+    return [[varied(factor * t, name=t.name) for t in terms] for terms in term._branches]
+
+
+def leaves_of(terms: Iterable[Term]) -> list[Term]:
+    """The terms, with those in each maximum and bound in its place."""
+    return [leaf for term in terms for own in weighted_branches(term) or [[term]] for leaf in own]
+
+
+def negative_of(name: str) -> str:
+    return f"-({name})" if " + " in name or " - " in name or name[0] == "-" else f"-{name}"
+
+
+def terms_of(objective: Any, numbers: bool = False) -> tuple[Term, ...]:
+    """An expression of one number is a term; and with `numbers`, so is a number."""
+    if isinstance(objective, Comparison | Inequality):
         raise TypeError(f"{objective} is a constraint: pass it as Problem(objective, [constraint])")
+    if isinstance(objective, Expression):
+        return (Scalar(objective),)
+    if numbers and _is_number(objective):
+        return (Offset(objective),)
     if not isinstance(objective, Term | Objective):
         raise TypeError(f"an objective is a sum of terms, not a {type(objective).__name__}")
     return (objective,) if isinstance(objective, Term) else objective.terms
 
 
 def uniquely_named(terms: Iterable[Term]) -> tuple[Term, ...]:
-    """The terms, with repeats of a default name numbered: `l1(W)`, `l1(W)#2`."""
-    named: dict[str, Term] = {}
-    for term in terms:
+    """The terms, with repeats of a default name numbered: `l1(W)`, `l1(W)#2`.
+
+    Within maxima and bounds, a name of the user's own is numbered too.
+    """
+    taken: set[str] = set()
+
+    def numbered(term: Term) -> Term:
         name, count = term.name, 1
-        if name in named and name != term._default_name:
-            raise ValueError(f"two terms have the name {name!r}")
-        while name in named:
+        while name in taken:
             count += 1
             name = f"{term.name}#{count}"
-        named[name] = varied(term, name=name)
-    return tuple(named.values())
+        taken.add(name)
+        return varied(term, name=name)
+
+    named = []
+    for term in terms:
+        if term.name in taken and term.name != term._default_name:
+            raise ValueError(f"two terms have the name {term.name!r}")
+        named.append(numbered(term))
+    return tuple(with_leaves(term, numbered) for term in named)
+
+
+def _addends(other: Any) -> tuple[Term, ...]:
+    """None for 0, which is also the start of sum()."""
+    return () if _is_number(other) and other == 0 else terms_of(other, numbers=True)
+
+
+def _is_number(value: Any) -> bool:
+    number = value[()] if isinstance(value, np.ndarray) else value
+    return isinstance(number, Real) and not isinstance(number, bool)
+
+
+def _limit(left: object, relation: str, limit: Any) -> float:
+    if isinstance(limit, Expression | _Arithmetic):
+        raise TypeError(
+            f"{left} can be bounded only by a number, not by {limit}: move what is linear to the "
+            "left, as in loss - t <= 0"
+        )
+    if not _is_number(limit) or math.isnan(limit):
+        raise TypeError(f"{left} is one number, so {relation} needs a number too, not {limit!r}")
+    return float(limit)

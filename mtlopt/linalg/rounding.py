@@ -6,6 +6,7 @@ meets at most k operations, in any order, is off by at most `gamma(k)` times the
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +67,13 @@ def added(*numbers: Rounded) -> Rounded:
         return Rounded(sum(number.value for number in numbers))
     value = math.fsum(number.value for number in numbers)
     return Rounded(value, sum(number.error for number in numbers) + UNIT * abs(value))
+
+
+def greatest(numbers: Iterable[Rounded]) -> Rounded:
+    """The largest of a few. One that is surely below another adds nothing to its error."""
+    numbers = list(numbers)
+    value = float(np.max([number.value for number in numbers]))
+    return Rounded(value, float(np.max([n.error for n in numbers if not n.upper < value])))
 
 
 def scaled(factor: float, number: Rounded) -> Rounded:

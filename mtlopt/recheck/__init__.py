@@ -13,13 +13,14 @@ from types import ModuleType
 import numpy as np
 from flint import arb, ctx
 
-from . import conic, kernels, subsets, sums
+from . import composites, conic, kernels, subsets, sums
 from .archive import Spec, number, read
 from .arithmetic import BITS, largest
 from .verdicts import ASSUMPTIONS, Damaged, Unconfirmed, expect, require
 
 _FAMILIES = {
     "sum": sums.enclose,
+    "composite": composites.enclose,
     "machine": kernels.enclose_machine,
     "ball": kernels.enclose_ball,
     "subset": subsets.enclose,

@@ -37,16 +37,16 @@ def enclose(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
     x = np.concatenate([balls(value).reshape(math.prod(shape)) for (_, shape), value in given])
     x = np.append(x, zeros(size - len(x)))
     if problem["row_budget"] is None:
-        bound, duals = _bound(terms, witness["duals"][0], size)
+        bound, duals = bound_of(terms, witness["duals"][0], size)
     else:
         limit, k = terms.pop(), count(problem["row_budget"]["k"])
         require(point["rows"].size <= k, f"the point uses over {k} rows")
         for part, which in parts(np.arange(limit.shape[0]), k, witness["tree"]):
             is_allowed = np.isin(part.allowed, witness["duals"][which]["rows"])
             require(is_allowed, "its search leaves some supports uncovered")
-        each = (_bound([*terms, _on(limit, w["rows"])], w, size) for w in witness["duals"])
+        each = (bound_of([*terms, _on(limit, w["rows"])], w, size) for w in witness["duals"])
         (bound, duals), terms = min(each, key=lambda b: b[0]), [*terms, _on(limit, point["rows"])]
-    return bound, total([_value(term, x, y) for term, y in zip(terms, duals, strict=True)])
+    return bound, total([value_of(term, x, y) for term, y in zip(terms, duals, strict=True)])
 
 
 def terms_of(problem: Spec) -> tuple[list[Term], int]:
@@ -83,7 +83,7 @@ def _on(limit: Term, rows: Any) -> Term:
     return limit._replace(function=box(ends, limit.shape))
 
 
-def _bound(terms: list[Term], witness: Spec, size: int) -> tuple[arb, list[Balls]]:
+def bound_of(terms: list[Term], witness: Spec, size: int) -> tuple[arb, list[Balls]]:
     arguments, origin = [term.argument for term in terms], zeros(size)
     given = [summed(y, A.size) for A, y in zip(arguments, witness["values"], strict=True)]
     duals = exact_duals(arguments, given, origin, witness)
@@ -94,7 +94,7 @@ def _bound(terms: list[Term], witness: Spec, size: int) -> tuple[arb, list[Balls
     return least(total(gains)), duals
 
 
-def _value(term: Term, x: Balls, y: Balls) -> arb:
+def value_of(term: Term, x: Balls, y: Balls) -> arb:
     (w, f, A, _), z = term, term.argument(x).reshape(term.shape)
     return charge(A, x, f.violation(z).ravel(), y) if f.violation else w * f.value(z)
 

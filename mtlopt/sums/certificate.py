@@ -17,6 +17,7 @@ from mtlopt.core.evidence import Coordinate, Evidence
 from mtlopt.core.partition import Leaf, Node, node_of
 from mtlopt.language.loss import Loss
 from mtlopt.linalg.affine import Affine, Point
+from mtlopt.recheck import composites
 from mtlopt.recheck import maps as checker
 from mtlopt.recheck.arithmetic import BITS
 from mtlopt.recheck.sums import terms_of
@@ -24,6 +25,7 @@ from mtlopt.sums.certificate_arguments import mean_prediction, stated_argument, 
 from mtlopt.sums.check import check
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.aliasing import Aliasing
+from mtlopt.sums.proof.branches import has_slack_variables, lagrangian, plainest_multipliers
 from mtlopt.sums.proof.correction import Columns
 from mtlopt.sums.proof.exact_dual import ExactDuals
 from mtlopt.sums.proof.free_directions import FreeDirections
@@ -32,7 +34,7 @@ from mtlopt.sums.proof.witness import Witness
 
 def sum_document(form: Form, losses: Sequence[Loss], evidence: Evidence) -> Document:
     by_name, budget = {loss.name: loss for loss in losses}, form.budget
-    arguments, terms = {}, {}
+    arguments, terms, is_composite = {}, {}, bool(form.branches or form.constants)
     for s in sorted(form.summands, key=lambda s: s is budget):
         argument, constants = uncentred(form, s, by_name.get(s.term))
         arguments[s.name], shape = argument, argument.shape
@@ -41,14 +43,17 @@ def sum_document(form: Form, losses: Sequence[Loss], evidence: Evidence) -> Docu
         if s is not budget:
             function = stated(s.function, shape, s.term, by_name.get(s.term))
             term |= {"weight": s.weight, "function": function}
-        terms[s.name] = term
+        terms[s.name] = term | ({"branch": s.branch} if is_composite else {})
     k = 0 if budget is None else vars(budget.function)["k"]
     limit = None if budget is None else terms.pop(budget.name) | {"k": k}
     variables = list(form.shapes.items())
     problem = {"variables": variables, "terms": list(terms.values()), "row_budget": limit}
     point: Document = {"values": [evidence.point[name] for name in form.shapes]}
-    with ctx.workprec(BITS):
-        maps = [term.argument for term in terms_of(as_read(problem))[0]]
+    if is_composite and budget is None:
+        return _composite(form, problem, arguments, evidence.witness) | {"point": point}
+    maps = _maps(as_read(problem))
+    if form.constants:
+        raise ValueError("a certificate cannot hold a constant beside at_most_rows: leave it out")
     if budget is None:
         witness = {"duals": [_Duals(form, arguments, maps).stated(evidence.witness)]}
     else:
@@ -56,6 +61,35 @@ def sum_document(form: Form, losses: Sequence[Loss], evidence: Evidence) -> Docu
         point["rows"] = np.argsort(-lengths, kind="stable")[:k]
         witness = _search(form, lambda part: _Duals(part, arguments, maps), k, evidence)
     return {"family": "sum", "problem": problem, "point": point, "witness": witness}
+
+
+def _maps(problem: Document) -> list[checker.Affine]:
+    with ctx.workprec(BITS):
+        return [term.argument for term in terms_of(problem)[0]]
+
+
+def _composite(
+    form: Form, problem: Document, arguments: dict[str, Affine], witness: Witness | None
+) -> Document:
+    """The duals are those of the Lagrangian, which leaves out the branches of multiplier 0."""
+    multipliers = plainest_multipliers(form) if witness is None else witness.multipliers
+    slacks = witness is not None and has_slack_variables(form)
+    branches = [
+        {"name": name, "maximum": None if is_bound else name, "constants": np.array(constants)}
+        for name, constants, is_bound in form.branches
+    ]
+    problem = problem | {"branches": branches, "constants": np.array(form.constants)}
+    proof: Document = {"multipliers": multipliers, "slacks": slacks, "duals": []}
+    if (plain := lagrangian(form, multipliers, slacks)) is not None:
+        used = {s.name: arguments.get(s.name, s.argument) for s in plain.summands}
+        weights = {
+            s.name: Fraction(s.weight) * Fraction(multipliers[s.branch])
+            for s in form.summands
+            if s.branch is not None
+        }
+        maps = _maps(composites.lagrangian(as_read(problem), proof))
+        proof["duals"] = [_Duals(plain, used, maps).stated(witness, weights)]
+    return {"family": "composite", "problem": problem, "witness": proof}
 
 
 class _Duals:
@@ -73,12 +107,18 @@ class _Duals:
         # Each group of a softmax's or Cox's entries has a further variable, its level.
         self._levels = sp.block_diag([_levels(s) for s in self._summands], format="csr")
 
-    def stated(self, witness: Witness | None) -> Document:
-        """Pivots for the basic duals, then for the groups' levels, then for the free directions."""
+    def stated(
+        self, witness: Witness | None, weights: dict[str, Fraction] | None = None
+    ) -> Document:
+        """Pivots for the basic duals, then for the groups' levels, then for the free directions.
+
+        `weights` are the exact ones, where a summand's own is rounded.
+        """
         basis = Basis()
         if witness is None:
             return {"values": [[] for _ in self._summands], "null_vectors": []} | basis.stated()
-        values = [_exactly(s, witness.duals[s.name]) for s in self._summands]
+        exact = {s.name: Fraction(s.weight) for s in self._summands} | (weights or {})
+        values = [_exactly(s, witness.duals[s.name], exact[s.name]) for s in self._summands]
         y, widths = self._joined(witness.duals), self._joined(witness.widths)
         directions = ExactDuals(self._form).structure(witness.basic)[1]
         aliased = witness.aliasing.fixed if witness.aliasing else np.zeros(0, np.intp)
@@ -228,13 +268,16 @@ def _levels(summand: Summand) -> Matrix:
     return sp.eye_array(groups.max() + 1, format="csr")[groups.ravel()]
 
 
-def _exactly(summand: Summand, y: Array) -> list[Array]:
-    """A linear term's dual is its weight times its slope, which takes two floats."""
+def _exactly(summand: Summand, y: Array, weight: Fraction) -> list[Array]:
+    """A linear term's dual is its weight times its slope, which takes a float for each factor."""
     if not summand.function.is_linear:
         return [y]
-    slope, weight = summand.function.gradient(y), summand.weight
-    lost = np.vectorize(lambda a: float(Fraction(weight) * Fraction(a) - Fraction(weight * a)))
-    return [weight * slope, lost(slope)]
+    exact = np.frompyfunc(Fraction, 1, 1)
+    parts, rest = [], weight * exact(summand.function.gradient(y))
+    for _ in range(2 + summand.roundings):
+        parts.append(rest.astype(float))
+        rest = rest - exact(parts[-1])
+    return parts
 
 
 def _search(form: Form, duals_of: Callable[[Form], _Duals], k: int, evidence: Evidence) -> Document:

@@ -10,11 +10,14 @@ exact one (`exact_dual`), and takes the least of D over that box. A multiple of 
 exact too, so the box is first divided by its gauge, which takes it into the conjugates' domains.
 The upper bound is `objective`. Each is found again in twice the precision if rounding is a
 noticeable part of the duality gap. Where no term can be negative, 0 is a bound as well.
+With maxima, bounds or constants, the sum that is bounded is their Lagrangian (`branches`).
 """
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -25,8 +28,17 @@ from mtlopt.linalg.affine import Point
 from mtlopt.linalg.rounding import UPWARD, Rounded, added, gamma, scaled, total
 from mtlopt.sums.algebra.enclosures import accurate_value
 from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.proof.branches import (
+    AFFINE_PARTS,
+    LEVELS,
+    WEIGHTING,
+    has_slack_variables,
+    lagrangian,
+    plainest_multipliers,
+    with_constant,
+)
 from mtlopt.sums.proof.exact_dual import Enclosure, ExactDuals
-from mtlopt.sums.proof.objective import WEIGHTING, Objective
+from mtlopt.sums.proof.objective import Objective
 from mtlopt.sums.proof.witness import Witness, own_copy
 
 #: The gap below which twice the precision is not worth its time, unless a tolerance says so.
@@ -41,55 +53,76 @@ class Check:
 
     def __init__(self, form: Form) -> None:
         self._form, self.exact_duals = form, ExactDuals(form)
-        self._floor = 0.0 if form.nonnegative else -math.inf
+        self._floor, self._with_slacks = self.floor().bound, has_slack_variables(form)
+
+    def floor(self, lost: float = 0.0) -> Evidence:
+        """What needs no duals. It keeps count of what rounding has `lost` from a better bound."""
+        form = self._form
+        if not form.nonnegative:
+            return Evidence()
+        zeros = {s.name: np.zeros(s.argument.shape) for s in form.summands}
+        least = with_constant(form, plainest_multipliers(form), Rounded(lost, lost))
+        return Evidence(dual=least, duals=zeros)
 
     def __call__(self, witness: Witness, tol: float = CLOSED) -> Evidence:
         try:
             with np.errstate(all="ignore"):  # garbage may overflow, and then proves nothing
-                return self._checked(own_copy(self._form, witness), tol)
+                multipliers = np.array(witness.multipliers, dtype=float)
+                plain = lagrangian(self._form, multipliers, self._with_slacks)
+                own = replace(own_copy(self._form, witness), multipliers=multipliers)
+                if plain is not None and plain is not self._form:
+                    witness = replace(own_copy(plain, witness), multipliers=multipliers)
+                    return self._checked(own, partial(self._lower, plain, witness), tol)
+                return self._checked(own, partial(self._lower, plain, own), tol)
         except (np.linalg.LinAlgError, OverflowError):  # what LAPACK and fsum make of an overflow
             return Evidence()
 
-    def _checked(self, witness: Witness, tol: float) -> Evidence:
-        lower, upper = self._lower(witness, False), self._upper(witness, False)
+    def _checked(self, witness: Witness, bound: Callable[[bool], Evidence], tol: float) -> Evidence:
+        lower, upper = bound(False), self._upper(witness, False)
         evidence = with_bound_of(lower, upper)
         if evidence.gap > tol and not evidence.exact_fit:
+            if not upper.point and self._form.bounds:  # rounding alone may be what breaks one
+                upper = self._upper(witness, True)
             gap = upper.objective - max(lower.dual.value, self._floor)
             gap = gap if upper.point else tol * abs(lower.dual.value)
             is_rounding = lower.dual.error > _NOTICEABLE * gap and lower.dual.value > self._floor
             if is_rounding or (lower.witness and lower.dual.value == -math.inf):
-                lower = max(lower, self._lower(witness, True), key=lambda each: each.bound)
+                lower = max(lower, bound(True), key=lambda each: each.bound)
             if upper.primal.error > _NOTICEABLE * gap:
                 upper = min(upper, self._upper(witness, True), key=lambda each: each.objective)
         if not lower.bound > self._floor:
-            lower = self._trivial(lower)
+            is_approximate = any(s.function.relative_error for s in self._form.summands)
+            lost = lower.dual.value - self._floor if is_approximate else 0.0
+            lower = self.floor(max(lost, 0.0))
         if upper.point and lower.bound == 0 and upper.witness.is_exact_fit():
             upper = replace(upper, exact_fit=True)
         return with_bound_of(lower, upper)
 
-    def _trivial(self, lower: Evidence) -> Evidence:
-        """What needs no duals. It keeps count of what rounding took from the given ones."""
-        if not self._form.nonnegative:
+    def _lower(self, form: Form | None, witness: Witness, is_accurate: bool) -> Evidence:
+        """`form` is the Lagrangian at the witness's multipliers."""
+        if form is None or any(s.name not in witness.duals for s in form.summands):
             return Evidence()
-        zeros = {s.name: np.zeros(s.argument.shape) for s in self._form.summands}
-        is_approximate = any(s.function.relative_error for s in self._form.summands)
-        lost = lower.dual.value if is_approximate else 0.0
-        return Evidence(dual=Rounded(max(lost, 0.0), max(lost, 0.0)), duals=zeros)
-
-    def _lower(self, witness: Witness, is_accurate: bool) -> Evidence:
-        if len(witness.duals) < len(self._form.summands):
+        exact_duals = self.exact_duals if form is self._form else ExactDuals(form)
+        if (box := exact_duals.enclosure(witness, is_accurate)) is None:
             return Evidence()
-        if (box := self.exact_duals.enclosure(witness, is_accurate)) is None:
-            return Evidence()
-        if is_accurate and witness.point.keys() == self._form.shapes.keys():
-            around = _linear_around(self._form, box, witness.point)
+        if is_accurate and witness.point.keys() == form.shapes.keys():
+            around = _linear_around(form, box, witness.point)
             box = box._replace(linear=around) if around.error < box.linear.error else box
-        gauge = _gauge(self._form, box)
-        bound = _dual_objective(self._form, box, gauge) if gauge < math.inf else Rounded(-math.inf)
+        gauge = _gauge(form, box)
+        bound = _dual_objective(form, box, gauge) if gauge < math.inf else Rounded(-math.inf)
         if 1 + CLOSED / 100 < gauge < math.inf and math.isfinite(bound.value):
-            bound = _with_scaling_as_error(self._form, box, bound)
+            bound = _with_scaling_as_error(form, box, bound)
         duals = {name: y / gauge for name, y in box.duals.items()} if gauge > 1 else box.duals
         proof = replace(witness, duals=duals)
+        if self._with_slacks:
+            least = duals[AFFINE_PARTS] * (1 - gamma(4)) - box.radii.get(AFFINE_PARTS, 0.0)
+            if not np.all(witness.multipliers <= least):
+                return Evidence()
+        # With slacks, the branches' constants are in the affine parts.
+        bound = with_constant(self._form, witness.multipliers * (not self._with_slacks), bound)
+        duals = {name: y for name, y in duals.items() if name not in (AFFINE_PARTS, LEVELS)}
+        terms = np.array([branch.term for branch in self._form.branches], object)
+        duals = {**duals, **{term: witness.multipliers[terms == term] for term in set(terms)}}
         return Evidence(dual=bound, duals=duals, witness=proof, aliased=box.aliased)
 
     def _upper(self, witness: Witness, is_accurate: bool) -> Evidence:
@@ -101,6 +134,7 @@ class Check:
         terms: dict[str, float] = defaultdict(float)
         for summand in self._form.summands:
             terms[summand.term] += objective.values[summand].value
+        terms |= {name: each.value for name, each in objective.totals.maxima.items()}
         worst = max(objective.values, key=lambda summand: objective.values[summand].error)
         maps = [outer for outer, _ in worst.argument.routes]
         is_uncentred = any(m.per_task for m in maps) and not any(m.intercepts for m in maps)
@@ -150,7 +184,7 @@ def _dual_objective(form: Form, box: Enclosure, gauge: float) -> Rounded:
     if gauge > 1 and any(s.function.is_linear for s in form.summands):
         return Rounded(-math.inf)  # a linear term's dual cannot shrink
     conjugates = [
-        scaled(-s.weight, s.function.conjugate_within(*_per_weight(s, box, gauge)))
+        _weighted(s, s.function.conjugate_within(*_per_weight(s, box, gauge)))
         for s in form.summands
         if not (s.function.is_norm or s.function.is_linear)  # whose conjugates are then 0
     ]
@@ -159,6 +193,13 @@ def _dual_objective(form: Form, box: Enclosure, gauge: float) -> Rounded:
     if not math.isfinite(value):  # outside a domain, or an overflow
         return Rounded(-math.inf)
     return Rounded(value, math.inf if math.isnan(error) else error + WEIGHTING * abs(value))
+
+
+def _weighted(summand: Summand, conjugate: Rounded) -> Rounded:
+    value, error = scaled(-summand.weight, conjugate)
+    if summand.roundings and math.isfinite(value):
+        error += gamma(summand.roundings) * (abs(value) + error)
+    return Rounded(value, error)
 
 
 def _with_scaling_as_error(form: Form, box: Enclosure, bound: Rounded) -> Rounded:
@@ -173,7 +214,8 @@ def _per_weight(summand: Summand, box: Enclosure, gauge: float) -> tuple[Array, 
     divisor = summand.weight * gauge
     y = box.duals[summand.name] / divisor
     # Two roundings here, and three where a function adds the radius and divides by its own weights.
-    return y, gamma(5) * np.abs(y) + box.radii.get(summand.name, 0.0) / divisor
+    operations = 5 + summand.roundings
+    return y, gamma(operations) * np.abs(y) + box.radii.get(summand.name, 0.0) / divisor
 
 
 class SupportSearch:

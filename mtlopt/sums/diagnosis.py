@@ -13,12 +13,14 @@ from mtlopt.core.solution import Solution
 from mtlopt.errors import InfeasibleError, NoPointFound, advice, option
 from mtlopt.language.constraints import box
 from mtlopt.language.layout import labels_of
+from mtlopt.language.loss import Loss
 from mtlopt.language.terms import Term
 from mtlopt.language.traversal import evaluated, is_sum_of
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.maps import Sized
-from mtlopt.linalg.rounding import Rounded, added, scaled
+from mtlopt.linalg.rounding import Rounded, scaled
 from mtlopt.sums.algebra.enclosures import plain_value
+from mtlopt.sums.feasibility.bounds import magnitudes
 from mtlopt.sums.hints import conventions
 from mtlopt.sums.hints.guesses import NOTICEABLE, Guesses, beside, shortened, with_its_zeros
 from mtlopt.sums.hints.stationarity import (
@@ -32,6 +34,7 @@ from mtlopt.sums.hints.stationarity import (
     value_at,
 )
 from mtlopt.sums.program import Sum
+from mtlopt.sums.proof.branches import Totals, totals
 from mtlopt.verification.candidates import named, numbers, picked
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Violation
 from mtlopt.verification.violations import floored_sizes, violations
@@ -99,7 +102,7 @@ class SumExaminer(Examiner[Sum]):
             evidence.objective,
             evidence.bound,
             self.program.values(evidence.point) if evidence.point else {},
-            tuple(violations(self.form, self._constraints, x)),
+            (*violations(self.form, self._constraints, x), *self._broken_bounds(x)),
             doubt=2 * evidence.primal.error if is_own else math.inf,
             exact_fit=evidence.exact_fit and is_own,
         )
@@ -109,10 +112,11 @@ class SumExaminer(Examiner[Sum]):
         evidence = self.program.judge_values(values)
         if not evidence.point:
             return None
+        solved = self.program.terms(evidence)
         for name, defined in self.statement.defined_values(evidence.point).items():
             if name in self.statement.merged:
                 continue
-            lowered = evidence.terms.get(name, 0.0)
+            lowered = solved[name]
             # Anything less could not change a verdict.
             allowed = defined.error + evidence.primal.error + tol / 10 * abs(evidence.objective)
             if abs(defined.value - lowered) > allowed:
@@ -123,6 +127,8 @@ class SumExaminer(Examiner[Sum]):
         return None
 
     def residuals(self, own: Assessment, best: Solution) -> dict[str, float]:
+        if not self.statement.is_plain:
+            return {}
         return block_residuals(self.program, point_of(self.program, own.values), best)
 
     def rivals(self, answer: Answer, own: Assessment) -> Iterator[Rival]:
@@ -201,13 +207,16 @@ class SumExaminer(Examiner[Sum]):
 
     def _guesses(self, answer: Answer, own: Assessment) -> Guesses | None:
         values = {**own.values, **answer}
+        if not self.statement.is_plain:
+            return None  # each guess varies the terms of a plain sum
         if not own.values or not any(values[name].any() for name in self.blocks):
             return None  # zero is optimal for any problem whose weights are large enough
         return None if self._has_diverged(own) else Guesses(self.program, answer, values)
 
     def _has_diverged(self, own: Assessment) -> bool:
         at_zero = value_at(self.program, point_of(self.program, {}), losses_of(self.program))
-        return not self._constraints and own.objective > _DIVERGED * at_zero > 0
+        is_free = self.statement.is_plain and not self._constraints
+        return is_free and own.objective > _DIVERGED * at_zero > 0
 
     def _is_sum(self, answer: Answer) -> bool:
         return self.blocks[0] not in answer
@@ -215,16 +224,29 @@ class SumExaminer(Examiner[Sum]):
     def _lacks_intercept(self, answer: Answer) -> bool:
         return not all(name in answer for name in self.statement.intercepts.values())
 
+    def _broken_bounds(self, x: Point) -> Iterator[Violation]:
+        """Each by a share of its limit; or if that is 0, of the usual size of its terms."""
+        for k, excess in self._totals(x, x).excesses.items() if self.form.bounds else ():
+            if not excess.upper <= 0:
+                name, constants, _ = self.form.branches[k]
+                miss = max(excess.value, excess.error)
+                share = miss / max(abs(constants[-1]) or magnitudes(self.form)[k], miss)
+                yield Violation(share, f"It breaks {name} by {miss:.2g}, a relative {share:.2g}.")
+
     def _value_as_given(self, x: Point, in_losses: Point) -> Rounded:
+        return self._totals(x, in_losses).objective
+
+    def _totals(self, x: Point, in_losses: Point) -> Totals:
         """With the constraints ignored. The losses are valued at a point of their own."""
-        parts, losses = [], losses_of(self.program)
+        names = {term.name for term in self.statement.leaves if isinstance(term, Loss)}
+        values, losses = {}, [s for s in self.form.summands if s.term in names]
         for s in (s for s in self.form.summands if not s.function.indicator):
             point = in_losses if s in losses else x
             sizes = {name: Sized(np.abs(value), 1) for name, value in point.items()}
             z, error = plain_value(s.argument, point, sizes)
             z, error = (s.function.project(z), None) if s.function.extended_valued else (z, error)
-            parts.append(scaled(s.weight, s.function.rounded_value(z, error)))
-        return added(*parts)
+            values[s] = scaled(s.weight, s.function.rounded_value(z, error))
+        return totals(self.form, values)
 
     def _assess_sum(self, answer: Answer, tol: float) -> Assessment:
         """Split the sum at the least cost. What the split leaves unproved is no fault of it."""
@@ -258,8 +280,9 @@ class SumExaminer(Examiner[Sum]):
         blocks = {name: block_of(self.program, name) for name in self.blocks}
         held = [box(blocks[n], answer[n], answer[n], name=f"the given {n}") for n in blocks]
         try:
-            fit = self._solved([*self.statement.losses, *held], tol)
-        except NoPointFound:
+            terms = self.statement.losses if self.statement.is_plain else self.statement.terms
+            fit = self._solved([*terms, *held], tol)
+        except (NoPointFound, InfeasibleError):
             return Assessment(doubt=math.inf)
         own = self.assess({**fit.values, **answer}, tol)
         return replace(own, doubt=own.doubt + fit.objective - fit.bound)

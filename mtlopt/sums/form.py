@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,13 +21,20 @@ _LOOSE = 100.0
 
 @dataclass(frozen=True, eq=False)
 class Summand:
-    """w f(A x + c). A term is one or more of these, and `name` tells them apart."""
+    """w f(A x + c). A term is one or more of these, and `name` tells them apart.
+
+    Attributes:
+        branch: The position of the branch that it is added to; None for the objective itself.
+        roundings: Of w, if it stands for the exact product of a multiplier and a weight.
+    """
 
     term: str
     name: str
     weight: float
     function: Function
     argument: Affine
+    branch: int | None = None
+    roundings: int = 0
 
     @cached_property
     def offset(self) -> Array:
@@ -40,6 +48,25 @@ class Summand:
     def is_slack(self) -> Array:
         """The entries in which c points along a direction of recession."""
         return np.where(self.offset > 0, *self.function.recession(self.argument.shape))
+
+
+class Branch(NamedTuple):
+    """One of the sums in the maximum or the bound that is named `term`.
+
+    A bound's last constant is minus its limit, so that the whole must be at most 0.
+    """
+
+    term: str
+    constants: tuple[float, ...]
+    is_bound: bool
+
+
+class Part(NamedTuple):
+    """A summand is one task's entries of this entrywise loss. Only solvers read it."""
+
+    function: Function
+    argument: Affine
+    task: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +104,9 @@ class Form:
     Attributes:
         hidden: The variables that a term brought for itself, such as a tree's inner nodes.
         targets: By the name of each loss, the sizes of its centred targets, without any offset.
+        constants: What is added to the objective.
+        branches: Those of its maxima and bounds, as `proof.branches` defines them.
+        parts: By name, the summands that came from `by_task`.
     """
 
     shapes: dict[str, Shape]
@@ -84,6 +114,23 @@ class Form:
     centrings: tuple[Centring, ...] = ()
     hidden: frozenset[str] = frozenset()
     targets: Mapping[str, Array] = field(default_factory=dict)
+    constants: tuple[float, ...] = ()
+    branches: tuple[Branch, ...] = ()
+    parts: Mapping[str, Part] = field(default_factory=dict)
+
+    @cached_property
+    def maxima(self) -> dict[str, list[int]]:
+        """The positions of each one's branches."""
+        maxima: dict[str, list[int]] = {}
+        for k, branch in enumerate(self.branches):
+            if not branch.is_bound:
+                maxima.setdefault(branch.term, []).append(k)
+        return maxima
+
+    @cached_property
+    def bounds(self) -> list[int]:
+        """The positions of the branches that must be at most 0."""
+        return [k for k, branch in enumerate(self.branches) if branch.is_bound]
 
     def zeros(self) -> dict[str, Array]:
         return {name: np.zeros(shape) for name, shape in self.shapes.items()}
@@ -132,6 +179,12 @@ class Form:
         vars(other)["sizes"] = self.sizes
         return other
 
+    def plain(self, summands: Iterable[Summand]) -> "Form":
+        """The same for summands of no branch, and without any constant."""
+        other = replace(self, summands=tuple(summands), constants=(), branches=(), parts={})
+        vars(other)["sizes"] = self.sizes
+        return other
+
     # No bound rests on what follows.
 
     @cached_property
@@ -177,16 +230,19 @@ class Form:
         return {name: np.where(u > 0, u, np.median(u[u > 0])) for name, u in found.items()}
 
     def _cap(self, name: str) -> Array:
-        """No penalty at a minimiser exceeds the whole objective at zero."""
+        """No penalty at a minimiser exceeds the whole objective at zero, or its bound's limit."""
         cap = np.full((), np.inf)
         for summand in self.summands:
             growth, degree = summand.function.growth, summand.function.degree
-            if summand.argument.lone == name and growth is not None and degree and self._at_zero:
+            if summand.argument.lone != name or growth is None or not degree:
+                continue
+            branch = None if summand.branch is None else self.branches[summand.branch]
+            if (
+                most := -sum(branch.constants) if branch and branch.is_bound else self._at_zero
+            ) > 0:
                 weakest = growth.min(axis=-1, keepdims=True) if growth.ndim else growth
                 with np.errstate(divide="ignore"):
-                    cap = np.minimum(
-                        cap, (self._at_zero / summand.weight / weakest) ** (1 / degree)
-                    )
+                    cap = np.minimum(cap, (most / summand.weight / weakest) ** (1 / degree))
         return cap
 
     @cached_property
@@ -195,11 +251,10 @@ class Form:
             return np.inf
         zero = self.zeros()
         # A homogeneous function of no offset adds nothing.
-        return sum(
-            s.weight * s.function.value(s.argument(zero))
-            for s in self.summands
-            if not (s.function.degree and s.argument.lone)
-        )
+        costly = [s for s in self.summands if not (s.function.degree and s.argument.lone)]
+        if any(s.branch in self.bounds for s in costly):  # then zero may be infeasible
+            return np.inf
+        return sum(s.weight * s.function.value(s.argument(zero)) for s in costly)
 
 
 def _distance(summand: Summand) -> Array | float:

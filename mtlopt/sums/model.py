@@ -12,6 +12,7 @@ from mtlopt.language.centring import missing_intercept
 from mtlopt.language.constraints import constraint
 from mtlopt.language.layout import Layout
 from mtlopt.language.loss import Loss, counted_rows, weights_and_intercept
+from mtlopt.language.maxima import bound
 from mtlopt.language.statement import Declaration, Statement
 from mtlopt.language.terms import Objective
 from mtlopt.models.base import Model
@@ -62,7 +63,7 @@ class Declared(Program[F, P]):
         return missing_intercept(self.statement.losses)
 
     def formula(self) -> str:
-        compared = [term for term in self.statement.terms if isinstance(term, constraint)]
+        compared = [term for term in self.statement.terms if isinstance(term, constraint | bound)]
         objective = Objective(term for term in self.statement.terms if term not in compared)
         return " subject to ".join(
             filter(None, [repr(objective) or "0", ", ".join(t.name for t in compared)])

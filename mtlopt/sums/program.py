@@ -20,7 +20,7 @@ from mtlopt.errors import use_default_method
 from mtlopt.language.layout import Layout
 from mtlopt.language.loss import Loss, counted_rows
 from mtlopt.language.statement import Statement
-from mtlopt.language.terms import Term
+from mtlopt.language.terms import Offset, Term
 from mtlopt.language.traversal import shape_of
 from mtlopt.optimize.branch_and_bound import each_support, incumbents
 from mtlopt.sums import methods as solvers
@@ -34,6 +34,7 @@ from mtlopt.sums.methods.alm import ALM
 from mtlopt.sums.methods.auto import auto
 from mtlopt.sums.methods.row_budget import Budgeted, Relaxations
 from mtlopt.sums.model import Declared
+from mtlopt.sums.phase_one import find_inside
 from mtlopt.sums.proof.witness import Witness
 from mtlopt.sums.repair import Proposal, Repair
 
@@ -65,6 +66,7 @@ class Sum(Declared[Form, Proposal]):
         self.check = Check(self.form)
         self.repair = Repair(detached(self.form), self.check.exact_duals.lent)
         self.repair.find_any()
+        find_inside(self.repair)
         if vet and self.form.budget is None and self.form.has_conjugates:
             require_minimum(self.repair, self.statement.layout.tasks)
 
@@ -132,7 +134,12 @@ class Sum(Declared[Form, Proposal]):
     def methods(self) -> Mapping[str, Method[Form, Proposal]]:
         iterate = self._reference if self.form.budget is None else self._reference_on_each_support
         by_cvxpy: Method = Method("reference", iterate, reference.obstacle, ReferenceSettings)
-        return solvers.METHODS | by_name(ALM, by_cvxpy)
+        methods = solvers.METHODS | by_name(ALM)
+        if branches := self.form.branches:
+            cause = f"it takes only a plain sum, and not {branches[0].term}"
+            methods = {n: replace(m, obstacle=lambda form: cause) for n, m in methods.items()}
+            methods |= solvers.BRANCHED_METHODS
+        return methods | by_name(by_cvxpy)
 
     def auto(self) -> Method[Form, Proposal]:
         return auto(self.form)
@@ -140,8 +147,9 @@ class Sum(Declared[Form, Proposal]):
     def terms(self, evidence: Evidence) -> dict[str, float]:
         statement = self.statement
         terms = {term.name: evidence.terms.get(term.name, 0.0) for term in statement.terms}
+        terms |= {term.name: term.value for term in statement.terms if isinstance(term, Offset)}
         defined = statement.defined_values(evidence.point) if statement.merged else {}
-        return terms | {name: defined[name].value for name in statement.merged}
+        return terms | {name: defined[name].value for name in statement.merged & terms.keys()}
 
     def value(self, values: Mapping[str, Any]) -> float:
         point = self.repair.hidden.completed(self.statement.read(values))
@@ -151,7 +159,7 @@ class Sum(Declared[Form, Proposal]):
     def duals(self, checked: Mapping[str, Array]) -> dict[str, Array]:
         """Shaped like each term's block; a loss's like y, with zeros where it does not count."""
         duals = super().duals(checked)
-        for term in (term for term in self.statement.terms if term.name in duals):
+        for term in (term for term in self.statement.leaves if term.name in duals):
             if isinstance(term, Loss):
                 duals[term.name] = np.zeros(term.data.y.shape)
                 duals[term.name].ravel()[counted_rows(term).slots] = checked[term.name]
@@ -163,7 +171,7 @@ class Sum(Declared[Form, Proposal]):
         return duals
 
     def certified(self) -> tuple[object, ...]:
-        return self.form, self.statement.losses
+        return self.form, [term for term in self.statement.leaves if isinstance(term, Loss)]
 
     def to_cvxpy(self) -> "cp.Problem":
         return reference.plain_model(self.statement)
@@ -175,7 +183,8 @@ class Sum(Declared[Form, Proposal]):
     def _features_of(self, block: str) -> tuple[str, ...] | None:
         """The names of its rows, if it holds a loss's coefficients."""
         readers = {s.term for s in self.form.summands if block in s.argument.names}
-        for data in (loss.data for loss in self.statement.losses if loss.name in readers):
+        losses = (t for t in self.statement.leaves if isinstance(t, Loss) and t.name in readers)
+        for data in (loss.data for loss in losses):
             if self.form.shapes[block] in ((data.n_features, data.n_tasks), (data.n_features, 1)):
                 return data.feature_names
         return None

@@ -21,6 +21,7 @@ from mtlopt.language.terms import Definition
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.maps import Sized
 from mtlopt.linalg.rounding import power_of_two
+from mtlopt.sums.feasibility.bounds import magnitudes
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.repair import Proposal
 
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 _ENTRIES_PER_UNKNOWN = 30  # in the cones and links of a penalty, with their fill-in
 # Sizes that differ by less than this factor are left to the solver's own equilibration.
 _UNEVEN = 30.0
+
+#: Weighted CVXPY expressions, each with its branch.
+Costs = list[tuple[int | None, Any]]
 
 
 def obstacle(form: Form) -> str | None:
@@ -53,11 +57,33 @@ def plain_model(statement: Statement) -> "cp.Problem":
     if statement.merged:
         return _plain_form(statement.form, variables)
     costs, constraints = list[Any](), list[Any]()
+    branches = {summand.term: summand.branch for summand in statement.form.summands}
     for term, weight in statement.active():
         argument, cost = statement.definition(term, variables, plain=True)
         value, needs = cost(argument, 1.0)
-        costs, constraints = [*costs, weight * value], constraints + needs
-    return cp.Problem(cp.Minimize(cp.sum(costs)), constraints)
+        costs, constraints = [*costs, (branches[term.name], weight * value)], constraints + needs
+    return _assembled(statement.form, costs, constraints)
+
+
+def _assembled(form: Form, costs: Costs, constraints: list[Any]) -> "cp.Problem":
+    import cvxpy as cp
+
+    objective, sums = _sums(form, costs)
+    objective += sum(cp.max(cp.hstack([sums[k] for k in own])) for own in form.maxima.values())
+    constraints = constraints + [sums[k] <= 0 for k in form.bounds]
+    return cp.Problem(cp.Minimize(objective + math.fsum(form.constants)), constraints)
+
+
+def _sums(form: Form, costs: Costs) -> tuple[Any, list[Any]]:
+    """Of the objective's own summands; and of each branch, with its constants."""
+    import cvxpy as cp
+
+    own: dict[int | None, list[Any]] = {None: []}
+    own |= {k: [math.fsum(branch.constants)] for k, branch in enumerate(form.branches)}
+    for branch, cost in costs:
+        own[branch].append(cost)
+    objective, *sums = (sum(each, cp.Constant(0.0)) for each in own.values())
+    return objective, sums
 
 
 def _plain_form(form: Form, variables: Mapping[str, Any]) -> "cp.Problem":
@@ -69,9 +95,9 @@ def _plain_form(form: Form, variables: Mapping[str, Any]) -> "cp.Problem":
         x[c.intercept] = x[c.intercept] - c.level
         if c.means is not None and c.block is not None:
             x[c.intercept] = x[c.intercept] + cp.multiply(c.means, _mapped(c.block, x)).sum(axis=0)
-    parts = [(s.weight, *s.function.cvxpy(_mapped(s.argument, x))) for s in form.summands]
+    parts = [(s, *s.function.cvxpy(_mapped(s.argument, x))) for s in form.summands]
     constraints = [constraint for _, _, needs in parts for constraint in needs]
-    return cp.Problem(cp.Minimize(sum(weight * cost for weight, cost, _ in parts)), constraints)
+    return _assembled(form, [(s.branch, s.weight * cost) for s, cost, _ in parts], constraints)
 
 
 def reference(
@@ -84,6 +110,7 @@ def reference(
     free = (s for s in form.summands if not s.function.extended_valued and s.argument.routes)
     # The first round's scales are guesses from the data; the second's come from its answer.
     objective = sum(abs(s.weight * s.function.value(s.argument(zero))) for s in free) or 1.0
+    objective = magnitudes(form)[None] if form.branches else objective
     factor = max(shape[0] for _, shape in _visible(form)) ** -0.5
     root = math.sqrt(max(math.prod(summand.argument.shape) for summand in form.summands))
     lacks_duals = any(not (_is_its_term(s) or s.function.smooth) for s in form.summands)
@@ -135,11 +162,25 @@ class _Scaled:
             unit, copy = self._argument_unit(summand), cp.Variable(argument.shape)
             link = cp.multiply(1 / unit, argument) - copy == 0
             value, needs = cost(copy, unit)
-            costs.append(summand.weight / scale * value)
+            costs.append((summand.branch, summand.weight * value))
             constraints += [link, *needs]
             if statement is None or _is_its_term(summand):
                 self._links[summand.name] = link, scale / unit
-        self.problem = cp.Problem(cp.Minimize(cp.sum(costs)), constraints)
+        objective, sums = _sums(form, costs)
+        # A maximum is the least t above its branches, so that each of those has a multiplier.
+        levels, sizes = (
+            {name: cp.Variable() for name in form.maxima},
+            magnitudes(form) if sums else {},
+        )
+        self._branches = [
+            (total / unit <= levels.get(branch.term, 0.0), scale / unit)
+            for k, (total, branch) in enumerate(zip(sums, form.branches, strict=True))
+            for unit in [abs(branch.constants[-1]) or sizes[k] if branch.is_bound else scale]
+        ]
+        constraints += [constraint for constraint, _ in self._branches]
+        self.problem = cp.Problem(
+            cp.Minimize(objective / scale + sum(levels.values())), constraints
+        )
 
     def proposal(self) -> Proposal:
         x = {
@@ -147,8 +188,9 @@ class _Scaled:
             for name, Z in self._variables.items()
         }
         links = self._links.items()
+        duals = {n: unit * np.reshape(link.dual_value, link.shape) for n, (link, unit) in links}
         return Proposal(
-            x, {n: unit * np.reshape(link.dual_value, link.shape) for n, (link, unit) in links}
+            x, duals, np.array([unit * np.sum(c.dual_value) for c, unit in self._branches])
         )
 
     def _argument_unit(self, summand: Summand) -> Any:

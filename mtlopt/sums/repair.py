@@ -8,6 +8,7 @@ For the duals:
 4. all are scaled by one factor, into their conjugates' domains.
 
 A linear term's dual cannot be scaled. Then the last step moves toward a point inside the domains.
+With maxima or bounds, the duals are those of the Lagrangian at the proposed multipliers.
 """
 
 import math
@@ -23,19 +24,24 @@ from mtlopt.arrays import Array, preview
 from mtlopt.errors import InfeasibleError
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.rounding import gamma
+from mtlopt.sums.feasibility.bounds import Bounds, exact_multipliers
 from mtlopt.sums.feasibility.constraints import Feasibility
 from mtlopt.sums.feasibility.dual_residual import Absorbers, Allocation
 from mtlopt.sums.feasibility.orthogonality import Projection, Sizes, refuse_if_too_many
 from mtlopt.sums.feasibility.points import HiddenNodes, uncentred
 from mtlopt.sums.form import Form
 from mtlopt.sums.proof.basic_duals import BasicDuals
+from mtlopt.sums.proof.branches import AFFINE_PARTS, has_slack_variables, lagrangian
 from mtlopt.sums.proof.exact_dual import ExactDuals
 from mtlopt.sums.proof.free_directions import FreeDirections
+from mtlopt.sums.proof.objective import Objective
 from mtlopt.sums.proof.rays import constraints_of, proof_of_conflict
 from mtlopt.sums.proof.witness import Witness
 
 # In shares of an entry's size, a slack that is clear; and of the cost, a gap that is.
 _SLACK, _NOTICEABLE = 1e-3, 1e-9
+# The share of a multiplier that is left for rounding, at each attempt.
+_MARGINS = 1e-11, 1e-10, 1e-8, 1e-7
 
 Plan = tuple[Allocation, Projection]
 
@@ -50,10 +56,12 @@ class Proposal(NamedTuple):
     """A point in the form's variables, and duals by summand. Neither need be feasible.
 
     Hidden variables may be left out. So may a dual, which is then the gradient at the point.
+    Each branch has a multiplier, which the duals of its summands include.
     """
 
     x: Point
     duals: Point = MappingProxyType({})
+    multipliers: Array | None = None
 
 
 class Repair:
@@ -70,10 +78,15 @@ class Repair:
         self.form, self.suspicion = form, ""
         self.hidden = HiddenNodes(form)
         self.feasibility = Feasibility(form, self._refuse_if_proved)
+        self.bounds = Bounds(form, self._settled, self._valued)
         self._exact = ExactDuals(form)
         self._lend = lend or (lambda basic: self._exact.structure(basic)[1])
         self._plans: dict[bytes, Plan] = {}
         self._inside: list[Point] = []
+
+    @property
+    def has_feasible_point(self) -> bool:
+        return (self.bounds.inside if self.form.bounds else self.feasibility.fallback) is not None
 
     def find_any(self) -> None:
         """Look hard for a feasible point, and refuse constraints that are proved to have none."""
@@ -87,12 +100,19 @@ class Repair:
             return Witness({})
         # A method may have added variables for itself.
         own = {name: value for name, value in proposal.x.items() if name in self.form.shapes}
-        if (x := self._feasible(own)) is None:
-            return self.duals(self.hidden.completed(own), proposal.duals)
-        witness = self.duals(x, proposal.duals)
+        x = self._feasible(own)
+        near = x or self.hidden.completed(own)
+        repair, witness = (
+            self._of_lagrangian(near, proposal)
+            if self.form.branches
+            else (self, self.duals(near, proposal.duals))
+        )
+        if x is None:
+            return witness
         if fixes_aliased and witness.aliasing is not None:
-            (plan,) = self._plans.values()
-            x = self._feasible(plan[1].without_aliased(x)) or x
+            (plan,) = repair._plans.values()
+            moved = plan[1].without_aliased({**repair.form.zeros(), **x})
+            x = self._feasible({name: moved[name] for name in x}) or x
         return replace(witness, point=uncentred(self.form, x), anchors=self.feasibility.anchors(x))
 
     def duals(self, x: Point, given: Point) -> Witness:
@@ -135,7 +155,48 @@ class Repair:
     def _absorbers(self) -> Absorbers:
         return Absorbers(self.form)
 
+    def _of_lagrangian(self, x: Point, proposal: Proposal) -> tuple["Repair", Witness]:
+        """Two things may call for other multipliers than the proposed ones, and another attempt.
+
+        With slacks they are duals themselves, and the weights must stay below them. And beside a
+        linear term no dual can shrink, but a bound's multiplier can rise.
+        """
+        form, duals, with_slacks = self.form, {**proposal.duals}, has_slack_variables(self.form)
+        wanted = exact_multipliers(form, proposal.multipliers)
+        for margin in _MARGINS:
+            duals[AFFINE_PARTS], multipliers = wanted, (1 - margin * with_slacks) * wanted
+            if (plain := lagrangian(form, multipliers, with_slacks)) is None:
+                return self, Witness({})
+            repair = Repair(plain)
+            witness = repair.duals({**plain.zeros(), **x}, _each_inside(plain, duals))
+            if not (duals := {**witness.duals}):
+                break
+            if with_slacks:
+                wanted = np.maximum(duals[AFFINE_PARTS], 0.0)
+                if np.all(multipliers <= (1 - margin / 2) * wanted):
+                    break
+                continue
+            wanted = multipliers.copy()
+            for s in form.summands if any(s.function.is_linear for s in plain.summands) else ():
+                if s.branch in form.bounds and s.name in duals and not s.function.is_linear:
+                    least = s.function.gauge(duals[s.name] / s.weight)
+                    if multipliers[s.branch] < (1 + margin / 2) * least < math.inf:
+                        wanted[s.branch] = max(wanted[s.branch], (1 + 100 * margin) * least)
+            if np.array_equal(wanted, multipliers):
+                break
+        return repair, replace(witness, multipliers=multipliers)
+
     def _feasible(self, given: Point) -> Point | None:
+        x = self._settled(given)
+        return x and self.bounds.repaired(x)
+
+    def _valued(self, x: Point, is_accurate: bool) -> Objective:
+        witness = Witness(uncentred(self.form, x), anchors=self.feasibility.anchors(x))
+        with np.errstate(all="ignore"):
+            return Objective(self.form, witness, is_accurate)
+
+    def _settled(self, given: Point) -> Point | None:
+        """On every constraint but the bounds on sums."""
         x = self.feasibility.repaired(self.hidden.completed(given))
         if x and self.feasibility.constraints and self.feasibility.fallback is None:
             self.feasibility.fallback, self.suspicion = x, ""
@@ -219,3 +280,15 @@ class Repair:
         error = Conflict(message)
         error.ray = ray
         raise error
+
+
+def _each_inside(plain: Form, duals: Point) -> Point:
+    """Beside a tiny multiplier a dual may be mostly noise, which must not shrink all the others."""
+    inside = dict(duals)
+    for s in (
+        s for s in plain.summands if s.roundings and s.name in duals and plain.has_conjugates
+    ):
+        if not s.function.is_linear and np.isfinite(duals[s.name]).all():
+            y = s.function.admissible(duals[s.name] / s.weight)
+            inside[s.name] = s.weight * y / max(s.function.gauge(y), 1.0)
+    return inside

@@ -6,6 +6,8 @@ the user's units and A is linear. With x' = T x + t,
     A = B T,    f_i(z) = f(z + B t + c).
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -18,6 +20,7 @@ from mtlopt.functions.function import Function, Shape
 from mtlopt.linalg.affine import Affine
 from mtlopt.sums import form as checked
 from mtlopt.sums.feasibility.points import centred
+from mtlopt.sums.methods.reductions.branches import NormBalls
 
 
 class ShiftedFunction:
@@ -104,15 +107,31 @@ class Summand:
 
 
 @dataclass(frozen=True)
+class Branch:
+    """The sum of some summands and a constant."""
+
+    summands: tuple[Summand, ...]
+    constant: float
+
+
+@dataclass(frozen=True)
 class Form:
     """The summands of an objective and its constraints, in the order written. It iterates on them.
 
+    A bound on one norm is a summand, whose prox is the projection on its ball.
+
     Attributes:
         shapes: Of the blocks, the intercepts and any variables of a term's own, by name.
+        constant: What is added to the objective.
+        maxima: By name, the branches of each maximum. The largest is added to the objective.
+        bounds: By name, the branches of each other bound. Each must be at most 0.
     """
 
     summands: tuple[Summand, ...]
     shapes: Mapping[str, Shape]
+    constant: float
+    maxima: Mapping[str, tuple[Branch, ...]]
+    bounds: Mapping[str, tuple[Branch, ...]]
 
     def __iter__(self) -> Iterator[Summand]:
         return iter(self.summands)
@@ -124,16 +143,22 @@ class Form:
 
 def in_user_units(form: checked.Form) -> Form:
     origin = centred(form, {name: np.zeros(shape) for name, shape in form.shapes.items()})
-    summands = tuple(
-        Summand(
-            s.name,
-            s.weight,
-            ShiftedFunction(s.function, np.broadcast_to(s.argument(origin), s.argument.shape)),
-            Map(form, s.argument.linear),
-        )
-        for s in form.summands
+    form = balls.apply() if (balls := NormBalls(form)).accepts() else form
+    by_branch: dict[int | None, list[Summand]] = defaultdict(list)
+    for s in form.summands:
+        f = ShiftedFunction(s.function, np.broadcast_to(s.argument(origin), s.argument.shape))
+        by_branch[s.branch].append(Summand(s.name, s.weight, f, Map(form, s.argument.linear)))
+    maxima, bounds = dict[str, tuple[Branch, ...]](), dict[str, tuple[Branch, ...]]()
+    for k, (name, constants, is_bound) in enumerate(form.branches):
+        own = bounds if is_bound else maxima
+        own[name] = (*own.get(name, ()), Branch(tuple(by_branch[k]), math.fsum(constants)))
+    return Form(
+        tuple(by_branch[None]),
+        MappingProxyType(dict(form.shapes)),
+        math.fsum(form.constants),
+        MappingProxyType(maxima),
+        MappingProxyType(bounds),
     )
-    return Form(summands, MappingProxyType(dict(form.shapes)))
 
 
 def _shaped(value: Any, shape: Shape, name: str) -> Array:

@@ -66,8 +66,9 @@ def figures(
             drawn["The ball, on the first two axes"] = _balls(program, points)
         for name, graph in _graphs(problem).items():
             drawn[f"Task graph of {name}"] = _task_graph(graph)
+        is_plain = isinstance(program, Sum) and program.statement.is_plain
         is_quick = solutions["fast"].seconds < _MOST_PATH_SECONDS
-        if isinstance(program, Sum) and lookalikes.penalty_names(program) and is_quick:
+        if is_plain and lookalikes.penalty_names(program) and is_quick:
             with suppress(ValueError):  # at other weights it may not be convex, or have no minimum
                 drawn |= {"Path": _path(program)} if program.form.has_conjugates else {}
         return {"Gap against time": _convergence(solutions, tol)} | drawn

@@ -14,7 +14,7 @@ from mtlopt.functions.protocol import SUMMED_AXES
 from mtlopt.functions.user_loss import UserLoss
 from mtlopt.language.penalty import Penalty
 from mtlopt.language.statement import Statement
-from mtlopt.language.terms import Term
+from mtlopt.language.terms import Offset, Term, leaves_of, weighted_branches
 from mtlopt.sums.feasibility.points import HiddenNodes, centred
 from mtlopt.sums.form import Summand
 
@@ -69,6 +69,9 @@ def check_term(term: Term, shape: tuple[int, int] | None = None, *, seed: int = 
     """
     if not isinstance(term, Term):
         raise TypeError(f"check_term takes one term, not a {type(term).__name__}")
+    if weighted_branches(term):  # a maximum is right if what it holds is
+        held = (each for each in leaves_of([term]) if not isinstance(each, Offset))
+        return list(dict.fromkeys(c for each in held for c in check_term(each, shape, seed=seed)))
     rng, statement = np.random.default_rng(seed), Statement.of_one(term, shape)
     if (budget := statement.form.budget) is not None:
         return _check_row_budget(budget, rng)

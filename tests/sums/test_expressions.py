@@ -89,7 +89,13 @@ def test_a_mistake_is_named_in_the_users_terms(build, message):
 
 
 @pytest.mark.parametrize(
-    "build", [lambda: 0 <= W <= 1, lambda: LOSS + (W >= 0), lambda: mo.l1(W) <= 1, lambda: W + LOSS]
+    "build",
+    [
+        lambda: 0 <= W <= 1,
+        lambda: LOSS + (W >= 0),
+        lambda: LOSS + (mo.l1(W) <= 1),
+        lambda: W + LOSS,
+    ],
 )
 def test_a_constraint_is_never_dropped_silently(build):
     with pytest.raises(TypeError):

@@ -24,7 +24,9 @@ from mtlopt.sums.repair import Repair
 def require_minimum(repair: Repair, tasks: Sequence[object]) -> None:
     form = repair.form
     falling = [s for s in form.summands if not s.function.attained or s.function.is_linear]
-    if not falling or repair.feasibility.fallback is None:
+    # What falls within a maximum or a bound need not take the objective with it.
+    falling = [summand for summand in falling if summand.branch is None]
+    if not falling or not repair.has_feasible_point:
         return
     for summand in falling:
         _require_held_intercepts(repair, summand, tasks)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from mtlopt.core.method import Method, by_name
 from mtlopt.core.table import Entry, Table
-from mtlopt.sums.methods.admm import ADMM
+from mtlopt.sums.methods.admm import ADMM, BRANCHED_ADMM
 from mtlopt.sums.methods.auto import BRANCH_AND_BOUND, guarded
 from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
 from mtlopt.sums.methods.covariance import COVARIANCE
@@ -41,4 +41,8 @@ _WHITENED = (
 METHODS: dict[str, Method] = by_name(
     *(guarded(method, _ADVICE) for method in (DIRECT, *map(Whitening.around, _WHITENED))),
     BRANCH_AND_BOUND,
+)
+#: Those that take maxima and bounds.
+BRANCHED_METHODS: dict[str, Method] = by_name(
+    *(guarded(m, _ADVICE) for m in (BRANCHED_ADMM, replace(BRANCHED_ADMM, name="splitting")))
 )

@@ -30,8 +30,10 @@ from mtlopt.optimize.anderson import Anderson
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods.consensus import Consensus
+from mtlopt.sums.methods.reductions.branches import JoinedTasks, NormBalls
 from mtlopt.sums.methods.reductions.tiling import Tiling
 from mtlopt.sums.methods.reductions.unnesting import Unnesting
+from mtlopt.sums.methods.reductions.whitening import Whitening
 from mtlopt.sums.methods.requirements import PositiveSettings, needs_proxes
 from mtlopt.sums.methods.rho_updates import RhoUpdates
 from mtlopt.sums.repair import Proposal
@@ -195,3 +197,5 @@ class _Checks:
 
 
 ADMM = Tiling.around(Unnesting.around(Method("admm", _iterate, needs_proxes, AdmmSettings)))
+#: The same for a form that may have maxima and bounds.
+BRANCHED_ADMM = NormBalls.around(JoinedTasks.around(Whitening.around(ADMM)))

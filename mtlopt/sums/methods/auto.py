@@ -10,7 +10,7 @@ from mtlopt.core.table import Entry, Table
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods import covariance, direct, interior_point, row_budget, rows
-from mtlopt.sums.methods.admm import ADMM
+from mtlopt.sums.methods.admm import ADMM, BRANCHED_ADMM
 from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
 from mtlopt.sums.methods.reductions.constant_columns import ConstantColumns
 from mtlopt.sums.methods.reductions.distant import DistantBounds
@@ -140,6 +140,9 @@ CONVEX: Table[Form, Proposal] = Table(
     )
 )
 
+_BY_MULTIPLIERS = "it takes the prox of each maximum and bound exactly"
+BRANCHED: Table[Form, Proposal] = Table((Entry(BRANCHED_ADMM, lambda form: _BY_MULTIPLIERS),))
+
 
 def guarded(method: Method[Form, Proposal], advice: str = _STALLED) -> Method[Form, Proposal]:
     """With the reductions that every method needs, under the time limit. It reports a stall."""
@@ -177,4 +180,6 @@ def auto(form: Form, *first: Entry[Form, Proposal]) -> Method[Any, Proposal]:
         return Table((Entry(search, lambda given: f"{budget.term} is not convex"),)).method(form)
     if cause := needs_proxes(form):
         raise ValueError(f'{cause}: add what it lacks, or use method="reference"')
-    return Table((*first, *CONVEX.entries), (guarded,)).method(form)
+    return Table(
+        BRANCHED.entries if form.branches else (*first, *CONVEX.entries), (guarded,)
+    ).method(form)

@@ -10,10 +10,12 @@ Both x and z are lists of copies. A mix m(w) is a linear combination of variable
 So the z-update finds the w nearest to all copies, by an average and one ridge regression; and the
 x-update is a prox or a projection for each summand. A sum of squares needs no q, since its prox and
 the projection are one least-squares problem. Each f(q) of G is a prox too.
+
+The summands of maxima and bounds take one joint prox. So if any has its f(q) in G, all of them do.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -21,7 +23,9 @@ import numpy as np
 from mtlopt.arrays import Array
 from mtlopt.functions.function import Shape
 from mtlopt.linalg.affine import Affine, Point
+from mtlopt.linalg.maps import Explicit
 from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.methods.joint_prox import JointProx, first_multipliers
 from mtlopt.sums.methods.projections import Projection, ThroughDesign, private_variables, projection
 from mtlopt.sums.methods.scales import Scales
 from mtlopt.sums.repair import Proposal
@@ -48,10 +52,10 @@ class Copy:
     def norm(self, vector: Array) -> float:
         return math.sqrt(self.rho * np.sum(self.metric * self.of(vector) ** 2))
 
-    def prox(self, target: Array) -> Array:
+    def prox(self, target: Array, multiplier: Array | float = 1.0) -> Array:
         if (summand := self.summand) is None:
             return self.of(target)
-        step, argument = summand.weight / (self.rho * self.metric), summand.argument
+        step, argument = multiplier * summand.weight / (self.rho * self.metric), summand.argument
         if argument.routes or argument.offset is None:
             return summand.function.prox(self.of(target), step)
         return summand.function.prox(self.of(target) + argument.offset, step) - argument.offset
@@ -126,11 +130,21 @@ class Consensus:
     """
 
     def __init__(self, form: Form) -> None:
-        self.form, self._scales, self.size = form, Scales(form), 0
+        multipliers = first_multipliers(form)[0] if form.branches else np.ones(0)
+        self.form, self._scales, self.size = form, Scales(form, multipliers), 0
         self.copies: list[Copy] = []
         self._proxes_of_x, self._proxes_of_z = list[Copy](), list[Copy]()
         self._graphs = [self._graph(s) for s in form.summands if s.argument.routes]
         self._loss = next(filter(_fits_beside_averages, self._graphs), None)
+        held = [graph for graph in self._graphs if graph.summand.branch is not None]
+        self._is_joint_in_z = any(graph is not self._loss for graph in held)
+        if self._is_joint_in_z:
+            mapped = {s: _with_a_map(s) for s in form.summands}
+            self.form = form = form.with_summands(mapped.values())
+            self._scales = Scales(form, multipliers)
+            self._graphs += [self._graph(new) for old, new in mapped.items() if new is not old]
+            free = (graph for graph in self._graphs if graph.summand.branch is None)
+            self._loss = next(filter(_fits_beside_averages, free), None)
         self._others = [graph for graph in self._graphs if graph is not self._loss]
         private = private_variables(form)
         shapes = dict.fromkeys(shape for name, shape in form.shapes.items() if name not in private)
@@ -140,6 +154,9 @@ class Consensus:
             graph.q = self._add_copy(summand.argument, *self._scales.of_argument(summand), summand)
             (self._proxes_of_x if graph is self._loss else self._proxes_of_z).append(graph.q)
         self.outputs = [graph.q for graph in self._graphs if graph.q is not None]
+        self._held = [c for c in self.copies if c.summand and c.summand.branch is not None]
+        summands = [copy.summand for copy in self._held if copy.summand]
+        self._joint = JointProx(form, summands) if form.branches else None
 
     def z_update(self, v: Array, out: Array) -> None:
         for average in self.averages.values():
@@ -151,12 +168,10 @@ class Consensus:
                 average.move_mix(fit - mix)
         for average in self.averages.values():
             average.write_copies(out)
-        for copy in self._proxes_of_z:
-            copy.of(out)[...] = copy.prox(v)
+        self._take_proxes(self._proxes_of_z, v, out, self._is_joint_in_z)
 
     def x_update(self, target: Array, out: Array) -> None:
-        for copy in self._proxes_of_x:
-            copy.of(out)[...] = copy.prox(target)
+        self._take_proxes(self._proxes_of_x, target, out, not self._is_joint_in_z)
         for graph in self._others:
             projected = graph.project([copy.of(target) for copy in graph.p], target, out)
             for copy, value in zip(graph.p, projected, strict=True):
@@ -214,7 +229,7 @@ class Consensus:
         for graph in self._graphs:
             if graph.q is None and isinstance(graph.projection, ThroughDesign):
                 w |= graph.projection.refitted(w)
-        return Proposal(w, duals)
+        return Proposal(w, duals, self._joint.multipliers if self._joint else None)
 
     def with_fitted_long_rows(self, w: Point) -> dict[str, Array] | None:
         """A long column magnifies a prox's error. Its row is better as the z-update has it."""
@@ -223,10 +238,23 @@ class Consensus:
         fitted = {n: a for each in self.averages.values() for n, a in each.variables().items()}
         return {**w, **{n: np.where(long[n], fitted[n], w[n]) for n in long.keys() & fitted.keys()}}
 
+    def _take_proxes(self, copies: list[Copy], target: Array, out: Array, with_joint: bool) -> None:
+        def prox(which: int, multiplier: Array | float) -> Array:
+            copy = self._held[which]
+            copy.of(out)[...] = z = copy.prox(target, multiplier)
+            argument = copy.summand.argument  # type: ignore[union-attr]
+            return z if argument.routes or argument.offset is None else z + argument.offset
+
+        for copy in copies:
+            if copy.summand is None or copy.summand.branch is None:
+                copy.of(out)[...] = copy.prox(target)
+        if self._joint and with_joint:
+            self._joint.solve(prox)
+
     def _is_squares(self, summand: Summand) -> bool:
         # On the right, rows with their own steps would each need their own factorisation.
         by_row = self._scales.rows is not None and summand.argument.routes[0].map.right is not None
-        return summand.function.squares is not None and not by_row
+        return summand.function.squares is not None and not by_row and summand.branch is None
 
     def _graph(self, summand: Summand) -> Graph:
         scales, is_squares = self._scales, self._is_squares(summand)
@@ -257,6 +285,14 @@ class Consensus:
         start, self.size = self.size, self.size + math.prod(argument.shape)
         self.copies.append(Copy(slice(start, self.size), argument, rho, metric, summand))
         return self.copies[-1]
+
+
+def _with_a_map(summand: Summand) -> Summand:
+    """The identity, for one of a branch that has no other."""
+    if summand.branch is None or (argument := summand.argument).routes:
+        return summand
+    every = np.arange(math.prod(argument.shape)).reshape(argument.shape)
+    return replace(summand, argument=argument.through(Explicit.taking(every, argument.shape)))
 
 
 def _fits_beside_averages(graph: Graph) -> bool:

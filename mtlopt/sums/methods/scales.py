@@ -25,13 +25,16 @@ class Scales:
             its rows their own steps; else None.
     """
 
-    def __init__(self, form: Form) -> None:
+    def __init__(self, form: Form, multipliers: Array | None = None) -> None:
+        """`multipliers` are guesses, for a form with branches."""
         self._form = form
         zero = {name: np.zeros(shape) for name, shape in form.shapes.items()}
         #: The summands that say how large things are: the losses.
         self._curvatures = {
             s: _curvature(s, s.argument(zero)) for s in form.summands if _fits_data(s)
         }
+        for s in self._curvatures if multipliers is not None else ():
+            self._curvatures[s] *= 1.0 if s.branch is None else multipliers[s.branch]
         #: About the diagonal of their Hessian, in each row of each variable.
         self.diagonal: dict[str, Array] = {}
         for summand, curvature in self._curvatures.items():

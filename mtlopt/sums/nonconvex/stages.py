@@ -31,6 +31,7 @@ from mtlopt.language.staging import Staging, lifted
 from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Term
 from mtlopt.linalg.rounding import Rounded, added
+from mtlopt.sums.check import Check
 from mtlopt.sums.model import Declared
 from mtlopt.sums.nonconvex.starting_point import first_point
 from mtlopt.sums.partitioned.program import (
@@ -73,7 +74,7 @@ class Stages(Declared[Staging, Point]):
         convex = with_placeholders(convex, staging.layout)
         form = (Statement if staging.factors else Sum)(convex, staging.layout).form
         staging.shapes |= {name: form.shapes[name] for name in staging.intercepts.values()}
-        self._floor = Rounded(0.0 if form.nonnegative else -math.inf)
+        self._floor = Check(form).floor().dual
 
     def stage(self, point: Point, turn: int = 0) -> Sum | PartitionedSum:
         staging = self.statement

@@ -25,7 +25,8 @@ from mtlopt.sums.partitioned.losses import PartitionedLoss
 from mtlopt.sums.partitioned.minorant import Minorant
 from mtlopt.sums.partitioned.workers import Box, Sums
 from mtlopt.sums.program import Sum
-from mtlopt.sums.proof.objective import WEIGHTING, Objective
+from mtlopt.sums.proof.branches import WEIGHTING
+from mtlopt.sums.proof.objective import Objective
 from mtlopt.sums.proof.witness import Witness
 from mtlopt.sums.repair import Proposal, Repair
 
@@ -110,10 +111,10 @@ class Judge:
         self._latest = Expansion(point, primal.value, others.total.value, sums, minorants)
         if not math.isfinite(primal.upper):
             return Evidence()
-        is_nonnegative = self._others.nonnegative and all(x.nonnegative for x in sums.values())
+        is_nonnegative = all(x.nonnegative for x in sums.values())
         return Evidence(
             primal,
-            Rounded(0.0 if is_nonnegative else -math.inf),
+            Check(self._others).floor().dual if is_nonnegative else Rounded(-math.inf),
             point,
             terms=dict(terms),
             misses=others.misses,

@@ -72,7 +72,7 @@ class ExactDuals:
         for s in (s for s in form.summands if s.function.is_linear):
             slope = np.broadcast_to(s.function.gradient(duals[s.name]), s.argument.shape)
             duals[s.name] = s.weight * slope
-            radii[s.name] = UNIT * (s.weight != 1) * np.abs(duals[s.name])
+            radii[s.name] = (UNIT * (s.weight != 1) + gamma(s.roundings)) * np.abs(duals[s.name])
             if s.name in witness.basic or np.any(witness.widths.get(s.name, 0.0)):
                 return None
         aliased: tuple[Coordinate, ...] = ()

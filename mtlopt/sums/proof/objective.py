@@ -4,7 +4,7 @@ Each argument z = A x + c is computed with a bound on its error, and each functi
 value over that error. A function with a domain is valued at the witness's anchor, a point of the
 domain from which each entry of z may differ by the rounding of its own terms, |A| |x| + |c|. To
 first order such a violation gains its multiplier's worth, so that is added. A set that is defined
-by singular values must hold exactly.
+by singular values must hold exactly, and so must a bound on a sum of terms.
 """
 
 import math
@@ -17,12 +17,11 @@ from mtlopt.linalg.maps import Sized
 from mtlopt.linalg.rounding import UPWARD, Rounded, added, gamma, scaled
 from mtlopt.sums.algebra.enclosures import accurate_value, own_terms, plain_value
 from mtlopt.sums.form import Form, Summand
+from mtlopt.sums.proof.branches import totals
 from mtlopt.sums.proof.witness import Witness
 
 # In errors of one evaluation: an entry was measured, corrected and rounded, and is measured here.
 _EVALUATIONS = 4
-#: A summand's weight is itself a rounded product of a few of the user's numbers.
-WEIGHTING = gamma(8)
 
 
 class Objective:
@@ -44,13 +43,20 @@ class Objective:
                 z, error = accurate_value(s.argument, self._x, self._errors)
                 self._arguments[s] = z, UPWARD * error + gamma(1) * np.abs(z)
             self.values[s] = self._at_anchor(s) if s.function.extended_valued else self._value(s)
-        weighting = WEIGHTING * sum(abs(each.value) for each in self.values.values())
-        self.total = added(*self.values.values(), Rounded(0.0, weighting))
+        self.totals = totals(form, self.values)
+        is_inside = self.totals.is_feasible and all(
+            v.value < math.inf for v in self.values.values()
+        )
+        self.total = self.totals.objective if is_inside else Rounded(math.inf)
 
     def is_exact_fit(self) -> bool:
         """Whether every entry costs nothing, to the rounding of its own term's targets."""
-        costliest = sorted(self.values, key=lambda summand: -self.values[summand].value)
-        return self._form.nonnegative and all(map(self._vanishes, costliest))
+        form = self._form
+        if any(form.constants) or any(any(b.constants) for b in form.branches if not b.is_bound):
+            return False
+        costs = (summand for summand in self.values if summand.branch not in form.bounds)
+        costliest = sorted(costs, key=lambda summand: -self.values[summand].value)
+        return form.nonnegative and all(map(self._vanishes, costliest))
 
     def _value(self, summand: Summand) -> Rounded:
         return scaled(summand.weight, summand.function.rounded_value(*self._arguments[summand]))

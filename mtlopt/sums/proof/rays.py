@@ -33,7 +33,7 @@ _ROUNDINGS = 8
 
 
 def constraints_of(form: Form) -> Form:
-    return form.with_summands(s for s in form.summands if s.function.indicator)
+    return form.plain(s for s in form.summands if s.function.indicator)
 
 
 def proof_of_conflict(form: Form, ray: Witness) -> Evidence | None:
@@ -51,7 +51,9 @@ def is_descent(directions: Form, ray: Witness) -> bool:
 
 def asymptotic(form: Form) -> Form:
     """The sum whose value at d is at least the slope at infinity of this one along d."""
-    return _of_directions(form, [part for s in form.summands for part in _slopes(s)])
+    slopes = _of_directions(form, [part for s in form.summands for part in _slopes(s)])
+    # The slope of a maximum is the largest of its branches', and a bound's may not be positive.
+    return replace(slopes, branches=tuple(b._replace(constants=()) for b in form.branches))
 
 
 def never_rising(form: Form, falling: Summand) -> Form:
@@ -112,7 +114,7 @@ def _slopes(summand: Summand) -> Iterator[Summand]:
 
 def _box(summand: Summand, argument: Affine, rises: Array | bool, falls: Array | bool) -> Summand:
     box = Box(np.where(falls, -np.inf, 0.0), np.where(rises, np.inf, 0.0))
-    return replace(summand, weight=1.0, function=box, argument=argument)
+    return replace(summand, weight=1.0, function=box, argument=argument, branch=None)
 
 
 def _through(argument: Affine, rows: Array) -> Affine:

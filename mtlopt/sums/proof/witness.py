@@ -26,6 +26,7 @@ class Witness:
         widths: For others, each entry's share of the correction in the free directions.
         preconditioner: A sparse square matrix that makes those directions well conditioned.
         aliasing: Those of them that depend on the others.
+        multipliers: One for each branch. The duals are then those of the Lagrangian.
     """
 
     point: Point
@@ -35,6 +36,7 @@ class Witness:
     widths: Point = field(default_factory=dict)
     preconditioner: Matrix | None = None
     aliasing: Aliasing | None = None
+    multipliers: Array = field(default_factory=lambda: np.zeros(0))
 
 
 def own_copy(form: Form, given: Witness) -> Witness:

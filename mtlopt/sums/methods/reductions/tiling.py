@@ -72,7 +72,7 @@ class Tiling(Reduction[Form, Proposal]):
         for s in (s for s in self.form.summands if s.name in proposal.duals):
             y = proposal.duals[s.name]
             duals[s.name] = y.sum(axis=1, keepdims=True) if s.argument.lone in self._widths else y
-        return Proposal(x, duals)
+        return proposal._replace(x=x, duals=duals)
 
 
 def _repeats(form: Form, name: str) -> int:

@@ -48,8 +48,10 @@ class Unnesting(Reduction[Form, Proposal]):
         return x | {name: inner(x) for name, inner in self._inner.items()}
 
     def invert(self, proposal: Proposal) -> Proposal:
-        x, duals = ({n: a for n, a in each.items() if n not in self._inner} for each in proposal)
-        return Proposal(x, duals)
+        x, duals = (
+            {n: a for n, a in each.items() if n not in self._inner} for each in proposal[:2]
+        )
+        return proposal._replace(x=x, duals=duals)
 
     def _plain(self, route: Route, waiting: list[Summand]) -> Route:
         if not route.inner.routes:
