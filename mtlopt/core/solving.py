@@ -78,6 +78,8 @@ def solve(
         max_iter=max_iter,
         callback=callback,
     )
+    if callable(method) and users.has_borrowed:
+        outcome.reason += '; the bound is from "auto"'
     best, limit = outcome.best, outcome.limit
     name = outcome.history[-1].method if outcome.history else outcome.method
     if not best.point:
@@ -159,8 +161,11 @@ def _account(outcome: Outcome, tol: float, doubt: str) -> str:
     best = outcome.best
     if best.gap > tol and (suspicion := best.suspicion or doubt):
         return f"{outcome.reason}; {suspicion}"
-    is_noticeable = best.rounding >= _NOTICEABLE_ROUNDING * best.gap
-    if best.gap <= tol or not (is_noticeable or (best.rounding > tol and not outcome.limit)):
+    error = best.primal.error + best.dual.error
+    is_noticeable = error >= _NOTICEABLE_ROUNDING * (best.objective - best.bound)
+    if best.gap <= tol or not (
+        is_noticeable or (tol < best.rounding < math.inf and not outcome.limit)
+    ):
         return outcome.reason
     cause = best.cancellation or "float64 holds no more digits: ask for a larger tol"
     return f"{outcome.reason}; rounding alone leaves a gap of {best.rounding:.1e}, as {cause}"

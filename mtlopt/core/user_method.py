@@ -54,6 +54,8 @@ class UserMethod:
     ) -> None:
         self.name, self._begin, self._program = name, begin, program
         self._max_iter, self._known = max_iter, known
+        #: Whether any bound that was reported is our own solver's.
+        self.has_borrowed = False
 
     def steps(self, progress: Progress) -> Steps[Answer]:
         self._progress = progress
@@ -98,6 +100,7 @@ class UserMethod:
             self._known = proved_bound(self._program, progress.tol / 10, progress.deadline)
         if self._known is None or self._known.bound <= own.bound:
             return own
+        self.has_borrowed = True
         return with_bound_of(self._known, own)
 
     def _points(self) -> Generator[Mapping[str, Any], None, None]:

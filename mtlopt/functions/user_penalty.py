@@ -62,11 +62,11 @@ class UserPenalty(Function):
         probe = np.random.default_rng(0).standard_normal(shape)
         with np.errstate(all="ignore"):
             self.nonnegative = self.is_norm or self.conjugate(np.zeros(shape)) <= 0
-            if "value" in supplied and not self.is_norm:
+            if "value" in supplied:
                 values = np.array([self.value(size * probe) for size in _PROBED_SIZES])
-                self.extended_valued = bool(np.isinf(values).any())
+                self.extended_valued = not self.is_norm and bool(np.isinf(values).any())
                 self.indicator = self.extended_valued and not values[np.isfinite(values)].any()
-                # A false degree could make a sum look unbounded.
+                # A false degree would misstate the reference, or make a sum look unbounded.
                 scaled = values[1] * np.power(_PROBED_SIZES, self.degree or 0)
                 self.degree = self.degree if np.allclose(values, scaled, 1e-6, 0) else None
             self._is_finite_around_zero = self._probed_conjugate(probe)
@@ -119,11 +119,11 @@ class UserPenalty(Function):
         return _agree(kept * self.prox(mixed, step), kept * self.prox(z, step), z)
 
     def value(self, z: Array) -> float:
-        value = float(self.source.value(z))
+        value = self._number("value", z)
         return math.inf if math.isnan(value) else value
 
     def conjugate(self, y: Array) -> float:
-        return float(self.source.conjugate(y)) if self.has_conjugate else math.inf
+        return self._number("conjugate", y) if self.has_conjugate else math.inf
 
     def conjugate_within(self, y: Array, radius: Array) -> Rounded:
         corners = (self.rounded_conjugate(corner) for corner in _corners(y, radius))
@@ -138,7 +138,7 @@ class UserPenalty(Function):
                 axes = SUMMED_AXES[self.separable]
                 steps = np.broadcast_to(step, z.shape).max(axis=axes, keepdims=True)
                 return self._stepping(self.source.prox, z, steps)
-            return self.source.prox(z, float(np.max(step)))
+            return self._like("prox", z, float(np.max(step)))
 
     def prox_of_square(self, z: Array, step: float) -> Array | None:
         return self.source.prox_of_square(z, step)
@@ -156,7 +156,7 @@ class UserPenalty(Function):
         return next((p for p in (nearest, *inward) if math.isfinite(self.value(p))), nearest)
 
     def gradient(self, z: Array) -> Array:
-        return self.source.gradient(z) if self.smooth else np.zeros_like(z)
+        return self._like("gradient", z) if self.smooth else np.zeros_like(z)
 
     def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:
         return rescaled(self.source.cvxpy, z, unit, self.degree)
@@ -168,7 +168,7 @@ class UserPenalty(Function):
 
     def gauge(self, y: Array) -> float:
         if self.is_norm:
-            return float(self.source.dual_norm(y))
+            return self._number("dual_norm", y)
         if math.isfinite(self.conjugate(y)):
             return 0.0
         inside, outside = 0.0, 1.0
@@ -194,6 +194,20 @@ class UserPenalty(Function):
         # An entry can rise forever if no dual is positive there.
         rising, falling = (self._nearest_dual(np.full(shape, sign)) == 0 for sign in (1.0, -1.0))
         return rising, falling
+
+    def _number(self, method: str, z: Array) -> float:
+        if np.size(found := getattr(self.source, method)(z)) != 1:
+            raise self._misshapen(method, "one number", found)
+        return float(np.ravel(found)[0])
+
+    def _like(self, method: str, z: Array, *more: float) -> Array:
+        if np.shape(found := getattr(self.source, method)(z, *more)) != z.shape:
+            raise self._misshapen(method, f"an array in its argument's shape {z.shape}", found)
+        return found
+
+    def _misshapen(self, method: str, wanted: str, found: object) -> ValueError:
+        name = getattr(self.source, "name", "the term")
+        return ValueError(f"{name}'s {method} must give {wanted}, but gave {np.shape(found)}")
 
     def _nearest_dual(self, y: Array) -> Array:
         """The projection on the conjugate's domain, by Moreau's identity."""

@@ -105,6 +105,7 @@ class Loss(Term):
         if not isinstance(data, Tasks):
             raise TypeError(f"data must be a Tasks, not a {type(data).__name__}")
         super().__init__(block, name=name)
+        one_of(self.link, f"{self.name}'s link", ("identity", "exp", "logistic", "softmax"))
         require_weights(block, layout_of_data(data), data, self.name)
         self.data, self.intercept = data, checked_intercept(intercept, data)
         self.reduce = one_of(reduce, "reduce", ("sum", "mean", "task_mean"))

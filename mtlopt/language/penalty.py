@@ -70,7 +70,7 @@ class Penalty(Term, ConvexFunction):
         formula = self.cvxpy if plain else self._scalable_cvxpy
         return Definition(
             self._matrix(lowering)._evaluated(variables),
-            lambda z, unit: rescaled(formula, z, unit, self.degree),
+            lambda z, unit: rescaled(formula, z, unit, 1 if self._is_norm else self.degree),
         )
 
     def _scalable_cvxpy(self, W: Any) -> Any:

@@ -7,12 +7,13 @@ By Fenchel's inequality, any x (that sums to zero, if the bias b is free) proves
 
     -x'G x / 2 - loss*(-x) - <x, offset>.
 
-That x is an exact point near the one proposed. Each entry is a pair of floats, since a long column
-magnifies the last bit of one. With a free bias, one entry is defined as minus the sum of the rest.
+That x is an exact point near the one proposed. Each entry is a pair of floats, since large features
+magnify the last bit of one. With a free bias, one entry is defined as minus the sum of the rest.
 The check takes the worst value over the box that holds x, so no size of a minimiser enters it.
 
 FrMTL is min Omega(w) - rho + rho^2 loss(f / rho) for the squared hinge, whose conjugate is
-ridge(x) / 2 - |x|_1. There the best multiple of x proves -(x'G x + ridge(x)) / (2 |x|_1^2).
+r / 2 - |x|_1, with r = sum x_i^2 / (2 weight_i). The best multiple of x proves
+-(x'G x + r) / (2 |x|_1^2).
 """
 
 import math

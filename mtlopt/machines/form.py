@@ -3,7 +3,8 @@
     min Omega(w) + loss(f + b + offset),    f_i = <w, phi_i>,    <phi_i, phi_j> = G_ij
 
 An *example* is one observed label: a row of X in a task. Omega is half the squared norm in the
-space of the phi_i, and G_ij = M[t_i, t_j] (k(X_i, X_j) + constant) for the task kernel M.
+space of the phi_i, and G_ij = M[t_i, t_j] (k(X_i, X_j) + constant) for the task kernel M. The
+constant is 1 if each task has a penalised bias, and otherwise 0.
 """
 
 import math
@@ -30,6 +31,7 @@ class Machine:
     """The loss has a weight for each example: C times its sample weight.
 
     Attributes:
+        offset: Minus the target, for a loss of the residual; otherwise 0.
         free_bias: Whether b is one unpenalised number for all tasks. Otherwise it is 0.
         learns_margin: Whether it is FrMTL.
         signs: The user's alpha is x times these: the labels, or ones in a regression.

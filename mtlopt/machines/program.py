@@ -22,7 +22,7 @@ from mtlopt.linalg.kernels import as_kernel
 from mtlopt.linalg.semidefinite import check_kernel
 from mtlopt.linalg.tiles import threads_for
 from mtlopt.machines.algebra.examples import Examples
-from mtlopt.machines.check import Check
+from mtlopt.machines.check import Check, Scalars
 from mtlopt.machines.form import Machine, Proposal
 from mtlopt.machines.methods.auto import AUTO, METHODS
 from mtlopt.machines.methods.kinks import OneKinkEach
@@ -77,7 +77,15 @@ class MachineProgram(Program[Machine, Proposal]):
         return self.session(0.0).judge(proposal)
 
     def judge_answer(self, values: Mapping[str, Any]) -> Evidence:
-        return self.judge(Proposal(self.read_alpha(only(values, "alpha"))))
+        """Of the model that alpha implies. To rescale it would hide a wrong constant."""
+        repair = Repair(detached(self.form))
+
+        def unscaled(scores: Array, radius: Array, penalty: float) -> Scalars:
+            if self.form.learns_margin:  # FrMTL's alpha has no scale
+                return repair.best_scalars(scores, radius, penalty)
+            return Scalars(1.0, self.form.level + repair.best_bias(scores))
+
+        return Check(self.form)(repair(Proposal(self.read_alpha(only(values, "alpha")))), unscaled)
 
     def read_alpha(self, alpha: Any) -> Array:
         """Anyone's alpha, shaped like y, as the dual point x."""

@@ -25,9 +25,9 @@ class Repair:
     def __init__(self, machine: Machine, tol: float = 0.0) -> None:
         self.machine, self.loss, self._tol = machine, machine.loss, tol
         self.lower, self.upper = dual_box(self.loss)
-        _, tilt, self.width = self.loss.conjugate_pieces or (0.0, 0.0, 0.0)
+        _, linear, self.width = self.loss.conjugate_pieces or (0.0, 0.0, 0.0)
         #: The scores at which a loss with a kink has it, give or take `width`.
-        self.target = tilt - machine.centered
+        self.target = linear - machine.centered
 
     def __call__(self, proposal: Proposal) -> Proposal:
         dual = self.feasible(np.nan_to_num(proposal.dual, posinf=0, neginf=0))
@@ -97,7 +97,11 @@ class Repair:
         return self.loss.linear_segments()
 
     def _slack(self, dual: Array) -> Array:
-        size = np.abs(dual) if self.width else np.abs(dual).max()
+        """How far each entry can move before it meets a bound, or a kink of the conjugate."""
+        size = np.abs(dual) if self.width else np.full(len(dual), np.abs(dual).max())
+        if self.loss.conjugate_pieces is None and self._kinks is not None:
+            example, left, _, _ = self._kinks
+            np.minimum.at(size, example, np.abs(dual[example] + self.loss.weights[example] * left))
         return np.clip(np.minimum(dual - self.lower, self.upper - dual), 0, size)
 
     def best_bias(self, scores: Array) -> float:

@@ -69,7 +69,7 @@ def test_a_kinked_loss_is_certified_though_its_gradient_is_no_dual():
 
     for method in approaching, lambda problem: iter([best]):
         solution = problem.solve(method=method)
-        assert solution.status == "optimal"
+        assert solution.status == "optimal" and 'the bound is from "auto"' in solution.reason
         assert solution.objective == pytest.approx(optimum, rel=2e-6)
 
 
@@ -149,6 +149,19 @@ def test_other_families_take_a_generator(problem, name):
     with pytest.raises(ValueError, match=name):
         problem.solve(method=lambda problem: iter([{"other": X}]))
     assert not hasattr(problem, "form")
+
+
+def test_a_multiple_of_the_right_alpha_is_not_right():
+    separable = F.rmtl(mo.Tasks(X - 3, Y > 10), 1e3, mo.RBF(0.5))
+    half = {"alpha": separable.solve(1e-10)["alpha"] / 2}
+    solution = separable.solve(method=lambda problem: iter([half]))
+    assert solution.status == "unproved" and solution.gap > 0.5
+
+
+def test_a_poor_point_of_value_zero_is_not_blamed_on_rounding():
+    problem = mo.Problem(mo.ridge(V := mo.Block("V", shape=(6, 3))) + mo.inner(np.ones((6, 3)), V))
+    solution = problem.solve(method=lambda problem: iter([problem.form.zeros()]))
+    assert solution.bound == pytest.approx(-4.5) and "rounding" not in solution.reason
 
 
 def test_a_race_measures_everyone_from_one_bound():

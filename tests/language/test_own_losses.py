@@ -59,6 +59,13 @@ def test_a_kernel_machine_is_certified_predicts_and_saves(loss, bias, kernel, tm
     assert np.array_equal(predicted, solution.predict(data.X, data.task))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_balancing_a_free_bias_leaves_the_duals_on_their_inner_kinks(seed):
+    data = related_tasks(3, 50, 8, classes=True, noise=3.0, seed=seed)
+    problem = F.kernel_machine(data, two_kink_hinge, C=0.3, kernel=mo.RBF(0.2), bias="shared")
+    assert problem.solve(method="decomposition", max_iter=15).status == "optimal"
+
+
 class reversed_huber(mo.Loss):
     def value(self, f, y):
         return np.abs(f - y) + np.maximum(np.abs(f - y) - 1, 0) ** 2 / 2
@@ -150,7 +157,7 @@ def test_a_classifier_takes_a_loss_that_classifies():
         (lambda: F.lasso(NUMBERS, loss=2 * expectile(NUMBERS, W)), "takes no weight"),
         (lambda: F.lasso(NUMBERS, loss=expectile(NUMBERS, W), level=0.1), "already has its level"),
         (lambda: F.lasso(NUMBERS, loss=mo.l1), "unknown loss"),
-        (lambda: F.lasso(NUMBERS, loss=expectile, delta=1), 'the loss is "expectile"'),
+        (lambda: F.lasso(NUMBERS, loss=expectile, delta=1), "the loss is 'expectile'"),
         (lambda: F.kernel_machine(NUMBERS, mo.residual_norm), "each prediction on its own"),
         (lambda: F.kernel_machine(NUMBERS, expectile(NUMBERS, W, reduce="mean")), "into C"),
         (

@@ -173,3 +173,28 @@ def test_attributes_of_a_users_own_are_no_traits():
 def test_a_built_in_loss_cannot_be_rewritten_unnoticed():
     with pytest.raises(TypeError, match="rewrites a built-in loss's value"):
         rewritten(mo.hinge_loss, value=lambda self, f, y: f * f)(LABELS, W)
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"value": lambda self, W: np.abs(W).sum(axis=1)}, "value must give one number"),
+        ({"prox": lambda self, W, step: W.T}, r"prox must give .* shape \(5, 3\)"),
+    ],
+)
+def test_a_misshapen_result_is_named(members, message):
+    with pytest.raises(ValueError, match=message):
+        mo.Problem(mo.squared_loss(NUMBERS, W) + rewritten(frobenius, **members)(W)).solve()
+
+
+def test_an_unknown_link_is_refused_at_once():
+    with pytest.raises(ValueError, match="link"):
+        rewritten(expectile, link="log")(NUMBERS, W)
+
+
+def test_a_norms_false_degree_does_not_misstate_the_reference():
+    right, wrong = (
+        mo.Problem(mo.squared_loss(NUMBERS, W) + 9 * norm(W)).solve(method="reference")
+        for norm in (frobenius, rewritten(frobenius, degree=2))
+    )
+    assert wrong.objective == pytest.approx(right.objective, rel=1e-6)

@@ -5,6 +5,7 @@ An example gets a copy for each kink. Its x is the sum of the copies', which fil
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -15,6 +16,7 @@ from mtlopt.core.reduction import Reduction
 from mtlopt.functions.residuals import Quantile
 from mtlopt.machines.form import Machine, Proposal
 from mtlopt.machines.methods.common import starting_dual
+from mtlopt.optimize.dual_qp import dual_box
 
 
 class OneKinkEach(Reduction[Machine, Proposal]):
@@ -51,8 +53,19 @@ class OneKinkEach(Reduction[Machine, Proposal]):
         )
 
     def copies(self, x: Array) -> Array:
-        weights, ends = self.form.loss.weights[self._origin], (self._least, self._most)
-        return weights * (np.clip(0.0, *ends) - np.clip(-x[self._origin] / weights, *ends))
+        weights, least, most = self.form.loss.weights[self._origin], self._least, self._most
+        slope, (lower, upper) = -x[self._origin] / weights, self._box
+        # A copy that is full but for rounding, or a probed slope's error, would
+        # count as a gross KKT violation.
+        rounding = 1e-10 * np.maximum(-least.min(), most.max())
+        inside = weights * (np.clip(0.0, least, most) - slope)
+        return np.select(
+            [slope <= least + rounding, slope >= most - rounding], [upper, lower], inside
+        )
+
+    @cached_property
+    def _box(self) -> tuple[Array, Array]:
+        return dual_box(self.apply().loss)
 
     def invert(self, proposal: Proposal) -> Proposal:
         x = np.bincount(self._origin, proposal.dual, len(self.form.examples))

@@ -1,4 +1,4 @@
-"""Newton's equations (I + G M) D = B, where G is block diagonal: a Gram matrix for each task.
+"""Newton's equations (I + G M) D = B. Here G is block diagonal: each task's features' Gram matrix.
 
 They are solved by elimination along a tree, as one dense system, or by conjugate gradients: the
 first of these that applies and fits in memory. A free bias leaves by its Schur complement.

@@ -31,7 +31,7 @@ _CHEAP_STEP, _TOO_CHEAP_TO_SHRINK = 1e9, 2e8
 _FIRST_ITERATIONS, _FLOPS_PER_ITERATION = 200, 5e6
 # From so many rows of W, and more than a task has samples, most are likely to stay zero.
 _MANY_ROWS = 1000
-_STALLED = "centre and rescale the data, or ask for a larger tol"
+_STALLED = "centre and rescale the data, or ask for a larger tol; run check_term on your own terms"
 
 
 def _all_quadratic(form: Form) -> str | None:
