@@ -26,7 +26,7 @@ FAMILIES = {
     "budget": (lambda: mo.Problem(mo.squared_loss(DATA, W), [mo.at_most_rows(W, 2)]), "W"),
     "machine": (lambda: F.rmtl(mo.Tasks(X, LABELS, TASK), 1, mo.RBF(1), mo.Star(1)), "alpha"),
     "ball": (lambda: F.meb(X), "alpha"),
-    "subset": (lambda: F.cip(X, LABELS, 2), "support"),
+    "subset": (lambda: F.cip(X, np.arange(24) % 3, 2), "support"),
     "conic": (conic, "x"),
 }
 

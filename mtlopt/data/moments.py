@@ -43,7 +43,9 @@ def column_moments(X: Matrix, weights: Array) -> Moments:
     mean = shares @ X
     with np.errstate(over="ignore", invalid="ignore"):
         if sp.issparse(X):
-            variance = sparse_variance(X, shares, mean)
+            variance = shares @ sp.csr_array((X.data**2, X.indices, X.indptr), X.shape) - mean**2
+            if len(far := np.flatnonzero(~(variance > _CANCELS * mean**2) & (mean != 0))):
+                variance[far] = sparse_variance(X[:, far], shares, mean[far])
         else:
             is_even = np.ptp(shares) == 0
             squares = np.einsum("ij,ij->j", X, X if is_even else X * weights[:, None])

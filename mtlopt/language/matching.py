@@ -6,6 +6,7 @@ position, unless the same labels have been seen in another order, which is refus
 """
 
 import copy
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -239,10 +240,11 @@ def _text(labels: Any) -> tuple[str, ...]:
     return tuple(map(str, labels))
 
 
+@lru_cache(maxsize=4)  # or wide data would spend more on this than on a solve
 def _counting(n: int) -> tuple[str, ...]:
     return _text(range(n))
 
 
 def _counts(axis: tuple[str, ...]) -> bool:
     """Whether the labels are only positions, as where the data named nothing."""
-    return all(label.isdigit() for label in axis) and axis == _counting(len(axis))
+    return axis[:1] in ((), ("0",)) and axis == _counting(len(axis))

@@ -1,5 +1,6 @@
 """The maps from a d x T block, and from intercepts, to a data set's predictions."""
 
+import copy
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -118,6 +119,19 @@ class Design(LinearMap):
         T = self.source[1]
         return SharedDesign(X, T) if self.task is None else StackedDesign(X, self.task, T)
 
+    def of_tasks(self, tasks: Array) -> tuple["Design", Array]:
+        """Of some tasks, in rising order; and where their predictions are among the ravelled."""
+        (n, d), T = self.X.shape, self.source[1]
+        if len(tasks) == T:
+            return self, np.arange(math.prod(self.target))
+        if self.task is not None:
+            rows = np.flatnonzero(np.isin(self.task, tasks))
+            task = np.searchsorted(tasks, self.task[rows])
+            return StackedDesign(self.X[rows], task, len(tasks)), rows
+        fewer = copy.copy(self)
+        fewer.source, fewer.target, fewer.uncentred = (d, len(tasks)), (n, len(tasks)), None
+        return fewer, (T * np.arange(n)[:, None] + tasks).ravel()
+
     def matrix(self, features: Array | slice = slice(None), part: Part = "stored") -> Matrix:
         """The sparse matrix from `W[features].ravel()` to the ravelled predictions."""
         X, T = sp.csr_array(self._columns(features, part)), self.source[1]
@@ -197,7 +211,7 @@ class StackedDesign(Design):
         self.counts = np.bincount(task, minlength=n_tasks)
         self.batches = list(self._batches())
         if sp.issparse(X):
-            self._sparse = self.matrix()
+            self._sparse = self.matrix() if n_tasks > 1 else X
             squares = _squared(self._sparse).sum(axis=0).reshape(self.source)
         else:
             squares = np.zeros(self.source)

@@ -61,6 +61,10 @@ class DualQP:
         """About how far each x moves for a unit of score."""
         return self.cost / self.unit if self.is_kinked else self.cost
 
+    def balancing_rho(self, diagonal: Array) -> float:
+        """A penalty parameter for sum(x) = 0, given about the diagonal of G."""
+        return float(diagonal.mean() + 2 / self.sensitivity.mean()) / 50
+
     def derivatives(self, z: Array) -> tuple[Array, Array]:
         """-loss' and loss'' at z = f + offset, for a smooth loss."""
         x, curvature = -self.loss.gradient(z), self.loss.curvature(z)

@@ -2,7 +2,8 @@
 
     min_{U, b}  <U, M U> / 2 + loss(f + offset),    f = A M U + b
 
-The weights are M U, so M needs no inverse, and b stays 0 unless the bias is free. A step is
+The weights are M U, so M needs no inverse, and b stays 0 unless the bias is free. It is one
+number, or one for each task, whose sums below are then its own. A step is
 
     x = -loss',   h = loss''                                       `_differentiate`
     (I + A' diag(h) A M) D + A'h d = A'x - U                       `NewtonEquations.direction`
@@ -22,14 +23,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.linalg.couplings import TaskKernel
 from mtlopt.optimize.augmented_newton import Line, augmented_newton
 from mtlopt.optimize.dual_qp import DualQP
+
+#: One number, or one for each task.
+Bias: TypeAlias = Any
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,10 @@ class NewtonSettings:
     rho_restart: float = 0.25
 
 
+class Operator(Protocol):
+    def __matmul__(self, U: Array, /) -> Array: ...
+
+
 class NewtonEquations(Protocol):
     """All that the method needs of A and M.
 
@@ -60,9 +67,16 @@ class NewtonEquations(Protocol):
         condition: About the ratio of the loss's curvature to the penalty's.
     """
 
-    M: TaskKernel
-    free_bias: bool
     condition: float
+
+    @property
+    def M(self) -> Operator: ...
+
+    def spread(self, bias: Bias) -> Array | float:
+        """What it adds to each score."""
+
+    def bias_sums(self, x: Array) -> Bias:
+        """The adjoint of that; 0 unless the bias is free."""
 
     def scores(self, weights: Array) -> Array:
         """A weights."""
@@ -74,8 +88,8 @@ class NewtonEquations(Protocol):
         """g, less the part that the rounding of x accounts for."""
 
     def direction(
-        self, h: Array, rho: float, g: Array, x_sum: float, accuracy: float
-    ) -> tuple[Array, float]:
+        self, h: Array, rho: float, g: Array, x_sum: Bias, accuracy: float
+    ) -> tuple[Array, Bias]:
         """D and d, within a relative accuracy, for the curvatures rho h."""
 
 
@@ -84,10 +98,11 @@ class Iterate(NamedTuple):
 
     x: Array
     U: Array
-    bias: float = 0.0
+    bias: Bias = 0.0
     rho: float = 0.0
     objective: float = math.inf
     gap: float = math.inf
+    g: Array = np.zeros(())
 
 
 def newton_steps(
@@ -100,7 +115,7 @@ def newton_steps(
     state = _Lagrangian(dual, equations, start, settings, None if smooth else start.x)
     least_gap, least_objective, futile = math.inf, math.inf, 0
     for _ in islice(augmented_newton(state), settings.max_steps):
-        yield Iterate(state.x, state.U, state.bias, state.rho, state.objective, state.gap)
+        yield Iterate(state.x, state.U, state.bias, state.rho, state.objective, state.gap, state.g)
         futile += 1
         if state.gap * state.objective < 0.99 * least_gap or state.rho_has_jumped:
             least_gap, futile = state.gap * state.objective, 0
@@ -135,7 +150,9 @@ class _Lagrangian:
         if center is not None:
             first = 1 / (2 * self._unit + equations.condition / settings.first_condition)
             self.rho = max(first, settings.rho_restart * start.rho)
-        self.residual = (dual.target if dual.is_exact else -dual.offset) - self.bias
+        self.residual = (dual.target if dual.is_exact else -dual.offset) - equations.spread(
+            self.bias
+        )
         if self.U.any():
             self.residual -= equations.scores(equations.M @ self.U)
         self._differentiate()
@@ -143,7 +160,7 @@ class _Lagrangian:
     def newton_line(self) -> Line:
         equations, accuracy = self.equations, min(0.1, max(self.gap, 1e-8) ** 0.25)
         D, d = equations.direction(self.h, self.rho, self.g, self.x_sum, accuracy)
-        df = equations.scores(MD := equations.M @ D) + d
+        df = equations.scores(MD := equations.M @ D) + equations.spread(d)
         linear, quadratic, squares = float(np.vdot(self.U, MD)), float(np.vdot(D, MD)), df * df
 
         def slope(t: float) -> tuple[float, float]:
@@ -165,7 +182,8 @@ class _Lagrangian:
         """The gap's part that Newton's steps remove, and a share of the rest. It sets `gap`."""
         dual, M, g = self.dual, self.equations.M, self.equations.beyond_noise(self.g, self.x)
         # The optimal b is unknown, so the sum of x is charged at a usual size of it.
-        stationarity = float(np.vdot(g, M @ g)) / 2 + abs(self.x_sum) * (dual.unit + abs(self.bias))
+        imbalance = np.dot(abs(self.x_sum), dual.unit + abs(self.bias))
+        stationarity = float(np.vdot(g, M @ g) / 2 + imbalance)
         if not dual.is_exact:
             loss = minorant = dual.loss.value(-self.residual)
         else:
@@ -193,7 +211,7 @@ class _Lagrangian:
     def _differentiate(self) -> None:
         self.x, self.h = self._derivatives(self.residual)
         self.g = self.equations.adjoint(self.x) - self.U
-        self.x_sum = float(self.x.sum()) if self.equations.free_bias else 0.0
+        self.x_sum = self.equations.bias_sums(self.x)
 
     def _derivatives(self, residual: Array) -> tuple[Array, Array]:
         if self.dual.is_exact:

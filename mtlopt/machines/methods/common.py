@@ -75,7 +75,7 @@ class Dual(DualQP):
         """The penalty parameter of that constraint, whose multiplier is the bias; else 0."""
         if not self.machine.free_bias:
             return 0.0
-        return float(self.machine.examples.rough_diagonal.mean() + 2 / self.sensitivity.mean()) / 50
+        return self.balancing_rho(self.machine.examples.rough_diagonal)
 
 
 def implied_scores(machine: Machine, x: Array) -> Array:

@@ -78,6 +78,12 @@ class NewtonSystem:
         self._sums, self._x = self._sums + self._features.adjoint(x - self._x), x
         return self._sums
 
+    def spread(self, bias: float) -> float:
+        return bias
+
+    def bias_sums(self, x: Array) -> float:
+        return float(x.sum()) if self.free_bias else 0.0
+
     def beyond_noise(self, g: Array, x: Array) -> Array:
         if not self._noise.any():
             return g

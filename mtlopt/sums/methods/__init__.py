@@ -10,6 +10,7 @@ from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
 from mtlopt.sums.methods.covariance import COVARIANCE
 from mtlopt.sums.methods.direct import DIRECT
 from mtlopt.sums.methods.interior_point import INTERIOR_POINT
+from mtlopt.sums.methods.linear_models import DUAL_COORDINATE_DESCENT, NEWTON_CG
 from mtlopt.sums.methods.reductions.restriction import Separation
 from mtlopt.sums.methods.reductions.whitening import Whitening
 from mtlopt.sums.methods.reductions.working_sets import WorkingSetSettings, on_working_sets
@@ -33,6 +34,8 @@ _WHITENED = (
     _WORKING_SET,
     PROJECTED_NEWTON,
     COVARIANCE,
+    NEWTON_CG,
+    DUAL_COORDINATE_DESCENT,
     ADMM,
     replace(ADMM, name="splitting"),
     INTERIOR_POINT,

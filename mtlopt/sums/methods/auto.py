@@ -9,7 +9,7 @@ from mtlopt.core.method import Method, Note, Progress, Steps, interruptible
 from mtlopt.core.table import Entry, Table
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
-from mtlopt.sums.methods import covariance, direct, interior_point, row_budget, rows
+from mtlopt.sums.methods import covariance, direct, interior_point, linear_models, row_budget, rows
 from mtlopt.sums.methods.admm import ADMM, BRANCHED_ADMM
 from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
 from mtlopt.sums.methods.reductions.constant_columns import ConstantColumns
@@ -36,6 +36,19 @@ _STALLED = "centre and rescale the data, or ask for a larger tol; run check_term
 
 def _all_quadratic(form: Form) -> str | None:
     return "every term is quadratic" if direct.is_cheap(form) else None
+
+
+def _large_and_sparse(form: Form) -> str | None:
+    is_large = linear_models.is_large_and_sparse(form)
+    return "X is large and sparse, and the penalties are quadratic" if is_large else None
+
+
+def _large_and_kinked(form: Form) -> str | None:
+    return None if all(s.function.smooth for s in form.summands) else _large_and_sparse(form)
+
+
+def _large_and_costly(form: Form) -> str | None:
+    return reason if (reason := _large_and_sparse(form)) and not _kinked_loss(form) else None
 
 
 def _kinked_loss(form: Form) -> str | None:
@@ -123,10 +136,13 @@ _SMALLER = Table((_FIRST, _BRIEF_ADMM, *_LAST))
 _ON_SUBSETS = on_working_sets(
     Method("admm", lambda form, progress, _: _SMALLER.method(form).run(form, progress))
 )
+_FEW_PASSES = {"max_passes": 300}
 _SHRINKING = {"rounds": 12, "least_added": 30, "most_rows": 0.5, "patience": 6}
 
 CONVEX: Table[Form, Proposal] = Table(
     (
+        Entry(linear_models.DUAL_COORDINATE_DESCENT, _large_and_kinked, lambda form: _FEW_PASSES),
+        Entry(linear_models.NEWTON_CG, _large_and_costly, lambda form: {"max_steps": 200}),
         Entry(direct.DIRECT, _all_quadratic),  # it refines its way past nearly dependent columns
         _FIRST,
         _turn(covariance.COVARIANCE, _few_features),
