@@ -101,7 +101,7 @@ class _Subsets:
 
     def candidates(self) -> Sequence[Candidates]:
         """The rows, and then the samples."""
-        whole, (x, duals), last, gap = self._whole, self._latest, self._last, self._gap
+        whole, (x, duals, _), last, gap = self._whole, self._latest, self._last, self._gap
         if self._is_over:
             return ()
         rows = samples = np.zeros(0, bool), np.zeros(0)
