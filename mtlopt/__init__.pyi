@@ -38,11 +38,13 @@ from .language.losses import hinge_loss as hinge_loss
 from .language.losses import huber_loss as huber_loss
 from .language.losses import logistic_loss as logistic_loss
 from .language.losses import multinomial_loss as multinomial_loss
+from .language.losses import negative_binomial_loss as negative_binomial_loss
 from .language.losses import poisson_loss as poisson_loss
 from .language.losses import quantile_loss as quantile_loss
 from .language.losses import residual_norm as residual_norm
 from .language.losses import squared_hinge_loss as squared_hinge_loss
 from .language.losses import squared_loss as squared_loss
+from .language.losses import tweedie_loss as tweedie_loss
 from .language.maxima import maximum as maximum
 from .language.penalties import clustered as clustered
 from .language.penalties import column_sparse as column_sparse

@@ -9,7 +9,7 @@ from mtlopt.arrays import Array
 from mtlopt.certificates.archive import Document, refuse_past
 from mtlopt.functions import groups, margins, norms, ordered, residuals, sets
 from mtlopt.functions.clustering import Clustering
-from mtlopt.functions.counts import Poisson
+from mtlopt.functions.counts import NegativeBinomial, Poisson, Tweedie
 from mtlopt.functions.cox import Cox
 from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.linear import Linear
@@ -32,6 +32,8 @@ _ENTRYWISE: dict[type, tuple[str, str]] = {
 }
 # The kind, and the attributes that it keeps under their own names.
 _PLAIN: dict[type, tuple[str, ...]] = {
+    Tweedie: ("tweedie", "weights", "counts", "power"),
+    NegativeBinomial: ("negative_binomial", "weights", "counts", "r"),
     residuals.Square: ("square", "weights"),
     residuals.Absolute: ("l1", "weights"),
     norms.RowMaxima: ("row_max", "weights"),

@@ -19,7 +19,7 @@ from mtlopt.estimators.shared_part import SharedPart, around, shared_part
 from mtlopt.estimators.target_scaling import TargetUnits
 from mtlopt.formulations.defaults import default_cost, loss_widths
 from mtlopt.formulations.fuzzy import fitted_rules
-from mtlopt.formulations.losses import loss_kind, loss_parameters, named_loss
+from mtlopt.formulations.losses import has_log_link, loss_kind, loss_parameters, named_loss
 from mtlopt.language.expressions import Block
 from mtlopt.language.terms import varied
 from mtlopt.models.base import Model
@@ -194,7 +194,7 @@ class Fit(Request):
         """A free intercept has no best value in a task of one class, or with no count above 0."""
         is_free = "intercept" in self._arguments and self.name != "random_effects"
         is_free = is_free and not self._has_shared_part
-        if not (is_free and self._has_level and (self.classifies or self.loss == "poisson")):
+        if not (is_free and self._has_level and (self.classifies or has_log_link(self.loss))):
             return False
         rows: Any = self.data.stacked()
         is_first = rows.y == rows.y[0] if self.classifies else real_targets(rows) == 0

@@ -103,6 +103,8 @@ class ModelOptions:
     delta: Annotated[float | None, _model("Where the huber loss turns linear.")] = None
     epsilon: Annotated[float | None, _model("The residual that the epsilon loss ignores.")] = None
     tau: Annotated[float | None, _model("The quantile loss's level.")] = None
+    power: Annotated[float | None, _model("The tweedie loss's, between 1 and 2.")] = None
+    dispersion: Annotated[float | None, _model("The negative_binomial loss's.")] = None
     C: Annotated[
         float | None, _model("A kernel machine's or a ball's loss weight.", "-C", "--C")
     ] = None

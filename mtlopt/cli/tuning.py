@@ -9,6 +9,7 @@ from mtlopt.cli.output import on_terminal
 from mtlopt.cli.request import Request
 from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
+from mtlopt.formulations.losses import has_log_link
 from mtlopt.tuning.trials import Point
 from mtlopt.tuning.tune import ROUGH_TOL, tune
 from mtlopt.tuning.weights import searchable, weights_of
@@ -64,6 +65,6 @@ class Search:
             has_probabilities = request.loss in ("logistic", "multinomial")
             return self.score or ("loss" if has_probabilities else "accuracy")
         refuse(["score"] if self.score else [], "a regression, which is scored by its error,")
-        if request.data.shared and request.data.n_tasks > 1 and request.loss != "poisson":
+        if request.data.shared and request.data.n_tasks > 1 and not has_log_link(request.loss):
             return "relative_loss"
-        return "loss" if request.loss in ("quantile", "poisson") else "mse"
+        return "loss" if request.loss == "quantile" or has_log_link(request.loss) else "mse"

@@ -68,6 +68,7 @@ class Problem:
         self._recipe: Recipe | None = None
         self._form: Form | None = None
         self._fixed: dict[str, Shape] = {}
+        self._predict = predict
         self._constraints = tuple(
             [constraints]
             if isinstance(constraints, Comparison | Inequality | Term)
@@ -114,10 +115,12 @@ class Problem:
         if not hasattr(self, "objective"):
             raise ValueError(f"only a sum of terms has blocks and terms to leave out, not: {self}")
         terms = self.objective.terms
-        kept, equalities, zeros = ablation([*terms, *map(as_constraint, self._constraints)], names)
+        every = [*terms, *map(as_constraint, self._constraints)]
+        kept, equalities, zeros, predict = ablation(every, names, self._predict)
         problem = Problem(
             Objective(term for k, term in kept.items() if k < len(terms)),
             [*(term for k, term in kept.items() if k >= len(terms)), *equalities],
+            predict=predict,
         )
         problem._fixed = self._fixed | zeros
         if recipe := self._recipe:  # it is the named formulation no more, but its weights tune

@@ -19,6 +19,7 @@ from mtlopt.estimators.low_rank_sparse import LowRankRowSparseRegressor, TSKRegr
 from mtlopt.estimators.splitters import order_by_values, task_positions
 from mtlopt.estimators.supervised import TaskEstimator
 from mtlopt.estimators.tables import with_categories
+from mtlopt.formulations.losses import has_log_link
 from mtlopt.tuning.folds import (
     USUAL_FOLDS,
     Split,
@@ -46,7 +47,7 @@ class CrossValidated(TaskEstimator):
             samples. With a number and no `grid`, the folds do not depend on the order of the
             samples.
         scoring: Any scorer. By default it is minus the log loss for a classifier with
-            probabilities, the Poisson deviance, a quantile's pinball loss, or the absolute error
+            probabilities, a log link's deviance, a quantile's pinball loss, or the absolute error
             for Huber's and the epsilon loss; otherwise the estimator's `score`.
         cv_tol: The duality gap to which the folds are solved, where that is looser than `tol`.
         n_jobs: The number of joblib workers.
@@ -127,7 +128,7 @@ class CrossValidated(TaskEstimator):
             order = order_by_values(self._split(X, reset=True)[0], y, weights, task)
         task, y = task[order], y[order]
         groups = None if groups is None else group_index(groups, len(y))[order]
-        if is_classifier(self) or getattr(self, "loss", None) == "poisson":
+        if is_classifier(self) or has_log_link(getattr(self, "loss", None)):
             needed = y if is_classifier(self) else occurrences(y)
             splits = folds_keeping(
                 task, needed, count, 0, groups, in_each_task=self._has_free_levels

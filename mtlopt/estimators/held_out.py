@@ -15,8 +15,9 @@ from mtlopt.data.schema import positions
 from mtlopt.data.tasks import Tasks, checked_weights
 from mtlopt.estimators.class_weights import class_weighted
 from mtlopt.estimators.task_column import task_column
-from mtlopt.formulations.losses import named_loss
+from mtlopt.formulations.losses import has_log_link, named_loss, parameters_in
 from mtlopt.language.expressions import Block
+from mtlopt.language.loss import function_of
 from mtlopt.language.losses import quantile_loss
 
 
@@ -68,15 +69,15 @@ def _log_loss(estimator: Any, X: Any, y: Array, weights: Array | None) -> float:
 def _regression_loss(
     estimator: Any, X: Any, y: Array, weights: Array | None, exposure: Array | None
 ) -> float:
-    """A user's own loss, Poisson's deviance, the pinball loss, or else the absolute error."""
+    """A user's own loss, a deviance, the pinball loss, or else the absolute error."""
     predicted = estimator.predict(X, exposure).reshape(len(y), -1)
     y = y.reshape(predicted.shape).astype(float)
     metric: Callable[..., float] = metrics.mae
     arrays = [y, predicted]
-    if not isinstance(estimator.loss, str):
-        metric, arrays = metrics.mean, [_own_loss(estimator, predicted, y)]
-    elif estimator.loss == "poisson":
+    if estimator.loss == "poisson":
         metric = metrics.poisson_deviance
+    elif not isinstance(estimator.loss, str) or has_log_link(estimator.loss):
+        metric, arrays = metrics.mean, [_own_loss(estimator, predicted, y)]
     elif y.shape[1] > 1:  # so that each target counts alike
         spread = np.ma.masked_invalid(y).std(axis=0).filled(0.0)
         varies = spread > EPSILON * np.nanmax(np.abs(y), 0, initial=0)
@@ -90,10 +91,12 @@ def _regression_loss(
 
 def _own_loss(estimator: Any, predicted: Array, y: Array) -> Array:
     rows = Tasks(np.zeros((len(y), 1)), y)
-    parameters = {name: getattr(estimator, name) for name in ("delta", "epsilon", "tau")}
-    loss = named_loss(estimator.loss, rows, Block("f"), False, parameters)
+    loss = named_loss(estimator.loss, rows, Block("f"), False, parameters_in(estimator))
     scores = {"exp": np.log, "logistic": logit}.get(loss.link, np.asarray)(predicted)
-    return np.where(np.isnan(y), np.nan, loss.value(scores, y))
+    if not isinstance(estimator.loss, str):
+        return np.where(np.isnan(y), np.nan, loss.value(scores, y))
+    halves = function_of(loss, np.nan_to_num(y), np.zeros((1, 1), int), np.ones(())).each(scores)
+    return np.where(np.isnan(y), np.nan, 2 * halves)
 
 
 def _quantiles(estimator: Any, X: Any, y: Array) -> Array:

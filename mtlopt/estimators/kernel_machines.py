@@ -15,7 +15,13 @@ from mtlopt.estimators.kernel_parameters import kernel_for, structure_for
 from mtlopt.estimators.quantiles import calibrated
 from mtlopt.estimators.supervised import TaskEstimator
 from mtlopt.formulations.defaults import default_cost, loss_widths
-from mtlopt.formulations.losses import LossChoice, estimator_loss, named_loss
+from mtlopt.formulations.losses import (
+    LossChoice,
+    estimator_loss,
+    has_log_link,
+    named_loss,
+    parameters_in,
+)
 from mtlopt.formulations.machines import frmtl, kernel_machine, rmtl
 from mtlopt.language.expressions import Block
 from mtlopt.language.losses import quantile_loss
@@ -105,6 +111,8 @@ class KernelRegressor(_Machine, ExposureOption):
         delta: Where Huber's loss turns linear; by default the targets' spread within tasks.
         epsilon: The residual that "epsilon" ignores; by default a tenth of that spread.
         tau: The quantile, or one for each task; 0.5 by default.
+        power: Of "tweedie", for amounts that may be zero; 1.5 by default.
+        dispersion: Of "negative_binomial", for overdispersed counts; 1 by default.
     """
 
     loss: LossChoice = "squared"
@@ -112,6 +120,8 @@ class KernelRegressor(_Machine, ExposureOption):
     delta: float | None = None
     epsilon: float | None = None
     tau: Any = None
+    power: float | None = None
+    dispersion: float | None = None
 
     _formulation = kernel_machine
 
@@ -121,13 +131,11 @@ class KernelRegressor(_Machine, ExposureOption):
         return is_free and isinstance(self.loss, str) and (self.delta, self.epsilon) == (None, None)
 
     def _standardizes_targets(self) -> bool:
-        return super()._standardizes_targets() and self.loss != "poisson"
+        return super()._standardizes_targets() and not has_log_link(self.loss)
 
     def _loss_arguments(self, data: Tasks) -> dict[str, Any]:
         loss = estimator_loss(self.loss, classifies=False)
-        own = loss_widths(
-            loss, data, {"delta": self.delta, "epsilon": self.epsilon, "tau": self.tau}
-        )
+        own = loss_widths(loss, data, parameters_in(self))
         C = self.C
         if C is None:
             C = default_cost(data, named_loss(loss, data, Block("f"), False, own))

@@ -26,7 +26,13 @@ from mtlopt.estimators.multinomial import softmax_problem, solutions_by_class
 from mtlopt.estimators.penalized_intercepts import without_ones
 from mtlopt.estimators.repeats import Repeats
 from mtlopt.formulations.defaults import default_penalty, loss_widths, relative_curvature
-from mtlopt.formulations.losses import LossChoice, estimator_loss, named_loss
+from mtlopt.formulations.losses import (
+    LossChoice,
+    estimator_loss,
+    has_log_link,
+    named_loss,
+    parameters_in,
+)
 from mtlopt.formulations.mixed import LOSSES, intervals_of, random_effects
 from mtlopt.language.expressions import Block
 from mtlopt.language.terms import Objective, Term, terms_of
@@ -160,12 +166,16 @@ class MultiTaskRegressor(_Declared, ExposureOption):
             penalty with the targets' spread.
         epsilon: The residual that "epsilon" ignores; by default in step with the same.
         tau: The quantile, or one for each task; 0.5 by default.
+        power: Of "tweedie", for amounts that may be zero; 1.5 by default.
+        dispersion: Of "negative_binomial", for overdispersed counts; 1 by default.
     """
 
     loss: LossChoice = "squared"
     delta: float | None = None
     epsilon: float | None = None
     tau: Any = None
+    power: float | None = None
+    dispersion: float | None = None
 
     _usual_intercept = True
 
@@ -177,12 +187,12 @@ class MultiTaskRegressor(_Declared, ExposureOption):
         return all(x is None for x in in_units) and (self.alpha is None or self.standardize)
 
     def _standardizes_targets(self) -> bool:
-        is_left_to_us = not self._is_random_effects and self.loss != "poisson"
+        is_left_to_us = not self._is_random_effects and not has_log_link(self.loss)
         return super()._standardizes_targets() and is_left_to_us
 
     def _loss_parameters(self) -> dict[str, Any]:
         offset = {} if self._offset is None else {"offset": self._offset}
-        return {"delta": self.delta, "epsilon": self.epsilon, "tau": self.tau} | offset
+        return parameters_in(self) | offset
 
     def _weighted(self, data: Tasks, exposure: Any = None) -> Tasks:
         self._offset = None

@@ -31,10 +31,11 @@ from mtlopt.language.loss import (
     counted_rows,
     counted_targets,
     entry_function,
+    function_of,
     is_entrywise,
     needs_passes,
 )
-from mtlopt.language.losses import squared_loss
+from mtlopt.language.losses import LogLinkLoss, squared_loss
 from mtlopt.language.penalties import ridge
 from mtlopt.language.penalty import Norm, Penalty
 from mtlopt.language.rows import rows_of
@@ -207,12 +208,13 @@ def relative_curvature(loss: Loss) -> float:
         return 1.0
     if (survey := loss.data.survey) is not None:  # then it is smooth
         targets = survey.targets
-        return float(targets.total.sum() / targets.weight.sum()) / 2 * (loss.link == "exp") or 1.0
+        mean = targets.total.sum() / targets.weight.sum()
+        return _curvature_at(mean, loss) / 2 if loss.link == "exp" else 1.0
     rows = counted_rows(loss)
     y = rows.taken(counted_targets(loss)[1])
     weights, task = (np.broadcast_to(a, y.shape) for a in (rows.weights, rows.task_of_each))
     if loss.link == "exp":
-        return float(np.average(y, weights=weights)) / 2 or 1.0
+        return _curvature_at(np.average(y, weights=weights), loss) / 2
     function, offset = entry_function(loss, rows.slots, task, weights)
     if function.smooth:
         return 1.0
@@ -220,6 +222,14 @@ def relative_curvature(loss: Loss) -> float:
     means = rows.task_means(y)[task]
     product = float(np.vdot(function.gradient(means + offset), means - y))
     return product / (2 * float(np.sum(weights * (means - y) ** 2))) if product > 0 else 1.0
+
+
+def _curvature_at(mean: float, loss: Loss) -> float:
+    """Under a log link, where a target is this mean and is predicted. A user's is as Poisson's."""
+    if not (mean and isinstance(loss, LogLinkLoss)):
+        return float(mean) or 2.0
+    y = np.array([mean])
+    return function_of(loss, y, np.zeros(1, int), np.ones(())).each_curvature(np.log(y)).item()
 
 
 def slope_at_zero(loss: Loss) -> Array:

@@ -39,6 +39,10 @@ def loss_kind(loss: LossChoice) -> type[Loss]:
     return known[one_of(loss, "loss", known)]
 
 
+def has_log_link(loss: LossChoice | None) -> bool:
+    return loss is not None and loss_kind(loss).link == "exp"
+
+
 def by_name_if_any(loss: Any) -> Any:
     """A built-in class's name; anything else as it is."""
     return next((name for name, kind in named_losses().items() if kind is loss), loss)
@@ -79,6 +83,11 @@ def _parameters(kind: type) -> tuple[str, ...]:
 def loss_parameters() -> dict[str, str]:
     """Each parameter of any built-in loss, and a loss that has it."""
     return {own: name for name, kind in named_losses().items() for own in parameters_of(kind)}
+
+
+def parameters_in(estimator: object) -> dict[str, Any]:
+    """Those of the built-in losses that an estimator has."""
+    return {own: getattr(estimator, own) for own in loss_parameters() if hasattr(estimator, own)}
 
 
 def named_loss(

@@ -52,7 +52,7 @@ def kernel_machine(
         structure: As for `frmtl`.
         bias: As for `rmtl`. Left out, it is "shared" in a regression, so that the target's level
             is not penalised, and "penalized" for two classes.
-        **parameters: The loss's own: `delta`, `epsilon` or `tau`.
+        **parameters: The loss's own: `delta`, `epsilon`, `tau`, `power` or `dispersion`.
     """
     if bias is None:
         bias = "penalized" if loss_kind(entrywise_loss(loss)).classifies else "shared"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import EPSILON, Array
 from mtlopt.functions.cvxpy_forms import CvxpyForm, cp
 from mtlopt.functions.function import Function, Shape, covering
 from mtlopt.functions.pieces import Intervals, Piece, intervals, taken
@@ -79,7 +79,20 @@ class Entrywise(Function):
         raise NotImplementedError
 
     def each_prox(self, z: Array, step: Any) -> Array:
-        raise NotImplementedError
+        return self.newton_prox(z, step, z)
+
+    def newton_prox(self, z: Array, step: Any, v: Array) -> Array:
+        """Newton's method on v + step phi'(v) = z, from v and within a bracket."""
+        low, high = np.sort([v, z - step * np.nan_to_num(self.each_slope(v))], axis=0)
+        for _ in range(200):
+            miss = v + step * self.each_slope(v) - z
+            low, high = np.where(miss < 0, v, low), np.where(miss < 0, high, v)
+            with np.errstate(invalid="ignore"):
+                newton = v - miss / (1 + step * self.each_curvature(v))
+            v, previous = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2), v
+            if np.all(np.abs(v - previous) <= 4 * EPSILON * (self.natural_scale + np.abs(v))):
+                break
+        return v
 
     def each_conjugate(self, u: Array) -> Array:
         """phi*, for u between `slopes`."""

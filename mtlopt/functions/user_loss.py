@@ -124,10 +124,12 @@ class UserLoss(Entrywise):
         return self._called("value", z)
 
     def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
-        # Its formula may round z or y before anything cancels.
+        return super().rounded_value(z, self.shift(z) + (0.0 if radius is None else radius))
+
+    def shift(self, z: Array) -> Array:
+        """Its formula may round z or y by this much before anything cancels."""
         scale = self.natural_scale
-        own = gamma(4) * (np.abs(z) + scale + np.abs(self.y) * (scale != 1))
-        return super().rounded_value(z, own if radius is None else own + radius)
+        return gamma(4) * (np.abs(z) + scale + np.abs(self.y) * (scale != 1))
 
     def max_change(self, z: Array, radius: Array) -> float:
         each = self.each(z)
@@ -161,17 +163,7 @@ class UserLoss(Entrywise):
     def each_prox(self, z: Array, step: Any) -> Array:
         if self.has_prox:
             return self._called("prox", z, np.broadcast_to(step, z.shape))
-        # Newton's method on v + step phi'(v) = z, within a bracket.
-        v, (low, high) = z, np.sort([z, z - step * np.nan_to_num(self.each_slope(z))], axis=0)
-        for _ in range(200):
-            miss = v + step * self.each_slope(v) - z
-            low, high = np.where(miss < 0, v, low), np.where(miss < 0, high, v)
-            with np.errstate(invalid="ignore"):
-                newton = v - miss / (1 + step * self.each_curvature(v))
-            v, previous = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2), v
-            if np.all(np.abs(v - previous) <= 4 * EPSILON * (self.natural_scale + np.abs(v))):
-                break
-        return v
+        return super().each_prox(z, step)
 
     def each_cvxpy(self, z: Any, unit: Any) -> Any:
         return self.source.cvxpy(unit * z, self.y)

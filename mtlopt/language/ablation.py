@@ -7,7 +7,7 @@ a loss's every coefficient), the block stays, under an equality constraint.
 
 import copy
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -45,11 +45,14 @@ class Ablation(NamedTuple):
     kept: dict[int, Term]
     equalities: list[Comparison]
     zeros: dict[str, Shape]
+    predict: Loss | None
 
 
-def ablation(terms: Sequence[Term], names: Collection[Any]) -> Ablation:
+def ablation(
+    terms: Sequence[Term], names: Collection[Any], predict: Loss | None = None
+) -> Ablation:
     """A name is a block's, or else a term's as in `Solution.terms`."""
-    declared = Declaration(terms)
+    declared = Declaration(terms, predict=predict)
     term_names = [term.name for term in declared.terms]
     if not names or (unknown := [n for n in names if n not in (*declared.blocks, *term_names)]):
         fault = f"nothing is named {preview(unknown)}" if names else "name a block or a term"
@@ -59,13 +62,15 @@ def ablation(terms: Sequence[Term], names: Collection[Any]) -> Ablation:
         )
     dropped = set(names) - set(declared.blocks)
     kept = {k: term for k, term in enumerate(terms) if term_names[k] not in dropped}
-    if declared.losses and dropped >= {loss.name for loss in declared.losses}:
+    if declared.losses and not predict and dropped >= {loss.name for loss in declared.losses}:
         raise ValueError(f"without {preview(sorted(dropped))} the problem has no loss left")
     # Labelled constants must meet the data before the blocks that carry its labels are gone.
     matched = {
         k: varied(declared.terms[k], name=term.name) if names_in(term) & set(names) else term
         for k, term in kept.items()
     }
+    if predict is not None:  # it loses its fixed blocks as a term does
+        matched[len(terms)] = varied(declared.predictors[0], name=predict.name)
     blocks = {
         node.names[0]: node
         for term in terms
@@ -80,7 +85,8 @@ def ablation(terms: Sequence[Term], names: Collection[Any]) -> Ablation:
         else:
             matched = reduced
     zeros = {name: shape_of(block, declared.layout) for name, block in blocks.items()}
-    return Ablation(matched, equalities, zeros)
+    predict = cast(Loss | None, matched.pop(len(terms), None))
+    return Ablation(matched, equalities, zeros, predict)
 
 
 def _substituted_out(

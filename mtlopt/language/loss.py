@@ -13,7 +13,7 @@ from mtlopt.data.tasks import Tasks, altered, class_signs
 from mtlopt.functions.cvxpy_forms import cp
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.functions.function import Function
-from mtlopt.functions.user_loss import UserLoss
+from mtlopt.functions.smooth_user_loss import user_loss
 from mtlopt.language.affine_maps import lowered, spread
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, Lowering, layout_of_data
@@ -50,9 +50,9 @@ class Loss(Term):
     """A sum over rows of a convex function of the prediction f and the target y.
 
     Subclass it to add a loss. Each method works entry by entry, on arrays of one shape, and knows
-    nothing of weights. With `value`, `conjugate`, and `gradient` or `prox`, it gets the fast
-    solvers and a proven duality gap; `cvxpy` gives it the reference. `curvature` and `kinks` are
-    hints for the solvers, on which no bound rests. `mtlopt.check_term` tests them all.
+    nothing of weights. With `value` and `gradient`, or with `value`, `prox` and `conjugate`, it
+    gets the fast solvers and a proven duality gap; `cvxpy` gives it the reference. `curvature` and
+    `kinks` are hints for the solvers, on which no bound rests. `mtlopt.check_term` tests them all.
 
     Args:
         data: The tasks.
@@ -191,7 +191,7 @@ class Loss(Term):
         is_in_units = self.link == "identity" and not self.classifies
         scale = math.sqrt(np.mean(entries.y**2)) if is_in_units else 1.0
         weights = entries.weights * entries.factors
-        return UserLoss(self, self._supplied(), entries.y, scale or 1.0, weights=weights)
+        return user_loss(self, self._supplied(), entries.y, scale or 1.0, weights)
 
     def _targets(self) -> Array:
         """y as numbers, with something harmless where it does not count.
@@ -426,7 +426,7 @@ def without_data(loss: Loss) -> Loss:
 
 
 def function_of(loss: Loss, y: Array, task: Array, weights: Array) -> Entrywise:
-    """An entrywise loss of Dask's partitions, on some targets as the workers read them."""
+    """An entrywise loss on other targets than its data's, such as those that a worker reads."""
     if loss.classifies:
         y = 2.0 * (y == loss._y[1]) - 1
     else:  # those of tasks that it does not count may be of another kind

@@ -6,7 +6,7 @@ import numpy as np
 
 from mtlopt.arrays import Array, as_floats, nonnegative_number, one_of, positive_number
 from mtlopt.data.tasks import Tasks
-from mtlopt.functions.counts import Poisson
+from mtlopt.functions.counts import NegativeBinomial, Poisson, Tweedie
 from mtlopt.functions.cox import Cox
 from mtlopt.functions.function import Function
 from mtlopt.functions.groups import ResidualNorms
@@ -124,7 +124,19 @@ class residual_norm(Loss):
         )
 
 
-class poisson_loss(Loss):
+class LogLinkLoss(Loss):
+    """Half a deviance of targets that are never negative. It predicts their mean, `exp(f)`."""
+
+    link = "exp"
+    _needs = "counts"
+
+    def _targets(self) -> Array:
+        if (y := super()._targets()).min() < 0:
+            raise ValueError(f"{self.name} needs {self._needs}, but y holds {y.min():g}")
+        return y
+
+
+class poisson_loss(LogLinkLoss):
     """The sum of `exp(f) - y f + y log y - y`: half the deviance. It predicts `exp(f)`."""
 
     symbol = r"\sum_i \mathrm{poisson}(y_i, x_i^\top (%)_{t_i})"
@@ -132,15 +144,47 @@ class poisson_loss(Loss):
         "(exp(f(x_i)) - y_i f(x_i) + y_i log y_i - y_i)",
         r"(e^{f(x_i)} - y_i f(x_i) + y_i \log y_i - y_i)",
     )
-    link = "exp"
-
-    def _targets(self) -> Array:
-        if (y := super()._targets()).min() < 0:
-            raise ValueError(f"{self.name} needs counts, but y holds {y.min():g}")
-        return y
 
     def _function(self, entries: Entries) -> Function:
         return Poisson(entries.y, weights=entries.weights * entries.factors)
+
+
+class tweedie_loss(LogLinkLoss):
+    """Half the Tweedie deviance, for amounts that may be zero. It predicts the mean `exp(f)`.
+
+    The variance is in proportion to the mean to the `power`, which is strictly between 1 and 2.
+    """
+
+    symbol = r"\sum_i \mathrm{tweedie}(y_i, x_i^\top (%)_{t_i})"
+    _needs = "targets of 0 or more"
+
+    def __init__(self, data: Tasks, block: Expression, power: float = 1.5, **options: Any) -> None:
+        super().__init__(data, block, **options)
+        self.power = positive_number(power, "power")
+        if not 1 < self.power < 2:
+            raise ValueError(f"power must be strictly between 1 (Poisson's) and 2, not {power:g}")
+
+    def _function(self, entries: Entries) -> Function:
+        return Tweedie(entries.y, self.power, weights=entries.weights * entries.factors)
+
+
+class negative_binomial_loss(LogLinkLoss):
+    """Half the negative binomial deviance, for overdispersed counts. It predicts `mu = exp(f)`.
+
+    The variance is `mu + dispersion * mu^2`. The dispersion is given, and is not estimated.
+    """
+
+    symbol = r"\sum_i \mathrm{negbin}(y_i, x_i^\top (%)_{t_i})"
+
+    def __init__(
+        self, data: Tasks, block: Expression, dispersion: float = 1.0, **options: Any
+    ) -> None:
+        super().__init__(data, block, **options)
+        self.dispersion = positive_number(dispersion, "dispersion")
+
+    def _function(self, entries: Entries) -> Function:
+        weights = entries.weights * entries.factors
+        return NegativeBinomial(entries.y, 1 / self.dispersion, weights=weights)
 
 
 class multinomial_loss(Loss):

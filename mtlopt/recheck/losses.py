@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from flint import arb
 
-from .archive import Shape, Spec, balls, floats, indices, nonnegative
-from .arithmetic import ONE, ZERO, Balls, positive, squared, total
+from .archive import Shape, Spec, balls, floats, indices, nonnegative, number
+from .arithmetic import ONE, ZERO, Balls, exact, positive, squared, total
 from .verdicts import expect, require
 
 #: x log(x / y), which is 0 at x = 0, and not finite unless x >= 0.
 _entropy = np.frompyfunc(lambda x, y: ZERO if x == 0 else x * (x / y).log(), 2, 1)
+Conjugates = tuple[Callable[..., Balls], Callable[..., Balls]]
 
 
 class Function(NamedTuple):
@@ -42,7 +43,7 @@ def ratios(y: Balls, weights: Balls) -> Balls:
 
 # Each is phi(z) and phi*(u), with a parameter. A classifier's is the label s, which is -1 or 1.
 _CLASSIFIERS = "hinge", "squared_hinge", "logistic"
-ENTRYWISE: dict[str, tuple[Callable[..., Balls], Callable[..., Balls]]] = {
+ENTRYWISE: dict[str, Conjugates] = {
     "square": (lambda z, _: z * z, lambda u, _: u * u / 4),
     "huber": (
         lambda z, delta: z * z - squared(positive(abs(z) - delta)),
@@ -77,9 +78,61 @@ ENTRYWISE: dict[str, tuple[Callable[..., Balls], Callable[..., Balls]]] = {
 }
 
 
+def _negative_binomial(spec: Spec) -> Conjugates:
+    expect((r := number(spec["r"])) > 0, "it holds an r that is not positive")
+
+    def dual(u: Balls, n: Balls) -> Balls:
+        inside = zero_if(n + u >= 0, r - u >= 0)
+        return inside + _entropy(n + u, 1) - _entropy(n, 1) + _entropy(r - u, r)
+
+    return lambda z, n: (n + r) * np.log((np.exp(z) + r) / (n + r)) - n * z + _entropy(n, 1), dual
+
+
+def _tweedie(spec: Spec) -> Conjugates:
+    """phi(z) = n exp(-a z) / a + exp(b z) / b - n^b / (a b), for a = power - 1 and b = 2 - power.
+
+    Its curvature is at least m = n^b min(a, b). So at any z, phi*(u) is at most
+    u z - phi(z) + (u - phi'(z))^2 / (2 m). At n = 0, phi*(u) = (u log u - u) / b.
+    """
+    a, b = number(spec["power"]) - 1, 2 - number(spec["power"])
+    expect(a > 0 and b > 0, "it holds a power that is not between 1 and 2")
+    raised = np.frompyfunc(lambda n: ZERO if n == 0 else n**b, 1, 1)
+
+    def phi(z: Balls, n: Balls) -> Balls:
+        return n * np.exp(z * -a) / a + np.exp(z * b) / b - raised(n) / (a * b)
+
+    def dual(u: Balls, n: Balls) -> Balls:
+        each, is_zero = u.copy(), n == 0
+        each[is_zero] = zero_if(u[is_zero] >= 0) + (_entropy(u[is_zero], 1) - u[is_zero]) / b
+        u, n = u[~is_zero], n[~is_zero]
+        z = np.log(n) + exact(_bisected((u / raised(n)).astype(float), float(a), float(b)))
+        miss = u + n * np.exp(z * -a) - np.exp(z * b)
+        each[~is_zero] = u * z - phi(z, n) + squared(miss) / (raised(n) * 2 * a.min(b))
+        return each
+
+    return phi, dual
+
+
+def _bisected(v: Any, a: float, b: float) -> Any:
+    """A guess at the t with exp(b t) - exp(-a t) = v, on which nothing rests."""
+    require(np.isfinite(v), "some value cannot be enclosed")
+    low, high = -np.log1p(abs(v)) / a, np.log1p(abs(v)) / b
+    for _ in range(120):
+        is_below = np.expm1(b * (t := (low + high) / 2)) - np.expm1(-a * t) < v
+        low, high = np.where(is_below, t, low), np.where(is_below, high, t)
+    return t
+
+
+#: Those with a further parameter, beside each entry's count.
+FAMILIES = {"negative_binomial": _negative_binomial, "tweedie": _tweedie}
+
+
 def entrywise(spec: Spec, shape: Shape) -> Function:
     """The sum of w_i phi(z_i)."""
-    (phi, dual), given = ENTRYWISE[spec["kind"]], floats(spec.get("parameter", 0))
+    if spec["kind"] in FAMILIES:
+        (phi, dual), given = FAMILIES[spec["kind"]](spec), floats(spec["counts"])
+    else:
+        (phi, dual), given = ENTRYWISE[spec["kind"]], floats(spec.get("parameter", 0))
     is_valid = abs(given) == 1 if spec["kind"] in _CLASSIFIERS else given >= 0
     expect(is_valid, "it holds a negative parameter, or a label that is neither -1 nor 1")
     w, p = nonnegative(spec["weights"], shape), balls(given, shape)

@@ -8,7 +8,7 @@ from flint import arb
 
 from .archive import Shape, Spec, balls, count, indices, nonnegative, number, tree
 from .arithmetic import ONE, ZERO, Balls, above, largest, positive, root, squared, sums_by, total
-from .losses import ENTRYWISE, Function, cox, entrywise, ratios, softmax, zero_if
+from .losses import ENTRYWISE, FAMILIES, Function, cox, entrywise, ratios, softmax, zero_if
 from .matrices import singular_values
 from .verdicts import assume, expect, require
 
@@ -224,7 +224,7 @@ _NORMS: dict[str, Callable[[Spec, Shape], Norm]] = {
     "nuclear": lambda spec, shape: _NUCLEAR,
     "spectral": lambda spec, shape: Norm(_NUCLEAR.dual, _NUCLEAR.value),
 }
-_OTHERS = dict.fromkeys(ENTRYWISE, entrywise) | {
+_OTHERS = dict.fromkeys([*ENTRYWISE, *FAMILIES], entrywise) | {
     "softmax": softmax,
     "cox": cox,
     "clustering": _clustering,

@@ -75,6 +75,21 @@ def test_another_loss_borrows_the_intercept_of_the_same_coefficients():
     assert solution.predict(X) == pytest.approx(X @ solution["W"] + solution["intercept"])
 
 
+def test_it_survives_an_ablation():
+    def make(data, a=1.0):
+        fit = mo.nuclear(data.y - data.X @ (W + V)) + mo.squared_loss(data, w0)
+        return mo.Problem(fit + a * mo.l1(W) + mo.ridge(V - w0), predict=mo.huber_loss(data, W + V))
+
+    for names in (["V"], ["l1(W)"], ["squared_loss(w0)"], ["W", "V"]):
+        solution = make(DATA).without(*names).solve()
+        assert solution.predict(X) == pytest.approx(X @ solution[W + V])
+    solution = two_losses(DATA).without("ridge(W - w0)", "squared_loss(w0)").solve()
+    assert solution.predict(X) == pytest.approx(expected(solution))
+    entrants = {"all": make, "no V": lambda data, a=1.0: make(data, a).without("V")}
+    found = mo.compare({name: (each, {}) for name, each in entrants.items()}, DATA, repeats=2)
+    assert (found.scores[list(entrants)].to_numpy() < 0.5).all()
+
+
 def views(first=LEFT, second=RIGHT, predict=1):
     losses = mo.squared_loss(first, W), mo.squared_loss(second, V)
     agreement = mo.ridge(mo.predictions(first, W) - mo.predictions(second, V))
