@@ -20,6 +20,7 @@ from mtlopt.estimators.target_scaling import TargetUnits
 from mtlopt.formulations.defaults import default_cost, loss_widths
 from mtlopt.formulations.fuzzy import fitted_rules
 from mtlopt.formulations.losses import has_log_link, loss_kind, loss_parameters, named_loss
+from mtlopt.formulations.mixed import LOSSES
 from mtlopt.language.expressions import Block
 from mtlopt.language.terms import varied
 from mtlopt.models.base import Model
@@ -184,8 +185,10 @@ class Fit(Request):
     def _has_shared_part(self) -> bool:
         """`lasso` is named for fitting each task on its own."""
         is_sum = "intercept" in self._arguments and self.name not in ("random_effects", "lasso")
-        if not (is_sum and self._has_task_column):
-            refuse(["shared_part"] if self._shares else [], f"{self.name}, on these rows,")
+        has_likelihood = (self.loss or "squared") in LOSSES  # by which the part is chosen
+        if not (is_sum and has_likelihood and self._has_task_column):
+            case = "on these rows" if has_likelihood else "under this loss"
+            refuse(["shared_part"] if self._shares else [], f"{self.name}, {case},")
             return False
         return self._is_untuned if self._shares is None else self._shares
 

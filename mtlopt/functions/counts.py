@@ -22,7 +22,9 @@ from mtlopt.arrays import Array
 from mtlopt.functions.chords import Chords
 from mtlopt.functions.cvxpy_forms import cp
 from mtlopt.functions.entrywise import Entrywise
+from mtlopt.functions.function import Shape
 from mtlopt.functions.margins import Logistic
+from mtlopt.functions.pieces import Intervals, Piece, intervals, taken
 from mtlopt.linalg.rounding import Rounded, added, gamma
 
 
@@ -220,6 +222,20 @@ class Tweedie(Deviance, Chords):
         # At a target of 0 the slope is exp(b z), which underflows to 0 at exp(-746).
         of_zero = np.maximum(np.log(u), -746.0) / self._exponents[1]
         return np.where(self.counts > 0, self._logs + np.arcsinh(u / self._factors), of_zero)
+
+    def pieces(self, shape: Shape) -> list[Piece]:
+        """Each of its exponentials, c exp(k t) / |k|, has the slope y at t = log(|y| / c) / k."""
+        (a, b), sizes = self._exponents, self.weights * self._factors
+
+        def exponential(k: float, counts: Array, ends: tuple[float, float]) -> Intervals:
+            piece = intervals(shape, counts, *ends, 0.0)
+            c, logs = (taken(each, shape, piece.positions) for each in (sizes, self._logs))
+            return piece._replace(
+                derivatives=lambda y: (logs + np.log(abs(y) / c) / k, 1 / (k * y))
+            )
+
+        falling = exponential(-a, sizes * self.counts > 0, (-np.inf, 0.0))
+        return [p for p in (exponential(b, sizes > 0, (0.0, np.inf)), falling) if p.positions.size]
 
     def each_cvxpy(self, z: Any, unit: Any) -> Any:
         (a, b), t, is_positive = self._exponents, unit * z - self._logs, 1.0 * (self.counts > 0)

@@ -106,7 +106,7 @@ class Loss(Term):
             raise TypeError(f"data must be a Tasks, not a {type(data).__name__}")
         super().__init__(block, name=name)
         one_of(self.link, f"{self.name}'s link", ("identity", "exp", "logistic", "softmax"))
-        require_weights(block, layout_of_data(data), data, self.name)
+        require_weights(block, None, data, self.name)
         self.data, self.intercept = data, checked_intercept(intercept, data)
         self.reduce = one_of(reduce, "reduce", ("sum", "mean", "task_mean"))
         if data.survey is not None:

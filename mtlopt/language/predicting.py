@@ -11,7 +11,8 @@ from mtlopt.language.layout import Layout, layout_of_data
 from mtlopt.language.printing import latex_text
 from mtlopt.language.rows import predicted
 from mtlopt.language.shapes import Known
-from mtlopt.language.traversal import shape_of
+from mtlopt.language.stacking import Stack
+from mtlopt.language.traversal import nodes_of, shape_of
 
 
 class predictions(Expression):
@@ -31,7 +32,7 @@ class predictions(Expression):
         return f"{name}({self._operands[0]._text(latex)})"
 
     def _shape(self, layout: Layout | None) -> Known:
-        require_weights(self._operands[0], layout or layout_of_data(self._data), self._data, self)
+        require_weights(self._operands[0], layout, self._data, self)
         return self._data.y.shape
 
     def _evaluated(self, values: Mapping[str, Any]) -> Any:
@@ -41,10 +42,12 @@ class predictions(Expression):
         return predicted(data.X, data.task, widened(W, data.n_tasks))
 
 
-def require_weights(block: Expression, layout: Layout, data: Tasks, user: object) -> None:
+def require_weights(block: Expression, layout: Layout | None, data: Tasks, user: object) -> None:
     """Refuse what is not a weight for each feature and task, or a column of them to share."""
     d, T = data.n_features, data.n_tasks
-    if (shape := shape_of(block, layout)) not in ((d, T), (d, 1)):
+    if layout is None and any(isinstance(n, Stack) and n.how == "vstack" for n in nodes_of(block)):
+        return  # its parts may be sized by other data, which only the whole problem shows
+    if (shape := shape_of(block, layout or layout_of_data(data))) not in ((d, T), (d, 1)):
         raise ValueError(
             f"{user} needs a row for each of {d} features and a column for each of {T} tasks, but "
             f"{block} has shape {shape}"

@@ -54,7 +54,7 @@ class _Subject:
 def check_term(term: Term, shape: tuple[int, int] | None = None, *, seed: int = 0) -> list[str]:
     """Test a term at random points, and return the names of the checks that it passed.
 
-    Its value and prox are compared with CVXPY solves of its CVXPY form. Its gradient and conjugate
+    Its value and prox are compared with CVXPY solves of any CVXPY form. Its gradient and conjugate
     must then agree with those, also in units 1e-6 and 1e6 times as large, and so must each trait
     that it declares: `degree`, `separable`, `prox_of_square`, `curvature` and `kinks`. Last, what
     the solvers see of it must add up to its definition.
@@ -77,7 +77,7 @@ def check_term(term: Term, shape: tuple[int, int] | None = None, *, seed: int = 
         return _check_row_budget(budget, rng)
     passed: list[str] = []
     for subject in (_Subject.of(summand, term) for summand in statement.form.summands):
-        for size in (0.3, 1.0, 4.0):
+        for size in (0.3, 1.0, 4.0) if subject.function.has_cvxpy else ():
             passed += _against_cvxpy(subject, size, rng)
         for scale in _SCALES:
             passed += _against_itself(subject, scale, rng)
@@ -103,6 +103,8 @@ def _against_definition(statement: Statement, rng: np.random.Generator) -> Itera
                 "its definition",
                 _AGAINST_CVXPY,
             )
+            if not all(s.function.has_cvxpy for s in form.summands):
+                return
             variables = {name: cp.Variable(value.shape) for name, value in values.items()}
             argument, formula = statement.definition(term, variables, plain=True)
             cost, constraints = formula(argument, 1.0)

@@ -131,6 +131,20 @@ def test_each_view_sizes_its_own_blocks(first, second):
     assert solution[V - w0] == pytest.approx(Z.value - z.value, abs=1e-4)
 
 
+def test_stacked_views_predict_together_and_tune(tmp_path):
+    def make(data, a=1.0):
+        first, second = (mo.Tasks(part, data.y) for part in (data.X[:, :3], data.X[:, 3:]))
+        agreement = mo.ridge(mo.predictions(first, W) - mo.predictions(second, V))
+        objective = mo.squared_loss(first, W) + mo.squared_loss(second, V) + a * agreement
+        return mo.Problem(objective, predict=mo.squared_loss(data, mo.vstack([W, V]) / 2))
+
+    solution = mo.tune(make, DATA, {"a": 1.0}, cv=2).solution
+    assert solution.predict(X) == pytest.approx(X @ np.vstack([solution["W"], solution["V"]]) / 2)
+    mo.save_instance(make(DATA), tmp_path / "p.npz")
+    again = mo.load_instance(tmp_path / "p.npz").solve()
+    assert again.predict(X) == pytest.approx(make(DATA).solve().predict(X))
+
+
 def test_labels_meet_the_features_of_their_own_view():
     target = pd.DataFrame([[1.0] * 3, [2.0] * 3], index=["d", "c"])
     losses = mo.squared_loss(LEFT, W) + mo.squared_loss(RIGHT, V)

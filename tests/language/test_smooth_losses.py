@@ -184,7 +184,7 @@ def test_the_estimators_and_the_command_take_them(loss, own, tmp_path, capsys):
         means = kind(loss=loss, task="site", **own).fit(table, COUNTS).predict(table)
         assert np.corrcoef(np.log(means), SCORES)[0, 1] > 0.7
     table.assign(y=COUNTS).to_csv(path := tmp_path / "t.csv", index=False)
-    options = f"--target y --task site --loss {loss} --{name} {value}"
+    options = f"--target y --task site --loss {loss} --{name} {value} --cv 2"
     assert main(["solve", "multi_task_lasso", str(path), *options.split()]) == 0
     assert f"{loss}_loss" in capsys.readouterr().out
 

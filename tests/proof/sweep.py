@@ -23,6 +23,7 @@ from tests.recheck.verdicts import rechecked
 FAMILIES = {
     "sums": sweep_sums,
     "raw sums": sweep_raw_sums,
+    "deviances": sweep_raw_sums.WithLosses("tweedie", "negative_binomial"),
     "machines": sweep_machines,
     "balls": sweep_balls,
     "selections": sweep_selections,

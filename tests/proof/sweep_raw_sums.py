@@ -18,6 +18,7 @@ from tests.proof.sweep_selections import exact, precise, sqrt
 
 RESIDUAL, MARGIN = ["squared", "huber", "quantile"], ["hinge", "squared_hinge", "logistic"]
 UNATTAINED = ["logistic", "poisson", "cox"]
+DEVIANCES = {"tweedie": "power", "negative_binomial": "dispersion"}
 PENALTIES = ["ridge", "l1", "row_sparse", "nuclear", "graph_fused"]
 CONSTRAINTS = ["nonnegative", "simplex", "total", "ordered", "far_order", "far_box"]
 TAU, FAR = 0.25, 1e20
@@ -50,10 +51,22 @@ def columns(rng, n):
     return a[:, None], a[:, None]
 
 
+class PseudoHuber(mo.Loss):
+    """A user's loss with no conjugate, written so that nothing cancels."""
+
+    def value(self, f, y):
+        return (f - y) ** 2 / (1 + np.hypot(1, f - y))
+
+    def gradient(self, f, y):
+        return (f - y) / np.hypot(1, f - y)
+
+
 class Sample:
-    def __init__(self, seed):
+    def __init__(self, seed, loss=None):
         rng = np.random.default_rng(seed)
         self.loss = str(rng.choice(["squared", *RESIDUAL, *MARGIN, "poisson", "cox"]))
+        self.loss = loss or self.loss
+        self.power, self.dispersion = 1.02 + seed * 0.618 % 0.96, 10 ** (seed * 0.414 % 6 - 4)
         self.T, self.intercept = int(rng.integers(1, 4)), self.loss != "cox" and rng.random() < 0.75
         self.task = np.repeat(np.arange(self.T), rng.integers(25, 45))
         n = len(self.task)
@@ -66,7 +79,7 @@ class Sample:
     def _draw_targets(self, rng, f):
         noise, self.offset = rng.normal(size=len(f)), np.zeros(len(f))
         self.event = (rng.random(len(f)) < 0.7) | (np.diff(self.task, prepend=-1) > 0)
-        if self.loss in RESIDUAL:
+        if self.loss in (*RESIDUAL, "pseudo_huber"):
             is_near_zero = rng.random() < 0.2
             self.y = self.X[:, :2] @ [0.25, 0.75] if is_near_zero else f
             self.y = self.y + noise * (10.0 ** -rng.integers(3, 8) if is_near_zero else 0.5)
@@ -78,6 +91,10 @@ class Sample:
         elif self.loss == "poisson":
             self.y = 1.0 * rng.poisson(np.exp(1 + np.clip(f, -2, 2)))
             self.offset[(self.y == 0) & (rng.random() < 0.4)] = -FAR
+        elif self.loss in DEVIANCES:
+            self.y = 1.0 * rng.negative_binomial(2, 2 / (2 + np.exp(1 + np.clip(f, -2, 2))))
+            self.y *= rng.gamma(2, 1, len(f)) if self.loss == "tweedie" else 1
+            self.y *= 10.0 ** rng.choice([0, 0, -3, 3, 6]) if self.intercept else 1
         else:
             self.y = np.round(10 * rng.exponential(np.exp(-f / 2))) + 1
 
@@ -100,7 +117,8 @@ class Sample:
         options = {"offset": self.offset} if self.offset.any() else {}
         options |= {"event": self.event} if self.loss == "cox" else {"intercept": self.intercept}
         options |= {"tau": TAU} if self.loss == "quantile" else {}
-        objective = getattr(mo, f"{self.loss}_loss")(data, W, **options)
+        options |= {own: getattr(self, own) for k, own in DEVIANCES.items() if k == self.loss}
+        objective = getattr(mo, f"{self.loss}_loss", PseudoHuber)(data, W, **options)
         if self.penalty:
             chain = [nx.path_graph(self.T)] * (self.penalty == "graph_fused")
             objective += self.weight * getattr(mo, self.penalty)(W, *chain)
@@ -148,7 +166,13 @@ class Sample:
 
     def _loss(self, f, y):
         r, short = y - f, np.maximum(1 - y * f, 0)
+        a, b, k = mpf(self.power) - 1, 2 - mpf(self.power), 1 / mpf(self.dispersion)
         losses = {
+            "pseudo_huber": lambda: sqrt(1 + r**2) - 1,
+            "tweedie": lambda: y * exp(f * -a) / a + exp(f * b) / b - y**b / (a * b),
+            "negative_binomial": lambda: (
+                (y + k) * log((exp(f) + k) / (y + k)) + y * (log(y + (y == 0)) - f)
+            ),
             "squared": lambda: r**2,
             "huber": lambda: np.where(abs(r) <= 1, r**2, 2 * abs(r) - 1),
             "quantile": lambda: np.maximum(TAU * r, (TAU - 1) * r),
@@ -204,7 +228,13 @@ class Sample:
     def _objective(self, f, W, is_bare):
         y, offset = self.y, self.offset if is_bare else np.maximum(self.offset, -100)
         r, f = y - offset - f, f + offset
+        a, b, k = self.power - 1, 2 - self.power, 1 / self.dispersion
         losses = {
+            "pseudo_huber": lambda: cp.norm(cp.vstack([r, np.ones(len(y))]), axis=0),
+            "tweedie": lambda: cp.multiply(y, cp.exp(-a * f)) / a + cp.exp(b * f) / b,
+            "negative_binomial": lambda: (
+                cp.multiply(y + k, cp.logistic(f - np.log(k))) - cp.multiply(y, f)
+            ),
             "squared": lambda: cp.square(r),
             "huber": lambda: cp.huber(r),
             "quantile": lambda: cp.maximum(TAU * r, (TAU - 1) * r),
@@ -234,9 +264,9 @@ class Sample:
         return bool(np.any(abs(self.feasible(W) - W) > 1e-14 * terms))
 
 
-def case(seed):
+def case(seed, loss=None):
     """A problem, and what gives (least optimum, greatest optimum, a solution's exact value)."""
-    sample = Sample(seed)
+    sample = Sample(seed, loss)
     by_cvxpy = cache(sample.by_cvxpy)
 
     def oracle(solution):
@@ -252,9 +282,22 @@ def case(seed):
     return sample.problem(), oracle
 
 
-def is_solved_by_cvxpy(seed, best):
+def is_solved_by_cvxpy(seed, best, loss=None):
     """Whether bare CVXPY, on the user's own columns, is within 1e-6 of the best value known."""
-    sample = Sample(seed)
+    sample = Sample(seed, loss)
     with precise:
         best = min(best, sample.by_cvxpy(False))
         return bool(sample.by_cvxpy(True) - best <= 1e-6 * abs(best) < mpmath.inf)
+
+
+class WithLosses:
+    """A family of the same problems, under each of these losses in turn."""
+
+    def __init__(self, *losses):
+        self._losses = losses
+
+    def case(self, seed):
+        return case(seed, self._losses[seed % len(self._losses)])
+
+    def is_solved_by_cvxpy(self, seed, best):
+        return is_solved_by_cvxpy(seed, best, self._losses[seed % len(self._losses)])

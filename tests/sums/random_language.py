@@ -15,6 +15,8 @@ import mtlopt as mo
 from tests.sums.random_problems import CLASSIFICATION, PENALTIES, REGRESSION, Twins, random_penalty
 
 LOSSES = (*REGRESSION, *CLASSIFICATION, "quantile_loss", "epsilon_loss", "poisson_loss", "cox_loss")
+#: The seeds that draw these losses alone.
+DEVIANCES, OF_DEVIANCES = ("tweedie_loss", "negative_binomial_loss"), range(70_000, 80_000)
 BY_ROW = ("multinomial_loss", "residual_norm")
 FURTHER = ("exclusive", "owl", "k_support", "spectral", "squared", "quad_form", "inner")
 ON_TASKS = ("graph", "tree", "mean")
@@ -26,7 +28,7 @@ def random_sum(seed):
     has_loss = rng.random() < 0.94
     blocks, whole = _model(rng, d, T, has_loss)
     if has_loss:
-        predicted = _add_losses(twins, rng, *whole)
+        predicted = _add_losses(twins, rng, *whole, DEVIANCES if seed in OF_DEVIANCES else LOSSES)
     else:
         X, Y = rng.standard_normal((12, d)), rng.standard_normal((12, T))
         predicted = [X @ W for W in whole]
@@ -144,7 +146,7 @@ def _rows(W):
     return [W[j] for j in range(W.shape[0])]
 
 
-def _add_losses(twins, rng, block, W):
+def _add_losses(twins, rng, block, W, losses=LOSSES):
     """One loss, or two that divide the tasks between them. Returns the predictions."""
     (d, T), by_row = W.shape, rng.random() < 0.15
     shared = by_row or rng.random() < 0.3
@@ -157,7 +159,7 @@ def _add_losses(twins, rng, block, W):
     truth = rng.standard_normal((d, 1)) + 0.5 * rng.standard_normal((d, T))
     scores = np.sum(rows * truth.T[task], axis=1) + 2 * rng.standard_normal(len(task))
     shares = [range(T)] if by_row or rng.random() < 0.8 else [range(1), range(1, T)]
-    kinds = [rng.choice(BY_ROW if by_row else LOSSES) for _ in shares]
+    kinds = [rng.choice(BY_ROW if by_row else losses) for _ in shares]
     y = np.zeros(len(task))
     for kind, tasks in zip(kinds, shares, strict=True):
         y[np.isin(task, tasks)] = _targets(kind, rng, scores[np.isin(task, tasks)], T)
@@ -187,6 +189,8 @@ def _add_losses(twins, rng, block, W):
                 "huber_loss": {"delta": tau},
                 "epsilon_loss": {"epsilon": tau},
                 "quantile_loss": {"tau": tau},
+                "tweedie_loss": {"power": 1 + tau},
+                "negative_binomial_loss": {"dispersion": tau},
                 "cox_loss": {"event": like_y(event)},
             }.get(kind, {})
         reduce = str(rng.choice(["sum", "mean", "task_mean"], p=[0.7, 0.15, 0.15]))
@@ -218,7 +222,7 @@ def _targets(kind, rng, scores, T):
         return np.eye(T)[:, scores.reshape(T, -1).argmax(axis=0)].ravel()
     if kind == "cox_loss":
         return np.ceil(5 * rng.exponential(1 / rates))
-    return rng.poisson(rates) if kind == "poisson_loss" else scores
+    return rng.poisson(rates) if kind in ("poisson_loss", *DEVIANCES) else scores
 
 
 def _of_rows(kind, F, Y, weights):
@@ -234,12 +238,18 @@ def _of_task(kind, f, y, w, event, parameter):
     if kind == "cox_loss":
         risks = {t: cp.log_sum_exp((f + np.log(w))[y >= t]) for t in set(y[event])}
         return sum(w[event & (y == t)].sum() * risk for t, risk in risks.items()) - w * event @ f
+    a, b, n = parameter, 1 - parameter, np.abs(y) + 1 / parameter
     each = {
         "squared_loss": cp.square(r),
         "huber_loss": cp.huber(r, parameter),
         "epsilon_loss": cp.pos(cp.abs(r) - parameter),
         "quantile_loss": cp.maximum(parameter * r, (parameter - 1) * r),
         "poisson_loss": cp.exp(f) - margin + xlogy(y, np.abs(y)) - y,
+        "tweedie_loss": cp.multiply(y, cp.exp(-a * f)) / a
+        + cp.exp(b * f) / b
+        - abs(y) ** b / a / b,
+        "negative_binomial_loss": cp.multiply(n, cp.logistic(f + np.log(a)) - np.log(a * n))
+        + (xlogy(y, np.abs(y)) - margin),
         "logistic_loss": cp.logistic(-margin),
         "hinge_loss": cp.pos(1 - margin),
         "squared_hinge_loss": cp.square(cp.pos(1 - margin)),

@@ -73,7 +73,7 @@ def test_random_sums_certify(first):
         assert max(fast.bound, reference.bound) <= min(fast.objective, reference.objective)
 
 
-@pytest.mark.parametrize("first", [0, 20])
+@pytest.mark.parametrize("first", [0, 20, 70_000])
 def test_random_sums_of_the_whole_language_certify(first):
     for seed in range(first, first + 20):
         assert outcome(seed)[0] in ("certified", "infeasible", "no minimum"), seed
