@@ -13,6 +13,8 @@ class OutOfTimeError(Exception):
 
 class _Clock(threading.local):
     deadline = math.inf
+    #: When the proposal that is being judged is due.
+    due = math.inf
     #: All that this thread has spent on loading and compiling.
     loading = 0.0
 
@@ -43,3 +45,18 @@ def check_time() -> None:
     """Call between the pieces of any work that may be long, and that can be dropped."""
     if time.perf_counter() > _clock.deadline:
         raise OutOfTimeError
+
+
+@contextmanager
+def due_by(moment: float) -> Iterator[None]:
+    """For work that must end with an answer, but can give a poorer one sooner: see `due`."""
+    outer, _clock.due = _clock.due, moment
+    try:
+        yield
+    finally:
+        _clock.due = outer
+
+
+def due() -> float:
+    """The `time.perf_counter()` by which a repair should have ended."""
+    return _clock.due

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from mtlopt.clock import loading_seconds
+from mtlopt.clock import due_by, loading_seconds
 from mtlopt.core.evidence import Evidence, combined, repriced
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import OUT_OF_TIME, Note, P, Progress, Steps
@@ -15,6 +15,8 @@ from mtlopt.core.method import OUT_OF_TIME, Note, P, Progress, Steps
 _GROSS = 1e-6
 # One term's rounding can hide that another is still on its way to zero.
 _CHANCES_OF_EXACT_FIT = 4
+# The seconds that a repair has, past the deadline, before it settles for less.
+_GRACE = 0.75
 
 
 class Record(NamedTuple):
@@ -95,7 +97,8 @@ def records_of(
                     outcome.memory = step.memory
                 outcome.method = step.method or outcome.method
                 continue
-            latest = judge(step)
+            with due_by(unloaded + loading_seconds() + _GRACE):
+                latest = judge(step)
             lower = max(outcome.best, latest, key=lambda each: each.bound)
             best, latest = repriced(outcome.best, lower), repriced(latest, lower)
             _refuse_contradiction(best, latest)

@@ -12,7 +12,7 @@ With maxima or bounds, the duals are those of the Lagrangian at the proposed mul
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
@@ -26,7 +26,8 @@ from mtlopt.linalg.affine import Point
 from mtlopt.linalg.rounding import gamma
 from mtlopt.sums.feasibility.bounds import Bounds, exact_multipliers
 from mtlopt.sums.feasibility.constraints import Feasibility
-from mtlopt.sums.feasibility.dual_residual import Absorbers, Allocation
+from mtlopt.sums.feasibility.dual_residual import Absorber, Absorbers, Allocation
+from mtlopt.sums.feasibility.one_sided import has_time_to_project, moved_inside, one_sided_bounds
 from mtlopt.sums.feasibility.orthogonality import Projection, Sizes, refuse_if_too_many
 from mtlopt.sums.feasibility.points import HiddenNodes, uncentred
 from mtlopt.sums.form import Form
@@ -129,10 +130,13 @@ class Repair:
             sizes[s.name] = np.maximum(form.size_of(s), np.abs(s.argument(x))) if is_set else np.inf
             duals[s.name] = s.function.zero_sum(s.function.admissible(y, sizes[s.name]))
         duals |= self._complementary(x, duals)
-        plan = self.plan(duals)
-        witness = self._summing_to_zero(duals, sizes, plan)
-        if any(summand.function.is_linear for summand in form.summands):
-            return self._moved_inside(witness, sizes, plan)
+        if (witness := self._by_one_sided_bounds(duals, sizes)) is None:
+            if not has_time_to_project(form, self._one_sided):
+                return Witness({})
+            plan = self.plan(duals)
+            witness = self._summing_to_zero(duals, sizes, plan)
+            if any(summand.function.is_linear for summand in form.summands):
+                return self._moved_inside(witness, sizes, plan)
         if not 1 < (gauge := self._gauge(witness.duals)) < math.inf:
             return witness
         return replace(witness, duals={name: y / gauge for name, y in witness.duals.items()})
@@ -141,11 +145,11 @@ class Repair:
         """Let the next dual find its own basis of the free directions."""
         self._plans = {}
 
-    def plan(self, duals: Point | None = None) -> Plan:
+    def plan(self, duals: Point | None = None, bounds: Sequence[Absorber] = ()) -> Plan:
         """Who absorbs what beside duals of this size; without them, wherever anything can."""
-        masks = self._absorbers.masks(duals)
+        masks = self._absorbers.masks(duals) + [bound.capacity > 0 for bound in bounds]
         if (key := b"".join(mask.tobytes() for mask in masks)) not in self._plans:
-            allocation = Allocation(self.form, self._absorbers.each, masks)
+            allocation = Allocation(self.form, [*self._absorbers.each, *bounds], masks)
             refuse_if_too_many(self.form, allocation.basic)
             free = self._lend(allocation.basic)
             self._plans = {key: (allocation, Projection(self.form, free, allocation.flowing))}
@@ -212,6 +216,22 @@ class Repair:
             y, slack = duals[s.name], _SLACK * form.size_of(s)
             if (edges := s.function.active_bounds(s.argument(x), slack)) is not None:
                 yield s.name, y * (edges | (np.abs(y) * slack <= _NOTICEABLE * cost))
+
+    def _by_one_sided_bounds(self, duals: Point, sizes: Sizes) -> Witness | None:
+        """With those absorbing what would be many free directions; None unless they can."""
+        if not (bounds := self._one_sided):
+            return None
+        witness = self._summing_to_zero(duals, sizes, self.plan(duals, bounds))
+        for bound in (bound for bound in bounds if bound.summand.name in witness.basic):
+            basic = witness.basic[bound.summand.name]
+            if (inside := moved_inside(self.form, bound, basic, witness.duals)) is None:
+                return None
+            witness = replace(witness, duals=inside)
+        return witness
+
+    @cached_property
+    def _one_sided(self) -> list[Absorber]:
+        return one_sided_bounds(self.form)
 
     def _summing_to_zero(self, duals: Point, sizes: Sizes, plan: Plan) -> Witness:
         allocation, projection = plan

@@ -8,6 +8,7 @@ conflict, since it alone works in each variable's own units.
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, lsmr
 
 from mtlopt.arrays import Array
+from mtlopt.clock import OutOfTimeError, check_time, due, until
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.maps import Sized
 from mtlopt.optimize.line_search import backtrack
@@ -55,7 +57,11 @@ class Feasibility:
         self.fallback = self.nearest(self.form.zeros(), 3000)
 
     def repaired(self, given: Point) -> Point | None:
-        return self.nearest(given) or self.fallback
+        if self.fallback is None:
+            return self.nearest(given)
+        with suppress(OutOfTimeError), until(due()):
+            return self.nearest(given) or self.fallback
+        return self.fallback
 
     def nearest(self, given: Point, sweeps: int = 300) -> Point | None:
         """A point near the given one at which each entry holds to its own rounding; or None."""
@@ -79,6 +85,7 @@ class Feasibility:
 
     def _in_turn(self, x: dict[str, Array], sweeps: int) -> Point | None:
         for _ in range(sweeps):
+            check_time()
             before = dict(x)
             violated = {summand: _project(summand, x) for summand in self.constraints}
             is_exact = len(violated) == 1 and self.constraints[0].argument.lone
@@ -166,6 +173,7 @@ class _Units:
         linear = {summand: summand.argument.linear for summand in violated}
 
         def forward(flat: Array) -> Array:
+            check_time()
             step = {name: units[name] * part for name, part in unflattened(flat, units).items()}
             return flattened({s: roots[s](A(step) / self.scales[s]) for s, A in linear.items()})
 

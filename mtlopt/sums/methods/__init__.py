@@ -16,6 +16,7 @@ from mtlopt.sums.methods.reductions.whitening import Whitening
 from mtlopt.sums.methods.reductions.working_sets import WorkingSetSettings, on_working_sets
 from mtlopt.sums.methods.row_scales import PROJECTED_NEWTON
 from mtlopt.sums.methods.semismooth_newton import SEMISMOOTH_NEWTON
+from mtlopt.sums.methods.task_programs import ACTIVE_SET
 
 _ADVICE = 'use method="auto", which goes on with other methods'
 _DESCENT, _ADMM = (replace(method, name="working_set") for method in (COORDINATE_DESCENT, ADMM))
@@ -35,6 +36,7 @@ _WHITENED = (
     PROJECTED_NEWTON,
     COVARIANCE,
     NEWTON_CG,
+    ACTIVE_SET,
     DUAL_COORDINATE_DESCENT,
     ADMM,
     replace(ADMM, name="splitting"),

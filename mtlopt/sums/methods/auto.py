@@ -20,6 +20,7 @@ from mtlopt.sums.methods.reductions.working_sets import on_working_sets
 from mtlopt.sums.methods.requirements import needs_proxes
 from mtlopt.sums.methods.row_scales import PROJECTED_NEWTON
 from mtlopt.sums.methods.semismooth_newton import SEMISMOOTH_NEWTON
+from mtlopt.sums.methods.task_programs import ACTIVE_SET, suits_active_sets
 from mtlopt.sums.repair import Proposal
 from mtlopt.threads import one_blas_pool
 
@@ -49,6 +50,11 @@ def _large_and_kinked(form: Form) -> str | None:
 
 def _large_and_costly(form: Form) -> str | None:
     return reason if (reason := _large_and_sparse(form)) and not _kinked_loss(form) else None
+
+
+def _own_constraints(form: Form) -> str | None:
+    reason = "the loss is squared, and each constraint lies within one task"
+    return reason if suits_active_sets(form) else None
 
 
 def _kinked_loss(form: Form) -> str | None:
@@ -145,6 +151,7 @@ CONVEX: Table[Form, Proposal] = Table(
         Entry(linear_models.NEWTON_CG, _large_and_costly, lambda form: {"max_steps": 200}),
         Entry(direct.DIRECT, _all_quadratic),  # it refines its way past nearly dependent columns
         _FIRST,
+        Entry(replace(ACTIVE_SET, obstacle=needs_proxes), _own_constraints),
         _turn(covariance.COVARIANCE, _few_features),
         _turn(PROJECTED_NEWTON, _sparse_rows),
         _turn(COORDINATE_DESCENT, _sparse_rows, _passes),

@@ -18,8 +18,10 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.cholesky import REGULARIZATION
+from mtlopt.linalg.designs import Design
 from mtlopt.sums.algebra.bordered import BorderedFactor
 from mtlopt.sums.algebra.orthogonalized import OrthogonalizedEquations, is_affordable
+from mtlopt.sums.algebra.row_blocks import RowBlocks
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.methods.projections import Fit, as_fit, unit_basis
 from mtlopt.sums.methods.ridge import gram_matrices
@@ -28,6 +30,10 @@ from mtlopt.sums.methods.ridge import gram_matrices
 _LEAST_STAGE = 48
 # Sparse products run this many times slower than dense ones.
 _SPARSE_COST = 100
+# From so many operations in A'D A, dense blocks of A repay the finding of them.
+_WORTH_BLOCKS = 2e6
+# So many unknowns are factorised as one stage sooner than such an A shows their ties.
+_FEW_UNKNOWNS = 300
 
 
 class TaskSystem:
@@ -55,6 +61,7 @@ class TaskSystem:
         self._task = np.concatenate(tasks)
         self._fits = {s: fit for s in form.summands if (fit := self._as_fit(s))}
         self._matrices: dict[Summand, Matrix] = {}
+        self._blocks: dict[Summand, RowBlocks] = {}
         self._border = int(np.sum(self._task < 0)) + groups
 
     def _as_fit(self, summand: Summand) -> Fit | None:
@@ -71,6 +78,8 @@ class TaskSystem:
             across = nonzeros / math.prod(summand.argument.shape)
             if (fit := self._fits.get(summand)) and not sp.issparse(fit.design.X):
                 forming += 2 * fit.design.nonzeros * fit.design.source[0]
+            elif _has_dense_rows(summand):
+                forming += nonzeros * (2 * across + _SPARSE_COST)
             else:
                 forming += _SPARSE_COST * nonzeros * across
 
@@ -88,19 +97,35 @@ class TaskSystem:
     @cached_property
     def _stages(self) -> tuple[Array, int, bool]:
         """The tasks in order, how many make a stage, and whether stages meet."""
-        if self._dense:
+        others = [summand for summand in self.form.summands if summand not in self._fits]
+        is_narrow = self._T * self._width <= _FEW_UNKNOWNS
+        if self._dense or (is_narrow and any(map(_has_dense_rows, others))):
             return np.arange(self._T), self._T, False
-        own = np.flatnonzero(self._task >= 0)
-        members = np.ones(len(own)), (own, self._task[own])
-        owners, ties = sp.csr_array(members, (len(self._task), self._T)), sp.eye_array(self._T)
-        for summand in (s for s in self.form.summands if s not in self._fits):
-            touched = abs(self.matrix(summand)) @ owners
+        ties = sp.eye_array(self._T)
+        for summand in others:
+            touched = self._touched(summand)
             ties = ties + touched.T @ touched
         order = reverse_cuthill_mckee(sp.csr_array(ties), symmetric_mode=True)
         place, (first, second) = np.argsort(order), ties.nonzero()
         if not (bandwidth := int(np.abs(place[first] - place[second]).max())):
             return np.arange(self._T), 1, False
         return order, min(max(bandwidth, -(-_LEAST_STAGE // self._width)), self._T), True
+
+    def _touched(self, summand: Summand) -> Matrix:
+        """Positive where a row of its A reads a task's unknowns."""
+        own = np.flatnonzero(self._task >= 0)
+        members = np.ones(len(own)), (own, self._task[own])
+        return abs(self.matrix(summand)) @ sp.csr_array(members, (len(self._task), self._T))
+
+    def _gram(self, summand: Summand, diagonal: Array, dense: Array | None) -> Matrix:
+        """Its A'D A, as COO."""
+        A = self.matrix(summand)
+        if dense is not None or not _has_dense_rows(summand):
+            return sp.coo_array(A.T @ ((sp.diags_array(diagonal) if dense is None else dense) @ A))
+        if summand not in self._blocks:  # of the rows that read the same tasks
+            codes = np.random.default_rng(0).integers(1 << 40, size=self._T)
+            self._blocks[summand] = RowBlocks(A, (self._touched(summand) > 0) @ codes)
+        return self._blocks[summand].gram(diagonal)
 
     @cached_property
     def _places(self) -> Array:
@@ -132,9 +157,7 @@ class TaskSystem:
             if summand in self._fits and summand not in dense:
                 self._add_fit(blocks, self._fits[summand], diagonal)
                 continue
-            A = self.matrix(summand)
-            D = dense[summand] if summand in dense else sp.diags_array(diagonal.ravel())
-            entries = sp.coo_array(A.T @ (D @ A))
+            entries = self._gram(summand, diagonal.ravel(), dense.get(summand))
             i, j, values = places[entries.row], places[entries.col], entries.data
             for target, step in ((blocks, 0), (below, 1))[: 1 + are_tied]:
                 own = (i < n) & (j < n) & (i // size == j // size + step)
@@ -172,6 +195,16 @@ class TaskSystem:
         for rows, own_rows, left in parts:
             for columns, own_columns, right in parts:
                 by_task[..., rows, columns] += left * right * grams[..., own_rows, own_columns]
+
+
+def _has_dense_rows(summand: Summand) -> bool:
+    """Whether it reads a dense X, and a large one."""
+    argument = summand.argument
+    maps = [outer for node in argument.nodes() for outer, _ in node.routes]
+    is_dense = [not sp.issparse(outer.X) for outer in maps if isinstance(outer, Design)]
+    if not (is_dense and all(is_dense)):
+        return False
+    return argument.nonzeros**2 >= _WORTH_BLOCKS * math.prod(argument.shape)
 
 
 def bordered_grams(fit: Fit, weights: Array) -> Array:

@@ -1,0 +1,169 @@
+"""Many small quadratic programs, each by a compiled active-set method:
+
+    min  v'H v / 2 - b'v    over  lower <= v <= upper,  with  E v = 0
+
+The method of multipliers (Rockafellar, 1976) leaves only the box, so any start will do. With
+K = H + rho E'E, a round minimises over the box as Stark and Parker (1995) do, and then moves y:
+
+    g = H v - b + E'(y + rho E v)
+    step by -inv(K) g on the free entries, as far as the first bound, and hold what meets it
+    after a whole step, free the held entry whose g points furthest inside
+    once there is none,  y += rho E v
+
+Cholesky's factor of K on the free entries is updated as they change (Golub and Van Loan, Matrix
+Computations, section 6.5.4). Each round finds g afresh, and so also refines the last one's answer.
+"""
+
+import numpy as np
+
+from mtlopt.arrays import EPSILON, Array
+from mtlopt.compiled import compiled
+
+# Of K's diagonal. It keeps a step bounded along directions that have no curvature.
+_DAMPING = 1e-13
+_STEPS_PER_ENTRY = 20
+
+_compiled = compiled(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+
+@_compiled
+def _append(K: Array, L: Array, free: Array, count: int, entry: int) -> None:
+    row, left = L[count], K[entry, entry]
+    for i in range(count):
+        value, above = K[entry, free[i]], L[i]
+        for j in range(i):
+            value -= above[j] * row[j]
+        row[i] = value / above[i]
+        left -= row[i] ** 2
+    row[count] = np.sqrt(max(left, 0.0) + _DAMPING * max(K[entry, entry], 1.0))
+    free[count] = entry
+
+
+@_compiled
+def _remove(L: Array, free: Array, count: int, place: int) -> None:
+    for i in range(place, count - 1):
+        free[i] = free[i + 1]
+        for j in range(i + 2):
+            L[i, j] = L[i + 1, j]
+    for i in range(place, count - 1):  # a rotation clears each entry above the diagonal
+        length = np.sqrt(L[i, i] ** 2 + L[i, i + 1] ** 2)
+        cos, sin = L[i, i] / length, L[i, i + 1] / length
+        for k in range(i, count - 1):
+            first, second = L[k, i], L[k, i + 1]
+            L[k, i], L[k, i + 1] = cos * first + sin * second, cos * second - sin * first
+
+
+@_compiled
+def _newton_step(L: Array, free: Array, count: int, g: Array, step: Array) -> None:
+    for i in range(count):
+        value, row = -g[free[i]], L[i]
+        for j in range(i):
+            value -= row[j] * step[j]
+        step[i] = value / row[i]
+    for i in range(count - 1, -1, -1):
+        row = L[i]
+        step[i] = value = step[i] / row[i]
+        for j in range(i):
+            step[j] -= value * row[j]
+
+
+@_compiled
+def _add(total: Array, factor: float, row: Array) -> None:
+    for j in range(len(total)):
+        total[j] += factor * row[j]
+
+
+@_compiled
+def _over_box(
+    K: Array,
+    L: Array,
+    free: Array,
+    count: int,
+    g: Array,
+    v: Array,
+    box: tuple[Array, Array],
+    noise: float,
+) -> tuple[int, Array]:
+    """It moves v, and returns how many entries are then free, and the move without v's rounding."""
+    (lower, upper), step, moved = box, np.empty(len(v)), np.zeros(len(v))
+    may_enter = lower < upper
+    may_enter[free[:count]] = False
+    entered = -1
+    for _ in range(_STEPS_PER_ENTRY * len(v)):
+        _newton_step(L, free, count, g, step)
+        length, blocking, edge = 1.0, -1, 0.0
+        for i in range(count):
+            j = free[i]
+            bound = upper[j] if step[i] > 0 else lower[j]
+            if abs(bound - v[j]) < length * abs(step[i]):
+                length, blocking, edge = abs((bound - v[j]) / step[i]), i, bound
+        for i in range(count):
+            j, change = free[i], length * step[i]
+            v[j], moved[j] = min(max(v[j] + change, lower[j]), upper[j]), moved[j] + change
+            _add(g, change, K[j])
+        if blocking >= 0:
+            j = free[blocking]
+            v[j], may_enter[j] = edge, length > 0 or j != entered  # else rounding let it in
+            _remove(L, free, count, blocking)
+            count -= 1
+            continue
+        entered, steepest = -1, noise
+        for j in range(len(v)):
+            inward = g[j] if v[j] == upper[j] else -g[j]
+            if may_enter[j] and inward > steepest:
+                entered, steepest = j, inward
+        if entered < 0:
+            break
+        _append(K, L, free, count, entered)
+        count, may_enter[entered] = count + 1, False
+    return count, moved
+
+
+@_compiled
+def minimize_each(
+    H: Array,
+    b: Array,
+    E: Array,
+    lower: Array,
+    upper: Array,
+    v: Array,
+    y: Array,
+    rho: float,
+    rounds: int,
+) -> None:
+    """Every array has a program along its first axis, but H may have one for all.
+
+    It improves v, which is in its box, and y in place. H's diagonal and E's rows are about 1.
+    """
+    size = v.shape[1]
+    K, L, free = np.empty((size, size)), np.empty((size, size)), np.empty(size, np.intp)
+    for t in range(len(v)):
+        own, rows, x = H[t % len(H)], E[t], v[t]
+        for j in range(size):
+            for k in range(size):
+                K[j, k] = own[j, k]
+            for row in rows:
+                if row[j]:
+                    _add(K[j], rho * row[j], row)
+        count, last = 0, np.inf
+        for j in range(size):
+            if lower[t, j] < x[j] < upper[t, j]:
+                _append(K, L, free, count, j)
+                count += 1
+        for _ in range(rounds):
+            g, misses = -b[t], np.empty(len(rows))
+            for j in range(size):
+                if x[j]:
+                    _add(g, x[j], own[j])
+            for i, row in enumerate(rows):
+                misses[i] = np.sum(row * x)
+                _add(g, y[t, i] + rho * misses[i], row)
+            noise = 8 * EPSILON * max(np.abs(b[t]).max(), np.abs(x).max())
+            count, moved = _over_box(K, L, free, count, g, x, (lower[t], upper[t]), noise)
+            change = np.abs(moved).max()
+            for i, row in enumerate(rows):
+                miss = misses[i] + np.sum(row * moved)
+                y[t, i], change = y[t, i] + rho * miss, max(change, abs(miss))
+            if change <= noise or last <= change <= noise / np.sqrt(EPSILON):
+                break
+            last = change

@@ -1,0 +1,134 @@
+"""Constraints within each task, and dense ones across tasks, against bare CVXPY."""
+
+import math
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import mtlopt as mo
+from mtlopt.clock import due_by
+from mtlopt.core.problem import program_of
+from mtlopt.sums.algebra.row_blocks import RowBlocks
+from mtlopt.sums.feasibility import one_sided
+from mtlopt.sums.methods import task_system
+from mtlopt.sums.repair import Proposal
+
+pytestmark = pytest.mark.filterwarnings("ignore::mtlopt.InterceptWarning")
+
+W = mo.Block("W")
+N, D, T = 14, 8, 3
+C = np.random.default_rng(9).normal(size=(2, D))
+
+#: They read the same on a block and on a CVXPY variable.
+CONSTRAINTS = {
+    "simplex": lambda V: [V >= 0, V.sum(axis=0) == 1],
+    "nonnegative": lambda V: [V >= 0],
+    "capped": lambda V: [V >= 0, V <= 0.2, V.sum(axis=0) <= 1],
+    "nonpositive": lambda V: [V <= -0.1, C @ V >= -1],
+    "monotone": lambda V: [V[1:] >= V[:-1], V >= -0.3],
+    "in one task": lambda V: [V[:, 1].sum() == 2, V[:3] >= 0],
+}
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(one_sided, "MANY_ENTRIES", 1)
+
+
+def stated(kind, seed=0, *, n=N, intercept=False, ridge=0.0, missing=False):
+    """The problem, and CVXPY's optimum."""
+    rng = np.random.default_rng(seed)
+    X, Y = rng.normal(size=(n, D)) * rng.uniform(0.2, 5, D), 3 * rng.normal(size=(n, T))
+    seen = rng.random((n, T)) >= 0.2 * missing
+    V, b = cp.Variable((D, T)), cp.Variable((1, T))
+    residuals = (X @ V + intercept * np.ones((n, 1)) @ b - Y)[seen]
+    cost = cp.sum_squares(residuals) + ridge * cp.sum_squares(V)
+    optimum = cp.Problem(cp.Minimize(cost), CONSTRAINTS[kind](V)).solve("CLARABEL")
+    loss = mo.squared_loss(mo.Tasks(X, np.where(seen, Y, np.nan)), W, intercept=intercept)
+    return mo.Problem(loss + ridge * mo.ridge(W), CONSTRAINTS[kind](W)), optimum
+
+
+@pytest.mark.parametrize("kind", CONSTRAINTS)
+@pytest.mark.parametrize(
+    "options", [{}, {"intercept": True, "missing": True}, {"ridge": 0.5, "n": 5}], ids=str
+)
+def test_active_sets_agree_with_cvxpy(kind, options, as_if_large):
+    problem, optimum = stated(kind, **options)
+    solution = problem.solve(1e-8, "active_set")
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(optimum, rel=1e-7)
+
+
+def test_a_singular_gram_matrix_does_no_harm(as_if_large):
+    problem, optimum = stated("simplex", n=3)
+    solution = problem.solve(1e-8, "active_set")
+    assert (solution.status, solution.objective) == ("optimal", pytest.approx(optimum, rel=1e-7))
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"), [("nonnegative", "active_set"), ("simplex", "admm"), ("capped", "admm")]
+)
+def test_one_sided_bounds_leave_no_free_direction(kind, method, as_if_large, monkeypatch, tmp_path):
+    monkeypatch.setattr(one_sided, "_SECONDS_PER_ENTRY", math.inf)  # never the other way
+    problem, optimum = stated(kind)
+    solution = problem.solve(method=method, time_limit=60)
+    assert solution.status == "optimal"
+    assert solution.bound <= optimum * (1 + 1e-8)
+    solution.save_certificate(tmp_path / "proof.npz")
+    assert mo.recheck(tmp_path / "proof.npz").gap <= 1e-6
+
+
+@pytest.mark.parametrize("kind", CONSTRAINTS)
+def test_no_point_proves_too_much_by_one_sided_bounds(kind, as_if_large):
+    (problem, optimum), rng = stated(kind), np.random.default_rng(1)
+    best = problem.solve()["W"]
+    for size in 1e-9, 1e-3, 1:
+        evidence = program_of(problem).judge(Proposal({"W": best + size * rng.normal(size=(D, T))}))
+        assert evidence.bound <= optimum * (1 + 1e-8)
+
+
+def test_a_repair_that_is_overdue_settles_for_a_known_point(as_if_large):
+    program = program_of(stated("simplex")[0])
+    proposal = Proposal({"W": np.random.default_rng(0).random((D, T))})
+    with due_by(0.0):
+        late = program.judge(proposal)
+    known = program.repair.feasibility.fallback["W"]
+    assert np.array_equal(late.point["W"], known)
+    assert not np.allclose(program.judge(proposal).point["W"], known)
+
+
+def test_a_constraint_across_tasks_is_named():
+    loss = mo.squared_loss(mo.Tasks(np.eye(3), np.eye(3)), W)
+    with pytest.raises(ValueError, match="ties tasks together"):
+        mo.Problem(loss, [W.sum(axis=1) == 1]).solve(method="active_set")
+
+
+def test_auto_takes_active_sets_for_many_tasks():
+    rng = np.random.default_rng(0)
+    X, Y = rng.random((250, 40)), rng.random((250, 200))
+    solution = mo.Problem(mo.squared_loss(mo.Tasks(X, Y), W), CONSTRAINTS["simplex"](W)).solve()
+    assert (solution.status, solution.method) == ("optimal", "active_set")
+
+
+def test_row_blocks_give_the_product_under_any_labels():
+    rng = np.random.default_rng(0)
+    A, weights = sp.random_array((30, 9), density=0.2, format="csr", rng=rng), rng.random(30)
+    product = RowBlocks(A, rng.integers(4, size=30)).gram(weights).toarray()
+    assert product == pytest.approx(A.toarray().T * weights @ A.toarray())
+
+
+@pytest.mark.parametrize("few", [0, 300])
+def test_non_crossing_quantiles_by_dense_blocks(few, monkeypatch):
+    monkeypatch.setattr(task_system, "_WORTH_BLOCKS", 1)
+    monkeypatch.setattr(task_system, "_FEW_UNKNOWNS", few)
+    rng, tau = np.random.default_rng(0), np.array([0.4, 0.5, 0.6])
+    X, Y = rng.normal(size=(40, 4)), np.tile(rng.normal(size=(40, 1)), 3)
+    f = X @ (V := cp.Variable((4, 3)))
+    cost = cp.sum(cp.pos(f - Y) + cp.multiply(tau[None], Y - f)) + cp.sum_squares(V)
+    optimum = cp.Problem(cp.Minimize(cost), [f[:, 1:] + 0.05 >= f[:, :-1]]).solve("CLARABEL")
+    objective, f = mo.quantile_loss(mo.Tasks(X, Y), W, tau=tau) + mo.ridge(W), X @ W
+    solution = mo.Problem(objective, [f[:, 1:] + 0.05 >= f[:, :-1]]).solve()
+    assert (solution.status, solution.method) == ("optimal", "interior_point")
+    assert solution.objective == pytest.approx(optimum, rel=1e-6)
