@@ -5,7 +5,8 @@ By Fenchel's inequality, w f(z) >= <y, z> - w f*(y / w). So if sum_i A_i' y_i = 
     at least  sum_i <c_i, y_i> - w_i f_i*(y_i / w_i).
 
 Under a limit of k non-zero rows, each part of the search has such a bound, for the convex problem
-that may use all the part's rows.
+that may use all the part's rows. A ridge on the limited block is zero in the rows that a support
+omits, so Fenchel's inequality is needed only in the others, and spares those rows' conjugates.
 """
 
 import math
@@ -14,13 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from flint import arb
 
-from .archive import Shape, Spec, balls, count, indices, number, summed
-from .arithmetic import UNIT, Balls, least, total, zeros
+from .archive import Shape, Spec, balls, count, indices, nonnegative, number, summed
+from .arithmetic import UNIT, Balls, above, least, total, zeros
 from .duals import exact_duals
-from .losses import Function
+from .losses import Function, ratios
 from .maps import Affine, times
 from .penalties import box, function_of
-from .search import parts
+from .search import Part, parts
 from .verdicts import assume, expect, require
 
 
@@ -41,11 +42,13 @@ def enclose(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb]:
     else:
         limit, k = terms.pop(), count(problem["row_budget"]["k"])
         require(point["rows"].size <= k, f"the point uses over {k} rows")
+        each = [bound_of([*terms, _on(limit, w["rows"])], w, size) for w in witness["duals"]]
+        costs, leaves = [_ridge_costs(problem, terms, duals) for _, duals in each], []
         for part, which in parts(np.arange(limit.shape[0]), k, witness["tree"]):
             is_allowed = np.isin(part.allowed, witness["duals"][which]["rows"])
             require(is_allowed, "its search leaves some supports uncovered")
-        each = (bound_of([*terms, _on(limit, w["rows"])], w, size) for w in witness["duals"])
-        (bound, duals), terms = min(each, key=lambda b: b[0]), [*terms, _on(limit, point["rows"])]
+            leaves.append((least(each[which][0] + _spared(costs[which], part)), each[which][1]))
+        (bound, duals), terms = min(leaves, key=lambda b: b[0]), [*terms, _on(limit, point["rows"])]
     return bound, total([value_of(term, x, y) for term, y in zip(terms, duals, strict=True)])
 
 
@@ -81,6 +84,30 @@ def _on(limit: Term, rows: Any) -> Term:
     is_held[indices(rows, len(is_held))] = 0
     ends = {"below": is_held, "above": is_held, "lower": 0, "upper": 0}
     return limit._replace(function=box(ends, limit.shape))
+
+
+def _ridge_costs(problem: Spec, terms: list[Term], duals: list[Balls]) -> Balls:
+    """At most each row's share of w f*(y / w), for the first ridge on the budget's own block."""
+    budget = problem["row_budget"]
+    name, shape = _lone(budget["argument"]), tuple(map(count, budget["shape"]))
+    for spec, term, y in zip(problem["terms"], terms, duals, strict=False):
+        is_alike = name is not None and (_lone(spec["argument"]), term.shape) == (name, shape)
+        if spec["function"]["kind"] == "square" and is_alike and len(shape) == 2:
+            weights = nonnegative(spec["function"]["weights"], shape) * (4 * term.weight)
+            return -above(-(y.reshape(shape) * ratios(y.reshape(shape), weights)).sum(axis=1))
+    return zeros(shape[0])
+
+
+def _lone(argument: Spec) -> str | None:
+    """The name of the variable, if the argument is nothing else."""
+    (name, factor), *others = argument["variables"] or [(None, 0)]
+    return None if factor != 1 or others or argument["products"] or argument["constants"] else name
+
+
+def _spared(costs: Balls, part: Part) -> arb:
+    """The least that the rows outside one of its supports cost together."""
+    omitted = sorted(costs[part.free])[: len(part.free) - part.slots]
+    return total(np.delete(costs, part.allowed)) + sum(omitted)
 
 
 def bound_of(terms: list[Term], witness: Spec, size: int) -> tuple[arb, list[Balls]]:

@@ -29,6 +29,7 @@ from mtlopt.sums.proof.branches import has_slack_variables, lagrangian, plainest
 from mtlopt.sums.proof.correction import Columns
 from mtlopt.sums.proof.exact_dual import ExactDuals
 from mtlopt.sums.proof.free_directions import FreeDirections
+from mtlopt.sums.proof.supports import on_part
 from mtlopt.sums.proof.witness import Witness
 
 
@@ -291,7 +292,7 @@ def _search(form: Form, duals_of: Callable[[Form], _Duals], k: int, evidence: Ev
     for node, _, witness in leaves:
         # The check scales a witness into its domains, and a leaf keeps the one that it was given.
         restricted = form.restricted(node.allowed)
-        checked = None if witness is None else check(restricted, witness).witness
+        checked = None if witness is None else check(on_part(form, node), witness).witness
         duals.append(duals_of(restricted).stated(checked) | {"rows": node.allowed})
     return {"duals": duals, "tree": np.array(list(_tree(root, [leaf.node for leaf in leaves])))}
 

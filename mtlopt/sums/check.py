@@ -39,6 +39,7 @@ from mtlopt.sums.proof.branches import (
 )
 from mtlopt.sums.proof.exact_dual import Enclosure, ExactDuals
 from mtlopt.sums.proof.objective import Objective
+from mtlopt.sums.proof.supports import on_part
 from mtlopt.sums.proof.witness import Witness, own_copy
 
 #: The gap below which twice the precision is not worth its time, unless a tolerance says so.
@@ -219,7 +220,7 @@ def _per_weight(summand: Summand, box: Enclosure, gauge: float) -> tuple[Array, 
 
 
 class SupportSearch:
-    """A partition of a row budget's supports. A part's bound is that of the sum on all its rows."""
+    """A partition of a row budget's supports. `proof.supports` has the sum that bounds a part."""
 
     def __init__(self, form: Form) -> None:
         assert form.budget is not None
@@ -241,6 +242,6 @@ class SupportSearch:
         )
 
     def _bound(self, node: Node, witness: Witness) -> Rounded:
-        evidence = check(self._form.restricted(node.allowed), witness)
+        evidence = check(on_part(self._form, node), witness)
         self._aliased |= dict.fromkeys(evidence.aliased)
         return evidence.dual

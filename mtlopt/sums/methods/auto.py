@@ -186,13 +186,16 @@ def guarded(method: Method[Form, Proposal], advice: str = _STALLED) -> Method[Fo
     )
 
 
+def _branch_and_bound(
+    given: row_budget.Budgeted, progress: Progress, settings: row_budget.SearchSettings
+) -> Steps[Proposal]:
+    from mtlopt.sums.methods.best_subset import search  # loads much of `subsets`
+
+    return search(given, progress, lambda form, inner: auto(form).run(form, inner), settings.nodes)
+
+
 BRANCH_AND_BOUND: Method[Any, Proposal] = Method(
-    "branch_and_bound",
-    lambda given, progress, settings: row_budget.search(
-        given, progress, lambda form, inner: auto(form).run(form, inner), settings.nodes
-    ),
-    row_budget.needs_budget,
-    row_budget.SearchSettings,
+    "branch_and_bound", _branch_and_bound, row_budget.needs_budget, row_budget.SearchSettings
 )
 
 
