@@ -2,6 +2,7 @@
 
 from solvers.case import CLARABEL, OSQP, OURS, SCS, Case, Spec, spec
 from solvers.kernel_cases import KERNEL_CASES
+from solvers.large_cases import LARGE_CASES
 
 __all__ = ["CASES", "OURS", "Case", "Spec", "spec"]
 
@@ -48,6 +49,7 @@ CASES = (
     Case("own-norm", "A user's l-infinity,1 norm, 300 x 5,000, 20 tasks, against the built-in",
          spec("row_maxima", True), (OURS,), 1 / 3, spec("row_maxima", False)),
     *KERNEL_CASES,
+    *LARGE_CASES,
     Case("wide-l21", "l2,1, sparse, 15 x 400 x 150,000", spec("wide_lasso", *_WIDE), most_mb=2000),
     Case("wide-low-rank", "Low-rank + row-sparse, sparse, 15 x 400 x 150,000",
          spec("wide_low_rank", *_WIDE), most_mb=2000, cap=60),

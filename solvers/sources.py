@@ -10,9 +10,11 @@ from scipy.io import loadmat
 import mtlopt as mo
 from mtlopt.arrays import Array, Matrix
 from mtlopt.data.generators import planar_tasks, related_tasks
+from solvers import large_instances
 from solvers.instances import (
     Ball,
     Coupled,
+    Instance,
     KernelRidge,
     Lasso,
     LowRank,
@@ -225,6 +227,10 @@ class Sources:
 
     def _sizes(self, n: int, d: int, T: int) -> tuple[int, int, int]:
         return self._few(n, 120), self._few(d), self._few(T, 6)
+
+    def large(self, generator: str, n: int, d: int, T: int, *options: str) -> Instance:
+        sizes = self._few(n, 60), self._few(d), self._few(T, 3)
+        return getattr(large_instances, generator)(*sizes, *options)
 
     def _few(self, size: int, most: int = 12) -> int:
         return min(size, most) if self.quick else size

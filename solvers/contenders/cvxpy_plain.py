@@ -13,6 +13,7 @@ from mtlopt.arrays import Array
 from mtlopt.data.antecedents import Antecedents
 from solvers.contenders import Answer, Contender, powers_of_ten
 from solvers.instances import Instance, LowRank, Machine, Named, OnGraph, Published, Supervised
+from solvers.large_instances import NonCrossing
 
 
 def low_rank(instance: LowRank) -> cp.Problem:
@@ -74,6 +75,7 @@ _MODELS: dict[type, Callable[[Any], cp.Problem]] = {
     OnGraph: on_graph,
     Published: published,
     Named: lambda instance: instance.problem().to_cvxpy(),
+    NonCrossing: lambda instance: instance.problem().to_cvxpy(),
     Machine: frmtl,
 }
 
@@ -105,7 +107,9 @@ def _is_qp(instance: Instance) -> bool:
 
 
 def _is_conic(instance: Instance) -> bool:
-    return isinstance(instance, LowRank | OnGraph | Published | Named) or _is_qp(instance)
+    return isinstance(instance, LowRank | OnGraph | Published | Named | NonCrossing) or _is_qp(
+        instance
+    )
 
 
 SCS = Contender("CVXPY, SCS", partial(solve, "SCS"), _is_conic, powers_of_ten(-4, -10))

@@ -34,6 +34,12 @@ INSTANCES = {
     "linear": partial(TINY.documents, 90, 12, 3),
     "ball": partial(TINY.cloud, 100, 4),
     "subset": planted,
+    "hinge labels": partial(TINY.large, "labels", 60, 12, 1, "hinge"),
+    "logistic labels": partial(TINY.large, "labels", 60, 12, 2, "logistic"),
+    **{
+        name: partial(TINY.large, name, 40, 6, 3)
+        for name in ("mixtures", "non_crossing", "best_subset")
+    },
     "path": partial(TINY.lasso_path, "0.6"),
     **{
         name: partial(TINY.published, name, 30, 6, 6)

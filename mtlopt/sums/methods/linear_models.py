@@ -18,7 +18,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.clock import OutOfTimeError, check_time
 from mtlopt.core.method import OUT_OF_TIME, Method, Progress, Steps
-from mtlopt.linalg.couplings import DenseKernel
+from mtlopt.linalg.couplings import DenseKernel, TaskKernel
 from mtlopt.optimize.dual_coordinate_descent import DualCdSettings, dual_cd_points
 from mtlopt.optimize.dual_qp import DualQP
 from mtlopt.optimize.primal_newton import Iterate, NewtonSettings, newton_steps
@@ -158,13 +158,13 @@ class _Samples:
         if M.matrix is None and len(matrix) > 1:
             self.scales, matrix = np.sqrt(matrix[:, 0]), np.ones((1, 1))
             self.X = sp.csr_array(self.X @ sp.diags_array(self.scales))
-        self.task_kernel = DenseKernel(len(matrix), matrix)
+        self.task_kernel: TaskKernel = DenseKernel(len(matrix), matrix)
 
     @cached_property
     def diagonal(self) -> Array:
         X = self.X
         squares = sp.csr_array((X.data**2, X.indices, X.indptr), X.shape).sum(axis=1)
-        return squares[self.point] * self.task_kernel.entries.diagonal()[self.task]
+        return squares[self.point] * self.task_kernel.diagonal[self.task]
 
 
 def _dual_coordinate_descent(
@@ -195,7 +195,7 @@ def _dual_coordinate_descent(
             solve.W[:, tasks], solve.b[tasks], solve.x[batch.positions] = W, b, x
             loss = dual.maximum(residual - b)
             gap = loss - dual.minorant(x, residual - b)
-            gap += abs(batch.bias_sums(x)) * dual.unit
+            gap += float(np.abs(batch.bias_sums(x)).sum()) * dual.unit
             if gap <= aim * (loss + np.vdot(U, W) / 2):
                 return None
             check_time()

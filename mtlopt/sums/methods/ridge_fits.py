@@ -126,8 +126,9 @@ class RidgeFit:
         own = {name: nodes[:, ends[k] : ends[k + 1]] for k, name in enumerate(names)}
         Q = np.zeros(nodes.shape)
         for s in couplings:
-            B = sum(own[str(inner.lone)] @ outer.right for outer, inner in s.argument.routes)
-            Q += (B * np.atleast_2d(_precision(s))[0]) @ B.T  # type: ignore[attr-defined]
+            parts = [own[str(inner.lone)] @ outer.right for outer, inner in s.argument.routes]
+            B = sum(parts[1:], parts[0])
+            Q += (B * np.atleast_2d(_precision(s))[0]) @ B.T
         if len(Q) == T:
             return Q
         return Q[:T, :T] - Q[:T, T:] @ scipy.linalg.pinvh(Q[T:, T:]) @ Q[T:, :T]

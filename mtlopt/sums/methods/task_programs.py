@@ -194,7 +194,7 @@ class _Programs:
     @property
     def _is_alike(self) -> bool:
         """Whether all tasks have one Hessian."""
-        weights = self._weights, *(s.function.squares for s in self._ridges)
+        weights = self._weights, *(s.function.metric for s in self._ridges)
         return self._fit.design.task is None and all(np.shape(a)[1:] in ((), (1,)) for a in weights)
 
     def _hessians(self, own: slice) -> Array:
