@@ -71,6 +71,8 @@ from .language.stacking import vstack as vstack
 from .language.structures import Graph as Graph
 from .language.structures import Star as Star
 from .language.structures import Tree as Tree
+from .language.symmetric import neg_log_det as neg_log_det
+from .language.symmetric import psd as psd
 from .linalg.kernels import RBF as RBF
 from .linalg.kernels import Linear as Linear
 from .linalg.kernels import Polynomial as Polynomial

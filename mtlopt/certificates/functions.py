@@ -14,6 +14,7 @@ from mtlopt.functions.cox import Cox
 from mtlopt.functions.function import Function, Shape
 from mtlopt.functions.linear import Linear
 from mtlopt.functions.lp_norms import RowLpNorms, Schatten
+from mtlopt.functions.semidefinite import NegLogDet, Semidefinite
 from mtlopt.functions.softmax import Softmax
 from mtlopt.functions.squared import Exclusive, Power
 from mtlopt.language.loss import Loss, counted_rows, counted_targets
@@ -47,6 +48,8 @@ _PLAIN: dict[type, tuple[str, ...]] = {
     Clustering: ("clustering", "k", "eta"),
     Linear: ("linear", "slope"),
     sets.NuclearBall: ("nuclear_ball", "radius"),
+    Semidefinite: ("psd",),
+    NegLogDet: ("neg_log_det",),
     Softmax: ("softmax", "observed"),
 }
 

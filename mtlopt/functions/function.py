@@ -76,6 +76,11 @@ class Function(ConvexFunction):
         return None
 
     @property
+    def cone(self) -> "Function | None":
+        """The indicator of the semidefinite cone, if that is its domain but for the boundary."""
+        return None
+
+    @property
     def slopes(self) -> tuple[Any, Any] | None:
         """The least and the greatest slope of phi, if it is the sum of `metric` phi(z)."""
         return None
@@ -190,6 +195,12 @@ class Function(ConvexFunction):
     def admissible(self, y: Array, size: Any = math.inf) -> Array:
         """The nearest y that some scaling gives a moderate conjugate, for z of about this size."""
         return y
+
+    def retracted(self, y: Array, radius: Array, factor: float) -> Array | None:
+        """A dual moved into the conjugate's domain, by `factor` times the way that its box extends
+        outside. None if there is no need, or no way."""
+        excess = self.gauge_within(y, radius) * (1 + gamma(2 * self.gauge_operations(y.size))) - 1
+        return y / (1 + factor * excess) if 0 < excess < math.inf else None
 
     def zero_sum(self, y: Array) -> Array:
         """A nearby y that sums to zero over each of its `groups`."""

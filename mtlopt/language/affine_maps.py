@@ -35,6 +35,7 @@ def lowered(expression: Expression, lowering: Lowering) -> Affine:
     parts = [lowered(operand, lowering) for operand in expression._operands]
     match expression:
         case Block():
+            lowering.symmetric.update(expression.names * expression._symmetric)
             return lowering.variable(expression.names[0], shape)
         case Constant(value=value):
             return Affine(shape, offset=np.atleast_1d(dense(value)))

@@ -156,9 +156,12 @@ class Block(Expression):
         name: Its key in a solution.
         shape: Its own shape, of one or two axes.
         shared: Whether it has one column, which broadcasts to every task.
+        symmetric: Whether it equals its transpose. It then needs a square `shape`.
     """
 
-    def __init__(self, name: str, *, shape: Any = None, shared: bool = False) -> None:
+    def __init__(
+        self, name: str, *, shape: Any = None, shared: bool = False, symmetric: bool = False
+    ) -> None:
         if not isinstance(name, str) or not name or name in _RESERVED:
             raise ValueError(f"a block's name must be text other than {_RESERVED}, not {name!r}")
         self._name, self._shared, self._own = name, boolean(shared, "shared"), None
@@ -168,6 +171,9 @@ class Block(Expression):
             )
             if shared or len(self._own) not in (1, 2):
                 raise ValueError(f"block {name!r} takes shared=True, or a shape of one or two axes")
+        self._symmetric = boolean(symmetric, "symmetric")
+        if symmetric and not (self._own and self._own == self._own[:1] * 2):
+            raise ValueError(f"the symmetric block {name!r} needs shape=(d, d), not {shape}")
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -60,6 +60,7 @@ class Lowering:
     intercepts: dict[str, str] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
     hidden: set[str] = field(default_factory=set)
+    symmetric: set[str] = field(default_factory=set)
     targets: dict[str, Array] = field(default_factory=dict)
     centrings: list[Centring] = field(default_factory=list)
 

@@ -34,7 +34,7 @@ def written(
     parts = [written(operand, key_of, layout) for operand in expression._operands]
     match expression:
         case Block(_own=tuple(shape)):
-            return ["block", *expression.names, shape]
+            return ["block", *expression.names, shape, *["symmetric"] * expression._symmetric]
         case Block() if layout.of(expression._name) is not layout:  # of other data than the first
             return ["block", *expression.names, shape_of(expression, layout)]
         case Block():
@@ -82,6 +82,8 @@ class Reader:
                 return Block(name, shared=True)
             case ["block", str(name), list(shape)]:
                 return Block(name, shape=shape)
+            case ["block", str(name), list(shape), "symmetric"]:
+                return Block(name, shape=shape, symmetric=True)
             case ["constant", str(key), list(shape)]:
                 value = self._stored(key)
                 value = value if sp.issparse(value) else dense(value).reshape(shape).astype(float)

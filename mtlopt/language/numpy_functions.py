@@ -65,7 +65,8 @@ def applied(function: Any, arguments: Any, options: Any, expression: Any) -> Any
         raise TypeError(
             f"{name} does not take {expression}, which has no values yet. Expressions have +, -, "
             f"*, @, indexing, {', '.join(f'np.{known.__name__}' for known in _MEANINGS)}; norms "
-            "are terms, such as l1; mtlopt has hstack and vstack; and for anything else see from_cvxpy"
+            "are terms, such as l1; mtlopt has hstack and vstack; and for anything else see "
+            "from_cvxpy"
         )
     try:
         inspect.signature(meaning).bind(*arguments, **options)

@@ -8,6 +8,7 @@ from operator import add
 from typing import Any, cast
 
 from mtlopt.arrays import Array, as_floats, preview
+from mtlopt.functions.semidefinite import is_nearly_symmetric, symmetric_part
 from mtlopt.language.affine_maps import lowered
 from mtlopt.language.constraints import constraint
 from mtlopt.language.convexity import convexified
@@ -26,6 +27,7 @@ from mtlopt.language.predictor import (
 )
 from mtlopt.language.quadratics import as_inner
 from mtlopt.language.sizing import layout_of_terms
+from mtlopt.language.symmetric import symmetries
 from mtlopt.language.terms import (
     Definition,
     Offset,
@@ -113,6 +115,8 @@ class Declaration:
             if point[name].squeeze().shape != tuple(side for side in shape if side != 1):
                 raise ValueError(f"{name} must have shape {shape}, but has {point[name].shape}")
             point[name] = self._in_order(name, point[name].reshape(shape), labels_of(values[name]))
+            if name in self._lowering.symmetric and is_nearly_symmetric(point[name]):
+                point[name] = symmetric_part(point[name])
         return point
 
     def _in_order(self, name: str, value: Array, labels: Labels) -> Array:
@@ -168,6 +172,8 @@ class Statement(Declaration):
             own, merged = convexified([s for term in terms for s in self._summands(term)])
             summands += own if k < 0 else [_held(s, k, branches[k]) for s in own]
             self.merged |= merged
+        self._symmetries = list(symmetries(lowering, summands)) if summands else []
+        summands += [summand for term in self._symmetries for summand in self._summands(term)]
         if not summands:
             raise ValueError("the objective needs a term of positive weight")
         if len(budgets := [s.term for s in summands if not s.function.convex]) > 1:
@@ -182,6 +188,7 @@ class Statement(Declaration):
             tuple(lowering.centrings),
             frozenset(lowering.hidden),
             targets=lowering.targets,
+            symmetric=frozenset(lowering.symmetric),
             constants=_constants(sums[0]),
             branches=tuple(branches),
             parts=dict(self._parts()),
@@ -197,7 +204,9 @@ class Statement(Declaration):
     def active(self) -> Iterator[tuple[Term, float]]:
         """The terms that count for anything, with their weights."""
         used = {summand.term for summand in self.form.summands}
-        return ((term, _weight(term)) for term in self.leaves if term.name in used)
+        return (
+            (term, _weight(term)) for term in (*self.leaves, *self._symmetries) if term.name in used
+        )
 
     def dependent_features(self) -> tuple[str, ...]:
         """Those that some task's summed statistics take as dependent on its others."""

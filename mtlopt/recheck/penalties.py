@@ -10,6 +10,7 @@ from .archive import Shape, Spec, balls, count, indices, nonnegative, number, tr
 from .arithmetic import ONE, ZERO, Balls, above, largest, positive, root, squared, sums_by, total
 from .losses import ENTRYWISE, FAMILIES, Function, cox, entrywise, ratios, softmax, zero_if
 from .matrices import singular_values
+from .semidefinite import neg_log_det, psd
 from .verdicts import assume, expect, require
 
 
@@ -234,6 +235,8 @@ _OTHERS = dict.fromkeys([*ENTRYWISE, *FAMILIES], entrywise) | {
     "approximate": _approximate,
     "linear": _linear,
     "box": box,
+    "psd": psd,
+    "neg_log_det": neg_log_det,
     "nuclear_ball": _nuclear_ball,
 }
 

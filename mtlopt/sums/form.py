@@ -103,6 +103,7 @@ class Form:
 
     Attributes:
         hidden: The variables that a term brought for itself, such as a tree's inner nodes.
+        symmetric: The variables that some summand holds symmetric. A point's must be exactly so.
         targets: By the name of each loss, the sizes of its centred targets, without any offset.
         constants: What is added to the objective.
         branches: Those of its maxima and bounds, as `proof.branches` defines them.
@@ -114,6 +115,7 @@ class Form:
     centrings: tuple[Centring, ...] = ()
     hidden: frozenset[str] = frozenset()
     targets: Mapping[str, Array] = field(default_factory=dict)
+    symmetric: frozenset[str] = frozenset()
     constants: tuple[float, ...] = ()
     branches: tuple[Branch, ...] = ()
     parts: Mapping[str, Part] = field(default_factory=dict)
@@ -188,13 +190,38 @@ class Form:
     # No bound rests on what follows.
 
     @cached_property
+    def linear_slopes(self) -> Mapping[str, Array]:
+        """The gradient of the linear summands."""
+        total = self.zeros()
+        for s in (s for s in self.summands if s.function.is_linear):
+            slope = np.broadcast_to(s.function.gradient(np.zeros(())), s.argument.shape)
+            s.argument.add_adjoint(s.weight * slope, total)
+        return total
+
+    @cached_property
+    def diagonals(self) -> Mapping[str, Array]:
+        """For a variable under a log-determinant, its diagonal if the other entries were zero."""
+        found = {}
+        for s in (s for s in self.summands if s.function.cone and not s.function.indicator):
+            for name, _ in s.argument.mix:
+                slopes = np.abs(self.linear_slopes[name])
+                for norm in (n for n in self.summands if n.argument.selected == name):
+                    if norm.function.degree == 1 and (growth := norm.function.growth) is not None:
+                        slopes += norm.weight * np.sqrt(
+                            norm.argument.column_squares(growth**2)[name]
+                        )
+                if (slope := slopes.diagonal()).any():
+                    found[name] = s.weight / np.where(slope > 0, slope, slope.max())
+        return found
+
+    @cached_property
     def sizes(self) -> Mapping[str, Array]:
         """For each row of each variable, the size at which it alone would explain the data.
 
         That is |c| / |column of A|. It spreads from the summands with an offset or a unit of their
         own to the variables that only share a summand with those.
         """
-        sizes: dict[str, Array] = {}
+        sizes = {name: np.array(np.median(each)) for name, each in self.diagonals.items()}
         while len(sizes) < len(self.shapes):
             found = self._spread(sizes, lambda s: 0.0) or self._spread(sizes, _distance)
             found = found or self._spread(sizes, lambda s: 1.0)

@@ -8,6 +8,7 @@ For the duals:
 4. all are scaled by one factor, into their conjugates' domains.
 
 A linear term's dual cannot be scaled. Then the last step moves toward a point inside the domains.
+Nor does scaling take a dual into a semidefinite cone: there, projections alternate with 2 and 3.
 With maxima or bounds, the duals are those of the Lagrangian at the proposed multipliers.
 """
 
@@ -30,7 +31,7 @@ from mtlopt.sums.feasibility.dual_residual import Absorber, Absorbers, Allocatio
 from mtlopt.sums.feasibility.one_sided import has_time_to_project, moved_inside, one_sided_bounds
 from mtlopt.sums.feasibility.orthogonality import Projection, Sizes, refuse_if_too_many
 from mtlopt.sums.feasibility.points import HiddenNodes, uncentred
-from mtlopt.sums.form import Form
+from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.basic_duals import BasicDuals
 from mtlopt.sums.proof.branches import AFFINE_PARTS, has_slack_variables, lagrangian
 from mtlopt.sums.proof.exact_dual import ExactDuals
@@ -43,6 +44,7 @@ from mtlopt.sums.proof.witness import Witness
 _SLACK, _NOTICEABLE = 1e-3, 1e-9
 # The share of a multiplier that is left for rounding, at each attempt.
 _MARGINS = 1e-11, 1e-10, 1e-8, 1e-7
+_RETRACTIONS = 12
 
 Plan = tuple[Allocation, Projection]
 
@@ -130,13 +132,18 @@ class Repair:
             sizes[s.name] = np.maximum(form.size_of(s), np.abs(s.argument(x))) if is_set else np.inf
             duals[s.name] = s.function.zero_sum(s.function.admissible(y, sizes[s.name]))
         duals |= self._complementary(x, duals)
-        if (witness := self._by_one_sided_bounds(duals, sizes)) is None:
+        cones = [summand for summand in form.summands if summand.function.cone]
+        if cones or (witness := self._by_one_sided_bounds(duals, sizes)) is None:
             if not has_time_to_project(form, self._one_sided):
                 return Witness({})
             plan = self.plan(duals)
             witness = self._summing_to_zero(duals, sizes, plan)
             if any(summand.function.is_linear for summand in form.summands):
+                if cones:
+                    return self._retracted(witness, form.summands, sizes, plan)
                 return self._moved_inside(witness, sizes, plan)
+            if cones:
+                witness = self._retracted(witness, cones, sizes, plan)
         if not 1 < (gauge := self._gauge(witness.duals)) < math.inf:
             return witness
         return replace(witness, duals={name: y / gauge for name, y in witness.duals.items()})
@@ -266,6 +273,28 @@ class Repair:
             share = (1 - least) / (gauge - least)
             mixed = {name: y + (1 - share) * (inner[name] - y) for name, y in duals.items()}
             witness = self._summing_to_zero(mixed, sizes, plan)
+        return witness
+
+    def _retracted(
+        self, witness: Witness, summands: Sequence[Summand], sizes: Sizes, plan: Plan
+    ) -> Witness:
+        """Alternating projections on the domains and on a zero sum, ever more over-relaxed.
+
+        A dual that absorbs the residual would take back its own move, so later ones have none.
+        """
+        for count in range(1, _RETRACTIONS):
+            if (box := self._exact.enclosure(witness, is_accurate=True)) is None:
+                break
+            moved = {}
+            for s in (s for s in summands if not s.function.is_linear):
+                y = witness.duals[s.name] / s.weight
+                radius = gamma(16) * np.abs(y) + 2 * box.radii.get(s.name, 0.0) / s.weight
+                if (inside := s.function.retracted(y, radius, 2.0**count)) is not None:
+                    moved[s.name] = s.weight * inside
+            if not moved:
+                break
+            plan = plan if moved.keys().isdisjoint(witness.basic) else self._by_projection
+            witness = self._summing_to_zero({**witness.duals, **moved}, sizes, plan)
         return witness
 
     def _inner(self, duals: Point, sizes: Sizes, gauge: float, plan: Plan) -> Iterator[Point]:

@@ -91,6 +91,7 @@ def _against_definition(statement: Statement, rng: np.random.Generator) -> Itera
 
     (term,), form = statement.terms, statement.form
     values = {n: rng.standard_normal(s) for n, s in form.shapes.items() if n not in form.hidden}
+    values |= {name: values[name] @ values[name].T for name in form.symmetric}
     x = HiddenNodes(form).completed(centred(form, values))
     for defined in statement.defined_values(values).values():
         if math.isfinite(defined.value) and form.summands:

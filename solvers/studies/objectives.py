@@ -9,6 +9,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -82,6 +83,28 @@ def _(s: Samples) -> Pair:
 
 
 # Norms, matrices and graphical models.
+
+
+@objective("joint-graphical-lasso")
+def _(s: Samples) -> Pair:
+    chain = np.eye(s.d) + 0.4 * (np.eye(s.d, k=1) + np.eye(s.d, k=-1))
+    X = s.X @ np.linalg.inv(np.linalg.cholesky(chain))
+    S, off = [np.cov(X[s.task == t].T, bias=True) for t in range(s.T)], 1 - np.eye(s.d)
+
+    def ours() -> mo.Problem:
+        A = [mo.Block(f"A{t}", shape=(s.d, s.d), symmetric=True) for t in range(s.T)]
+        fit = sum(mo.inner(S[t], A[t]) + mo.neg_log_det(A[t]) for t in range(s.T))
+        fused = sum(mo.l1(P - Q) for P, Q in combinations(A, 2))
+        return mo.Problem(fit + 0.1 * sum(mo.l1(off * P) for P in A) + 0.005 * fused)
+
+    def twin() -> cp.Problem:
+        A = [cp.Variable((s.d, s.d), symmetric=True) for _ in range(s.T)]
+        fit = sum(cp.trace(S[t] @ A[t]) - cp.log_det(A[t]) for t in range(s.T))
+        sparse = sum(cp.sum(cp.abs(cp.multiply(off, P))) for P in A)
+        fused = sum(cp.sum(cp.abs(P - Q)) for P, Q in combinations(A, 2))
+        return minimize(fit + 0.1 * sparse + 0.005 * fused)
+
+    return Pair(ours, twin)
 
 
 @objective("output-kernel")

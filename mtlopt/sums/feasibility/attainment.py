@@ -14,6 +14,7 @@ from mtlopt.errors import UnboundedError
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
 from mtlopt.sums.feasibility.constraints import Feasibility
+from mtlopt.sums.feasibility.singularity import require_nonsingular
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.free_directions import FreeDirections
 from mtlopt.sums.proof.rays import asymptotic, cone_of, is_descent, never_rising, recession_signs
@@ -23,6 +24,8 @@ from mtlopt.sums.repair import Repair
 
 def require_minimum(repair: Repair, tasks: Sequence[object]) -> None:
     form = repair.form
+    if repair.has_feasible_point:
+        require_nonsingular(form)
     falling = [s for s in form.summands if not s.function.attained or s.function.is_linear]
     # What falls within a maximum or a bound need not take the objective with it.
     falling = [summand for summand in falling if summand.branch is None]

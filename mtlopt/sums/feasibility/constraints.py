@@ -17,6 +17,7 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 
 from mtlopt.arrays import Array
 from mtlopt.clock import OutOfTimeError, check_time, due, until
+from mtlopt.functions.semidefinite import symmetric_part
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.maps import Sized
 from mtlopt.optimize.line_search import backtrack
@@ -67,9 +68,11 @@ class Feasibility:
         """A point near the given one at which each entry holds to its own rounding; or None."""
         if not self.constraints:
             return given
-        x, steps = dict(given), sweeps // _SWEEPS_A_NEWTON_STEP
+        x, steps = self._symmetrised(given), sweeps // _SWEEPS_A_NEWTON_STEP
         if len(self._plain) == len(self.constraints):
             found = self._in_turn(x, sweeps)
+            if found and self.form.symmetric and not self._holds(found := self._symmetrised(found)):
+                found = None
         else:
             for summand in self._plain:
                 _project(summand, x)
@@ -126,9 +129,12 @@ class Feasibility:
         for attempt in (dict(x), swept)[: 1 + bool(way)]:
             for summand in (s for s in self._plain if s.argument.lone):
                 _project(summand, attempt)
-            if self._holds(attempt):
+            if self._holds(attempt := self._symmetrised(attempt)):
                 return attempt
         return None
+
+    def _symmetrised(self, x: Point) -> dict[str, Array]:
+        return {**x, **{name: symmetric_part(x[name]) for name in self.form.symmetric}}
 
     def _holds(self, x: Point) -> bool:
         for summand in self.constraints:

@@ -31,6 +31,8 @@ from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods.consensus import Consensus
 from mtlopt.sums.methods.reductions.branches import JoinedTasks, NormBalls
+from mtlopt.sums.methods.reductions.congruence import Congruence
+from mtlopt.sums.methods.reductions.selections import Selections
 from mtlopt.sums.methods.reductions.tiling import Tiling
 from mtlopt.sums.methods.reductions.unnesting import Unnesting
 from mtlopt.sums.methods.reductions.whitening import Whitening
@@ -196,6 +198,7 @@ class _Checks:
         self._patience = now + max(1.0, 10 * (now - self._asked))
 
 
-ADMM = Tiling.around(Unnesting.around(Method("admm", _iterate, needs_proxes, AdmmSettings)))
+_PLAIN = Method("admm", _iterate, needs_proxes, AdmmSettings)
+ADMM = Congruence.around(Selections.around(Tiling.around(Unnesting.around(_PLAIN))))
 #: The same for a form that may have maxima and bounds.
 BRANCHED_ADMM = NormBalls.around(JoinedTasks.around(Whitening.around(ADMM)))

@@ -226,6 +226,7 @@ class Consensus:
                 gradient = graph.summand.function.gradient(graph.projection.output(graph.latest))
                 duals[graph.summand.name] = graph.summand.weight * gradient
         w = structured(w, proxes)
+        w |= {name: w[name] * (w[name].T != 0) for name in self.form.symmetric}
         for graph in self._graphs:
             if graph.q is None and isinstance(graph.projection, ThroughDesign):
                 w |= graph.projection.refitted(w)

@@ -47,6 +47,7 @@ class Objective:
         is_inside = self.totals.is_feasible and all(
             v.value < math.inf for v in self.values.values()
         )
+        is_inside &= all(np.array_equal(self._x[n], self._x[n].T) for n in form.symmetric)
         self.total = self.totals.objective if is_inside else Rounded(math.inf)
 
     def is_exact_fit(self) -> bool:

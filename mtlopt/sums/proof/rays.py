@@ -21,6 +21,7 @@ from mtlopt.core.evidence import Evidence
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.functions.function import Function
 from mtlopt.functions.linear import Linear
+from mtlopt.functions.semidefinite import Semidefinite
 from mtlopt.functions.sets import Box
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.maps import Explicit
@@ -33,7 +34,12 @@ _ROUNDINGS = 8
 
 
 def constraints_of(form: Form) -> Form:
-    return form.plain(s for s in form.summands if s.function.indicator)
+    """With the closure of each log-determinant's domain."""
+    domains = (
+        replace(s, weight=1.0, function=cone, branch=None) if (cone := s.function.cone) else s
+        for s in form.summands
+    )
+    return form.plain(s for s in domains if s.function.indicator)
 
 
 def proof_of_conflict(form: Form, ray: Witness) -> Evidence | None:
@@ -100,7 +106,9 @@ class _Asymptote(Entrywise):
 
 def _slopes(summand: Summand) -> Iterator[Summand]:
     function, argument = summand.function, summand.argument.linear
-    if function.degree == 1 and not function.relative_error:
+    if function.cone:
+        yield replace(summand, function=Semidefinite(), argument=argument, branch=None)
+    elif function.degree == 1 and not function.relative_error:
         yield replace(summand, argument=argument)
     elif function.slopes is not None:
         least, most = (np.where(np.isfinite(end), end, 0.0) for end in function.slopes)
@@ -123,4 +131,4 @@ def _through(argument: Affine, rows: Array) -> Affine:
 
 def _of_directions(form: Form, summands: list[Summand]) -> Form:
     """Centring is a change of variables, so a direction may as well be in the form's own."""
-    return Form(form.shapes, tuple(summands))
+    return Form(form.shapes, tuple(summands), symmetric=form.symmetric)
