@@ -99,6 +99,8 @@ def projection(form: Form, summand: Summand, metric: Array, by_row: bool) -> Pro
     on_right = all(outer.right is not None and not inner.routes for outer, inner in argument.routes)
     if on_right and not by_row and metric.shape[:1] in ((), (1,)):
         return ThroughRight(form, summand, metric)
+    if argument.selected and argument.selected not in private_variables(form):
+        return ThroughSelection(form, summand, metric)
     return ThroughMatrix(form, summand, metric)
 
 
@@ -223,6 +225,27 @@ class ThroughRight(Projection):
         values = self._every(inputs, self.private.get)
         mapped = (outer.forward(value) for outer, value in zip(self._maps, values, strict=False))
         return sum((*mapped, *values[len(self._maps) :]), self.offset)
+
+
+class ThroughSelection(Projection):
+    """A map that only picks, moves and scales one variable's entries, so that A'A is diagonal."""
+
+    def __init__(self, form: Form, summand: Summand, metric: Array) -> None:
+        (self._name,) = summand.argument.names
+        variable = Affine.variable(self._name, form.shapes[self._name])
+        super().__init__(form, summand, [variable], metric)
+        self._squares = self.argument.column_squares(metric)[self._name]
+
+    def prepare(self, precisions: list[Array]) -> None:
+        self._diagonal = self._squares + precisions[0]
+
+    def __call__(self, sources: list[Array], target: Array | None) -> list[Array]:
+        left, total = self.output(sources), dict[str, Array]()
+        self.argument.add_adjoint(self.metric * (left if target is None else left - target), total)
+        return [sources[0] - total[self._name] / self._diagonal]
+
+    def output(self, inputs: list[Array]) -> Array:
+        return self.argument({self._name: inputs[0]})
 
 
 class ThroughMatrix(Projection):
