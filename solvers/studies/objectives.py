@@ -48,6 +48,7 @@ class Pair(NamedTuple):
 
     ours: Callable[[], mo.Problem]
     twin: Callable[[], cp.Problem] | None
+    peers: tuple[str, ...] = ("SCS", "CLARABEL")
 
 
 Maker = Callable[[Samples], Pair]
@@ -94,8 +95,9 @@ def _(s: Samples) -> Pair:
     def ours() -> mo.Problem:
         A = [mo.Block(f"A{t}", shape=(s.d, s.d), symmetric=True) for t in range(s.T)]
         fit = sum(mo.inner(S[t], A[t]) + mo.neg_log_det(A[t]) for t in range(s.T))
-        fused = sum(mo.l1(P - Q) for P, Q in combinations(A, 2))
-        return mo.Problem(fit + 0.1 * sum(mo.l1(off * P) for P in A) + 0.005 * fused)
+        penalties = [0.1 * mo.l1(P * off) for P in A]
+        penalties += [0.005 * mo.l1(P - Q) for P, Q in combinations(A, 2)]
+        return mo.Problem(sum(penalties, fit))
 
     def twin() -> cp.Problem:
         A = [cp.Variable((s.d, s.d), symmetric=True) for _ in range(s.T)]
@@ -104,7 +106,8 @@ def _(s: Samples) -> Pair:
         fused = sum(cp.sum(cp.abs(P - Q)) for P, Q in combinations(A, 2))
         return minimize(fit + 0.1 * sparse + 0.005 * fused)
 
-    return Pair(ours, twin)
+    # Clarabel holds a dense matrix for each cone, whose side is the number of the cone's entries.
+    return Pair(ours, twin, ("SCS",))
 
 
 @objective("output-kernel")
@@ -204,12 +207,13 @@ def _rows(
 
     rows = []
     for name in names:
-        ours, twin = OBJECTIVES[name](samples)
+        ours, twin, chosen = OBJECTIVES[name](samples)
         seconds, solution = timed(lambda ours=ours: ours().solve(time_limit=cap), warm_up=True)
         row = [name, f"{solution.method}, {solution.status}", figure(seconds), *[""] * 4]
         if twin is not None:
-            peers = [timed(lambda p=p, twin=twin: _by(p, twin(), cap)) for p in ("SCS", "CLARABEL")]
-            row[3:5] = [figure(t) if value < math.inf else "unsolved" for t, value in peers]
+            peers = [timed(lambda p=p, twin=twin: _by(p, twin(), cap)) for p in chosen]
+            times = [figure(t) if value < math.inf else "unsolved" for t, value in peers]
+            row[3:5] = [*times, "not run"][:2]
             solved = [t for t, value in peers if value < math.inf]
             row[5] = ">" * (not solved) + figure(min(solved or [t for t, _ in peers]) / seconds)
             if solved:

@@ -205,6 +205,32 @@ def _(p, W):
     return [total + 10 * l21(W)]
 
 
+@twin("output kernel")
+def _(p, W):
+    L = cp.Variable((T, T), PSD=True)  # the least (2 s^2 / l + l^2) / 3 is s^(4/3)
+    return [squares(p, W) + 10 * (2 * cp.matrix_frac(W.T, L) + cp.sum_squares(L)) / 3]
+
+
+@twin("transduction")
+def _(p, _):
+    Z = cp.Variable(p.table.shape)
+    fit = logistic(p.table[p.tags], Z[p.tags]) + cp.sum_squares((Z - p.table)[p.inputs]) / 2
+    return [fit + 0.5 * cp.normNuc(cp.hstack([Z, np.ones((12, 1))]))]
+
+
+@twin("l1,p lasso")
+def _(p, W):
+    return [squares(p, W) + 20 * sum(cp.pnorm(W[j], 1.5) for j in range(D))]
+
+
+@twin("joint graphical lasso")
+def _(p, _):
+    As = [cp.Variable((D, D), symmetric=True) for _ in range(3)]
+    fit = sum(cp.trace(S @ A) - cp.log_det(A) for S, A in zip(p.covariances, As, strict=True))
+    sparse = sum(2 * l1(cp.upper_tri(A)) for A in As)
+    return [fit + 0.05 * sparse + 0.02 * sum(l1(A - B) for A, B in combinations(As, 2))]
+
+
 @twin("MTLComb")
 def _(p, W):
     f, first = scores(p, W), p.task < 3

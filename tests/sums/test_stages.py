@@ -74,6 +74,49 @@ def test_go_mtl_is_stationary_and_away_from_zero(page):
     assert np.linalg.norm(L @ S - page.truth) < 0.1 * np.linalg.norm(page.truth)
 
 
+def test_ramusa_leaves_the_large_singular_values_unshrunk(page):
+    U, sigma, Vt = np.linalg.svd(W := page.ramusa["W"], full_matrices=False)
+    value = np.sum((page.Y - page.X @ W) ** 2) + 40 * np.minimum(sigma, 1).sum()
+    V, G = cp.Variable(W.shape), U[:, :2] @ Vt[:2]
+    above = cp.normNuc(V) - cp.sum(cp.multiply(G, V)) + 2
+    stage = cp.sum_squares(page.Y - page.X @ V) + 40 * above
+    assert sigma[1] > 1 > 1e-12 > sigma[2]
+    assert_stationary(page.ramusa, value, [value - least(stage)])
+
+
+def test_vstg_takes_the_vector_norm_of_each_column(page):
+    U, Z = page.vstg["U"], page.vstg["Z"]
+    top, *rest = np.sort(np.abs(Z), axis=0)[::-1]
+    squares = np.where(top > sum(rest), top**2 + sum(rest) ** 2, (top + sum(rest)) ** 2 / 2)
+    others = 3 * np.abs(U).sum() + 10 * np.abs(U).max(axis=1).sum()
+    value = np.sum((page.Y - page.X @ U @ Z) ** 2) + others + 10 * squares.sum()
+    assert page.vstg.objective == pytest.approx(value, rel=1e-12)
+    assert squares.sum() > 1.01 * np.sum(Z**2)
+    V, m = cp.Variable(Z.shape), cp.Variable(Z.shape)
+    norms = sum(cp.quad_over_lin(V[at], m[at]) for at in np.ndindex(Z.shape))
+    cost = cp.sum_squares(page.Y - page.X @ U @ V) + others + 10 * norms
+    best = cp.Problem(cp.Minimize(cost), [m <= 1, cp.sum(m, axis=0) <= 2]).solve("CLARABEL")
+    assert (value - best) / value - 1e-8 <= page.vstg.stationarity <= 1e-4
+
+
+def test_the_mrce_loop_falls_to_a_stationary_point(page):
+    def cost(W, A, fit):
+        return (
+            fit / page.n
+            - cp.log_det(A)
+            + 0.02 * cp.norm1(cp.upper_tri(A))
+            + 0.1 * cp.sum(cp.abs(W))
+        )
+
+    W, A, R = page.slopes, page.precision, page.Y - page.X @ page.slopes
+    V, B = cp.Variable(W.shape), cp.Variable(A.shape, symmetric=True)
+    value = cost(W, A, np.vdot(R @ A, R)).value
+    assert page.mrce[-1] == pytest.approx(value, rel=1e-10)
+    whitened = cp.sum_squares((page.Y - page.X @ V) @ np.linalg.cholesky(A))
+    for stage in cost(V, A, whitened), cost(W, B, cp.trace(R.T @ R @ B)):
+        assert least(stage) == pytest.approx(value, rel=1e-6)
+
+
 def test_the_multi_level_lasso_is_stationary_and_finds_the_features(page):
     def cost(theta, G):
         fit = cp.sum_squares(page.Y - page.X @ cp.multiply(theta @ np.ones((1, page.T)), G))
