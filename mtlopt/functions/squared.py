@@ -6,6 +6,7 @@ that solves t = step q N(v)^(q - 1).
 """
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,7 @@ class Power(Function):
         def threshold(v: Array) -> float:
             return step * q * rounded_power(Rounded(norm.value(v)), q - 1).value
 
+        @cache  # the search asks again for its ends, and so does the answer
         def shrunk(t: float) -> Array:
             return norm.prox(z, t) if t else z
 

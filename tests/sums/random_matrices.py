@@ -68,7 +68,12 @@ def _symmetric(twins, rng, d):
     def likelihood(ours, theirs):
         X = rng.standard_normal((rng.integers(2, 20), size := theirs.shape[0]))
         S = (X := (X + X[:, :1]) * rng.uniform(0.5, 2, size)).T @ X / len(X)
-        _add(twins, 1, mo.inner(S, ours) + mo.neg_log_det(ours), cp.trace(S @ theirs) - cp.log_det(theirs))
+        _add(
+            twins,
+            1,
+            mo.inner(S, ours) + mo.neg_log_det(ours),
+            cp.trace(S @ theirs) - cp.log_det(theirs),
+        )
 
     def semidefinite(ours, theirs):
         twins.comparisons.append(mo.psd(ours))

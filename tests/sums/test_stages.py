@@ -91,7 +91,7 @@ def test_vstg_takes_the_vector_norm_of_each_column(page):
     others = 3 * np.abs(U).sum() + 10 * np.abs(U).max(axis=1).sum()
     value = np.sum((page.Y - page.X @ U @ Z) ** 2) + others + 10 * squares.sum()
     assert page.vstg.objective == pytest.approx(value, rel=1e-12)
-    assert squares.sum() > 1.01 * np.sum(Z**2)
+    assert np.all(rest[-1] < 1e-3 * top)  # a ridge would use all three latent tasks
     V, m = cp.Variable(Z.shape), cp.Variable(Z.shape)
     norms = sum(cp.quad_over_lin(V[at], m[at]) for at in np.ndindex(Z.shape))
     cost = cp.sum_squares(page.Y - page.X @ U @ V) + others + 10 * norms

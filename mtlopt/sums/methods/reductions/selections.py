@@ -93,8 +93,8 @@ class Selections(Reduction[Form, Proposal]):
     def invert(self, proposal: Proposal) -> Proposal:
         duals = dict(proposal.duals)
         for group in self._groups:
-            y = duals[group[0].summand.name]
-            duals |= {part.summand.name: part.dual(y) for part in group}
+            if (y := duals.get(group[0].summand.name)) is not None:
+                duals |= {part.summand.name: part.dual(y) for part in group}
         return proposal._replace(duals=duals)
 
 
