@@ -28,15 +28,23 @@ def provable_margin(order: int) -> float:
 
 
 def is_semidefinite(M: Array, radii: Array) -> bool:
-    """If M = c I + C C' + E, then no eigenvalue is below c - |E|. Rows of zeros are left out."""
+    """For any t > 0, an error is at least minus the diagonal of the sums of radii_ij t_i / t_j.
+
+    Radii that follow their entries favour one t, and those of a cancelled sum another.
+    """
     if not (kept := (np.abs(M) + radii != 0).any(axis=1)).all():
         return not kept.any() or is_semidefinite(M[np.ix_(kept, kept)], radii[np.ix_(kept, kept)])
-    M, radii, _ = _equilibrated(M, radii)
-    rounding = gamma(len(M) + 3)
-    c = 4 * rounding * np.trace(M) + 1.01 * np.linalg.norm(radii)
+    choices = _equilibrated(M)[1], np.ones(len(M))
+    return any(_is_definite(M - np.diag(UPWARD * t * (radii @ (1 / t)))) for t in choices)
+
+
+def _is_definite(M: Array) -> bool:
+    """To a rounding of its diagonal. If M = c I + C C' + E, no eigenvalue is below c - |E|."""
+    M, rounding = _equilibrated(M)[0], gamma(len(M) + 3)
+    c = 4 * rounding * np.trace(M)
     if (C := _cholesky(shifted := M - c * np.eye(len(M)))) is None:
         return False
-    E = np.abs(shifted - C @ C.T) + rounding * (np.abs(C) @ np.abs(C).T + np.abs(M)) + radii
+    E = np.abs(shifted - C @ C.T) + rounding * (np.abs(C) @ np.abs(C).T + np.abs(M))
     return bool(UPWARD * np.linalg.norm(E) <= c)
 
 
@@ -46,7 +54,8 @@ def log_det(M: Array, radii: Array) -> Rounded | None:
     For a triangular V with V M V' = I + E, log det M = log det(I + E) - 2 sum log |V_ii|. And
     log(1 + x) is within x^2 of x if |x| <= 1/2, so log det(I + E) is within |E|_F^2 of tr E.
     """
-    M, radii, units = _equilibrated(M, radii)
+    M, units = _equilibrated(M)
+    radii = radii / units / units[:, None]
     if (C := _cholesky(M)) is None:
         return None
     V = np.tril(lapack.dtrtri(C, lower=True)[0])
@@ -65,9 +74,9 @@ def estimated_log_det(M: Array) -> float:
     return -math.inf if (C := _cholesky(M)) is None else 2 * float(np.log(C.diagonal()).sum())
 
 
-def _equilibrated(M: Array, radii: Array) -> tuple[Array, Array, Array]:
+def _equilibrated(M: Array) -> tuple[Array, Array]:
     units = power_of_two(np.sqrt(np.abs(M.diagonal())))
-    return M / units / units[:, None], radii / units / units[:, None], units
+    return M / units / units[:, None], units
 
 
 def _cholesky(M: Array) -> Array | None:

@@ -268,10 +268,11 @@ class Consensus:
     def _add_average(self, shape: Shape, private: set[str]) -> Average:
         names = [n for n, own in self.form.shapes.items() if own == shape and n not in private]
         first, scales = len(self.copies), self._scales
-        add = partial(self._add_copy, rho=scales.rho(shape), metric=scales.metric(shape))
+        add = partial(self._add_copy, rho=(rho := scales.rho(shape)), metric=scales.metric(shape))
         for summand in self.form.summands:
             if not summand.argument.routes and summand.argument.shape == shape:
-                self._proxes_of_x.append(add(summand.argument.linear, summand=summand))
+                mix = summand.argument.linear
+                self._proxes_of_x.append(add(mix, rho=scales.of_mix(mix, rho), summand=summand))
         for graph in self._others:
             graph.p += [add(mix) for mix in graph.projection.inputs if mix.shape == shape]
             graph.p.sort(key=lambda p, own=graph.projection.inputs: own.index(p.argument))  # type: ignore[misc]

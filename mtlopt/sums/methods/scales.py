@@ -7,6 +7,7 @@ import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.functions.function import Shape
+from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.least_squares import power_of_two
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.methods.projections import private_variables
@@ -69,7 +70,17 @@ class Scales:
         # Variables that no loss sees: what they could cost at their own size, over its square.
         sizes = np.mean([np.mean(self._form.sizes[n] ** 2 * self.metric(shape)) for n in names])
         cost = sum(c * np.mean(self._form.size_of(s) ** 2) for s, c in self._curvatures.items())
+        if not cost and self._form.symmetric:  # whose linear terms take the place of a loss
+            cost = max(
+                np.max(np.abs(self._form.linear_slopes[n]) * self._form.sizes[n]) for n in names
+            )
         return float((cost or 1.0) / sizes)
+
+    @staticmethod
+    def of_mix(mix: Affine, rho: float) -> float:
+        """For a copy of a mix of variables. One in other units must not outweigh their own."""
+        gain = max((factor**2 for _, factor in mix.mix), default=0.0) or 1.0
+        return rho / (1.0 if 1 / _UNEVEN <= gain <= _UNEVEN else gain)
 
     def of_argument(self, summand: Summand) -> tuple[float, Array]:
         """rho and the weights for a summand's whole argument."""
