@@ -12,20 +12,24 @@ entries that it drives there are then set to zero, and the rest try again.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import splu
 
 from mtlopt.arrays import EPSILON, Array, Matrix
 from mtlopt.conic.check import ROUNDING, Witness
 from mtlopt.conic.feasibility import dependence
-from mtlopt.conic.feasibility.dikin import margins, moves, on_face, signed_entries
+from mtlopt.conic.feasibility.dikin import Congruence, margins, moves, on_face, signed_entries
+from mtlopt.conic.feasibility.least_change import (
+    Solver,
+    by_schur_complement,
+    by_sparse_factors,
+)
 from mtlopt.conic.feasibility.scaling import SizedForm
 from mtlopt.conic.proof.linear_systems import Combinations, Preconditioner, residual
-from mtlopt.linalg.cholesky import sparse_ldl
 from mtlopt.linalg.rounding import accurate_product
 
 _MOST_REFINEMENTS = 12
@@ -117,7 +121,8 @@ def feasible_point(form: SizedForm, x: Array, s: Array, held: Array | bool = Fal
     freedom = np.where(held, 0.0, _typical(x, form.sizes.variables))
     s = np.where(form.rows_of("zero"), 0.0, s)
     M = sp.hstack([form.A, sp.eye_array(len(s))], format="csr")
-    x = _inside(form, M, form.b, np.append(x, s), np.append(freedom, 0 * s), dual=False)[: len(x)]
+    start, freedoms = np.append(x, s), np.append(freedom, 0 * s)
+    x = _inside(form, M, form.b, start, freedoms, dual=False, has_slacks=True)[: len(x)]
     equalities = np.flatnonzero(form.rows_of("zero"))
     # An entry that a cone reads stays put, since rounding in an equality may exceed its margin.
     is_read = abs(form.A).T @ (1.0 - form.rows_of("zero")) > 0
@@ -181,15 +186,25 @@ def _polished(M: Matrix, target: Array, v: Array, is_free: Array) -> Array:
 
 
 def _inside(
-    form: SizedForm, M: Matrix, target: Array, start: Array, freedom: Array, dual: bool
+    form: SizedForm,
+    M: Matrix,
+    target: Array,
+    start: Array,
+    freedom: Array,
+    dual: bool,
+    has_slacks: bool = False,
 ) -> Array:
-    """Solve Mv = target near `start`, whose last entries are the cones' and stay in them."""
+    """Solve Mv = target near `start`, whose last entries are the cones' and stay in them.
+
+    With `has_slacks`, each of those is in its own row alone, with the factor 1.
+    """
     n, free = len(form.c), sp.diags_array(freedom, format="csc")[:, np.flatnonzero(freedom)]
     start = start.copy()
     for _ in range(_MOST_FACES):
-        within = moves(form, start[n:], dual)
+        within, large = moves(form, start[n:], dual)
+        large = [cone._replace(entries=n + cone.entries) for cone in large]
         R = sp.hstack([free, sp.vstack([sp.csr_array((n, within.shape[1])), within])], format="csr")
-        v = _corrected(M, target, start, R)
+        v = _corrected(M, target, start, R, large, form if large and has_slacks else None)
         signs = signed_entries(form, dual)
         collapsed = signs * v[n:] < signs * start[n:] / 2
         if not collapsed.any() or form.inside(v[n:], np.zeros(len(signs)), dual).all():
@@ -199,7 +214,15 @@ def _inside(
     return v
 
 
-def _corrected(M: Matrix, target: Array, start: Array, R: Matrix) -> Array:
+def _corrected(
+    M: Matrix,
+    target: Array,
+    start: Array,
+    R: Matrix,
+    large: list[Congruence],
+    slack: SizedForm | None,
+) -> Array:
+    """`slack` is the form, if its cones' entries may take up what is left of their own rows."""
     system = sp.hstack([-M, target[:, None]], format="csr")
     sizes = abs(system)
 
@@ -209,21 +232,32 @@ def _corrected(M: Matrix, target: Array, start: Array, R: Matrix) -> Array:
         return r, np.max(np.abs(r) / np.where(size > 0, size, 1.0), initial=0.0)
 
     # Where a row's terms must all be zero, nothing short of that is rounding beside them.
-    noise = _VANISHED * np.abs(start) + 1e-4 * EPSILON * abs(R).sum(axis=1)
+    lengths = abs(R).sum(axis=1)
+    for cone in large:
+        lengths[cone.entries] = cone.lengths()
+    noise = _VANISHED * np.abs(start) + 1e-4 * EPSILON * lengths
+
+    def candidates(v: Array, r: Array) -> Iterator[Array]:
+        yield np.where(np.abs(v) <= noise, 0.0, v)
+        if slack is not None:
+            s = np.where(slack.rows_of("zero"), 0.0, v[-len(r) :] + r)
+            if (slack.inside(s, 4 * ROUNDING * np.abs(s)) | slack.rows_of("zero")).all():
+                yield np.append(v[: -len(r)], s)
+
     best, (_, least) = start, residual_of(start)
-    for pivoting in (False, True):
+    for solver in _solvers(M, R, large):
         if least <= ROUNDING / 2:
             break
         try:
-            shortest = _shortest_solutions(M @ R, pivoting)
-        except RuntimeError:  # a pivot was exactly zero
+            move = solver()
+        except (RuntimeError, np.linalg.LinAlgError):  # a pivot was exactly zero
             continue
         v, (r, _) = start, residual_of(start)
         for _ in range(_MOST_REFINEMENTS):
-            v = v + R @ shortest(r)
+            v = v + move(r)
             r, relative = residual_of(v)
-            snapped = np.where(np.abs(v) <= noise, 0.0, v)
-            for candidate, its_own in ((v, relative), (snapped, residual_of(snapped)[1])):
+            others = ((other, residual_of(other)[1]) for other in candidates(v, r))
+            for candidate, its_own in ((v, relative), *others):
                 if its_own < least:
                     best, least = candidate, its_own
             if least <= ROUNDING / 2 or not relative <= 1 + ROUNDING:
@@ -231,20 +265,14 @@ def _corrected(M: Matrix, target: Array, start: Array, R: Matrix) -> Array:
     return best
 
 
-def _shortest_solutions(B: Matrix, pivoting: bool) -> Callable[[Array], Array]:
-    """Solves Bw = r through [[eI, B'], [B, -eI]], which ignores singular values below e.
+def _solvers(M: Matrix, R: Matrix, large: list[Congruence]) -> Iterator[Callable[[], Solver]]:
+    """From the quickest to the most accurate."""
+    if large:
+        yield partial(by_schur_complement, M, R, large)
 
-    Without pivoting the factors stay sparse, but e^2 must stand out from rounding.
-    """
-    norms = np.sqrt(B.power(2).sum(axis=1))
-    scale = 1 / np.where(norms > 0, norms, np.inf)
-    B, (m, n) = sp.diags_array(scale) @ B, B.shape
-    e = 1e-14 if pivoting else 1e-7
-    K = sp.block_array([[e * sp.eye_array(n), B.T], [B, -e * sp.eye_array(m)]], format="csc")
-    if pivoting:  # a dense row that is taken early fills the factors, so it is made to look small
-        shrink = np.where(np.diff(K.indptr) > 10 * np.sqrt(m + n), EPSILON, 1.0)
-        factors = splu(sp.csc_array(sp.diags_array(shrink) @ K))
-    else:
-        shrink = np.ones(m + n)
-        factors = sparse_ldl(K)
-    return lambda r: factors.solve(shrink * np.append(np.zeros(n), scale * r))[:n]
+    @cache
+    def whole() -> Matrix:
+        return sp.hstack([R, *(cone.columns(R.shape[0]) for cone in large)], format="csr")
+
+    yield lambda: by_sparse_factors(M, whole(), pivoting=False)
+    yield lambda: by_sparse_factors(M, whole(), pivoting=True)

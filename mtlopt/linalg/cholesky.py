@@ -80,18 +80,22 @@ def _at_once(matrices: Array) -> Array | None:
 
 
 def _upper_inverse(matrix: Array) -> Array:
-    """F'. Where rounding has made the matrix indefinite, its diagonal grows until it is not."""
+    """F'."""
+    return dtrtri(definite_factor(matrix, matrix.diagonal()), overwrite_c=True)[0]
+
+
+def definite_factor(matrix: Array, sizes: Array) -> Array:
+    """L'. Where rounding has made the matrix indefinite, its diagonal grows by a share of these."""
     check_time()
     factor, failed = dpotrf(matrix.T)
     share = REGULARIZATION
     while failed:
         if share > 1:
             raise np.linalg.LinAlgError("the matrix is not positive semidefinite")
-        diagonal = matrix.diagonal()
-        factor, failed = dpotrf(matrix + np.diag(np.where(diagonal, share * diagonal, 1.0)))
+        factor, failed = dpotrf(matrix + np.diag(np.where(sizes, share * sizes, 1.0)))
         share *= 100
     check_time()
-    return dtrtri(factor, overwrite_c=True)[0]
+    return factor
 
 
 def _threads_for(matrices: Array) -> AbstractContextManager[None]:

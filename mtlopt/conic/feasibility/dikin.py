@@ -8,6 +8,8 @@ down directly because the Hessian, whose condition is 1 / m^2, cannot be factori
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,11 +18,49 @@ from mtlopt.arrays import Array, Matrix
 from mtlopt.conic.form import ConicForm
 from mtlopt.conic.proof.cones import Cone, Exponential, Power, Semidefinite
 
+# From this order, a semidefinite cone's moves are too many to write into a sparse matrix.
+_LARGE_ORDER = 12
+# Up to so many cones of one order, or so many entries in them, share a dense system.
+_MOST_COPIES, _MOST_DENSE = 2, 6000
 
-def moves(form: ConicForm, v: Array, dual: bool) -> Matrix:
-    """R for all of the cones. An equality's rows have no moves."""
-    blocks = [sp.csr_array((len(v), 0))]
+
+class Congruence(NamedTuple):
+    """The moves LWL' of one large semidefinite cone, at V = LL' in these entries."""
+
+    cone: Semidefinite
+    entries: Array
+    L: Array
+
+    def gram(self, M: Matrix) -> Array:
+        """MRR'M', for columns M of its entries. RR' takes Y to VYV."""
+        M = M.toarray() if 20 * M.nnz > math.prod(M.shape) else M
+        return M @ (M @ _kronecker((self.L @ self.L.T)[None])[0]).T
+
+    def move(self, y: Array) -> Array:
+        """RR'y. Through L, its rounding is a move within the cone too."""
+        (i, j), L = np.tril_indices(self.cone.order), self.L
+        moved = L @ (L.T @ self.cone.matrices(y[None])[0] @ L) @ L.T
+        return moved[i, j] * np.where(i == j, 1.0, math.sqrt(2))
+
+    def lengths(self) -> Array:
+        """About the absolute sum of each row of R."""
+        (i, j), sums = np.tril_indices(self.cone.order), np.abs(self.L).sum(axis=1)
+        return sums[i] * sums[j]
+
+    def columns(self, size: int) -> Matrix:
+        """Its part of an R with so many rows."""
+        return sp.eye_array(size, format="csc")[:, self.entries] @ sp.csr_array(
+            _kronecker(self.L[None])[0]
+        )
+
+
+def moves(form: ConicForm, v: Array, dual: bool) -> tuple[Matrix, list[Congruence]]:
+    """R for the small cones, and the large ones apart. An equality's rows have no moves."""
+    blocks, large = [sp.csr_array((len(v), 0))], list[Congruence]()
     for cone in form.cones:
+        if is_large(cone):
+            large += map(partial(Congruence, cone), cone.rows, _roots(cone, v[cone.rows]))
+            continue
         for entries, steps in _MOVES[cone.kind](cone, v[cone.rows], dual):
             # For each cone and column, the entries that move and how far.
             rows = np.broadcast_to(cone.rows[:, entries], steps.shape)
@@ -29,7 +69,14 @@ def moves(form: ConicForm, v: Array, dual: bool) -> Matrix:
             blocks.append(sp.csr_array((steps.ravel(), (rows.ravel(), columns)), (len(v), count)))
     R = sp.hstack(blocks, format="csr")
     R.eliminate_zeros()
-    return R
+    return R, large
+
+
+def is_large(cone: Cone) -> TypeGuard[Semidefinite]:
+    """Many of a moderate order would make one dense system of what is block diagonal."""
+    if not isinstance(cone, Semidefinite) or cone.order < _LARGE_ORDER:
+        return False
+    return cone.rows.size <= _MOST_COPIES * cone.rows.shape[1] or cone.rows.size <= _MOST_DENSE
 
 
 def on_face(form: ConicForm, v: Array, dual: bool) -> Array:
@@ -148,15 +195,24 @@ def _exponential(cone: Exponential, v: Array, dual: bool) -> Moves:
 
 def _semidefinite(cone: Semidefinite, v: Array, dual: bool) -> Moves:
     """With V = LL', the moves are LWL'."""
-    i, j = np.tril_indices(cone.order)
-    root = np.sqrt(np.maximum(v[:, i == j], 0.0))
+    return [(_whole(v), _kronecker(_roots(cone, v)).transpose(0, 2, 1))]
+
+
+def _roots(cone: Semidefinite, v: Array) -> Array:
+    root = np.sqrt(np.maximum(v[:, np.equal(*np.tril_indices(cone.order))], 0.0))
     inverse = 1 / np.where(root > 0, root, np.inf)
     values, vectors = np.linalg.eigh(cone.matrices(v) * inverse[:, None] * inverse[:, :, None])
-    L = root[:, :, None] * vectors * np.sqrt(np.maximum(values, 0.0))[:, None]
+    return root[:, :, None] * vectors * np.sqrt(np.maximum(values, 0.0))[:, None]
+
+
+def _kronecker(L: Array) -> Array:
+    """For each L of a stack, the matrix of W -> LWL' on the cone's entries."""
+    i, j = np.tril_indices(L.shape[1])
     weight = np.where(i == j, math.sqrt(0.5), 1.0)
-    first, second = L[:, i], L[:, j]
-    steps = first[:, :, i] * second[:, :, j] + first[:, :, j] * second[:, :, i]
-    return [(_whole(v), (steps * weight * weight[:, None]).transpose(0, 2, 1))]
+    first, second = L[:, i] * weight[:, None], L[:, j]
+    steps = first.take(i, axis=2) * (second.take(j, axis=2) * weight)
+    steps += first.take(j, axis=2) * (second.take(i, axis=2) * weight)
+    return steps
 
 
 _MOVES: dict[str, Callable[..., Moves]] = {

@@ -18,6 +18,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import EPSILON, Array, Matrix
 from mtlopt.clock import OutOfTimeError, until
 from mtlopt.conic.feasibility import dependence
+from mtlopt.conic.feasibility.dikin import is_large
 from mtlopt.conic.feasibility.scaling import SizedForm, Sizes, sized_form
 from mtlopt.conic.repair import Iterate
 from mtlopt.core.method import Progress
@@ -86,7 +87,9 @@ def _attempts(form: SizedForm, progress: Progress) -> Iterator[Iterate]:
     for name, share, step in (attempt for attempt in _ATTEMPTS if attempt[0] in units):
         accuracy = max(min(progress.tol, 1e-4) * share, 1e-15)
         origin = last * (name == "near")
-        iterate = _solved(form, origin, units[name], accuracy, step, progress.seconds_left)
+        # A chordal decomposition is quicker, but its completed duals may be too near the boundary.
+        chordal = (name, share, step) == _ATTEMPTS[0] and any(map(is_large, form.cones))
+        iterate = _solved(form, origin, units[name], accuracy, step, progress.seconds_left, chordal)
         if iterate.claim == "optimum" and iterate.x.any():
             last, found = iterate.x.copy(), _units_of(form, iterate)
             # The share of the rows' sizes that changes the objective by its own size.
@@ -114,7 +117,13 @@ def _units_of(form: SizedForm, iterate: Iterate) -> Sizes:
 
 
 def _solved(
-    form: SizedForm, origin: Array, units: Sizes, accuracy: float, step: float, seconds: float
+    form: SizedForm,
+    origin: Array,
+    units: Sizes,
+    accuracy: float,
+    step: float,
+    seconds: float,
+    chordal: bool,
 ) -> Iterate:
     import clarabel
 
@@ -122,8 +131,8 @@ def _solved(
     settings.verbose = False
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = accuracy
     settings.max_step_fraction, settings.time_limit = step, max(seconds, 1e-3)
-    # Either would return duals that are not interior: completed, or zero.
-    settings.chordal_decomposition_enable = settings.presolve_enable = False
+    settings.presolve_enable = False  # it would return duals of zero, which are not interior
+    settings.chordal_decomposition_enable = chordal
     cones, into, back = _layout(form)
     U, k = sp.diags_array(units.variables), units.objective or 1.0
     shear, identity = _shear(form, units.rows), sp.eye_array(len(form.b))
