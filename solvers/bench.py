@@ -17,6 +17,7 @@ from solvers.sources import Sources
 # Whether each needs the data.
 _STUDIES = {"speed": True, "scaling": False, "startup": True, "floors": False}
 _STUDIES |= {"growth": False, "raw": True, "school": True, "tuning": True, "objectives": False}
+_STUDIES |= {"semidefinite": False}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -181,6 +181,96 @@ def _(s: Samples) -> Pair:
 # Predictions and losses.
 
 
+@objective("ditto")
+def _(s: Samples) -> Pair:
+    def ours() -> mo.Problem:
+        data, W, w0 = mo.Tasks(s.X, s.y, s.task), mo.Block("W"), mo.Block("w0", shared=True)
+        fit = mo.squared_loss(data, W)
+        return mo.Problem(mo.squared_loss(data, w0) + fit + 10 * mo.ridge(W - w0), predict=fit)
+
+    def twin() -> cp.Problem:
+        W, w0 = cp.Variable((s.d, s.T)), cp.Variable((s.d, 1))
+        fits = cp.sum_squares(s.X @ w0[:, 0] - s.y) + cp.sum_squares(s.scores(W) - s.y)
+        return minimize(fits + 10 * cp.sum_squares(W - w0 @ np.ones((1, s.T))))
+
+    return Pair(ours, twin)
+
+
+@objective("twin-svm")
+def _(s: Samples) -> Pair:
+    """One of its two planes, with the ridge that it needs where a class has few samples."""
+    is_near = s.labels > 0
+
+    def ours() -> mo.Problem:
+        data, V, w0 = mo.Tasks(s.X, s.labels, s.task), mo.Block("V"), mo.Block("w0", shared=True)
+        own, other = data.take(is_near), data.take(~is_near)
+        near = mo.ridge(mo.predictions(own, w0)) + 2 * mo.ridge(mo.predictions(own, V))
+        far = mo.positive_part(1 + mo.predictions(other, w0 + V))
+        return mo.Problem(near + far + mo.ridge(V), predict=mo.hinge_loss(data, w0 + V))
+
+    def twin() -> cp.Problem:
+        common, own = s.X @ cp.Variable(s.d), s.scores(V := cp.Variable((s.d, s.T)))
+        near = cp.sum_squares(common[is_near]) + 2 * cp.sum_squares(own[is_near])
+        return minimize(near + cp.sum(cp.pos(1 + (common + own)[~is_near])) + cp.sum_squares(V))
+
+    return Pair(ours, twin)
+
+
+@objective("square-root-lasso")
+def _(s: Samples) -> Pair:
+    def ours() -> mo.Problem:
+        fit = mo.squared_loss(mo.Tasks(s.X0, s.Y), W := mo.Block("W"))
+        return mo.Problem(mo.nuclear(s.Y - s.X0 @ W) + 1.5 * mo.l1(W), predict=fit)
+
+    def twin() -> cp.Problem:
+        W = cp.Variable((s.d, s.T))
+        return minimize(cp.normNuc(s.Y - s.X0 @ W) + 1.5 * cp.sum(cp.abs(W)))
+
+    return Pair(ours, twin)
+
+
+@objective("tweedie")
+def _(s: Samples) -> Pair:
+    rng = np.random.default_rng(1)
+    y = rng.gamma(2 * rng.poisson(np.exp(s.y / s.y.std())), 0.5)
+
+    def ours() -> mo.Problem:
+        fit = mo.tweedie_loss(mo.Tasks(s.X, y, s.task), W := mo.Block("W"), power=1.3)
+        return mo.Problem(fit + 150 * mo.row_max(W))
+
+    def twin() -> cp.Problem:
+        f = s.scores(W := cp.Variable((s.d, s.T)))
+        fit = y @ cp.exp(-0.3 * f) / 0.3 + cp.sum(cp.exp(0.7 * f)) / 0.7 - np.sum(y**0.7) / 0.21
+        return minimize(fit + 150 * cp.sum(cp.max(cp.abs(W), axis=1)))
+
+    return Pair(ours, twin)
+
+
+@objective("multi-view")
+def _(s: Samples) -> Pair:
+    is_first = np.arange(s.d) % 3 == 0
+
+    def ours() -> mo.Problem:
+        one, two = (mo.Tasks(s.X[:, own], s.y, s.task) for own in (is_first, ~is_first))
+        first, second = (
+            mo.squared_loss(one, W := mo.Block("W")),
+            mo.squared_loss(two, V := mo.Block("V")),
+        )
+        agree = mo.ridge(mo.predictions(one, W) - mo.predictions(two, V))
+        return mo.Problem(first + second + 0.5 * agree, predict=first)
+
+    def twin() -> cp.Problem:
+        views = s.X[:, is_first], s.X[:, ~is_first]
+        f, g = (
+            cp.hstack([X[s.task == t] @ cp.Variable(X.shape[1]) for t in range(s.T)]) for X in views
+        )
+        return minimize(
+            cp.sum_squares(f - s.y) + cp.sum_squares(g - s.y) + cp.sum_squares(f - g) / 2
+        )
+
+    return Pair(ours, twin)
+
+
 def run(options: Options) -> None:
     samples = Samples(6, 4, 20) if options.sources.quick else Samples()
     cap = options.cap or _CAP

@@ -7,7 +7,9 @@ from cvxpy.reductions.solution import failure_solution
 from scipy.special import logsumexp
 
 import mtlopt as mo
+from solvers.studies import semidefinite
 from tests.conic.models import MODELS, A, b, optimum_of, posed
+from tests.recheck.verdicts import rechecked
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -21,6 +23,31 @@ def test_the_optimum_is_enclosed(name):
         variable.save_value(solution[variable.name()])
     if name != "weighted_mean":  # CVXPY evaluates it with its weights rounded
         assert model.objective.value == pytest.approx(solution.objective, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("name", ["normNuc", "sigma_max", "log_det", "lambda_max"])
+def test_a_large_cone_is_proved_without_a_sparse_factor_of_its_moves(name, monkeypatch):
+    monkeypatch.delattr("mtlopt.conic.repair.by_sparse_factors")
+    model = semidefinite.models(18)[name]()
+    solution = mo.from_cvxpy(model).solve()
+    assert solution.status == "optimal" and len(solution.history) == 1
+    assert solution.objective == pytest.approx(model.solve("CLARABEL"), rel=1e-6)
+    assert rechecked(solution)[0] == "confirmed"
+
+
+def test_a_large_cone_falls_back_on_the_sparse_factors(monkeypatch):
+    def fail(*arguments):
+        raise np.linalg.LinAlgError
+
+    monkeypatch.setattr("mtlopt.conic.repair.by_schur_complement", fail)
+    assert mo.from_cvxpy(semidefinite.models(12)["normNuc"]()).solve().status == "optimal"
+
+
+def test_a_large_cone_that_nothing_meets_is_refused():
+    S = cp.Variable((14, 14), symmetric=True)
+    model = cp.Problem(cp.Minimize(cp.trace(S)), [S >> 0, cp.lambda_max(S) <= 1, S[0, 1] >= 2])
+    with pytest.raises(mo.InfeasibleError):
+        mo.from_cvxpy(model).solve()
 
 
 def test_a_solver_that_stalls_is_tried_in_other_units():

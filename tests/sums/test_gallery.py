@@ -194,6 +194,50 @@ def _(p, _):
     return [cp.sum(cp.log_sum_exp(f, axis=1)) - cp.sum(cp.multiply(p.one_hot, f)) + 10 * l21(W[1:])]
 
 
+@twin("Ditto")
+def _(p, W):
+    w0 = cp.Variable((D, 1))
+    return [squares(p, repeated(w0, T)) + squares(p, W) + 10 * cp.sum_squares(W - repeated(w0, T))]
+
+
+@twin("twin SVM")
+def _(p, _):
+    X, total = np.c_[p.X, np.ones(len(p.X))], 0
+    for side in (1, -1):
+        common, own = X @ cp.Variable(D + 1), scores(p, cp.Variable((D + 1, T)), X)
+        is_near = p.labels == side
+        total += cp.sum_squares(common[is_near]) + 2 * cp.sum_squares(own[is_near])
+        total += cp.sum(cp.pos(1 + side * (common + own)[~is_near]))
+    return [total]
+
+
+@twin("multi-view")
+def _(p, W):
+    f, g = scores(p, W[:3], p.X[:, :3]), scores(p, W[3:], p.X[:, 3:])
+    return [cp.sum_squares(f - p.y) + cp.sum_squares(g - p.y) + 0.5 * cp.sum_squares(f - g)]
+
+
+@twin("square-root lasso")
+def _(p, W):
+    return [cp.normNuc(p.Y - p.X0 @ W) + 1.5 * l1(W)]
+
+
+@twin("Tweedie")
+def _(p, W):
+    f, y = scores(p, W), p.claims
+    fit = y @ cp.exp(-0.3 * f) / 0.3 + cp.sum(cp.exp(0.7 * f)) / 0.7 - np.sum(y**0.7) / 0.21
+    return [fit + 20 * cp.sum(cp.max(cp.abs(W), axis=1))]
+
+
+def test_the_named_loss_predicts(page):
+    ditto, views = (page.solutions[name] for name in ("Ditto", "multi-view"))
+    for solution, W in (ditto, ditto["W"]), (views, np.vstack([views["W"], views["V"]]) / 2):
+        assert solution.predict(page.X, page.task) == pytest.approx(scores(page, W).value)
+    planes, X = page.solutions["twin SVM"], page.signed.X
+    between = scores(page, sum(planes[name] for name in ("w0", "V", "u0", "U")), X).value
+    assert (planes.predict(X, page.task) == np.sign(between)).all()
+
+
 @twin("Cox")
 def _(p, W):
     total = 0
