@@ -103,6 +103,13 @@ def solve(
             help="Penalise departures from a shared model; by default, if no weight is given."
         ),
     ] = None,
+    dask: Annotated[
+        bool | None,
+        typer.Option(help="Read Parquet a partition at a time; by default, if memory is short."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Do that on this Dask cluster.")
+    ] = None,
     as_json: Json = False,
 ) -> int:
     """Solve a formulation on your data, and prove the duality gap.
@@ -110,12 +117,18 @@ def solve(
     It standardises, and fits an intercept. Regularisation weights that you leave out are chosen
     from the data.
     """
-    from mtlopt.cli import fitting, solve, tuning
+    from mtlopt.cli import fitting, on_dask, solve, tuning
 
     search = tuning.Search.of(cv, score, jobs)
     request = formulation, file, targets, reading, model
-    fit = fitting.Fit(*request, exposure=exposure, z_scores=standardize_targets, shares=shared_part)
-    return solve.run(fit, solving, search, output, as_json)
+    if scheduler is not None and dask is False:
+        raise ValueError("--scheduler is Dask's, so it does not go with --no-dask")
+    if dask is None:
+        dask = scheduler is not None or on_dask.exceeds_memory(file)
+    kind = on_dask.DaskFit if dask else fitting.Fit
+    fit = kind(*request, exposure=exposure, z_scores=standardize_targets, shares=shared_part)
+    with on_dask.connected(scheduler):
+        return solve.run(fit, solving, search, output, as_json)
 
 
 @_command(

@@ -80,7 +80,7 @@ class Fit(Request):
 
     def prepared(self, data: Tasks) -> Tasks:
         if self._standardizes:
-            scaling = Scaling.fit(data.X, data.sample_weight)
+            scaling = Scaling.fit(data.X, data.sample_weight, data.survey and data.survey.ranges)
             # Centring would force a model with no constant through the mean row.
             centres = self._has_level or "standardize" in self.options
             data = data.transformed(replace(scaling, offset=scaling.offset * centres))
@@ -161,14 +161,19 @@ class Fit(Request):
         """Random effects give each target its own unit themselves."""
         data, kind = self.rows, loss_kind(self.loss or "squared")
         are_real = self.has_tasks and not self.classifies and kind.link == "identity"
-        if not (are_real and data.shared and data.n_tasks > 1 and self.name != "random_effects"):
+        if not (
+            are_real and data.schema.shared and data.n_tasks > 1 and self.name != "random_effects"
+        ):
             idle = ["standardize_targets"] if self._z_scores else []
             refuse(idle, f"{self.name}, on these targets,")
             return None
         if (wanted := self._z_scores) is None:
             has_widths = not self.options.keys().isdisjoint({"delta", "epsilon"})
             wanted = self._standardizes and self._is_untuned and not has_widths
-        return TargetUnits.fit(data, centre=self._has_level) if wanted else None
+        return self._fitted_units() if wanted else None
+
+    def _fitted_units(self) -> TargetUnits:
+        return TargetUnits.fit(self.rows, centre=self._has_level)
 
     @property
     def _has_task_column(self) -> bool:
@@ -199,6 +204,9 @@ class Fit(Request):
         is_free = is_free and not self._has_shared_part
         if not (is_free and self._has_level and (self.classifies or has_log_link(self.loss))):
             return False
+        return self._lacks_an_outcome()
+
+    def _lacks_an_outcome(self) -> bool:
         rows: Any = self.data.stacked()
         is_first = rows.y == rows.y[0] if self.classifies else real_targets(rows) == 0
         firsts, others = (

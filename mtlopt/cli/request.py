@@ -109,7 +109,7 @@ class Request:
         if self.has_tasks:
             self._require_suitable_target(data)
         known = set(data.names)
-        if data.shared or not (
+        if data.schema.shared or not (
             new := [x for x in tasks_in(self._coupling(data)) if x not in known]
         ):
             return data

@@ -66,7 +66,7 @@ def exit_code(solution: Solution) -> ExitCode:
 
 
 def described(request: Request, data: Tasks, problem: Problem) -> dict[str, Any]:
-    sizes = {"rows": data.n_rows, "features": data.n_features}
+    sizes = {"rows": (data.survey or data).n_rows, "features": data.n_features}
     return {
         "formulation": request.name,
         "problem": repr(problem),

@@ -65,6 +65,7 @@ class Search:
             has_probabilities = request.loss in ("logistic", "multinomial")
             return self.score or ("loss" if has_probabilities else "accuracy")
         refuse(["score"] if self.score else [], "a regression, which is scored by its error,")
-        if request.data.shared and request.data.n_tasks > 1 and not has_log_link(request.loss):
+        is_shared = request.data.schema.shared and request.data.n_tasks > 1
+        if is_shared and not has_log_link(request.loss):
             return "relative_loss"
         return "loss" if request.loss == "quantile" or has_log_link(request.loss) else "mse"

@@ -14,6 +14,7 @@ from mtlopt.arrays import Array
 from mtlopt.data.encoding import Column, category_text
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import task_labels
+from mtlopt.data.steps import Ones
 from mtlopt.threads import spans
 
 # The most numbers in a batch, and the rows that are hashed together so that they stay in the cache.
@@ -102,6 +103,7 @@ class Reader:
     Attributes:
         classes: The labels of targets that are text.
         holdouts: A row is read only if each of these selects it.
+        is_pooled: Whether all rows count as one task.
     """
 
     features: dict[Any, Column]
@@ -110,8 +112,9 @@ class Reader:
     weight: Any = None
     offset: Any = None
     classes: tuple[Any, ...] = ()
-    scalings: tuple[Scaling, ...] = ()
+    steps: tuple[Scaling | Ones, ...] = ()
     holdouts: tuple[Holdout, ...] = ()
+    is_pooled: bool = False
 
     @property
     def columns(self) -> list[Any]:
@@ -135,6 +138,7 @@ class Reader:
         for holdout, key in zip(self.holdouts, keys, strict=True):
             is_spared = np.array([label in holdout.spared for label in labels], bool)
             is_kept &= holdout.selects(key, is_spared[codes])
+        labels, codes = ((0,), 0 * codes) if self.is_pooled else (labels, codes)
         grouped = _row_hashes([hashes, *keys]) if keys else hashes[:0]
         width = len(self.feature_names) + len(self.targets)
         for span in spans(len(frame), _BATCH_ENTRIES // width):
@@ -163,9 +167,12 @@ class Reader:
             if (count := len(column.categories or ())) > 0:
                 X[j : j + count] = X[j] == np.arange(count)[:, None]
             j += count or 1
-        for scaling in self.scalings:  # the same operations as its own, in place
-            X -= scaling.offset[:, None]
-            X /= scaling.scale[:, None]
+        for step in self.steps:  # the same operations as its own, on lines and in place
+            if isinstance(step, Ones):
+                X = np.vstack([X, np.ones(X.shape[1])])
+            else:
+                X -= step.offset[:, None]
+                X /= step.scale[:, None]
         weights, offset = (
             None if label is None else values[label][rows] for label in (self.weight, self.offset)
         )

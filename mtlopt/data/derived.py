@@ -8,7 +8,7 @@ import numpy as np
 from mtlopt.data.encoding import Column
 from mtlopt.data.filling import Filled
 from mtlopt.data.schema import positions, task_labels
-from mtlopt.data.tasks import AnyTasks, altered, with_schema
+from mtlopt.data.tasks import AnyTasks, altered, with_names, with_schema
 
 
 def with_tasks(data: AnyTasks, further: Sequence[Any]) -> AnyTasks:
@@ -16,6 +16,8 @@ def with_tasks(data: AnyTasks, further: Sequence[Any]) -> AnyTasks:
     names = task_labels(np.array([*data.names, *further], dtype=object))[0]
     if data.ordered and isinstance(names[0], str):
         names = tuple(dict.fromkeys([*data.names, *names]))
+    if data.survey is not None:
+        return with_names(data, names, ordered=data.ordered)
     task = positions(np.array(data.names, dtype=object), names)[data.task]
     return altered(with_schema(data, names=names), task=task)
 

@@ -14,6 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from mtlopt.arrays import preview
+from mtlopt.data.arguments import is_ordered
 from mtlopt.data.batches import Batch, DataChanged, Fingerprint, Reader, factorized
 from mtlopt.data.encoding import Column, category_text
 from mtlopt.data.schema import distinct
@@ -40,6 +41,10 @@ class Partitions:
     reader: Reader
     fingerprint: Fingerprint | None = None
     passes: int = field(default=0, init=False)
+
+    @property
+    def has_ordered_tasks(self) -> bool:
+        return self.reader.task is not None and is_ordered(self.frame[self.reader.task])
 
     def read_by(self, **changes: Any) -> "Partitions":
         """The same rows, with some fields of the reader replaced."""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +67,15 @@ class Survey:
     ranges: Array
     weight_unit: float
 
+    def of_tasks(self, names: Sequence[Any]) -> "Survey":
+        """With its tasks in that order, among which further ones have no rows."""
+        known = {name: t for t, name in enumerate(self.names)}
+        index = [known.get(name, -1) for name in names]
+        summaries = *self.summaries, Summary(np.zeros((0, self.ranges.shape[1] + 1)))
+        targets = Targets(*(np.append(each, 0.0)[index] for each in self.targets))
+        own = tuple(summaries[t] for t in index)
+        return replace(self, names=tuple(names), summaries=own, targets=targets)
+
     def two_classes(self, values: Array) -> Array:
         """The user's own labels for some distinct targets, which must be two."""
         reader, dtypes = self.partitions.reader, self.partitions.frame.dtypes
@@ -101,8 +110,8 @@ def surveyed(partitions: Partitions, names: Sequence[Any] = ()) -> Survey:
     found, reader = partitions.reduce(_measured, _merged), partitions.reader
     if not found.n_rows:
         raise ValueError("source has no rows of positive weight" + " in a fold" * bool(names))
-    d, is_shared = len(reader.feature_names), len(reader.targets) > 1
-    names = reader.targets if is_shared else tuple(names) or _in_order([*found.tasks])
+    d, is_shared = found.ranges.shape[1], len(reader.targets) > 1
+    names = reader.targets if is_shared else tuple(names) or _in_order([*found.tasks], partitions)
     if not is_shared and (new := found.tasks.keys() - set(names)):
         raise DataChanged(f"there is a new task, {new.pop()!r}")
     summaries, targets = [], np.zeros((len(names), len(Targets._fields)))
@@ -120,8 +129,15 @@ def surveyed(partitions: Partitions, names: Sequence[Any] = ()) -> Survey:
     return Survey(partitions, names, tuple(summaries), Targets(*targets.T), *rest)
 
 
-def _in_order(labels: list[Any]) -> tuple[Any, ...]:
-    return task_labels(np.array(labels, dtype=object))[0]
+def _in_order(labels: list[Any], partitions: Partitions) -> tuple[Any, ...]:
+    """Sorted, unless the column is of ordered categories."""
+    names, task = task_labels(np.array(labels, dtype=object))[0], partitions.reader.task
+    if not partitions.has_ordered_tasks:
+        return names
+    column = partitions.frame[task]
+    categories = (column if column.cat.known else column.cat.as_known()).cat.categories
+    rank = {label: place for place, label in enumerate(categories)}
+    return tuple(sorted(names, key=lambda label: rank.get(label, len(rank))))
 
 
 def _measured(batch: Batch) -> _Found:

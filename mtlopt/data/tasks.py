@@ -32,7 +32,7 @@ from mtlopt.data.sample_weights import weight_unit
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema, Step, distinct
 from mtlopt.data.statistics import Summary, summaries_of_sums
-from mtlopt.data.steps import FunctionStep
+from mtlopt.data.steps import FunctionStep, Ones
 from mtlopt.data.survey import Survey, surveyed
 
 _ARRAYS = ("X", "y", "task", "sample_weight", "observed")
@@ -250,6 +250,12 @@ class Tasks:
 
         `step` may be any function of a matrix that maps each row by itself, such as `np.tanh`.
         """
+        if self.survey is not None and isinstance(step, Scaling | Ones):
+            # The workers take these steps as they read, and a pass sums what they give.
+            rows = self.survey.partitions
+            rows = rows.read_by(steps=(*rows.reader.steps, step))
+            data = of_partitions(type(self), rows, self.names)
+            return altered(data, weight_unit=self.weight_unit, ordered=self.ordered)
         self.require_rows("transforming the features")
         fitted: Any = step
         if hasattr(step, "output_names"):
@@ -266,8 +272,7 @@ class Tasks:
         Constant columns are left alone. Sparse columns are scaled but not centred.
         """
         if self.survey is not None:
-            scaling = Scaling.fit(self.X, self.sample_weight, self.survey.ranges)
-            return with_scaling(self, scaling)
+            return self.transformed(Scaling.fit(self.X, self.sample_weight, self.survey.ranges))
         self.require_rows("standardized")
         return self.transformed(Scaling.fit(self.X, self.sample_weight))
 
@@ -324,28 +329,34 @@ def with_schema(data: AnyTasks, **fields: Any) -> AnyTasks:
 
 def of_partitions(kind: type[AnyTasks], rows: Partitions, names: Sequence[Any] = ()) -> AnyTasks:
     """One pass. Given `names`, those are the tasks, in that order."""
-    survey, reader = surveyed(rows, names), rows.reader
-    data = kind._from_summaries(dict(enumerate(survey.summaries)), reader.feature_names)
-    columns = tuple(reader.features.values())
-    data = with_schema(
-        data,
-        names=survey.names,
-        steps=reader.scalings,
-        shared=len(reader.targets) > 1,
+    return _of_survey(kind, surveyed(rows, names), rows.has_ordered_tasks)
+
+
+def with_names(data: AnyTasks, names: Sequence[Any], *, ordered: bool) -> AnyTasks:
+    """Of Dask's partitions: with the tasks in that order, among which further ones have no rows."""
+    assert data.survey is not None
+    return _of_survey(type(data), data.survey.of_tasks(names), ordered)
+
+
+def _of_survey(kind: type[AnyTasks], survey: Survey, ordered: bool) -> AnyTasks:
+    reader = survey.partitions.reader
+    columns, is_shared = tuple(reader.features.values()), len(reader.targets) > 1
+    schema = Schema(
+        survey.names,
+        len(reader.feature_names),
+        reader.feature_names,
+        reader.steps,
+        is_shared,
         encoding=columns if any(column.categories for column in columns) else None,
         task_column=None if reader.task is None else str(reader.task),
     )
-    ordered = data.schema.shared or data.n_tasks == 1 or not isinstance(data.names[0], str | bytes)
-    return altered(data, survey=survey, weight_unit=survey.weight_unit, ordered=ordered)
-
-
-def with_scaling(data: AnyTasks, scaling: Scaling) -> AnyTasks:
-    """As `transformed`. Dask's partitions take a pass, and the workers scale what they read."""
-    if data.survey is None:
-        return data.transformed(scaling)
-    rows = data.survey.partitions
-    scaled = rows.read_by(scalings=(*rows.reader.scalings, scaling))
-    return of_partitions(type(data), scaled, data.names)
+    if len(set(reader.feature_names)) < schema.n_inputs:
+        raise ValueError(f"two of the features {preview(reader.feature_names)} have one name")
+    data = kind._from_summaries(dict(enumerate(survey.summaries)), None)
+    ordered |= is_shared or len(survey.names) == 1 or not isinstance(survey.names[0], str | bytes)
+    return altered(
+        data, schema=schema, survey=survey, weight_unit=survey.weight_unit, ordered=ordered
+    )
 
 
 def real_targets(data: Tasks) -> Array:

@@ -14,7 +14,8 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array
 from mtlopt.core.problem import Problem, program_of, recipe_of
-from mtlopt.data.tasks import Tasks, altered, with_schema
+from mtlopt.data.scaling import Scaling
+from mtlopt.data.tasks import Tasks, altered, of_partitions, with_schema
 from mtlopt.effects.reml import Fit, pooled_fit
 from mtlopt.formulations.defaults import (
     column_variances,
@@ -26,12 +27,14 @@ from mtlopt.formulations.defaults import (
 from mtlopt.formulations.losses import loss_kind, named_loss, parameters_of
 from mtlopt.formulations.mixed import random_effects
 from mtlopt.language.expressions import Block, Expression
+from mtlopt.language.layout import layout_of_data
 from mtlopt.language.loss import Loss, entry_function
 from mtlopt.language.losses import residual_norm, squared_loss
 from mtlopt.language.penalties import l1, nuclear, ridge, row_sparse
 from mtlopt.language.penalty import Norm, Penalty
 from mtlopt.language.rows import rows_of
 from mtlopt.language.terms import varied
+from mtlopt.sums.partitioned.losses import PartitionedLoss
 
 _ROUGH_TOL = 1e-4
 _SUPPORT_TOL = 1e-6
@@ -118,7 +121,7 @@ def shared_part(loss: Loss, *, sparse: bool) -> SharedPart:
         find = partial(_of_other_loss, like=loss)
     shared = find(data)._replace(is_sparse=sparse)
     if sparse and not (kept := _pooled_support(loss, shared.noise)).all():
-        fewer = find(altered(data, X=data.X @ sp.diags_array(1.0 * kept)))
+        fewer = find(_with_only(data, kept))
         shared = shared._replace(
             w0=fewer.w0 * kept[:, None],
             b0=fewer.b0,
@@ -135,6 +138,13 @@ def shared_part(loss: Loss, *, sparse: bool) -> SharedPart:
         slope_precision=shared.slope_precision * factor,
         noise=shared.noise * factor**2,
     )
+
+
+def _with_only(data: Tasks, kept: Array) -> Tasks:
+    """With zeros for the other features."""
+    if data.survey is not None:
+        return data.transformed(Scaling(np.zeros(len(kept)), np.where(kept, 1.0, np.inf)))
+    return altered(data, X=data.X @ sp.diags_array(1.0 * kept))
 
 
 def _of_squares(data: Tasks, structure: Any, intercept: bool) -> SharedPart:
@@ -171,15 +181,21 @@ def _of_other_loss(data: Tasks, like: Loss) -> SharedPart:
     has_level, T = like.intercept is not False, data.n_tasks
     problem = random_effects(data, loss=_name(like), intercept=has_level, **_parameters(like))
     model: Any = problem.solve(_ROUGH_TOL, warn=False).model
-    rows, common = rows_of(data), model.ancestors.model
-    function, offset = entry_function(like, rows.slots, rows.task_of_each, rows.weights)
-    slopes = function.gradient(rows.taken(model.scores(data.X, data.task)) + offset)
+    common = model.ancestors.model
+    if data.survey is None:
+        rows = rows_of(data)
+        function, offset = entry_function(like, rows.slots, rows.task_of_each, rows.weights)
+        slopes = function.gradient(rows.taken(model.scores(data.X, data.task)) + offset)
+        squares = float(np.sum(slopes**2))
+    else:
+        loss = PartitionedLoss(varied(like, data=data), layout_of_data(data))
+        squares = loss.squared_slopes(*model.linear_form())
     origin = np.asarray(data.sample_weight @ data.X) / data.sample_weight.sum()
     w0, b0 = common.linear_form()
     terms = {term.name: term for term in program_of(problem).statement.terms}
     level_precision = terms["ridge(b)"].weight if has_level else None
     slope_precision = _one_precision(data, 1 / terms["ridge(V)"].weights)
-    noise = float(np.sum(slopes**2)) / 4
+    noise = squares / 4
     return SharedPart(
         np.tile(w0, T),
         np.tile(origin @ w0 + b0, (1, T)),
@@ -192,7 +208,10 @@ def _of_other_loss(data: Tasks, like: Loss) -> SharedPart:
 
 def _pooled_support(loss: Loss, noise: float) -> Array:
     data, W = loss.data, Block("W")
-    pooled = altered(with_schema(data, names=(0,)), task=np.zeros(data.n_rows, np.intp))
+    if data.survey is None:
+        pooled = altered(with_schema(data, names=(0,)), task=np.zeros(data.n_rows, np.intp))
+    else:
+        pooled = of_partitions(Tasks, data.survey.partitions.read_by(is_pooled=True), [0])
     fit = named_loss(_name(loss), pooled, W, loss.intercept is not False, _parameters(loss))
     # The largest of d slopes of pure noise is about sqrt(2 log d) of their standard deviations.
     deviations = 2 * np.sqrt(noise * column_variances(data.X, data.sample_weight))

@@ -48,7 +48,7 @@ class Baseline(Entrant):
     def _problem(self, data: Tasks, weight: float) -> Problem:
         W = Block("W", shared=self.is_pooled)
         # Columns of targets keep their own levels even when pooled, since they may differ in kind.
-        has_one_level = self.is_pooled and not data.shared
+        has_one_level = self.is_pooled and not (data.shared or data.schema.shared)
         if self.target in ("real", "shares"):
             intercept = "shared" if has_one_level else True
             return Problem(squared_loss(data, W, intercept=intercept) + weight * ridge(W))

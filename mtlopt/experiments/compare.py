@@ -24,9 +24,11 @@ from mtlopt.experiments.jobs import (
     recorded_warnings,
     warn_once,
 )
+from mtlopt.experiments.on_dask import DaskTester, criterion_on_dask, hashed_splits
 from mtlopt.experiments.result import ModelComparison
 from mtlopt.experiments.splits import repeated_splits
 from mtlopt.tuning.folds import Split, given_splits, group_index
+from mtlopt.tuning.on_dask import in_turn_on_dask
 from mtlopt.tuning.scores import on_features
 from mtlopt.tuning.trials import progress_bar
 from mtlopt.tuning.weights import grids_and_starts
@@ -78,7 +80,8 @@ def compare(
             `(model, held_out)` as for `tune`, where `model` has `predict` and `decision_function`.
         cv: The number of folds in each training part, or a scikit-learn splitter.
         prepare: A step such as `Tasks.standardized`, which is fitted on training samples only.
-        groups: A label for each sample. Those with one label are held out together.
+        groups: A label for each sample. Those with one label are held out together. On Dask it
+            is the name of a column, whose hash makes the splits; by default, that of the row does.
         splits: Pairs of training and test rows, or a splitter, for `repeats` and `test_size`.
         random_state: Fixes the splits, the folds, and any estimator that has no seed of its own.
         tol: The duality gap to which each objective's chosen model is solved.
@@ -94,12 +97,17 @@ def compare(
     entrants = _entrants(models)
     if not isinstance(data, Tasks):
         raise ValueError(f"data must be a Tasks, not a {type(data).__name__}")
-    data.require_rows("a comparison")
+    if data.survey is None:
+        data.require_rows("a comparison")
+    elif splits is not None or any(hasattr(given, "fit") for given in models.values()):
+        raise ValueError(
+            "splits= and scikit-learn's estimators need the rows in memory, not on Dask"
+        )
     if isinstance(random_state, bool) or not isinstance(random_state, int | np.integer):
         raise ValueError(f"random_state must be a whole number, not {random_state!r:.60}")
     if isinstance(cv, numbers.Number) and positive_integer(cv, "cv") < 2:
         raise ValueError("cv must be at least 2 folds")
-    group = None if groups is None else group_index(groups, data.n_rows)
+    group = groups if groups is None or data.survey else group_index(groups, data.n_rows)
     if splits is not None:
         for_splitter = group if hasattr(splits, "split") else None
         splits = given_splits(splits, data.X, data.y, for_splitter, data.n_rows, "splits")
@@ -108,22 +116,32 @@ def compare(
     solving = {"tol": positive_number(tol, "tol"), "method": method, "time_limit": time_limit}
     scalings = (step for step in data.schema.steps[-1:] if isinstance(step, Scaling))
     training = Training(None, cv, int(random_state), solving, prepare, next(scalings, None))
-    # Estimators sort their classes, so all models must for their scores to have one sign.
-    data = altered(on_features(data), class_order=())
-    # The splits depend on what the models take the targets for, which shows in their problems. A
-    # training part that suits counts lets any of those be built.
-    first, *_ = splits or repeated_splits(data, "counts", 1, test_size, random_state, group)
-    kinds = _kinds(entrants, parts_of(data, first)[0], training, scoring)
-    kind = common_kind(kinds.values(), scoring)
-    splits = splits or repeated_splits(data, kind, repeats, test_size, random_state, group)
-    criterion = criterion_for(scoring, kinds.values(), data, splits)
-    tester = Tester(data, group, replace(training, criterion=criterion), criterion)
+    if data.survey is not None:
+        kinds = _kinds(entrants, data, training, scoring)
+        kind = common_kind(kinds.values(), scoring)
+        criterion = criterion_on_dask(scoring, kinds.values(), data)
+        splits = hashed_splits(data, repeats, test_size, int(random_state), groups)
+        tester: Tester = DaskTester(data, group, replace(training, criterion=criterion), criterion)
+    else:
+        # Estimators sort their classes, so all models must for their scores to have one sign.
+        data = altered(on_features(data), class_order=())
+        # The splits depend on what the models take the targets for, which shows in their problems.
+        # A training part that suits counts lets any of those be built.
+        first, *_ = splits or repeated_splits(data, "counts", 1, test_size, random_state, group)
+        kinds = _kinds(entrants, parts_of(data, first)[0], training, scoring)
+        kind = common_kind(kinds.values(), scoring)
+        splits = splits or repeated_splits(data, kind, repeats, test_size, random_state, group)
+        criterion = criterion_for(scoring, kinds.values(), data, splits)
+        tester = Tester(data, group, replace(training, criterion=criterion), criterion)
     kept = boolean(keep_models, "keep_models")
     jobs = [Job(name, entrant, False, kept) for name, entrant in entrants.items()]
     references = baselines(kind)
     jobs += [Job(name, entrant, True, False) for name, entrant in references.items()]
     count = len(jobs) * len(splits)
-    with progress_bar("comparing", count, boolean(progress, "progress")) as tick:
+    with (
+        progress_bar("comparing", count, boolean(progress, "progress")) as tick,
+        in_turn_on_dask(data, n_jobs) as n_jobs,
+    ):
         calls = (delayed(tester)(job, split) for split in splits for job in jobs)
         done = Parallel(n_jobs)(map(tick, calls))
     outcomes = [done[k :: len(jobs)] for k in range(len(jobs))]
@@ -131,7 +149,7 @@ def compare(
         warn_once(job.title, own)
     ours = dict(zip(entrants, outcomes, strict=False))
     others = dict(zip(references, outcomes[len(entrants) :], strict=True))
-    return _gathered(ours, others, criterion, splits)
+    return _gathered(ours, others, criterion, [split[-2:] for split in splits])
 
 
 def _entrants(models: Any) -> dict[str, Entrant]:

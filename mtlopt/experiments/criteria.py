@@ -51,6 +51,8 @@ def common_kind(kinds: Collection[Kind], scoring: Any) -> Kind:
 
 
 def classes_of(data: Tasks) -> tuple[Any, ...]:
+    if data.survey is not None:  # as the workers read them, and no more than three
+        return tuple(data.survey.targets.distinct())
     return distinct(data.y[data.observed], "y")[0]
 
 

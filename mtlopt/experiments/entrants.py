@@ -104,7 +104,7 @@ class ObjectiveEntrant(Entrant):
             data,
             weights,
             training.cv,
-            scoring=training.criterion and training.criterion.utility,
+            scoring=(own := training.criterion) and (own.name if data.survey else own.utility),
             groups=groups,
             prepare=training.prepared,
             random_state=training.seed,

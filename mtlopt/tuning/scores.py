@@ -102,6 +102,8 @@ def _is_by_target(loss: Loss) -> bool:
 
 def require_same_rows(fitted: Tasks, given: Tasks) -> None:
     """Refuse a problem whose model would be scored on other features or targets than it fits."""
+    if given.survey is not None:  # its steps are all that can change them, and a model has those
+        return
     sample = slice(None, None, 1 + given.n_rows // _SAMPLED_ROWS)
     steps = fitted.schema.steps[len(given.schema.steps) :]
     expected = given.X[sample]

@@ -6,7 +6,7 @@ A job is one path on one fold, and is handed its start, so results do not depend
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
@@ -34,7 +34,7 @@ class Scored(NamedTuple):
 
 class Fold(Protocol):
     @property
-    def test(self) -> Array:
+    def test(self) -> Sized:
         """The samples held out."""
 
     def __call__(self, points: list[Point], start: Any) -> Scored:

@@ -26,9 +26,10 @@ from mtlopt.tuning.folds import (
     occurrences,
     task_folds,
 )
+from mtlopt.tuning.on_dask import SIGNS, HashedFold, hashed_folds, in_turn_on_dask, score_name
 from mtlopt.tuning.result import Tuning
 from mtlopt.tuning.scores import Score, classifies, losses_of, on_features, score_for
-from mtlopt.tuning.trials import Point, Scored, best_of, cross_validate, warn_of_edges
+from mtlopt.tuning.trials import Fold, Point, Scored, best_of, cross_validate, warn_of_edges
 from mtlopt.tuning.weights import grids_and_starts, paths_through
 
 #: Held-out scores settle long before the objective's last digits.
@@ -67,7 +68,8 @@ def tune(
             matrix of real targets), "mse", "mae", "accuracy" (the default for a support vector
             machine) or "auc"; or a function `(solution, held_out)` of a `Tasks`, which is higher
             for a better solution.
-        groups: A label for each row. Rows with one label are held out together.
+        groups: A label for each row. Rows with one label are held out together. On Dask it is
+            the name of a column, whose hash makes the folds; by default, that of the row does.
         by_row: Arguments of `make_problem` with an entry for each row, such as offsets or events.
             Each fold gets its own rows of them.
         prepare: A step such as `Tasks.standardized`, which is fitted once on each training set.
@@ -82,7 +84,10 @@ def tune(
     """
     if not isinstance(data, Tasks):
         raise ValueError(f"data must be a Tasks, not a {type(data).__name__}")
-    data.require_rows("cross-validation")
+    if data.survey is None:
+        data.require_rows("cross-validation")
+    elif by_row:
+        raise ValueError("by_row needs the rows in memory: on Dask, name columns in from_dask")
     builder = Builder(make_problem, arguments, _checked_rows(by_row, data), prepare)
     whole = builder.prepared(data)
     weights = _own_weights(builder, whole) if weights is None else weights
@@ -91,22 +96,30 @@ def tune(
         raise ValueError(f"{preview(sorted(twice))} is both tuned and given")
     paths = paths_through(grids)
     losses = losses_of(builder.problem(whole, paths[0][0] | starts), whole)
-    score, plain = score_for(scoring, losses, data), on_features(data)
     solving: dict[str, Any] = {"method": method, "time_limit": time_limit}
     rough = solving | {"tol": positive_number(cv_tol, "cv_tol")}
     positive_number(tol, "tol")
-    folds = [
-        _Fold(builder, plain, train, test, score, rough)
-        for train, test in _splits(cv, data, losses, groups, random_state)
-    ]
-    trials = cross_validate(folds, paths, starts, n_jobs, boolean(progress, "progress"))
+    folds: list[Fold]
+    if data.survey is None:
+        score, plain = score_for(scoring, losses, data), on_features(data)
+        splits = _splits(cv, data, losses, groups, random_state)
+        folds = [_Fold(builder, plain, train, test, score, rough) for train, test in splits]
+        name, sign = score.name, score.sign
+    else:
+        sign = SIGNS[name := score_name(scoring, losses, data)]
+        folds = [
+            HashedFold(builder, builder.prepared(training), test, name, losses, rough)
+            for training, _, test in hashed_folds(cv, data, groups, random_state)
+        ]
+    with in_turn_on_dask(data, n_jobs) as n_jobs:
+        trials = cross_validate(folds, paths, starts, n_jobs, boolean(progress, "progress"))
     warn_of_edges(trials, list(grids))
     winner = best_of(trials)
     best = {name: winner.point[name] for name in weights}
     problem = builder.problem(whole, best)
     solution = problem.solve(tol, progress=progress, **solving)
     dead = dead_blocks(problem, solution)
-    return Tuning(best, solution, score.name, score.sign * winner.mean, dead, trials, score.sign)
+    return Tuning(best, solution, name, sign * winner.mean, dead, trials, sign)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.linalg as la
@@ -147,6 +147,12 @@ class PartitionedLoss:
             rows = self.coordinates.rows[t, : own.shape[1]]
             slope[:, t] = own[-1] @ (rows - rows.mean(axis=0) * (loss.intercept is not False))
         return slope
+
+    def squared_slopes(self, W: Array, b: Array) -> float:
+        """Their sum over the samples, each times its weight, for a model's coefficients."""
+        constants = b + np.sum(self.coordinates.origins.T * W, axis=0) - self.samples.levels
+        measure = partial(self.samples.squared_slopes, np.vstack([constants, W]).T)
+        return self.survey.partitions.reduce(measure, math.fsum)
 
     def placeholder(self) -> Loss:
         """A squared loss on the distinct stand-ins. Its argument is p less `first_predictions`."""

@@ -80,6 +80,14 @@ class Samples:
             scores[:, rows] = coefficients[tasks] @ A + self.levels[tasks, None]
         return scores if batch.offset is None else scores + batch.offset
 
+    def squared_slopes(self, coefficients: Array, batch: Batch) -> float:
+        squares = 0.0
+        for piece in batch.pieces(_PIECE_ENTRIES):
+            function, _, _ = self.function(piece, self.task_of_each(piece))
+            z = self.scores(piece, coefficients) - piece.y * is_of_residuals(self.loss)
+            squares += float(np.sum(function.gradient(like_y(z)) ** 2))
+        return squares
+
     def task_of_each(self, batch: Batch) -> Array:
         """It broadcasts against the batch's y."""
         if len(batch.y) > 1:
