@@ -34,8 +34,9 @@ from mtlopt.threads import spans
 
 # The most rows in one product, so that they stay in the cache and meet few additions.
 _RUN = 2048
-# The most entries of the features and the targets that are worked on at once.
-_PIECE_ENTRIES = 1 << 19
+# The most predictions that are worked on at once. Dask's workers map fresh pages for any array of
+# 128 kB or more, which doubles the time of a pass. And the most entries of their features.
+_PIECE, _PIECE_ENTRIES = 12_288, 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,7 @@ class Samples:
 
     def squared_slopes(self, coefficients: Array, batch: Batch) -> float:
         squares = 0.0
-        for piece in batch.pieces(_PIECE_ENTRIES):
+        for piece in batch.pieces(_PIECE):
             function, _, _ = self.function(piece, self.task_of_each(piece))
             z = self.scores(piece, coefficients) - piece.y * is_of_residuals(self.loss)
             squares += float(np.sum(function.gradient(like_y(z)) ** 2))
@@ -190,7 +191,7 @@ class Request:
 
     def __call__(self, batch: Batch) -> Sums:
         width = len(batch.X) + len(batch.y)
-        most = max(_PIECE_ENTRIES // width, _RUN // 8)
+        most = max(min(_PIECE // len(batch.y), _PIECE_ENTRIES // width), _RUN // 8)
         # Fresh memory for each product would cost more than the product.
         scratch, kept = np.empty((width + 1) * _RUN), np.empty(width * most)
         with np.errstate(all="ignore"):  # a step may overflow, and is then rejected
