@@ -80,7 +80,8 @@ class Fit(Request):
 
     def prepared(self, data: Tasks) -> Tasks:
         if self._standardizes:
-            scaling = Scaling.fit(data.X, data.sample_weight, data.survey and data.survey.ranges)
+            ranges = None if data.survey is None else data.survey.ranges
+            scaling = Scaling.fit(data.X, data.sample_weight, ranges)
             # Centring would force a model with no constant through the mean row.
             centres = self._has_level or "standardize" in self.options
             data = data.transformed(replace(scaling, offset=scaling.offset * centres))

@@ -84,7 +84,7 @@ class DaskFit(Fit):
         return self._tasks(frame.assign(**{x: (frame[x] - a) / b for x, a, b in each}))
 
     def model(self, fitted: Any, data: Tasks) -> Model:
-        return replace(super().model(fitted, data), exposure=next(iter(self._exposure), None))  # type: ignore[type-var]
+        return replace(super().model(fitted, data), exposure=next(iter(self._exposure), None))
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"dask": f"{self._frame.npartitions:,} partitions"}

@@ -9,7 +9,7 @@ from mtlopt.data.batches import Batch
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.effects.expanded import ExpandedObservations, Expansion
 from mtlopt.effects.noise import Noise, Pearson
-from mtlopt.effects.observations import Units
+from mtlopt.effects.observations import Observations, Units
 from mtlopt.effects.prior import Hierarchy
 from mtlopt.effects.reml import Fit, centred_fit
 from mtlopt.effects.responses import Poisson, Response
@@ -47,7 +47,7 @@ def reml_fit_on_dask(
     passes, determined = 1, 0.0
     while True:
         expansion = _expansion(loss, coefficients, sums)
-        seen = ExpandedObservations(expansion, response, units)
+        seen: Observations = ExpandedObservations(expansion, response, units)
         if counts and (ratio := Pearson(*extra).dispersion(1 - determined / seen.count)) != 1:
             seen = seen.with_noise(Noise(np.full(T, ratio), np.full(T, np.inf)))
         fit = centred_fit(seen, hierarchy, joint_mode)
@@ -91,9 +91,11 @@ def _expansion(loss: PartitionedLoss, coefficients: Array, sums: Sums) -> Expans
         y = targets.mean[t] if is_counts else np.arange(len(rows)) % 2
         each = y, t, weight / len(rows), offset, scores, scores - residuals, mass / weight
         parts.append((rows, *np.broadcast_arrays(*each)))
-    X, y, task, weights, *rest = map(np.concatenate, zip(*parts, strict=True))
+    X, y, task, weights, offset, centre, working, curvatures = map(
+        np.concatenate, zip(*parts, strict=True)
+    )
     data = altered(loss.loss.data, X=X, y=y, task=task, sample_weight=weights, summaries=())
-    return Expansion(data, *rest, sums.value.value)  # type: ignore[call-arg]
+    return Expansion(data, offset, centre, working, curvatures, sums.value.value)
 
 
 def _mirrored(rows: Array) -> Array:

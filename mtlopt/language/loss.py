@@ -290,7 +290,7 @@ class Loss(Term):
         return level[np.unique(rows.design.row_tasks())].mean(keepdims=True)
 
     def _require_in_memory(self) -> None:
-        if needs_passes(self):
+        if not self._takes_statistics:
             self.data.require_rows(f"this use of {self.name}")
 
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:

@@ -124,7 +124,7 @@ def held_out_scores(
             name,
             summed,
             {0: slice(0, T)} if is_shared else tasks,
-            *model.linear_form(),
+            model.linear_form(),
             _link_of(model),
             levels,
             survey.targets.distinct(),
@@ -193,19 +193,18 @@ class _Measure:
     name: str
     losses: Sequence[_Summed]
     tasks: dict[Any, slice]
-    W: Array
-    b: Array
+    coefficients: tuple[Array, Array]
     link: str | None
     levels: Array
     values: Array
     moments: tuple[Array, Array]
 
     def __call__(self, batch: Batch) -> Array:
-        y, T = batch.y, len(self.b)
+        y, (W, b), T = batch.y, self.coefficients, len(self.levels)
         scores, task = np.zeros(y.shape), np.zeros(y.shape, np.intp)
         for label, run in batch.runs.items():
             if own := self.tasks.get(label):  # a new one fails the pass's fingerprint
-                scores[:, run] = self.W[:, own].T @ batch.X[:, run] + self.b[own, None]
+                scores[:, run] = W[:, own].T @ batch.X[:, run] + b[own, None]
                 task[:, run] = np.arange(T)[own, None]
         offset = 0.0 if batch.offset is None else batch.offset
         weights = np.broadcast_to(1.0 if batch.weights is None else batch.weights, y.shape)

@@ -1,6 +1,6 @@
 """Smooth losses on Dask reach the optimum of the same rows in memory, and prove it."""
 
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import cvxpy as cp
 import networkx as nx
@@ -91,13 +91,15 @@ PROBLEMS = {
     "means": lambda L, D: mo.Problem(3 * L(D, W, reduce="task_mean") + 0.1 * mo.l1(W)),
     "penalised intercept": lambda L, D: mo.Problem(L(D, W, intercept=b) + mo.l1(b) + mo.ridge(W)),
     "linear term": lambda L, D: mo.Problem(L(D, W) + mo.inner(np.eye(3), W) + 3 * mo.l1(W)),
+    "bounds": lambda L, D: mo.Problem(L(D, W), [mo.nuclear(W) <= 1, mo.l1(W) + mo.ridge(W) <= 2.5]),
+    "maximum": lambda L, D: mo.Problem(L(D, W) + mo.maximum(3 * mo.l1(W), 7 * mo.ridge(W)) + 2.0),
     "beside squares": lambda L, D: mo.Problem(
         L(D, W, tasks=[0, 2], intercept=True) + mo.squared_loss(D, W, tasks=[1]) + mo.nuclear(W)
     ),
 }
 
 
-@pytest.mark.parametrize(("name", "kind"), list(zip(PROBLEMS, LOSSES * 2, strict=True)))
+@pytest.mark.parametrize(("name", "kind"), list(zip(PROBLEMS, cycle(LOSSES), strict=False)))
 def test_penalties_constraints_and_options(name, kind):
     assert_agree(lambda data: PROBLEMS[name](loss_of(kind), data), table(kind))
 
@@ -258,6 +260,7 @@ class no_gradient(mo.Loss):
         (F.frmtl, "joins every pair"),
         (lambda D: mo.logistic_loss(D, W, offset=1.0), "an offset is a column"),
         (lambda D: mo.Problem(mo.logistic_loss(D, W), [mo.at_most_rows(W, 1)]), "not convex"),
+        (lambda D: mo.Problem(mo.l1(W), [mo.logistic_loss(D, W) <= 20]), "stay in Dask"),
         (lambda D: F.lasso(D, 1.0, loss="logistic").to_cvxpy(), "stay in Dask"),
         (lambda D: mo.verify(F.lasso(D, 1.0, loss="logistic"), np.eye(3)), "stay in Dask"),
         (lambda D: mo.vanishing_weight(mo.logistic_loss(D, W), mo.l1(W)), "stay in Dask"),

@@ -49,6 +49,7 @@ class Duals(NamedTuple):
     """By summand. That of a loss on partitions has an entry for each of its coordinates."""
 
     duals: Point
+    multipliers: Array | None = None  #: Of any maxima and bounds among the other terms.
 
 
 class Expansion(NamedTuple):
@@ -80,7 +81,7 @@ class Judge:
 
     def __call__(self, proposal: Trial | Duals) -> Evidence:
         if isinstance(proposal, Duals):
-            return self._bound(proposal.duals)
+            return self._bound(proposal)
         witness = self._sum.repair.witness(Proposal(centred(self._form, proposal.point)))
         evidence = self.evaluated(Witness(witness.point, anchors=witness.anchors), proposal)
         return replace(evidence, suspicion=self._sum.repair.suspicion)
@@ -100,6 +101,7 @@ class Judge:
         terms: dict[str, float] = defaultdict(float)
         for summand, value in others.values.items():
             terms[summand.term] += value.value
+        terms |= {name: each.value for name, each in others.totals.maxima.items()}
         sums, minorants, values = {}, {}, []
         for name, each in self._losses.items():
             sums[name] = each.read(point, trial.boxes.get(name), trial.previous, trial.lengths)
@@ -129,7 +131,7 @@ class Judge:
         scale = each.extremes.natural_scale
         return Minorant.of(sums, each.is_used, each.coordinates.errors, (p, UPWARD * error), scale)
 
-    def _bound(self, duals: Mapping[str, Array]) -> Evidence:
+    def _bound(self, proposal: Duals) -> Evidence:
         if self._latest is None:
             return Evidence()
         minorants = self._latest.minorants
@@ -140,7 +142,8 @@ class Judge:
             check = Check(form)
             self._checker = Repair(detached(form), check.exact_duals.lent), check
         repair, check = self._checker
-        found = check(repair.duals(centred(self._form, self._latest.point), duals), self._tol)
+        witness = repair.witness(Proposal(centred(self._form, self._latest.point), *proposal))
+        found = check(replace(witness, point={}), self._tol)
         # The losses' own duals stay on the workers.
         kept = {name: y for name, y in found.duals.items() if name not in minorants}
         return Evidence(dual=found.dual, duals=kept, aliased=found.aliased)

@@ -81,11 +81,6 @@ class PartitionedSum(Declared[Any, Trial | Duals]):
                 f"{budget.term} is not convex, and a search over its supports would read all the "
                 "data for each: on Dask it takes the squared loss only"
             )
-        if branches := self._sum.form.branches:
-            raise ValueError(
-                f"{branches[0].term} cannot join a loss that stays in Dask's partitions: write it "
-                "as a penalty, or for the nuclear norm use nuclear_ball"
-            )
         if merged := set(self._placeholders).intersection(self._sum.statement.merged):
             raise ValueError(f"the quadratic terms are not convex, and {min(merged)} is no square")
         for one in self.losses:

@@ -33,6 +33,7 @@ from mtlopt.sums.partitioned.judge import Duals, Expansion, Trial
 from mtlopt.sums.partitioned.losses import PartitionedLoss
 from mtlopt.sums.partitioned.quadratic_model import QuadraticModel
 from mtlopt.sums.program import Sum
+from mtlopt.sums.repair import Proposal
 
 
 @dataclass(frozen=True)
@@ -220,12 +221,12 @@ class _Newton:
     def _duals(self, model: Sum, found: Evidence) -> Iterator[Duals]:
         """With the model's gradient at its minimiser, and then with its own best duals."""
         others = {name: y for name, y in found.duals.items() if name not in self._models}
-        for duals in (
-            model.repair.duals(centred(model.form, found.point), others).duals,
-            found.duals,
-        ):
+        multipliers = getattr(found.witness, "multipliers", None)
+        own = model.repair.witness(Proposal(centred(model.form, found.point), others, multipliers))
+        for duals, their in ((own.duals, own.multipliers), (found.duals, multipliers)):
             if duals.keys() >= self._models.keys():
-                yield Duals({**duals, **{n: m.dual(duals[n]) for n, m in self._models.items()}})
+                moved = {name: each.dual(duals[name]) for name, each in self._models.items()}
+                yield Duals({**duals, **moved}, their)
 
     def _solved(self, model: Sum, start: Point, tol: float) -> Evidence:
         tol = min(max(tol, 1e-14), 1e-3)
