@@ -7,10 +7,11 @@ from mtlopt.core.evidence import Evidence
 from mtlopt.core.method import Method
 from mtlopt.core.program import Session
 from mtlopt.core.table import Entry, Table
+from mtlopt.language.expressions import expression_of
 from mtlopt.language.layout import Layout
-from mtlopt.language.loss import Loss, needs_passes
+from mtlopt.language.loss import Loss, needs_passes, weights_and_intercept
 from mtlopt.language.statement import Declaration
-from mtlopt.language.terms import Term
+from mtlopt.language.terms import Term, varied
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.rounding import Rounded, scaled
 from mtlopt.sums.model import Declared
@@ -51,8 +52,9 @@ def defined_values(declaration: Declaration, point: Point) -> tuple[dict[str, Ro
     others = [term for term in declaration.terms if not needs_passes(term)]
     values, is_nonnegative = declaration.defined_values(point, others), True
     for loss in filter(needs_passes, declaration.losses):
-        intercept = declaration.intercepts.get(loss.name)
-        sums = PartitionedLoss(loss, declaration.layout, intercept).read(point)
+        # Constants in place of its expressions, which may hold products of blocks.
+        W, b = map(expression_of, weights_and_intercept(loss, point, declaration.intercepts))
+        sums = PartitionedLoss(varied(loss, block=W, intercept=b), declaration.layout).read({})
         values[loss.name] = scaled(loss.weight, sums.value)
         is_nonnegative &= sums.nonnegative
     return values, is_nonnegative

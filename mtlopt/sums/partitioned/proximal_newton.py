@@ -16,13 +16,15 @@ duals prove the bound, as soon as its step is shorter than that radius.
 
 import math
 from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mtlopt.arrays import positive_integer
-from mtlopt.core.driver import drive
+from mtlopt.core.driver import Outcome, records_of
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import OUT_OF_TIME, Method, Note, Progress, Steps
@@ -50,6 +52,7 @@ class NewtonSettings:
         idle: A step that gains less than this share of `tol` is idle.
         patience: It gives up after so many idle steps, or after five times as many long ones that
             cost the other terms nothing, where a loss may have no minimum.
+        model_patience: A model's solve ends if so many proposals do not halve a small gap.
     """
 
     passes: int = 200
@@ -59,6 +62,7 @@ class NewtonSettings:
     forcing: float = 1e-3
     idle: float = 1e-3
     patience: int = 6
+    model_patience: int = 15
 
     def __post_init__(self) -> None:
         positive_integer(self.passes, "passes")
@@ -232,7 +236,15 @@ class _Newton:
         tol = min(max(tol, 1e-14), 1e-3)
         method, (form, judge) = model.auto(), model.session(tol)
         progress = Progress(tol, self._progress.deadline, "", detached(dict(start)))
-        return drive(lambda p: method.run(form, p), judge, progress).best
+        outcome, gaps, wait = Outcome(""), [], self._settings.model_patience
+        records = records_of(partial(method.run, form), judge, progress, outcome)
+        # The model may be too ill conditioned for `tol`. Its best point so far is still a step.
+        with closing(records), suppress(np.linalg.LinAlgError):
+            for record in records:
+                gaps.append(record.gap)
+                if len(gaps) > wait and gaps[-wait] / 2 < record.gap < 1e-3:
+                    break
+        return outcome.best
 
     def _obstacle(self, is_running: bool) -> str:
         """The likeliest reason why no bound closed the gap."""
