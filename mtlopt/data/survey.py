@@ -12,7 +12,7 @@ from mtlopt.arrays import Array, preview
 from mtlopt.data.batches import Batch, DataChanged
 from mtlopt.data.partitions import Partitions
 from mtlopt.data.sample_weights import weight_unit
-from mtlopt.data.schema import task_labels
+from mtlopt.data.schema import Schema, task_labels
 from mtlopt.data.statistics import Summary
 from mtlopt.data.triangles import Triangle
 from mtlopt.linalg.rounding import lost_in_sum
@@ -66,6 +66,22 @@ class Survey:
     n_rows: int
     ranges: Array
     weight_unit: float
+
+    @property
+    def schema(self) -> Schema:
+        reader = self.partitions.reader
+        columns, names = tuple(reader.features.values()), reader.feature_names
+        if len(set(names)) < len(names):
+            raise ValueError(f"two of the features {preview(names)} have one name")
+        return Schema(
+            self.names,
+            len(names),
+            names,
+            reader.steps,
+            shared=len(reader.targets) > 1,
+            encoding=columns if any(column.categories for column in columns) else None,
+            task_column=None if reader.task is None else str(reader.task),
+        )
 
     def of_tasks(self, names: Sequence[Any]) -> "Survey":
         """With its tasks in that order, among which further ones have no rows."""

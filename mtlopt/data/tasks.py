@@ -339,21 +339,10 @@ def with_names(data: AnyTasks, names: Sequence[Any], *, ordered: bool) -> AnyTas
 
 
 def _of_survey(kind: type[AnyTasks], survey: Survey, ordered: bool) -> AnyTasks:
-    reader = survey.partitions.reader
-    columns, is_shared = tuple(reader.features.values()), len(reader.targets) > 1
-    schema = Schema(
-        survey.names,
-        len(reader.feature_names),
-        reader.feature_names,
-        reader.steps,
-        is_shared,
-        encoding=columns if any(column.categories for column in columns) else None,
-        task_column=None if reader.task is None else str(reader.task),
-    )
-    if len(set(reader.feature_names)) < schema.n_inputs:
-        raise ValueError(f"two of the features {preview(reader.feature_names)} have one name")
+    schema = survey.schema
     data = kind._from_summaries(dict(enumerate(survey.summaries)), None)
-    ordered |= is_shared or len(survey.names) == 1 or not isinstance(survey.names[0], str | bytes)
+    is_alphabetical = len(survey.names) > 1 and isinstance(survey.names[0], str | bytes)
+    ordered |= schema.shared or not is_alphabetical
     return altered(
         data, schema=schema, survey=survey, weight_unit=survey.weight_unit, ordered=ordered
     )

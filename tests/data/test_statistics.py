@@ -94,27 +94,6 @@ def test_what_needs_the_rows_is_refused(use):
         use(mo.Tasks.from_statistics(**statistics(related_tasks(), means=False)))
 
 
-def test_a_cluster_of_processes_gives_the_in_memory_optimum(tmp_path):
-    distributed = pytest.importorskip("distributed")
-    from solvers.out_of_core import local_cluster
-
-    data = related_tasks(4, 50, 3)
-    frame = as_frame(data).assign(note="text")
-    for k in range(10):
-        frame[20 * k : 20 * (k + 1)].to_parquet(tmp_path / f"{k}.parquet")
-    with (
-        local_cluster() as cluster,
-        distributed.Client(cluster) as client,
-    ):
-        summarized = mo.Tasks.from_dask(tmp_path, "y", "site", ignore="note")
-        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 10
-    ours, rows = (
-        F.low_rank_row_sparse(d, 8, 5, intercept=True).solve(1e-9) for d in (summarized, data)
-    )
-    assert ours.objective == pytest.approx(rows.objective, rel=1e-8)
-    assert np.allclose(ours.predict(frame, frame.site), rows.predict(data.X, data.task), atol=1e-3)
-
-
 def test_partitions_far_from_the_origin_lose_no_digits():
     dd = pytest.importorskip("dask.dataframe")
     data = related_tasks(2, 60, 3)

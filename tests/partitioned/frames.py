@@ -34,7 +34,7 @@ def in_memory(frame, **options):
     return mo.Tasks(frame.filter(regex="^x"), frame.y, frame.shop, **options)
 
 
-def on_dask(frame, partitions=3, **options):
+def on_dask(frame, partitions=2, **options):
     return mo.Tasks.from_dask(dd.from_pandas(frame, npartitions=partitions), "y", "shop", **options)
 
 

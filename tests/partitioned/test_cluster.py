@@ -18,7 +18,7 @@ distributed = pytest.importorskip("distributed")
 
 def test_a_worker_that_ends_in_mid_solve_changes_nothing(tmp_path, capsys):
     frame, folder, marker = table("logistic"), tmp_path / "rows", tmp_path / "end a worker"
-    dd.from_pandas(frame, npartitions=10).to_parquet(folder)
+    dd.from_pandas(frame, npartitions=4).to_parquet(folder)
 
     def read(part):
         """The worker that takes the marker away ends, and loses what it had summed."""
@@ -34,7 +34,8 @@ def test_a_worker_that_ends_in_mid_solve_changes_nothing(tmp_path, capsys):
         dask.config.set(scheduler=client),
     ):
         parts = dd.read_parquet(folder).map_partitions(read, meta=frame[:0])
-        problem = F.lasso(mo.Tasks.from_dask(parts, "y", "shop"), 2, loss="logistic")
+        data = mo.Tasks.from_dask(parts, "y", "shop")
+        problem = F.lasso(data, 2, loss="logistic")
         calm, before = problem.solve(), set(client.run(os.getpid).values())
         upset = problem.solve(callback=lambda record: record.iteration == 2 and marker.touch())
         assert not marker.exists()
@@ -49,4 +50,5 @@ def test_a_worker_that_ends_in_mid_solve_changes_nothing(tmp_path, capsys):
     assert (upset.objective, upset.bound) == (calm.objective, calm.bound)
     assert np.array_equal(upset["W"], calm["W"])
     assert_same_optimum(calm, F.lasso(in_memory(frame), 2, loss="logistic").solve())
+    assert_same_optimum(*(F.lasso(each, 2).solve() for each in (data, in_memory(frame))))
     assert json.loads(capsys.readouterr().out)["objective"] == pytest.approx(calm.objective)

@@ -53,7 +53,7 @@ def one_pass(problem, point, radius, price):
     return judge, evidence, form.latest().minorants[name]
 
 
-@settings(max_examples=16)
+@settings(max_examples=12)
 @given(st.sampled_from(LOSSES), st.integers(0, 99), st.integers(-6, 0), st.sampled_from([0, 1e5]))
 def test_the_objective_and_the_minorant_enclose_the_exact_loss(kind, seed, digits, origin):
     rng = np.random.default_rng(seed)

@@ -73,8 +73,8 @@ def test_weights_and_offsets_match_bare_cvxpy(kind):
 @pytest.mark.parametrize("kind", LOSSES)
 def test_any_partitioning_with_empty_partitions_and_tasks_in_few(kind):
     frame = table(kind).sort_values("shop", ignore_index=True)
-    cuts = [0, 0, 1, 3, 150, 150, 399, 400, 400]
-    parts = dd.from_map(lambda k: frame[cuts[k] : cuts[k + 1]], range(8), meta=frame[:0])
+    cuts = [0, 0, 1, 3, 150, 150, 151, 399, 400, 400]
+    parts = dd.from_map(lambda k: frame[cuts[k] : cuts[k + 1]], range(9), meta=frame[:0])
     ours, rows = (
         F.trace_norm(data, 5.0, loss=kind, intercept=True).solve()
         for data in (mo.Tasks.from_dask(parts, "y", "shop"), in_memory(frame))
@@ -143,6 +143,20 @@ def test_targets_far_from_zero_and_a_tight_tolerance():
 
 def test_a_users_loss():
     assert_agree(lambda D: F.lasso(D, 2.0, loss=log_cosh, intercept=True), table("huber"))
+
+
+def test_a_loss_with_only_a_value_and_a_gradient():
+    assert_agree(lambda D: F.lasso(D, 2.0, loss="tweedie", intercept=True), table("poisson"))
+
+
+def test_a_product_of_blocks_is_valued_on_the_rows():
+    A, B, frame = mo.Block("A", shape=(3, 1)), mo.Block("B", shape=(1, 3)), table("logistic")
+    point = {"A": np.ones((3, 1)), "B": np.arange(3.0)[None], "intercept": np.ones(3)}
+    ours, rows = (
+        mo.Problem(mo.logistic_loss(D, A @ B, intercept=True) + mo.ridge(A) + mo.ridge(B))
+        for D in (on_dask(frame, 1), in_memory(frame))
+    )
+    assert ours.value(point) == pytest.approx(rows.value(point), rel=1e-13)
 
 
 def test_steps_that_overshoot_are_shortened():

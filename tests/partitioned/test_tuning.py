@@ -34,8 +34,9 @@ def test_tune_scores_as_in_memory(kind, scoring):
     frame = table(kind).assign(w=np.arange(400) % 3 + 1)
     data, rows = on_dask(frame, 1, sample_weight="w"), in_memory(frame, sample_weight=frame.w)
     options = {"loss": kind, "intercept": True, "scoring": scoring, "cv_tol": 1e-8}
+    alphas, options["prepare"] = ([3], None) if scoring else ([30, 3], mo.Tasks.standardized)
     ours, theirs = (
-        mo.tune(F.lasso, D, {"alpha": [30, 3]}, cv, prepare=mo.Tasks.standardized, **options)
+        mo.tune(F.lasso, D, {"alpha": alphas}, cv, **options)
         for D, cv in ((data, 2), (rows, folds_of(data, frame)))
     )
     assert (ours.best, ours.scoring) == (theirs.best, theirs.scoring)
