@@ -15,6 +15,7 @@ from mtlopt.linalg.graphs import RootedTree
 
 # A repaired dual is usually this near to a gauge of 1, and then no search for the gauge is needed.
 _NEAR_THE_EDGE = 1e-9
+_LIKELY_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +93,13 @@ class NestedNorms(NormFunction):
     def gauge(self, y: Array) -> float:
         from scipy.optimize import brentq
 
-        if not (most := float(row_norms(y).max())):
+        if not (most := float((lengths := row_norms(y)).max())):
             return 0.0
+        if len(y) > 16 * _LIKELY_ROWS:  # the longest rows' gauge rules out most others in one pass
+            likely = np.argpartition(lengths, -_LIKELY_ROWS)[-_LIKELY_ROWS:]
+            least = self.gauge(y[likely]) / most
+            rest = np.flatnonzero(~(self._norms(y / most, least)[self.root] < least))
+            y = y[np.union1d(likely, rest)]
         unit = y / most
         return most * brentq(lambda t: self._norms(unit, t)[self.root].max() - t, 0, 2, xtol=1e-300)
 

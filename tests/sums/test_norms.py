@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mtlopt as mo
+from mtlopt.language.statement import Statement
 from mtlopt.linalg.spectral import shrink_singular_values
 from tests.proof import sweep_sums
 from tests.proof.sweep import falsehood
@@ -220,3 +221,12 @@ def test_no_claim_is_false_at_60_digits_beside_other_terms_in_awkward_units(seed
     solution = problem.solve(1e-6)
     assert solution.status == "optimal"
     assert falsehood("sums", solution, oracle) is None
+
+
+def test_a_tree_norm_of_many_rows_has_the_gauge_of_its_worst_row():
+    tree = nx.DiGraph([("all", "pair"), ("pair", 0), ("pair", 1), ("all", 2)])
+    y = np.random.default_rng(0).normal(size=(1100, 3))
+    y *= (1 + 1e-3 * y[:, :1]) / np.linalg.norm(y, axis=1, keepdims=True)  # so length misleads
+    (summand,) = Statement.of_one(mo.tree_sparse(W, tree), y.shape).form.summands
+    halves = [summand.function.gauge(half) for half in np.split(y, 2)]
+    assert summand.function.gauge(y) == pytest.approx(max(halves), rel=1e-14)

@@ -99,6 +99,16 @@ def test_a_repair_that_is_overdue_settles_for_a_known_point(as_if_large):
     assert not np.allclose(program.judge(proposal).point["W"], known)
 
 
+@pytest.mark.parametrize("kind", ["simplex", "nonnegative"])
+def test_mixtures_without_noise_are_fitted_exactly(kind, as_if_large):
+    rng = np.random.default_rng(0)
+    X, shares = 9 + np.cumsum(rng.normal(size=(40, 20)), axis=0), rng.dirichlet([0.1] * 20, 5).T
+    problem = mo.Problem(mo.squared_loss(mo.Tasks(X, X @ shares), W), CONSTRAINTS[kind](W))
+    solution = problem.solve(method="active_set")
+    assert solution.status == "optimal"
+    assert solution["W"] == pytest.approx(shares, abs=1e-12)
+
+
 def test_a_constraint_across_tasks_is_named():
     loss = mo.squared_loss(mo.Tasks(np.eye(3), np.eye(3)), W)
     with pytest.raises(ValueError, match="ties tasks together"):

@@ -114,11 +114,11 @@ class _Programs:
         self._ridges = [s for s in others if s.function.squares is not None]
         self._weights = 2 * self._loss.weight * self._loss.function.squares
         m = max((rows.place.max() + 1 for rows in self._rows), default=0)
-        self._b, self._v, self._lower, self._upper = np.zeros((4, T, d + 1 + m))
+        self._v, self._lower, self._upper = np.zeros((3, T, d + 1 + m))
         self._E, self._y = np.zeros((T, m, d + 1 + m)), np.zeros((T, m))
 
-        slope = np.broadcast_to(self._weights * self._loss.offset, fit.design.target)
-        self._b[:, :d], self._b[:, d] = -fit.design.adjoint(slope).T, -fit.design.task_sums(slope)
+        slopes = np.broadcast_to(self._weights * self._loss.offset, fit.design.target)
+        self._b = self._descent(slopes)
         self._v[:, :d], self._lower[:, :d], self._upper[:, :d] = (
             start[self._name].T,
             -np.inf,
@@ -160,6 +160,28 @@ class _Programs:
             E = E / units[:, None] / lengths[:, :, None]
             minimize_each(scaled, b[own] / units, E, *box, v, y, _RHO * size, rounds)
             self._v[own], self._y[own] = v / units, y / lengths
+
+    def exact_fit(self, rounds: int) -> Proposal | None:
+        """If the loss is only rounding: the point refined on its true residual, and zero duals."""
+        form, loss, (x, duals, _) = self._form, self._loss, self.proposal()
+        at_zero = loss.function.value(loss.argument(form.zeros()))
+        if self._ridges or loss.function.value(loss.argument(x)) > EPSILON * at_zero:
+            return None
+        given = _, v, lower, upper = self._b, self._v, self._lower, self._upper
+        self._b, self._v = self._descent(duals[loss.name]), np.zeros(v.shape)
+        self._lower, self._upper = lower - v, upper - v
+        try:
+            self.solve(0.0, rounds)
+            v[:] = np.clip(v + self._v, lower, upper)
+        finally:
+            self._b, self._v, self._lower, self._upper = given
+        return Proposal(self.proposal().x, {name: 0 * y for name, y in duals.items()})
+
+    def _descent(self, slopes: Array) -> Array:
+        """Minus the gradient in v, from the loss's."""
+        design, b, d = self._fit.design, np.zeros(self._v.shape), self._fit.block.shape[0]
+        b[:, :d], b[:, d] = -design.adjoint(slopes).T, -design.task_sums(slopes)
+        return b
 
     def proposal(self) -> Proposal:
         form, fit, d = self._form, self._fit, self._fit.block.shape[0]
@@ -224,6 +246,8 @@ def _iterate(form: Form, progress: Progress, settings: ActiveSetSettings) -> Ste
     programs = _Programs(form, centred(form, progress.start))
     try:
         programs.solve(0.0, settings.rounds)
+        if exact := programs.exact_fit(settings.rounds):
+            yield exact
         tilt = programs.least_tilt()
         for factor in _TILTS:
             programs.solve(factor * tilt, settings.rounds)

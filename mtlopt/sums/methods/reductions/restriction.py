@@ -27,7 +27,8 @@ from mtlopt.sums.repair import Proposal
 
 # A row that needs more than this share of its penalties' weights is about to enter.
 _NEARLY = 0.9
-_SHARING_PASSES = 40
+# After each of these runs of passes, the rows that are cleared are left out.
+_SHARING_PASSES = 2, 6, 33
 # Seen from so near, any function is positively homogeneous.
 _VANISHING = 2.0**-60
 
@@ -84,18 +85,31 @@ class Separation:
         left |= {name: np.zeros(self.form.shapes[name]) for name in self.blocks - left.keys()}
         kinked = sorted(self._kinked, key=lambda summand: summand.argument.lone is None)
         duals = {summand.name: np.zeros(summand.argument.shape) for summand in kinked}
-        violation = _share_out(kinked, duals, left, _NEARLY)  # one pass clears most rows
+        lone = [summand for summand in kinked if summand.argument.lone]
+        violation = _share_out(lone, duals, left, _NEARLY)  # one pass clears most rows
         size, excess = row_norms(gradient), np.zeros(len(gradient))
-        # Beside the gradient itself, so that what is only rounding is no violation.
-        if len(rows := np.flatnonzero(violation > 1e-12 * size)):
-            own, left = ({name: a[rows] for name, a in each.items()} for each in (duals, left))
-            kinked = [_on_rows(summand, rows) for summand in reversed(kinked)]
-            if len(kinked) > len({summand.argument.lone for summand in kinked} - {None}):
-                violation[rows] = _share_out(kinked * _SHARING_PASSES, own, left, _NEARLY)
-            lone = [summand for summand in kinked if summand.argument.lone]
-            excess[rows] = _share_out(lone, own, left, 1.0) / size[rows]
-            for name, dual in own.items():
-                duals[name][rows] = dual
+
+        def on_open_rows(
+            penalties: list[Summand], passes: int, share: float
+        ) -> tuple[Array, Array]:
+            # Beside the gradient itself, so that what is only rounding is no violation.
+            if not len(rows := np.flatnonzero(violation > 1e-12 * size)):
+                return rows, np.zeros(0)
+            own, rest = ({name: a[rows] for name, a in each.items()} for each in (duals, left))
+            remainder = _share_out(
+                [_on_rows(s, rows) for s in penalties] * passes, own, rest, share
+            )
+            for whole, part in (duals, own), (left, rest):
+                for name, values in part.items():
+                    whole[name][rows] = values
+            return rows, remainder
+
+        if len(kinked) > len({summand.argument.lone for summand in lone}):
+            for passes in _SHARING_PASSES:
+                rows, remainder = on_open_rows(kinked[::-1], passes, _NEARLY)
+                violation[rows] = remainder
+        rows, remainder = on_open_rows(lone[::-1], 1, 1.0)
+        excess[rows] = remainder / size[rows]
         return duals, violation * (violation > 1e-3 * size), excess
 
 

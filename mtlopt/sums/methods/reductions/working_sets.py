@@ -33,6 +33,7 @@ from mtlopt.sums.repair import Proposal, Repair
 _MOST_ENTRIES, _MOST_FLOPS = 20_000_000, 5e9
 # Once the whole gap is so many times the smaller problem's, what was left out is to blame.
 _BLAME = 2.5
+_PASSES_A_REPORT = 15
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class _Subsets:
             settings,
         )
         self._first_gap, self._last_gap, self._is_over = progress.gap, math.inf, False
-        self._gap, self._news, self._maker = progress.gap, time.perf_counter() + 1, ""
+        self._gap, began, self._maker = progress.gap, time.perf_counter(), ""
         self._was_solved, self._last = False, Restriction(whole, None, None)
         self._memory = progress.workspace.get(WARM_START, progress.memory)
         form, loss, duals = whole.form, whole.loss, self._memory.get("subgradients", {})
@@ -98,6 +99,9 @@ class _Subsets:
         )
         if whole.by_rows:
             self._last.violation = whole.duals_at_zero(duals[loss.name])[1]
+        # A check of the whole costs a few such passes, and should not crowd out the work.
+        self._interval = max(1.0, _PASSES_A_REPORT * (time.perf_counter() - began))
+        self._news = began + self._interval
 
     def candidates(self) -> Sequence[Candidates]:
         """The rows, and then the samples."""
@@ -146,7 +150,8 @@ class _Subsets:
         if self._maker:
             yield Note(memory=self._memory, method=self._maker)
             yield self._latest
-            self._gap, self._news, self._maker = self._progress.gap, time.perf_counter() + 1, ""
+            self._gap, self._maker = self._progress.gap, ""
+            self._news = time.perf_counter() + self._interval
 
     def _restriction(self, rows: Array, samples: Array) -> Restriction:
         """Of each kind that is few enough to pay."""
