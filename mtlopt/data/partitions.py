@@ -130,8 +130,13 @@ def _tree(parts: list[Any], work: "_Pass[Any] | _Levels") -> Any:
     level = [leaf(sent, part, number) for number, part in enumerate(parts)]
     while len(level) > 1:
         level = [node(sent, *level[k : k + _FAN_IN]) for k in range(0, len(level), _FAN_IN)]
-    with one_blas_thread():  # the local scheduler has a thread for each core already
-        return level[0].compute()
+    try:
+        with one_blas_thread():  # the local scheduler has a thread for each core already
+            return level[0].compute()
+    except KeyError as error:  # Dask takes the columns from the first partition alone
+        if "not in index" not in str(error):
+            raise
+        raise ValueError(f"a partition lacks columns that the first one has: {error}") from None
 
 
 class _Opaque:

@@ -324,6 +324,13 @@ def test_targets_must_suit_the_loss(y, kind, message):
         loss_of(kind)(on_dask(pd.DataFrame({"x": [1, 2, 4], "y": y, "shop": 0})), W)
 
 
+def test_a_file_that_lacks_a_column_is_an_error(tmp_path):
+    table("huber").to_parquet(tmp_path / "part.0.parquet")
+    table("huber").drop(columns="x1").to_parquet(tmp_path / "part.1.parquet")
+    with pytest.raises(ValueError, match=r"a partition lacks columns .*'x1'"):
+        mo.Tasks.from_dask(tmp_path, "y", "shop")
+
+
 def test_predictions_for_a_dask_frame_are_lazy():
     frame = table("logistic").assign(y=lambda f: np.where(f.y, "yes", "no"))
     solution, reads = F.lasso(on_dask(frame), 1.0, loss="logistic").solve(1e-3), []
