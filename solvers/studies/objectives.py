@@ -66,6 +66,71 @@ def minimize(cost: Any, *constraints: Any) -> cp.Problem:
 # Bounds, maxima and hinges.
 
 
+@objective("group-dro")
+def _(s: Samples) -> Pair:
+    def ours() -> mo.Problem:
+        w = mo.Block("w", shared=True)
+        loss = mo.logistic_loss(mo.Tasks(s.X, s.labels, s.task), w, reduce="task_mean")
+        return mo.Problem(mo.maximum(*loss.by_task()) + 0.01 * mo.ridge(w))
+
+    def twin() -> cp.Problem:
+        losses = cp.logistic(-cp.multiply(s.labels, s.X @ (w := cp.Variable(s.d))))
+        means = cp.sum(losses.reshape((s.T, s.n), order="C"), axis=1) / s.n
+        return minimize(cp.max(means) + 0.01 * cp.sum_squares(w))
+
+    return Pair(ours, twin)
+
+
+@objective("minimax")
+def _(s: Samples) -> Pair:
+    radius = 0.8 * np.linalg.norm(s.truth, "nuc")
+
+    def ours() -> mo.Problem:
+        loss = mo.squared_loss(mo.Tasks(s.X, s.y, s.task), W := mo.Block("W"), reduce="task_mean")
+        return mo.Problem(mo.maximum(*loss.by_task()), [mo.nuclear(W) <= radius])
+
+    def twin() -> cp.Problem:
+        W, own = cp.Variable((s.d, s.T)), [s.task == t for t in range(s.T)]
+        means = [cp.sum_squares(s.X[i] @ W[:, t] - s.y[i]) / s.n for t, i in enumerate(own)]
+        return minimize(cp.max(cp.hstack(means)), cp.normNuc(W) <= radius)
+
+    return Pair(ours, twin)
+
+
+@objective("l21-ball")
+def _(s: Samples) -> Pair:
+    radius = 0.8 * np.linalg.norm(s.truth, axis=1).sum()
+
+    def ours() -> mo.Problem:
+        loss = mo.squared_loss(mo.Tasks(s.X, s.y, s.task), W := mo.Block("W"))
+        return mo.Problem(loss, [mo.row_sparse(W) <= radius])
+
+    def twin() -> cp.Problem:
+        residuals = s.scores(W := cp.Variable((s.d, s.T))) - s.y
+        return minimize(cp.sum_squares(residuals), cp.sum(cp.norm(W, 2, axis=1)) <= radius)
+
+    return Pair(ours, twin)
+
+
+@objective("crammer-singer")
+def _(s: Samples) -> Pair:
+    i, y = np.arange(s.n), s.Y.argmax(axis=1)
+    wrong = 1 - np.eye(s.T)[y]
+
+    def ours() -> mo.Problem:
+        W, xi = mo.Block("W", shape=(s.d, s.T)), mo.Block("xi", shape=(s.n, 1))
+        F = s.X0 @ W
+        return mo.Problem(xi.sum() + 5 * mo.nuclear(W), [xi >= wrong + F - F[i, y][:, None]])
+
+    def twin() -> cp.Problem:
+        W, xi = cp.Variable((s.d, s.T)), cp.Variable((s.n, 1))
+        F = s.X0 @ W
+        own = F[i, y].reshape((s.n, 1), order="C")
+        return minimize(cp.sum(xi) + 5 * cp.normNuc(W), xi >= wrong + F - own)
+
+    return Pair(ours, twin)
+
+
 @objective("rank-svm")
 def _(s: Samples) -> Pair:
     present = np.quantile(s.Y, 0.75, axis=1, keepdims=True) < s.Y

@@ -12,6 +12,7 @@ from collections import Counter
 
 from tests.proof import (
     sweep_balls,
+    sweep_bounds,
     sweep_conic,
     sweep_machines,
     sweep_matrices,
@@ -25,6 +26,7 @@ FAMILIES = {
     "sums": sweep_sums,
     "raw sums": sweep_raw_sums,
     "deviances": sweep_raw_sums.WithLosses("tweedie", "negative_binomial"),
+    "bounds": sweep_bounds,
     "machines": sweep_machines,
     "matrices": sweep_matrices,
     "balls": sweep_balls,

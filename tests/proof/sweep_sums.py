@@ -126,6 +126,9 @@ class Sample:
         )  # fmt: skip
 
     def problem(self, units):
+        return mo.Problem(sum(self.terms(units)))
+
+    def terms(self, units):
         X = self.X @ units.mixing + units.shifts
         data = mo.Tasks(
             sp.csr_array(X) if units.sparse else X,
@@ -148,7 +151,7 @@ class Sample:
                 "nuclear_ball": (RADIUS * units.scale,),
             }
             terms.append(getattr(mo, self.constraint)(first, *arguments.get(self.constraint, ())))
-        return mo.Problem(sum(terms))
+        return terms
 
     def _factor(self, units):
         """Of the objective in these units, over the clean one."""
@@ -184,15 +187,18 @@ class Sample:
             point["intercept"] = (moved - raw.level) / raw.scale
         return point
 
-    def value(self, point):
-        """In raw units, of a point in clean ones."""
+    def task_losses(self, point):
         f = exact(self.X) @ sum(point[name] for name in self.blocks) + point.get("intercept", 0)
-        cost = sum(
+        return [
             self._task_loss(f[rows, t], exact(y), exact(self.row_weights[rows]))
             for t in range(self.T)
             for rows in [slice(None) if self.task is None else self.task == t]
             for y in [self.y[:, t] if self.task is None else self.y[rows]]
-        )
+        ]
+
+    def value(self, point):
+        """In raw units, of a point in clean ones."""
+        cost = sum(self.task_losses(point))
         cost += sum(w * self._cost(kind, point[block]) for kind, block, w in self.penalties)
         return (
             self._factor(self.raw) * cost

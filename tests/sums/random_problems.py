@@ -40,7 +40,7 @@ def random_sum(seed):
     whole = pairs[0] if len(pairs) == 1 else (pairs[0][0] + pairs[1][0], pairs[0][1] + pairs[1][1])
     twins = Twins()
     for _ in range(1 + (rng.random() < 0.1)):
-        _add_loss(twins, rng, *whole)
+        add_loss(twins, rng, *whole)
     targets = pairs + [[*pairs, whole][i] for i in rng.integers(0, len(pairs) + 1, rng.integers(3))]
     for block, variable in targets:
         weight = float(10 ** rng.uniform(-1, 0.7)) * (rng.random() > 0.05)
@@ -50,7 +50,8 @@ def random_sum(seed):
     return twins
 
 
-def _add_loss(twins, rng, block, W):
+def add_loss(twins, rng, block, W):
+    """Also returns the loss, and the twin's cost of each task that has samples."""
     d, T = W.shape
     kind = rng.choice(REGRESSION + CLASSIFICATION)
     shared = rng.random() < 0.3
@@ -78,16 +79,20 @@ def _add_loss(twins, rng, block, W):
     r, margin = y - f, cp.multiply(y, f)
     by_task = [np.flatnonzero(task == t) for t in range(T)]
     twins.terms.append(getattr(mo, kind)(data, block, intercept=intercept))
-    twins.costs.append(
-        {
-            "squared_loss": w @ cp.square(r),
-            "huber_loss": w @ cp.huber(r, 1.0),
-            "residual_norm": sum(cp.norm(cp.multiply(np.sqrt(w[i]), r[i])) for i in by_task),
-            "logistic_loss": w @ cp.logistic(-margin),
-            "hinge_loss": w @ cp.pos(1 - margin),
-            "squared_hinge_loss": w @ cp.square(cp.pos(1 - margin)),
-        }[kind]
-    )
+    each = {
+        "squared_loss": cp.square(r),
+        "huber_loss": cp.huber(r, 1.0),
+        "logistic_loss": cp.logistic(-margin),
+        "hinge_loss": cp.pos(1 - margin),
+        "squared_hinge_loss": cp.square(cp.pos(1 - margin)),
+    }.get(kind)
+    costs = [
+        cp.norm(cp.multiply(np.sqrt(w[i]), r[i])) if each is None else w[i] @ each[i]
+        for i in by_task
+        if w[i].any()
+    ]
+    twins.costs.append(sum(costs) if each is None else w @ each)
+    return twins.terms[-1], costs
 
 
 def random_graph(rng, T):

@@ -1,4 +1,7 @@
-"""Count the random sums that certify: `python -m tests.sums.sweep FIRST STOP [SECONDS]`."""
+"""Count the random sums that certify: `python -m tests.sums.sweep FIRST STOP [SECONDS]`.
+
+Those of seeds from 1,000,000 on have maxima and bounds.
+"""
 
 import sys
 import warnings
@@ -8,10 +11,15 @@ import cvxpy as cp
 import numpy as np
 
 import mtlopt as mo
-from tests.sums.random_language import random_sum
+from tests.sums import random_bounds, random_language
 
 # Clarabel's own tolerances are absolute below 1.
 _TWIN_ERROR = 1e-7
+WITH_BOUNDS = 1_000_000
+
+
+def random_sum(seed):
+    return (random_bounds if seed >= WITH_BOUNDS else random_language).random_sum(seed)
 
 
 def solved(bare):

@@ -9,6 +9,7 @@ from mtlopt.sums.methods.auto import BRANCH_AND_BOUND, guarded
 from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
 from mtlopt.sums.methods.covariance import COVARIANCE
 from mtlopt.sums.methods.direct import DIRECT
+from mtlopt.sums.methods.interior_branches import BRANCHED_INTERIOR_POINT
 from mtlopt.sums.methods.interior_point import INTERIOR_POINT
 from mtlopt.sums.methods.linear_models import DUAL_COORDINATE_DESCENT, NEWTON_CG
 from mtlopt.sums.methods.reductions.restriction import Separation
@@ -49,5 +50,12 @@ METHODS: dict[str, Method] = by_name(
 )
 #: Those that take maxima and bounds.
 BRANCHED_METHODS: dict[str, Method] = by_name(
-    *(guarded(m, _ADVICE) for m in (BRANCHED_ADMM, replace(BRANCHED_ADMM, name="splitting")))
+    *(
+        guarded(m, _ADVICE)
+        for m in (
+            BRANCHED_ADMM,
+            replace(BRANCHED_ADMM, name="splitting"),
+            Whitening.around(BRANCHED_INTERIOR_POINT),
+        )
+    )
 )

@@ -12,6 +12,7 @@ from mtlopt.sums.form import Form
 from mtlopt.sums.methods import covariance, direct, interior_point, linear_models, row_budget, rows
 from mtlopt.sums.methods.admm import ADMM, BRANCHED_ADMM
 from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
+from mtlopt.sums.methods.interior_branches import BRANCHED_INTERIOR_POINT
 from mtlopt.sums.methods.reductions.constant_columns import ConstantColumns
 from mtlopt.sums.methods.reductions.distant import DistantBounds
 from mtlopt.sums.methods.reductions.restriction import Separation
@@ -103,6 +104,10 @@ def _any_sum(form: Form) -> str:
     return rows.obstacle(form) or "it fits the data exactly in each step"
 
 
+def _exact_proxes(form: Form) -> str:
+    return "it finds the multipliers of the maxima and bounds exactly in each step"
+
+
 def _costly_steps(form: Form) -> str | None:
     is_costly = interior_point.flops(form) > _TOO_CHEAP_TO_SHRINK and not _wide(form)
     return "on working sets of the rows and samples that matter" if is_costly else None
@@ -163,8 +168,15 @@ CONVEX: Table[Form, Proposal] = Table(
     )
 )
 
-_BY_MULTIPLIERS = "it takes the prox of each maximum and bound exactly"
-BRANCHED: Table[Form, Proposal] = Table((Entry(BRANCHED_ADMM, lambda form: _BY_MULTIPLIERS),))
+_BRANCHED_INTERIOR = replace(BRANCHED_INTERIOR_POINT, obstacle=needs_proxes)
+BRANCHED: Table[Form, Proposal] = Table(
+    (
+        _turn(_BRANCHED_INTERIOR, _kinked_loss),
+        Entry(BRANCHED_ADMM, _untried(_exact_proxes), _as_long_as_newton_steps),
+        _turn(_BRANCHED_INTERIOR, _untried(lambda form: "ADMM has left the gap open")),
+        Entry(BRANCHED_ADMM, _exact_proxes),
+    )
+)
 
 
 def guarded(method: Method[Form, Proposal], advice: str = _STALLED) -> Method[Form, Proposal]:

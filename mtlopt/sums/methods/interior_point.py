@@ -47,7 +47,7 @@ _TO_THE_EDGE = 0.9, 0.99
 # Refining shrinks the error by so much, in at most so many products.
 _LEFT_OVER, _REFINING = 0.1, (1e-3, 15)
 _REFINEMENTS = 8
-_STILL = Lengths(0.0, 0.0)
+STILL = Lengths(0.0, 0.0)
 _flops: WeakKeyDictionary[Form, float] = WeakKeyDictionary()
 
 
@@ -82,18 +82,23 @@ def flops(form: Form) -> float:
     return _flops[form]
 
 
-def _iterate(form: Form, progress: Progress, settings: InteriorSettings) -> Steps[Proposal]:
+def iterate(
+    form: Form,
+    progress: Progress,
+    settings: InteriorSettings,
+    kind_of_path: "type[CentralPath] | None" = None,
+) -> Steps[Proposal]:
     pieces = _pieces(form) or []
     for kind in (TaskSystem, DenseSystem)[: 1 + is_small(form)]:
         kkt = _system(form, pieces, kind)
         with serial_if_small(kkt.flops(MOST_FLOPS) / _FLOPS_PER_ENTRY):
-            limit = yield from _follow(_CentralPath(form, pieces, kkt), progress, settings)
+            limit = yield from _follow(
+                (kind_of_path or CentralPath)(form, pieces, kkt), progress, settings
+            )
     return limit
 
 
-def _follow(
-    path: "_CentralPath", progress: Progress, settings: InteriorSettings
-) -> Steps[Proposal]:
+def _follow(path: "CentralPath", progress: Progress, settings: InteriorSettings) -> Steps[Proposal]:
     news, past, limit = time.perf_counter() + 1, [math.inf] * settings.patience, None
     for count in range(settings.steps):
         try:
@@ -143,19 +148,19 @@ class _Part(NamedTuple):
     barrier: Barrier
 
 
-class _CentralPath:
+class CentralPath:
     def __init__(self, form: Form, pieces: list[tuple[Summand, Piece]], system: TaskSystem) -> None:
         self._form, self._kkt = form, system
         self._x = np.zeros(self._kkt.ends[-1])
         self._linear = {summand: summand.argument.linear for summand in form.summands}
         self._z = self._arguments()
-        self.first_value = abs(self.value()) or 1.0
+        self.first_value = abs(CentralPath.value(self)) or 1.0  # of every summand alike
         linear = (summand for summand in form.summands if summand.function.is_linear)
         self._linear_cost = ravelled_adjoint(
             form, {s: s.weight * s.function.gradient(self._z[s]) for s in linear}
         )
         mu = max(self.first_value / max(z.size for z in self._z.values()), self._balancing_mu())
-        self._parts = []
+        self._parts, self.first_mu = list[_Part](), mu
         for summand, piece in pieces:
             z, positions = self._z[summand], piece.positions
             size = taken(
@@ -174,7 +179,7 @@ class _CentralPath:
         costs = (s for s in self._form.summands if not s.function.extended_valued)
         return sum(s.weight * s.function.value(self._z[s]) for s in costs)
 
-    def complementarity(self, lengths: Lengths = _STILL) -> float:
+    def complementarity(self, lengths: Lengths = STILL) -> float:
         return sum(part.barrier.complementarity(lengths) for part in self._parts)
 
     def step(self, *, refining: bool = False) -> None:
@@ -183,18 +188,24 @@ class _CentralPath:
         if now := self.complementarity():
             sigma = min(self.complementarity(lengths) / now, 1.0) ** 3
             dx, lengths = self._direction(sigma * now / self.degree, refining)
+        self._move(dx, lengths)
+
+    def weight_of(self, summand: Summand) -> float:
+        return summand.weight
+
+    def _move(self, dx: Array, lengths: Lengths) -> None:
         for part in self._parts:
             part.barrier.move(lengths)
         self._x = self._x + lengths.primal * dx
         self._z = self._arguments()
 
-    def _factorize_kkt(self) -> None:
+    def _factorize_kkt(self, ridges: dict[Summand, Array] | None = None) -> None:
         for summand, positions, own in self._parts:
             own.linearize(self._z[summand].ravel()[positions])
         diagonals = self._scattered([part.barrier.diagonal for part in self._parts])
         dense = {s: own.dense for s, _, own in self._parts if own.dense is not None}
         low_rank = [self._low_rank(part) for part in self._parts if part.barrier.group is not None]
-        self._kkt.factorize(diagonals, dense, low_rank)
+        self._kkt.factorize(diagonals | (ridges or {}), dense, low_rank)
 
     def proposal(self, *, sparse: bool) -> Proposal:
         """If `sparse`, an entry is zero where it is small beside its dual's slack."""
@@ -203,7 +214,7 @@ class _CentralPath:
             size = self._form.size_of(s)
             step = size if s.function.separable == "entry" else size.mean(axis=-1, keepdims=True)
             step = (step if s.function.separable in ("entry", "row") else step.min()) / 1e3
-            shrunk = s.function.prox(self._z[s] + step / s.weight * duals[s], step)
+            shrunk = s.function.prox(self._z[s] + step / self.weight_of(s) * duals[s], step)
             proxes[s] = shrunk if s.function.spectral else self._z[s] * (shrunk != 0)
         x = structured(self._named(self._x), proxes)
         return Proposal(x, {summand.name: y for summand, y in duals.items()})
@@ -223,6 +234,19 @@ class _CentralPath:
     def _direction(self, mu: float | None, refining: bool = False) -> tuple[Array, Lengths]:
         barriers = [part.barrier for part in self._parts]
         rhs = -self._linear_cost - self._adjoint([own.y + own.shift(mu) for own in barriers])
+        dx, changes = self._solution(rhs, mu, refining)
+        longest = np.min(
+            [own.longest_steps(dz) for own, dz in zip(barriers, changes, strict=True)]
+            or [(math.inf,) * 2],
+            0,
+        )
+        if self._form.branches or any(own.is_curved for own in barriers):
+            longest[:] = min(longest.min(), self._longest_step())
+        share = np.interp(longest.min(), (0, 1), _TO_THE_EDGE)
+        return dx, Lengths(*np.minimum(share * longest, 1.0))
+
+    def _solution(self, rhs: Array, mu: float | None, refining: bool) -> tuple[Array, list[Array]]:
+        """The step in x, and what it changes."""
         dx = self._kkt.solve(rhs)
         changes = self._changes(dx)
         if mu and refining:
@@ -237,13 +261,11 @@ class _CentralPath:
                 )
                 # Added, since changes found afresh would bring new rounding for H to magnify.
                 dx, changes = dx + more, list(map(np.add, changes, self._changes(more)))
-        longest = np.min(
-            [own.longest_steps(dz) for own, dz in zip(barriers, changes, strict=True)], 0
-        )
-        if any(own.is_curved for own in barriers):
-            longest[:] = longest.min()
-        share = np.interp(longest.min(), (0, 1), _TO_THE_EDGE)
-        return dx, Lengths(*np.minimum(share * longest, 1.0))
+        return dx, changes
+
+    def _longest_step(self) -> float:
+        """Of any further unknowns, which make both steps take one length."""
+        return math.inf
 
     def _kkt_product(self, changes: list[Array]) -> Array:
         """K times a step, from what that step changes."""
@@ -280,4 +302,4 @@ class _CentralPath:
         return {summand: summand.argument(x) for summand in self._form.summands}
 
 
-INTERIOR_POINT = Method("interior_point", _iterate, obstacle, InteriorSettings)
+INTERIOR_POINT = Method("interior_point", iterate, obstacle, InteriorSettings)
