@@ -23,6 +23,7 @@ from mtlopt.linalg.maps import Sized
 from mtlopt.optimize.line_search import backtrack
 from mtlopt.sums.algebra.enclosures import plain_value
 from mtlopt.sums.feasibility.points import flattened, unflattened
+from mtlopt.sums.feasibility.slacks import Slacks
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.objective import own_rounding
 
@@ -51,6 +52,7 @@ class Feasibility:
         if self.constraints:
             # Sizes that the data suggest may differ by more than a step can resolve.
             self._units.append(_Units(self.constraints, dict.fromkeys(form.shapes, np.ones(()))))
+        self._slacks = Slacks(form, self.constraints)
         #: Any feasible point, to stand in for one that cannot be repaired.
         self.fallback: Point | None = None
 
@@ -76,6 +78,8 @@ class Feasibility:
         else:
             for summand in self._plain:
                 _project(summand, x)
+            if self._slacks.are_any and self._holds(moved := self._slacks.moved(x)):
+                return moved
             # First with its zeros left alone, since they are the answer's structure.
             nonzero = {name: value != 0 for name, value in x.items()}
             found = self._by_newton(x, self._units[0], nonzero, 8 * any(map(np.any, x.values())))

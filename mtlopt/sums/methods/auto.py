@@ -20,6 +20,7 @@ from mtlopt.sums.methods.reductions.whitening import Whitening
 from mtlopt.sums.methods.reductions.working_sets import on_working_sets
 from mtlopt.sums.methods.requirements import needs_proxes
 from mtlopt.sums.methods.row_scales import PROJECTED_NEWTON
+from mtlopt.sums.methods.score_system import inner_design
 from mtlopt.sums.methods.semismooth_newton import SEMISMOOTH_NEWTON
 from mtlopt.sums.methods.task_programs import ACTIVE_SET, suits_active_sets
 from mtlopt.sums.repair import Proposal
@@ -67,7 +68,11 @@ def _loss_without_prox(form: Form) -> str | None:
 
 
 def _cheap_steps(form: Form, trait: str, lack: str) -> str | None:
-    losses = (s for s in form.summands if any(outer.per_task for outer, _ in s.argument.routes))
+    losses = (
+        s
+        for s in form.summands
+        if any(outer.per_task for outer, _ in s.argument.routes) or inner_design(s.argument)
+    )
     if loss := next((s for s in losses if not getattr(s.function, trait)), None):
         is_cheap = interior_point.flops(form) <= _CHEAP_STEP
         return f"{loss.term} {lack}, and Newton steps are cheap" if is_cheap else None
@@ -172,6 +177,7 @@ _BRANCHED_INTERIOR = replace(BRANCHED_INTERIOR_POINT, obstacle=needs_proxes)
 BRANCHED: Table[Form, Proposal] = Table(
     (
         _turn(_BRANCHED_INTERIOR, _kinked_loss),
+        Entry(BRANCHED_ADMM, _exact_proxes, lambda form: {"iterations": _FIRST_ITERATIONS}),
         Entry(BRANCHED_ADMM, _untried(_exact_proxes), _as_long_as_newton_steps),
         _turn(_BRANCHED_INTERIOR, _untried(lambda form: "ADMM has left the gap open")),
         Entry(BRANCHED_ADMM, _exact_proxes),

@@ -32,6 +32,7 @@ from mtlopt.sums.methods.barriers.barrier import Barrier, Lengths
 from mtlopt.sums.methods.consensus import structured
 from mtlopt.sums.methods.projections import ravelled_adjoint
 from mtlopt.sums.methods.requirements import PositiveSettings
+from mtlopt.sums.methods.score_system import ScoreSystem, inner_design
 from mtlopt.sums.methods.task_system import DenseSystem, TaskSystem, is_small
 from mtlopt.sums.repair import Proposal
 from mtlopt.threads import serial_if_small
@@ -139,7 +140,12 @@ def _system(
     form: Form, pieces: list[tuple[Summand, Piece]], kind: type[TaskSystem] = TaskSystem
 ) -> TaskSystem:
     groups = sum(len(piece.radii) for _, piece in pieces if isinstance(piece, Balls))
-    return kind(form, groups, [s for s, p in pieces if isinstance(p, SingularValues | Smooth)])
+    dense = [s for s, p in pieces if isinstance(p, SingularValues | Smooth)]
+    system = kind(form, groups, dense)
+    if kind is TaskSystem and any(inner_design(summand.argument) for summand in form.summands):
+        flops = (other := ScoreSystem(form, groups, dense)).flops(MOST_FLOPS)
+        return other if flops < system.flops(flops) else system
+    return system
 
 
 class _Part(NamedTuple):

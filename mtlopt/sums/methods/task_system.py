@@ -29,7 +29,7 @@ from mtlopt.sums.methods.ridge import gram_matrices
 # Python's overhead for a stage is about the arithmetic of one with so many unknowns.
 _LEAST_STAGE = 48
 # Sparse products run this many times slower than dense ones.
-_SPARSE_COST = 100
+SPARSE_COST = 100
 # From so many operations in A'D A, dense blocks of A repay the finding of them.
 _WORTH_BLOCKS = 2e6
 # So many unknowns are factorised as one stage sooner than such an A shows their ties.
@@ -79,11 +79,11 @@ class TaskSystem:
             if (fit := self._fits.get(summand)) and not sp.issparse(fit.design.X):
                 forming += 2 * fit.design.nonzeros * fit.design.source[0]
             elif _has_dense_rows(summand):
-                forming += nonzeros * (2 * across + _SPARSE_COST)
+                forming += nonzeros * (2 * across + SPARSE_COST)
             else:
-                forming += _SPARSE_COST * nonzeros * across
+                forming += SPARSE_COST * nonzeros * across
 
-        forming += _SPARSE_COST * sum(s.argument.nonzeros**2 for s in self._dense)
+        forming += SPARSE_COST * sum(s.argument.nonzeros**2 for s in self._dense)
 
         def total(stage: int, weight: float) -> float:
             per_unknown = weight * stage**2 + 2 * weight * stage * border + border**2

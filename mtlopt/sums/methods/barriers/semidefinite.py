@@ -38,10 +38,22 @@ class NuclearBarrier(Barrier):
         U, sigma, Vt = np.linalg.svd(first.T @ second)
         self._bases = np.linalg.solve(left, U), np.linalg.solve(right, Vt.T)
         self._mixing = np.outer(sigma, sigma)
-        self.dense = self._hessian_product(np.eye(len(z)))
+        self.dense = self._hessian()
+
+    def _hessian(self) -> Array:
+        """`_hessian_product` of every unit vector, by two large products."""
+        (A, B), k, (m, n) = self._bases, len(self._mixing), self._shape
+        E = (A.T[:, :, None, None] * B).reshape(m, m * n, n)
+        corner, mixing = E[:k, :, :k], self._mixing[:, None]
+        corner[...] = (corner - mixing * corner.transpose(2, 1, 0)) / (1 - mixing**2)
+        images = (A @ E.reshape(m, -1)).reshape(-1, n) @ B.T
+        return images.reshape(m, m * n, n).transpose(1, 0, 2).reshape(m * n, m * n)
+
+    def hessian_product(self, dz: Array) -> Array:
+        return self._hessian_product(dz)
 
     def _hessian_product(self, dz: Array) -> Array:
-        """dY less its shift, for a dz or for each of several."""
+        """dY less its shift, for a dz."""
         (A, B), k = self._bases, len(self._mixing)
         E = A.T @ dz.reshape(-1, *self._shape) @ B
         corner = E[:, :k, :k]
