@@ -223,7 +223,8 @@ class Form:
         """
         sizes = {name: np.array(np.median(each)) for name, each in self.diagonals.items()}
         while len(sizes) < len(self.shapes):
-            found = self._spread(sizes, lambda s: 0.0) or self._spread(sizes, _distance)
+            found = self._spread(sizes, lambda s: 0.0) or self._spread(sizes, self._offsetting)
+            found = found or self._spread(sizes, _distance)
             found = found or self._spread(sizes, lambda s: 1.0)
             sizes |= found or {name: np.ones(()) for name in self.shapes if name not in sizes}
         sizes = {name: np.minimum(size, self._cap(name)) for name, size in sizes.items()}
@@ -255,6 +256,16 @@ class Form:
                 if name not in known and size.any():
                     found[name] = np.maximum(found.get(name, 0.0), size)
         return {name: np.where(u > 0, u, np.median(u[u > 0])) for name, u in found.items()}
+
+    def _offsetting(self, summand: Summand) -> float:
+        """Of a linear summand's argument, where it offsets the rest of its branch at zero."""
+        if summand.branch is None or not summand.function.is_linear:
+            return 0.0
+        zero, own = self.zeros(), (s for s in self.summands if s.branch == summand.branch)
+        rest = sum(abs(s.weight * s.function.value(s.argument(zero))) for s in own)
+        rest += sum(map(abs, self.branches[summand.branch].constants))
+        slope = np.abs(summand.function.gradient(summand.argument(zero))).sum()
+        return float(rest / (summand.weight * slope)) if rest < np.inf else 0.0
 
     def _cap(self, name: str) -> Array:
         """No penalty at a minimiser exceeds the whole objective at zero, or its bound's limit."""

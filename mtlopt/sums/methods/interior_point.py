@@ -148,6 +148,14 @@ def _system(
     return system
 
 
+def _usual_size(form: Form, summand: Summand) -> Array:
+    """`size_of` lets every feature alone explain the data, and adds them all up."""
+    size, route = form.size_of(summand), inner_design(summand.argument)
+    if route is None or not summand.function.extended_valued:
+        return size
+    return np.maximum(size / route.map.source[0], np.abs(summand.offset))
+
+
 class _Part(NamedTuple):
     summand: Summand
     positions: Array | slice
@@ -170,7 +178,7 @@ class CentralPath:
         for summand, piece in pieces:
             z, positions = self._z[summand], piece.positions
             size = taken(
-                summand.function.natural_scale or form.size_of(summand), z.shape, positions
+                summand.function.natural_scale or _usual_size(form, summand), z.shape, positions
             )
             own = barrier_of(
                 piece, summand.weight, z.ravel()[positions], size, mu, system.resolution
@@ -231,7 +239,7 @@ class CentralPath:
             return 0.0
         form, capacity = self._form, np.zeros(len(self._linear_cost))
         for s in (s for s in form.summands if s.function.extended_valued):
-            per_mu = np.broadcast_to(1 / form.size_of(s), s.argument.shape).ravel()
+            per_mu = np.broadcast_to(1 / _usual_size(form, s), s.argument.shape).ravel()
             capacity += abs(self._kkt.matrix(s)).T @ per_mu
         return float(
             np.max(np.abs(self._linear_cost[capacity > 0]) / capacity[capacity > 0], initial=0.0)

@@ -55,7 +55,9 @@ class JointProx:
     def solve(self, prox: Prox) -> None:
         """The last calls of `prox` are at the solution."""
         now, values = self.multipliers, self._values(self.multipliers, prox)
-        noise = 64 * EPSILON * (np.abs(values - self._constants) + np.abs(self._constants))
+        noise = 64 * EPSILON * self._gross
+        for own in self._maxima:
+            noise[own] = noise[own].max()
         enough, is_current = 0.0, True
         for _ in range(_MOST_ROUNDS):
             slopes, (trial, excess) = self._slopes, self._on_lines(now, values)
@@ -91,12 +93,16 @@ class JointProx:
 
     def _values(self, multipliers: Array, prox: Prox) -> Array:
         values, multipliers = self._constants.copy(), multipliers + _VANISHING * self._first
+        self._gross = np.abs(values)
         for i, s in enumerate(self._summands):
             if isinstance(s, TaskSummands):
                 z = prox(i, (multipliers[s.branches] * s.factors)[s.tasks])
                 each = s.function.metric * s.function.each(z)  # type: ignore[attr-defined]
                 by_task = s.weight * s.factors * np.bincount(s.tasks.ravel(), each.ravel())
-                values += np.bincount(s.branches, by_task, len(values))
+                values += (own := np.bincount(s.branches, by_task, len(values)))
+                self._gross += np.abs(own)
             else:
-                values[s.branch] += s.weight * s.function.value(prox(i, multipliers[s.branch]))
+                value = s.weight * s.function.value(prox(i, multipliers[s.branch]))
+                values[s.branch] += value
+                self._gross[s.branch] += abs(value)
         return values

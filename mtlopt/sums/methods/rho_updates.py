@@ -10,11 +10,14 @@ import math
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.linalg.maps import Sized
 from mtlopt.sums.methods.consensus import Consensus, Copy
+from mtlopt.sums.proof.branches import slack_variables
 
 _RANGE = 1e10  # how far a rho may move from its first value
 _STALLED = 0.3  # the share of ADMM's residual that an interval leaves
 _LEAST_RESIDUAL = 0.1  # of a loss's argument at zero
+_IDLE = 1e-12
 _BIAS = 1.5  # too large a rho costs fewer iterations than one as much too small
 
 
@@ -34,6 +37,12 @@ class RhoUpdates:
         for copy in consensus.outputs:
             if copy.summand is not None and not copy.summand.function.smooth:
                 copy.of(self._least)[...] = _LEAST_RESIDUAL * np.abs(copy.argument(zero))
+        # A slack variable may rest at zero, which says nothing of how far it has to move.
+        form = consensus.form
+        slacks = slack_variables(form) if form.branches else set()
+        for copy in (copy for copy in consensus.copies if slacks.issuperset(copy.argument.names)):
+            size = copy.argument.size({name: Sized(form.sizes[name]) for name in slacks}).size
+            copy.of(self._least)[...] = _LEAST_RESIDUAL * size
 
     def update(self, z: Array, u: Array, length: float) -> bool:
         """Change rho, unless it would hardly change, and rescale u in place to keep rho u."""
@@ -62,4 +71,7 @@ class RhoUpdates:
 
 def _ratio(copies: list[Copy], dual: Array, primal: Array, most: float) -> float:
     above, below = (math.hypot(*(copy.norm(v) for copy in copies)) for v in (dual, primal))
+    is_held = all(copy.summand and copy.summand.branch is not None for copy in copies)
+    if is_held and above < _IDLE * below:  # its branch has no multiplier for now, but may get one
+        return 0.5
     return min(max(above / below, 1 / most), most) if above and below else 1.0

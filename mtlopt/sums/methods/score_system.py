@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
+from scipy.linalg.lapack import dpotrf
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.affine import Affine, Route
@@ -84,7 +85,7 @@ class ScoreSystem(TaskSystem):
         dense: Mapping[Summand, Array],
         low_rank: list[Matrix],
     ) -> None:
-        K = np.zeros((self._n, self._n))
+        (K := self._K).fill(0.0)
         for summand, diagonal in diagonals.items():
             D = sp.diags_array(diagonal.ravel())
             if summand in dense:
@@ -95,21 +96,29 @@ class ScoreSystem(TaskSystem):
                 M, rows = sp.csr_array(scores.S.T @ (D @ scores.S)), math.prod(scores.design.target)
                 self._add_dense(K, scores.inner, _gram(scores.design, M[:rows, :rows]))
                 if (others := M[:rows, rows:]).nnz:
-                    across = self._of_scores[summand].T @ others
-                    _add_sparse(K, across + across.T + M[rows:, rows:])
+                    used = np.unique(others.indices)  # few, as of slack variables
+                    across = (others[:, used].T @ self._of_scores[summand]).toarray()
+                    K[used] += across
+                    K[:, used] += across.T
+                _add_sparse(K, M[rows:, rows:])
         if low_rank:
             U = sp.hstack(low_rank, format="csr")
             _add_sparse(K, -(U @ U.T))
         diagonal = np.einsum("ii->i", K)
         diagonal += np.where(diagonal > 0, REGULARIZATION * diagonal, 1.0)
-        try:
-            self._cholesky = scipy.linalg.cho_factor(K.T, lower=True, check_finite=False)
-        except np.linalg.LinAlgError:  # its rounding outweighs the least curvature
-            diagonal *= 1 + self._n * REGULARIZATION
-            self._cholesky = scipy.linalg.cho_factor(K.T, lower=True, check_finite=False)
+        # In place: LAPACK leaves the other triangle alone, for a second attempt.
+        kept = diagonal.copy()
+        self._factor_L, failed = dpotrf(K.T, lower=True, clean=False, overwrite_a=True)
+        if failed:  # its rounding outweighs the least curvature
+            np.fill_diagonal(again := np.tril(K), kept * (1 + self._n * REGULARIZATION))
+            self._factor_L = scipy.linalg.cholesky(again, lower=True, check_finite=False)
 
     def solve(self, rhs: Array) -> Array:
-        return scipy.linalg.cho_solve(self._cholesky, rhs, check_finite=False)
+        return scipy.linalg.cho_solve((self._factor_L, True), rhs, check_finite=False)
+
+    @cached_property
+    def _K(self) -> Array:
+        return np.empty((self._n, self._n))
 
     @cached_property
     def _of_scores(self) -> dict[Summand, Matrix]:
@@ -117,12 +126,14 @@ class ScoreSystem(TaskSystem):
         return {s: own.inner.through(own.design).matrix(self._basis, self._n) for s, own in each}
 
     def _add_dense(self, K: Array, argument: Affine, H: Array) -> None:
+        """H may have two axes for its rows and two for its columns, which spares a copy."""
+        size = math.prod(argument.shape)
         if name := argument.lone:
-            span = slice(self._starts[name], self._starts[name] + len(H))
-            K[span, span] += H
+            span = slice(self._starts[name], self._starts[name] + size)
+            K[span, span].reshape(H.shape)[...] += H
         else:
             A = argument.matrix(self._basis, self._n)
-            K += A.T @ (A.T @ H).T
+            K += A.T @ (A.T @ H.reshape(size, size)).T
 
 
 def _with_scores(argument: Affine, scores: Route) -> Affine:
@@ -156,7 +167,7 @@ def _is_same(first: Route, second: Route) -> bool:
 
 
 def _gram(design: Design, M: Matrix) -> Array:
-    """A'M A, for the design's own matrix A."""
+    """A'M A, for the design's own matrix A, with the axes a, t, b, u."""
     (d, T), X, entries, task = design.source, design.X, M.tocoo(), design.row_tasks()
     per_sample = len(task) // len(X)
     keys = entries.row.astype(np.intp) // per_sample * len(X) + entries.col // per_sample
@@ -169,7 +180,7 @@ def _gram(design: Design, M: Matrix) -> Array:
         weights = weights.toarray() if weights.nnz > _DENSE * len(i) * T * T else weights
         part = weights.T @ (X[i, :, None] * X[j, None, :]).reshape(len(i), d * d)
         total = part if total is None else total + part
-    return np.reshape(total, (T, T, d, d)).transpose(2, 0, 3, 1).reshape(d * T, d * T)  # type: ignore[arg-type]
+    return np.reshape(total, (T, T, d, d)).transpose(2, 0, 3, 1)  # type: ignore[arg-type]
 
 
 def _add_sparse(K: Array, matrix: Matrix) -> None:

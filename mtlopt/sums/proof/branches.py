@@ -68,13 +68,17 @@ def totals(form: Form, values: Mapping[Summand, Rounded]) -> Totals:
     return Totals(_sum([*parts[None], *maxima.values()]), maxima, excesses)
 
 
-def has_slack_variables(form: Form) -> bool:
-    """Whether a branch reads some variable that is in no term but linear ones and constraints."""
-    held = [s for s in form.summands if s.branch is not None]
+def slack_variables(form: Form) -> set[str]:
+    """Those that a branch reads, and that are in no terms but linear ones and constraints."""
+    held = {name for s in form.summands if s.branch is not None for name in s.argument.names}
     curved = (s for s in form.summands if not (s.function.is_linear or s.function.indicator))
-    names = {name for summand in curved for name in summand.argument.names}
-    is_split = all(s.function.is_linear or s.function.nonnegative for s in held)
-    return is_split and not all(names.issuperset(s.argument.names) for s in held)
+    return held.difference(*(summand.argument.names for summand in curved))
+
+
+def has_slack_variables(form: Form) -> bool:
+    """And whether every h_k is non-negative, as the Lagrangian `with_slacks` requires."""
+    held = (s.function for s in form.summands if s.branch is not None)
+    return bool(slack_variables(form)) and all(f.is_linear or f.nonnegative for f in held)
 
 
 def lagrangian(form: Form, multipliers: Array, with_slacks: bool = False) -> Form | None:
