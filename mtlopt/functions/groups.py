@@ -107,10 +107,12 @@ class NestedNorms(NormFunction):
         # A longer step leaves less, so the gauge lies between any step and what that one leaves.
         far = outward(y, radius)
         left = float(self._norms(far, 1.0)[self.root].max())
-        if abs(left - 1) > _NEAR_THE_EDGE:
-            step = self.gauge(far)
-            return max(float(self._norms(far, step)[self.root].max()), step)
-        return max(left, 1.0)
+        if 1 <= left <= 1 + _NEAR_THE_EDGE:
+            return left
+        # Just inside, 1 would be true too. But beside a linear term no dual can shrink at all.
+        step = self.gauge(far)
+        found = max(float(self._norms(far, step)[self.root].max()), step)
+        return min(found, 1.0) if left < 1 else found
 
     def prox(self, z: Array, step: Any) -> Array:
         step = np.ravel(step)
