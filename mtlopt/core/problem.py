@@ -17,6 +17,7 @@ from mtlopt.core.user_method import Algorithm
 from mtlopt.functions.function import Shape
 from mtlopt.language.ablation import ablation
 from mtlopt.language.comparisons import Comparison, Inequality
+from mtlopt.language.expressions import Expression
 from mtlopt.language.loss import Loss
 from mtlopt.language.maxima import as_constraint
 from mtlopt.language.staging import needs_stages
@@ -60,7 +61,7 @@ class Problem:
 
     def __init__(
         self,
-        objective: Term | Objective | Program,
+        objective: Term | Objective | Expression | Program,
         constraints: Iterable[Any] = (),
         *,
         predict: Loss | None = None,

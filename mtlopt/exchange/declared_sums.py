@@ -115,7 +115,7 @@ class _Packer:
 
     def _term(self, term: Any) -> dict[str, Any]:
         if isinstance(term, maximum | bound):
-            own = {"name": term.name}
+            own: dict[str, Any] = {"name": term.name}
             own |= {"limit": term.limit} if isinstance(term, bound) else {"weight": term.weight}
             for k, terms in enumerate(term.sums, start=1):
                 for i, each in enumerate(terms, start=1):

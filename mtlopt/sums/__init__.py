@@ -12,6 +12,7 @@ gap. The same check on other sums proves a problem infeasible, unbounded, or wit
     methods/          the algorithms, and the table that is "auto"; they only propose
     repair.py         makes a proposal primal and dual feasible; its steps are in feasibility/
     check.py          the proof; its steps are in proof/, and its error bounds in algebra/enclosures
+    phase_one.py      finds a point inside the bounds on sums of terms, or proves there is none
     program.py        joins them
     reference.py      the CVXPY model, from each term's definition
     by_definition.py  the conic check of that model, where a term has no conjugate

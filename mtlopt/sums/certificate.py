@@ -276,7 +276,7 @@ def _exactly(summand: Summand, y: Array, weight: Fraction) -> list[Array]:
     exact = np.frompyfunc(Fraction, 1, 1)
     parts, rest = [], weight * exact(summand.function.gradient(y))
     for _ in range(2 + summand.roundings):
-        parts.append(rest.astype(float))
+        parts.append(np.array(rest, float))
         rest = rest - exact(parts[-1])
     return parts
 

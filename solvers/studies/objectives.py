@@ -9,6 +9,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -119,7 +120,7 @@ def _(s: Samples) -> Pair:
 
     def ours() -> mo.Problem:
         W, xi = mo.Block("W", shape=(s.d, s.T)), mo.Block("xi", shape=(s.n, 1))
-        F = s.X0 @ W
+        F: Any = s.X0 @ W
         return mo.Problem(xi.sum() + 5 * mo.nuclear(W), [xi >= wrong + F - F[i, y][:, None]])
 
     def twin() -> cp.Problem:
@@ -138,7 +139,7 @@ def _(s: Samples) -> Pair:
     pairs = np.bincount(i)[i]
 
     def ours() -> mo.Problem:
-        F = s.X0 @ (W := mo.Block("W", shape=(s.d, s.T)))
+        F: Any = s.X0 @ (W := mo.Block("W", shape=(s.d, s.T)))
         return mo.Problem(mo.positive_part((1 - F[i, p] + F[i, q]) / pairs) + 0.5 * mo.ridge(W))
 
     def twin() -> cp.Problem:
@@ -363,10 +364,10 @@ def _rows(
     rows = []
     for name in names:
         ours, twin, chosen = OBJECTIVES[name](samples)
-        seconds, solution = timed(lambda ours=ours: ours().solve(time_limit=cap), warm_up=True)
+        seconds, solution = timed(partial(_solved, ours, cap), warm_up=True)
         row = [name, f"{solution.method}, {solution.status}", figure(seconds), *[""] * 4]
         if twin is not None:
-            peers = [timed(lambda p=p, twin=twin: _by(p, twin(), cap)) for p in chosen]
+            peers = [timed(partial(_by, p, twin, cap)) for p in chosen]
             times = [figure(t) if value < math.inf else "unsolved" for t, value in peers]
             row[3:5] = [*times, "not run"][:2]
             solved = [t for t, value in peers if value < math.inf]
@@ -378,14 +379,18 @@ def _rows(
     return rows
 
 
-def _by(peer: str, model: cp.Problem, cap: float) -> float:
+def _solved(ours: Callable[[], mo.Problem], cap: float) -> mo.Solution:
+    return ours().solve(time_limit=cap)
+
+
+def _by(peer: str, twin: Callable[[], cp.Problem], cap: float) -> float:
     """Its value, taken on trust; infinite if it does not claim the optimum."""
     scs = {"eps_abs": 1e-6, "eps_rel": 1e-6, "time_limit_secs": cap}
     options = scs if peer == "SCS" else {"time_limit": cap}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            model.solve(peer, **options)
+            (model := twin()).solve(peer, **options)
     except cp.SolverError:
         return math.inf
     return float(model.value) if model.status == cp.OPTIMAL else math.inf

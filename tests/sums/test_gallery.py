@@ -302,6 +302,44 @@ def _(p, W):
     return logistic(p.labels, scores(p, W)) + 3 * l21(W), *limits
 
 
+@twin("l2,1 ball")
+def _(p, W):
+    return squares(p, W), l21(W) <= 4
+
+
+@twin("group DRO")
+def _(p, _):
+    w = cp.Variable(D)
+    means = [logistic(p.labels[own], p.X[own] @ w) / own.sum() for own in np.eye(T)[:, p.task] > 0]
+    return [cp.max(cp.hstack(means)) + 0.01 * cp.sum_squares(w)]
+
+
+@twin("minimax")
+def _(p, W):
+    residuals = scores(p, W) - p.y
+    means = [cp.sum_squares(residuals[own]) / own.sum() for own in np.eye(T)[:, p.task] > 0]
+    return cp.max(cp.hstack(means)), cp.normNuc(W) <= 3
+
+
+@twin("Rank-SVM")
+def _(p, W):
+    cost = 0.5 * cp.sum_squares(W)
+    for x, y in zip(p.X0, p.Y, strict=True):
+        pairs = [
+            np.eye(T)[a] - np.eye(T)[b]
+            for a in np.flatnonzero(y > 0)
+            for b in np.flatnonzero(y <= 0)
+        ]
+        cost += cp.sum(cp.pos(1 - np.array(pairs) @ (x @ W))) / len(pairs) if pairs else 0
+    return [cost]
+
+
+@twin("Crammer-Singer")
+def _(p, W):
+    own, F = np.eye(T)[p.Y.argmax(axis=1)], p.X0 @ W
+    return [cp.sum(cp.max(1 - own + F, axis=1)) - cp.sum(cp.multiply(own, F)) + 2 * cp.normNuc(W)]
+
+
 @twin("LS-SVR")
 def _(p, _):
     def features(X):

@@ -81,9 +81,9 @@ def test_interior_point_steps_leave_exact_zeros_and_an_exact_rank():
 
 
 def test_a_norm_over_many_tasks_takes_no_more_steps_than_over_few(monkeypatch):
-    steps, step = [], interior_point._CentralPath.step
+    steps, step = [], interior_point.CentralPath.step
     monkeypatch.setattr(
-        interior_point._CentralPath, "step", lambda *a, **k: steps.append(step(*a, **k))
+        interior_point.CentralPath, "step", lambda *a, **k: steps.append(step(*a, **k))
     )
     counts = []
     for T in (20, 2000):

@@ -15,7 +15,7 @@ stalls it on a small problem, it starts again with QR factorisations, which keep
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -48,6 +48,7 @@ _TO_THE_EDGE = 0.9, 0.99
 # Refining shrinks the error by so much, in at most so many products.
 _LEFT_OVER, _REFINING = 0.1, (1e-3, 15)
 _REFINEMENTS = 8
+_LIGHTER = 0.05  # of the tolerance
 STILL = Lengths(0.0, 0.0)
 _flops: WeakKeyDictionary[Form, float] = WeakKeyDictionary()
 
@@ -89,6 +90,7 @@ def iterate(
     settings: InteriorSettings,
     kind_of_path: "type[CentralPath] | None" = None,
 ) -> Steps[Proposal]:
+    form = _with_lighter_norms(form, _LIGHTER * progress.tol)
     pieces = _pieces(form) or []
     for kind in (TaskSystem, DenseSystem)[: 1 + is_small(form)]:
         kkt = _system(form, pieces, kind)
@@ -97,6 +99,18 @@ def iterate(
                 (kind_of_path or CentralPath)(form, pieces, kkt), progress, settings
             )
     return limit
+
+
+def _with_lighter_norms(form: Form, share: float) -> Form:
+    """Between a linear term and constraints, a dual that just leaves a norm's ball is hard to bring
+    back, since it cannot be scaled. With a little less weight on the norms it ends inside."""
+    functions = [summand.function for summand in form.summands]
+    if not (any(f.is_linear for f in functions) and any(f.indicator for f in functions)):
+        return form
+    return form.with_summands(
+        replace(s, weight=(1 - share) * s.weight) if s.function.is_norm and s.branch is None else s
+        for s in form.summands
+    )
 
 
 def _follow(path: "CentralPath", progress: Progress, settings: InteriorSettings) -> Steps[Proposal]:
@@ -251,7 +265,7 @@ class CentralPath:
         dx, changes = self._solution(rhs, mu, refining)
         longest = np.min(
             [own.longest_steps(dz) for own, dz in zip(barriers, changes, strict=True)]
-            or [(math.inf,) * 2],
+            or [Lengths(math.inf, math.inf)],
             0,
         )
         if self._form.branches or any(own.is_curved for own in barriers):

@@ -20,6 +20,7 @@ import scipy.sparse as sp
 from scipy.linalg.lapack import dpotrf
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.language.likeness import is_alike
 from mtlopt.linalg.affine import Affine, Route
 from mtlopt.linalg.cholesky import REGULARIZATION
 from mtlopt.linalg.designs import Design
@@ -158,9 +159,7 @@ def _is_same(first: Route, second: Route) -> bool:
     if type(A) is not type(B) or (A.source, A.target, a.mix) != (B.source, B.target, b.mix):
         return False
     if isinstance(A, Design) and isinstance(B, Design):
-        is_equal = (
-            not sp.issparse(A.X) and np.array_equal(A.X, B.X) and np.array_equal(A.task, B.task)
-        )  # type: ignore[arg-type]
+        is_equal = is_alike((A.X, A.task), (B.X, B.task))
     else:
         is_equal = not (A.matrix() != B.matrix()).nnz
     return is_equal and len(a.routes) == len(b.routes) and all(map(_is_same, a.routes, b.routes))

@@ -2,6 +2,7 @@
 
 witness.py          what is claimed
 objective.py        the upper bound: the objective at a feasible point
+branches.py         maxima, bounds and constants, and the plain sum that is their Lagrangian
 exact_dual.py       the box that holds an exactly feasible dual, from the next three
 basic_duals.py      the entries of the duals that can be solved for directly
 free_directions.py  the equations that they leave

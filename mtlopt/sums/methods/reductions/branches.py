@@ -3,12 +3,14 @@
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 
 from mtlopt.arrays import Array
 from mtlopt.core.reduction import Reduction
 from mtlopt.functions.norm_balls import ball_of
+from mtlopt.linalg.designs import Design
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.repair import Proposal
 
@@ -80,8 +82,8 @@ class JoinedTasks(Reduction[Form, Proposal]):
     def _joined(self, parts: list[Summand]) -> TaskSummands | None:
         parts.sort(key=lambda s: self.form.parts[s.name].task)
         first, (function, argument, _) = parts[0], self.form.parts[parts[0].name]
-        design = argument.routes[0].map
-        present, tasks = np.unique(design.row_tasks(), return_inverse=True)  # type: ignore[attr-defined]
+        design = cast(Design, argument.routes[0].map)
+        present, tasks = np.unique(design.row_tasks(), return_inverse=True)
         if len(parts) < len(present):
             return None
         factors = np.array([summand.weight for summand in parts])
