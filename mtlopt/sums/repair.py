@@ -136,6 +136,7 @@ class Repair:
         if cones or (witness := self._by_one_sided_bounds(duals, sizes)) is None:
             if not has_time_to_project(form, self._one_sided):
                 return Witness({})
+            self._one_sided = []  # to try them again would drop the costly plan that follows
             plan = self.plan(duals)
             witness = self._summing_to_zero(duals, sizes, plan)
             if any(summand.function.is_linear for summand in form.summands):
