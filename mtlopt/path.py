@@ -124,7 +124,7 @@ def vanishing_weight(rest: Term | Objective, penalty: Penalty) -> float:
     penalized = np.any(
         [np.broadcast_to(p.function.dual_radius(np.ones(())), shape) for p in parts], axis=0
     )
-    slope = _slope_at_zero(statement, penalized) * penalized
+    slope = _slope_at_zero(statement, penalized).reshape(shape) * penalized
     if len(parts) == 1:
         return parts[0].function.gauge(slope) / penalty.weight
     return _dual_norm_of_sum(slope, penalty, parts, statement.layout.tasks) / penalty.weight

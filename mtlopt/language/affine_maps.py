@@ -18,6 +18,7 @@ from mtlopt.language.expressions import (
     Total,
 )
 from mtlopt.language.layout import Lowering
+from mtlopt.language.likeness import is_alike
 from mtlopt.language.predicting import predictions
 from mtlopt.language.rows import full_design
 from mtlopt.language.stacking import Stack
@@ -39,6 +40,12 @@ def lowered(expression: Expression, lowering: Lowering) -> Affine:
             return lowering.variable(expression.names[0], shape)
         case Constant(value=value):
             return Affine(shape, offset=np.atleast_1d(dense(value)))
+        case Addition(
+            sign=-1, _operands=(whole, Elementwise(_operands=(Constant() as C, same)))
+        ) if (
+            is_alike(whole, same) and C.value.ndim and np.isin(dense(C.value), (0, 1)).all()
+        ):  # the other entries, whose zeros a prox can then make exact
+            return _scaled(spread(parts[0], shape), 1 - dense(C.value))
         case Addition():
             left, right = (spread(part, shape) for part in parts)
             return left + (right if expression.sign > 0 else right.scaled(-1.0))

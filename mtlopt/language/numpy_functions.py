@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mtlopt.language.likeness import is_alike
 from mtlopt.language.shapes import is_known
 
 
@@ -37,7 +38,11 @@ def _diag(v: Any) -> Any:
     """Of a matrix its diagonal, and of a vector the diagonal matrix."""
     if not is_known(shape := v._shape(None)) or not shape:
         raise TypeError(f"np.diag and np.trace need the shape of {v}: give each Block its shape=")
-    return v[np.diag_indices(min(shape))] if len(shape) == 2 else np.eye(*shape) * v
+    if len(shape) == 2:
+        return v[np.diag_indices(min(shape))]
+    # Of a matrix's own diagonal it is a mask, so that A - np.diag(np.diag(A)) is one too.
+    squares = (each for each in v._operands if each._shape(None) == shape * 2)
+    return np.eye(*shape) * next((A for A in squares if is_alike(v, _diag(A))), v)
 
 
 def _trace(a: Any) -> Any:

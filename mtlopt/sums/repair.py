@@ -288,10 +288,15 @@ class Repair:
                 break
             moved = {}
             for s in (s for s in summands if not s.function.is_linear):
-                y = witness.duals[s.name] / s.weight
-                radius = gamma(16) * np.abs(y) + 2 * box.radii.get(s.name, 0.0) / s.weight
+                # A congruence keeps the cone, and lets one depth suit entries in unlike units.
+                own = self.form.diagonals.get(s.argument.mix[0][0]) if s.argument.mix else None
+                unit = s.weight / (
+                    np.sqrt(own * own[:, None]) if s.function.cone and own is not None else 1
+                )
+                y = witness.duals[s.name] / unit
+                radius = gamma(16) * np.abs(y) + 2 * box.radii.get(s.name, 0.0) / unit
                 if (inside := s.function.retracted(y, radius, 2.0**count)) is not None:
-                    moved[s.name] = s.weight * inside
+                    moved[s.name] = unit * inside
             if not moved:
                 break
             plan = plan if moved.keys().isdisjoint(witness.basic) else self._by_projection

@@ -49,6 +49,11 @@ TERMS = [
     mo.clustered(W, 2, 0.5),
     mo.group_sparse(W, [[0, 1], [2, 3]]),
     mo.tree_sparse(W, TREE),
+    mo.row_sparse(W, [1, 2, 3, 1], p=1.5),
+    mo.schatten(W, 3),
+    mo.schatten(W, 4 / 3) ** (4 / 3),
+    mo.l1(W) ** 3,
+    mo.softplus(W),
     mo.nuclear(W) ** 2,
     mo.tree_sparse(W, TREE) ** 2,
 ]

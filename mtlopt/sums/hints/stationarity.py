@@ -79,6 +79,9 @@ def stationary_multiples(
         count = 1 if len(parts) == len(blocks) else len(names) + _EXTRA_DIRECTIONS
         for scales in [np.ones(len(x[name])), *rng.uniform(-1, 1, (count - 1, len(x[name])))]:
             direction = (scales * x[name].T).T
+            direction = (
+                (direction + direction.T) / 2 if name in program.form.symmetric else direction
+            )
             ends = [{**x, name: x[name] + sign * _STEP * direction} for sign in (1, -1)]
             slope = dict.fromkeys(names, 0.0)
             for part in (part for part in parts if name in part.argument.names):
@@ -87,7 +90,7 @@ def stationary_multiples(
             slopes.append(list(slope.values()))
             rhs.append(-np.vdot(gradient[name], direction))
     sizes = np.linalg.norm(slopes, axis=0)
-    if not names or not sizes.all():
+    if not (names and sizes.all() and np.isfinite(sizes).all()):
         return None
     fitted, _, rank, _ = np.linalg.lstsq(slopes / sizes, rhs, rcond=1e-6)
     multiples = fitted / sizes

@@ -33,6 +33,7 @@ from mtlopt.sums.methods.consensus import Consensus
 from mtlopt.sums.methods.reductions.branches import JoinedTasks, NormBalls
 from mtlopt.sums.methods.reductions.congruence import Congruence
 from mtlopt.sums.methods.reductions.selections import Selections
+from mtlopt.sums.methods.reductions.slopes import Slopes
 from mtlopt.sums.methods.reductions.tiling import Tiling
 from mtlopt.sums.methods.reductions.unnesting import Unnesting
 from mtlopt.sums.methods.reductions.whitening import Whitening
@@ -202,6 +203,6 @@ class _Checks:
 
 
 _PLAIN = Method("admm", _iterate, needs_proxes, AdmmSettings)
-ADMM = Congruence.around(Selections.around(Tiling.around(Unnesting.around(_PLAIN))))
+ADMM = Congruence.around(Slopes.around(Selections.around(Tiling.around(Unnesting.around(_PLAIN)))))
 #: The same for a form that may have maxima and bounds.
 BRANCHED_ADMM = NormBalls.around(JoinedTasks.around(Whitening.around(ADMM)))
