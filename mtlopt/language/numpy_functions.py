@@ -42,7 +42,7 @@ def _diag(v: Any) -> Any:
         return v[np.diag_indices(min(shape))]
     # Of a matrix's own diagonal it is a mask, so that A - np.diag(np.diag(A)) is one too.
     squares = (each for each in v._operands if each._shape(None) == shape * 2)
-    return np.eye(*shape) * next((A for A in squares if is_alike(v, _diag(A))), v)
+    return np.eye(shape[0]) * next((A for A in squares if is_alike(v, _diag(A))), v)
 
 
 def _trace(a: Any) -> Any:

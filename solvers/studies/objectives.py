@@ -17,6 +17,7 @@ import cvxpy as cp
 import numpy as np
 
 import mtlopt as mo
+from mtlopt.language.terms import Objective
 from solvers import pages
 from solvers.options import Options
 from solvers.pages import figure
@@ -163,7 +164,7 @@ def _(s: Samples) -> Pair:
         fit = sum(mo.inner(S[t], A[t]) + mo.neg_log_det(A[t]) for t in range(s.T))
         penalties = [0.1 * mo.l1(P * off) for P in A]
         penalties += [0.005 * mo.l1(P - Q) for P, Q in combinations(A, 2)]
-        return mo.Problem(sum(penalties, fit))
+        return mo.Problem(Objective(penalties) + fit)
 
     def twin() -> cp.Problem:
         A = [cp.Variable((s.d, s.d), symmetric=True) for _ in range(s.T)]

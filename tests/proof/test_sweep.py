@@ -18,7 +18,8 @@ each_family = pytest.mark.parametrize("family", FAMILIES)
 
 @each_family
 def test_no_claim_is_false_and_nearly_all_are_proved(family):
-    tally = sweep(family, range({"sums": 100, "deviances": 12, "bounds": 14}.get(family, 50)))
+    counts = {"sums": 100, "deviances": 12, "bounds": 14, "matrices": 14}
+    tally = sweep(family, range(counts.get(family, 50)))
     assert not any(tally[word] for word in ("false", "refused", "contradicted"))
     assert tally["solvable and proved"] >= 0.97 * tally["solvable"] > 0
     assert tally["confirmed"] >= 0.97 * tally["proved"]

@@ -1,6 +1,6 @@
 """Count the random sums that certify: `python -m tests.sums.sweep FIRST STOP [SECONDS]`.
 
-Those of seeds from 1,000,000 on have maxima and bounds.
+Those of seeds from 1,000,000 on have maxima and bounds, and from 2,000,000 on the matrix terms.
 """
 
 import sys
@@ -11,14 +11,16 @@ import cvxpy as cp
 import numpy as np
 
 import mtlopt as mo
-from tests.sums import random_bounds, random_language
+from tests.sums import random_bounds, random_language, random_matrices
 
 # Clarabel's own tolerances are absolute below 1.
 _TWIN_ERROR = 1e-7
-WITH_BOUNDS = 1_000_000
+WITH_BOUNDS, WITH_MATRICES = 1_000_000, 2_000_000
 
 
 def random_sum(seed):
+    if seed >= WITH_MATRICES:
+        return random_matrices.random_sum(seed)
     return (random_bounds if seed >= WITH_BOUNDS else random_language).random_sum(seed)
 
 

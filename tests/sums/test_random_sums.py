@@ -14,7 +14,7 @@ from mtlopt.data.generators import related_tasks
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.repair import Proposal
 from tests.sums.random_problems import random_sum
-from tests.sums.sweep import outcome, runs_off
+from tests.sums.sweep import WITH_MATRICES, outcome, runs_off
 
 
 def problems_with_a_minimum(seeds):
@@ -77,6 +77,11 @@ def test_random_sums_certify(first):
 def test_random_sums_of_the_whole_language_certify(first):
     for seed in range(first, first + 20):
         assert outcome(seed)[0] in ("certified", "infeasible", "no minimum"), seed
+
+
+def test_random_sums_with_the_matrix_terms_certify():
+    for seed in range(WITH_MATRICES, WITH_MATRICES + 12):
+        assert outcome(seed)[0] == "certified", seed
 
 
 @pytest.mark.parametrize(("seed", "truth"), [(139, "certified"), (286, "infeasible")])
