@@ -18,7 +18,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.cholesky import REGULARIZATION
-from mtlopt.linalg.designs import Design
+from mtlopt.linalg.designs import Design, StackedDesign
 from mtlopt.sums.algebra.bordered import BorderedFactor
 from mtlopt.sums.algebra.orthogonalized import OrthogonalizedEquations, is_affordable
 from mtlopt.sums.algebra.row_blocks import RowBlocks
@@ -49,6 +49,10 @@ class TaskSystem:
         self._dense = dense
         self.form, (self._basis, self.ends) = form, unit_basis(form.shapes)
         designs = [m for s in form.summands for m, _ in s.argument.routes if m.per_task]
+        # A penalty on `predictions` reads its design through a further map.
+        widths = {shape[-1] for shape in form.shapes.values()}
+        inner = (m for s in form.summands for node in s.argument.nodes() for m, _ in node.routes)
+        designs += [m for m in inner if isinstance(m, StackedDesign) and m.source[1] in widths]
         self._T = T = designs[0].source[1] if designs else 1
         #: Where each variable with a column for each task lies within a task's block.
         self._spans, self._width, tasks = dict[str, slice](), 0, []
