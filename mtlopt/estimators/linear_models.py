@@ -67,13 +67,16 @@ class _Declared(LinearCoefficients):
 
     @property
     def _intercept(self) -> bool | str:
-        given = self._usual_intercept if self.fit_intercept is None else self.fit_intercept
+        usual = self._usual_intercept
+        if self._chooses_weights and not self._is_random_effects and has_log_link(self._loss_name):
+            usual = "penalized"  # a free one has no best value in a task whose targets are all 0
+        given = usual if self.fit_intercept is None else self.fit_intercept
         if given not in (True, False, "penalized"):
             raise ValueError(f"fit_intercept must be True, False or 'penalized', not {given!r}")
         if isinstance(given, str):
             return given
         # A default model has its own kind of intercept, which asking for one does not change.
-        kind = self._usual_intercept if self._chooses_weights else True
+        kind = usual if self._chooses_weights else True
         return boolean(given, "fit_intercept") and kind
 
     @property

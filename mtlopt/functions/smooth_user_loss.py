@@ -72,6 +72,14 @@ class SmoothUserLoss(Chords, UserLoss):
             return np.log(np.where(self.y > 0, self.y, 1.0))
         return self.y * (self.source.link == "identity")
 
+    @np.errstate(all="ignore")
+    def each_conjugate_derivatives(self, u: Array) -> tuple[Array, Array] | None:
+        """An interior-point piece needs the same ends to be finite in every entry."""
+        if any(np.ptp(1 * np.isinf(end)) for end in self.slopes):
+            return None
+        z = self._bracket(u, np.zeros(())).z
+        return z, 1 / self.each_curvature(z)
+
     def excess(self, u: Array, z: Array, bound: Array) -> Array:
         """No u z - phi(z) may exceed the bound. These steps see a third of a parabola's excess."""
         most, size = np.zeros(z.shape), np.abs(u * z) + np.abs(bound)

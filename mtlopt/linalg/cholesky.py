@@ -27,7 +27,9 @@ _TINY_ORDER, _SMALL_ORDER = 16, 32
 
 def sparse_ldl(matrix: Matrix, ordering: str = "MMD_AT_PLUS_A") -> SuperLU:
     """L D L' with no pivoting, so D is the diagonal of its U. A zero pivot is a RuntimeError."""
-    return splu(sp.csc_array(matrix, copy=True), ordering, 0.0, options={"SymmetricMode": True})
+    # SuperLU's relaxed supernodes can pad a factor to several times its size.
+    own = sp.csc_array(matrix, copy=True)
+    return splu(own, ordering, 0.0, relax=1, options={"SymmetricMode": True})
 
 
 def inverse_factors(matrices: Array) -> Array:

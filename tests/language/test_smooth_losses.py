@@ -17,6 +17,8 @@ from mtlopt import formulations as F
 from mtlopt.cli.app import main
 from mtlopt.estimators import KernelRegressorCV, MultiTaskRegressor, MultiTaskRegressorCV
 from mtlopt.functions.counts import NegativeBinomial, Tweedie
+from tests.proof import sweep
+from tests.proof.sweep_raw_sums import WithLosses
 
 RNG, W = np.random.default_rng(0), mo.Block("W")
 X, TASK = RNG.normal(size=(90, 4)), np.arange(90) % 3
@@ -187,6 +189,20 @@ def test_the_estimators_and_the_command_take_them(loss, own, tmp_path, capsys):
     options = f"--target y --task site --loss {loss} --{name} {value} --cv 2"
     assert main(["solve", "multi_task_lasso", str(path), *options.split()]) == 0
     assert f"{loss}_loss" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("unit", [1, 1e4])
+@pytest.mark.parametrize(("loss", "own"), OWN)
+def test_the_default_estimator_keeps_the_level_beside_a_task_of_zeros(loss, own, unit):
+    table = pd.DataFrame(X).add_prefix("x").assign(site=np.where(np.arange(90) < 2, 3, TASK))
+    y = unit * (COUNTS + 1) * (table.site < 3)
+    means = MultiTaskRegressor(loss=loss, task="site", **own).fit(table, y).predict(table)
+    assert means.mean() == pytest.approx(y.mean(), rel=0.15)
+
+
+def test_a_users_loss_makes_no_false_claim_on_raw_columns(monkeypatch):
+    monkeypatch.setitem(sweep.FAMILIES, "chords", WithLosses("pseudo_huber"))
+    assert sweep.sweep("chords", range(8))["proved"] == 8
 
 
 def test_check_term_passes_them():
