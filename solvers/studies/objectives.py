@@ -287,7 +287,8 @@ def _(s: Samples) -> Pair:
 def _(s: Samples) -> Pair:
     def ours() -> mo.Problem:
         fit = mo.squared_loss(mo.Tasks(s.X0, s.Y), W := mo.Block("W"))
-        return mo.Problem(mo.nuclear(s.Y - s.X0 @ W) + 1.5 * mo.l1(W), predict=fit)
+        residuals = mo.predictions(fit.data, W) - s.Y
+        return mo.Problem(mo.nuclear(residuals) + 1.5 * mo.l1(W), predict=fit)
 
     def twin() -> cp.Problem:
         W = cp.Variable((s.d, s.T))

@@ -17,6 +17,8 @@ from mtlopt import formulations as F
 from mtlopt.cli.app import main
 from mtlopt.estimators import KernelRegressorCV, MultiTaskRegressor, MultiTaskRegressorCV
 from mtlopt.functions.counts import NegativeBinomial, Tweedie
+from mtlopt.recheck.archive import balls
+from mtlopt.recheck.losses import entrywise
 from tests.proof import sweep
 from tests.proof.sweep_raw_sums import WithLosses
 
@@ -189,6 +191,20 @@ def test_the_estimators_and_the_command_take_them(loss, own, tmp_path, capsys):
     options = f"--target y --task site --loss {loss} --{name} {value} --cv 2"
     assert main(["solve", "multi_task_lasso", str(path), *options.split()]) == 0
     assert f"{loss}_loss" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("kind", "own"), [("tweedie", "power"), ("negative_binomial", "r")])
+def test_the_second_checker_refuses_what_is_outside_their_domains(kind, own):
+    spec = {"kind": kind, "weights": np.ones(2), "counts": np.array([0.0, 3.0]), own: 1.5}
+    function = entrywise(spec, (2,))
+    ours = (Tweedie if kind == "tweedie" else NegativeBinomial)(spec["counts"], 1.5)
+    assert float(function.conjugate(balls(u := np.array([0.5, -2.0])))) == pytest.approx(
+        ours.conjugate(u)
+    )
+    with pytest.raises(ValueError, match="outside the domain"):
+        function.conjugate(balls(np.array([-1e-300, 0.0])))
+    with pytest.raises(ValueError, match="it holds a"):
+        entrywise(spec | {own: -2.0}, (2,))
 
 
 @pytest.mark.parametrize("unit", [1, 1e4])
