@@ -87,9 +87,11 @@ def _attempts(form: SizedForm, progress: Progress) -> Iterator[Iterate]:
     for name, share, step in (attempt for attempt in _ATTEMPTS if attempt[0] in units):
         accuracy = max(min(progress.tol, 1e-4) * share, 1e-15)
         origin = last * (name == "near")
-        # A chordal decomposition is quicker, but its completed duals may be too near the boundary.
+        # A chordal decomposition is quicker, but its completed duals may be past the boundary.
         chordal = (name, share, step) == _ATTEMPTS[0] and any(map(is_large, form.cones))
         iterate = _solved(form, origin, units[name], accuracy, step, progress.seconds_left, chordal)
+        if iterate.claim == "optimum" and chordal:
+            iterate = iterate._replace(z=_lifted(form, iterate.z, accuracy / 10))
         if iterate.claim == "optimum" and iterate.x.any():
             last, found = iterate.x.copy(), _units_of(form, iterate)
             # The share of the rows' sizes that changes the objective by its own size.
@@ -100,6 +102,16 @@ def _attempts(form: SizedForm, progress: Progress) -> Iterator[Iterate]:
         yield iterate._replace(deadline=progress.deadline + _GRACE)
         if progress.seconds_left <= 0:
             return
+
+
+def _lifted(form: SizedForm, z: Array, margin: float) -> Array:
+    """With the diagonal of each large cone raised, if it is indefinite or all but singular."""
+    z = z.copy()
+    for cone in filter(is_large, form.cones):
+        least = cone.scaled(z[cone.rows])[1][:, None]
+        diagonal = cone.rows[:, np.equal(*np.tril_indices(cone.order))]
+        z[diagonal] *= 1 + (least < margin / 100) * (margin + 2 * np.abs(least))
+    return z
 
 
 def _units_of(form: SizedForm, iterate: Iterate) -> Sizes:
