@@ -182,7 +182,7 @@ class Scalar(Term):
 
     @property
     def _default_name(self) -> str:
-        return repr(self.block)
+        return getattr(self, "name", repr(self.block))  # no user names it
 
     def __neg__(self) -> Self:
         return varied(self, block=-self.block, name=negative_of(self.name))

@@ -32,6 +32,8 @@ _CHEAP_STEP, _TOO_CHEAP_TO_SHRINK = 1e9, 2e8
 # ADMM gets about as long as interior-point steps would take: so many iterations, and one more for
 # so many of a step's flops.
 _FIRST_ITERATIONS, _FLOPS_PER_ITERATION = 200, 5e6
+# An interior-point step works on each branch apart, and ADMM on all of a loss's tasks together.
+_FEW_BRANCHES, _ITERATIONS_PER_BRANCH = 8, 40
 # From so many rows of W, and more than a task has samples, most are likely to stay zero.
 _MANY_ROWS = 1000
 _STALLED = "centre and rescale the data, or ask for a larger tol; run check_term on your own terms"
@@ -113,6 +115,20 @@ def _exact_proxes(form: Form) -> str:
     return "it finds the multipliers of the maxima and bounds exactly in each step"
 
 
+def _kinked_in_few_branches(form: Form) -> str | None:
+    return _kinked_loss(form) if len(form.branches) <= _FEW_BRANCHES else None
+
+
+def _by_branches(form: Form) -> dict[str, int]:
+    return {"iterations": _FIRST_ITERATIONS + _ITERATIONS_PER_BRANCH * len(form.branches)}
+
+
+def _newton_untried(reason: Callable[[Form], str]) -> Callable[[Form], str | None]:
+    return lambda form: (
+        None if _kinked_in_few_branches(form) or interior_point.obstacle(form) else reason(form)
+    )
+
+
 def _costly_steps(form: Form) -> str | None:
     is_costly = interior_point.flops(form) > _TOO_CHEAP_TO_SHRINK and not _wide(form)
     return "on working sets of the rows and samples that matter" if is_costly else None
@@ -176,10 +192,10 @@ CONVEX: Table[Form, Proposal] = Table(
 _BRANCHED_INTERIOR = replace(BRANCHED_INTERIOR_POINT, obstacle=needs_proxes)
 BRANCHED: Table[Form, Proposal] = Table(
     (
-        _turn(_BRANCHED_INTERIOR, _kinked_loss),
-        Entry(BRANCHED_ADMM, _exact_proxes, lambda form: {"iterations": _FIRST_ITERATIONS}),
-        Entry(BRANCHED_ADMM, _untried(_exact_proxes), _as_long_as_newton_steps),
-        _turn(_BRANCHED_INTERIOR, _untried(lambda form: "ADMM has left the gap open")),
+        _turn(_BRANCHED_INTERIOR, _kinked_in_few_branches),
+        Entry(BRANCHED_ADMM, _exact_proxes, _by_branches),
+        Entry(BRANCHED_ADMM, _newton_untried(_exact_proxes), _as_long_as_newton_steps),
+        _turn(_BRANCHED_INTERIOR, _newton_untried(lambda form: "ADMM has left the gap open")),
         Entry(BRANCHED_ADMM, _exact_proxes),
     )
 )

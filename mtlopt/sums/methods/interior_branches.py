@@ -33,7 +33,11 @@ from mtlopt.sums.methods.projections import ravelled_adjoint
 from mtlopt.sums.methods.task_system import TaskSystem
 from mtlopt.sums.repair import Proposal
 
-_REFINEMENTS, _BORROWED = 2, 1e-6
+_REFINEMENTS = 2
+# The share of G'P G that stands in for K in a slack variable. Refinement takes it out again.
+_BORROWED = 1e-6
+# A multiplier is on its way to zero if a step would take this share of it.
+_VANISHING = 0.7
 
 
 class _Multiplied(Barrier):
@@ -68,14 +72,25 @@ class _Multiplied(Barrier):
         return self._factor * self.own.shift(mu and mu / self._factor)
 
     def longest_steps(self, dz: Array) -> Lengths:
-        return self.own.longest_steps(dz)
+        primal, dual = self.own.longest_steps(dz)
+        return Lengths(primal, reciprocal(1 / dual - self._growth))
 
     def complementarity(self, lengths: Lengths) -> float:
         moved = self._factor + lengths.dual * self._path.d_multipliers[self._branch]
-        return moved * self.own.complementarity(lengths)
+        return moved * self.own.complementarity(self._own(lengths))
 
     def move(self, lengths: Lengths) -> None:
-        self.own.move(lengths)
+        self.own.move(self._own(lengths))
+
+    @property
+    def _growth(self) -> float:
+        """dl / l; or 0 where u is a gradient that must keep up with z, or l is vanishing."""
+        growth = float(self._path.d_multipliers[self._branch]) / self._factor
+        return 0.0 if self.own.is_curved or growth < -_VANISHING else growth
+
+    def _own(self, lengths: Lengths) -> Lengths:
+        """u moves so far that l u moves in a straight line, which keeps the duals' sum at zero."""
+        return Lengths(lengths.primal, lengths.dual / (1 + lengths.dual * self._growth))
 
 
 class BranchedPath(CentralPath):
