@@ -28,7 +28,7 @@ from mtlopt.sums import reference
 from mtlopt.sums.by_definition import ConicRequest, by_definition
 from mtlopt.sums.check import CLOSED, Check, SupportSearch
 from mtlopt.sums.feasibility.attainment import require_bounded, require_minimum
-from mtlopt.sums.feasibility.points import centred, tied
+from mtlopt.sums.feasibility.points import centred, tied, uncentred
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods.alm import ALM
 from mtlopt.sums.methods.auto import auto
@@ -82,11 +82,23 @@ class Sum(Declared[Form, Proposal]):
             # An exact fit may need entries to be equal, and a solve leaves them a few bits apart.
             retries = (self.check(Witness(point), tol) for point in tied(evidence.point))
             evidence = next((retry for retry in retries if retry.exact_fit), evidence)
+        if evidence.bound == 0 and evidence.point and self.form.bounds and not evidence.exact_fit:
+            evidence = self._at_no_cost(proposal) or evidence
         has_point = evidence.point or self.repair.feasibility.fallback is not None
         if self.repair.suspicion and not has_point:
             # Its objective is infinite, so it loses to any point that is feasible.
             evidence = replace(evidence, point=centred(self.form, {}))
         return replace(evidence, suspicion=self.repair.suspicion)
+
+    def _at_no_cost(self, proposal: Proposal) -> Evidence | None:
+        """Where the bounds allow the objective's variables to be zero, methods only come near."""
+        form = self.form
+        costs = (s for s in form.summands if not (s.branch in form.bounds or s.function.indicator))
+        zeros = {name: np.zeros(form.shapes[name]) for s in costs for name in s.argument.names}
+        x = self.repair.hidden.completed(dict(proposal.x) | zeros)
+        anchors = self.repair.feasibility.anchors(x)
+        found = self.check(Witness(uncentred(form, x), anchors=anchors))
+        return found if found.exact_fit else None
 
     def _judge_by_definition(self, step: Proposal | ConicRequest, tol: float) -> Evidence:
         if isinstance(step, ConicRequest):

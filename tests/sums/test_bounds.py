@@ -142,8 +142,8 @@ def test_either_method_suffices(name, method):
     assert problem_of(name).solve(method=method).status == "optimal"
 
 
-# The last four have slack variables beside terms that the interior-point method cannot take.
-@pytest.mark.parametrize("seed", [*range(8), 24, 28, 69, 102])
+# From 24 to 102, slack variables are left to ADMM. After that, the optimum is exactly 0.
+@pytest.mark.parametrize("seed", [*range(8), 24, 28, 102, 135, 143])
 def test_random_problems_certify(seed):
     assert outcome(WITH_BOUNDS + seed)[0] in ("certified", "infeasible", "no minimum")
 
@@ -262,6 +262,7 @@ def test_an_algorithm_of_ones_own_gets_the_ball_as_a_prox():
 def test_they_print_and_join_ablations_and_stages():
     problem = problem_of("linear")
     assert repr(problem).startswith("minimize squared_loss(W) - inner(W) + 3 + l1(W) - ")
+    assert len(mo.Problem(SQ + 1 + 1 - W.sum() - W.sum()).solve().terms) == 5
     assert r"\max\left(" in problem_of("minimax")._repr_latex_()
     free = problem_of("minimax").without("nuclear(W) <= 2").solve()
     assert free.objective == pytest.approx(optimum_of(cp.max(means(cp.Variable((D, T))))), 1e-6)
@@ -287,7 +288,7 @@ def test_a_bound_that_nothing_meets_gives_the_least_value():
         (lambda: mo.Problem(SQ, [mo.l1(W) <= -1]), mo.InfeasibleError, "least value 0"),
         (lambda: mo.Problem(SQ, [mo.l1(W) <= 1, W >= 1]), mo.InfeasibleError, "15 under W >= 1"),
         (lambda: mo.Problem(SQ, [SQ <= 99, mo.l1(W) <= 0.1]), mo.InfeasibleError, "conflict"),
-        (lambda: mo.Problem(SQ + LEVEL, [mo.l1(W) + LEVEL <= 1]), ValueError, "change nothing|unb"),
+        (lambda: mo.Problem(SQ + LEVEL, [mo.l1(W) + LEVEL <= 1]), mo.UnboundedError, "level falls"),
         (lambda: mo.maximum(SQ, mo.mcp(mo.l1(W))), ValueError, r"mcp\(l1\(W\)\) is not convex"),
         (lambda: mo.Problem(SQ, [mo.l1(W * mo.Block("V")) <= 1]), ValueError, "is not convex"),
         (lambda: mo.Problem(SQ, [mo.quad_form(W, -np.eye(T)) <= 1]), ValueError, "non-convex"),

@@ -131,9 +131,6 @@ class _State:
         if self._may_be_zero and self._is_near_zero(proposal.x):
             self._may_be_zero = False
             yield Proposal(self._start)  # only this way is it exactly zero
-            if self._form.branches:  # a bound may need the intercepts
-                zeros = {name: x for name, x in self._start.items() if x.ndim > 1}
-                yield Proposal({**proposal.x, **zeros})
         yield proposal
         if fitted := consensus.with_fitted_long_rows(proposal.x):
             yield proposal._replace(x=fitted)
