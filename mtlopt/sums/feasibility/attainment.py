@@ -51,7 +51,8 @@ def require_minimum(repair: Repair, tasks: Sequence[object]) -> None:
 def require_bounded(repair: Repair, direction: Point, is_suspect: bool = False) -> None:
     """Refuse a sum that falls without end along about this line, as under too weak a norm."""
     form = repair.form
-    falling = ", ".join(dict.fromkeys(s.term for s in form.summands if not s.function.nonnegative))
+    costs = (summand for summand in form.summands if summand.branch not in form.bounds)
+    falling = ", ".join(dict.fromkeys(s.term for s in costs if not s.function.nonnegative))
     cause = f"along some direction {falling} falls faster than the other terms rise"
     if _descends(asymptotic(form), form, direction):
         raise UnboundedError(
