@@ -141,6 +141,10 @@ class Function(ConvexFunction):
         """At least the gauge of every dual within `radius` of y, but for a gauge's rounding."""
         return self.gauge(outward(y, radius))
 
+    def proxes(self, z: Array) -> Callable[[Any], Array]:
+        """The prox of z as a function of the step, which may share work between its calls."""
+        return lambda step: self.prox(z, step)
+
     def prox_of_power(self, z: Array, step: float, power: float) -> Array | None:
         """Of a norm: the prox of that power of it, if there is a quicker way than from `prox`."""
         return self.prox_of_square(z, step) if power == 2 else None

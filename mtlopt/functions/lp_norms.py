@@ -9,6 +9,7 @@ The left side is convex in w. So Newton's method finds w for each r, and then th
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,18 +70,31 @@ class RowLpNorms(_LpNorm):
         return _operations(size)
 
     def prox(self, z: Array, step: Any) -> Array:
-        steps, duals = step * self.weights + np.zeros((len(z), 1)), lp_norms(z, self.q)
-        x = z * (steps == 0)
-        if (rows := ((steps > 0) & (steps < duals)).ravel()).any():
-            v, unit = z[rows], duals[rows]
-            x[rows] = np.sign(v) * unit * self._shrunk(np.abs(v) / unit, steps[rows] / unit)
-        return x
+        return self.proxes(z)(step)
 
-    def _shrunk(self, v: Array, t: Array) -> Array:
-        """The prox of rows v >= 0 whose dual norms are 1, at steps t < 1."""
-        k, is_primal = max(self.p, self.q), self.p >= 2
-        low, high = 0 * t, lp_norms(v, self.p)
-        r, w = high * (1 - t), None
+    def proxes(self, z: Array) -> Callable[[Any], Array]:
+        """Each call starts from the last one's w, and from its r over 1 - t."""
+        duals = lp_norms(z, self.q)
+        units = np.where(duals > 0, duals, 1.0)
+        v, signed = np.abs(z) / units, np.sign(z) * units
+        most, w = lp_norms(v, self.p), np.ones(z.shape)
+        rates = most.copy()
+
+        def at(step: Any) -> Array:
+            t = step * self.weights / units
+            x = z * (t == 0)
+            if (i := ((t > 0) & (t < 1) & (duals > 0)).ravel()).any():
+                start = np.minimum(rates[i] * (1 - t[i]), most[i])
+                r, w[i] = self._solved(v[i], t[i], most[i], start, w[i])
+                rates[i] = r / (1 - t[i])
+                x[i] = signed[i] * r * (w[i] if self.p >= 2 else w[i] ** (self.q - 1))
+            return x
+
+        return at
+
+    def _solved(self, v: Array, t: Array, high: Array, r: Array, w: Array) -> tuple[Array, Array]:
+        """r <= high and w, from guesses, for rows v >= 0 whose dual norms are 1 and steps t < 1."""
+        k, is_primal, low = max(self.p, self.q), self.p >= 2, 0 * t
         for _ in range(_MOST_STEPS):
             a, b = (r, t) if is_primal else (t, r)
             w = _root(a, b, k, v, w)
@@ -101,8 +115,7 @@ class RowLpNorms(_LpNorm):
             is_inside = (low < r + step) & (r + step < high)
             step = np.where(is_inside, step, (low + high) / 2 - r) * is_open
             r, w = r + step, np.maximum(w - falls * step, w / 2)
-        assert w is not None
-        return r * (w if is_primal else w ** (k - 1))
+        return r, w
 
     def prox_of_power(self, z: Array, step: float, power: float) -> Array | None:
         if power != self.p or len(z) > 1 or not z.any():

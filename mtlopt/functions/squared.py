@@ -68,12 +68,14 @@ class Power(Function):
         if (by_formula := norm.prox_of_power(z, step, q)) is not None:
             return by_formula
 
+        at = norm.proxes(z)
+
         def threshold(v: Array) -> float:
             return step * q * rounded_power(Rounded(norm.value(v)), q - 1).value
 
         @cache  # the search asks again for its ends, and so does the answer
         def shrunk(t: float) -> Array:
-            return norm.prox(z, t) if t else z
+            return at(t) if t else z
 
         # A prox never raises the norm, and past the dual norm it leaves none.
         most = min(threshold(z), norm.gauge(norm.admissible(z)) if norm.is_norm else math.inf)
