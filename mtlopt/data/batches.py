@@ -62,6 +62,12 @@ class Batch(NamedTuple):
     offset: Array | None
     runs: dict[Any, slice]
 
+    def row_hashes(self) -> Array:
+        lengths = [run.stop - run.start for run in self.runs.values()]
+        others = (each for each in (self.weights, self.offset) if each is not None)
+        tasks = np.repeat(_label_hashes(list(self.runs)), lengths)
+        return _row_hashes([*self.X, *self.y, *others, tasks])
+
     def pieces(self, most: int) -> Iterator["Batch"]:
         """Of at most so many rows each. They are views, and no run in them is empty."""
         labels, ends = list(self.runs), np.array([0, *(run.stop for run in self.runs.values())])
@@ -81,6 +87,7 @@ class Holdout:
     Attributes:
         column: The column that is hashed; None for the whole row.
         spared: The tasks of which nothing is held out.
+        by_place: Whether a row's hash also covers its partition and its position there.
     """
 
     column: Any
@@ -89,6 +96,14 @@ class Holdout:
     high: float
     is_test: bool = False
     spared: frozenset[Any] = frozenset()
+    by_place: bool = False
+
+    def hashes(self, frame: Any, number: int, of_rows: Array) -> Array:
+        if self.column is not None:
+            return _column_hashes(frame[self.column], number)
+        if not self.by_place:
+            return of_rows
+        return _row_hashes([of_rows, np.full(len(frame), number), np.arange(len(frame))])
 
     def selects(self, hashes: Array, is_spared: Array) -> Array:
         salt = _mixed(np.array([self.seed % 2**64], np.uint64) + _GOLDEN)
@@ -130,10 +145,7 @@ class Reader:
         values = {label: self._numbers(frame, label, number) for label in self._numeric}
         labels, codes = self._tasks(frame, number)
         hashes = _row_hashes([*values.values(), _label_hashes(labels)[codes]])
-        keys = [
-            hashes if each.column is None else _column_hashes(frame[each.column], number)
-            for each in self.holdouts
-        ]
+        keys = [each.hashes(frame, number, hashes) for each in self.holdouts]
         is_kept = np.ones(len(frame), bool) if self.weight is None else values[self.weight] > 0
         for holdout, key in zip(self.holdouts, keys, strict=True):
             is_spared = np.array([label in holdout.spared for label in labels], bool)

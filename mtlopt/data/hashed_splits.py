@@ -1,18 +1,20 @@
 """Splitting Dask's partitions by a hash, of a column or of the row, so that no index is kept."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from mtlopt.arrays import preview
-from mtlopt.data.batches import Holdout
+from mtlopt.data.batches import Batch, Holdout
 from mtlopt.data.partitions import Partitions
+from mtlopt.data.repeats import Repeats
+from mtlopt.data.survey import Survey
 from mtlopt.data.tasks import Tasks, altered, of_partitions
 
-# In standard deviations, how far a split of distinct rows may be from its share.
-_UNEVEN = 6.0
+# Every fold asks, and the answer takes a pass.
+_repeated: WeakKeyDictionary[Survey, bool] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,8 @@ def hashed_split(data: Tasks, groups: Any, seed: list[int], low: float, high: fl
         raise ValueError(f"on Dask, groups must be the name of one of {preview(columns)}")
     # A split inside another must not hash as that one did.
     entropy = [len(reader.holdouts), *(x % 2**32 for x in seed)]
-    holdout = Holdout(groups, int(np.random.SeedSequence(entropy).generate_state(1)[0]), low, high)
+    salt = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+    holdout = Holdout(groups, salt, low, high, by_place=groups is None and _has_many_repeats(whole))
 
     def trained_without(holdout: Holdout) -> Tasks:
         rows = whole.partitions.read_by(holdouts=(*reader.holdouts, holdout))
@@ -53,8 +56,6 @@ def hashed_split(data: Tasks, groups: Any, seed: list[int], low: float, high: fl
 
     training = trained_without(holdout)
     assert training.survey is not None
-    if groups is None:
-        _warn_if_uneven(whole.n_rows, whole.n_rows - training.survey.n_rows, high - low)
     had, has = whole.targets, training.survey.targets
     lacks = (had.weight > 0) & (has.weight == 0)
     lacks |= (had.least < had.greatest) & (has.least == has.greatest)
@@ -71,11 +72,12 @@ def hashed_split(data: Tasks, groups: Any, seed: list[int], low: float, high: fl
     )
 
 
-def _warn_if_uneven(n_rows: int, n_test: int, share: float) -> None:
-    if abs(n_test - share * n_rows) > _UNEVEN * np.sqrt(n_rows * share * (1 - share)):
-        warnings.warn(
-            f"a split holds out {n_test / n_rows:.1%} of the rows and not {share:.1%}, so many are "
-            "identical. Those are held out together, which biases the scores: pass the name of an "
-            "id column as groups=",
-            stacklevel=2,
-        )
+def _has_many_repeats(whole: Survey) -> bool:
+    if whole not in _repeated:
+        found = whole.partitions.reduce(_repeats_in, Repeats.merged)
+        _repeated[whole] = found.are_many
+    return _repeated[whole]
+
+
+def _repeats_in(batch: Batch) -> Repeats:
+    return Repeats.of(batch.row_hashes())

@@ -17,7 +17,7 @@ from mtlopt.arrays import preview
 from mtlopt.data.arguments import is_ordered
 from mtlopt.data.batches import Batch, DataChanged, Fingerprint, Reader, factorized
 from mtlopt.data.encoding import Column, category_text
-from mtlopt.data.schema import distinct
+from mtlopt.data.schema import distinct, plain_spelling
 from mtlopt.errors import option
 from mtlopt.threads import one_blas_thread
 
@@ -49,7 +49,7 @@ class Partitions:
     def read_by(self, **changes: Any) -> "Partitions":
         """The same rows, with some fields of the reader replaced."""
         other = replace(self, reader=replace(self.reader, **changes))
-        hashed = ([each.column for each in x.reader.holdouts] for x in (self, other))
+        hashed = ([(h.column, h.by_place) for h in x.reader.holdouts] for x in (self, other))
         if self.fingerprint and next(hashed) != next(hashed):
             other.fingerprint = self.fingerprint._replace(groups=0)
         if other.reader.columns == self.reader.columns:
@@ -175,8 +175,8 @@ def partitions_of(
     """Of `Tasks.from_dask`'s arguments. If there are categories, it reads those columns once."""
     frame = dask_frame(source)
     given = {"target": target, "task": task, "sample_weight": weight, "offset": offset}
-    roles = {name: _listed(labels) for name, labels in given.items()}
-    ignore, categorical, targets = _listed(ignore), _listed(categorical), roles["target"]
+    roles = {name: listed(labels) for name, labels in given.items()}
+    ignore, categorical, targets = listed(ignore), listed(categorical), roles["target"]
     _require_columns(list(frame.columns), roles, ignore=ignore, categorical=categorical)
     taken = [*ignore, *(label for labels in roles.values() for label in labels)]
     if not (features := [label for label in frame.columns if label not in taken]):
@@ -207,7 +207,7 @@ def partitions_of(
     return Partitions(frame, Reader(columns, tuple(targets), task, weight, offset, classes))
 
 
-def _listed(labels: Any) -> list[Any]:
+def listed(labels: Any) -> list[Any]:
     return [] if labels is None else [labels] if np.isscalar(labels) else list(labels)
 
 
@@ -247,7 +247,20 @@ def _column(label: Any, values: set[Any], is_declared: bool) -> Column:
             f"column {name!r} holds numbers as text, such as {preview(texts[:3])}: convert it, or "
             f"pass {option('categorical', [name])} or {leave_out}"
         )
+    if not is_declared:
+        refuse_respellings(name, texts)
     return Column(name, tuple(texts))
+
+
+def refuse_respellings(name: str, labels: Sequence[Any]) -> None:
+    """Two spellings of one word would become two categories, or two tasks."""
+    spellings: dict[str, str] = {}
+    for text in (label for label in labels if isinstance(label, str)):
+        if (other := spellings.setdefault(plain_spelling(text), text)) != text:
+            raise ValueError(
+                f"column {name!r} has {other!a} and {text!a}: spell them alike, or pass "
+                f"{option('categorical', [name])} if they differ"
+            )
 
 
 def _is_number_as_text(value: Any) -> bool:

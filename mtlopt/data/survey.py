@@ -125,7 +125,9 @@ class _Found(NamedTuple):
 def surveyed(partitions: Partitions, names: Sequence[Any] = ()) -> Survey:
     found, reader = partitions.reduce(_measured, _merged), partitions.reader
     if not found.n_rows:
-        raise ValueError("source has no rows of positive weight" + " in a fold" * bool(names))
+        if names:
+            raise ValueError("a split leaves no rows to train on: its groups take too few values")
+        raise ValueError("source has no rows of positive weight")
     d, is_shared = found.ranges.shape[1], len(reader.targets) > 1
     names = reader.targets if is_shared else tuple(names) or _in_order([*found.tasks], partitions)
     if not is_shared and (new := found.tasks.keys() - set(names)):

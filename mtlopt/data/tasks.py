@@ -27,7 +27,7 @@ from mtlopt.data.arguments import (
 )
 from mtlopt.data.encoding import in_order
 from mtlopt.data.filling import Filled
-from mtlopt.data.partitions import Partitions, partitions_of
+from mtlopt.data.partitions import Partitions, listed, partitions_of, refuse_respellings
 from mtlopt.data.sample_weights import weight_unit
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema, Step, distinct
@@ -191,7 +191,10 @@ class Tasks:
                 of a count's exposure. Models predict at an offset of zero.
         """
         rows = partitions_of(source, target, task, ignore, categorical, sample_weight, offset)
-        return of_partitions(cls, rows)
+        data = of_partitions(cls, rows)
+        if task not in listed(categorical):
+            refuse_respellings(str(task), data.names * (task is not None))
+        return data
 
     @classmethod
     def _from_summaries(cls, summaries: Mapping[Any, Summary], feature_names: Any) -> Self:

@@ -78,10 +78,31 @@ def test_a_task_keeps_its_only_positive_for_training():
     assert all(only in train for train, _ in folds_of(on_dask(frame, 1), frame))
 
 
-def test_identical_rows_are_noticed():
-    frame = table("logistic", 3000, 1).assign(x0=lambda f: f.x0 > 1, x1=0.0, x2=0.0)
-    with pytest.warns(UserWarning, match="many are identical"):
-        hashed_folds(2, on_dask(frame.assign(y=np.arange(3000) % 5), 1), None, 0)
+@pytest.mark.parametrize(("cells", "partitions"), [(2, 1), (400, 40)])
+def test_identical_rows_spread_over_the_folds(cells, partitions):
+    rng = np.random.default_rng(0)
+    frame = table("logistic", 1600, 1).assign(x0=rng.integers(cells, size=1600), x1=0.0, x2=0.0)
+    _, train, test = hashed_folds(2, on_dask(frame, partitions), None, 0)[0]
+    kept, held = (
+        set(rows.partitions.reduce(lambda batch: 2 * batch.X[0] + batch.y[0], np.concatenate))
+        for rows in (train, test)
+    )
+    assert len(kept & held) > 0.3 * len(kept | held) and 700 < len(test) < 900
+
+
+def test_distinct_rows_fall_in_the_same_folds_under_any_partitioning():
+    frame = table("huber")
+    (_, one), (_, other) = (folds_of(on_dask(frame, count), frame)[0] for count in (1, 3))
+    assert np.array_equal(one, other)
+
+
+@pytest.mark.parametrize("column", ["shop", "region"])
+def test_respellings_are_refused_unless_declared(column):
+    frame = table("huber").assign(**{column: ["East", "east ", "west", "west"] * 100})
+    with pytest.raises(ValueError, match="'East' and 'east"):
+        on_dask(frame)
+    data = on_dask(frame, categorical=column)
+    assert (data.n_tasks, data.n_features) == (3, 6 if column == "region" else 3)
 
 
 def test_a_group_column_that_changes_is_an_error():
