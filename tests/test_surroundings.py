@@ -2,6 +2,8 @@
 
 import ast
 import os
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -61,3 +63,11 @@ def test_no_module_needs_unix_to_be_imported():
 def test_the_citation_is_of_this_version():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
     assert f"version: {version}" in (ROOT / "CITATION.cff").read_text("utf-8").splitlines()
+
+
+def test_a_scripts_function_that_uses_the_package_goes_to_joblibs_workers():
+    program = (
+        "import joblib, mtlopt as mo;"
+        "print(*joblib.Parallel(2)([joblib.delayed(lambda: repr(mo.Block('W')))()]))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "W"

@@ -17,7 +17,7 @@ from mtlopt.core.user_method import Algorithm
 from mtlopt.functions.function import Shape
 from mtlopt.language.ablation import ablation
 from mtlopt.language.comparisons import Comparison, Inequality
-from mtlopt.language.expressions import Expression
+from mtlopt.language.expressions import Block, Expression
 from mtlopt.language.loss import Loss
 from mtlopt.language.maxima import as_constraint
 from mtlopt.language.staging import needs_stages
@@ -107,7 +107,7 @@ class Problem:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_form": None}
 
-    def without(self, *names: str) -> "Problem":
+    def without(self, *names: str | Block) -> "Problem":
         """An ablation: a new problem with these blocks fixed at 0, and these terms dropped.
 
         A term, or a constraint, goes by its name in `Solution.terms`, such as "nuclear(V)". A

@@ -205,7 +205,7 @@ class UserPenalty(Function):
             raise self._misshapen(method, f"an array in its argument's shape {z.shape}", found)
         return found
 
-    def _misshapen(self, method: str, wanted: str, found: object) -> ValueError:
+    def _misshapen(self, method: str, wanted: str, found: Any) -> ValueError:
         name = getattr(self.source, "name", "the term")
         return ValueError(f"{name}'s {method} must give {wanted}, but gave {np.shape(found)}")
 

@@ -52,6 +52,7 @@ def ablation(
     terms: Sequence[Term], names: Collection[Any], predict: Loss | None = None
 ) -> Ablation:
     """A name is a block's, or else a term's as in `Solution.terms`."""
+    names = [name.names[0] if isinstance(name, Block) else name for name in names]
     declared = Declaration(terms, predict=predict)
     term_names = [term.name for term in declared.terms]
     if not names or (unknown := [n for n in names if n not in (*declared.blocks, *term_names)]):

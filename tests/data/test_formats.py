@@ -152,3 +152,12 @@ def test_missing_values_are_located(data_folder):
 def test_public_point_sets(data_folder):
     for row in pd.read_table(data_folder / "miniball/expected.tsv").itertuples():
         assert read_points(data_folder / "miniball" / row.file).shape == (row.n, row.d)
+
+
+def test_parquet_keeps_categories_of_numbers(tmp_path):
+    pytest.importorskip("pyarrow")
+    region = pd.Categorical([3, 1, 20] * 4)
+    pd.DataFrame({"region": region, "y": np.arange(12.0)}).to_parquet(
+        path := tmp_path / "a.parquet"
+    )
+    assert sorted(mo.read(path, target="y").feature_names) == ["region=1", "region=20", "region=3"]

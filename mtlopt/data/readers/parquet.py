@@ -20,15 +20,24 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read_parquet(path: Path, layout: Layout, wanted: Wanted) -> Table:
+    from pyarrow.parquet import read_table
+
     if path.is_dir():
         frame = _joined_parts(path)
     else:
         with opened(path) as file:
-            frame = pd.read_parquet(file, engine="pyarrow")
+            frame = _frame_of(read_table(file))
     frame = frame.drop(columns=_ROW_NUMBERS[1], errors="ignore")
     if named_index := [x for x in frame.index.names if x not in (*_ROW_NUMBERS, *frame.columns)]:
         frame = frame.reset_index(named_index)
     return typed_table(frame, path, 0, layout, wanted)
+
+
+def _frame_of(table: Any) -> Any:
+    """pyarrow restores categories of text alone, though the file declares those of numbers too."""
+    frame, columns = table.to_pandas(), (table.schema.pandas_metadata or {}).get("columns", ())
+    declared = (each["name"] for each in columns if each["pandas_type"] == "categorical")
+    return frame.astype({name: "category" for name in declared if name in frame.columns})
 
 
 def _joined_parts(folder: Path) -> Any:
@@ -37,7 +46,7 @@ def _joined_parts(folder: Path) -> Any:
 
     parts = parquet_parts(folder)
     whole = dataset([part.as_posix() for part in parts])
-    frame, sizes = whole.to_table().to_pandas(), [x.count_rows() for x in whole.get_fragments()]
+    frame, sizes = _frame_of(whole.to_table()), [x.count_rows() for x in whole.get_fragments()]
     values: dict[str, Any] = defaultdict(lambda: np.full(len(parts), None))
     for k, part in enumerate(parts):
         for level in (level for level in part.relative_to(folder).parts[:-1] if "=" in level):

@@ -34,8 +34,9 @@ class Scales:
         self._curvatures = {
             s: _curvature(s, s.argument(zero)) for s in form.summands if _fits_data(s)
         }
-        for s in self._curvatures if multipliers is not None else ():
-            self._curvatures[s] *= 1.0 if s.branch is None else multipliers[s.branch]
+        for s in self._curvatures:
+            if multipliers is not None and s.branch is not None:
+                self._curvatures[s] *= multipliers[s.branch]
         #: About the diagonal of their Hessian, in each row of each variable.
         self.diagonal: dict[str, Array] = {}
         for summand, curvature in self._curvatures.items():
