@@ -55,6 +55,16 @@ def intercept_owner(predict: Loss, losses: Sequence[Loss]) -> Loss:
     )
 
 
+def require_no_lost_intercept(predict: Loss, losses: Sequence[Loss]) -> None:
+    """Coefficients that were fitted beside an intercept predict badly without it."""
+    same = [loss for loss in losses if is_alike(loss.block, predict.block)]
+    if predict.intercept is False and same and all(map(has_free_intercept, same)):
+        raise ValueError(
+            f"predict={predict.name} has no intercept, but {predict.block} is fitted beside one: "
+            f"give it intercept={same[0].intercept!r}"
+        )
+
+
 def require_shapes(
     predict: Loss, needed: Mapping[str, Shape], found: Mapping[str, Shape], *, exactly: bool
 ) -> None:

@@ -23,6 +23,7 @@ from mtlopt.language.predictor import (
     checked_predictor,
     has_free_intercept,
     intercept_owner,
+    require_no_lost_intercept,
     require_shapes,
 )
 from mtlopt.language.quadratics import as_inner
@@ -95,6 +96,7 @@ class Declaration:
         require_weights(predict.block, self.layout, predict.data, f"predict={predict.name}")
         matched = cast(Loss, predict._matched(matching))
         if not has_free_intercept(matched):
+            require_no_lost_intercept(matched, self.losses)
             return matched
         return varied(matched, name=intercept_owner(matched, self.losses).name)
 

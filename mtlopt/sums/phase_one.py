@@ -47,14 +47,26 @@ def find_inside(repair: Repair) -> None:
     point = {**start, **centred(_restricted(form, form.bounds), found.point)} if found.point else {}
     if point and bounds.excesses(point).max() <= 0:
         bounds.inside = point
-    elif bounds.inside is None:
-        names = _listed(form, form.bounds)
-        if found.exact_fit or found.objective - found.bound <= _TOL:
-            raise ValueError(
-                f"no point can be proved to meet {names}, which can at best hold with equality: "
-                "raise the limit a little, or state the equations, as in predictions(data, W) == y"
-            )
+    if bounds.inside is not None and _has_interior(form, bounds.excesses(bounds.inside)):
+        return
+    names = _listed(form, form.bounds)
+    if found.exact_fit or found.objective - found.bound <= _TOL:
+        raise ValueError(
+            f"no point can be proved to meet {names} strictly: it can at best hold with equality. "
+            "Raise the limit a little, or state the equations, as in predictions(data, W) == y"
+        )
+    if bounds.inside is None:
         repair.suspicion = f"it seems that no point meets {names}, but no multipliers prove it"
+
+
+def _has_interior(form: Form, excesses: np.ndarray) -> bool:
+    """Whether each bound has slack, or is on terms that are flat at their least, as a hinge is."""
+    tight = [k for k, excess in zip(form.bounds, excesses, strict=True) if excess >= 0]
+    return all(
+        s.function.nonnegative and np.logical_or(*s.function.recession(s.argument.shape)).all()
+        for s in form.summands
+        if s.branch in tight
+    )
 
 
 def _conflict(form: Form, proof: Evidence, excesses: np.ndarray) -> str:
@@ -69,7 +81,9 @@ def _conflict(form: Form, proof: Evidence, excesses: np.ndarray) -> str:
         if least.bound > -form.branches[own[0]].constants[-1]:
             can = "can be no less than" if least.gap > 1e-6 else "has the least value"
             value = least.bound if least.gap > 1e-6 else least.objective
-            return f"no point meets {name}: its left side {can} {value:.6g}{beside}"
+            limit = -form.branches[own[0]].constants[-1]
+            digits = 6 if f"{value:.6g}" != f"{limit:.6g}" else 12
+            return f"no point meets {name}: its left side {can} {value:.{digits}g}{beside}"
     return f"the bounds {_listed(form, used)} conflict{beside}: no point meets them all"
 
 

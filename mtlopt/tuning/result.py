@@ -30,9 +30,9 @@ class Tuning:
     solution: Solution
     scoring: str
     score: float
-    dead_blocks: tuple[str, ...]
     _trials: Sequence[Trial]
     _sign: int
+    dead_blocks: tuple[str, ...] = ()
 
     @property
     def table(self) -> "pd.DataFrame":

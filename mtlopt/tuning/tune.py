@@ -119,7 +119,7 @@ def tune(
     problem = builder.problem(whole, best)
     solution = problem.solve(tol, progress=progress, **solving)
     dead = dead_blocks(problem, solution)
-    return Tuning(best, solution, name, sign * winner.mean, dead, trials, sign)
+    return Tuning(best, solution, name, sign * winner.mean, trials, sign, dead)
 
 
 @dataclass(frozen=True, eq=False)

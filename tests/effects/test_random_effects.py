@@ -99,7 +99,7 @@ def test_no_other_variances_are_likelier(structure):
         return (n - 1 - price) * np.log(squares) + determinants + pull
 
     problem = F.random_effects(mo.Tasks(X, y, task), structure)
-    (tau, thetas, coupling), price = chosen(problem), problem._fit.price
+    (tau, thetas, coupling), price = chosen(problem), problem._fit.variance_df
     assert 0 < price < thetas.size + D
     ours = np.log([*tau, coupling, *thetas.ravel()])
     best = minimize(deviance, ours, method="L-BFGS-B", options={"maxiter": 15})
@@ -113,7 +113,7 @@ def test_the_optimum_and_the_intervals_are_the_dense_posteriors(structure):
     A, flat = spread_out(X, task), np.tile([0] * D + [1], T)
     prior = covariance(structure, *chosen(problem)) + 1e7 * np.outer(flat, flat)
     posterior = np.linalg.inv(A.T @ A + np.linalg.inv(prior))
-    freedom = len(y) - np.trace(A @ posterior @ A.T) - problem._fit.price
+    freedom = len(y) - np.trace(A @ posterior @ A.T) - problem._fit.variance_df
     mean, reach = posterior @ A.T @ y, student.ppf(0.9, freedom) * problem.noise
 
     solution = problem.solve(1e-10)

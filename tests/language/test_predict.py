@@ -162,6 +162,7 @@ def test_labels_meet_the_features_of_their_own_view():
             r"needs W of shape \(4, 3\).* has shape \(4, 2\)",
         ),
         (mo.squared_loss(DATA, W), mo.squared_loss(DATA, W, intercept=True), "no loss .* fits"),
+        (mo.huber_loss(DATA, W, intercept=True), mo.squared_loss(DATA, W), "has no intercept"),
         (
             mo.huber_loss(DATA, W, intercept=True) + mo.epsilon_loss(DATA, W, intercept=True),
             mo.squared_loss(DATA, W, intercept=True),

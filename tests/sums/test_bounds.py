@@ -282,6 +282,11 @@ def test_a_bound_that_nothing_meets_gives_the_least_value():
     assert mo.Problem(mo.l1(W), [1.01 * least >= SQ]).solve().status == "optimal"
 
 
+def test_a_bound_of_zero_on_a_hinge_is_a_set_with_an_interior():
+    bounded, plain = (mo.Problem(SQ, [c]).solve() for c in (mo.positive_part(W) <= 0, W <= 0))
+    assert bounded.objective == pytest.approx(plain.objective, rel=2e-6)
+
+
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
@@ -289,6 +294,9 @@ def test_a_bound_that_nothing_meets_gives_the_least_value():
         (lambda: mo.Problem(SQ, [mo.l1(W) <= 1, W >= 1]), mo.InfeasibleError, "15 under W >= 1"),
         (lambda: mo.Problem(SQ, [SQ <= 99, mo.l1(W) <= 0.1]), mo.InfeasibleError, "conflict"),
         (lambda: mo.Problem(SQ + LEVEL, [mo.l1(W) + LEVEL <= 1]), mo.UnboundedError, "level falls"),
+        (lambda: mo.Problem(SQ, [mo.l1(W[:, 0] - W[:, 1]) <= 0]), ValueError, "with equality"),
+        (lambda: mo.Problem(SQ, [mo.mean_regularized(W) <= 0]), ValueError, "with equality"),
+        (lambda: mo.Problem(SQ, [mo.maximum(W.sum(), -W.sum()) <= 0]), ValueError, "with equality"),
         (lambda: mo.maximum(SQ, mo.mcp(mo.l1(W))), ValueError, r"mcp\(l1\(W\)\) is not convex"),
         (lambda: mo.Problem(SQ, [mo.l1(W * mo.Block("V")) <= 1]), ValueError, "is not convex"),
         (lambda: mo.Problem(SQ, [mo.quad_form(W, -np.eye(T)) <= 1]), ValueError, "non-convex"),

@@ -172,7 +172,9 @@ class BranchedPath(CentralPath):
         )
         self._U = self._G.T @ self._L
         self._solved = np.column_stack([self._kkt.solve(column) for column in self._U.T])
-        self._schur = scipy.linalg.lu_factor(np.eye(len(ratios)) + self._U.T @ self._solved)
+        self._schur = scipy.linalg.lu_factor(
+            np.eye(len(ratios)) + self._U.T @ self._solved, check_finite=False
+        )
 
     def _solution(self, rhs: Array, mu: float | None, refining: bool) -> tuple[Array, list[Array]]:
         multipliers, slacks = self.multipliers, self._slacks
@@ -187,7 +189,7 @@ class BranchedPath(CentralPath):
                 left = rhs - self._kkt_product(self._changes(dx)) - self._U @ q
                 right = r + self._U.T @ dx - q
             free = self._kkt.solve(left)
-            more = scipy.linalg.lu_solve(self._schur, right + self._U.T @ free)
+            more = scipy.linalg.lu_solve(self._schur, right + self._U.T @ free, check_finite=False)
             dx, q = dx + free - self._solved @ more, q + more
         self.d_multipliers = self._L @ q
         self._d_slacks = (wanted - slacks * (multipliers + self.d_multipliers)) / multipliers
