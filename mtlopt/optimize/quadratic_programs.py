@@ -35,6 +35,7 @@ class Hessian:
     """
 
     dtype: type = np.float32
+    is_exact = False
 
     def __init__(
         self, product: Callable[[Array], Array], units: Array, accuracy: float, most_products: int
@@ -56,7 +57,7 @@ class Hessian:
 class DenseHessian(Hessian):
     """A small matrix, whose systems are solved exactly."""
 
-    dtype = np.float64
+    dtype, is_exact = np.float64, True
 
     def __init__(self, H: Array) -> None:
         units = np.sqrt(np.where(H.diagonal() > 0, H.diagonal(), 1.0))
@@ -96,7 +97,8 @@ def _active_set(H: Hessian, b: Array, floor: Array) -> Array:
             break
         x, residual = found
         held = free & (x <= floor) & (move < 0)
-        free = free & ~held if held.any() else (x > floor) | (residual > 0)
+        # After a rough solve, finishing on one face is not worth its products.
+        free = free & ~held if H.is_exact and held.any() else (x > floor) | (residual > 0)
     return x
 
 
