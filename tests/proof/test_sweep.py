@@ -18,7 +18,7 @@ each_family = pytest.mark.parametrize("family", FAMILIES)
 
 @each_family
 def test_no_claim_is_false_and_nearly_all_are_proved(family):
-    counts = {"sums": 100, "deviances": 12, "bounds": 14, "matrices": 14}
+    counts = {"sums": 70, "raw sums": 35, "deviances": 12, "bounds": 14, "matrices": 14}
     tally = sweep(family, range(counts.get(family, 50)))
     assert not any(tally[word] for word in ("false", "refused", "contradicted"))
     assert tally["solvable and proved"] >= 0.97 * tally["solvable"] > 0
