@@ -12,7 +12,7 @@ import numpy as np
 from mtlopt.arrays import Array, preview
 from mtlopt.core.cvxpy_backends import ReferenceSettings
 from mtlopt.core.cvxpy_limits import pick_solver
-from mtlopt.core.evidence import Evidence
+from mtlopt.core.evidence import Evidence, with_bound_of
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import Method, Note, Progress, Steps, by_name
 from mtlopt.core.program import Session
@@ -44,6 +44,8 @@ if TYPE_CHECKING:
 _MOST_SUPPORTS = 2000
 # With this share of the objective due to rounding, only the point's last bits keep it from zero.
 _NEARLY_EXACT = 1e-3
+# In shares of an entry's usual size.
+_NEAR_ZERO = 1e-8
 
 
 class Sum(Declared[Form, Proposal]):
@@ -83,7 +85,7 @@ class Sum(Declared[Form, Proposal]):
             retries = (self.check(Witness(point), tol) for point in tied(evidence.point))
             evidence = next((retry for retry in retries if retry.exact_fit), evidence)
         if evidence.bound == 0 and evidence.point and self.form.bounds and not evidence.exact_fit:
-            evidence = self._at_no_cost(proposal) or evidence
+            evidence = with_bound_of(evidence, self._at_no_cost(proposal) or evidence)
         has_point = evidence.point or self.repair.feasibility.fallback is not None
         if self.repair.suspicion and not has_point:
             # Its objective is infinite, so it loses to any point that is feasible.
@@ -94,11 +96,19 @@ class Sum(Declared[Form, Proposal]):
         """Where the bounds allow the objective's variables to be zero, methods only come near."""
         form = self.form
         costs = (s for s in form.summands if not (s.branch in form.bounds or s.function.indicator))
-        zeros = {name: np.zeros(form.shapes[name]) for s in costs for name in s.argument.names}
-        x = self.repair.hidden.completed(dict(proposal.x) | zeros)
-        anchors = self.repair.feasibility.anchors(x)
-        found = self.check(Witness(uncentred(form, x), anchors=anchors))
-        return found if found.exact_fit else None
+        read = {
+            name: proposal.x[name] for s in costs for name in s.argument.names if name in proposal.x
+        }
+        for share in (math.inf, _NEAR_ZERO):  # all their entries, or those that are nearly there
+            zeros = {
+                n: np.where(np.abs(x) > share * form.sizes[n], x, 0.0) for n, x in read.items()
+            }
+            x = self.repair.hidden.completed(dict(proposal.x) | zeros)
+            anchors = self.repair.feasibility.anchors(x)
+            found = self.check(Witness(uncentred(form, x), anchors=anchors))
+            if found.exact_fit or found.objective == 0:
+                return found
+        return None
 
     def _judge_by_definition(self, step: Proposal | ConicRequest, tol: float) -> Evidence:
         if isinstance(step, ConicRequest):

@@ -143,7 +143,7 @@ def test_either_method_suffices(name, method):
 
 
 # From 24 to 102, slack variables are left to ADMM. After that, the optimum is exactly 0.
-@pytest.mark.parametrize("seed", [*range(8), 24, 28, 102, 135, 143])
+@pytest.mark.parametrize("seed", [*range(8), 24, 28, 102, 135, 143, 300, 442])
 def test_random_problems_certify(seed):
     assert outcome(WITH_BOUNDS + seed)[0] in ("certified", "infeasible", "no minimum")
 
