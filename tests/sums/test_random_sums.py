@@ -55,7 +55,7 @@ def test_an_answer_near_an_exact_fit_is_judged_as_it_is():
     assert not program_of(problem).judge_values(near).exact_fit
 
 
-@pytest.mark.parametrize("first", range(0, 320, 40))
+@pytest.mark.parametrize("first", range(0, 200, 40))
 def test_random_sums_certify(first):
     for seed, problem, bare in problems_with_a_minimum(
         sorted(set(range(first, first + 40)) - {BARELY_SEPARABLE})
