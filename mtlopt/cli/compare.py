@@ -20,6 +20,7 @@ from mtlopt.cli.options import (
 )
 from mtlopt.cli.output import ExitCode, check_outputs, on_terminal, print_json, write_csv
 from mtlopt.cli.show import check_picture, write_picture
+from mtlopt.cli.tuning import open_weights
 from mtlopt.core.problem import Problem
 from mtlopt.data.readers.training import Source
 from mtlopt.data.tasks import Tasks
@@ -29,7 +30,6 @@ from mtlopt.experiments.entrants import Entrant, Fitted, Training
 from mtlopt.experiments.result import ModelComparison
 from mtlopt.tuning.dead_blocks import dead_blocks
 from mtlopt.tuning.tune import ROUGH_TOL, tune
-from mtlopt.tuning.weights import searchable, weights_of
 
 USUAL = ("random_effects", "mean_regularized", "multi_task_lasso", "trace_norm")
 
@@ -63,8 +63,7 @@ class _Formulation(Entrant):
     def fit(self, data: Tasks, groups: Array | None, training: Training) -> Fitted:
         request = self.request(data)
         problem, best = request.problem(prepared := request.prepared(request.data)), {}
-        free = {name: w for name, w in weights_of(problem).items() if name not in request.options}
-        if starts := searchable(free, data.n_tasks):
+        if starts := open_weights(request, problem):
 
             def build(fold: Tasks, **weights: float) -> Problem:
                 return request.problem(fold, weights)

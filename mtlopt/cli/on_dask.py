@@ -13,9 +13,9 @@ from mtlopt.arrays import preview
 from mtlopt.cli.fitting import Fit
 from mtlopt.cli.options import refuse
 from mtlopt.cli.reading import name_or_position
+from mtlopt.data.arguments import listed
 from mtlopt.data.partitions import dask_frame
 from mtlopt.data.readers.folders import parquet_parts
-from mtlopt.data.readers.read_options import listed
 from mtlopt.data.readers.training import Source
 from mtlopt.data.tasks import Tasks, with_names
 from mtlopt.estimators.target_scaling import TargetUnits

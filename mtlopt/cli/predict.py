@@ -13,9 +13,9 @@ from mtlopt.cli.new_tasks import unknown_of
 from mtlopt.cli.options import FileOptions, NewTaskOptions, RowOptions
 from mtlopt.cli.output import ExitCode, check_output, text_file, write_csv
 from mtlopt.cli.reading import name_or_position, reader_arguments
+from mtlopt.data.arguments import listed
 from mtlopt.data.readers.cells import as_labels
 from mtlopt.data.readers.inputs import inputs_and_options
-from mtlopt.data.readers.read_options import listed
 from mtlopt.data.readers.true_targets import read_exposure
 from mtlopt.models.base import Model
 from mtlopt.models.linked import LinkedModel

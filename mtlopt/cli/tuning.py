@@ -15,6 +15,12 @@ from mtlopt.tuning.tune import ROUGH_TOL, tune
 from mtlopt.tuning.weights import searchable, weights_of
 
 
+def open_weights(request: Request, problem: Problem) -> dict[str, Any]:
+    """Where to start the search for each weight that the user left out."""
+    free = {name: w for name, w in weights_of(problem).items() if name not in request.options}
+    return searchable(free, request.data.n_tasks)
+
+
 @dataclass(frozen=True)
 class Search:
     """A cross-validation of regularisation weights."""
@@ -38,8 +44,7 @@ class Search:
     ) -> tuple[Point, dict[str, Any]]:
         """The best weights, searched from those of `problem`, and a summary of the search."""
         refuse([] if request.has_tasks else ["cv"], request.name)
-        free = {name: w for name, w in weights_of(problem).items() if name not in request.options}
-        if not (starts := searchable(free, request.data.n_tasks)):
+        if not (starts := open_weights(request, problem)):
             raise ValueError("--cv has nothing to choose: every weight is given")
 
         def build(data: Tasks, **weights: float) -> Problem:

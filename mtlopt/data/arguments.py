@@ -60,3 +60,12 @@ def stacked_tasks(task: Any, names: Any, n_rows: int) -> tuple[tuple[Any, ...], 
         rank = {label: place for place, label in enumerate(task.dtype.categories)}
         every = tuple(sorted(every, key=lambda label: rank.get(label, len(rank))))
     return every, frozen(positions(labels, every)[index])
+
+
+def listed(selection: Any) -> list[Any]:
+    """None, one column or any sequence of columns, as a list."""
+    if selection is None:
+        return []
+    if isinstance(selection, str) or not hasattr(selection, "__iter__"):
+        return [selection]
+    return list(selection)

@@ -19,7 +19,7 @@ from mtlopt.data.readers.cells import as_labels, integer_labels, number
 from mtlopt.data.readers.edges import Entry
 from mtlopt.data.readers.newick import is_newick, newick_entries
 from mtlopt.data.readers.streams import inner_name, opened, reading, text_of
-from mtlopt.data.schema import lookalikes, plain_spelling
+from mtlopt.data.schema import lookalikes, respellings
 from mtlopt.errors import advice
 
 _FORMATS = ("edges", "adjlist", "matrix", "graphml", "newick")
@@ -114,10 +114,8 @@ def _refuse_misspelt(graph: Any, tasks: Sequence[Any]) -> None:
             f"its node {node!r} is no task, but differs from the task {task!r} only in spelling: "
             "spell them alike, or give a new task a clearly different name"
         )
-    spellings: dict[str, str] = {}
-    for node in (x for x in others if isinstance(x, str)):
-        if (first := spellings.setdefault(plain_spelling(node), node)) != node:
-            warnings.warn(f"the nodes {first!a} and {node!a} differ only in spelling", stacklevel=4)
+    for first, node in respellings(others):
+        warnings.warn(f"the nodes {first!a} and {node!a} differ only in spelling", stacklevel=4)
 
 
 def _signed_format(text: str) -> str | None:

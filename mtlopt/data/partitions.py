@@ -14,10 +14,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from mtlopt.arrays import preview
-from mtlopt.data.arguments import is_ordered
+from mtlopt.data.arguments import is_ordered, listed
 from mtlopt.data.batches import Batch, DataChanged, Fingerprint, Reader, factorized
 from mtlopt.data.encoding import Column, category_text
-from mtlopt.data.schema import distinct, plain_spelling
+from mtlopt.data.schema import distinct, respellings
 from mtlopt.errors import option
 from mtlopt.threads import one_blas_thread
 
@@ -207,10 +207,6 @@ def partitions_of(
     return Partitions(frame, Reader(columns, tuple(targets), task, weight, offset, classes))
 
 
-def listed(labels: Any) -> list[Any]:
-    return [] if labels is None else [labels] if np.isscalar(labels) else list(labels)
-
-
 def _is_text(dtype: Any) -> bool:
     return dtype.kind in "OSU" and not str(dtype).startswith("decimal")
 
@@ -254,13 +250,11 @@ def _column(label: Any, values: set[Any], is_declared: bool) -> Column:
 
 def refuse_respellings(name: str, labels: Sequence[Any]) -> None:
     """Two spellings of one word would become two categories, or two tasks."""
-    spellings: dict[str, str] = {}
-    for text in (label for label in labels if isinstance(label, str)):
-        if (other := spellings.setdefault(plain_spelling(text), text)) != text:
-            raise ValueError(
-                f"column {name!r} has {other!a} and {text!a}: spell them alike, or pass "
-                f"{option('categorical', [name])} if they differ"
-            )
+    for other, text in respellings(labels):
+        raise ValueError(
+            f"column {name!r} has {other!a} and {text!a}: spell them alike, or pass "
+            f"{option('categorical', [name])} if they differ"
+        )
 
 
 def _is_number_as_text(value: Any) -> bool:

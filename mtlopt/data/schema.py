@@ -2,7 +2,7 @@
 
 import datetime
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any, Protocol
@@ -184,6 +184,14 @@ def refuse_lookalikes(new: Iterable[Any], known: Iterable[Any]) -> None:
 def plain_spelling(text: str) -> str:
     """Without case, spare blanks, a final full stop, or Unicode's other forms of its letters."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+
+
+def respellings(labels: Iterable[Any]) -> Iterator[tuple[str, str]]:
+    """Each text that spells an earlier one differently, after that one."""
+    spellings: dict[str, str] = {}
+    for text in (label for label in labels if isinstance(label, str)):
+        if (first := spellings.setdefault(plain_spelling(text), text)) != text:
+            yield first, text
 
 
 def _meaning(label: Any) -> str | Decimal:

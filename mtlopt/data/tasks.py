@@ -21,13 +21,14 @@ from mtlopt.arrays import (
 from mtlopt.data.arguments import (
     checked_targets,
     is_ordered,
+    listed,
     refuse_other_forms,
     stacked_tasks,
     target_names,
 )
 from mtlopt.data.encoding import in_order
 from mtlopt.data.filling import Filled
-from mtlopt.data.partitions import Partitions, listed, partitions_of, refuse_respellings
+from mtlopt.data.partitions import Partitions, partitions_of, refuse_respellings
 from mtlopt.data.sample_weights import weight_unit
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema, Step, distinct

@@ -14,7 +14,7 @@ from mtlopt.data.encoding import Column
 from mtlopt.data.readers.cells import MISSING, UNCALCULATED, as_text, first_word, number, typed
 from mtlopt.data.readers.raw_table import Table
 from mtlopt.data.readers.read_options import Layout
-from mtlopt.data.schema import plain_spelling
+from mtlopt.data.schema import respellings
 from mtlopt.errors import OptionError, option
 
 _MOST_CATEGORIES = 100
@@ -172,14 +172,13 @@ def refuse_infinite(table: Table, name: str) -> None:
 def refuse_lookalikes(table: Table, name: str) -> None:
     """Refuse two spellings of one word, which would become two tasks, classes or categories."""
     values = table.columns[name]
-    spellings: dict[str, str] = {}
-    for text in filter(None, dict.fromkeys(values)) if values.dtype == object else ():
-        if (other := spellings.setdefault(plain_spelling(text), text)) != text:
-            first, second = (table.where(int(np.argmax(values == x))) for x in (other, text))
-            raise OptionError(
-                f"column {name!r} has {other!a} at {first} and {text!a} at {second}",
-                f": spell them alike, or list the column in {option('categorical')} if they differ",
-            )
+    texts = filter(None, dict.fromkeys(values)) if values.dtype == object else ()
+    for other, text in respellings(texts):
+        first, second = (table.where(int(np.argmax(values == x))) for x in (other, text))
+        raise OptionError(
+            f"column {name!r} has {other!a} at {first} and {text!a} at {second}",
+            f": spell them alike, or list the column in {option('categorical')} if they differ",
+        )
 
 
 def refuse_summary_row(table: Table, name: str) -> None:

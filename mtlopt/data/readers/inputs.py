@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from mtlopt.arrays import Array, Matrix, preview
+from mtlopt.data.arguments import listed
 from mtlopt.data.encoding import Column, encoded
 from mtlopt.data.readers import columns
 from mtlopt.data.readers.cells import (
@@ -15,7 +16,7 @@ from mtlopt.data.readers.cells import (
 )
 from mtlopt.data.readers.files import Files
 from mtlopt.data.readers.raw_table import Table, Wanted
-from mtlopt.data.readers.read_options import Layout, listed
+from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.remembered import as_in_training
 from mtlopt.data.readers.value_labels import categories_among, with_labels
 from mtlopt.data.readers.variables import Request

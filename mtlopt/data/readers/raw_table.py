@@ -10,8 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, preview
+from mtlopt.data.arguments import listed
 from mtlopt.data.readers.cells import as_text
-from mtlopt.data.readers.read_options import listed
 from mtlopt.errors import option
 
 

@@ -54,12 +54,3 @@ class Layout:
         for name in options:
             one_of(name, "option", cls.__dataclass_fields__)
         return cls(**options)
-
-
-def listed(selection: Any) -> list[Any]:
-    """None, one column or any sequence of columns, as a list."""
-    if selection is None:
-        return []
-    if isinstance(selection, str) or not hasattr(selection, "__iter__"):
-        return [selection]
-    return list(selection)

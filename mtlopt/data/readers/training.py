@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mtlopt.arrays import Array, one_of, preview
+from mtlopt.data.arguments import listed
 from mtlopt.data.derived import with_encoding
 from mtlopt.data.encoding import encoded
 from mtlopt.data.readers import columns
@@ -14,7 +15,7 @@ from mtlopt.data.readers.columns import Exposure
 from mtlopt.data.readers.files import Files
 from mtlopt.data.readers.multi_label import declared_labels, fellow_labels, presence
 from mtlopt.data.readers.raw_table import Table, Wanted
-from mtlopt.data.readers.read_options import Layout, listed
+from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.value_labels import categories_among, warn_of_stray_codes, with_labels
 from mtlopt.data.readers.variables import Request
 from mtlopt.data.schema import positions

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, preview
+from mtlopt.data.arguments import listed
 from mtlopt.data.readers.cells import MISSING
 from mtlopt.data.readers.columns import Exposure, exposure_in, refuse_uncalculated
 from mtlopt.data.readers.files import Files
 from mtlopt.data.readers.multi_label import presence
 from mtlopt.data.readers.raw_table import Table, Wanted
-from mtlopt.data.readers.read_options import Layout, listed
+from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.value_labels import with_labels
 from mtlopt.data.readers.variables import Request, Rows
 from mtlopt.data.schema import Schema
