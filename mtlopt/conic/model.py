@@ -14,6 +14,11 @@ from mtlopt.sums.model import model_of
 class Predictor:
     def __init__(self, predict: Loss, variables: Mapping[str, Shape]) -> None:
         self.loss = checked_predictor(predict, variables, "variable")
+        if predict.intercept is False and "intercept" in variables:
+            raise ValueError(
+                f"predict={predict.name} has no intercept, but the model fits a variable of that "
+                'name: give it intercept=True, or "shared" for one number'
+            )
         self._declared = Declaration([self.loss])
         self._shapes = block_shapes([self.loss], self._declared.layout)
         for name in self._declared.intercepts.values():

@@ -194,3 +194,8 @@ def test_cvxpy_variables_are_matched_by_name_and_shape():
     ]:
         with pytest.raises(ValueError, match=message):
             mo.from_cvxpy(model, predict=predict)
+
+
+def test_a_cvxpy_models_intercept_is_not_dropped():
+    with pytest.raises(ValueError, match="has no intercept, but the model fits"):
+        mo.from_cvxpy(in_cvxpy(DATA).to_cvxpy(), predict=mo.squared_loss(DATA, W))
