@@ -23,6 +23,7 @@ _PUBLISHED = (
 
 # fmt: off
 CASES = (
+    *LARGE_CASES,
     Case("school", "Low-rank + row-sparse, School", spec("school"), (SCS,), 100),
     Case("tsk", "TSK on Parkinsons, 5 rules", spec("parkinsons"), (SCS,), 60),
     Case("fused", "Graph-fused, 50 tasks x 100 features",
@@ -49,7 +50,6 @@ CASES = (
     Case("own-norm", "A user's l-infinity,1 norm, 300 x 5,000, 20 tasks, against the built-in",
          spec("row_maxima", True), (OURS,), 1 / 3, spec("row_maxima", False)),
     *KERNEL_CASES,
-    *LARGE_CASES,
     Case("wide-l21", "l2,1, sparse, 15 x 400 x 150,000", spec("wide_lasso", *_WIDE), most_mb=2000),
     Case("wide-low-rank", "Low-rank + row-sparse, sparse, 15 x 400 x 150,000",
          spec("wide_low_rank", *_WIDE), most_mb=2000, cap=60),

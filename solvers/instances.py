@@ -70,6 +70,21 @@ class Lasso(Supervised):
 
 
 @dataclass(frozen=True)
+class GeneralizedLasso(Supervised):
+    """A "logistic" or "poisson" loss with an intercept, plus alpha times the l1 norm."""
+
+    loss: str
+    alpha: float
+
+    def problem(self) -> mo.Problem:
+        return self.scaled(self.data(), 1.0)
+
+    def scaled(self, data: mo.Tasks, factor: float) -> mo.Problem:
+        loss, W = mo.logistic_loss if self.loss == "logistic" else mo.poisson_loss, mo.Block("W")
+        return mo.Problem(loss(data, W, intercept=True) + factor * self.alpha * mo.l1(W))
+
+
+@dataclass(frozen=True)
 class Named(Supervised):
     """A named formulation with an intercept, at its default weights."""
 
@@ -221,7 +236,7 @@ class Selection(Instance):
 class WeightPath(Instance):
     """One problem at each of several multiples of its weights."""
 
-    base: Lasso | LowRank
+    base: Lasso | GeneralizedLasso | LowRank
     factors: Array
 
     def problem(self) -> mo.Problem:

@@ -27,8 +27,8 @@ class Referee:
     def score(self, answer: Answer) -> Score:
         if isinstance(answer, Score):
             return answer
-        if "path" in answer:
-            scores = map(_score_of_point, self._path, answer["path"])
+        if isinstance(answer, list):
+            scores = map(_score_of_point, self._path, answer)
             return max(scores, key=lambda score: score.gap)
         program: Any = program_of(self._problem)
         if "alpha" in answer:
@@ -58,8 +58,8 @@ class Referee:
             return self._problem.solve(TOL / 100, time_limit=_MOST_SECONDS)
 
 
-def _score_of_point(known: tuple[mo.Problem, float], W: Array) -> Score:
-    objective = known[0].value({"W": W})
+def _score_of_point(known: tuple[mo.Problem, float], values: Mapping[str, Array]) -> Score:
+    objective = known[0].value(values)
     return Score(objective, relative_gap(objective, known[1]))
 
 

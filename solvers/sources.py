@@ -10,7 +10,7 @@ from scipy.io import loadmat
 import mtlopt as mo
 from mtlopt.arrays import Array, Matrix
 from mtlopt.data.generators import planar_tasks, related_tasks
-from solvers import large_instances
+from solvers import large_data
 from solvers.instances import (
     Ball,
     Coupled,
@@ -230,7 +230,7 @@ class Sources:
 
     def large(self, generator: str, n: int, d: int, T: int, *options: str) -> Instance:
         sizes = self._few(n, 60), self._few(d), self._few(T, 3)
-        return getattr(large_instances, generator)(*sizes, *options)
+        return getattr(large_data, generator)(*sizes, *options)
 
     def _few(self, size: int, most: int = 12) -> int:
         return min(size, most) if self.quick else size

@@ -21,8 +21,8 @@ class Score(NamedTuple):
     note: str = ""
 
 
-#: A peer's arrays, to be scored; or the score that our own solve ends with.
-Answer: TypeAlias = Mapping[str, Array] | Score
+#: A peer's arrays, or those of each point of a path; or the score that our own solve ends with.
+Answer: TypeAlias = Mapping[str, Array] | list[Mapping[str, Array]] | Score
 
 
 class Timed(NamedTuple):

@@ -21,7 +21,7 @@ def solve():
 def solve(path: WeightPath, tol: float) -> Timed:
     X, Y, alphas = path.base.X, path.base.y, path.factors * path.base.alpha
     seconds, weights = foreign.timed(_PYTHON, _PROGRAM, X=X, Y=Y, alphas=alphas, tol=tol)
-    return Timed(seconds, {"path": weights})
+    return Timed(seconds, [{"W": W} for W in weights])
 
 
 def accepts(instance: Instance) -> bool:

@@ -39,7 +39,8 @@ def each_label(instance: Labels, tol: float) -> Answer:
     if instance.loss == "hinge":
         model = LinearSVC(loss="hinge", **options)
     else:
-        model = LogisticRegression(solver="liblinear", **options)
+        l1_ratio = float(instance.penalty == "l1")
+        model = LogisticRegression(solver="liblinear", l1_ratio=l1_ratio, **options)
     return {"W": np.vstack([model.fit(instance.X, y).coef_ for y in instance.y.T]).T}
 
 

@@ -5,8 +5,9 @@ import pytest
 
 from solvers import bench
 from solvers.cases import CASES, OURS, Case, spec
-from solvers.contenders import Score
+from solvers.contenders import TOL, Score, ours
 from solvers.instances import COUPLINGS
+from solvers.large_cases import LARGE_CASES
 from solvers.measure import Measurement, _climb, measure
 from solvers.results import Result
 from solvers.sources import Sources
@@ -110,3 +111,8 @@ def test_the_raw_study_races_its_sample(data_folder, tmp_path):
 @pytest.mark.parametrize("coupling", COUPLINGS)
 def test_each_coupling_of_the_growth_study_certifies(coupling):
     assert Sources().many_tasks(20, coupling).problem().solve().status == "optimal"
+
+
+@pytest.mark.parametrize("case", LARGE_CASES, ids=lambda case: case.name)
+def test_each_large_race_certifies_when_tiny(case):
+    assert ours.solve(case.instance.builder(Sources(quick=True))(), TOL).gap <= TOL

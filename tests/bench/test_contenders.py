@@ -9,7 +9,7 @@ import pytest
 
 from solvers import contenders
 from solvers.cases import CASES
-from solvers.contenders import TOL, Contender
+from solvers.contenders import TOL, Contender, Timed
 from solvers.instances import Selection
 from solvers.scoring import Referee
 from solvers.sources import Sources
@@ -38,8 +38,10 @@ INSTANCES = {
     "logistic labels": partial(TINY.large, "labels", 60, 12, 2, "logistic"),
     **{
         name: partial(TINY.large, name, 40, 6, 3)
-        for name in ("mixtures", "non_crossing", "best_subset")
+        for name in ("mixtures", "non_crossing", "best_subset", "completion")
     },
+    "sparse labels": partial(TINY.large, "labels", 60, 12, 2, "logistic", "l1"),
+    "poisson path": partial(TINY.large, "lasso_path", 60, 8, 3, "poisson"),
     "path": partial(TINY.lasso_path, "0.6"),
     **{
         name: partial(TINY.published, name, 30, 6, 6)
@@ -53,7 +55,8 @@ def answers(file, name, build):
     if file == "skglm_lasso":  # it compiles afresh in every process, which takes far too long
         with Worker(f"{file}.{name}", build, {"NUMBA_DISABLE_JIT": "1"}) as worker:
             return [worker.run(tol, cap=60)[1] for tol in contender.ladder]
-    return (contender.solve(build(), tol) for tol in contender.ladder)
+    found = (contender.solve(build(), tol) for tol in contender.ladder)
+    return (each.answer if isinstance(each, Timed) else each for each in found)
 
 
 @pytest.mark.parametrize("file", contenders.files())
