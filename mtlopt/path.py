@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array
 from mtlopt.core.problem import Problem, program_of
+from mtlopt.core.progress_bar import progress_bar
 from mtlopt.core.solution import Solution, memory_of, with_memory
 from mtlopt.data.tasks import Tasks
 from mtlopt.language.constraints import box
@@ -42,7 +43,11 @@ class SolutionPath(list[Solution]):
 
 
 def path(
-    make_problem: Callable[[Any], Problem], weights: Iterable[Any], **options: Any
+    make_problem: Callable[[Any], Problem],
+    weights: Iterable[Any],
+    *,
+    progress: bool = False,
+    **options: Any,
 ) -> SolutionPath:
     """Solve `make_problem(weight)` for each weight in turn, every one to its own certificate.
 
@@ -52,18 +57,20 @@ def path(
     Args:
         make_problem: Builds the problem for one weight.
         weights: What to pass to it.
+        progress: Whether to show a bar on the terminal.
         **options: For `Problem.solve`.
     """
     weights, start = list(weights), options.pop("start", None)
     solutions = SolutionPath()
     solutions.weights = tuple(weights)
-    for index, weight in enumerate(weights):
-        problem = make_problem(weight)
-        if index >= 2 and program_of(problem).family == "sum":
-            _, recent = _moving_weight(weights[: index + 1][-_ORDER - 1 :])
-            start = _extrapolated(solutions[-_ORDER:], recent)
-        start = problem.solve(start=start, **options)
-        solutions.append(start)
+    with progress_bar("path", len(weights), progress) as line:
+        for index, weight in enumerate(line.counting(weights)):
+            problem = make_problem(weight)
+            if index >= 2 and program_of(problem).family == "sum":
+                _, recent = _moving_weight(weights[: index + 1][-_ORDER - 1 :])
+                start = _extrapolated(solutions[-_ORDER:], recent)
+            start = problem.solve(start=start, **options)
+            solutions.append(start)
     return solutions
 
 

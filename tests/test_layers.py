@@ -66,7 +66,7 @@ def layer(module):
 
 def test_no_layer_imports_a_later_one():
     graph = import_graph()
-    assert graph.has_edge("mtlopt.core.problem", "mtlopt.core.progress_bar")  # inside a function
+    assert graph.has_edge("mtlopt.cli.output", "mtlopt.core.progress_bar")  # inside a function
     assert [(user, used) for user, used in graph.edges if layer(used) > layer(user)] == []
 
 

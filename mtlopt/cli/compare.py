@@ -18,7 +18,7 @@ from mtlopt.cli.options import (
     given,
     refuse,
 )
-from mtlopt.cli.output import ExitCode, check_outputs, on_terminal, print_json, write_csv
+from mtlopt.cli.output import ExitCode, check_outputs, print_json, working, write_csv
 from mtlopt.cli.show import check_picture, write_picture
 from mtlopt.cli.tuning import open_weights
 from mtlopt.core.problem import Problem
@@ -105,18 +105,18 @@ def run(
     requests = [entrant.request() for entrant in entrants.values()]
     if idle := [request.name for request in requests if not request.has_tasks]:
         raise ValueError(f"{preview(idle)} predicts no targets, so there is nothing to compare")
-    found = compare(
-        entrants,
-        requests[0].source.data,
-        options.repeats,
-        options.test_size,
-        scoring=options.score,
-        cv=options.cv,
-        random_state=options.seed,
-        time_limit=options.time_limit,
-        n_jobs=options.jobs,
-        progress=on_terminal(),
-    )
+    with working(file.name):
+        found = compare(
+            entrants,
+            requests[0].source.data,
+            options.repeats,
+            options.test_size,
+            scoring=options.score,
+            cv=options.cv,
+            random_state=options.seed,
+            time_limit=options.time_limit,
+            n_jobs=options.jobs,
+        )
     # First, so that a file that cannot be written does not cost the results.
     if as_json:
         print_json(_described(found))

@@ -6,7 +6,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, TextIO
@@ -45,24 +45,11 @@ def redirect_as_utf8() -> None:
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
-def on_terminal() -> bool:
-    return Console(stderr=True).is_terminal
+def working(title: str, total: int | None = None) -> AbstractContextManager[Any]:
+    """Shows the progress of all the work inside it, on a terminal only."""
+    from mtlopt.core.progress_bar import progress_bar
 
-
-@contextmanager
-def working(message: str) -> Iterator[None]:
-    """A spinner, on a terminal only."""
-    with Console(stderr=True, quiet=not on_terminal()).status(message):
-        yield
-
-
-def tracked(items: Sequence[Any], description: str) -> Iterable[Any]:
-    """The items, with a progress bar on a terminal."""
-    from rich.progress import track
-
-    if not on_terminal():  # older versions of Rich print a line break even when disabled
-        return items
-    return track(items, description, console=Console(stderr=True), transient=True)
+    return progress_bar(title, total, Console(stderr=True).is_terminal)
 
 
 def print_json(value: Any) -> None:

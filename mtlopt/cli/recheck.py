@@ -9,7 +9,7 @@ from mtlopt.recheck.verdicts import Unconfirmed
 
 def run(file: Path, as_json: bool) -> int:
     try:
-        with working("Rechecking in ball arithmetic"):
+        with working("rechecking in ball arithmetic"):
             found = recheck(file)
     except Unconfirmed as error:
         complain("not confirmed", error)

@@ -8,6 +8,7 @@ from mtlopt.cli.output import (
     check_output,
     print_result,
     text_file,
+    working,
     write_csv,
 )
 from mtlopt.cli.request import Request
@@ -18,9 +19,10 @@ from mtlopt.formulations.selection import cip_ranking
 def run(request: Request, solving: SolverOptions, output: Path | None, as_json: bool) -> int:
     positive_integer(request.options["k"], "-k")
     check_output(output, *request.inputs)
-    problem = request.problem(request.data)
-    solution = solved(problem, solving)
-    indices = cip_ranking(problem, solution.support)[: len(solution.support)].tolist()
+    with working("selecting"):
+        problem = request.problem(request.data)
+        solution = solved(problem, solving)
+        indices = cip_ranking(problem, solution.support)[: len(solution.support)].tolist()
     every_name = request.data.feature_names
     names = [every_name[j] for j in indices]
     if output:

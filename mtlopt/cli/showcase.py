@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from mtlopt import formulations as F
-from mtlopt.cli.output import ExitCode, print_json, tracked
+from mtlopt.cli.output import ExitCode, print_json, working
 from mtlopt.core.problem import Problem
 from mtlopt.data.generators import planar_tasks, related_tasks
 from mtlopt.data.tasks import Tasks
@@ -62,10 +62,11 @@ def run(tol: float, time_limit: float | None, as_json: bool) -> int:
     # Loaded now, so that the first rows' times are not those of imports.
     for module in ("cvxpy", "numba"):
         import_module(module)
-    results = [
-        (case, verify(case.problem, tol=tol, time_limit=time_limit))
-        for case in tracked(cases(), "solving both ways")
-    ]
+    with working("solving both ways", len(every := cases())) as line:
+        results = [
+            (case, verify(case.problem, tol=tol, time_limit=time_limit))
+            for case in line.counting(every)
+        ]
     counts = Counter(report.verdict for _, report in results)
     worst = worst_of(counts)
     if as_json:

@@ -5,7 +5,7 @@ from typing import Any
 
 from mtlopt.cli.fitting import Fit
 from mtlopt.cli.options import SolverOptions, given
-from mtlopt.cli.output import ExitCode, check_output, on_terminal, print_result
+from mtlopt.cli.output import ExitCode, check_output, print_result, working
 from mtlopt.cli.request import Request
 from mtlopt.cli.tuning import Search
 from mtlopt.core.problem import Problem
@@ -25,15 +25,16 @@ def run(
     as_json: bool,
 ) -> int:
     check_output(output, *request.inputs)
-    data = request.prepared(request.data)
-    problem, searched = request.problem(data), None
-    if search:
-        weights, searched = search.run(request, problem, solving.time_limit)
-        problem = request.problem(data, weights)
-    solution = solved(problem, solving)
-    fitted = solution.model
-    if request.calibrates and not search:
-        fitted = _calibrated(request, data, problem, solving, fitted)
+    with working(request.name):
+        data = request.prepared(request.data)
+        problem, searched = request.problem(data), None
+        if search:
+            weights, searched = search.run(request, problem, solving.time_limit)
+            problem = request.problem(data, weights)
+        solution = solved(problem, solving)
+        fitted = solution.model
+        if request.calibrates and not search:
+            fitted = _calibrated(request, data, problem, solving, fitted)
     model = request.model(fitted, data)
     if output:
         save(model, output)
@@ -49,7 +50,7 @@ def run(
 
 def solved(problem: Problem, solving: SolverOptions) -> Solution:
     method: dict[str, Any] = {"method": "reference"} if solving.solver else {}
-    return problem.solve(progress=on_terminal(), **(method | given(solving)))
+    return problem.solve(**(method | given(solving)))
 
 
 def _calibrated(

@@ -5,7 +5,6 @@ from typing import Any
 
 from mtlopt.arrays import one_of
 from mtlopt.cli.options import refuse
-from mtlopt.cli.output import on_terminal
 from mtlopt.cli.request import Request
 from mtlopt.core.problem import Problem
 from mtlopt.data.tasks import Tasks
@@ -60,7 +59,6 @@ class Search:
             tol=ROUGH_TOL,  # the caller solves the winner, with the user's own options
             time_limit=time_limit,
             n_jobs=self.jobs,
-            progress=on_terminal(),
         )
         summary = {"folds": self.folds, "tried": len(found.table), "score": found.scoring}
         return found.best, summary | {"value": found.score}

@@ -1,7 +1,6 @@
 """The user's handle on a problem: it joins the judge to the solvers."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +11,7 @@ from mtlopt.core import solving
 from mtlopt.core.driver import Record
 from mtlopt.core.isolation import detached
 from mtlopt.core.program import Program
+from mtlopt.core.progress_bar import gap_bar
 from mtlopt.core.solution import Solution
 from mtlopt.core.user_method import Algorithm
 from mtlopt.functions.function import Shape
@@ -165,18 +165,14 @@ class Problem:
             progress: Whether to show a bar on the terminal.
             **options: The method's own, such as `solver="SCS"` for the reference.
         """
-        with ExitStack() as stack:
-            if progress:
-                from mtlopt.core.progress_bar import progress_bar
-
-                callback = stack.enter_context(progress_bar(positive_number(tol, "tol"), callback))
+        with gap_bar(positive_number(tol, "tol"), callback, bool(progress)) as watched:
             solution = solving.solve(
                 self._program,
                 tol=tol,
                 method=method,
                 time_limit=time_limit,
                 max_iter=max_iter,
-                callback=callback,
+                callback=watched,
                 start=start,
                 problem=self,
                 **options,

@@ -67,7 +67,8 @@ class CrossValidated(TaskEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Cross-validate, then solve the best problem on all samples. `groups` goes to `cv`."""
-        return self._tuned(X, y, sample_weight, groups)
+        with self._fitting():
+            return self._tuned(X, y, sample_weight, groups)
 
     def _tuned(self, X: Any, y: Any, sample_weight: Any, groups: Any, **by_row: Any) -> Self:
         X, y = as_pandas(X), as_pandas(y)
@@ -168,7 +169,8 @@ class _CrossValidatedCounts(CrossValidated):
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, exposure: Any = None
     ) -> Self:
         """Cross-validate, then solve the best problem on all samples. `groups` goes to `cv`."""
-        return self._tuned(X, y, sample_weight, groups, exposure=exposure)
+        with self._fitting():
+            return self._tuned(X, y, sample_weight, groups, exposure=exposure)
 
 
 @dataclass(eq=False)

@@ -35,6 +35,8 @@ class BallNoveltyDetector(OutlierMixin, BaseEstimator):
         standardize: Whether the ball is of z-scores. By default it is where `gamma` is chosen for
             you: not for a linear kernel, a `gamma` or a kernel object, which are in X's units.
         tol: The relative duality gap at which to stop.
+        time_limit: Seconds for the solve.
+        progress: Whether `fit` shows its progress on the terminal.
 
     Attributes:
         offset_: The threshold on `score_samples`.
@@ -51,6 +53,8 @@ class BallNoveltyDetector(OutlierMixin, BaseEstimator):
     contamination: float = 0.01
     standardize: bool | None = None
     tol: float = 1e-6
+    time_limit: float | None = None
+    progress: bool = False
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the ball."""
@@ -61,7 +65,9 @@ class BallNoveltyDetector(OutlierMixin, BaseEstimator):
         steps = (Scaling.fit(raw, weights),) if self._standardizes else ()
         points = steps[0](raw) if steps else raw
         kernel = kernel_for(points, weights, self.kernel, self.gamma, self.degree, _GAMMA_SCALE)
-        solution = meb(points, kernel, self.C).solve(self.tol)
+        solution = meb(points, kernel, self.C).solve(
+            self.tol, time_limit=self.time_limit, progress=self.progress
+        )
         self.gap_, self._thickness = solution.gap, 2 * self.tol * solution.objective
         # The threshold keeps clear of the surface and of the quantile, where training points lie.
         self.offset_, threshold = 0.0, -self._thickness

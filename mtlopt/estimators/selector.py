@@ -30,6 +30,8 @@ class CIPSelector(SelectorMixin, BaseEstimator):
         similarity: A positive semidefinite matrix over the classes.
         tol: The relative duality gap at which to stop.
         budget: The work allowed for proving the choice optimal; see the "search" method.
+        time_limit: Seconds for the solve.
+        progress: Whether `fit` shows its progress on the terminal.
 
     Attributes:
         ranking_: Each feature's rank, from 1 for the best. The kept features rank first.
@@ -45,6 +47,8 @@ class CIPSelector(SelectorMixin, BaseEstimator):
     similarity: Any = None
     tol: float = 1e-6
     budget: float | None = None
+    time_limit: float | None = None
+    progress: bool = False
 
     def fit(self, X: Any, y: Any) -> Self:
         """Choose the features."""
@@ -55,7 +59,9 @@ class CIPSelector(SelectorMixin, BaseEstimator):
         self._columns = tuple(getattr(X, "columns", ()))
         k = positive_integer(self.k, "k")
         problem = cip(X, y, k, self.lam, self.ridge, self.space, self.similarity)
-        self.solution_ = problem.solve(self.tol, budget=self.budget)
+        self.solution_ = problem.solve(
+            self.tol, budget=self.budget, time_limit=self.time_limit, progress=self.progress
+        )
         self.gap_ = self.solution_.gap
         self.ranking_ = np.argsort(cip_ranking(problem, self.solution_.support)) + 1
         return self

@@ -5,7 +5,8 @@ They are dataclasses, so that a parameter is declared once and inherited.
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -13,6 +14,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, as_pandas, boolean, one_of
 from mtlopt.core.problem import Problem, program_of
+from mtlopt.core.progress_bar import progress_bar
 from mtlopt.core.solution import Solution, without_memory
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.tasks import Tasks, altered, checked_weights, with_schema
@@ -45,6 +47,7 @@ class TaskEstimator(TaskColumnEstimator):
         tol: The relative duality gap at which to stop.
         method: As in `Problem.solve`.
         time_limit: Seconds for each solve.
+        progress: Whether `fit` shows its progress on the terminal.
 
     Attributes:
         solution_: The `Solution`. With three classes or more, a tuple with one for each class,
@@ -62,6 +65,7 @@ class TaskEstimator(TaskColumnEstimator):
     tol: float = 1e-6
     method: str = "auto"
     time_limit: float | None = None
+    progress: bool = False
 
     #: The parameters that can change along a warm path: `_data` asks only whether they are None.
     _path_parameters: ClassVar[tuple[str, ...]]
@@ -106,8 +110,14 @@ class TaskEstimator(TaskColumnEstimator):
         return self._fit(X, y, sample_weight)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **by_row: Any) -> Self:
-        (solutions,) = self._solved(self._data(X, y, sample_weight, **by_row), [{}], self.tol)
-        return self._adopt(solutions)
+        with self._fitting():
+            (solutions,) = self._solved(self._data(X, y, sample_weight, **by_row), [{}], self.tol)
+            return self._adopt(solutions)
+
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        with progress_bar(type(self).__name__, None, self.progress):
+            yield
 
     def _at(self, point: Point) -> Self:
         """With other parameters, and all that it has learnt of the data."""

@@ -10,6 +10,7 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from mtlopt.arrays import boolean, positive_integer, positive_number
+from mtlopt.core.progress_bar import progress_bar
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.experiments.baselines import baselines
@@ -30,7 +31,6 @@ from mtlopt.experiments.splits import repeated_splits
 from mtlopt.tuning.folds import Split, given_splits, group_index
 from mtlopt.tuning.on_dask import in_turn_on_dask
 from mtlopt.tuning.scores import on_features
-from mtlopt.tuning.trials import progress_bar
 from mtlopt.tuning.weights import grids_and_starts
 
 
@@ -139,11 +139,11 @@ def compare(
     jobs += [Job(name, entrant, True, False) for name, entrant in references.items()]
     count = len(jobs) * len(splits)
     with (
-        progress_bar("comparing", count, boolean(progress, "progress")) as tick,
+        progress_bar("comparing", count, progress) as line,
         in_turn_on_dask(data, n_jobs) as n_jobs,
     ):
         calls = (delayed(tester)(job, split) for split in splits for job in jobs)
-        done = Parallel(n_jobs)(map(tick, calls))
+        done = Parallel(n_jobs)(line.counting(calls))
     outcomes = [done[k :: len(jobs)] for k in range(len(jobs))]
     for job, own in zip(jobs, outcomes, strict=True):
         warn_once(job.title, own)

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, boolean, one_of
 from mtlopt.core.method import Method, NoSettings, Progress, Steps
 from mtlopt.core.problem import Problem
+from mtlopt.core.progress_bar import progress_bar
 from mtlopt.core.table import Entry
 from mtlopt.data.tasks import Tasks
 from mtlopt.effects import robust
@@ -67,6 +68,7 @@ def random_effects(
     loss: str = "squared",
     intercept: bool = True,
     offset: Any = None,
+    progress: bool = False,
     **parameters: Any,
 ) -> "RandomEffects":
     """`loss(w0 + V) + ridge(w0) + ridge(V)`, with each feature's variances by REML.
@@ -84,6 +86,7 @@ def random_effects(
         intercept: Whether there is one: a shared `b0` at the mean sample, plus each task's `b`.
         offset: Added to each sample's score, such as the log of a count's exposure. The model
             predicts at an offset of zero: for counts, the rate per unit of exposure.
+        progress: Whether to show the search for the variances on the terminal.
         **parameters: The loss's own: `tau`; or `delta` or `epsilon`, which by default are 1.345 and
             0.1 standard deviations of the noise.
     """
@@ -99,24 +102,32 @@ def random_effects(
             f"random_effects has no likelihood for {loss_kind(loss).__name__}: it takes the losses "
             f"{', '.join(LOSSES)} by name. The other formulations take any loss"
         )
-    response = LOSSES[one_of(loss, "loss", LOSSES)]
+    one_of(loss, "loss", LOSSES)
     named_loss(loss, data, w0, False, parameters)  # refuses another loss's parameters
     given = {name: value for name, value in parameters.items() if value is not None}
     checked: Any = loss_kind(loss)(data, w0, offset=offset, **given)
-    hierarchy = Hierarchy(structure, data.names)
+    with progress_bar("random effects", None, progress):
+        hierarchy, has_level = Hierarchy(structure, data.names), boolean(intercept, "intercept")
+        return RandomEffects(data, *_searched(checked, loss, has_level, hierarchy, given))
+
+
+def _searched(
+    checked: Any, loss: str, has_level: bool, hierarchy: Hierarchy, given: Mapping[str, Any]
+) -> tuple[Fit, LossArguments]:
+    """The variances for the loss of that name, and what else it was not `given`."""
+    data, response = checked.data, LOSSES[loss]
     if needs_passes(checked):
         if isinstance(response, Gaussian):
             raise ValueError(
                 f"random_effects finds the outliers for loss={loss!r} among the rows, but they "
                 'stay in Dask\'s partitions: use loss="squared", or another formulation'
             )
-        has_level = boolean(intercept, "intercept")
         fit = reml_fit_on_dask(data, response, has_level, hierarchy, loss in HINGE_MULTIPLIERS)
-        return RandomEffects(data, fit, LossArguments(loss, type(checked), None))
+        return fit, LossArguments(loss, type(checked), None)
     seen = Observations(
         data,
         response,
-        boolean(intercept, "intercept"),
+        has_level,
         # The general solvers would fill a sparse design in to centre it.
         centre=loss in WITH_INTERVALS or not sp.issparse(data.X),
         offset=checked.offset,
@@ -125,18 +136,18 @@ def random_effects(
     arguments = LossArguments(loss, type(checked), checked.offset)
     if (name := PARAMETERS.get(loss)) is None:
         fit = reml_fit(seen, hierarchy, joint_mode=loss in HINGE_MULTIPLIERS)
-        return RandomEffects(data, fit, arguments)
+        return fit, arguments
     fit, value = robust.without_outliers(seen, hierarchy), getattr(checked, name)
     if loss == "quantile":
         fit, anchor, left_out = robust.for_quantile(fit, value)
         shifts = np.zeros(data.y.shape) + (0.0 if checked.offset is None else checked.offset)
         shifts.flat[rows_of(data).slots] += left_out * target_units(fit)[seen.task_of_each]
         arguments = arguments._replace(offset=shifts, anchor=anchor)
-    elif parameters.get(name) is None:
+    elif name not in given:
         sizes = noise_deviations(fit)
         typical = np.sqrt(np.average(sizes**2, weights=seen.task_counts))
         value = robust.DEFAULT_THRESHOLDS[name] * (sizes if seen.own_units else float(typical))
-    return RandomEffects(data, fit, arguments._replace(parameter=value))
+    return fit, arguments._replace(parameter=value)
 
 
 class RandomEffects(Problem):

@@ -13,6 +13,8 @@ from mtlopt.language.loss import Loss
 P = ParamSpec("P")
 
 _LOSS_PARAMETERS = "parameters"
+# These say how to build a problem, and not which.
+_OF_THE_WORK = ("time_limit", "progress")
 _BUILDERS: dict[str, Callable[..., Problem]] = {}
 _FAMILIES: dict[str, str] = {}
 
@@ -31,7 +33,8 @@ def formulation(family: str) -> Callable[[Callable[P, Problem]], Callable[P, Pro
         def named(*args: P.args, **kwargs: P.kwargs) -> Problem:
             problem, call = build(*args, **kwargs), signature.bind(*args, **kwargs)
             call.apply_defaults()
-            arguments, weights = dict(call.arguments), {}
+            arguments = {name: x for name, x in call.arguments.items() if name not in _OF_THE_WORK}
+            weights = {}
             if "loss" in arguments:
                 arguments["loss"] = by_name_if_any(arguments["loss"])
                 _require_its_intercept(arguments["loss"], arguments.get("intercept", True))
@@ -61,7 +64,7 @@ def catalogue() -> dict[str, Callable[..., Problem]]:
 
 def arguments_of(build: Callable[..., Problem]) -> list[str]:
     """Their names, with every loss's parameters if it passes those on."""
-    names = list(inspect.signature(build).parameters)
+    names = [name for name in inspect.signature(build).parameters if name not in _OF_THE_WORK]
     return [*names[:-1], *loss_parameters()] if names[-1] == _LOSS_PARAMETERS else names
 
 

@@ -6,8 +6,7 @@ A job is one path on one fold, and is handed its start, so results do not depend
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Iterator, Sequence, Sized
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple, Protocol
@@ -16,6 +15,7 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from mtlopt.arrays import Array
+from mtlopt.core.progress_bar import progress_bar
 from mtlopt.tuning.search import SETTINGS, Weights, coordinate_search
 
 #: Values for some parameters, by name.
@@ -75,10 +75,10 @@ def cross_validate(
 ) -> list[Trial]:
     """Try each point of the paths; at each, search for the `searched` weights from those values."""
     total = None if searched else len(folds) * len(paths)
-    with Parallel(n_jobs) as parallel, progress_bar("cross-validating", total, progress) as tick:
+    with Parallel(n_jobs) as parallel, progress_bar("cross-validating", total, progress) as line:
 
         def run(jobs: list[tuple[Any, ...]]) -> list[Scored]:
-            return parallel(delayed(_job)(*tick(job)) for job in jobs)
+            return parallel(delayed(_job)(*job) for job in line.counting(jobs))
 
         if not searched:
             return _grid(run, folds, paths)
@@ -225,24 +225,3 @@ class _AdaptiveResampling:
 def _key(weights: Weights) -> tuple[str, ...]:
     """Equal for the same weights, reached by different products."""
     return tuple(f"{weight:.9e}" for weight in weights.values())
-
-
-@contextmanager
-def progress_bar(title: str, total: int | None, is_shown: bool) -> Iterator[Callable[[Any], Any]]:
-    """Yield a function that counts a job, and returns it."""
-    if not is_shown:
-        yield lambda job: job
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
-    console = Console(stderr=True)
-    with progress.Progress(title, *columns, console=console, transient=True) as bar:
-        line = bar.add_task("", total=total)
-
-        def tick(job: Any) -> Any:
-            bar.advance(line)
-            return job
-
-        yield tick

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mtlopt.arrays import Array, as_pandas, boolean, positive_number, preview
+from mtlopt.arrays import Array, as_pandas, positive_number, preview
 from mtlopt.core.problem import Problem
 from mtlopt.data.derived import filled_from
 from mtlopt.data.tasks import Tasks
@@ -112,7 +112,7 @@ def tune(
             for training, _, test in hashed_folds(cv, data, groups, random_state)
         ]
     with in_turn_on_dask(data, n_jobs) as n_jobs:
-        trials = cross_validate(folds, paths, starts, n_jobs, boolean(progress, "progress"))
+        trials = cross_validate(folds, paths, starts, n_jobs, progress)
     warn_of_edges(trials, list(grids))
     winner = best_of(trials)
     best = {name: winner.point[name] for name in weights}

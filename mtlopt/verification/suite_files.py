@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from mtlopt.core.progress_bar import progress_bar
 from mtlopt.exchange.instances import (
     ANSWER_SUFFIXES,
     SUFFIXES,
@@ -67,21 +68,24 @@ def judge_folder(
         example = folder / ANSWERS / next(iter(instances.values())).name
         raise ValueError(f"{folder} holds no answer: save each as, for example, {example}")
     outcomes, skipped = [], {}
-    for name, path in instances.items():
-        problem = load_instance(path)
-        try:
-            if name not in answers:
-                raise ValueError(f"there is no {ANSWERS}/{path.name}")
-            answer = with_extra(read_candidate(answers[name]), extra)
-            if isinstance(answer, Mapping) and answer.keys() - set(extra or ()) == {"skip"}:
-                skipped[name] = " ".join(map(str, np.ravel(answer["skip"])))
-                continue
-            before = [with_extra(read_candidate(earlier[name]), extra)] if name in earlier else []
-            report = verify(problem, answer, tol, earlier=before, time_limit=time_limit)
-        except ValueError as error:
-            outcomes.append(Outcome(name, Verdict.FAIL, f"Its answer cannot be read: {error}."))
-        else:
-            outcomes.append(Outcome.of(name, report, _RUN_FURTHER))
+    with progress_bar("instances", len(instances)) as line:
+        for name, path in line.counting(instances.items()):
+            problem = load_instance(path)
+            try:
+                if name not in answers:
+                    raise ValueError(f"there is no {ANSWERS}/{path.name}")
+                answer = with_extra(read_candidate(answers[name]), extra)
+                if isinstance(answer, Mapping) and answer.keys() - set(extra or ()) == {"skip"}:
+                    skipped[name] = " ".join(map(str, np.ravel(answer["skip"])))
+                    continue
+                before = (
+                    [with_extra(read_candidate(earlier[name]), extra)] if name in earlier else []
+                )
+                report = verify(problem, answer, tol, earlier=before, time_limit=time_limit)
+            except ValueError as error:
+                outcomes.append(Outcome(name, Verdict.FAIL, f"Its answer cannot be read: {error}."))
+            else:
+                outcomes.append(Outcome.of(name, report, _RUN_FURTHER))
     return SuiteReport(str(folder), tuple(outcomes), skipped=skipped)
 
 
