@@ -1,10 +1,17 @@
-"""How a time limit reaches into long set-up work, and leaves out the loading of compiled code."""
+"""How a time limit reaches into long work, and leaves out the loading of compiled code.
+
+Work that can be dropped calls `check_time`, which raises once the moment given to `until` is past.
+Work that must end with an answer, but can give a poorer one sooner, goes by `due`. Every solve
+does, so one `within` limits a whole fit.
+"""
 
 import math
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from mtlopt.arrays import positive_number
 
 
 class OutOfTimeError(Exception):
@@ -13,7 +20,6 @@ class OutOfTimeError(Exception):
 
 class _Clock(threading.local):
     deadline = math.inf
-    #: When the proposal that is being judged is due.
     due = math.inf
     #: All that this thread has spent on loading and compiling.
     loading = 0.0
@@ -29,6 +35,7 @@ def loading_seconds() -> float:
 def count_as_loading(seconds: float) -> None:
     _clock.loading += seconds
     _clock.deadline += seconds
+    _clock.due += seconds
 
 
 @contextmanager
@@ -49,14 +56,36 @@ def check_time() -> None:
 
 @contextmanager
 def due_by(moment: float) -> Iterator[None]:
-    """For work that must end with an answer, but can give a poorer one sooner: see `due`."""
-    outer, _clock.due = _clock.due, moment
+    """Within it, `due` is that moment."""
+    outer, loading, _clock.due = _clock.due, _clock.loading, moment
     try:
         yield
     finally:
-        _clock.due = outer
+        _clock.due = outer + (_clock.loading - loading)
 
 
 def due() -> float:
-    """The `time.perf_counter()` by which a repair should have ended."""
+    """The `time.perf_counter()` by which the work in hand should have ended."""
     return _clock.due
+
+
+def seconds_left() -> float:
+    return _clock.due - time.perf_counter()
+
+
+def within(time_limit: float | None) -> AbstractContextManager[None]:
+    """A user's limit, from now on. One that is already in force may be sooner."""
+    seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
+    return due_by(min(_clock.due, time.perf_counter() + seconds))
+
+
+def share_of_time(share: float) -> AbstractContextManager[None]:
+    """For work that must leave the rest of the time to what follows it."""
+    return due_by(min(_clock.due, time.perf_counter() + share * seconds_left()))
+
+
+@contextmanager
+def dropped_when_due() -> Iterator[None]:
+    """Leave the block at the first `check_time` after it is due, and go on below it."""
+    with suppress(OutOfTimeError), until(_clock.due):
+        yield

@@ -18,6 +18,7 @@ LASSO = F.multi_task_lasso(DATA, 3)
 CALLS = {
     "solving": LASSO.solve,
     "path": lambda **option: mo.path(lambda a: F.multi_task_lasso(DATA, a), [4, 2], **option),
+    "verifying": lambda **option: mo.verify(LASSO, np.ones((3, 3)), **option),
     "random effects": lambda **option: F.random_effects(DATA, **option),
     "MultiTaskRegressor": lambda **option: E.MultiTaskRegressor(task=0, **option).fit(X, DATA.y),
     "KernelRegressorCV": lambda **option: E.KernelRegressorCV(

@@ -147,6 +147,9 @@ class AnswerOptions:
     best_intercept: Annotated[
         bool, _answer("It gives no intercept: use the best one.", "--best-intercept")
     ] = False
+    diagnosis_budget: Annotated[
+        float, _answer("A multiple of the work allowed for seeking a cause; 0 for none.")
+    ] = 1.0
 
 
 @dataclass(frozen=True)

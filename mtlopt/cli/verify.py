@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import typer
-from rich.console import Console
+from rich.console import Console, Group
 
 from mtlopt.arrays import positive_number
 from mtlopt.cli import showcase
@@ -32,6 +32,8 @@ from mtlopt.exchange.instances import SUFFIXES, load_instance, read_candidate, s
 from mtlopt.formulations.registry import catalogue
 from mtlopt.sums.diagnosis import BEST
 from mtlopt.verification.outcomes import Outcome, SuiteReport
+from mtlopt.verification.rendering import headline
+from mtlopt.verification.report import Report
 from mtlopt.verification.suite_files import judge_folder, with_extra
 from mtlopt.verification.verdict import verify
 
@@ -68,9 +70,9 @@ def run(
     _check_junit(junit)
     couplings = options[2].graph, options[2].tree
     check_outputs(files.values(), Path(subject), file, *couplings, candidate, *earlier)
-    problem = _problem(subject, file, options)
-    answer = None if candidate is None else with_extra(read_candidate(candidate), extra)
-    with working("verifying"):
+    with working(Path(subject).name):
+        problem = _problem(subject, file, options)
+        answer = None if candidate is None else with_extra(read_candidate(candidate), extra)
         report = verify(
             problem,
             answer,
@@ -80,16 +82,29 @@ def run(
             methods=[solving.method] if solving.method else [],
             solver=solving.solver,
             time_limit=solving.time_limit,
+            diagnosis_budget=answering.diagnosis_budget,
         )
-    if as_json:
-        typer.echo(report.to_json())
-    else:
-        Console().print(report)
+    _print_verdict_first(report, as_json)
     if report_file:
         report.save(report_file)
     if junit:
         SuiteReport(subject, (Outcome.of(str(candidate or subject), report),)).save_junit(junit)
     return ExitCode[report.verdict.name]
+
+
+def _print_verdict_first(report: Report, as_json: bool) -> None:
+    """The report, whose first lines go out before the diagnosis begins."""
+    opening = f'{{\n  "verdict": "{report.verdict}",\n'
+    if as_json:
+        typer.echo(opening, nl=False)
+    else:
+        Console().print(headline(report.verdict, repr(report.problem)))
+    with working(f"verdict: {report.verdict}"):
+        report.diagnosis  # noqa: B018  (worked out here, under the bar)
+    if as_json:
+        typer.echo(report.to_json().removeprefix(opening))
+    else:
+        Console().print(Group(*report.__rich__().renderables[1:]))
 
 
 def _run_folder(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mtlopt.arrays import Array, positive_number
+from mtlopt.clock import within
 from mtlopt.core import solving
 from mtlopt.core.driver import Record
 from mtlopt.core.isolation import detached
@@ -165,7 +166,10 @@ class Problem:
             progress: Whether to show a bar on the terminal.
             **options: The method's own, such as `solver="SCS"` for the reference.
         """
-        with gap_bar(positive_number(tol, "tol"), callback, bool(progress)) as watched:
+        with (
+            gap_bar(positive_number(tol, "tol"), callback, bool(progress)) as watched,
+            within(time_limit),
+        ):
             solution = solving.solve(
                 self._program,
                 tol=tol,

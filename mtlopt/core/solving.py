@@ -12,6 +12,7 @@ import numpy as np
 
 from mtlopt.arrays import Array, dense, one_of, positive_integer, positive_number, preview
 from mtlopt.certificates.record import SolveRecord
+from mtlopt.clock import check_time, due
 from mtlopt.core.driver import Outcome, Record, drive
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
@@ -48,6 +49,7 @@ def solve(
     seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
     if max_iter is not None:
         positive_integer(max_iter, "max_iter")
+    check_time()  # this solve may be one of many, in work that can be dropped
     judge: Callable[[Any], Evidence]
     if callable(method):
         options |= {} if start is None else {"start": _earlier(start)[0]}
@@ -69,7 +71,7 @@ def solve(
         judge,
         Progress(
             tol,
-            began + seconds,
+            min(began + seconds, due()),
             "" if method == "auto" else "requested",
             *_earlier(start),
             is_traced=known is not None,
@@ -88,6 +90,7 @@ def solve(
         raise NoPointFound(f"method {name!r} ({outcome.reason}) found no feasible point{cause}")
     status = Status.OPTIMAL if best.gap <= tol else Status.LIMIT if limit else Status.UNPROVED
     if status is Status.LIMIT and warn:
+        check_time()
         message = f"{name} stopped at {limit}, with gap {best.gap:.2g} above tol={tol:g}"
         warnings.warn(message, LimitWarning, stacklevel=3)
     values = program.values(best.point)

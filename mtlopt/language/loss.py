@@ -329,8 +329,10 @@ class Loss(Term):
             0.0 if self.offset is None else self.offset,
             -self._y * self._of_residuals,
         ]
-        z: Any = sum(parts, predicted(data.X, data.task, W))
-        size = sum(map(np.abs, parts), predicted(abs(data.X), data.task, np.abs(W)))
+        used = np.flatnonzero(W.any(axis=1))
+        X, W = (data.X[:, used], W[used]) if 0 < 2 * len(used) < len(W) else (data.X, W)
+        z: Any = sum(parts, predicted(X, data.task, W))
+        size = sum(map(np.abs, parts), predicted(abs(X), data.task, np.abs(W)))
         weights = (self._counts().T * data.sample_weight).T
         weights = weights[:, :1] if data.shared and (weights == weights[:, :1]).all() else weights
         function = self._function(self._entries(weights, task, np.arange(z.size).reshape(z.shape)))

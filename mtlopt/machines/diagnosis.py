@@ -28,6 +28,8 @@ from mtlopt.verification.violations import beyond_box
 
 _MOST_DENSE_TASKS = 256
 _MOST_FITTED_EXAMPLES = 100
+# A check of a large machine does not evaluate the whole kernel.
+_READS_OF_A_SAMPLE = 2000
 _LOG_MULTIPLES = np.linspace(-8, 8, 17)
 # An entry this near a bound, as a share of the largest entry, is on it.
 _ON_BOUND = 1e-6
@@ -71,6 +73,9 @@ class MachineExaminer(Examiner[MachineProgram]):
             doubt=doubt if math.isfinite(evidence.bound) else 0.0,
             exact_fit=evidence.exact_fit and not dual.any(),
         )
+
+    def size(self, answer: Answer) -> float:
+        return answer["alpha"].size * min(answer["alpha"].size, _READS_OF_A_SAMPLE)
 
     def residuals(self, own: Assessment, best: Solution) -> dict[str, float]:
         """How far one projected coordinate step would move alpha, relative to the optimum's."""

@@ -35,8 +35,16 @@ from mtlopt.sums.hints.stationarity import (
 )
 from mtlopt.sums.program import Sum
 from mtlopt.sums.proof.branches import Totals, totals
+from mtlopt.sums.proof.witness import Witness
 from mtlopt.verification.candidates import named, numbers, picked
-from mtlopt.verification.examiner import Answer, Assessment, Examiner, Rival, Violation
+from mtlopt.verification.examiner import (
+    READS_OF_A_VARIABLE,
+    Answer,
+    Assessment,
+    Examiner,
+    Rival,
+    Violation,
+)
 from mtlopt.verification.violations import floored_sizes, violations
 
 _SUM = "W"
@@ -109,7 +117,12 @@ class SumExaminer(Examiner[Sum]):
         return own.with_own_value(self._value_as_given(x, x)) if own.violations else own
 
     def audit(self, values: Answer, tol: float) -> str | None:
-        evidence = self.program.judge_values(values)
+        # The point has been repaired already, and its duals would cost more than its value.
+        evidence = self.program.check(
+            Witness({n: values[n] for n in self.form.shapes if n in values})
+        )
+        if not evidence.point:
+            evidence = self.program.judge_values(values)
         if not evidence.point:
             return None
         solved = self.program.terms(evidence)
@@ -125,6 +138,11 @@ class SumExaminer(Examiner[Sum]):
                     f"if it were {lowered:.9g}: the term is wrong."
                 )
         return None
+
+    def size(self, answer: Answer) -> float:
+        tasks = [loss.data for loss in self.statement.losses]
+        entries = sum(map(math.prod, self.form.shapes.values())) + sum(t.y.size for t in tasks)
+        return READS_OF_A_VARIABLE * entries + sum(data.X.size for data in tasks)
 
     def residuals(self, own: Assessment, best: Solution) -> dict[str, float]:
         if not self.statement.is_plain:

@@ -15,6 +15,8 @@ from mtlopt.linalg.rounding import Rounded
 
 Answer: TypeAlias = Mapping[str, Array]
 Judged = TypeVar("Judged", bound=Program)
+#: A check passes over each variable and target so many times as often as over the features.
+READS_OF_A_VARIABLE = 20
 
 
 class Violation(NamedTuple):
@@ -134,6 +136,10 @@ class Examiner(ABC, Generic[Judged]):
     @abstractmethod
     def assess(self, answer: Answer, tol: float) -> Assessment:
         """Value a finite answer, with an error far below `tol`."""
+
+    def size(self, answer: Answer) -> float:
+        """About how many numbers a check reads. The diagnosis's budget is counted in these."""
+        return READS_OF_A_VARIABLE * sum(array.size for array in answer.values())
 
     def residuals(self, own: Assessment, best: Solution) -> dict[str, float]:
         """The KKT residual of each block, relative to its scale."""

@@ -39,8 +39,7 @@ class Printable:
 
     def __rich__(self) -> Group:
         verdict, subject, message, grids = self._sheet()
-        title = Text.assemble((verdict.upper(), f"bold {COLOURS[verdict]}"), "  ", _plain(subject))
-        return Group(title, _plain(message), *map(_rich_table, grids))
+        return Group(headline(verdict, subject), _plain(message), *map(_rich_table, grids))
 
     def __repr__(self) -> str:
         """Plain ASCII rules, and sentences left whole so that they can be searched."""
@@ -66,6 +65,10 @@ class Printable:
             picture = f'<img alt="{title}" src="{source}">'
             parts.append(f"<figure><figcaption>{title}</figcaption>{picture}</figure>")
         return "\n".join([f"<style>{_STYLE}</style>", '<div class="mtlopt">', *parts, "</div>"])
+
+
+def headline(verdict: str, subject: str) -> Text:
+    return Text.assemble((verdict.upper(), f"bold {COLOURS[verdict]}"), "  ", _plain(subject))
 
 
 def _plain(text: str) -> Text:

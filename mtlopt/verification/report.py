@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from mtlopt.arrays import EPSILON, Array, preview
@@ -36,6 +37,10 @@ class Report(Printable):
 
     An alpha is judged by its dual value. Then `bound` is the answer's own, `objective` is the best
     known, and `implied_objective` is that of the model that the alpha implies.
+
+    The verdict and the figures behind it are ready when `verify` returns. `diagnosis`, `causes`,
+    `fitted_weights`, `trend`, `hints` and `residuals` are worked out when one of them is first
+    read, or the report is printed or saved.
 
     Attributes:
         verdict: "pass", "fail" or "inconclusive".
@@ -153,3 +158,37 @@ class Report(Printable):
             numbers = f"{s.objective:.10g}", f"{s.bound:.10g}", f"{s.gap:.1e}", f"{s.seconds:.3f}"
             solves.append([label, str(s.status), *numbers])
         return self.verdict, repr(self.problem), message, [[(), *rows], solves]
+
+
+def _when_read(name: str) -> Any:
+    return cached_property(lambda report: getattr(report._explained, name))
+
+
+class _Unexplained(Report):
+    """A verdict whose reasons are worked out when they are first read."""
+
+    _explain: Callable[[], Report]
+
+    diagnosis = _when_read("diagnosis")
+    residuals = _when_read("residuals")
+    causes = _when_read("causes")
+    fitted_weights = _when_read("fitted_weights")
+    trend = _when_read("trend")
+    hints = _when_read("hints")
+
+    @cached_property
+    def _explained(self) -> Report:
+        report = self._explain()
+        del vars(self)["_explain"]  # it holds the answers
+        return report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Report, tuple(getattr(self, each.name) for each in fields(self))
+
+
+def explained_later(report: Report, explain: Callable[[], Report]) -> Report:
+    """The report's verdict and figures, with the reasons that `explain` will give."""
+    later = object.__new__(_Unexplained)
+    ready = {name: x for name, x in vars(report).items() if name not in vars(_Unexplained)}
+    vars(later).update(ready, _explain=explain)
+    return later

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from mtlopt.arrays import positive_number, preview
+from mtlopt.arrays import nonnegative_number, positive_number, preview
 from mtlopt.balls.diagnosis import BallExaminer
 from mtlopt.conic.diagnosis import CvxpyExaminer
 from mtlopt.core.driver import Record
 from mtlopt.core.evidence import relative_gap
 from mtlopt.core.problem import Problem, program_of
+from mtlopt.core.progress_bar import progress_bar
 from mtlopt.core.solution import Solution, Status
 from mtlopt.errors import NoPointFound
 from mtlopt.machines.diagnosis import MachineExaminer
@@ -24,15 +25,15 @@ from mtlopt.verification import trend
 from mtlopt.verification.candidates import require_list
 from mtlopt.verification.claims import claimed_number, disagreements, false_claim
 from mtlopt.verification.examiner import Answer, Assessment, Examiner, Violation
-from mtlopt.verification.explanation import diagnosed
-from mtlopt.verification.report import Report, Verdict
+from mtlopt.verification.explanation import Budget, diagnosed
+from mtlopt.verification.report import Report, Verdict, explained_later
 
 Solutions = Mapping[str, Solution]
 
 # Our own solve goes this much further than the tolerance, so few answers are too close to call.
 _TIGHTER = 1e-2
-# After this many seconds it stops as soon as the verdict is settled.
-_PATIENCE = 3.0
+# After so many seconds, or at once past this size, it stops as soon as the verdict is settled.
+_PATIENCE, _LARGE = 3.0, 1e7
 # Larger entries overflow when they are squared and summed.
 _LARGEST = 1e100
 _CONTRADICTION = "One method's bound exceeds another's objective: a term is wrong."
@@ -56,13 +57,16 @@ def verify(
     methods: Iterable[str] = (),
     solver: str | None = None,
     time_limit: float | None = None,
+    diagnosis_budget: float = 1.0,
+    progress: bool = False,
 ) -> Report:
     """Judge anyone's answer to a problem or, with none, our fast solver against the reference.
 
     The verdict is "pass" if the answer is proved to be within `tol` of the optimum, and "fail" if
     it is infeasible or a known feasible point beats it by more than `tol`. Anything else is
     "inconclusive", as is a feasible answer that beats our bound. A candidate is judged without
-    CVXPY, so at any size that the fast solver takes.
+    CVXPY, so at any size that the fast solver takes, and in about its time: the diagnosis is
+    worked out only when it is read.
 
     Args:
         problem: The problem that was to be solved.
@@ -78,7 +82,10 @@ def verify(
             if its own differs by more than `tol`.
         methods: Further methods to run. They are listed, and may sharpen the bound.
         solver: The CVXPY solver for the reference, which runs when there is no candidate.
-        time_limit: Seconds for each solve.
+        time_limit: Seconds for each solve, and for the diagnosis.
+        diagnosis_budget: A multiple of the work allowed for seeking a failure's cause; 0 for none.
+            The usual amount tries every guess on a small problem, and the first few on a large one.
+        progress: Whether to show a bar on the terminal.
 
     Raises:
         ValueError: If the candidate's names or shapes are wrong, or the reference is too large.
@@ -86,46 +93,51 @@ def verify(
     if not isinstance(problem, Problem):
         raise ValueError(f"problem must be a Problem, not a {type(problem).__name__}")
     tol = positive_number(tol, "tol")
+    budget = nonnegative_number(diagnosis_budget, "diagnosis_budget")
     methods = [methods] if isinstance(methods, str) else list(methods)
     require_list(earlier, candidate)
     claimed = None if claimed is None else claimed_number(claimed)
     if candidate is None:
         if earlier or claimed is not None:
             raise ValueError("earlier and claimed describe a candidate, but none is given")
-        return _against_reference(problem, tol, methods, solver, time_limit)
+        with progress_bar("verifying", None, progress):
+            return _against_reference(problem, tol, methods, solver, time_limit)
     if solver is not None:
         raise ValueError("solver is for the reference, which does not run to judge a candidate")
     examiner = examiner_of(problem, time_limit)
-    answer = examiner.read(candidate)
-    own = _assessment(examiner, answer, tol)
-    before = [_assessment(examiner, each, tol) for each in _read_earlier(examiner, earlier)]
-    solutions = {"fast": _best_known(problem, examiner, own, tol)}
-    for method in methods:
-        solutions[method] = _solved(problem, tol, method, time_limit=time_limit)
-    own, *before = (each.against(_pooled(solutions)) for each in (own, *before))
-    best = min(solutions.values(), key=lambda solution: solution.objective)
-    report = _report(problem, own, solutions, tol, *_judgement(examiner, own, best, solutions, tol))
-    if own.values and best.values:
-        report = replace(report, residuals=examiner.residuals(own, best))
-    if not report.diagnosis:
-        report = diagnosed(report, examiner, answer, own, best)
-    report = _with_trend(report, before, own)
-    given = candidate if isinstance(candidate, Mapping) else {}
-    unused = examiner.unused(given, answer)
-    hints = (*report.hints, *disagreements(examiner, own, unused, tol))
-    report = replace(report, hints=hints, ignored=tuple(unused))
-    if claimed is None or not own.values:
-        return report
-    if fault := false_claim(examiner, answer, own, claimed, tol):
-        return replace(report, verdict=Verdict.FAIL, diagnosis=f"{fault} {report.diagnosis}")
-    return report
+    answer, before = examiner.read(candidate), list(_read_earlier(examiner, earlier))
+    with progress_bar("verifying", None, progress):
+        own = _assessment(examiner, answer, tol)
+        solutions = {"fast": _best_known(problem, examiner, answer, own, tol)}
+        for method in methods:
+            solutions[method] = _solved(problem, tol, method, time_limit=time_limit)
+        own = own.against(_pooled(solutions))
+        best = min(solutions.values(), key=lambda solution: solution.objective)
+        verdict, why = _judgement(examiner, own, best, solutions, tol)
+    unused = examiner.unused(candidate if isinstance(candidate, Mapping) else {}, answer)
+    # These read the user's own arrays, which may have changed by the time of the diagnosis.
+    noticed = tuple(disagreements(examiner, own, unused, tol))
+    judged = replace(_report(problem, own, solutions, tol, verdict, why), ignored=tuple(unused))
+    fault = own.values and claimed is not None and false_claim(examiner, answer, own, claimed, tol)
+
+    def explain() -> Report:
+        with progress_bar("diagnosing", None, progress) as line:
+            allowed = Budget(budget, examiner.size(answer), best.seconds, time_limit, line)
+            report = diagnosed(judged, examiner, answer, own, best, allowed)
+            report = _with_trend(report, [_assessment(examiner, x, tol) for x in before], own)
+        diagnosis = f"{fault} {report.diagnosis}" if fault else report.diagnosis
+        return replace(report, diagnosis=diagnosis, hints=(*report.hints, *noticed))
+
+    return explained_later(replace(judged, verdict=Verdict.FAIL) if fault else judged, explain)
 
 
 def fails(problem: Problem, candidate: Any, tol: float) -> bool:
     """Whether `verify` would fail an answer, without the cost of explaining why."""
     examiner = examiner_of(problem)
-    own = _assessment(examiner, examiner.read(candidate), tol)
-    return own.infeasibility > tol or _is_wrong(own, _best_known(problem, examiner, own, tol), tol)
+    own = _assessment(examiner, answer := examiner.read(candidate), tol)
+    if own.infeasibility > tol:
+        return True
+    return _is_wrong(own, _best_known(problem, examiner, answer, own, tol), tol)
 
 
 def _is_wrong(own: Assessment, known: Solution | Record, tol: float) -> bool:
@@ -144,7 +156,7 @@ def _with_trend(report: Report, before: list[Assessment], own: Assessment) -> Re
     if report:
         return replace(report, trend="converging" if before else None)
     known = _pooled(report.solutions)
-    misses = [trend.miss(each, known) for each in (*before, own)]
+    misses = [trend.miss(each, known) for each in (*(x.against(known) for x in before), own)]
     # Then the doubt is in our bound, or in a term.
     if misses[-1] <= report.tol or report.diagnosis.endswith(_NOT_ITS_FAULT):
         return report
@@ -179,9 +191,13 @@ def _assessment(examiner: Examiner, answer: Answer, tol: float) -> Assessment:
     return examiner.assess(answer, tol)
 
 
-def _best_known(problem: Problem, examiner: Examiner, own: Assessment, tol: float) -> Solution:
+def _best_known(
+    problem: Problem, examiner: Examiner, answer: Answer, own: Assessment, tol: float
+) -> Solution:
+    is_small = examiner.size(answer) < _LARGE
+
     def is_enough(known: Record) -> bool:
-        if known.seconds < _PATIENCE:
+        if is_small and known.seconds < _PATIENCE:
             return False
         return bool(own.gap(known) <= tol or (_is_wrong(own, known, tol) and known.gap <= tol))
 
