@@ -19,6 +19,7 @@ from mtlopt.language.penalty import Penalty
 from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Objective, Term, terms_of
 from mtlopt.language.traversal import evaluated
+from mtlopt.reuse import reusing
 from mtlopt.sums.form import Summand
 
 _TIGHT = 1e-10
@@ -63,7 +64,7 @@ def path(
     weights, start = list(weights), options.pop("start", None)
     solutions = SolutionPath()
     solutions.weights = tuple(weights)
-    with progress_bar("path", len(weights), progress) as line:
+    with progress_bar("path", len(weights), progress) as line, reusing():
         for index, weight in enumerate(line.counting(weights)):
             problem = make_problem(weight)
             if index >= 2 and program_of(problem).family == "sum":

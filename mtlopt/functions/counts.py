@@ -21,11 +21,11 @@ from scipy.special import expit, wrightomega, xlog1py, xlogy
 from mtlopt.arrays import Array
 from mtlopt.functions.chords import Chords
 from mtlopt.functions.cvxpy_forms import cp
-from mtlopt.functions.entrywise import Entrywise
+from mtlopt.functions.entrywise import OPERATIONS, Entrywise
 from mtlopt.functions.function import Shape
 from mtlopt.functions.margins import Logistic
 from mtlopt.functions.pieces import Intervals, Piece, intervals, taken
-from mtlopt.linalg.rounding import Rounded, added, gamma
+from mtlopt.linalg.rounding import Rounded, added, gamma, total
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +50,10 @@ class Deviance(Entrywise):
         raise NotImplementedError
 
     def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
-        cancelled = float(np.sum(self.weights * self.value_error(z, self.each(z))))
-        moved = self.shift(z) + (0.0 if radius is None else radius)
-        return added(super().rounded_value(z, moved), Rounded(0.0, cancelled))
+        values, moved = self.each(z), self.shift(z) + (0.0 if radius is None else radius)
+        value, error = total(self.weights * values, OPERATIONS)
+        cancelled = float(np.sum(self.weights * self.value_error(z, values)))
+        return added(Rounded(value, error + self.max_change(z, moved)), Rounded(0.0, cancelled))
 
     def vanishes_near(self, z: Array, radius: Array) -> bool:
         is_near = np.abs(z - self._logs) <= radius * (1 + np.abs(self._logs))
@@ -95,17 +96,21 @@ class Poisson(Deviance):
         return np.log(self.counts + u), 1 / (self.counts + u)
 
     def rounded_conjugate(self, y: Array) -> Rounded:
-        conjugate = super().rounded_conjugate(y)
-        if not np.isfinite(conjugate.value):
+        u, (least, most) = self.per_weight(y), self.slopes
+        if not np.all((least <= u) & (u <= most) & np.isfinite(u)):
+            return Rounded(np.inf)
+        terms = self._conjugate_terms(u)
+        if not np.isfinite((conjugate := total(self.weights * sum(terms), OPERATIONS)).value):
             return conjugate
-        sizes = sum(np.abs(term) for term in self._conjugate_terms(self.per_weight(y)))
+        sizes = sum(np.abs(term) for term in terms)
         return added(conjugate, Rounded(0.0, gamma(8) * float(np.sum(self.weights * sizes))))
 
+    @np.errstate(divide="ignore", invalid="ignore")
     def _conjugate_terms(self, u: Array) -> tuple[Array, Array, Array]:
         """mu log(mu / y), u log y and -u, where a count of zero stands for y = 1."""
         mean, counted = self.counts + u, self.counts > 0
-        shares = u / np.where(counted, self.counts, np.inf)
-        return np.where(counted, xlog1py(mean, shares), xlogy(mean, mean)), u * self._logs, -u
+        logs = np.where(counted, np.log1p(u / np.where(counted, self.counts, np.inf)), np.log(mean))
+        return np.where(mean == 0, 0.0, mean * logs), u * self._logs, -u
 
     def each_cvxpy(self, z: Any, unit: Any) -> Any:
         t, y = unit * z - self._logs, self.counts

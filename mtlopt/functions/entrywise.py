@@ -16,8 +16,8 @@ from mtlopt.functions.pieces import Intervals, Piece, intervals, taken
 from mtlopt.functions.piecewise import Segment, as_pieces
 from mtlopt.linalg.rounding import Rounded, total
 
-# The most operations in any phi or phi* here, counting exp and log as two, and the weighting.
-_OPERATIONS = 12
+#: The most operations in any phi or phi* here, counting exp and log as two, and the weighting.
+OPERATIONS = 12
 # An entry on the domain's edge may still move a little: scaling takes back what it exceeds it by.
 _LEAST_SCALING = 1e-6
 
@@ -110,7 +110,7 @@ class Entrywise(Function):
         return float(np.sum(self.weights * self.each(z)))
 
     def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
-        value, error = total(self.weights * self.each(z), _OPERATIONS)
+        value, error = total(self.weights * self.each(z), OPERATIONS)
         return Rounded(value, error + (0.0 if radius is None else self.max_change(z, radius)))
 
     def max_change(self, z: Array, radius: Array) -> float:
@@ -125,7 +125,7 @@ class Entrywise(Function):
         u, (least, most) = self.per_weight(y), self.slopes
         if not np.all((least <= u) & (u <= most) & np.isfinite(u)):
             return Rounded(math.inf)
-        return total(self.weights * self.each_conjugate(u), _OPERATIONS)
+        return total(self.weights * self.each_conjugate(u), OPERATIONS)
 
     def conjugate_within(self, y: Array, radius: Array) -> Rounded:
         if self.is_even:

@@ -109,8 +109,9 @@ def _centred_dense(X: Array, group: Array, count: int, weights: Array) -> tuple[
     present, first = np.unique(group, return_index=True)
     means[present] = X[first]
     shares = sp.csr_array((weights / totals[group], (group, np.arange(len(X)))), (count, len(X)))
-    means += shares @ (X - means[group])
-    return frozen(X - means[group]), means
+    own = group if count > 1 else 0  # one row of means broadcasts
+    means += shares @ (centred := X - means[own])
+    return frozen(np.subtract(X, means[own], out=centred)), means
 
 
 def _centred_sparse(X: Matrix, group: Array, count: int, weights: Array) -> tuple[Matrix, Array]:

@@ -225,8 +225,10 @@ class StackedDesign(Design):
         if sp.issparse(self.X):
             return self._sparse @ W.ravel()
         predictions = np.empty(len(self.task) + 1)  # padding lands in the last
+        is_sparse = 8 * len(used := np.flatnonzero(W.any(axis=1))) < len(W)
         for batch in self.batches:
-            predictions[batch.slots] = (batch.slab @ W.T[batch.tasks, :, None])[:, :, 0]
+            slab, own = (batch.slab.take(used, 2), W[used]) if is_sparse else (batch.slab, W)
+            predictions[batch.slots] = (slab @ own.T[batch.tasks, :, None])[:, :, 0]
         return predictions[:-1]
 
     def adjoint(self, u: Array) -> Array:
@@ -247,7 +249,9 @@ class StackedDesign(Design):
             left[tasks], places = False, np.arange(counts[tasks].max())
             rows = order[starts[tasks, None] + np.minimum(places, counts[tasks, None] - 1)]
             real, slab = places < counts[tasks, None], None
-            if not sp.issparse(self.X):
+            if isinstance(self.X, np.ndarray) and real.all() and (np.diff(rows.ravel()) == 1).all():
+                slab = frozen(self.X[rows[0, 0] : rows[-1, -1] + 1].reshape(*rows.shape, -1))
+            elif not sp.issparse(self.X):
                 slab = self.X.take(rows, axis=0)
                 slab[~real] = 0.0
                 frozen(slab)

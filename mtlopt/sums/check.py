@@ -73,8 +73,8 @@ class Check:
                 own = replace(own_copy(self._form, witness), multipliers=multipliers)
                 if plain is not None and plain is not self._form:
                     witness = replace(own_copy(plain, witness), multipliers=multipliers)
-                    return self._checked(own, partial(self._lower, plain, witness), tol)
-                return self._checked(own, partial(self._lower, plain, own), tol)
+                    return self._checked(own, partial(self._lower, plain, witness, tol), tol)
+                return self._checked(own, partial(self._lower, plain, own, tol), tol)
         except (np.linalg.LinAlgError, OverflowError):  # what LAPACK and fsum make of an overflow
             return Evidence()
 
@@ -99,7 +99,9 @@ class Check:
             upper = replace(upper, exact_fit=True)
         return with_bound_of(lower, upper)
 
-    def _lower(self, form: Form | None, witness: Witness, is_accurate: bool) -> Evidence:
+    def _lower(
+        self, form: Form | None, witness: Witness, tol: float, is_accurate: bool
+    ) -> Evidence:
         """`form` is the Lagrangian at the witness's multipliers."""
         if form is None or any(s.name not in witness.duals for s in form.summands):
             return Evidence()
@@ -111,7 +113,7 @@ class Check:
             box = box._replace(linear=around) if around.error < box.linear.error else box
         gauge = _gauge(form, box)
         bound = _dual_objective(form, box, gauge) if gauge < math.inf else Rounded(-math.inf)
-        if 1 + CLOSED / 100 < gauge < math.inf and math.isfinite(bound.value):
+        if 1 + max(tol, CLOSED) / 100 < gauge < math.inf and math.isfinite(bound.value):
             bound = _with_scaling_as_error(form, box, bound)
         duals = {name: y / gauge for name, y in box.duals.items()} if gauge > 1 else box.duals
         proof = replace(witness, duals=duals)

@@ -88,11 +88,14 @@ class Centring:
         error: Array | float = 0.0
         if self.block is not None and self.means is not None:
             # Piece by piece, since the rounding of their sum would be multiplied by the means.
-            sizes = {name: Sized(np.abs(x[name])) for name in self.block.names}
             for piece in _pieces(self.block):
-                factors, values = [*factors, sign * self.means], [*values, piece(x)]
-                size, operations = piece.size(sizes)
-                error += gamma(operations) * np.abs(self.means * size).sum(axis=0)
+                value = np.broadcast_to(piece(x), self.means.shape)
+                used = np.flatnonzero(value.any(axis=1))
+                factors.append(sign * self.means[used])  # the other rows add exact zeros
+                values.append(value[used])
+                if not piece.lone:
+                    size, operations = piece.size({n: Sized(np.abs(x[n])) for n in piece.names})
+                    error += gamma(operations) * np.abs(self.means * size).sum(axis=0)
         shifted, rounding = accurate_dots(np.vstack(factors), np.vstack(values))
         return shifted, rounding + error
 
@@ -216,6 +219,19 @@ class Form:
 
     @cached_property
     def sizes(self) -> Mapping[str, Array]:
+        """For each row of each variable, about the size that it may have at a minimiser."""
+        sizes = {name: np.minimum(size, self._cap(name)) for name, size in self._uncapped.items()}
+        for s in self.summands:
+            # Beside a total of 1, a column of rounding noise has no weight of 1e16.
+            if (box := s.function.bounds) and s.argument.routes:
+                bound = np.minimum(np.abs(s.offset - box[0]), np.abs(s.offset - box[1]))
+                for name, own in _explaining(s.argument, np.where(bound < np.inf, bound, 0.0)):
+                    most = _LOOSE * np.maximum(own, np.quantile(sizes[name], 0.5, method="lower"))
+                    sizes[name] = np.where(own > 0, np.minimum(sizes[name], most), sizes[name])
+        return sizes
+
+    @cached_property
+    def _uncapped(self) -> Mapping[str, Array]:
         """For each row of each variable, the size at which it alone would explain the data.
 
         That is |c| / |column of A|. It spreads from the summands with an offset or a unit of their
@@ -227,15 +243,11 @@ class Form:
             found = found or self._spread(sizes, _distance)
             found = found or self._spread(sizes, lambda s: 1.0)
             sizes |= found or {name: np.ones(()) for name in self.shapes if name not in sizes}
-        sizes = {name: np.minimum(size, self._cap(name)) for name, size in sizes.items()}
-        for s in self.summands:
-            # Beside a total of 1, a column of rounding noise has no weight of 1e16.
-            if (box := s.function.bounds) and s.argument.routes:
-                bound = np.minimum(np.abs(s.offset - box[0]), np.abs(s.offset - box[1]))
-                for name, own in _explaining(s.argument, np.where(bound < np.inf, bound, 0.0)):
-                    most = _LOOSE * np.maximum(own, np.quantile(sizes[name], 0.5, method="lower"))
-                    sizes[name] = np.where(own > 0, np.minimum(sizes[name], most), sizes[name])
         return sizes
+
+    def take_sizes_from(self, other: "Form") -> None:
+        """As far as they ignore the weights, which must be all that differs."""
+        vars(self)["_uncapped"] = other._uncapped
 
     def size_of(self, summand: Summand) -> Array:
         """The size of a summand's argument, where the variables have theirs."""

@@ -23,6 +23,7 @@ from mtlopt.language.statement import Statement
 from mtlopt.language.terms import Offset, Term
 from mtlopt.language.traversal import shape_of
 from mtlopt.optimize.branch_and_bound import each_support, incumbents
+from mtlopt.reuse import left_over
 from mtlopt.sums import methods as solvers
 from mtlopt.sums import reference
 from mtlopt.sums.by_definition import ConicRequest, by_definition
@@ -37,6 +38,7 @@ from mtlopt.sums.model import Declared
 from mtlopt.sums.phase_one import find_inside
 from mtlopt.sums.proof.witness import Witness
 from mtlopt.sums.repair import Proposal, Repair
+from mtlopt.sums.reweighting import is_reweighting
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -64,13 +66,22 @@ class Sum(Declared[Form, Proposal]):
     ) -> None:
         self.statement = Statement(terms, layout, predict)
         self.form = self.statement.form
+        left = left_over() if vet else {}
+        if (earlier := left.get(Sum)) and not is_reweighting(self.statement, earlier.statement):
+            earlier = None
+        if earlier:
+            self.form.take_sizes_from(earlier.form)
         self.form.sizes  # noqa: B018  (found once, for every copy)
         self.check = Check(self.form)
         self.repair = Repair(detached(self.form), self.check.exact_duals.lent)
         self.repair.find_any()
         find_inside(self.repair)
-        if vet and self.form.budget is None and self.form.has_conjugates:
+        if earlier:
+            self.check.exact_duals.take_over(earlier.check.exact_duals)
+            self.repair.take_over(earlier.repair)
+        elif vet and self.form.budget is None and self.form.has_conjugates:
             require_minimum(self.repair, self.statement.layout.tasks)
+        left[Sum] = None if self.repair.suspicion else self
 
     def judge(self, proposal: Proposal, tol: float = CLOSED) -> Evidence:
         return self.check(self.repair.witness(proposal), tol)

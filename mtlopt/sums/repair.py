@@ -67,6 +67,10 @@ class Proposal(NamedTuple):
     multipliers: Array | None = None
 
 
+class Balanced(dict[str, Array]):
+    """Duals whose method vouches for their zero sum, which spares the repair a product with X."""
+
+
 class Repair:
     """It keeps its factorisations from one proposal to the next.
 
@@ -138,7 +142,7 @@ class Repair:
                 return Witness({})
             self._one_sided = []  # to try them again would drop the costly plan that follows
             plan = self.plan(duals)
-            witness = self._summing_to_zero(duals, sizes, plan)
+            witness = self._summing_to_zero(duals, sizes, plan, given)
             if any(summand.function.is_linear for summand in form.summands):
                 if cones:
                     return self._retracted(witness, form.summands, sizes, plan)
@@ -148,6 +152,15 @@ class Repair:
         if not 1 < (gauge := self._gauge(witness.duals)) < math.inf:
             return witness
         return replace(witness, duals={name: y / gauge for name, y in witness.duals.items()})
+
+    def take_over(self, earlier: "Repair") -> None:
+        """The plan for the same sum at other weights, unless its projection reads one of those."""
+        pairs = zip(self.form.summands, earlier.form.summands, strict=True)
+        changed = {own.name for own, other in pairs if own.weight != other.weight}
+        plans, earlier._plans = earlier._plans, {}
+        self._plans = {
+            k: plan for k, plan in plans.items() if changed.isdisjoint(plan[1].free.shapes)
+        }
 
     def forget(self) -> None:
         """Let the next dual find its own basis of the free directions."""
@@ -241,10 +254,17 @@ class Repair:
     def _one_sided(self) -> list[Absorber]:
         return one_sided_bounds(self.form)
 
-    def _summing_to_zero(self, duals: Point, sizes: Sizes, plan: Plan) -> Witness:
+    def _summing_to_zero(
+        self, duals: Point, sizes: Sizes, plan: Plan, given: Point | None = None
+    ) -> Witness:
         allocation, projection = plan
-        witness = projection.witness(duals, sizes)
-        return replace(witness, duals=allocation.absorbed(witness.duals), basic=allocation.basic)
+        witness = replace(projection.witness(duals, sizes), basic=allocation.basic)
+        if isinstance(given, Balanced) and all(
+            name in given and np.linalg.norm(y - given[name]) <= gamma(64) * np.linalg.norm(y)
+            for name, y in witness.duals.items()
+        ):
+            return witness
+        return replace(witness, duals=allocation.absorbed(witness.duals))
 
     def _gauge(self, duals: Point, radii: Point = MappingProxyType({})) -> float:
         """The largest gauge within some radii, allowing for its rounding here and in the check."""

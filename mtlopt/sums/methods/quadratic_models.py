@@ -15,12 +15,11 @@ from mtlopt.arrays import EPSILON, Array, Matrix
 from mtlopt.functions.norms import row_norms
 from mtlopt.optimize.anderson import extrapolation
 from mtlopt.sums.methods import row_passes
+from mtlopt.sums.methods.column_sets import ColumnSet, DenseColumns
 from mtlopt.sums.methods.rows import RowProblem, penalty_value
 
 _EXTRAPOLATION_DEPTH = 5
 _TALL = 8
-# From so many, a loop over the tasks is long enough to be the innermost.
-_MANY_TASKS = 4
 
 
 class QuadraticModel(ABC):
@@ -54,9 +53,13 @@ class QuadraticModel(ABC):
         if (mix := extrapolation(points)) is None:
             return
         W, residual = (np.tensordot(mix, past[1:], 1) for past in (points, residuals))
-        rise = np.vdot(residual - self.residual, residual + self.residual) / 2
-        if rise + penalty_value(W, self.penalties) < penalty_value(self.W, self.penalties):
-            self.W, self.residual = W, residual
+        saving = penalty_value(self.W, self.penalties) - penalty_value(W, self.penalties)
+        if self._rise(W, residual) < saving:
+            self.W, self.residual[...] = W, residual
+
+    def _rise(self, W: Array, residual: Array) -> float:
+        """Of the model without its penalties, on a move to there."""
+        return float(np.vdot(residual - self.residual, residual + self.residual)) / 2
 
     def solution(self) -> Array:
         return self.W
@@ -66,10 +69,10 @@ class _Dense(QuadraticModel):
     """A squared loss on a dense shared design. The intercept is eliminated by centring."""
 
     def __init__(
-        self, problem: RowProblem, features: Array, W: Array, penalties: Array, z: Array
+        self, problem: RowProblem, columns: Array, W: Array, penalties: Array, z: Array
     ) -> None:
-        super().__init__(W[: len(features)], penalties[: len(features)])
-        loss, columns = problem.loss, problem.columns(features)
+        super().__init__(W[: len(columns)], penalties[: len(columns)])
+        loss = problem.loss
         weights, residual = np.broadcast_to(loss.function.metric, (len(z), 1))[:, 0], -z
         self._intercept: Array | None = None
         if problem.spread is not None:
@@ -108,34 +111,43 @@ def _compressed(columns: Array, residual: Array) -> tuple[Array, Array]:
     return short, (residual @ columns.T / lengths) @ vectors / roots
 
 
-class _Stacked(QuadraticModel):
-    """Any smooth loss on dense rows that each have a task, put in the order of their tasks."""
+class _Weighted(QuadraticModel):
+    """Any smooth loss on a dense design.
+
+    Its slopes are exact, and the passes work out only their changes. So single precision, which
+    halves their time, costs a share of the step and nothing of the accuracy at the end.
+    """
 
     def __init__(
-        self, problem: RowProblem, features: Array, W: Array, penalties: Array, u: Array, z: Array
+        self, X: DenseColumns, W: Array, penalties: Array, u: Array, h: Array, slope: Array
     ) -> None:
         super().__init__(W, penalties)
-        loss, (order, starts) = problem.loss, problem.by_task
-        roots = np.sqrt(loss.weight * loss.function.curvature(z))[order]
-        columns = problem.stacked_columns(features) * roots
-        curvatures, has_rows = np.zeros(W.shape), np.diff(starts) > 0
-        curvatures[:, has_rows] = np.add.reduceat(columns**2, starts[:-1][has_rows], axis=1)
-        self._matrix = starts.astype(np.uint64), columns, curvatures
-        self.residual = -u[order] / roots
+        roots, layout = np.sqrt(h := X.by_task(h)), X.layout
+        top, self._slope = roots.max(), slope
+        self._size = float(np.abs(u).max() / top) or 1.0
+        self._matrix = (
+            *layout._replace(columns=X.rough),
+            (roots / top).astype(np.float32),
+            top * X.units[layout.slots],
+            self._size,
+            slope,
+            row_passes.dense_adjoint(*layout, h, True),
+        )
+        self.residual = np.zeros(len(h), np.float32)
 
     def _pass(self) -> float:
-        return row_passes.stacked_pass(*self._matrix, self.residual, self.W, self.penalties)
+        return row_passes.weighted_pass(*self._matrix, self.residual, self.W, self.penalties)
+
+    def _rise(self, W: Array, residual: Array) -> float:
+        return self._size**2 * super()._rise(W, residual) - float(np.vdot(self._slope, W - self.W))
 
 
 class _Sparse(QuadraticModel):
     """Any smooth loss, through the columns of its sparse matrix."""
 
-    def __init__(
-        self, problem: RowProblem, features: Array, W: Array, penalties: Array, u: Array, z: Array
-    ) -> None:
+    def __init__(self, A: Matrix, W: Array, penalties: Array, u: Array, h: Array) -> None:
         super().__init__(W, penalties)
-        loss, A = problem.loss, problem.sparse_columns(features)
-        roots = np.sqrt(loss.weight * loss.function.curvature(z)).ravel()
+        roots = np.sqrt(h).ravel()
         entries = A.data * roots[A.indices]
         curvatures = sp.csc_array((entries**2, A.indices, A.indptr), A.shape).sum(axis=0)
         self._matrix = *_layout(A), entries, curvatures.reshape(W.shape)
@@ -146,16 +158,12 @@ class _Sparse(QuadraticModel):
 
 
 class _Shared(QuadraticModel):
-    """Any smooth loss on a shared design, which is read once for all the tasks."""
+    """Any smooth loss on a sparse shared design, which is read once for all the tasks."""
 
-    def __init__(
-        self, problem: RowProblem, features: Array, W: Array, penalties: Array, u: Array, z: Array
-    ) -> None:
+    def __init__(self, A: Matrix, W: Array, penalties: Array, u: Array, h: Array) -> None:
         super().__init__(W, penalties)
-        loss, A = problem.loss, problem.sparse_columns(features, shared=True)
-        curvatures = np.ascontiguousarray(loss.weight * loss.function.curvature(z))
-        roots = np.sqrt(curvatures)
-        self._matrix = *_layout(A), A.data, roots, A.power(2).T @ curvatures
+        roots = np.sqrt(h := np.ascontiguousarray(h))
+        self._matrix = *_layout(A), A.data, roots, A.power(2).T @ h
         self.residual = np.ascontiguousarray(-u / roots)
 
     def _pass(self) -> float:
@@ -168,13 +176,14 @@ def _layout(A: Matrix) -> tuple[Array, Array]:
 
 
 def quadratic_model(
-    problem: RowProblem, features: Array, W: Array, penalties: Array, u: Array, z: Array
+    problem: RowProblem, X: ColumnSet, W: Array, penalties: Array, z: Array, u: Array, slope: Array
 ) -> QuadraticModel:
-    """The model at the loss's argument z, where its gradient is u."""
-    is_shared, is_dense = problem.design.task is None, not sp.issparse(problem.design.X)
-    if is_shared and is_dense and problem.loss.function.squares is not None and len(features):
-        return _Dense(problem, features, W, penalties, z)
-    if is_dense and not is_shared:
-        return _Stacked(problem, features, W, penalties, u, z)
-    kind = _Shared if is_shared and W.shape[1] >= _MANY_TASKS else _Sparse
-    return kind(problem, features, W, penalties, u, z)
+    """The model at the loss's argument z, where its gradient is u, and `slope` is -X'u."""
+    loss, count = problem.loss, len(W) - (problem.spread is not None)
+    is_plain = problem.design.task is None and loss.function.squares is not None
+    if isinstance(X, DenseColumns) and is_plain and count:
+        return _Dense(problem, X.layout.columns[X.layout.slots[:count]], W, penalties, z)
+    h = loss.weight * loss.function.curvature(z)
+    if isinstance(X, DenseColumns):
+        return _Weighted(X, W, penalties, u, h, slope)
+    return (_Shared if X.is_shared else _Sparse)(X.matrix, W, penalties, u, h)

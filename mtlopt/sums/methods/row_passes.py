@@ -44,29 +44,74 @@ def dense_pass(
 
 
 @compiled(fastmath=_FAST)
-def stacked_pass(
-    starts: Array, columns: Array, curvatures: Array, residual: Array, W: Array, penalties: Array
+def weighted_pass(
+    columns: Array,
+    slots: Array,
+    starts: Array,
+    shifts: Array,
+    roots: Array,
+    units: Array,
+    size: float,
+    slopes: Array,
+    curvatures: Array,
+    residual: Array,
+    W: Array,
+    penalties: Array,
 ) -> float:
-    """For a dense design's columns, in which task t has the samples from `starts[t]` on."""
+    """For a `column_sets.Layout` in single precision, where x_j is units[j] * column * roots.
+
+    `residual` is only the change in r, over `size`, and `slopes` are each x_j . r before any.
+    """
     n_rows, n_tasks = W.shape
     row, hessian, moved = np.empty(n_tasks), np.empty(n_tasks), 0.0
     for j in range(n_rows):
-        column = columns[j]
+        column = columns[slots[j]]
         for t in range(n_tasks):
-            correlation = 0.0
+            correlation, shift = np.float32(0.0), shifts[t]
             for i in range(starts[t], starts[t + 1]):
-                correlation += column[i] * residual[i]
-            row[t] = correlation + curvatures[j, t] * W[j, t]
+                correlation += column[i - shift] * roots[i] * residual[i]
+            row[t] = slopes[j, t] + units[j] * size * correlation + curvatures[j, t] * W[j, t]
             hessian[t] = curvatures[j, t] + 2 * penalties[j, 2]
         _minimize_row(row, hessian, penalties[j, 0], penalties[j, 1])
         for t in range(n_tasks):
-            move = row[t] - W[j, t]
+            move, shift = row[t] - W[j, t], shifts[t]
             if move != 0.0:
-                W[j, t] = row[t]
+                W[j, t], factor = row[t], np.float32(move * units[j] / size)
                 moved += (hessian[t] * move) ** 2
                 for i in range(starts[t], starts[t + 1]):
-                    residual[i] -= move * column[i]
+                    residual[i] -= factor * column[i - shift] * roots[i]
     return math.sqrt(moved)
+
+
+@compiled(fastmath=_FAST)
+def dense_forward(columns: Array, slots: Array, starts: Array, shifts: Array, W: Array) -> Array:
+    """The predictions of a `column_sets.Layout`."""
+    predictions = np.zeros(starts[-1])
+    for j in range(len(slots)):
+        column = columns[slots[j]]
+        for t in range(len(shifts)):
+            weight, shift = W[j, t], shifts[t]
+            if weight != 0.0:
+                for i in range(starts[t], starts[t + 1]):
+                    predictions[i] += weight * column[i - shift]
+    return predictions
+
+
+@compiled(fastmath=_FAST)
+def dense_adjoint(
+    columns: Array, slots: Array, starts: Array, shifts: Array, u: Array, is_squared: bool
+) -> Array:
+    """Each task's products of u with those columns, or with their squares."""
+    sums = np.empty((len(slots), len(shifts)))
+    for j in range(len(slots)):
+        column = columns[slots[j]]
+        for t in range(len(shifts)):
+            total, shift = 0.0, shifts[t]
+            for i in range(starts[t], starts[t + 1]):
+                entry = column[i - shift]
+                total += (entry * entry if is_squared else entry) * u[i]
+            sums[j, t] = total
+    return sums
 
 
 @compiled(fastmath=_FAST)

@@ -1,15 +1,12 @@
 """A smooth loss of one block, under penalties that separate by row."""
 
-from functools import cached_property
-from typing import Any
-
 import numpy as np
-import scipy.sparse as sp
 
-from mtlopt.arrays import Array, Matrix
+from mtlopt.arrays import Array
 from mtlopt.functions.norms import row_norms, shrinkage
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods.projections import as_fit, private_variables
+from mtlopt.sums.repair import Balanced
 
 
 def obstacle(form: Form) -> str | None:
@@ -39,7 +36,6 @@ class RowProblem:
         fit = as_fit(self.loss.argument)
         assert fit is not None
         self.design, self.spread, self.d = fit.design, fit.spread, fit.block.shape[0]
-        self._latest: tuple[Array, Matrix] | None = None
         self._names = [str(part.lone) for part in (fit.block, fit.intercept) if part]
         self._weights = [s.weight * s.function.sparse_group_weights for s in self._others]  # type: ignore[operator]
         self.shape = self.d + len(self._names) - 1, fit.block.shape[1]
@@ -52,58 +48,35 @@ class RowProblem:
     def point(self, W: Array) -> dict[str, Array]:
         return dict(zip(self._names, (W[: self.d], W[-1]), strict=False))
 
-    def columns(self, features: Array) -> Array:
-        """Some columns of a dense shared design, as rows."""
-        return np.ascontiguousarray(self.design.X.take(features, axis=1).T)
-
-    @cached_property
-    def by_task(self) -> tuple[Array, Array]:
-        """The samples in the order of their tasks, and where each task starts and the last ends."""
-        task: Any = self.design.task
-        counts = np.bincount(task, minlength=self.shape[1])
-        return np.argsort(task, kind="stable"), np.append(0, np.cumsum(counts))
-
-    def stacked_columns(self, features: Array) -> Array:
-        """Some columns of a dense design, as rows in that order; then ones for an intercept."""
-        if self._latest is None or not np.array_equal(self._latest[0], features):
-            order = self.by_task[0]
-            columns = np.ones((len(features) + (self.spread is not None), len(order)))
-            columns[: len(features)] = self.design.X.take(features, axis=1).take(order, axis=0).T
-            self._latest = features, columns
-        return self._latest[1]
-
-    def sparse_columns(self, features: Array, *, shared: bool = False) -> Matrix:
-        """The matrix from those rows of W, and then the intercept, to the predictions, as CSC.
-
-        If `shared`, it is the one matrix that every task has.
-        """
-        if self._latest is None or not np.array_equal(self._latest[0], features):
-            design, spread = self.design, self.spread
-            A = sp.csr_array(design.X[:, features]) if shared else design.matrix(features)
-            if spread is not None:
-                ones = sp.csr_array(np.ones((A.shape[0], 1))) if shared else spread.matrix()
-                A = sp.hstack([A, ones], format="csr")
-            self._latest = features, sp.csc_array(A)
-        return self._latest[1]
-
     def slope(self, u: Array) -> Array:
         G = -self.design.adjoint(u)
         return G if self.spread is None else np.vstack([G, -self.spread.adjoint(u)])
 
-    def value(self, W: Array, z: Array) -> float:
-        return self.loss.weight * self.loss.function.value(z) + penalty_value(W, self.penalties)
+    @np.errstate(over="ignore")  # a trial step may overshoot, to inf
+    def fit(self, z: Array) -> float:
+        return self.loss.weight * self.loss.function.value(z)
+
+    def dual(self, z: Array) -> Array:
+        return self.loss.weight * self.loss.function.gradient(z)
 
     def duals(self, u: Array, slope: Array) -> dict[str, Array]:
-        """They cancel the loss's gradient: l1 all that it can, then row_sparse, then ridge."""
+        """They cancel the loss's gradient: l1 all that it can, then row_sparse, then ridge.
+
+        Where there is no ridge, the norms share what is left, in proportion to their weights.
+        """
         slope, penalties = slope[: self.d], self.penalties[: self.d]
-        rest = beyond_l1(slope, penalties)
+        rest, norms = beyond_l1(slope, penalties), penalties[:, 0] + penalties[:, 1]
         passed_on, duals = shrinkage(row_norms(rest), penalties[:, 1]), {self.loss.name: u}
+        to_norms = passed_on * (penalties[:, 2] == 0) / np.where(norms, norms, 1)
         for summand, weights in zip(self._others, self._weights, strict=True):
             l1, l2, squares = (weights / np.where(penalties, penalties, 1)).T
-            duals[summand.name] = rest * (l2 * (1 - passed_on) + squares * passed_on)[:, None]
+            shares = l2 * (1 - passed_on) + squares * passed_on
+            shares += (weights[:, 0] + weights[:, 1]) * to_norms
+            duals[summand.name] = rest * shares[:, None]
             if l1.any():
                 duals[summand.name] += (slope - rest) * l1[:, None]
-        return duals
+        # With no penalty on a row, only a slope of zero is cancelled.
+        return Balanced(duals) if np.all(norms + penalties[:, 2]) else duals
 
 
 def penalty_value(W: Array, penalties: Array) -> float:

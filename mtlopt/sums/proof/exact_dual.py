@@ -61,6 +61,10 @@ class ExactDuals:
 
         return self._cached("structure", list(basic.items()), build)
 
+    def take_over(self, earlier: "ExactDuals") -> None:
+        """From a form that differs as `reweighting` allows. Nothing kept may depend on a weight."""
+        self._cache = dict(earlier._cache)
+
     def lent(self, basic: Point) -> FreeDirections:
         """A copy of the free directions, which spares a repair from finding them again."""
         return detached(self.structure({name: np.array(m, bool) for name, m in basic.items()})[1])
