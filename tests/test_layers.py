@@ -99,7 +99,7 @@ def test_a_check_rests_on_its_form_functions_and_linear_algebra_alone():
     assert {f"mtlopt.{family}.check" for family in FAMILIES} <= set(checks)
     direct = {used for module in checks for used in graph.successors(module)} - set(checks)
     outside = {package_of(used) for used in direct if part_of(used) != "algebra"}
-    assert outside <= {"functions", "linalg", "arrays", "threads"}
+    assert outside <= {"functions", "linalg", "arrays", "threads", "clock"}
 
 
 def test_no_fast_solver_imports_cvxpy_or_the_reference():

@@ -16,17 +16,15 @@ from mtlopt.linalg.rounding import power_of_two
 _CLOSE, _STEPS = 1e-4, 6
 
 
-class NormalEquations:
-    """Solves `M' diag(weights) M x = r`, where the weights may also be a sparse matrix.
+class FactoredGram:
+    """Solves with a semidefinite matrix, whose columns have about these squared lengths.
 
-    The columns are brought to about unit length by powers of two, so their units do not matter.
+    They are brought to about unit length by powers of two, so their units do not matter.
     """
 
-    def __init__(self, M: Matrix, weights: Matrix) -> None:
-        self._M, self._transposed, self._weights = M, M.T, weights
-        H = M.T @ (weights @ M) if sp.issparse(weights) else gram(scaled(M, np.sqrt(weights), None))
+    def __init__(self, H: Matrix, squares: Array) -> None:
         H = densified_if_full(H) if sp.issparse(H) else H
-        self._scale = (H.diagonal() > 0) / power_of_two(np.sqrt(np.abs(H.diagonal())))
+        self._scale = (squares > 0) / power_of_two(np.sqrt(np.abs(squares)))
         identity = sp.eye_array(H.shape[0], format="csr") if sp.issparse(H) else np.eye(len(H))
         H = scaled(H, self._scale, self._scale) + REGULARIZATION * identity
         self._factor = (
@@ -50,6 +48,15 @@ class NormalEquations:
         if isinstance(self._factor, tuple):
             return scipy.linalg.lu_solve(self._factor, r, 0, True, False)
         return self._factor.solve(r)
+
+
+class NormalEquations(FactoredGram):
+    """Solves `M' diag(weights) M x = r`, where the weights may also be a sparse matrix."""
+
+    def __init__(self, M: Matrix, weights: Matrix) -> None:
+        self._M, self._transposed, self._weights = M, M.T, weights
+        H = M.T @ (weights @ M) if sp.issparse(weights) else gram(scaled(M, np.sqrt(weights), None))
+        super().__init__(H, H.diagonal())
 
     def polished(self, r: Array) -> Array:
         """Then by conjugate gradients on M itself, which has the digits that squaring loses."""

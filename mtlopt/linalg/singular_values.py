@@ -29,12 +29,16 @@ def least_singular_value(Q: Matrix) -> float:
     if not Q.shape[1]:
         return math.inf
     Q = densified_if_full(Q) if sp.issparse(Q) else Q
-    gram, error = blocks.gram(Q), _product_error(Q.T)
+    return math.sqrt(least_eigenvalue(blocks.gram(Q), _product_error(Q.T))) * (1 - 4 * UNIT)
+
+
+def least_eigenvalue(gram: Matrix, error: float) -> float:
+    """At most that of any matrix within `error` of this symmetric one, in norm; or else 0."""
     if sp.issparse(gram) and (gram.shape[0] < _SMALL_ORDER or 4 * gram.nnz > gram.shape[0] ** 2):
         gram = gram.toarray()
-    if not math.isfinite(error):
+    if not (math.isfinite(error) and gram.diagonal().min() > 0):
         return 0.0
-    return math.sqrt(max(_least_eigenvalue(gram, error) - error, 0.0)) * (1 - 4 * UNIT)
+    return max(_least_eigenvalue(gram, error) - error, 0.0)
 
 
 def semidefinite_shift(S: Matrix) -> float:

@@ -22,15 +22,17 @@ from typing import NamedTuple
 import numpy as np
 
 from mtlopt.arrays import Array, preview
+from mtlopt.clock import OutOfTimeError
 from mtlopt.errors import InfeasibleError
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.rounding import gamma
 from mtlopt.sums.feasibility.bounds import Bounds, exact_multipliers
 from mtlopt.sums.feasibility.constraints import Feasibility
 from mtlopt.sums.feasibility.dual_residual import Absorber, Absorbers, Allocation
-from mtlopt.sums.feasibility.one_sided import has_time_to_project, moved_inside, one_sided_bounds
-from mtlopt.sums.feasibility.orthogonality import Projection, Sizes, refuse_if_too_many
+from mtlopt.sums.feasibility.one_sided import moved_inside, one_sided_bounds
+from mtlopt.sums.feasibility.orthogonality import Projection, Sizes
 from mtlopt.sums.feasibility.points import HiddenNodes, uncentred
+from mtlopt.sums.feasibility.task_projection import projection_for
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.basic_duals import BasicDuals
 from mtlopt.sums.proof.branches import AFFINE_PARTS, has_slack_variables, lagrangian
@@ -124,6 +126,12 @@ class Repair:
 
     def duals(self, x: Point, given: Point) -> Witness:
         """Duals that sum to zero and lie in their domains, as nearly as can be managed."""
+        try:
+            return self._duals(x, given)
+        except OutOfTimeError:
+            return Witness({})
+
+    def _duals(self, x: Point, given: Point) -> Witness:
         form, duals, sizes = self.form, {}, dict[str, Array | float]()
         if not form.has_conjugates:
             return Witness({})
@@ -138,11 +146,9 @@ class Repair:
         duals |= self._complementary(x, duals)
         cones = [summand for summand in form.summands if summand.function.cone]
         if cones or (witness := self._by_one_sided_bounds(duals, sizes)) is None:
-            if not has_time_to_project(form, self._one_sided):
-                return Witness({})
-            self._one_sided = []  # to try them again would drop the costly plan that follows
             plan = self.plan(duals)
             witness = self._summing_to_zero(duals, sizes, plan, given)
+            self._one_sided = []  # to try them again would drop this costly plan
             if any(summand.function.is_linear for summand in form.summands):
                 if cones:
                     return self._retracted(witness, form.summands, sizes, plan)
@@ -171,9 +177,8 @@ class Repair:
         masks = self._absorbers.masks(duals) + [bound.capacity > 0 for bound in bounds]
         if (key := b"".join(mask.tobytes() for mask in masks)) not in self._plans:
             allocation = Allocation(self.form, [*self._absorbers.each, *bounds], masks)
-            refuse_if_too_many(self.form, allocation.basic)
             free = self._lend(allocation.basic)
-            self._plans = {key: (allocation, Projection(self.form, free, allocation.flowing))}
+            self._plans = {key: (allocation, projection_for(self.form, free, allocation))}
         return self._plans[key]
 
     @cached_property
@@ -335,9 +340,10 @@ class Repair:
 
     @cached_property
     def _by_projection(self) -> Plan:
-        refuse_if_too_many(self.form, {})
         free = FreeDirections(self.form, BasicDuals(self.form, {}).free)
-        return Allocation(self.form, [], []), Projection(self.form, free)
+        return (allocation := Allocation(self.form, [], [])), projection_for(
+            self.form, free, allocation
+        )
 
     def _refuse_if_proved(self, x: Point, duals: Point) -> None:
         alone = constraints_of(self.form)

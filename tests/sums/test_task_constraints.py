@@ -1,19 +1,17 @@
 """Constraints within each task, and dense ones across tasks, against bare CVXPY."""
 
-import math
-
 import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import mtlopt as mo
-from mtlopt.clock import due_by
+from mtlopt.clock import OutOfTimeError, due_by
 from mtlopt.core.problem import program_of
 from mtlopt.sums.algebra.row_blocks import RowBlocks
 from mtlopt.sums.feasibility import one_sided
 from mtlopt.sums.methods import task_system
-from mtlopt.sums.repair import Proposal
+from mtlopt.sums.repair import Proposal, Repair
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtlopt.InterceptWarning")
 
@@ -71,8 +69,14 @@ def test_a_singular_gram_matrix_does_no_harm(as_if_large):
     ("kind", "method"), [("nonnegative", "active_set"), ("simplex", "admm"), ("capped", "admm")]
 )
 def test_one_sided_bounds_leave_no_free_direction(kind, method, as_if_large, monkeypatch, tmp_path):
-    monkeypatch.setattr(one_sided, "_SECONDS_PER_ENTRY", math.inf)  # never the other way
-    problem, optimum = stated(kind)
+    (problem, optimum), plan = stated(kind), Repair.plan
+
+    def never_the_other_way(repair, duals, bounds=()):
+        if not bounds:
+            raise OutOfTimeError
+        return plan(repair, duals, bounds)
+
+    monkeypatch.setattr(Repair, "plan", never_the_other_way)
     solution = problem.solve(method=method, time_limit=60)
     assert solution.status == "optimal"
     assert solution.bound <= optimum * (1 + 1e-8)

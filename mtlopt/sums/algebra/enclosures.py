@@ -14,7 +14,19 @@ from mtlopt.arrays import Array, Matrix
 from mtlopt.linalg.affine import Affine, Point
 from mtlopt.linalg.designs import Design, Part
 from mtlopt.linalg.maps import LinearMap, Sized
-from mtlopt.linalg.rounding import UNIT, accurate_product, gamma, lost_in_sum
+from mtlopt.linalg.rounding import (
+    UNIT,
+    accurate_dots,
+    accurate_matmul,
+    accurate_product,
+    gamma,
+    lost_in_sum,
+)
+from mtlopt.threads import spans
+
+# From so many entries, a design's sparse matrix takes too long to form.
+_MANY = 100_000
+_ROWS_AT_ONCE, _CACHED = 256, 1 << 14
 
 
 class Enclosed(NamedTuple):
@@ -106,13 +118,39 @@ def own_terms(affine: Affine, sizes: Point) -> Array:
 def _accurate_images(outer: LinearMap, value: Array, error: Array) -> list[tuple[Array, Array]]:
     if outer.intercepts:
         return [(outer.forward(value), outer.forward(error))]
-    factors = [outer.factors(_column(value))]
-    if design := _centred(outer):
-        factors.append(design.factors(_column(value), "lost"))
-    images = [accurate_product(left, right.toarray().ravel()) for left, right in factors]
+    if isinstance(outer, Design) and outer.nonzeros >= _MANY and not sp.issparse(outer.X):
+        images = [_dense_image(outer, value)]
+    else:
+        factors = [outer.factors(_column(value))]
+        if design := _centred(outer):
+            factors.append(design.factors(_column(value), "lost"))
+        images = [accurate_product(left, right.toarray().ravel()) for left, right in factors]
     shaped = [(a.reshape(outer.target), b.reshape(outer.target)) for a, b in images]
     carried = outer.forward_size(error).size if error.any() else 0.0
     return [(shaped[0][0], shaped[0][1] + carried), *shaped[1:]]
+
+
+def _dense_image(design: Design, W: Array) -> tuple[Array, Array]:
+    """The same without a sparse matrix, a few rows at a time, on the features that are in use."""
+    used = np.flatnonzero(W.any(axis=1))
+    W, (value, error) = W[used], np.zeros((2, *design.target))
+    for rows in spans(len(value) * bool(len(used)), max(_ROWS_AT_ONCE, _CACHED // (len(used) + 1))):
+        task = None if design.task is None else design.task[rows]
+        X = design.X[rows][:, used]
+        if task is None:
+            value[rows], error[rows] = accurate_matmul(X, W)
+        else:
+            value[rows], error[rows] = accurate_dots(X.T, W[:, task])
+        if design.uncentred is not None:
+            raw, means = design.uncentred[0][rows][:, used], design.uncentred[1][used]
+            lost = lost_in_sum(raw, -(means[:, 0] if task is None else means[:, task].T))
+            more, size = (
+                A @ B if task is None else np.einsum("ij,ji->i", A, B[:, task])
+                for A, B in ((lost, W), (np.abs(lost), np.abs(W)))
+            )
+            error[rows] += gamma(len(used)) * size + np.abs(lost_in_sum(value[rows], more))
+            value[rows] += more
+    return value, error
 
 
 def _centred(outer: LinearMap) -> Design | None:

@@ -4,7 +4,7 @@ It has none if some free direction costs nothing in any summand, and yet lowers 
 moves an entry of a loss such as the logistic, which falls forever.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,6 +15,7 @@ from mtlopt.linalg.affine import Point
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
 from mtlopt.sums.feasibility.constraints import Feasibility
 from mtlopt.sums.feasibility.singularity import require_nonsingular
+from mtlopt.sums.feasibility.task_equations import TaskEquations
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.free_directions import FreeDirections
 from mtlopt.sums.proof.rays import asymptotic, cone_of, is_descent, never_rising, recession_signs
@@ -36,10 +37,12 @@ def require_minimum(repair: Repair, tasks: Sequence[object]) -> None:
     if not (free := repair.plan()[1].free).shapes or not free.basis:
         return
     cones = {s: cone_of(s) for s in form.summands if s.name in free.shapes}
+    if not any(s.function.is_linear for s in falling) and _is_held_task_by_task(free, cones):
+        return
     moves = {cone: cone.argument.matrix(free.basis, free.count) for cone in cones.values()}
     for summand in (s for s in falling if s in cones and not s.function.is_linear):
         M, signs = moves[cones[summand]], recession_signs(cones[summand]).ravel()
-        if not _has_interior_dual(M, signs) and (ray := _ray(form, free, moves, signs @ M)):
+        if not _is_held(M, signs) and (ray := _ray(form, free, moves, signs @ M)):
             cause = f"{summand.function.separation[1]} along a direction that no penalty reaches"
             _refuse(repair, summand, ray, f"{cause}. Add a small ridge")
     linear = {s: moves.pop(cones[s]) for s in falling if s in cones and s.function.is_linear}
@@ -94,11 +97,35 @@ def _require_held_intercepts(repair: Repair, summand: Summand, tasks: Sequence[o
                 _refuse(repair, summand, ray, cause)
 
 
-def _has_interior_dual(M: Matrix, signs: Array) -> bool:
-    """Look for y with M'y = 0, of these strict signs. Then there is no ray (Stiemke's lemma)."""
-    M, y, D = densified_if_full(M), signs.copy(), np.ones(len(signs))
+def _is_held(M: Matrix, signs: Array) -> bool:
+    M = densified_if_full(M)
+    return _has_interior_dual(lambda y, D: M @ NormalEquations(M, D).solve(M.T @ y), signs, 1.0)
+
+
+def _is_held_task_by_task(free: FreeDirections, cones: dict[Summand, Summand]) -> bool:
+    """The same for all the summands at once, without forming M."""
+    if (M := free.by_task) is None or any(
+        s.function.is_linear or s.function.recession_inequalities(s.argument.shape) for s in cones
+    ):
+        return False
+    ways = {s.name: cone.function.recession(cone.argument.shape) for s, cone in cones.items()}
+    rises, falls = (free.joined({name: way[k] for name, way in ways.items()}) for k in (0, 1))
+    signs, counts = 1.0 * rises - falls, M.is_movable & ~(rises & falls)
+    return _has_interior_dual(
+        lambda y, D: M.times(TaskEquations(M, D).solve(M.adjoint(y))), signs * counts, 1.0 * counts
+    )
+
+
+def _has_interior_dual(
+    fitted: Callable[[Array, Array], Array], signs: Array, counts: Array | float
+) -> bool:
+    """Look for y with M'y = 0, of these strict signs. Then there is no ray (Stiemke's lemma).
+
+    `fitted(y, D)` is M (M'D M)^-1 M'y. Rows that do not count have y = 0.
+    """
+    y, D = signs.copy(), np.ones(len(signs))
     for _ in range(20):
-        change = M @ NormalEquations(M, D).solve(M.T @ y)
+        change = fitted(y, D * counts) * counts
         shares = signs * change  # of each one-sided entry's size
         if shares.max() < 0.5:
             return True

@@ -1,30 +1,27 @@
 """Letting a bound such as W >= 0 absorb the dual residual, which it can only from inside its cone.
 
-Otherwise every entry of W is a free direction, and the repair and the check both form the matrix of
-all tasks' predictions. But the check accepts a basic dual of one sign too, if it is further from
-zero than the rounding that it must cancel. Where it is not, another constraint may help whose rows
+Otherwise every entry of W is a free direction, and the repair and the check both factorise each
+task's Gram matrix. But the check accepts a basic dual of one sign too, if it is further from zero
+than the rounding that it must cancel. Where it is not, another constraint may help whose rows
 share no entry, as in W.sum(axis=0) == 1: each row's dual moves by what its worst entry lacks.
 """
 
 import math
-import time
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array
-from mtlopt.clock import due
 from mtlopt.linalg.affine import Point, summed, times
 from mtlopt.linalg.maps import Sized
 from mtlopt.linalg.rounding import gamma
 from mtlopt.sums.feasibility.dual_residual import Absorber
 from mtlopt.sums.form import Form, Summand
 
-#: With fewer entries in that matrix, projecting on it is quick, and gives the better bound.
+#: With fewer entries in the free directions' matrix, projecting is quick and bounds better.
 MANY_ENTRIES = 1_000_000
 # In roundings of the residual. The check's correction in the free directions adds a few.
 _MARGIN = 4.0
-_SECONDS_PER_ENTRY = 5e-7
 
 
 def one_sided_bounds(form: Form) -> list[Absorber]:
@@ -36,12 +33,6 @@ def one_sided_bounds(form: Form) -> list[Absorber]:
         if _entries(form, name) >= MANY_ENTRIES and (signs := dual_signs(form, s)).any():
             found[name] = Absorber(s, name, np.abs(signs))
     return [] if any(s.function.is_linear for s in form.summands) else list(found.values())
-
-
-def has_time_to_project(form: Form, bounds: list[Absorber]) -> bool:
-    """Whether that matrix could be formed and factorised before the repair is due."""
-    entries = sum(_entries(form, bound.variable) for bound in bounds)
-    return not entries or time.perf_counter() + entries * _SECONDS_PER_ENTRY <= due()
 
 
 def _entries(form: Form, variable: str) -> int:

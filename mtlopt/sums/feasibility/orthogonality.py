@@ -11,10 +11,12 @@ the roots of D as its widths.
 
 import math
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
+from mtlopt.clock import check_time
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full, scaled
 from mtlopt.linalg.maps import LinearMap
@@ -45,13 +47,14 @@ class Projection:
         flowing: The summands whose duals will yet take on flows, and so must not be fixed at zero.
     """
 
+    _columns: Any
+
     def __init__(self, form: Form, free: FreeDirections, flowing: Collection[str] = ()) -> None:
         self.form, self.free = form, free
         self._summands = [summand for summand in form.summands if summand.name in free.shapes]
         self._sizes = {s.name: form.size_of(s) for s in self._summands}
         if free.shapes:
             self._reset()
-            self._component = free.columns.row_component
             self._may_vanish = free.joined({name: np.ones(()) for name in flowing}) == 0
             sets = (s for s in self._summands if s.function.indicator)
             both_ways = {s.name: s.function.dual_radius(self._sizes[s.name]) for s in sets}
@@ -109,6 +112,7 @@ class Projection:
 
     def _reset(self) -> None:
         self._use(Basis(self.free.columns))
+        self._component = self.free.columns.row_component
         # Such a column is well conditioned, and dependent all the same.
         self._is_suspect = self.free.count > self.free.n_constants and self.form.has_noise
 
@@ -117,12 +121,12 @@ class Projection:
         self._basis, self._is_kept = basis, np.ones(self.free.count, bool)
         if basis.aliasing is not None:
             self._is_kept[basis.aliasing.fixed] = False
-        self._matrix = basis.columns.matrix
+        self._columns, self._matrix = basis.columns, basis.columns.matrix
         if not self._is_orthogonal:
             self._matrix = densified_if_full(
                 scaled(self._matrix, np.ones(self._matrix.shape[0]), 1.0 * self._is_kept)
             )
-        self._factor: tuple[Array, NormalEquations | None] | None = None
+        self._factor: tuple[Array, Any] | None = None
 
     @property
     def _is_orthogonal(self) -> bool:
@@ -145,27 +149,31 @@ class Projection:
         return y, D
 
     def _projected(self, y: Array, given: Array, D: Array, sizes: Sizes) -> tuple[Array, Array]:
-        columns, previous = self._basis.columns, math.inf
+        columns, previous = self._columns, math.inf
         first = np.maximum(columns.magnitudes(y), np.finfo(float).tiny)
         for _ in range(_MOST_ROUNDS):
+            if self.free.is_large:
+                check_time()
             residual = columns.adjoint(y) * self._is_kept
             is_off = np.abs(residual) > EPSILON * columns.magnitudes(y)
             size = float(np.max(np.abs(residual) / first, where=is_off, initial=0.0))
             if not 0 < size < 0.9 * previous:
                 break
-            D, equations = self._factorized(D)
-            if equations is None:
-                squares = columns.squared_lengths(D)
-                step = np.divide(residual, squares, out=np.zeros(len(squares)), where=squares > 0)
-            else:
-                step = equations.polished(residual)
-            moved = y - D * (self._matrix @ step)
+            D = self._factorized(D)[0]
+            moved = y - D * self._direction(residual, D)
             y = self._admissible(moved, sizes)
             # An entry that left its cone, or was cancelled, is held at zero from now on.
             is_held = ((y != moved) | self._cancelled(y, given, sizes)) & (D > 0)
             y, D = np.where(is_held, 0.0, y), D * ~is_held if is_held.any() else D
             previous = math.inf if is_held.any() else size
         return y, D
+
+    def _direction(self, residual: Array, D: Array) -> Array:
+        """M (M'D M)^-1 times the residual."""
+        if (equations := self._factorized(D)[1]) is not None:
+            return self._matrix @ equations.polished(residual)
+        squares = self._columns.squared_lengths(D)
+        return self._matrix @ np.divide(residual, squares, out=0 * squares, where=squares > 0)
 
     def _cancelled(self, y: Array, given: Array, sizes: Sizes) -> Array:
         """Those that only an exact zero fits: entries of one sign, and whole components."""
@@ -206,15 +214,18 @@ class Projection:
         D *= self._component < self.free.count
         return D / (D.max() or 1.0)
 
-    def _factorized(self, D: Array) -> tuple[Array, NormalEquations | None]:
+    def _factorized(self, D: Array) -> tuple[Array, Any]:
         """A similar D, and its equations; None where they are diagonal."""
         last = self._factor
         if last is None or (
             D is not last[0] and np.any(np.maximum(D, last[0]) > _SIMILAR * np.minimum(D, last[0]))
         ):
-            equations = None if self._is_orthogonal else NormalEquations(self._matrix, D)
-            last = self._factor = D, equations
+            last = self._factor = None  # which frees its memory first
+            last = self._factor = D, self._equations(D)
         return last
+
+    def _equations(self, D: Array) -> Any:
+        return None if self._is_orthogonal else NormalEquations(self._matrix, D)
 
 
 def refuse_if_too_many(form: Form, basic: Point) -> None:

@@ -7,6 +7,8 @@ exact_dual.py       the box that holds an exactly feasible dual, from the next t
 basic_duals.py      the entries of the duals that can be solved for directly
 free_directions.py  the equations that they leave
 correction.py       how far the duals move to solve those, by a least singular value
+task_columns.py     the same equations where they are many: a block for each task, and a border
+task_correction.py  the same correction for those
 aliasing.py         the one convention, for columns that are dependent to within rounding
 rays.py             infeasible, unbounded, or without a minimum
 """

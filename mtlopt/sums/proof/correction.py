@@ -22,8 +22,8 @@ from mtlopt.linalg.rounding import accurate_product, gamma, power_of_two
 from mtlopt.linalg.singular_values import least_singular_value
 
 _TINY = np.finfo(float).tiny
-# A sum of squares below this may have lost its terms to underflow.
-_LEAST_SQUARES = _TINY**0.75
+#: A sum of squares below this may have lost its terms to underflow.
+LEAST_SQUARES = _TINY**0.75
 
 
 class Sensitivity(NamedTuple):
@@ -96,7 +96,7 @@ class Columns:
         """D_i / s min(1, |Q_i| / s), for the kept columns; None unless some s > 0 is proved."""
         D = D / (D.max() or 1.0)
         squares = self.squared_lengths(D**2)
-        if not np.all(squares[kept] > _LEAST_SQUARES):
+        if not np.all(squares[kept] > LEAST_SQUARES):
             return None
         scales = np.divide(1, np.sqrt(squares), out=np.zeros(len(kept)), where=kept)
         s = 1 - gamma(len(D) + 8)  # of orthogonal columns, which the scales make of unit length

@@ -16,6 +16,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.clock import OutOfTimeError, due, until
 from mtlopt.core.evidence import Coordinate
 from mtlopt.core.isolation import detached
 from mtlopt.linalg.affine import Point, summed, times
@@ -26,6 +27,7 @@ from mtlopt.sums.proof.aliasing import NullResiduals, spares_intercepts
 from mtlopt.sums.proof.basic_duals import BasicDuals
 from mtlopt.sums.proof.correction import Columns
 from mtlopt.sums.proof.free_directions import FreeDirections
+from mtlopt.sums.proof.task_correction import task_sensitivity
 from mtlopt.sums.proof.witness import Witness
 
 T = TypeVar("T")
@@ -99,6 +101,19 @@ class ExactDuals:
         """Step 2, and what it takes as fixed at 0. A row outside the support is no part of M'y."""
         y, widths = free.joined(duals), free.joined(witness.widths)
         support = (y != 0) | (widths > 0)
+        radius = free.joined(radii) if radii else None
+        if (tasks := free.by_task) and witness.aliasing is None and witness.preconditioner is None:
+            kept = tasks.meets(support)
+            try:
+                with until(due()):
+                    key = [tasks, kept, widths]
+                    found = self._cached(
+                        "tasks", key, lambda: task_sensitivity(tasks, widths, kept)
+                    )
+                    if found is not None:
+                        return free.split(found.radii(tasks.residual(y, radius, is_accurate))), ()
+            except OutOfTimeError:
+                return None
         kept = free.columns.meets(support)
         if (aliased := self._aliased(free, witness, support)) is None:
             return None
@@ -119,7 +134,7 @@ class ExactDuals:
         )
         if sensitivity is None:
             return None
-        residual = columns.residual(y, free.joined(radii) if radii else None, is_accurate)
+        residual = columns.residual(y, radius, is_accurate)
         return free.split(columns.radii(sensitivity, residual)), aliased
 
     def _aliased(

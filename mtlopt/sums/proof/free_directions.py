@@ -9,14 +9,16 @@ rounded it, so the exact M is what is stored plus what was lost, and both are ke
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.core.evidence import Coordinate
-from mtlopt.linalg.affine import Point
+from mtlopt.linalg.affine import Affine, Point
 from mtlopt.linalg.designs import Design, Part
 from mtlopt.linalg.least_squares import densified_if_full
 from mtlopt.linalg.rounding import accurate_matmul, gamma
@@ -27,8 +29,20 @@ from mtlopt.sums.algebra.enclosures import (
     stacked,
     summed_errors,
 )
-from mtlopt.sums.form import Form
+from mtlopt.sums.algebra.panels import as_panel
+from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.correction import Columns
+from mtlopt.sums.proof.task_columns import Rows, TaskColumns
+
+#: With fewer entries from designs, one sparse matrix is the quicker.
+MANY_ENTRIES = 100_000
+
+
+class _Whole(NamedTuple):
+    stored: Enclosed
+    lost: Enclosed | None
+    columns: Columns
+    is_rotated: Array
 
 
 class FreeDirections:
@@ -40,7 +54,9 @@ class FreeDirections:
         basis: The rows of N for each variable, with as many columns as M.
         spans: The columns of each variable.
         shapes: Of the summands that have rows in M, by name.
-        is_rotated: Which rows are those of a factored quadratic.
+        size: About the entries that designs have in M.
+        is_large: Whether those are many. Then M is formed only if something asks for it.
+        by_task: A large M without forming it, if its designs allow that.
     """
 
     def __init__(self, form: Form, free: Mapping[str, Matrix]) -> None:
@@ -65,15 +81,71 @@ class FreeDirections:
             for name, span in self.spans.items()
             for N in [free[name]]
         }
-        rows = self._rows(form, "stored") if self.count else {}
-        self.shapes = {s.name: s.argument.shape for s in form.summands if s.name in rows}
-        if rows:
-            self._ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1]
-            errors = {s.name: np.array(s.function.relative_error) for s in form.summands}
-            self.is_rotated = self.joined(errors) > 0
-            self.stored = stacked(list(rows.values()))
-            self._lost = self._matrix(form, "lost") if self.count > self.n_constants else None
-            self.columns = Columns(*self._with_lost())
+        self.size = sum(sizes := [self._size(s.argument) for s in form.summands])
+        self.is_large = self.size >= MANY_ENTRIES
+        self.by_task: TaskColumns | None = None
+        large = [s for s, size in zip(form.summands, sizes, strict=True) if size and self.is_large]
+        small = [s for s in form.summands if s not in large and self.count]
+        rows = self._rows(small, "stored")
+        self.shapes = {
+            s.name: s.argument.shape for s in form.summands if s.name in rows or s in large
+        }
+        if not self.shapes:
+            return
+        self._ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1]
+        if large:
+            self._form = form
+            self.by_task = None if grouped else self._by_task(form, large, rows)
+        else:
+            self._formed = self._whole(form, stacked(list(rows.values())))
+
+    @property
+    def stored(self) -> Enclosed:
+        return self._formed.stored
+
+    @property
+    def columns(self) -> Columns:
+        return self._formed.columns
+
+    @property
+    def is_rotated(self) -> Array:
+        """Which rows are those of a factored quadratic."""
+        return self._formed.is_rotated
+
+    @cached_property
+    def _formed(self) -> _Whole:
+        return self._whole(self._form, self._padded(self._rows(self._form.summands, "stored")))
+
+    def _whole(self, form: Form, stored: Enclosed) -> _Whole:
+        lost = self._matrix(form, "lost") if self.count > self.n_constants else None
+        errors = {s.name: np.array(s.function.relative_error) for s in form.summands}
+        return _Whole(stored, lost, Columns(*_with_lost(stored, lost)), self.joined(errors) > 0)
+
+    def _size(self, argument: Affine) -> int:
+        """About the entries that its own designs would have in M."""
+        return sum(
+            outer.nonzeros * self.basis[name].nnz // self.basis[name].shape[0]
+            for outer, inner in argument.routes
+            if outer.per_task
+            for name in inner.names
+            if name in self.basis
+        )
+
+    def _by_task(
+        self, form: Form, large: list[Summand], rows: dict[str, Enclosed]
+    ) -> TaskColumns | None:
+        """The other summands' rows are given."""
+        parts = {}
+        for summand in large:
+            if (found := as_panel(summand.argument, self.basis)) is None:
+                return None
+            parts[summand.name] = Rows(found[0], Enclosed(found[1]))
+        if len({panel.n_tasks for panel, _ in parts.values() if panel}) > 1:
+            return None
+        lost = self._rows([s for s in form.summands if s.name in rows], "lost")
+        parts |= {name: Rows(None, _with_lost(own, lost.get(name))) for name, own in rows.items()}
+        columns = TaskColumns([parts[name] for name in self.shapes])
+        return columns if columns.is_usable else None
 
     def uncentred(self, form: Form) -> Enclosed:
         """M with the user's own columns."""
@@ -86,8 +158,9 @@ class FreeDirections:
 
     def _matrix(self, form: Form, part: Part) -> Enclosed | None:
         """M with that part of each centred design; None if nothing is left of it."""
-        if not (rows := self._rows(form, part)):
-            return None
+        return self._padded(rows) if (rows := self._rows(form.summands, part)) else None
+
+    def _padded(self, rows: dict[str, Enclosed]) -> Enclosed:
         empty = {
             n: Enclosed(sp.csr_array((math.prod(s), self.count))) for n, s in self.shapes.items()
         }
@@ -96,9 +169,9 @@ class FreeDirections:
     def times(self, R: Matrix) -> Enclosed:
         """M R, with the extra bits that a product of nearly dependent columns needs."""
         product = accurately_times(self.stored, R)
-        if self._lost is None:
+        if self._formed.lost is None:
             return product
-        lost, error = self._lost
+        lost, error = self._formed.lost
         rounding = gamma(self.count) * abs(lost)
         return product + Enclosed(
             lost @ R, (rounding if error is None else rounding + error) @ abs(R)
@@ -129,9 +202,9 @@ class FreeDirections:
         parts = zip(self.shapes.items(), np.split(by_row, self._ends), strict=True)
         return {name: part.reshape(shape) for (name, shape), part in parts}
 
-    def _rows(self, form: Form, part: Part) -> dict[str, Enclosed]:
+    def _rows(self, summands: Iterable[Summand], part: Part) -> dict[str, Enclosed]:
         rows = {}
-        for summand in form.summands:
+        for summand in summands:
             terms = [enclosed_matrix(summand.argument, self.basis, part)]
             if (levels := self._levels.get(summand.name)) is not None and part != "lost":
                 ones = np.ones(len(levels)), levels, np.arange(len(levels) + 1)
@@ -140,12 +213,12 @@ class FreeDirections:
                 rows[summand.name] = sum(present[1:], present[0])
         return rows
 
-    def _with_lost(self) -> Enclosed:
-        """What centring lost counts as an error, unless a preconditioner would magnify it."""
-        if self._lost is None:
-            return self.stored
-        errors = [abs(self._lost.matrix), self._lost.error, self.stored.error]
-        return Enclosed(self.stored.matrix, summed_errors(*errors))
+
+def _with_lost(stored: Enclosed, lost: Enclosed | None) -> Enclosed:
+    """What centring lost counts as an error, unless a preconditioner would magnify it."""
+    if lost is None:
+        return stored
+    return Enclosed(stored.matrix, summed_errors(abs(lost.matrix), lost.error, stored.error))
 
 
 def uses(vectors: Matrix, columns: slice) -> Array:

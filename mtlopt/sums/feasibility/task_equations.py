@@ -1,0 +1,71 @@
+"""M' diag(weights) M x = r by block elimination: each task's own columns, and then the border.
+
+F A F' = I,    Z = F U,    (sum_t C - Z'Z) w = r_border - sum_t Z'F r_t,    x_t = F'(F r_t - Z w)
+"""
+
+import numpy as np
+import scipy.sparse as sp
+
+from mtlopt.arrays import Array
+from mtlopt.linalg.cholesky import REGULARIZATION, inverse_factors
+from mtlopt.linalg.least_squares import FactoredGram
+from mtlopt.sums.proof.task_columns import TaskColumns
+
+
+class TaskEquations:
+    """Columns that are zero under the weights get zeros.
+
+    Attributes:
+        is_reached: Which columns are not.
+        least_eigenvalue: An estimate, for those at about unit length.
+    """
+
+    def __init__(self, columns: TaskColumns, weights: Array) -> None:
+        self._columns, k, D = columns, columns.n_own, np.sqrt(weights)
+        self._factors: list[tuple[slice, Array, Array]] = []
+        outer, trace = columns.outer_rows(D), 1.0
+        schur, squares = outer.T @ outer, np.zeros(columns.count + 1)
+        self.is_reached = np.zeros(columns.count + 1, bool)
+        squares[columns.border] = schur.diagonal()
+        for tasks, G, sizes, is_idle in columns.blocks(D):
+            np.einsum("tii->ti", G)[:, :k] += REGULARIZATION
+            F = inverse_factors(G[:, :k, :k]) if k else G[:, :0, :0]
+            trace = max(trace, np.einsum("tij,tij->t", F, F).max())
+            Z = F @ G[:, :k, k:] * sizes[:, None, k:]
+            F *= (~is_idle / sizes[:, :k])[:, None]
+            self.is_reached[columns.slots[tasks, :k]] = ~is_idle
+            self._factors.append((tasks, F, Z))
+            if len(columns.border):
+                C = G[:, k:, k:] * sizes[:, k:, None] * sizes[:, None, k:]
+                schur = schur + columns.on_border(C - Z.mT @ Z, tasks)
+                squares += self._summed(np.einsum("tii->ti", C), tasks)
+        self.least_eigenvalue, self.is_reached = 1 / trace, (self.is_reached | (squares > 0))[:-1]
+        if len(columns.border):
+            self._border = FactoredGram(sp.csr_array(schur), squares[columns.border])
+            self.least_eigenvalue = min(1 / trace, self._border.least_eigenvalue)
+
+    def solve(self, r: Array) -> Array:
+        slots, k, border = self._columns.slots, self._columns.n_own, self._columns.border
+        r, x = np.append(r, 0.0), np.zeros(len(r) + 1)
+        halves = [_each(F, r[slots[tasks, :k]]) for tasks, F, _ in self._factors]
+        if len(border):
+            for (tasks, _, Z), half in zip(self._factors, halves, strict=True):
+                r -= self._summed(_each(Z.mT, half), tasks)
+            x[border] = self._border.solve(r[border])
+        for (tasks, F, Z), half in zip(self._factors, halves, strict=True):
+            x[slots[tasks, :k]] = _each(F.mT, half - _each(Z, x[slots[tasks, k:]]))
+            x[-1] = 0.0
+        return x[:-1]
+
+    def _summed(self, shares: Array, tasks: slice) -> Array:
+        """By column, from each task's slots on the border."""
+        columns = self._columns
+        places = columns.slots[tasks, columns.n_own :].ravel()
+        return np.bincount(places, shares.ravel(), columns.count + 1)
+
+
+def _each(matrices: Array, vectors: Array) -> Array:
+    """Each task's matrix times its vector. One matrix may stand for all."""
+    return (
+        vectors @ matrices[0].T if len(matrices) == 1 else (matrices @ vectors[..., None])[..., 0]
+    )
