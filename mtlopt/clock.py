@@ -8,7 +8,7 @@ does, so one `within` limits a whole fit.
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from mtlopt.arrays import positive_number
@@ -23,6 +23,8 @@ class _Clock(threading.local):
     due = math.inf
     #: All that this thread has spent on loading and compiling.
     loading = 0.0
+    #: Set once nobody waits for this thread's work.
+    dropped: threading.Event | None = None
 
 
 _clock = _Clock()
@@ -50,8 +52,14 @@ def until(deadline: float) -> Iterator[None]:
 
 def check_time() -> None:
     """Call between the pieces of any work that may be long, and that can be dropped."""
-    if time.perf_counter() > _clock.deadline:
+    if time.perf_counter() > _clock.deadline or (_clock.dropped and _clock.dropped.is_set()):
         raise OutOfTimeError
+
+
+def handed_on(dropped: threading.Event) -> Callable[[], None]:
+    """What a new thread calls to take this one's limits. `dropped` brings its deadline forward."""
+    limits = {"deadline": _clock.deadline, "due": _clock.due, "dropped": dropped}
+    return lambda: vars(_clock).update(limits)
 
 
 @contextmanager

@@ -25,6 +25,14 @@ def require_memory(shapes: Mapping[str, tuple[int, ...]]) -> None:
         )
 
 
+def require_bytes(needed: float, cause: str, remedy: str) -> None:
+    if needed > (available := memory_bytes()):
+        raise ValueError(
+            f"the problem cannot fit in memory: {cause}, which takes at least "
+            f"{needed / 1e9:,.1f} GB, and there are {available / 1e9:,.1f} GB. {remedy}"
+        )
+
+
 def memory_bytes() -> float:
     """The most that this process could ever hold; infinite where the system does not say."""
     with suppress(ImportError):  # Windows has no such limit

@@ -1,6 +1,7 @@
 """Threads of our own, kept out of the way of BLAS's."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -10,6 +11,8 @@ from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller sees it)
 from threadpoolctl import ThreadpoolController
+
+from mtlopt.clock import handed_on
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -65,15 +68,20 @@ def blas_threads() -> int:
 def mapped(
     work: Callable[[Item], Result], items: Sequence[Item], threads: int, entries: int
 ) -> list[Result]:
-    """`work` on every item, where the whole job touches about `entries` numbers."""
+    """`work` on every item, where the whole job touches about `entries` numbers.
+
+    In `work`, `check_time` raises at the caller's deadline, and after an error or Ctrl-C.
+    """
     if threads == 1 or entries < _THREADED_ENTRIES:
         return [work(item) for item in items]
     with one_blas_thread():
-        pool = ThreadPoolExecutor(threads)
+        dropped = threading.Event()
+        pool = ThreadPoolExecutor(threads, initializer=handed_on(dropped))
         try:
             return list(pool.map(work, items))
         finally:
-            pool.shutdown(cancel_futures=True)  # so that Ctrl-C waits for one item only
+            dropped.set()
+            pool.shutdown(cancel_futures=True)
 
 
 def spans(length: int, most: int) -> list[slice]:

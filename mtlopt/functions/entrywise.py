@@ -78,6 +78,10 @@ class Entrywise(Function):
         """Positive second derivatives for a Newton model of a smooth phi."""
         raise NotImplementedError
 
+    def each_derivatives(self, z: Array) -> tuple[Array, Array]:
+        """Both, for solvers. They may share their work."""
+        return self.each_slope(z), self.each_curvature(z)
+
     def each_prox(self, z: Array, step: Any) -> Array:
         return self.newton_prox(z, step, z)
 

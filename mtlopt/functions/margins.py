@@ -113,6 +113,11 @@ class Logistic(Margin):
         tail = np.exp(-np.abs(z))
         return np.maximum(tail / (1 + tail) ** 2, 1e-10)
 
+    def each_derivatives(self, z: Array) -> tuple[Array, Array]:
+        slope = self.each_slope(z)
+        miss = np.abs(slope)
+        return slope, np.maximum(miss * (1 - miss), 1e-10)
+
     def conjugate_within(self, y: Array, radius: Array) -> Rounded:
         value, error = self.rounded_conjugate(y)
         if (ends := self._ends(y, radius)) is None:

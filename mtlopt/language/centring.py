@@ -36,7 +36,7 @@ def missing_intercept(losses: Iterable[Loss]) -> str | None:
 
 def _uncentred(loss: Loss) -> str | None:
     data, rows = loss.data, counted_rows(loss)
-    n = rows.weights.sum() if data.summarized else rows.X.shape[0]
+    n = rows.weights.sum() if data.summarized else len(rows.slots)
     if not loss.classifies and loss.link == "identity" and data.y.dtype.kind in "iuf":
         y = rows.taken(data.y) - (0.0 if loss.offset is None else rows.taken(loss.offset))
         shares = rows.weights / rows.weights.sum()

@@ -1,6 +1,6 @@
 """The rows of a data set that a loss counts, and their design, as given or centred."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,9 +11,13 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array, Matrix, frozen
 from mtlopt.data.tasks import Tasks
 from mtlopt.linalg.designs import Design, SharedDesign, StackedDesign
+from mtlopt.linalg.masked import MaskedDesign, stacked_rows
 
 # Past these, squares leave the range of float64.
 _EXTREME = 1e140
+# With missing targets, the tasks go on sharing a sparse X if their own copies would have so many
+# entries, and at least this share of the targets is known.
+_MOST_STACKED, _LEAST_KNOWN = 1 << 22, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,16 +25,23 @@ class Rows:
     """Those that are observed and weigh something.
 
     Attributes:
+        given: Their features; with `sample`, those of the rows that the tasks share.
+        sample: Each one's position in `given`, if that is not its own.
         task: Each row's task; None where every task has every row, and predictions are n x T.
         weights: They broadcast against the predictions.
         slots: Each prediction's position in the ravelled y.
     """
 
-    X: Matrix
+    given: Matrix
     task: Array | None
     n_tasks: int
     weights: Array
     slots: Array
+    sample: Array | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def X(self) -> Matrix:
+        return self.given if self.sample is None else stacked_rows(self.given, self.sample)
 
     @property
     def task_of_each(self) -> Array:
@@ -49,11 +60,16 @@ class Rows:
 
     @cached_property
     def design(self) -> Design:
+        if self.sample is not None:
+            return self._masked(self._shared.design)
         return self._design_of(self.X)
 
     @cached_property
     def centred(self) -> tuple[Design, Array]:
         """The design less each task's column means, and those means, d x T."""
+        if self.sample is not None:  # any means will do, and one task's are about another's
+            whole, means = self._shared.centred
+            return self.design if whole.uncentred is None else self._masked(whole), means
         group = np.zeros(self.X.shape[0], np.intp) if self.task is None else self.task
         count = 1 if self.task is None else self.n_tasks
         centre = _centred_sparse if sp.issparse(self.X) else _centred_dense
@@ -74,6 +90,16 @@ class Rows:
             weights, task = frozen(self.weights.ravel()[rows]), np.full(len(slots), t)
             parts[t] = _OfOneTask(self.X[rows], task, T, weights, slots, self, rows)
         return parts
+
+    @cached_property
+    def _shared(self) -> "Rows":
+        assert self.sample is not None
+        weights = np.bincount(self.sample, self.weights, self.given.shape[0])
+        return Rows(self.given, None, self.n_tasks, weights[:, None], self.slots)
+
+    def _masked(self, whole: Design) -> Design:
+        assert self.sample is not None and self.task is not None
+        return MaskedDesign(whole, self.sample, self.task)
 
     def _design_of(self, X: Matrix) -> Design:
         T = self.n_tasks
@@ -176,5 +202,15 @@ def _counted(data: Tasks, counts: Array) -> Rows:
         weights, slots = data.sample_weight[rows], slots[rows, task]
     if not len(rows):
         raise ValueError("no row has both a target and a positive sample_weight")
-    is_all = np.array_equal(rows, np.arange(data.n_rows))
-    return Rows(data.X if is_all else data.X[rows], task, data.n_tasks, frozen(weights), slots)
+    if data.shared and task is not None and _stays_shared(data.X, counts):
+        is_used = counts.any(axis=1)
+        sample = (np.cumsum(is_used) - 1)[rows]
+        return Rows(data.X[is_used], task, data.n_tasks, frozen(weights), slots, sample=sample)
+    X = data.X if np.array_equal(rows, np.arange(data.n_rows)) else stacked_rows(data.X, rows)
+    return Rows(X, task, data.n_tasks, frozen(weights), slots)
+
+
+def _stays_shared(X: Matrix, counts: Array) -> bool:
+    if not sp.issparse(X) or counts.mean() < _LEAST_KNOWN:
+        return False
+    return bool(np.diff(X.indptr) @ counts.sum(axis=1) > _MOST_STACKED)

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from mtlopt.arrays import EPSILON, Array, Matrix, frozen
 from mtlopt.linalg.maps import LinearMap, Shape, Sized
 from mtlopt.linalg.rounding import lost_in_sum
+from mtlopt.threads import blas_threads, mapped, spans
 
 #: Of a centred X: what is stored, what rounding took from that, and the user's own.
 Part = Literal["stored", "lost", "uncentred"]
@@ -20,6 +21,8 @@ _PADDING = 1.5
 # A sum over many rows goes a run at a time, so that no term meets more additions than this.
 _RUN = 4096
 _LAST_BITS = 4 * EPSILON
+# In multiplications.
+_THREADED_PRODUCT = 1 << 25
 
 
 class Key:
@@ -45,10 +48,17 @@ class Design(LinearMap):
     lengths: Array
     #: If X was centred, and so rounded: the user's own rows, and each task's means, d x T.
     uncentred: tuple[Matrix, Array] | None = None
+    #: If tasks share `distinct_rows` but each has only some: the row of each prediction.
+    sample: Array | None = None
+
+    @property
+    def distinct_rows(self) -> Matrix:
+        """X, with a row that several tasks share only once."""
+        return self.X
 
     def _measure(self, squares: Array, longest: int) -> None:
         """From each column's sums of squares, and the most rows in any of those sums."""
-        X, self.lengths, self.key = self.X, frozen(np.sqrt(squares)), Key()
+        X, self.lengths, self.key = self.distinct_rows, frozen(np.sqrt(squares)), Key()
         self._scales = np.sqrt(squares.sum(axis=1))
         if sp.issparse(X):
             self._adjoint_operations = min(longest, int(np.bincount(X.indices, minlength=1).max()))
@@ -58,7 +68,8 @@ class Design(LinearMap):
             self._forward_operations = X.shape[1]
         # A row is measured with each column at unit length, or one large column would swamp it.
         inverse = np.divide(1, self._scales**2, out=np.zeros(len(squares)), where=self._scales > 0)
-        rows = _squared(X) @ inverse if sp.issparse(X) else np.einsum("ij,ij,j->i", X, X, inverse)
+        rows = squared(X) @ inverse if sp.issparse(X) else np.einsum("ij,ij,j->i", X, X, inverse)
+        rows = rows if self.sample is None else rows[self.sample]
         self._row_lengths = frozen(np.sqrt(rows).reshape(-1, *[1] * (len(self.target) - 1)))
 
     def task_sums(self, u: Array) -> Array:
@@ -172,17 +183,19 @@ class SharedDesign(Design):
     def __init__(self, X: Matrix, n_tasks: int) -> None:
         self.X, self.task = X, None
         self.source, self.target = (X.shape[1], n_tasks), (X.shape[0], n_tasks)
-        squares = _squared(X).sum(axis=0) if sp.issparse(X) else np.einsum("ij,ij->j", X, X)
+        squares = squared(X).sum(axis=0) if sp.issparse(X) else np.einsum("ij,ij->j", X, X)
         self._measure(squares[:, None], X.shape[0])
 
     def forward(self, W: Array) -> Array:
-        if not sp.issparse(self.X) and 8 * len(used := np.flatnonzero(W.any(axis=1))) < len(W):
+        if sp.issparse(self.X):
+            return _sparse_product(self.X, W)
+        if 8 * len(used := np.flatnonzero(W.any(axis=1))) < len(W):
             return self.X.take(used, axis=1) @ W[used]
         return self.X @ W
 
     def adjoint(self, u: Array) -> Array:
         if sp.issparse(self.X):
-            return self.X.T @ u
+            return _sparse_product(self.X.T, u)
         # BLAS is faster with the thin factor on the left.
         G = u[:_RUN].T @ self.X[:_RUN]
         for start in range(_RUN, len(u), _RUN):
@@ -212,7 +225,7 @@ class StackedDesign(Design):
         self.batches = list(self._batches())
         if sp.issparse(X):
             self._sparse = self.matrix() if n_tasks > 1 else X
-            squares = _squared(self._sparse).sum(axis=0).reshape(self.source)
+            squares = squared(self._sparse).sum(axis=0).reshape(self.source)
         else:
             squares = np.zeros(self.source)
             for batch in self.batches:
@@ -295,5 +308,14 @@ class Intercepts(LinearMap):
         return math.prod(self.target)
 
 
-def _squared(X: Matrix) -> Matrix:
+def _sparse_product(X: Matrix, B: Array) -> Array:
+    """X B. Each thread takes some columns, so the result is the same on any number of them."""
+    if (work := X.nnz * B.shape[1]) < _THREADED_PRODUCT or (threads := blas_threads()) == 1:
+        return X @ B
+    columns = spans(B.shape[1], -(-B.shape[1] // threads))
+    return np.hstack(mapped(lambda own: X @ B[:, own], columns, threads, work))
+
+
+def squared(X: Matrix) -> Matrix:
+    """Entry by entry, of a CSR array."""
     return sp.csr_array((X.data**2, X.indices, X.indptr), X.shape)

@@ -67,7 +67,8 @@ class DualQP:
 
     def derivatives(self, z: Array) -> tuple[Array, Array]:
         """-loss' and loss'' at z = f + offset, for a smooth loss."""
-        x, curvature = -self.loss.gradient(z), self.loss.curvature(z)
+        slope, curvature = self.loss.each_derivatives(z)
+        x, curvature = -self.loss.weights * slope, self.loss.weights * curvature
         # A loss that flattens out curves no more than it slopes, whatever floor `curvature` has.
         flattens = (self.lower == 0) | (self.upper == 0)
         return x, np.minimum(curvature, np.abs(x), out=curvature, where=flattens)

@@ -22,6 +22,7 @@ Either way x is a feasible dual point, but for its sum. The duality gap is
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -163,15 +164,19 @@ class _Lagrangian:
         df = equations.scores(MD := equations.M @ D) + equations.spread(d)
         linear, quadratic, squares = float(np.vdot(self.U, MD)), float(np.vdot(D, MD)), df * df
 
+        @lru_cache(maxsize=1)  # the search ends where it last looked
+        def derivatives(t: float) -> tuple[Array, Array]:
+            return self._derivatives(self.residual - t * df) if t else (self.x, self.h)
+
         def slope(t: float) -> tuple[float, float]:
-            x, h = self._derivatives(self.residual - t * df) if t else (self.x, self.h)
+            x, h = derivatives(t)
             return linear + t * quadratic - float(x @ df), quadratic + self.rho * float(h @ squares)
 
         def move(t: float) -> None:
             x, h = self.x, self.h
             self.U, self.bias = self.U + t * D, self.bias + t * d
+            self._differentiate(derivatives(t))
             self.residual -= t * df
-            self._differentiate()
             # The envelope is piecewise quadratic, so a step within one piece ends at its minimum.
             has_same_h = self.center is not None and np.array_equal(h, self.h)
             self._is_minimal = has_same_h and bool(((x == self.x) | (h > 0)).all())
@@ -208,8 +213,8 @@ class _Lagrangian:
         self.rho = jumped if self.rho_has_jumped else rho
         self._differentiate()
 
-    def _differentiate(self) -> None:
-        self.x, self.h = self._derivatives(self.residual)
+    def _differentiate(self, known: tuple[Array, Array] | None = None) -> None:
+        self.x, self.h = known or self._derivatives(self.residual)
         self.g = self.equations.adjoint(self.x) - self.U
         self.x_sum = self.equations.bias_sums(self.x)
 

@@ -124,4 +124,5 @@ def _impute_intercepts(loss: Loss, W: Array, intercept: Array) -> None:
     ):
         shares = rows.weights / rows.weights.sum()
         level = shares @ (rows.design.forward(W) + intercept[rows.task])
-        intercept[~has_rows] = (level - (shares @ rows.X) @ W)[~has_rows]
+        by_row = shares if rows.sample is None else np.bincount(rows.sample, shares)
+        intercept[~has_rows] = (level - (by_row @ rows.given) @ W)[~has_rows]

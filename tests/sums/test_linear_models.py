@@ -114,7 +114,12 @@ def test_auto_takes_them_on_a_large_sparse_design(documents, loss, method):
 
 
 @pytest.mark.parametrize(
-    ("method", "limit"), [("newton_cg", "max_steps"), ("dual_coordinate_descent", "max_passes")]
+    ("method", "limit"),
+    [
+        ("newton_cg", "max_steps"),
+        ("newton_cg", "max_products"),
+        ("dual_coordinate_descent", "max_passes"),
+    ],
 )
 def test_a_limit_is_reported_with_a_true_bound(documents, method, limit):
     problem = mo.Problem(mo.hinge_loss(documents, W) + mo.ridge(W))

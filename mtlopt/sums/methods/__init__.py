@@ -12,6 +12,7 @@ from mtlopt.sums.methods.direct import DIRECT
 from mtlopt.sums.methods.interior_branches import BRANCHED_INTERIOR_POINT
 from mtlopt.sums.methods.interior_point import INTERIOR_POINT
 from mtlopt.sums.methods.linear_models import DUAL_COORDINATE_DESCENT, NEWTON_CG
+from mtlopt.sums.methods.proximal_newton import PROXIMAL_NEWTON
 from mtlopt.sums.methods.reductions.restriction import Separation
 from mtlopt.sums.methods.reductions.whitening import Whitening
 from mtlopt.sums.methods.reductions.working_sets import WorkingSetSettings, on_working_sets
@@ -37,6 +38,7 @@ _WHITENED = (
     PROJECTED_NEWTON,
     COVARIANCE,
     NEWTON_CG,
+    PROXIMAL_NEWTON,
     ACTIVE_SET,
     DUAL_COORDINATE_DESCENT,
     ADMM,

@@ -13,6 +13,7 @@ from mtlopt.sums.methods import covariance, direct, interior_point, linear_model
 from mtlopt.sums.methods.admm import ADMM, BRANCHED_ADMM
 from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
 from mtlopt.sums.methods.interior_branches import BRANCHED_INTERIOR_POINT
+from mtlopt.sums.methods.proximal_newton import PROXIMAL_NEWTON
 from mtlopt.sums.methods.reductions.constant_columns import ConstantColumns
 from mtlopt.sums.methods.reductions.distant import DistantBounds
 from mtlopt.sums.methods.reductions.restriction import Separation
@@ -54,6 +55,11 @@ def _large_and_kinked(form: Form) -> str | None:
 
 def _large_and_costly(form: Form) -> str | None:
     return reason if (reason := _large_and_sparse(form)) and not _kinked_loss(form) else None
+
+
+def _large_lasso(form: Form) -> str | None:
+    is_large = linear_models.is_large_and_sparse(form) and not PROXIMAL_NEWTON.obstacle(form)
+    return "X is large and sparse, and nothing couples the tasks" if is_large else None
 
 
 def _own_constraints(form: Form) -> str | None:
@@ -168,16 +174,20 @@ _SMALLER = Table((_FIRST, _BRIEF_ADMM, *_LAST))
 _ON_SUBSETS = on_working_sets(
     Method("admm", lambda form, progress, _: _SMALLER.method(form).run(form, progress))
 )
-_FEW_PASSES = {"max_passes": 300}
+_FEW_PASSES, _FEW_PRODUCTS = {"max_passes": 300}, {"max_products": 4000}
+_FEW_STEPS = {"max_steps": 100}
 _SHRINKING = {"rounds": 12, "least_added": 30, "most_rows": 0.5, "patience": 6}
 
 CONVEX: Table[Form, Proposal] = Table(
     (
         Entry(linear_models.DUAL_COORDINATE_DESCENT, _large_and_kinked, lambda form: _FEW_PASSES),
-        Entry(linear_models.NEWTON_CG, _large_and_costly, lambda form: {"max_steps": 200}),
+        Entry(linear_models.NEWTON_CG, _large_and_costly, lambda form: _FEW_PRODUCTS),
         Entry(direct.DIRECT, _all_quadratic),  # it refines its way past nearly dependent columns
         _FIRST,
         Entry(replace(ACTIVE_SET, obstacle=needs_proxes), _own_constraints),
+        _turn(
+            replace(PROXIMAL_NEWTON, obstacle=needs_proxes), _large_lasso, lambda form: _FEW_STEPS
+        ),
         _turn(covariance.COVARIANCE, _few_features),
         _turn(PROJECTED_NEWTON, _sparse_rows),
         _turn(COORDINATE_DESCENT, _sparse_rows, _passes),

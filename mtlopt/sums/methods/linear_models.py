@@ -9,15 +9,14 @@ couples are solved a few at a time, and each is dropped once its own gap has clo
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import EPSILON, Array
-from mtlopt.clock import OutOfTimeError, check_time
-from mtlopt.core.method import OUT_OF_TIME, Method, Progress, Steps
+from mtlopt.core.method import Method, Progress, Steps
 from mtlopt.linalg.couplings import DenseKernel, TaskKernel
 from mtlopt.optimize.dual_coordinate_descent import DualCdSettings, dual_cd_points
 from mtlopt.optimize.dual_qp import DualQP
@@ -27,6 +26,8 @@ from mtlopt.sums.form import Form
 from mtlopt.sums.methods.projections import as_fit
 from mtlopt.sums.methods.requirements import PositiveSettings
 from mtlopt.sums.methods.ridge_fits import Batch, RidgeFit, loss_first, obstacle
+from mtlopt.sums.methods.side_by_side import LANES, SparseLines, has_shared_rows
+from mtlopt.sums.methods.task_batches import Work, in_batches
 from mtlopt.sums.repair import Proposal
 
 # Where both the features and a task's samples are so many, a Gram matrix costs far more than the
@@ -34,15 +35,14 @@ from mtlopt.sums.repair import Proposal
 _LARGE_ORDER, _LARGE_QUADRATIC = 500, 2000
 # Each step of dual coordinate descent changes the weights of all tasks that are coupled.
 _MOST_COUPLED_TASKS = 32
-# The share of `tol` that the tasks aim at first, and what multiplies it after each check.
-_FIRST_AIM, _TIGHTER = 0.9, 0.1
 
 
 @dataclass(frozen=True)
 class BatchedNewtonSettings(NewtonSettings, PositiveSettings):
-    """The options of "newton_cg". `batch` tasks share each product with X."""
+    """The options of "newton_cg". `batch` tasks share each product with X, and these limits."""
 
-    batch: int = 8
+    batch: int = LANES
+    max_products: int = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def is_large_and_sparse(form: Form) -> bool:
     least = _LARGE_QUADRATIC if is_quadratic else _LARGE_ORDER
     designs = (fit.design for s in form.summands if (fit := as_fit(s.argument)))
     return any(
-        sp.issparse(each.X)
+        sp.issparse(each.distinct_rows)
         and min(each.source[0], math.prod(each.target) / each.source[1]) >= least
         for each in designs
     )
@@ -74,24 +74,19 @@ class _Solve:
         self.b = start[fit.intercept] if fit.intercept else np.zeros(self.W.shape[1])
 
     def steps(
-        self, improve: Callable[[Array, float], str | None], size: int, progress: Progress
+        self, improve: Callable[[Array, float], Work], size: int, progress: Progress
     ) -> Steps[Proposal]:
-        """`improve` takes up to `size` tasks to a relative gap, or names the limit that it met."""
-        T, aim = len(self.b), _FIRST_AIM * progress.tol
-        batches = np.array_split(np.arange(T), 1 if self.fit.is_coupled else -(-T // size))
-        while True:
-            before, limit = progress.gap, None
-            try:
-                for tasks in batches:
-                    check_time()
-                    limit = improve(tasks, aim) or limit
-            except OutOfTimeError:
-                limit = OUT_OF_TIME
-            yield self._proposal()
-            has_stalled = aim < _TIGHTER**3 * progress.tol and progress.gap >= before
-            if limit or has_stalled or aim < EPSILON:
-                return limit
-            aim *= _TIGHTER
+        size = len(self.b) if self.fit.is_coupled else size
+        return in_batches(self.fit.design, size, improve, self._proposal, progress)
+
+    def start(self, batch: Batch) -> Iterate:
+        x = np.clip(self.x[batch.positions], batch.dual.lower, batch.dual.upper)
+        bias = self.b[batch.tasks] if batch.free_bias else 0.0
+        return Iterate(x, batch.M.solve(self.W[:, batch.tasks]), bias)
+
+    def store(self, batch: Batch, iterate: Iterate) -> None:
+        self.W[:, batch.tasks], self.b[batch.tasks] = batch.M @ iterate.U, iterate.bias
+        self.x[batch.positions] = iterate.x
 
     def _proposal(self) -> Proposal:
         fit = self.fit
@@ -101,44 +96,41 @@ class _Solve:
 
 def _newton_cg(form: Form, progress: Progress, settings: BatchedNewtonSettings) -> Steps[Proposal]:
     solve = progress.kept((_Solve, form), lambda: _Solve(form, progress))
+    design = solve.fit.design
+    lines = SparseLines(design) if has_shared_rows(design) else None
 
-    def improve(tasks: Array, aim: float) -> str | None:
-        steps = 0
-        while len(tasks) and steps < settings.max_steps:
-            left = replace(settings, max_steps=settings.max_steps - steps)
-            tasks, taken = _until_some_close(solve, Batch(solve.fit, tasks), aim, left)
-            steps += taken
-        return f"max_steps={settings.max_steps}" if steps >= settings.max_steps else None
+    def improve(tasks: Array, aim: float) -> Work:
+        steps = products = 0
+        while len(tasks):
+            batch = Batch(solve.fit, tasks, lines)
+            dual, tasks = batch.dual, tasks[:0]
+            for iterate in newton_steps(
+                dual, batch, solve.start(batch), settings, not dual.is_kinked
+            ):
+                yield partial(solve.store, batch, iterate)
+                if iterate.gap <= aim:
+                    return None
+                if (steps := steps + 1) >= settings.max_steps:
+                    return f"max_steps={settings.max_steps}"
+                if products + batch.products >= settings.max_products:
+                    return f"max_products={settings.max_products}"
+                if not (dual.is_kinked or solve.fit.is_coupled):
+                    is_closed = _closed_tasks(batch, iterate, aim)
+                    if 3 * is_closed.sum() >= len(is_closed):
+                        solve.store(batch, iterate)
+                        tasks, products = batch.tasks[~is_closed], products + batch.products
+                        break
+        return None
 
-    size = settings.batch if solve.fit.design.task is None else len(solve.b)
-    return solve.steps(improve, size, progress)
+    is_stacked = design.task is not None and design.sample is None
+    return solve.steps(improve, len(solve.b) if is_stacked else settings.batch, progress)
 
 
-def _until_some_close(
-    solve: _Solve, batch: Batch, aim: float, settings: NewtonSettings
-) -> tuple[Array, int]:
-    """Newton's steps until a third of the tasks may be dropped: those left, and the steps taken."""
-    tasks, dual, M, count = batch.tasks, batch.dual, batch.M, 0
-    x = np.clip(solve.x[batch.positions], dual.lower, dual.upper)
-    start = Iterate(x, M.solve(solve.W[:, tasks]), solve.b[tasks] if batch.free_bias else 0.0)
-    iterate, is_open = start, np.zeros(len(tasks), bool)
-    try:
-        for iterate in newton_steps(dual, batch, start, settings, smooth=not dual.is_kinked):
-            check_time()
-            count += 1
-            if iterate.gap <= aim:
-                break
-            if not (dual.is_kinked or solve.fit.is_coupled):
-                gaps = np.einsum("jt,jt->t", iterate.g, M @ iterate.g) / 2
-                gaps += np.abs(batch.bias_sums(iterate.x)) * (dual.unit + np.abs(iterate.bias))
-                is_closed = gaps <= aim * iterate.objective / len(tasks)
-                if 3 * is_closed.sum() >= len(tasks):
-                    is_open = ~is_closed
-                    break
-    finally:
-        solve.W[:, tasks], solve.b[tasks] = M @ iterate.U, iterate.bias
-        solve.x[batch.positions] = iterate.x
-    return tasks[is_open], count
+def _closed_tasks(batch: Batch, iterate: Iterate, aim: float) -> Array:
+    """Marks those whose own gaps are within their share of the batch's."""
+    gaps = np.einsum("jt,jt->t", iterate.g, batch.M @ iterate.g) / 2
+    gaps += np.abs(batch.bias_sums(iterate.x)) * (batch.dual.unit + np.abs(iterate.bias))
+    return gaps <= aim * iterate.objective / len(gaps)
 
 
 class _Samples:
@@ -172,7 +164,7 @@ def _dual_coordinate_descent(
 ) -> Steps[Proposal]:
     solve = progress.kept((_Solve, form), lambda: _Solve(form, progress))
 
-    def improve(tasks: Array, aim: float) -> str | None:
+    def improve(tasks: Array, aim: float) -> Work:
         batch = Batch(solve.fit, tasks)
         if not len(batch.positions):
             solve.W[:, tasks] = 0.0
@@ -192,13 +184,12 @@ def _dual_coordinate_descent(
             W = batch.M @ (U := batch.adjoint(x))
             residual = dual.target - batch.scores(W)
             b = _best_intercept(dual, residual) if batch.free_bias else 0.0
-            solve.W[:, tasks], solve.b[tasks], solve.x[batch.positions] = W, b, x
+            yield partial(solve.store, batch, Iterate(x, U, b))
             loss = dual.maximum(residual - b)
             gap = loss - dual.minorant(x, residual - b)
             gap += float(np.abs(batch.bias_sums(x)).sum()) * dual.unit
             if gap <= aim * (loss + np.vdot(U, W) / 2):
                 return None
-            check_time()
 
     return solve.steps(improve, 1, progress)
 

@@ -20,6 +20,7 @@ from mtlopt.linalg.conjugate_gradients import conjugate_gradients
 from mtlopt.optimize.dual_qp import DualQP
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.methods.projections import as_fit, private_variables
+from mtlopt.sums.methods.side_by_side import LANES, SideBySide, SparseLines
 
 # A dense M costs this many operations for each entry of W.
 _MOST_COUPLED_TASKS = 500
@@ -139,12 +140,16 @@ class Batch:
 
     Attributes:
         positions: Of their predictions, among the ravelled ones of all tasks.
+        products: How many it has made with X or X'.
     """
 
-    def __init__(self, fit: RidgeFit, tasks: Array) -> None:
+    products = 0
+
+    def __init__(self, fit: RidgeFit, tasks: Array, lines: SparseLines | None = None) -> None:
         loss, shape = fit.loss, fit.design.target
         self.tasks, self.M, self.free_bias = tasks, fit.M.of_tasks(tasks), bool(fit.intercept)
         self.design, self.positions = fit.design.of_tasks(tasks)
+        self._map = SideBySide(self.design, lines) if lines and len(tasks) <= LANES else self.design
         function = loss.function.on_entries(self.positions, shape)
         assert isinstance(function, Entrywise)
         weights = np.broadcast_to(loss.weight * function.weights, self.positions.shape)
@@ -155,10 +160,12 @@ class Batch:
         self.condition = float(self.dual.cost.mean() * np.mean(squares / self._counts))
 
     def scores(self, weights: Array) -> Array:
-        return self.design.forward(weights).ravel()
+        self.products += 1
+        return self._map.forward(weights).ravel()
 
     def adjoint(self, x: Array) -> Array:
-        return self.design.adjoint(x.reshape(self.design.target))
+        self.products += 1
+        return self._map.adjoint(x.reshape(self.design.target))
 
     def spread(self, bias: Array | float) -> Array | float:
         if not np.ndim(bias):
