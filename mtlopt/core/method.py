@@ -7,6 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
+from numpy.linalg import LinAlgError
+
 from mtlopt.arrays import Array
 from mtlopt.clock import OutOfTimeError, until
 
@@ -103,9 +105,12 @@ class Method(Generic[F, P]):
     settings: type = NoSettings
 
     def run(self, form: F, progress: Progress, settings: object = None) -> Steps[P]:
-        """Its steps, recorded under its name."""
+        """Its steps, recorded under its name. If LAPACK fails they end, and the next may go on."""
         yield Note(method=self.name)
-        return (yield from self.iterate(form, progress, settings or self.settings()))
+        try:
+            return (yield from self.iterate(form, progress, settings or self.settings()))
+        except LinAlgError as error:
+            return f"a factorisation that failed ({error})"
 
 
 def by_name(*methods: Method[F, P]) -> dict[str, Method[F, P]]:
