@@ -26,9 +26,9 @@ QUADRATIC_DUAL_RADIUS = 1 / math.sqrt(EPSILON)
 class Function(ConvexFunction):
     """A convex function with the traits that solvers, repairs and checks ask for.
 
-    A bound rests on `rounded_value`, `conjugate_within`, a norm's `gauge_within`, and the traits
-    that describe a domain. The rest is for solvers and for repair, where a mistake costs time and
-    never truth.
+    A bound rests on `rounded_value`, `conjugate_within`, `gauge_within`, `is_surely_inside` and the
+    traits that describe a domain. The rest is for solvers and for repair, where a mistake costs
+    time and never truth.
     """
 
     #: Whether it is never below zero.
@@ -140,6 +140,13 @@ class Function(ConvexFunction):
     def gauge_within(self, y: Array, radius: Array) -> float:
         """At least the gauge of every dual within `radius` of y, but for a gauge's rounding."""
         return self.gauge(outward(y, radius))
+
+    def is_surely_inside(self, y: Array, radius: Array) -> bool:
+        """True only if every dual within `radius` of y has a gauge of at most 1, rounding and all.
+
+        It is for a function that can prove that much sooner than it finds a gauge.
+        """
+        return False
 
     def proxes(self, z: Array) -> Callable[[Any], Array]:
         """The prox of z as a function of the step, which may share work between its calls."""

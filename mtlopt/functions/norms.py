@@ -12,6 +12,7 @@ from mtlopt.functions.cvxpy_forms import CvxpyForm, cp, rescaled
 from mtlopt.functions.function import Cones, Function, Shape, in_column
 from mtlopt.functions.pieces import Piece, SingularValues, balls
 from mtlopt.linalg import spectral
+from mtlopt.linalg.rounding import UPWARD
 
 
 def row_norms(W: Array) -> Array:
@@ -165,7 +166,7 @@ class Nuclear(NormFunction):
     is_nuclear_norm = True
 
     def value(self, z: Array) -> float:
-        return float(spectral.svd(z, vectors=False).sum())
+        return spectral.nuclear_norm(z)
 
     def max_change(self, z: Array, radius: Array) -> float:
         return math.sqrt(min(z.shape)) * float(np.linalg.norm(radius))
@@ -175,6 +176,10 @@ class Nuclear(NormFunction):
 
     def gauge_within(self, y: Array, radius: Array) -> float:
         return self.gauge(y) + float(np.linalg.norm(radius))
+
+    def is_surely_inside(self, y: Array, radius: Array) -> bool:
+        most = UPWARD * float(np.linalg.norm(np.broadcast_to(radius, y.shape)))
+        return spectral.is_surely_below(y, 1 - most)
 
     def prox(self, z: Array, step: Any) -> Array:
         return spectral.shrink_singular_values(z, step)

@@ -1,5 +1,6 @@
 """Singular values, in NumPy and in CVXPY."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,16 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from mtlopt.arrays import Array
+from mtlopt.linalg.rounding import gamma
 
 # The Gram matrix squares the ratio of the largest singular value to the threshold, and its error.
 _GRAM_RANGE = 300.0
 _FEW_KNOTS = 200
 _ORDER_PER_PAIR = 7
+# From this many rows and columns, it pays to look for a way round a whole decomposition.
+_LARGE_ORDER = 200
+# Between this and its reciprocal, a norm's square and its rounding neither underflow nor overflow.
+_TINY = 1e-100
 _HUGE = np.finfo(float).max
 _SMALL_CONE_ENTRIES = 30_000_000
 
@@ -21,12 +27,77 @@ def svd(W: Array, *, vectors: Any = True) -> Any:
     try:
         return np.linalg.svd(W, full_matrices=False, compute_uv=vectors)
     except np.linalg.LinAlgError:
+        if not np.isfinite(W).all():
+            raise
         return scipy.linalg.svd(W, full_matrices=False, compute_uv=vectors, lapack_driver="gesvd")
 
 
 def spectral_norm(G: Array) -> float:
-    gram = G @ G.T if G.shape[0] <= G.shape[1] else G.T @ G
+    if not np.isfinite(gram := _gram(G)).all():
+        return math.inf
     return float(np.sqrt(max(np.linalg.eigvalsh(gram)[-1], 0.0)))
+
+
+def is_surely_below(G: Array, level: float) -> bool:
+    """Whether |G|_2 <= level is proved, for a large G, at a third of `spectral_norm`'s cost.
+
+    Let G be n x m, with n <= m, and A the computed t I - G G'. If Cholesky's algorithm ends with
+    positive pivots, A is within gamma(n + 1) tr(A) / (1 - gamma(n + 1)) of a semidefinite matrix
+    (Rump, "Verification of positive definiteness", 2006), and tr(A) <= n t. Forming A errs by at
+    most gamma(m) |G|_F^2 + u t, and its positive diagonal shows that |G|_F^2 is at most about n t.
+    So |G|_2^2 <= t (1 + n gamma(n + m + 4)). The margin here is twice that.
+    """
+    n, m = sorted(G.shape)
+    if n < _LARGE_ORDER or not _TINY < level < 1 / _TINY:
+        return False
+    A = _gram(G)
+    A *= -1
+    A.flat[:: n + 1] += level**2 / (1 + 2 * n * gamma(n + m + 4))
+    factor, failed = lapack.dpotrf(A.T, overwrite_a=True, clean=False)
+    return not failed and bool(np.all(factor.diagonal() > 0))  # a NaN reaches some pivot
+
+
+def nuclear_norm(W: Array) -> float:
+    """Within the share gamma(W.size + 8) of it, as the SVD's is; sooner if the rank is low.
+
+    For any Q of k columns and any B, W = Q B + E defines E. Q's singular values are within
+    skew = |Q'Q - I|_F of 1, so |W|_* is within skew |B|_* + sqrt(min(W.shape)) |E|_F of |B|_*.
+    Both are measured, and the rounding of each product is at most gamma(its inner dimension) times
+    its factors' Frobenius norms. A hundredth is left for the rounding of that bound itself.
+    """
+    if not W.any():
+        return 0.0
+    if min(W.shape) >= _LARGE_ORDER and (Q := range_if_low_rank(W)) is not None:
+        B, k = Q.T @ W, Q.shape[1]
+        norm, E = float(svd(B, vectors=False).sum()), Q @ B
+        E -= W
+        length = np.linalg.norm(Q)
+        skew = np.linalg.norm(Q.T @ Q - np.eye(k)) + gamma(len(Q)) * length**2
+        missed = np.linalg.norm(E) + gamma(k) * length * np.linalg.norm(B)
+        error = (skew + gamma(B.size + 8)) * norm + math.sqrt(min(W.shape)) * missed
+        if _TINY < norm < 1 / _TINY and error <= 0.99 * gamma(W.size) * norm:
+            return norm
+    return float(svd(W, vectors=False).sum())
+
+
+def range_if_low_rank(W: Array) -> Array | None:
+    """An orthonormal basis that seems to span W's columns; None if W is large, and needs many.
+
+    It is that of W times a random matrix (Halko, Martinsson and Tropp, 2011). Nothing is proved.
+    """
+    if (order := min(W.shape)) < _LARGE_ORDER:
+        return np.linalg.qr(W)[0]
+    rng, Y = np.random.default_rng(0), W[:, :0]
+    while (width := min(max(2 * Y.shape[1], 32), order // 3)) > Y.shape[1]:
+        Y = np.c_[Y, W @ rng.standard_normal((W.shape[1], width - Y.shape[1]))]
+        sizes = np.abs(np.diagonal(np.linalg.qr(Y, "r")))
+        if sizes[-4:].max() <= gamma(order) * sizes[0]:
+            return np.linalg.qr(Y)[0]
+    return None
+
+
+def _gram(G: Array) -> Array:
+    return G @ G.T if G.shape[0] <= G.shape[1] else G.T @ G
 
 
 def shrink_singular_values(W: Array, threshold: float) -> Array:

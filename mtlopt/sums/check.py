@@ -163,8 +163,10 @@ def _gauge(form: Form, box: Enclosure) -> float:
     """What a box must be divided by to lie in the conjugates' domains: at least 1."""
     gauges = [1.0]
     for s in (s for s in form.summands if not s.function.is_linear):
-        operations = s.function.gauge_operations(box.duals[s.name].size)
-        own = s.function.gauge_within(*_per_weight(s, box, 1.0))
+        y, radius = _per_weight(s, box, 1.0)
+        if s.function.is_surely_inside(y, radius):
+            continue
+        own, operations = s.function.gauge_within(y, radius), s.function.gauge_operations(y.size)
         gauges.append(math.inf if math.isnan(own) else own * (1 + gamma(operations)))
     return max(gauges)
 

@@ -155,7 +155,7 @@ class Repair:
                 return self._moved_inside(witness, sizes, plan)
             if cones:
                 witness = self._retracted(witness, cones, sizes, plan)
-        if not 1 < (gauge := self._gauge(witness.duals)) < math.inf:
+        if not 1 < (gauge := self._gauge(witness.duals, if_outside=True)) < math.inf:
             return witness
         return replace(witness, duals={name: y / gauge for name, y in witness.duals.items()})
 
@@ -271,11 +271,15 @@ class Repair:
             return witness
         return replace(witness, duals=allocation.absorbed(witness.duals))
 
-    def _gauge(self, duals: Point, radii: Point = MappingProxyType({})) -> float:
+    def _gauge(
+        self, duals: Point, radii: Point = MappingProxyType({}), *, if_outside: bool = False
+    ) -> float:
         """The largest gauge within some radii, allowing for its rounding here and in the check."""
         gauges = [0.0]
         for s in (s for s in self.form.summands if not s.function.is_linear):
             y, f = duals[s.name] / s.weight, s.function
+            if if_outside and f.is_surely_inside(y, np.zeros(())):
+                continue
             own = f.gauge_within(y, radii[s.name] / s.weight) if s.name in radii else f.gauge(y)
             gauges.append(own * (1 + gamma(2 * f.gauge_operations(y.size))))
         return max(gauges)
