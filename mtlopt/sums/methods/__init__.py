@@ -12,6 +12,7 @@ from mtlopt.sums.methods.direct import DIRECT
 from mtlopt.sums.methods.interior_branches import BRANCHED_INTERIOR_POINT
 from mtlopt.sums.methods.interior_point import INTERIOR_POINT
 from mtlopt.sums.methods.linear_models import DUAL_COORDINATE_DESCENT, NEWTON_CG
+from mtlopt.sums.methods.low_rank.method import LOW_RANK
 from mtlopt.sums.methods.proximal_newton import PROXIMAL_NEWTON
 from mtlopt.sums.methods.reductions.restriction import Separation
 from mtlopt.sums.methods.reductions.whitening import Whitening
@@ -37,6 +38,7 @@ _WHITENED = (
     _WORKING_SET,
     PROJECTED_NEWTON,
     COVARIANCE,
+    LOW_RANK,
     NEWTON_CG,
     PROXIMAL_NEWTON,
     ACTIVE_SET,

@@ -13,6 +13,7 @@ from mtlopt.sums.methods import covariance, direct, interior_point, linear_model
 from mtlopt.sums.methods.admm import ADMM, BRANCHED_ADMM
 from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
 from mtlopt.sums.methods.interior_branches import BRANCHED_INTERIOR_POINT
+from mtlopt.sums.methods.low_rank.method import WHILE_LOW_RANK, affordable_rank
 from mtlopt.sums.methods.proximal_newton import PROXIMAL_NEWTON
 from mtlopt.sums.methods.reductions.constant_columns import ConstantColumns
 from mtlopt.sums.methods.reductions.distant import DistantBounds
@@ -37,6 +38,8 @@ _FIRST_ITERATIONS, _FLOPS_PER_ITERATION = 200, 5e6
 _FEW_BRANCHES, _ITERATIONS_PER_BRANCH = 8, 40
 # From so many rows of W, and more than a task has samples, most are likely to stay zero.
 _MANY_ROWS = 1000
+# On a block so small that only a lower rank would pay, ADMM is about as quick.
+_LEAST_RANK = 60
 _STALLED = "centre and rescale the data, or ask for a larger tol; run check_term on your own terms"
 
 
@@ -90,6 +93,11 @@ def _cheap_steps(form: Form, trait: str, lack: str) -> str | None:
 def _few_features(form: Form) -> str | None:
     reason = "the loss is squared, and few features share a covariance"
     return reason if covariance.suits(form) else None
+
+
+def _large_block(form: Form) -> str | None:
+    reason = "the loss is smooth, and a large block is under a nuclear norm"
+    return reason if affordable_rank(form) >= _LEAST_RANK else None
 
 
 def _sparse_rows(form: Form) -> str | None:
@@ -189,6 +197,7 @@ CONVEX: Table[Form, Proposal] = Table(
             replace(PROXIMAL_NEWTON, obstacle=needs_proxes), _large_lasso, lambda form: _FEW_STEPS
         ),
         _turn(covariance.COVARIANCE, _few_features),
+        Entry(WHILE_LOW_RANK, _large_block, lambda form: {"gradients": 1500}),
         _turn(PROJECTED_NEWTON, _sparse_rows),
         _turn(COORDINATE_DESCENT, _sparse_rows, _passes),
         _turn(_INTERIOR, _loss_without_prox),
