@@ -8,10 +8,18 @@ does, so one `within` limits a whole fit.
 import math
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TypeVar
 
 from mtlopt.arrays import positive_number
+from mtlopt.errors import LimitWarning
+
+Result = TypeVar("Result")
+
+#: What choosing weights or variances may take of the time left. The rest is for solving with them.
+SHARE_OF_SEARCH = 0.7
 
 
 class OutOfTimeError(Exception):
@@ -97,3 +105,16 @@ def dropped_when_due() -> Iterator[None]:
     """Leave the block at the first `check_time` after it is due, and go on below it."""
     with suppress(OutOfTimeError), until(_clock.due):
         yield
+
+
+def in_time(result: Result) -> Result:
+    """`check_time` after some work, whose result may be a poor one if it ended late."""
+    check_time()
+    return result
+
+
+def warn_if_late(what: str) -> None:
+    """After work that settles for less when it is due."""
+    if seconds_left() <= 0:
+        check_time()
+        warnings.warn(f"the time limit {what}", LimitWarning, stacklevel=3)

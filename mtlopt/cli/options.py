@@ -129,7 +129,9 @@ class SolverOptions:
     tol: Annotated[float, _solver("The duality gap to prove; 1e-6 by default.")] = 1e-6
     method: Annotated[str | None, _solver("A method by name, such as reference or cvm.")] = None
     solver: Annotated[str | None, _solver("For the reference: CLARABEL, SCS or OSQP.")] = None
-    time_limit: Annotated[float | None, _solver("Seconds for each solve.")] = None
+    time_limit: Annotated[
+        float | None, _solver("Seconds for the whole fit; in verify, for each solve.")
+    ] = None
 
 
 @dataclass(frozen=True)

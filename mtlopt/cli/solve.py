@@ -1,5 +1,6 @@
 """`mtlopt solve`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from mtlopt.cli.options import SolverOptions, given
 from mtlopt.cli.output import ExitCode, check_output, print_result, working
 from mtlopt.cli.request import Request
 from mtlopt.cli.tuning import Search
+from mtlopt.clock import SHARE_OF_SEARCH, share_of_time, within
 from mtlopt.core.problem import Problem
 from mtlopt.core.solution import Solution, Status
 from mtlopt.data.tasks import Tasks
@@ -25,12 +27,15 @@ def run(
     as_json: bool,
 ) -> int:
     check_output(output, *request.inputs)
-    with working(request.name):
-        data = request.prepared(request.data)
-        problem, searched = request.problem(data), None
-        if search:
-            weights, searched = search.run(request, problem, solving.time_limit)
-            problem = request.problem(data, weights)
+    with working(request.name), ExitStack() as stack:
+        rows = request.data
+        stack.enter_context(within(solving.time_limit))  # which leaves out reading the file
+        data, searched = request.prepared(rows), None
+        with share_of_time(SHARE_OF_SEARCH):
+            problem = request.problem(data)
+            if search:
+                weights, searched = search.run(request, problem)
+                problem = request.problem(data, weights)
         solution = solved(problem, solving)
         fitted = solution.model
         if request.calibrates and not search:

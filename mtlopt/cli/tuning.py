@@ -38,9 +38,7 @@ class Search:
         refuse(idle, "a solve without --cv")
         return None
 
-    def run(
-        self, request: Request, problem: Problem, time_limit: float | None
-    ) -> tuple[Point, dict[str, Any]]:
+    def run(self, request: Request, problem: Problem) -> tuple[Point, dict[str, Any]]:
         """The best weights, searched from those of `problem`, and a summary of the search."""
         refuse([] if request.has_tasks else ["cv"], request.name)
         if not (starts := open_weights(request, problem)):
@@ -57,7 +55,6 @@ class Search:
             scoring=self._scoring(request),
             prepare=request.prepared,
             tol=ROUGH_TOL,  # the caller solves the winner, with the user's own options
-            time_limit=time_limit,
             n_jobs=self.jobs,
         )
         summary = {"folds": self.folds, "tried": len(found.table), "score": found.scoring}

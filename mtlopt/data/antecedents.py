@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import log_softmax, softmax
 
 from mtlopt.arrays import EPSILON, Array, Matrix, dense, positive_integer, positive_number
+from mtlopt.clock import seconds_left
 from mtlopt.data.scaling import varying
 
 USUAL_FUZZIFIER = 2.0
@@ -119,7 +120,7 @@ def separate_rules(
         found = Antecedents.fit(
             X, rules, fuzzifier=fuzzifier, width=width, seed=seed, sample_weight=sample_weight
         )
-        if found.distinct_rules == len(found.centers):
+        if found.distinct_rules == len(found.centers) or seconds_left() <= 0:
             break
     return found, fuzzifier
 
@@ -143,7 +144,7 @@ def fuzzy_c_means(
         expanded = np.column_stack([-2 * centers, (centers**2).sum(axis=1), np.ones(count)])
         distances = np.maximum(expanded @ columns, rounding)
         previous, centers = centers, _shares_of_points(distances, weights, fuzzifier) @ points
-        if np.abs(centers - previous).max() <= _SETTLED:
+        if np.abs(centers - previous).max() <= _SETTLED or seconds_left() <= 0:
             break
     distances = _squared_distances(centers, points)
     return origin + spread * centers, _log_memberships(distances, fuzzifier)

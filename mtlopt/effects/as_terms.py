@@ -15,6 +15,7 @@ from mtlopt.language.expressions import Block, Expression
 from mtlopt.language.penalties import ridge
 from mtlopt.language.rows import rows_of
 from mtlopt.language.terms import Term
+from mtlopt.memory import memory_bytes
 
 w0, b0 = Block("w0", shared=True), Block("b0", shape=(1, 1))
 
@@ -23,6 +24,9 @@ _MARGIN, HINGE_MULTIPLIERS = 0.5, {"hinge": 0.5, "squared_hinge": 0.125}
 PARAMETERS = {"huber": "delta", "epsilon": "epsilon", "quantile": "tau"}
 # Levels whose precision is below the first are centred at their mode, with the second.
 _TOO_WEAK, _WEAK = 1e-10, 1e-6
+
+# Of the stacked rows: they, and their design's batches.
+_COPIES = 2
 
 
 class LossArguments(NamedTuple):
@@ -139,6 +143,17 @@ def _tilted_penalties(fit: Fit, per_precision: Array) -> list[Term]:
 def _pooled_precision(fit: Fit) -> Array:
     """The prior's precision of each shared coefficient, plus the data's if all tasks were one."""
     return fit.prior.root + fit.seen.gram_diagonals(fit.seen.curvatures(fit.scores)).sum(axis=0)
+
+
+def require_room_to_stack(data: Tasks) -> None:
+    """Targets that share a design each have a noise, and so their own weighted copy of X."""
+    needed, available = 8 * _COPIES * data.X.size * data.n_tasks, memory_bytes()
+    if needed > available:
+        raise ValueError(
+            f"the problem cannot fit in memory: random effects repeat X for each of the "
+            f"{data.n_tasks:,} targets, which needs at least {needed / 1e9:,.1f} GB, and there are "
+            f"{available / 1e9:,.1f} GB. Select features first, or give a penalty"
+        )
 
 
 def _losses(

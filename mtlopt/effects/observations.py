@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from scipy.special import logsumexp
 
 from mtlopt.arrays import Array, Matrix, dense
+from mtlopt.clock import check_time
 from mtlopt.data.scaling import Scaling, varying
 from mtlopt.data.tasks import Tasks, class_signs, real_targets
 from mtlopt.effects.noise import Noise
@@ -189,7 +190,7 @@ class Observations:
         return design.adjoint(u).T - np.outer(design.task_sums(u), shift)
 
     def scores(self, w: Array) -> Array:
-        return self.predictions(w) + self._offset
+        return (self.predictions(w) if w.any() else np.zeros(self.y.shape)) + self._offset
 
     def loss(self, f: Array) -> float:
         with np.errstate(over="ignore"):  # a step that is too long is then halved
@@ -267,6 +268,7 @@ class Observations:
         return centring
 
     def _design_of(self, Z: Matrix) -> Design:
+        check_time()
         T = self.n_tasks
         return SharedDesign(Z, T) if self._task is None else StackedDesign(Z, self._task, T)
 

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from mtlopt.arrays import Array, Matrix, dense
+from mtlopt.clock import in_time
 from mtlopt.effects.elimination import BlockFactor, Order, elimination_order, summing
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.prior import Hierarchy, Prior
@@ -47,23 +48,32 @@ class Posterior(Protocol):
         """For each of these nodes, an F for which F F' is its block of H^-1."""
 
 
-def posteriors(observations: Observations, hierarchy: Hierarchy) -> Callable[..., Posterior]:
-    """What makes a posterior from observations, a prior and curvatures: exactly, if cheap."""
-    p, N = observations.width, hierarchy.n_nodes
-    most_products = min(
-        max(_MOST_WORK / p**3, _MOST_WORK_EACH * N / p**2),
-        max(_MOST_PRODUCTS, _MOST_PRODUCTS_EACH * N),
-        _MOST_ENTRIES / p**2,
-    )
-    if most_products >= 4 * N and (order := elimination_order(hierarchy.edges, most_products)):
-        return partial(Exact, order)
-    return partial(Sampled, Probes(observations, hierarchy), {})
+class Posteriors:
+    """Makes a posterior from observations, a prior and curvatures: exactly, if that is cheap."""
+
+    def __init__(self, observations: Observations, hierarchy: Hierarchy) -> None:
+        self._observations, self._hierarchy = observations, hierarchy
+
+    def __call__(self, seen: Observations, prior: Prior, curvatures: Array) -> Posterior:
+        return in_time(self._kind)(seen, prior, curvatures)
+
+    @cached_property
+    def _kind(self) -> Callable[..., Posterior]:
+        hierarchy, p, N = self._hierarchy, self._observations.width, self._hierarchy.n_nodes
+        most = min(
+            max(_MOST_WORK / p**3, _MOST_WORK_EACH * N / p**2),
+            max(_MOST_PRODUCTS, _MOST_PRODUCTS_EACH * N),
+            _MOST_ENTRIES / p**2,
+        )
+        if most >= 4 * N and (order := elimination_order(hierarchy.edges, most)):
+            return partial(Exact, order)
+        return partial(Sampled, Probes(self._observations, hierarchy), {})
 
 
 class Exact:
     def __init__(self, order: Order, seen: Observations, prior: Prior, curvatures: Array) -> None:
         h, blocks = prior.hierarchy, np.zeros((order.n_slots, seen.width, seen.width))
-        blocks[: h.n_tasks] = seen.grams(curvatures)
+        blocks[: h.n_tasks] = in_time(seen.grams(curvatures))
         diagonals = np.einsum("sjj->sj", blocks)
         diagonals[: h.n_nodes] += prior.diagonal
         for slots in (order.forth, order.back):

@@ -21,7 +21,7 @@ Growth curves fan out from their start, and not from the mean sample. So where t
 clearly go with their slopes in some column, its centre moves to where they no longer do.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -29,10 +29,12 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.clock import check_time, dropped_when_due, in_time, warn_if_late
+from mtlopt.core.progress_bar import Line, progress_bar
 from mtlopt.data.tasks import Tasks
 from mtlopt.effects.noise import Noise, dispersion, moderated
 from mtlopt.effects.observations import Observations
-from mtlopt.effects.posteriors import Exact, Posterior, Sampled, posteriors
+from mtlopt.effects.posteriors import Exact, Posterior, Posteriors, Sampled
 from mtlopt.effects.precisions import LONGEST_STEP, Precisions
 from mtlopt.effects.prior import Hierarchy, Prior
 from mtlopt.effects.responses import Gaussian, Poisson
@@ -53,6 +55,8 @@ _QUIET = 0.1
 # The variance of logistic noise, and how quickly the correction fades as the scores' passes it.
 _WIDE, _STEEPNESS = np.pi**2 / 3, 6
 _HELD, _TRACE = 1e30, 1e-9
+#: A search that is due keeps the prior that it has reached, with which the problem is well posed.
+CUT_SHORT = "ended the search for the variances, so they may not be the likeliest"
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +104,7 @@ class Fit:
         return self.seen.scores(self.w[: self.seen.n_tasks])
 
     def posterior(self) -> Posterior:
+        check_time()
         return self.make_posterior(self.seen, self.prior, self.seen.curvatures(self.scores))
 
     def newton_step(self, posterior: Posterior, accuracy: float = _FINE) -> "Fit":
@@ -131,7 +136,9 @@ class Fit:
 def pooled_fit(data: Tasks, structure: Any = None, intercept: bool = True) -> Fit:
     """Of the squared loss, with one noise and the targets in the unit given."""
     seen = Observations(data, Gaussian(), intercept)
-    return centred_fit(seen, Hierarchy(structure, data.names), joint_mode=False)
+    fit = centred_fit(seen, Hierarchy(structure, data.names), joint_mode=False)
+    warn_if_late(CUT_SHORT)
+    return fit
 
 
 def reml_fit(seen: Observations, hierarchy: Hierarchy, joint_mode: bool = False) -> Fit:
@@ -141,13 +148,17 @@ def reml_fit(seen: Observations, hierarchy: Hierarchy, joint_mode: bool = False)
         spread = seen.mean(seen.y**2) / seen.mean(seen.y)
         seen = seen.with_noise(Noise(np.full(seen.n_tasks, spread), np.full(seen.n_tasks, np.inf)))
     fit = centred_fit(seen, hierarchy, joint_mode)
-    for _ in range(_MOST_NOISE_ROUNDS if fit.noise else 0):
-        if (noise := _noise_of(fit)) is None:
-            break
-        change = np.log(noise.variances / fit.task_noise.variances)
-        if fit.seen.noise and np.average(change**2, weights=seen.task_counts) < _SETTLED_NOISE**2:
-            break
-        fit = _under(noise, fit, joint_mode)
+    with dropped_when_due():
+        for _ in range(_MOST_NOISE_ROUNDS if fit.noise else 0):
+            if (noise := _noise_of(fit)) is None:
+                break
+            change = np.log(noise.variances / fit.task_noise.variances)
+            if (
+                fit.seen.noise
+                and np.average(change**2, weights=seen.task_counts) < _SETTLED_NOISE**2
+            ):
+                break
+            fit = in_time(_under(noise, fit, joint_mode))
     return fit
 
 
@@ -208,10 +219,11 @@ def _noise_of(fit: Fit) -> Noise | None:
 def centred_fit(seen: Observations, hierarchy: Hierarchy, joint_mode: bool) -> Fit:
     """The REML prior and the columns' centre, with any known noise as it is."""
     fit = reml_search(seen, hierarchy, joint_mode)
-    for _ in range(_MOST_PIVOTS if seen.may_centre and fit.noise else 0):
-        if (shift := _pivot(fit)) is None:
-            break
-        fit = reml_search(fit.seen.shifted(shift), hierarchy, joint_mode)
+    with dropped_when_due():
+        for _ in range(_MOST_PIVOTS if seen.may_centre and fit.noise else 0):
+            if (shift := _pivot(fit)) is None:
+                break
+            fit = in_time(reml_search(fit.seen.shifted(shift), hierarchy, joint_mode))
     return fit
 
 
@@ -246,32 +258,44 @@ def reml_search(
 
     `caution` multiplies the determinants, so that a variance needs more evidence.
     """
-    is_flat = start is not None and start.flat_slopes is not None
     precisions = Precisions(seen, hierarchy)
     if start is None:
         x, w = precisions.start, np.zeros((hierarchy.n_nodes, seen.width))
-        fit = Fit(seen, posteriors(seen, hierarchy), precisions.prior(x), w)
+        fit = Fit(seen, Posteriors(seen, hierarchy), precisions.prior(x), w)
     else:
         x = precisions.of(
             start.prior.times(1 if seen is start.seen else seen.variance / start.noise)
         )
         fit = replace(start, seen=seen, prior=precisions.prior(x))
-        if is_flat:
+        if start.flat_slopes is not None:
             x = precisions.flatten(x, fit.posterior().determined()[1])
             fit = replace(fit, prior=precisions.prior(x))
+    with progress_bar("choosing the variances") as line, dropped_when_due():
+        for later in _updates(fit, precisions, x, joint_mode, caution, line):
+            fit = later
+    return _at_mode(fit) if fit.noise else fit
+
+
+def _updates(
+    fit: Fit, precisions: Precisions, x: Array, joint_mode: bool, caution: float, line: Line
+) -> Iterator[Fit]:
+    """The fit as it moves: Newton steps alternate with updates of the log precisions x."""
+    seen, hierarchy, is_flat = fit.seen, fit.prior.hierarchy, fit.flat_slopes is not None
+    check_time()
     # The joint mode's bias tells only where many tasks determine each shared coefficient.
     is_laplace = not (seen.is_gaussian or joint_mode) and seen.n_tasks > seen.width
-    given_root = posteriors(seen, hierarchy) if is_laplace else None
+    given_root = Posteriors(seen, hierarchy) if is_laplace else None
     growth, last = np.ones(len(x)), np.zeros(len(x))
-    for update in range(_MOST_UPDATES):
+    for update in line.counting(range(_MOST_UPDATES)):
         posterior = fit.posterior()
         if given_root is not None:
             tilt, b = _determinant_slopes(fit, given_root, _laplace_damping(fit, posterior))
             fit = replace(fit, tilt=tilt)
         before = fit
         fit = fit.newton_step(posterior, _ROUGH)
+        yield fit
         if not fit.noise:  # the targets are constant
-            return fit
+            return
         root_count, count = posterior.determined()
         root_df, variance_df = precisions.variance_dfs(root_count, count)
         determined = root_count.sum() + count.sum()
@@ -280,6 +304,7 @@ def reml_search(
         fit = replace(fit, determined=determined, variance_df=root_df + variance_df.sum())
         if is_flat:
             fit = replace(fit, flat_slopes=root_count[: seen.n_slopes].sum())
+        yield fit
         root_count, count = caution * root_count, caution * count
         at_root, in_groups = (energy / fit.noise for energy in fit.prior.energies(fit.w))
         if is_laplace:  # each sign goes to the term that it keeps positive
@@ -295,14 +320,15 @@ def reml_search(
         growth = np.where(step * last > 0, np.minimum(_GROWTH * growth, _MOST_GROWTH), 1.0)
         x, last = precisions.clipped(x + (growth * step).clip(-LONGEST_STEP, LONGEST_STEP)), step
         fit = replace(fit, prior=precisions.prior(x))
-    return _at_mode(fit)
+    yield fit
 
 
 def _at_mode(fit: Fit) -> Fit:
-    for _ in range(_MOST_NEWTON_STEPS):
-        fit, before = fit.newton_step(fit.posterior()), fit
-        if before.fall_to(fit) <= _FINE**2 * before.objective:
-            break
+    with dropped_when_due():
+        for _ in range(_MOST_NEWTON_STEPS):
+            fit, before = fit.newton_step(fit.posterior()), fit
+            if before.fall_to(fit) <= _FINE**2 * before.objective:
+                break
     return fit
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import erf, erfcx, ndtri
 
 from mtlopt.arrays import Array
+from mtlopt.clock import check_time, dropped_when_due, in_time
 from mtlopt.effects.noise import Noise
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.posteriors import Sampled
@@ -30,17 +31,19 @@ _CAUTION = 2.0
 def without_outliers(seen: Observations, hierarchy: Hierarchy) -> Fit:
     """The REML fit to targets that are drawn in to a few robust deviations from it."""
     fit = reml_fit(seen, hierarchy)
-    for _ in range(_MOST_ROUNDS if fit.noise else 0):
-        sizes = deviations(fit)[seen.task_of_each]
-        residuals = (seen.y - fit.scores) / sizes
-        middle = _quantile(seen, residuals, 0.5)
-        distances = np.abs(residuals - middle)
-        cutoff = _OUTLYING * _DEVIATIONS_PER_MEDIAN * _quantile(seen, distances, 0.5)
-        y = fit.scores + sizes * residuals.clip(middle - cutoff, middle + cutoff)
-        squares = [seen.mean((each - fit.scores) ** 2) for each in (y, fit.seen.y)]
-        if not cutoff or squares[0] > _SETTLED * squares[1]:
-            break
-        fit = reml_fit(seen.with_targets(y), hierarchy)
+    with dropped_when_due():
+        for _ in range(_MOST_ROUNDS if fit.noise else 0):
+            check_time()
+            sizes = deviations(fit)[seen.task_of_each]
+            residuals = (seen.y - fit.scores) / sizes
+            middle = _quantile(seen, residuals, 0.5)
+            distances = np.abs(residuals - middle)
+            cutoff = _OUTLYING * _DEVIATIONS_PER_MEDIAN * _quantile(seen, distances, 0.5)
+            y = fit.scores + sizes * residuals.clip(middle - cutoff, middle + cutoff)
+            squares = [seen.mean((each - fit.scores) ** 2) for each in (y, fit.seen.y)]
+            if not cutoff or squares[0] > _SETTLED * squares[1]:
+                break
+            fit = in_time(reml_fit(seen.with_targets(y), hierarchy))
     return fit
 
 
@@ -74,7 +77,9 @@ def for_quantile(fit: Fit, tau: Array) -> Anchored:
     seen, task, sizes = fit.seen, fit.seen.task_of_each, deviations(fit)
     if not fit.noise:
         return Anchored(fit, fit, np.zeros(seen.y.shape))
-    tau, leverages = np.broadcast_to(tau, sizes.shape), _leverages(fit)
+    tau, leverages = np.broadcast_to(tau, sizes.shape), np.zeros(seen.y.shape)
+    with dropped_when_due():
+        leverages = _leverages(fit)
     offset = (fit.scores - seen.y) * leverages / (1 - leverages)
     residuals, sparsity = (seen.y - fit.scores - offset) / sizes[task], sizes / _density(tau)
     edge = _quantile(seen, residuals, tau)

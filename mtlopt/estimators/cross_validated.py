@@ -1,6 +1,7 @@
 """Estimators that choose their own regularisation weights by cross-validation."""
 
 import numbers
+import time
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -11,6 +12,7 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.utils import _safe_indexing, indexable
 
 from mtlopt.arrays import Array, as_floats, as_pandas, dense, one_of
+from mtlopt.clock import SHARE_OF_SEARCH, due, due_by, share_of_time
 from mtlopt.errors import UnboundedError
 from mtlopt.estimators.held_out import fold_score
 from mtlopt.estimators.kernel_machines import FrMTLClassifier, KernelRegressor, RMTLClassifier
@@ -31,13 +33,17 @@ from mtlopt.tuning.folds import (
 )
 from mtlopt.tuning.trials import Point, Scored, Trial, best_of, cross_validate, warn_of_edges
 
+# The quickest fit takes about so many times as long as reading its data.
+_READINGS_IN_A_FIT = 3
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class CrossValidated(TaskEstimator):
     """The parameters and attributes that each cross-validated form adds to its estimator.
 
     The regularisation weights are chosen as `mtlopt.tune` chooses them, and the best are refitted
-    on all samples.
+    on all samples. Under a `time_limit` the search has most of the time, and the best point that it
+    has scored by then wins.
 
     Args:
         grid: Values to try by parameter name, or a list of such grids, as for `GridSearchCV`. By
@@ -73,7 +79,9 @@ class CrossValidated(TaskEstimator):
     def _tuned(self, X: Any, y: Any, sample_weight: Any, groups: Any, **by_row: Any) -> Self:
         X, y = as_pandas(X), as_pandas(y)
         whole = replace(self, cv=None)  # a generator of folds can be neither copied nor sent
+        began = time.perf_counter()
         data = whole._data(X, y, sample_weight, **by_row)[0]
+        last_start = due() - _READINGS_IN_A_FIT * (time.perf_counter() - began)
         table, targets = indexable(
             with_categories(X, whole._encoding), y if hasattr(y, "iloc") else dense(y)
         )
@@ -87,11 +95,12 @@ class CrossValidated(TaskEstimator):
         else:
             splits = given_splits(self.cv, table, targets, groups, len(targets))
         folds = [_Fold(template, arrays, data.weight_unit, *rows) for rows in splits]
-        if self.grid is None:
-            trials = self._searched(folds, whole._untuned(), *whole._search(data))
-        else:
-            trials = cross_validate(folds, self._paths_through_grid(), {}, self.n_jobs)
-            warn_of_edges(trials, list(best_of(trials).point), stacklevel=4)
+        with due_by(last_start), share_of_time(SHARE_OF_SEARCH):
+            if self.grid is None:
+                trials = self._searched(folds, whole._untuned(), *whole._search(data))
+            else:
+                trials = cross_validate(folds, self._paths_through_grid(), {}, self.n_jobs)
+                warn_of_edges(trials, list(best_of(trials).point), stacklevel=4)
         winner, scores = best_of(trials), np.transpose([trial.scores for trial in trials])
         best = replace(whole, **winner.point)._fit(X, y, sample_weight, **by_row)
         self.best_params_, self.best_score_ = winner.point, winner.mean

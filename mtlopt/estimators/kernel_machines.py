@@ -159,7 +159,7 @@ class KernelRegressor(_Machine, ExposureOption):
             return solution
 
         def fit(rows: Tasks) -> Any:
-            return self._problem(rows).solve(tol, self.method, time_limit=self.time_limit).model
+            return self._problem(rows).solve(tol, self.method).model
 
         tau = quantile_loss(data, Block("f"), 0.5 if self.tau is None else self.tau).tau
         return replace(solution, model=calibrated(solution.model, data, tau, fit))

@@ -233,7 +233,7 @@ class MultiTaskRegressor(_Declared, ExposureOption):
         if self._intervals is None:
             raise ValueError(
                 "intervals need random effects under the squared or the Poisson loss: leave out "
-                "penalty and alpha"
+                "penalty and alpha" + ", and raise time_limit" * (self.time_limit is not None)
             )
         return self._intervals
 
@@ -244,8 +244,9 @@ class MultiTaskRegressor(_Declared, ExposureOption):
         if any(points) or not self._is_random_effects or self.loss not in ("squared", "poisson"):
             return super()._solved(parts, points, tol, starts)
         problem = self._built(parts[0])
+        solution = problem.solve(tol, self.method)
         self._intervals = intervals_of(problem)
-        return [(problem.solve(tol, self.method, time_limit=self.time_limit),)] * len(points)
+        return [(solution,)] * len(points)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

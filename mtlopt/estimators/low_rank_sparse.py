@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 
 from mtlopt.arrays import boolean
+from mtlopt.clock import share_of_time, warn_if_late
 from mtlopt.core.problem import Problem
 from mtlopt.data.antecedents import densified
 from mtlopt.data.tasks import Tasks, altered
@@ -91,7 +92,9 @@ class TSKRegressor(_LowRankRowSparse, FuzzyRules):
     def _prepared(self, data: Tasks) -> Tasks:
         # The rules' features are dense anyway, so sparse inputs are centred as dense ones are.
         data = super()._prepared(altered(data, X=densified(data.X, self.rules)))
-        rules, self._fuzzifier = self._rules(data.X, data.sample_weight, self._chooses_weights)
+        with share_of_time(1 / 3):
+            rules, self._fuzzifier = self._rules(data.X, data.sample_weight, self._chooses_weights)
+            warn_if_late("ended the clustering of the rules")
         return data.transformed(rules)
 
     def _search(self, data: Tasks) -> tuple[Point, dict[str, float]]:

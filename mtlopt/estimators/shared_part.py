@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array
+from mtlopt.clock import SHARE_OF_SEARCH, share_of_time
 from mtlopt.core.problem import Problem, program_of, recipe_of
 from mtlopt.data.scaling import Scaling
 from mtlopt.data.tasks import Tasks, altered, of_partitions, with_schema
@@ -179,7 +180,8 @@ def _expected_from_the_rest(fit: Fit) -> Array:
 def _of_other_loss(data: Tasks, like: Loss) -> SharedPart:
     """From the optimum of random effects. The noise is the spread of the loss's slope."""
     has_level, T = like.intercept is not False, data.n_tasks
-    problem = random_effects(data, loss=_name(like), intercept=has_level, **_parameters(like))
+    with share_of_time(SHARE_OF_SEARCH):
+        problem = random_effects(data, loss=_name(like), intercept=has_level, **_parameters(like))
     model: Any = problem.solve(_ROUGH_TOL, warn=False).model
     common = model.ancestors.model
     if data.survey is None:

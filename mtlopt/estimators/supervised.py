@@ -8,11 +8,13 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, as_pandas, boolean, one_of
+from mtlopt.clock import SHARE_OF_SEARCH, in_time, share_of_time, within
 from mtlopt.core.problem import Problem, program_of
 from mtlopt.core.progress_bar import progress_bar
 from mtlopt.core.solution import Solution, without_memory
@@ -46,7 +48,7 @@ class TaskEstimator(TaskColumnEstimator):
         standardize: Whether the problem is built on z-scores. Predictions take raw inputs.
         tol: The relative duality gap at which to stop.
         method: As in `Problem.solve`.
-        time_limit: Seconds for each solve.
+        time_limit: Seconds for the whole of `fit`, with any search for variances or weights.
         progress: Whether `fit` shows its progress on the terminal.
 
     Attributes:
@@ -116,7 +118,7 @@ class TaskEstimator(TaskColumnEstimator):
 
     @contextmanager
     def _fitting(self) -> Iterator[None]:
-        with progress_bar(type(self).__name__, None, self.progress):
+        with progress_bar(type(self).__name__, None, self.progress), within(self.time_limit):
             yield
 
     def _at(self, point: Point) -> Self:
@@ -128,27 +130,33 @@ class TaskEstimator(TaskColumnEstimator):
 
     def _built(self, data: Tasks) -> Problem:
         """The problem. Data is remarked on only once, so this warning replaces `solve`'s."""
-        problem = self._problem(data)
+        with share_of_time(SHARE_OF_SEARCH):
+            problem = self._problem(data)
         if uncentred := program_of(problem).uncentred():
             message = "is far from zero, and the model has no constant: pass fit_intercept=True"
             warnings.warn(f"{uncentred} {message}", InterceptWarning, stacklevel=2)
         return problem
 
+    def _built_at(self, data: Tasks, point: Point) -> Problem:
+        return self._at(point)._built(in_time(data))
+
     def _solved(
         self, parts: list[Tasks], points: Sequence[Point], tol: float, starts: Any = None
     ) -> list[tuple[Solution, ...]]:
         """For each point's parameters in turn, the solution of each problem."""
-        paths = [
-            path(
-                lambda point, data=data: self._at(point)._built(data),  # type: ignore[misc]
-                points,
-                tol=tol,
-                method=self.method,
-                time_limit=self.time_limit,
-                start=start,
-            )
-            for data, start in zip(parts, starts or [None] * len(parts), strict=True)
-        ]
+        paths = []
+        for k, (data, start) in enumerate(zip(parts, starts or [None] * len(parts), strict=True)):
+            # Up to twice an even share, since the first makes the factorisations for all.
+            with share_of_time(2 / (len(parts) - k + 1)):
+                paths.append(
+                    path(
+                        partial(self._built_at, data),
+                        points,
+                        tol=tol,
+                        method=self.method,
+                        start=start,
+                    )
+                )
         return list(zip(*paths, strict=True))
 
     def _adopt(self, solutions: Sequence[Solution]) -> Self:
@@ -208,7 +216,7 @@ class TaskEstimator(TaskColumnEstimator):
         self.tasks_, self._target = data.names, _target_name(y, X) if targets.ndim == 1 else None
         data = altered(data, weight_unit=weight_unit or data.weight_unit)
         data, self._repeats = self._merged(self._weighted(data, **by_row))
-        return self._subproblems(self._prepared(data))
+        return self._subproblems(self._prepared(in_time(data)))
 
     def _numbers(self, table: Any) -> Matrix:
         if self._encoding is None or sp.issparse(table):

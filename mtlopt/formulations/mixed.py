@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, boolean, one_of
+from mtlopt.clock import dropped_when_due, in_time, warn_if_late, within
 from mtlopt.core.method import Method, NoSettings, Progress, Steps
 from mtlopt.core.problem import Problem
 from mtlopt.core.progress_bar import progress_bar
@@ -21,6 +22,7 @@ from mtlopt.effects.as_terms import (
     LossArguments,
     noise_deviations,
     point_of,
+    require_room_to_stack,
     scales,
     target_units,
     terms_of,
@@ -29,7 +31,7 @@ from mtlopt.effects.as_terms import (
 from mtlopt.effects.intervals import Intervals, findings, sources, task_noises
 from mtlopt.effects.observations import Observations
 from mtlopt.effects.prior import Hierarchy
-from mtlopt.effects.reml import Fit, reml_fit
+from mtlopt.effects.reml import CUT_SHORT, Fit, reml_fit
 from mtlopt.effects.responses import Gaussian, Logistic, Poisson, Response
 from mtlopt.formulations.losses import by_name_if_any, loss_kind, named_loss
 from mtlopt.formulations.mixed_on_dask import reml_fit_on_dask
@@ -68,6 +70,7 @@ def random_effects(
     loss: str = "squared",
     intercept: bool = True,
     offset: Any = None,
+    time_limit: float | None = None,
     progress: bool = False,
     **parameters: Any,
 ) -> "RandomEffects":
@@ -86,7 +89,8 @@ def random_effects(
         intercept: Whether there is one: a shared `b0` at the mean sample, plus each task's `b`.
         offset: Added to each sample's score, such as the log of a count's exposure. The model
             predicts at an offset of zero: for counts, the rate per unit of exposure.
-        progress: Whether to show the search for the variances on the terminal.
+        time_limit: Seconds for the search for the variances, which then keeps those it has reached.
+        progress: Whether to show that search on the terminal.
         **parameters: The loss's own: `tau`; or `delta` or `epsilon`, which by default are 1.345 and
             0.1 standard deviations of the noise.
     """
@@ -106,9 +110,11 @@ def random_effects(
     named_loss(loss, data, w0, False, parameters)  # refuses another loss's parameters
     given = {name: value for name, value in parameters.items() if value is not None}
     checked: Any = loss_kind(loss)(data, w0, offset=offset, **given)
-    with progress_bar("random effects", None, progress):
+    with progress_bar("random effects", None, progress), within(time_limit):
         hierarchy, has_level = Hierarchy(structure, data.names), boolean(intercept, "intercept")
-        return RandomEffects(data, *_searched(checked, loss, has_level, hierarchy, given))
+        fit, arguments = _searched(checked, loss, has_level, hierarchy, given)
+        warn_if_late(CUT_SHORT)
+        return RandomEffects(data, fit, arguments)
 
 
 def _searched(
@@ -124,6 +130,9 @@ def _searched(
             )
         fit = reml_fit_on_dask(data, response, has_level, hierarchy, loss in HINGE_MULTIPLIERS)
         return fit, LossArguments(loss, type(checked), None)
+    own_units = data.schema.shared and data.n_tasks > 1 and isinstance(response, Gaussian)
+    if own_units and data.shared:
+        require_room_to_stack(data)
     seen = Observations(
         data,
         response,
@@ -131,7 +140,7 @@ def _searched(
         # The general solvers would fill a sparse design in to centre it.
         centre=loss in WITH_INTERVALS or not sp.issparse(data.X),
         offset=checked.offset,
-        own_units=data.schema.shared and data.n_tasks > 1 and isinstance(response, Gaussian),
+        own_units=own_units,
     )
     arguments = LossArguments(loss, type(checked), checked.offset)
     if (name := PARAMETERS.get(loss)) is None:
@@ -250,9 +259,10 @@ class RandomEffects(Problem):
         return intervals
 
 
-def intervals_of(problem: Problem) -> Intervals:
+def intervals_of(problem: Problem) -> Intervals | None:
+    """Those that a solve has worked out, if it had the time."""
     assert isinstance(problem, RandomEffects)
-    return problem._intervals
+    return vars(problem._mode).get("findings", (None, None))[1]
 
 
 class _WithFindings(Declared[Any, Any]):
@@ -265,11 +275,15 @@ class _WithFindings(Declared[Any, Any]):
     def findings(self) -> tuple[Estimates | None, Intervals | None]:
         if self._loss not in WITH_INTERVALS:
             return None, None
-        return findings(self._fit, self.statement.losses[0].data.schema)
+        return in_time(findings(self._fit, self.statement.losses[0].data.schema))
 
     def model(self, values: Mapping[str, Array]) -> Model | None:
         model: Any = super().model(values)
-        found, intervals = self.findings
+        found, intervals = None, None
+        with dropped_when_due():
+            found, intervals = self.findings
+        if found is None and self._loss in WITH_INTERVALS:
+            warn_if_late("left the model without standard errors and intervals")
         return replace(
             model,
             ancestors=self._ancestors(model.ancestors, values),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.clock import seconds_left
 from mtlopt.data.batches import Batch
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.effects.expanded import ExpandedObservations, Expansion
@@ -54,7 +55,8 @@ def reml_fit_on_dask(
         change, determined = fit.scores - expansion.centre, fit.determined
         slope = float(seen.slopes(expansion.centre) @ change) / seen.gain
         curvature = float(seen.curvatures(change) @ change**2) / seen.gain
-        if seen.gain * curvature / 2 < _SETTLED * T * fit.noise or passes >= _MOST_PASSES:
+        is_settled = seen.gain * curvature / 2 < _SETTLED * T * fit.noise
+        if is_settled or passes >= _MOST_PASSES or seconds_left() <= 0:
             return fit
         step, length = _coefficients_of(fit, loss) - coefficients, 1.0
         while passes < _MOST_PASSES:

@@ -5,16 +5,27 @@ A job is one path on one fold, and is handed its start, so results do not depend
 
 import math
 import numbers
+import time
 import warnings
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import compress, product
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from joblib import Parallel, delayed
 
 from mtlopt.arrays import Array
+from mtlopt.clock import (
+    OutOfTimeError,
+    check_time,
+    dropped_when_due,
+    due,
+    due_by,
+    in_time,
+    seconds_left,
+    warn_if_late,
+)
 from mtlopt.core.progress_bar import progress_bar
 from mtlopt.tuning.search import SETTINGS, Weights, coordinate_search
 
@@ -73,23 +84,35 @@ def cross_validate(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> list[Trial]:
-    """Try each point of the paths; at each, search for the `searched` weights from those values."""
+    """Try each point of the paths; at each, search for the `searched` weights from those values.
+
+    Once it is due, the jobs that have not ended are dropped. If that is all of them, the first
+    point is returned, with no score.
+    """
+    trials: list[Trial] = []
     total = None if searched else len(folds) * len(paths)
     with Parallel(n_jobs) as parallel, progress_bar("cross-validating", total, progress) as line:
 
-        def run(jobs: list[tuple[Any, ...]]) -> list[Scored]:
-            return parallel(delayed(_job)(*job) for job in line.counting(jobs))
+        def run(jobs: list[tuple[Any, ...]]) -> list[Scored | None]:
+            end = time.time() + seconds_left()
+            return parallel(delayed(_job)(*job, end) for job in line.counting(jobs))
 
         if not searched:
-            return _grid(run, folds, paths)
-        trials: list[Trial] = []
-        for fixed in (point for points in paths for point in points):
+            trials = _grid(run, folds, paths)
+        for fixed in (point for points in paths for point in points if searched):
             resampling = _AdaptiveResampling(run, folds, fixed)
-            searched = resampling.search(searched)
-            trials += resampling.trials.values()
+            with dropped_when_due():
+                searched = resampling.search(searched)
+            is_late = seconds_left() <= 0
+            trials += (t for t in resampling.trials.values() if not (is_late and np.isnan(t.mean)))
             if resampling.refusal:
                 warnings.warn(resampling.refusal, stacklevel=3)
-        return trials
+            if is_late:
+                break
+    warn_if_late(f"ended the cross-validation, with {len(trials)} of its points scored")
+    return trials or [
+        Trial(paths[0][0] | searched, np.full(len(folds), np.nan), math.nan, math.inf)
+    ]
 
 
 def best_of(trials: Sequence[Trial]) -> Trial:
@@ -117,23 +140,39 @@ def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-Run = Callable[[list[tuple[Any, ...]]], list[Scored]]
+Run = Callable[[list[tuple[Any, ...]]], list[Scored | None]]
 
 
-def _job(fold: Fold, points: list[Point], start: Any, keeps_fit: bool) -> Scored:
-    scored = fold(points, start)
-    return scored if keeps_fit else scored._replace(fit=None)
+def _job(fold: Fold, points: list[Point], start: Any, keeps_fit: bool, end: float) -> Scored | None:
+    """None if it is late. A worker does not share our clock, and is told the `end` as a date."""
+    moment = due() if due() < math.inf else time.perf_counter() + end - time.time()
+    with due_by(moment), dropped_when_due():
+        check_time()
+        scored = in_time(fold(points, start))
+        return scored if keeps_fit else scored._replace(fit=None)
+    return None
 
 
 def _grid(run: Run, folds: Sequence[Fold], paths: Sequence[list[Point]]) -> list[Trial]:
-    done = run([(fold, points, None, False) for fold, points in product(folds, paths)])
-    scores = np.concatenate([job.scores for job in done]).reshape(len(folds), -1)
-    gaps = np.concatenate([job.gaps for job in done]).reshape(len(folds), -1).max(axis=0)
+    jobs = [(fold, points, None, False) for fold, points in product(folds, paths)]
+    done = [
+        np.full((2, len(job[1])), np.nan) if scored is None else np.array(scored[:2], float)
+        for job, scored in zip(jobs, run(jobs), strict=True)
+    ]
+    scores, gaps = np.hstack(done).reshape(2, len(folds), -1)
+    # Points are compared on the same folds: those that got furthest before the time limit.
+    ended = ~np.isnan(gaps)
+    kept = ended[ended.sum(axis=1).argmax()]
+    scores[~ended[:, kept].all(axis=1)] = np.nan
     if not (is_defined := ~np.isnan(scores).all(axis=1)).any():
-        raise ValueError(_UNDEFINED)
-    means = scores[is_defined].mean(axis=0)
-    points = [point for points in paths for point in points]
-    return list(map(Trial, points, scores.T, means.tolist(), gaps.tolist()))
+        if ended.all():
+            raise ValueError(_UNDEFINED)
+        return []
+    scores, gaps = scores[:, kept], np.nanmax(gaps[:, kept], axis=0)
+    points = compress((point for points in paths for point in points), kept)
+    return list(
+        map(Trial, points, scores.T, scores[is_defined].mean(axis=0).tolist(), gaps.tolist())
+    )
 
 
 class _AdaptiveResampling:
@@ -214,9 +253,11 @@ class _AdaptiveResampling:
         """The point's trial, run on those of the folds that it lacks; and the fits so far."""
         blank = Trial(self._fixed | weights, np.full(len(self._folds), np.nan), math.nan, 0.0)
         trial, fits = self.trials.get(_key(weights), blank), list(fits or self._fits)
-        scores, gap, due = trial.scores.copy(), trial.gap, folds[np.isnan(trial.scores[folds])]
-        done = self._run([(self._folds[k], [trial.point], fits[k], True) for k in due])
-        for k, job in zip(due, done, strict=True):
+        scores, gap, lacking = trial.scores.copy(), trial.gap, folds[np.isnan(trial.scores[folds])]
+        done = self._run([(self._folds[k], [trial.point], fits[k], True) for k in lacking])
+        for k, job in zip(lacking, done, strict=True):
+            if job is None:
+                raise OutOfTimeError
             scores[k], gap, fits[k] = job.scores[0], max(gap, job.gaps[0]), job.fit
         trial = self.trials[_key(weights)] = replace(trial, scores=scores, gap=gap)
         return trial, fits

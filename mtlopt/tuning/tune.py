@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array, as_pandas, positive_number, preview
+from mtlopt.clock import SHARE_OF_SEARCH, share_of_time
 from mtlopt.core.problem import Problem
 from mtlopt.data.derived import filled_from
 from mtlopt.data.tasks import Tasks
@@ -111,7 +112,7 @@ def tune(
             HashedFold(builder, builder.prepared(training), test, name, losses, rough)
             for training, _, test in hashed_folds(cv, data, groups, random_state)
         ]
-    with in_turn_on_dask(data, n_jobs) as n_jobs:
+    with in_turn_on_dask(data, n_jobs) as n_jobs, share_of_time(SHARE_OF_SEARCH):
         trials = cross_validate(folds, paths, starts, n_jobs, progress)
     warn_of_edges(trials, list(grids))
     winner = best_of(trials)

@@ -140,7 +140,7 @@ def test_cross_validation_by_auc_is_the_same_over_several_jobs(run, trial):
 @pytest.mark.filterwarnings("always::mtlopt.errors.LimitWarning")
 def test_a_limit_warns_saves_and_exits_with_3(run):
     code, _, err = run(f"solve trace_norm {SCORES} --time-limit 1e-9 -o m")
-    assert (code, err.count("\n")) == (3, 1) and err.startswith("warning: ")
+    assert (code, err.count("\n")) == (3, 2) and err.startswith("warning: ")
     assert mo.load("m").schema.names == ("east", "north", "south")
 
 

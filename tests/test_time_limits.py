@@ -1,0 +1,107 @@
+"""A time limit reaches every search. The clock here moves only when it is read."""
+
+import itertools
+import time
+import warnings
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+
+import mtlopt as mo
+from mtlopt import clock
+from mtlopt import estimators as E
+from mtlopt import formulations as F
+from mtlopt.core import solving
+from mtlopt.data.generators import related_tasks
+from mtlopt.effects import as_terms, posteriors
+from mtlopt.errors import LimitWarning
+from mtlopt.tuning.trials import Scored, best_of, cross_validate
+
+DATA = related_tasks(n_tasks=4, n_rows=12, n_features=3)
+X = np.column_stack([DATA.task, DATA.X])
+CLASSES = np.arange(len(X)) % 3
+
+
+@pytest.fixture
+def ticks(monkeypatch):
+    """Each look at the clock takes a second."""
+    counter = itertools.count()
+    monkeypatch.setattr(time, "perf_counter", lambda: float(next(counter)))
+    monkeypatch.setattr(clock._clock, "loading", 0.0)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y"),
+    [
+        (E.MultiTaskRegressor(), DATA.y),
+        (E.MultiTaskRegressor(loss="quantile"), DATA.y),
+        (E.MultiTaskClassifier(), CLASSES),
+        (E.LowRankRowSparseRegressorCV(), DATA.y),
+        (E.MultiTaskRegressorCV(grid={"alpha": [9.0, 3.0, 1.0]}), DATA.y),
+        (E.KernelRegressor(loss="quantile"), DATA.y),
+        (E.TSKRegressor(rules=2), DATA.y),
+    ],
+    ids=lambda each: repr(each)[:40] if hasattr(each, "fit") else "",
+)
+@pytest.mark.parametrize("limit", [1, 30])
+def test_a_fit_ends_soon_after_its_limit_and_predicts(estimator, y, limit, ticks, monkeypatch):
+    monkeypatch.setattr(solving, "drive", solves := Mock(wraps=solving.drive))
+    with pytest.warns(LimitWarning):
+        estimator.set_params(task=0, time_limit=limit).fit(X, y)
+    assert solves.call_count <= 3  # one for each class
+    assert np.isfinite(estimator.predict(X)).all()
+    assert clock.due() == np.inf
+
+
+@pytest.mark.parametrize("limit", [1, 10, 30])
+def test_variances_that_are_cut_short_still_give_a_problem_with_a_proof(limit, ticks, monkeypatch):
+    monkeypatch.setattr(posteriors, "_MOST_ENTRIES", 0)  # as for a wide design
+    with pytest.warns(LimitWarning, match="search for the variances"):
+        problem = F.random_effects(DATA, time_limit=limit)
+    solution = problem.solve()
+    assert solution.objective == pytest.approx(problem.to_cvxpy().solve(), rel=1e-5)
+
+
+def test_intervals_that_a_solve_had_no_time_for_come_later():
+    problem = F.random_effects(DATA)
+    with pytest.warns(LimitWarning, match="standard errors and intervals"):
+        problem.solve(time_limit=1e-9)
+    assert problem.coefficient_intervals().equals(F.random_effects(DATA).coefficient_intervals())
+
+
+def test_a_limit_that_is_not_reached_changes_nothing():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        free, limited = (
+            E.MultiTaskRegressor(task=0, time_limit=t).fit(X, DATA.y) for t in (None, 1e6)
+        )
+    assert np.array_equal(free.prediction_intervals(X), limited.prediction_intervals(X))
+
+
+@pytest.mark.parametrize(("jobs", "scored", "folds"), [(0, 1, 0), (2, 2, 1), (4, 3, 1), (7, 3, 2)])
+def test_a_grid_that_is_cut_short_compares_points_on_the_same_folds(
+    jobs, scored, folds, monkeypatch
+):
+    now = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+
+    def fold(level):
+        def run(points, start):
+            now[0] += 1
+            return Scored([level + point["a"] for point in points], [0.0] * len(points))
+
+        return run
+
+    with clock.within(jobs + 0.5), pytest.warns(LimitWarning, match="cross-validation"):
+        trials = cross_validate(
+            [fold(0), fold(100), fold(200)], [[{"a": a}] for a in (1, 2, 3)], {}
+        )
+    assert [trial.folds for trial in trials] == [folds] * scored
+    assert best_of(trials).point == {"a": scored}
+
+
+def test_random_effects_that_cannot_fit_in_memory_are_refused(monkeypatch):
+    monkeypatch.setattr(as_terms, "memory_bytes", lambda: 1000)
+    with pytest.raises(ValueError, match="repeat X for each of the 2 targets"):
+        F.random_effects(mo.Tasks(DATA.X, DATA.X[:, :2]))
