@@ -15,7 +15,9 @@ import numpy as np
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.optimize.line_search import backtrack
 
-_MEMORY, _HALVINGS = 8, 30
+# It keeps up to so many steps; fewer if they would have more than so many entries, but at least 3.
+_MEMORY, _MOST_ENTRIES = 8, 1 << 24
+_HALVINGS = 30
 
 
 class Evaluated(NamedTuple):
@@ -33,7 +35,8 @@ def lbfgs(
     evaluate: Callable[[Array], Evaluated], x: Array, precondition: Callable[[Array], Array]
 ) -> Iterator[tuple[Array, float]]:
     """Each iterate and its decrement <g, H g>, for as long as steps descend."""
-    pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+    memory = min(max(_MOST_ENTRIES // max(x.size, 1), 3), _MEMORY)
+    pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
     at, scale = evaluate(x), 1.0
     while True:
         p, shares = -at.gradient, []

@@ -81,6 +81,16 @@ def test_few_entries_seen_counts_and_a_task_without_any():
     assert other.bound <= ours.objective and ours.bound <= other.objective
 
 
+def test_a_tiny_weight_recovers_the_matrix_and_its_level():
+    rng, level = np.random.default_rng(0), mo.Block("b", shape=(1, 1))
+    M = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 50))
+    data = mo.Tasks(sp.eye_array(60), np.where(rng.random(M.shape) < 0.5, M + 7, np.nan))
+    problem = mo.Problem(mo.squared_loss(data, W, intercept=level) + 1e-4 * mo.nuclear(W))
+    solution = problem.solve(method="low_rank", gradients=400)
+    assert solution.status == "optimal"
+    np.testing.assert_allclose(solution["W"] + solution["b"], M + 7, atol=1e-3)
+
+
 def test_auto_certifies_a_large_block_in_one_check_and_no_whole_decomposition(monkeypatch):
     orders, svd = [], spectral.svd
     monkeypatch.setattr(spectral, "svd", lambda A, **k: orders.append(min(A.shape)) or svd(A, **k))
@@ -103,7 +113,7 @@ def test_auto_hands_a_high_rank_over_and_passes_a_small_block_by():
 
 @pytest.mark.parametrize("rounds", [0, 2])
 def test_the_time_limit_leaves_the_last_round(monkeypatch, rounds):
-    estimate, left = steps.estimate, list(range(rounds))
+    estimate, left = steps.estimate, list(range(rounds + 1))
 
     def until_late(*arguments):
         if not left:

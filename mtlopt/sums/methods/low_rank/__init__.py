@@ -12,6 +12,7 @@ step takes the SVD of W or of G. A round is:
 
 The duality gap grows with |G|_2 - a. That is of first order in the error of S, and of second order
 in those of U and V, so step 3 spares step 1 half of its digits.
+A small a is reached by continuation, from a share of the first |G|_2.
 
 `smooth_part.py` has f, `steps.py` the steps, and `method.py` the rounds and when they suit.
 """

@@ -7,8 +7,10 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
+from mtlopt.arrays import Array
 from mtlopt.clock import OutOfTimeError
 from mtlopt.core.method import OUT_OF_TIME, Method, Progress, Steps
+from mtlopt.functions.function import Function
 from mtlopt.linalg import spectral
 from mtlopt.linalg.affine import Point
 from mtlopt.sums.feasibility.points import centred
@@ -16,7 +18,7 @@ from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.methods.linear_models import is_large_and_sparse
 from mtlopt.sums.methods.low_rank import steps
 from mtlopt.sums.methods.low_rank.smooth_part import SharedSquares, SmoothPart, has_shared_squares
-from mtlopt.sums.methods.projections import as_fit, private_variables
+from mtlopt.sums.methods.projections import as_fit
 from mtlopt.sums.methods.requirements import PositiveSettings
 from mtlopt.sums.repair import Proposal
 from mtlopt.threads import serial_if_small
@@ -25,6 +27,8 @@ from mtlopt.threads import serial_if_small
 _AIM, _MARGIN = 0.7, 0.25
 # A round looks for at least so many new vectors, in a Krylov space of about so many.
 _WIDTH, _KRYLOV = 12, 192
+# A small weight is neared by such factors, or all that is not yet fitted would enter as noise.
+_CONTINUATION = 4.0
 # The SVD of a block with fewer rows or columns costs little, however long it is.
 _THIN = 50
 
@@ -54,12 +58,14 @@ def obstacle(form: Form) -> str | None:
     if len(norms) != 1 or not norms[0].argument.lone:
         return "it needs one nuclear norm, of a whole block"
     fit, block = as_fit(loss.argument), norms[0].argument.lone
-    if not fit or fit.block.lone != block or len(form.shapes.keys() - private_variables(form)) > 1:
+    if not fit or fit.block.lone != block or len(form.shapes) != 1 + bool(fit.intercept):
         return "there are several blocks, or a map inside the loss"
     if fit.intercept and not fit.intercept.lone:
         return "the intercept is not a variable of its own"
     if not loss.function.smooth:
         return f"{loss.term} is not smooth"
+    if type(loss.function).curvature is Function.curvature:
+        return f"{loss.term} does not give its curvature"
     for ridge in ridges:
         squares = ridge.function.squares
         if squares is None or np.ptp(squares) or ridge.argument.lone != block:
@@ -86,6 +92,7 @@ class _Solve:
     Attributes:
         Q: The leading right singular vectors of G beside V, as far as they have been found.
         entered: How many vectors the last round added, of the `width` that it looked for.
+        a: The weight for the steps, which falls to the true one.
         gap: About the relative duality gap.
     """
 
@@ -104,27 +111,33 @@ class _Solve:
         V, S = np.linalg.qr(W.T @ U)
         U, b = self.f.entering(U, b)
         self.at, self.Q = steps.decomposed(U, S.T, V, b), V[:, :0]
-        self.width, self.entered, self.gap = _WIDTH, 0, 1.0
-        self.estimate = steps.Estimate(math.inf, 1.0, math.inf)
+        self.width, self.entered, self.gap, self.a = _WIDTH, 0, 1.0, math.inf
+        self.estimate = steps.estimate(self.f, self._norm.weight, self.at, self._start(4))
 
     def round(self, aim: float) -> None:
-        f, a, at, gap = self.f, self._norm.weight, self.at, max(self.gap, aim)
-        is_growing = self.entered == self.width
-        if self.entered or gap == 1:  # while vectors enter, it is too soon for many digits
+        f, weight, at, gap = self.f, self._norm.weight, self.at, max(self.gap, aim)
+        if not (is_growing := self.entered == self.width):
+            self.a = max(weight, min(self.a, weight * self.estimate.gauge) / _CONTINUATION)
+        # While the weight or the rank still changes, it is too soon for many digits.
+        if (a := self.a) > weight or self.entered or gap > 0.1:
             at = steps.on_factors(f, a, at, 6 if is_growing else 15, 1e-2)
         else:
             at = steps.on_factors(f, a, at, 80, np.clip((aim / 2 / gap) ** 1.5, 1e-5, 0.03))
         width = max(self.width, len(at.s) // 2) if is_growing else max(_WIDTH, self.entered)
         # A vector that is found late has all of step 1 to do again, so the search is long then.
         is_long = gap <= 0.1 and (self.entered or gap > 1e-4)
-        known, T = self.Q[:, : width - 1], len(at.V)
-        start = np.c_[known, self._rng.normal(0, T**-0.5, (T, width - len(known.T)))]
-        wider, Q = steps.widened(f, a, at, start, max(_KRYLOV // width, 4) if is_long else 4)
+        depth = max(_KRYLOV // width, 4) if is_long else 4
+        wider, Q = steps.widened(f, a, at, self._start(width), depth)
         entered = len(wider.s) - len(at.s)
         at = steps.on_core(f, a, wider, 2 if entered == width else 8, max(aim / 3, gap**2 / 100))
-        self.estimate = value, _, gap = steps.estimate(f, a, at, Q)
+        self.estimate = value, _, gap = steps.estimate(f, weight, at, Q)
         self.at, self.Q, self.width, self.entered = at, Q, width, entered
         self.gap = gap / size if (size := abs(value + self._constant)) else 0.0
+
+    def _start(self, width: int) -> Array:
+        """For a Krylov space. Some of it is random, in case Q has missed a vector."""
+        known, T = self.Q[:, : width - 1], len(self.Q)
+        return np.c_[known, self._rng.normal(0, T**-0.5, (T, width - len(known.T)))]
 
     def proposal(self, aim: float) -> Proposal:
         """The dual is a little inside its bound, where the check needs no singular values."""
@@ -136,9 +149,8 @@ class _Solve:
             x[str(fit.intercept.lone)] = b.reshape(fit.intercept.shape)
         if self._ridges:  # else the repair gives the norm all the rest
             ridges = {s.name: s.weight / scale * s.function.gradient(W) for s in self._ridges}
-            duals |= ridges | {
-                self._norm.name: -sum(ridges.values(), fit.design.adjoint(u / scale))
-            }
+            rest = -sum(ridges.values(), fit.design.adjoint(u / scale))
+            duals |= ridges | {self._norm.name: rest}
         return Proposal(x, duals)
 
 
