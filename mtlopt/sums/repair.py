@@ -15,7 +15,7 @@ With maxima or bounds, the duals are those of the Lagrangian at the proposed mul
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -31,14 +31,13 @@ from mtlopt.sums.feasibility.constraints import Feasibility
 from mtlopt.sums.feasibility.dual_residual import Absorber, Absorbers, Allocation
 from mtlopt.sums.feasibility.one_sided import moved_inside, one_sided_bounds
 from mtlopt.sums.feasibility.orthogonality import Projection, Sizes
-from mtlopt.sums.feasibility.points import HiddenNodes, uncentred
+from mtlopt.sums.feasibility.points import uncentred
 from mtlopt.sums.feasibility.task_projection import projection_for
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.basic_duals import BasicDuals
 from mtlopt.sums.proof.branches import AFFINE_PARTS, has_slack_variables, lagrangian
 from mtlopt.sums.proof.exact_dual import ExactDuals
 from mtlopt.sums.proof.free_directions import FreeDirections
-from mtlopt.sums.proof.objective import Objective
 from mtlopt.sums.proof.rays import constraints_of, proof_of_conflict
 from mtlopt.sums.proof.witness import Witness
 
@@ -78,20 +77,25 @@ class Repair:
 
     Args:
         lend: The free directions that some masks leave, from a check that needs them anyway.
-
-    Attributes:
-        suspicion: Why there may be no feasible point, or no minimum, though no ray proves it.
     """
 
     def __init__(self, form: Form, lend: Callable[[Point], FreeDirections] | None = None) -> None:
-        self.form, self.suspicion = form, ""
-        self.hidden = HiddenNodes(form)
-        self.feasibility = Feasibility(form, self._refuse_if_proved)
-        self.bounds = Bounds(form, self._settled, self._valued)
+        self.form = form
+        self.feasibility = Feasibility(form, partial(_refuse_if_proved, form))
+        self.hidden = self.feasibility.hidden
+        self.bounds = Bounds(form, self.feasibility.settled, self.feasibility.valued)
         self._exact = ExactDuals(form)
         self._lend = lend or (lambda basic: self._exact.structure(basic)[1])
         self._plans: dict[bytes, Plan] = {}
         self._inside: list[Point] = []
+
+    @property
+    def suspicion(self) -> str:
+        return self.feasibility.suspicion
+
+    @suspicion.setter
+    def suspicion(self, cause: str) -> None:
+        self.feasibility.suspicion = cause
 
     @property
     def has_feasible_point(self) -> bool:
@@ -101,7 +105,7 @@ class Repair:
         """Look hard for a feasible point, and refuse constraints that are proved to have none."""
         self.feasibility.find_any()
         if self.feasibility.fallback is not None:
-            self.suspicion = ""
+            self.feasibility.suspicion = ""
 
     def witness(self, proposal: Proposal, fixes_aliased: bool = False) -> Witness:
         """With `fixes_aliased`, the point may move until its dependent variables are zero."""
@@ -217,20 +221,8 @@ class Repair:
         return repair, replace(witness, multipliers=multipliers)
 
     def _feasible(self, given: Point) -> Point | None:
-        x = self._settled(given)
+        x = self.feasibility.settled(given)
         return x and self.bounds.repaired(x)
-
-    def _valued(self, x: Point, is_accurate: bool) -> Objective:
-        witness = Witness(uncentred(self.form, x), anchors=self.feasibility.anchors(x))
-        with np.errstate(all="ignore"):
-            return Objective(self.form, witness, is_accurate)
-
-    def _settled(self, given: Point) -> Point | None:
-        """On every constraint but the bounds on sums."""
-        x = self.feasibility.repaired(self.hidden.completed(given))
-        if x and self.feasibility.constraints and self.feasibility.fallback is None:
-            self.feasibility.fallback, self.suspicion = x, ""
-        return self.hidden.completed(x) if x and self.feasibility.constraints else x
 
     def _complementary(self, x: Point, duals: Point) -> Iterator[tuple[str, Array]]:
         """A box's duals, less any that are noticeable where the point is far from its edges."""
@@ -349,22 +341,23 @@ class Repair:
             self.form, free, allocation
         )
 
-    def _refuse_if_proved(self, x: Point, duals: Point) -> None:
-        alone = constraints_of(self.form)
-        ray = Repair(alone).duals(x, duals)
-        proof = proof_of_conflict(alone, ray)
-        duals = ray.duals if proof else duals
-        largest = {s.term: np.abs(duals[s.name]).max() for s in alone.summands}
-        names = ", ".join(t for t, size in largest.items() if size > 1e-6 * max(largest.values()))
-        if not proof:
-            self.suspicion = f"the constraints {names} seem to conflict, but no ray proves it"
-            return
-        message = f"the constraints {names} conflict: no point meets them all"
-        if aliased := list(map(str, proof.aliased)):
-            message += f", if {preview(aliased)} depend on the others, as they do to rounding"
-        error = Conflict(message)
-        error.ray = ray
-        raise error
+
+def _refuse_if_proved(form: Form, x: Point, duals: Point) -> str:
+    """Or else it returns a suspicion."""
+    alone = constraints_of(form)
+    ray = Repair(alone).duals(x, duals)
+    proof = proof_of_conflict(alone, ray)
+    duals = ray.duals if proof else duals
+    largest = {s.term: np.abs(duals[s.name]).max() for s in alone.summands}
+    names = ", ".join(t for t, size in largest.items() if size > 1e-6 * max(largest.values()))
+    if not proof:
+        return f"the constraints {names} seem to conflict, but no ray proves it"
+    message = f"the constraints {names} conflict: no point meets them all"
+    if aliased := list(map(str, proof.aliased)):
+        message += f", if {preview(aliased)} depend on the others, as they do to rounding"
+    error = Conflict(message)
+    error.ray = ray
+    raise error
 
 
 def _each_inside(plain: Form, duals: Point) -> Point:

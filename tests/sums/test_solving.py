@@ -313,3 +313,17 @@ def test_a_solve_frees_its_data_without_waiting_for_the_cycle_collector():
         assert alive() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("held", [lambda W: [], lambda W: [W.sum() == 1, mo.l1(W) <= 3]])
+def test_a_dropped_problem_frees_its_data_without_the_collector(held):
+    rng, block = np.random.default_rng(0), mo.Block("W")
+    gc.disable()
+    try:
+        data = mo.Tasks(rng.normal(size=(300, 60)), rng.normal(size=(300, 8)))
+        rows = weakref.ref(data.X)
+        mo.Problem(mo.squared_loss(data, block), held(block)).solve(max_iter=2, warn=False)
+        del data
+        assert rows() is None
+    finally:
+        gc.enable()

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.clock import check_time
-from mtlopt.linalg.affine import Affine
+from mtlopt.linalg.affine import Affine, Route
 from mtlopt.linalg.designs import Design, StackedDesign
 from mtlopt.linalg.maps import LinearMap, Sized
 from mtlopt.linalg.rounding import accurate_dots, accurate_matmul
@@ -113,11 +113,28 @@ class Panel:
                 yield _Piece(own[some], values[rows[some]], [b.slab[some] for b in batches])
 
 
+def unshaped(argument: Affine) -> Affine:
+    """With the same ravelled linear part, less any outer maps that only change its shape."""
+    mix, routes = list(argument.mix), list[Route]()
+    for route in argument.routes:
+        if route.map.selects and _is_identity(route.map.matrix()):
+            inner = unshaped(route.inner)
+            mix, routes = [*mix, *inner.mix], [*routes, *inner.routes]
+        else:
+            routes.append(route)
+    return Affine(argument.shape, tuple(mix), tuple(routes))
+
+
+def _is_identity(A: Matrix) -> bool:
+    return A.shape[0] == A.shape[1] == A.nnz and bool(np.all(A.diagonal() == 1))
+
+
 def as_panel(argument: Affine, basis: Mapping[str, Matrix]) -> tuple[Panel, Matrix] | None:
     """A N as a panel times an exact sparse matrix, whose rows go task by task; None if it is not.
 
     `basis` holds some variables' rows of N.
     """
+    argument = unshaped(argument)
     routes = [(A, P) for A, inner in argument.routes if (P := enclosed_matrix(inner, basis))]
     first = next((outer for outer, _ in routes if isinstance(outer, Design)), None)
     if first is None or any(name in basis for name, _ in argument.mix):
@@ -139,7 +156,9 @@ def _as_design(outer: LinearMap, P: Matrix, like: Design) -> tuple[Design, Matri
     if outer.intercepts:
         labels = np.arange(P.shape[0])
         own = labels[np.arange(T) % len(labels)]
-        is_aligned = np.all(outer.forward(labels) == like.spread(own))
+        is_aligned = outer.target == like.target and np.all(
+            outer.forward(labels) == like.spread(own)
+        )
         return (like.with_rows(np.ones((n, 1))), P[own]) if is_aligned else None
     if not isinstance(outer, Design) or (outer.source[1], outer.target) != (T, like.target):
         return None

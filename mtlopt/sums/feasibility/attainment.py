@@ -15,7 +15,7 @@ from mtlopt.linalg.affine import Point
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
 from mtlopt.sums.feasibility.constraints import Feasibility
 from mtlopt.sums.feasibility.singularity import require_nonsingular
-from mtlopt.sums.feasibility.task_equations import TaskEquations
+from mtlopt.sums.feasibility.task_equations import TaskEquations, fits_in_memory
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.free_directions import FreeDirections
 from mtlopt.sums.proof.rays import asymptotic, cone_of, is_descent, never_rising, recession_signs
@@ -104,7 +104,9 @@ def _is_held(M: Matrix, signs: Array) -> bool:
 
 def _is_held_task_by_task(free: FreeDirections, cones: dict[Summand, Summand]) -> bool:
     """The same for all the summands at once, without forming M."""
-    if (M := free.by_task) is None or any(
+    if (M := free.by_task) is None or not fits_in_memory(M):
+        return False
+    if any(
         s.function.is_linear or s.function.recession_inequalities(s.argument.shape) for s in cones
     ):
         return False

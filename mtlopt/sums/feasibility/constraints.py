@@ -9,6 +9,7 @@ conflict, since it alone works in each variable's own units.
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,11 @@ from mtlopt.linalg.affine import Point
 from mtlopt.linalg.maps import Sized
 from mtlopt.optimize.line_search import backtrack
 from mtlopt.sums.algebra.enclosures import plain_value
-from mtlopt.sums.feasibility.points import flattened, unflattened
+from mtlopt.sums.feasibility.points import HiddenNodes, flattened, uncentred, unflattened
 from mtlopt.sums.feasibility.slacks import Slacks
 from mtlopt.sums.form import Form, Summand
-from mtlopt.sums.proof.objective import own_rounding
+from mtlopt.sums.proof.objective import Objective, own_rounding
+from mtlopt.sums.proof.witness import Witness
 
 _STATIONARY = 1e-9
 _CANCELLED = 1e-4
@@ -38,12 +40,18 @@ Roots = dict[Summand, Callable[[Array], Array]]
 
 
 class Feasibility:
-    """Until a point is found, `on_conflict` gets any least violation, and its duals."""
+    """Until a point is found, `on_conflict` gets any least violation, and its duals.
+
+    Attributes:
+        suspicion: Why there may be no feasible point, or no minimum, though no ray proves it.
+            It is what `on_conflict` returns.
+    """
 
     def __init__(
-        self, form: Form, on_conflict: Callable[[Point, Point], None] | None = None
+        self, form: Form, on_conflict: Callable[[Point, Point], str] | None = None
     ) -> None:
         self.form, self._on_conflict = form, on_conflict
+        self.suspicion = ""
         # Boxes go last, so that they hold exactly.
         sets = (summand for summand in form.summands if summand.function.extended_valued)
         self.constraints = sorted(sets, key=lambda s: s.function.bounds is not None)
@@ -56,8 +64,24 @@ class Feasibility:
         #: Any feasible point, to stand in for one that cannot be repaired.
         self.fallback: Point | None = None
 
+    @cached_property
+    def hidden(self) -> HiddenNodes:
+        return HiddenNodes(self.form)
+
     def find_any(self) -> None:
         self.fallback = self.nearest(self.form.zeros(), 3000)
+
+    def settled(self, given: Point) -> Point | None:
+        """On every constraint but the bounds on sums, and with its hidden variables."""
+        x = self.repaired(self.hidden.completed(given))
+        if x and self.constraints and self.fallback is None:
+            self.fallback, self.suspicion = x, ""
+        return self.hidden.completed(x) if x and self.constraints else x
+
+    def valued(self, x: Point, is_accurate: bool) -> Objective:
+        witness = Witness(uncentred(self.form, x), anchors=self.anchors(x))
+        with np.errstate(all="ignore"):
+            return Objective(self.form, witness, is_accurate)
 
     def repaired(self, given: Point) -> Point | None:
         if self.fallback is None:
@@ -158,7 +182,7 @@ class Feasibility:
         if self._on_conflict and (largest := max(np.abs(y).max() for y in ray.values())):
             ray = {summand: y / largest for summand, y in ray.items()}
             if units.cancels(ray):
-                self._on_conflict(x, {summand.name: y for summand, y in ray.items()})
+                self.suspicion = self._on_conflict(x, {s.name: y for s, y in ray.items()})
 
 
 class _Units:

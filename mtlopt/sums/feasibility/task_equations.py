@@ -11,6 +11,14 @@ from mtlopt.linalg.cholesky import REGULARIZATION, inverse_factors
 from mtlopt.linalg.least_squares import FactoredGram
 from mtlopt.sums.proof.task_columns import TaskColumns
 
+# The entries of all the tasks' factors.
+_MOST_STORED = 100_000_000
+
+
+def fits_in_memory(columns: TaskColumns) -> bool:
+    """Whether every task can have factors of its own."""
+    return columns.slots.size * columns.n_own <= _MOST_STORED
+
 
 class TaskEquations:
     """Columns that are zero under the weights get zeros.

@@ -15,7 +15,7 @@ from mtlopt.clock import OutOfTimeError, due, until
 from mtlopt.linalg.affine import Point
 from mtlopt.sums.feasibility.dual_residual import Allocation
 from mtlopt.sums.feasibility.orthogonality import Projection, Sizes, refuse_if_too_many
-from mtlopt.sums.feasibility.task_equations import TaskEquations
+from mtlopt.sums.feasibility.task_equations import TaskEquations, fits_in_memory
 from mtlopt.sums.form import Form
 from mtlopt.sums.proof.free_directions import FreeDirections
 from mtlopt.sums.proof.witness import Witness
@@ -24,8 +24,6 @@ from mtlopt.sums.proof.witness import Witness
 _ILL_CONDITIONED = 1e-9
 # Below so many entries, every row that can help is worth its time.
 _WORTH_FEWER_ROWS = 1_000_000
-# The entries of all the tasks' factors.
-_MOST_STORED = 100_000_000
 # For each entry of one sparse matrix: to form it and repair a dual, and as much again to check it.
 _SECONDS_PER_ENTRY = 7e-7
 
@@ -78,8 +76,7 @@ class LargeProjection(Projection):
             self._move_only(columns.in_panel)
             if columns.is_alike(self._scaling(y)):
                 yield y, columns.in_panel
-        is_affordable = columns.slots.size * columns.n_own <= _MOST_STORED
-        if is_affordable and (is_costly or not columns.has_ties):
+        if fits_in_memory(columns) and (is_costly or not columns.has_ties):
             yield y, columns.is_movable
             # Entries on their edges cannot move, and too few others may be left.
             if (inside := self._moved_inward(y, sizes)) is not None:

@@ -29,7 +29,7 @@ from mtlopt.sums.algebra.enclosures import (
     stacked,
     summed_errors,
 )
-from mtlopt.sums.algebra.panels import as_panel
+from mtlopt.sums.algebra.panels import as_panel, unshaped
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.proof.correction import Columns
 from mtlopt.sums.proof.task_columns import Rows, TaskColumns
@@ -81,7 +81,8 @@ class FreeDirections:
             for name, span in self.spans.items()
             for N in [free[name]]
         }
-        self.size = sum(sizes := [self._size(s.argument) for s in form.summands])
+        sizes = [self._size(s.argument) for s in form.summands]
+        self.size = sum(sizes)
         self.is_large = self.size >= MANY_ENTRIES
         self.by_task: TaskColumns | None = None
         large = [s for s, size in zip(form.summands, sizes, strict=True) if size and self.is_large]
@@ -123,9 +124,12 @@ class FreeDirections:
 
     def _size(self, argument: Affine) -> int:
         """About the entries that its own designs would have in M."""
+        has_design = any(m.per_task for node in argument.nodes() for m, _ in node.routes)
+        if not has_design or self.basis.keys().isdisjoint(argument.names):
+            return 0
         return sum(
             outer.nonzeros * self.basis[name].nnz // self.basis[name].shape[0]
-            for outer, inner in argument.routes
+            for outer, inner in unshaped(argument).routes
             if outer.per_task
             for name in inner.names
             if name in self.basis
