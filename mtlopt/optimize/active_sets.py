@@ -22,6 +22,8 @@ from mtlopt.compiled import compiled
 # Of K's diagonal. It keeps a step bounded along directions that have no curvature.
 _DAMPING = 1e-13
 _STEPS_PER_ENTRY = 20
+# Long chains of rows slow the multipliers. Where a round leaves this share, rho is raised.
+_SLOW, _STIFFER = 0.05, 300.0
 
 _compiled = compiled(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 
@@ -74,6 +76,14 @@ def _add(total: Array, factor: float, row: Array) -> None:
 
 
 @_compiled
+def _dot(a: Array, b: Array) -> float:
+    total = 0.0
+    for j in range(len(a)):
+        total += a[j] * b[j]
+    return total
+
+
+@_compiled
 def _over_box(
     K: Array,
     L: Array,
@@ -120,6 +130,87 @@ def _over_box(
 
 
 @_compiled
+def _minimize(
+    H: Array,
+    b: Array,
+    E: Array,
+    box: tuple[Array, Array],
+    v: Array,
+    y: Array,
+    K: Array,
+    L: Array,
+    rho: float,
+    rounds: int,
+    slowest: float,
+) -> bool:
+    """False if it gave up, as a round left more than the `slowest` share of the misses."""
+    size, free = len(v), np.empty(len(v), np.intp)
+    for j in range(size):
+        for k in range(size):
+            K[j, k] = H[j, k]
+        for row in E:
+            if row[j]:
+                _add(K[j], rho * row[j], row)
+    count, last, last_miss, misses = 0, np.inf, np.inf, np.empty(len(E))
+    for j in range(size):
+        if box[0][j] < v[j] < box[1][j]:
+            _append(K, L, free, count, j)
+            count += 1
+    for _ in range(rounds):
+        g = -b
+        for j in range(size):
+            if v[j]:
+                _add(g, v[j], H[j])
+        for i, row in enumerate(E):
+            misses[i] = _dot(row, v)
+            _add(g, y[i] + rho * misses[i], row)
+        noise = 8 * EPSILON * max(np.abs(b).max(), np.abs(v).max())
+        count, moved = _over_box(K, L, free, count, g, v, box, noise)
+        worst = 0.0
+        for i, row in enumerate(E):
+            miss = misses[i] + _dot(row, moved)
+            y[i], worst = y[i] + rho * miss, max(worst, abs(miss))
+        change = max(np.abs(moved).max(), worst)
+        if change <= noise or last <= change <= noise / np.sqrt(EPSILON):
+            break
+        if worst > max(slowest * last_miss, noise):
+            return False
+        last, last_miss = change, max(worst, noise)
+    return True
+
+
+@_compiled
+def _substitute(E: Array, box: tuple[Array, Array], v: Array) -> None:
+    """Make E v = 0 hold to the rounding of each row's own terms, as far as E is triangular.
+
+    A free entry that just one row reads can settle that row, after the others have been settled.
+    """
+    (lower, upper), (m, size) = box, E.shape
+    readers, is_left = np.zeros(size, np.intp), np.ones(m, np.bool_)
+    for i in range(m):
+        for j in range(size):
+            readers[j] += E[i, j] != 0 and lower[j] < v[j] < upper[j]
+    rows, pivots, count, before = np.empty(m, np.intp), np.empty(m, np.intp), 0, -1
+    while count > before:
+        before = count
+        for i in np.flatnonzero(is_left):
+            pivot, largest = -1, 0.0
+            for j in range(size):
+                if readers[j] == 1 and abs(E[i, j]) > 0:
+                    room = abs(E[i, j]) * min(v[j] - lower[j], upper[j] - v[j], abs(v[j]) + 1)
+                    pivot, largest = (j, room) if room > largest else (pivot, largest)
+            if pivot >= 0:
+                rows[count], pivots[count], is_left[i] = i, pivot, False
+                count += 1
+                for j in range(size):
+                    readers[j] -= E[i, j] != 0
+    for k in range(count - 1, -1, -1):
+        row, j = E[rows[k]], pivots[k]
+        v[j] = 0.0
+        v[j] = min(max(-_dot(row, v) / row[j], lower[j]), upper[j])
+
+
+@_compiled
 def minimize_each(
     H: Array,
     b: Array,
@@ -136,34 +227,9 @@ def minimize_each(
     It improves v, which is in its box, and y in place. H's diagonal and E's rows are about 1.
     """
     size = v.shape[1]
-    K, L, free = np.empty((size, size)), np.empty((size, size)), np.empty(size, np.intp)
+    K, L = np.empty((size, size)), np.empty((size, size))
     for t in range(len(v)):
-        own, rows, x = H[t % len(H)], E[t], v[t]
-        for j in range(size):
-            for k in range(size):
-                K[j, k] = own[j, k]
-            for row in rows:
-                if row[j]:
-                    _add(K[j], rho * row[j], row)
-        count, last = 0, np.inf
-        for j in range(size):
-            if lower[t, j] < x[j] < upper[t, j]:
-                _append(K, L, free, count, j)
-                count += 1
-        for _ in range(rounds):
-            g, misses = -b[t], np.empty(len(rows))
-            for j in range(size):
-                if x[j]:
-                    _add(g, x[j], own[j])
-            for i, row in enumerate(rows):
-                misses[i] = np.sum(row * x)
-                _add(g, y[t, i] + rho * misses[i], row)
-            noise = 8 * EPSILON * max(np.abs(b[t]).max(), np.abs(x).max())
-            count, moved = _over_box(K, L, free, count, g, x, (lower[t], upper[t]), noise)
-            change = np.abs(moved).max()
-            for i, row in enumerate(rows):
-                miss = misses[i] + np.sum(row * moved)
-                y[t, i], change = y[t, i] + rho * miss, max(change, abs(miss))
-            if change <= noise or last <= change <= noise / np.sqrt(EPSILON):
-                break
-            last = change
+        own, box = H[t % len(H)], (lower[t], upper[t])
+        if not _minimize(own, b[t], E[t], box, v[t], y[t], K, L, rho, rounds, _SLOW):
+            _minimize(own, b[t], E[t], box, v[t], y[t], K, L, _STIFFER * rho, rounds, np.inf)
+        _substitute(E[t], box, v[t])

@@ -84,8 +84,8 @@ class Repair:
         self.feasibility = Feasibility(form, partial(_refuse_if_proved, form))
         self.hidden = self.feasibility.hidden
         self.bounds = Bounds(form, self.feasibility.settled, self.feasibility.valued)
-        self._exact = ExactDuals(form)
-        self._lend = lend or (lambda basic: self._exact.structure(basic)[1])
+        exact = self._exact = ExactDuals(form)
+        self._lend = lend or (lambda basic: exact.structure(basic)[1])
         self._plans: dict[bytes, Plan] = {}
         self._inside: list[Point] = []
 

@@ -4,12 +4,13 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.special import xlogy
 
 import mtlopt as mo
 from mtlopt.clock import OutOfTimeError, due_by
 from mtlopt.core.problem import program_of
 from mtlopt.sums.algebra.row_blocks import RowBlocks
-from mtlopt.sums.feasibility import one_sided
+from mtlopt.sums.feasibility import constraints, one_sided
 from mtlopt.sums.methods import task_system
 from mtlopt.sums.repair import Proposal, Repair
 
@@ -59,6 +60,49 @@ def test_active_sets_agree_with_cvxpy(kind, options, as_if_large):
     assert solution.objective == pytest.approx(optimum, rel=1e-7)
 
 
+#: Ours, and CVXPY's from the predictions.
+LOSSES = {
+    "huber": (
+        lambda data, **given: mo.huber_loss(data, W, delta=0.1, **given),
+        lambda f, y: cp.huber(f - y, 0.1),
+    ),
+    "logistic": (
+        lambda data, **given: mo.logistic_loss(data, W, **given),
+        lambda f, y: cp.logistic(cp.multiply(1 - 2 * y, f)),
+    ),
+    "poisson": (
+        lambda data, **given: mo.poisson_loss(data, W, **given),
+        lambda f, y: cp.exp(f) - cp.multiply(y, f) + xlogy(y, y) - y,
+    ),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(
+    ("kind", "is_stacked"), [("simplex", False), ("monotone", True), ("nonpositive", False)]
+)
+def test_newton_steps_agree_with_cvxpy(loss, kind, is_stacked, as_if_large):
+    rng, (ours, theirs) = np.random.default_rng(3), LOSSES[loss]
+    X, task = rng.normal(size=(150, D)), rng.integers(T, size=150)
+    y = rng.poisson({"logistic": 1, "poisson": 40}.get(loss, 3), (150, T)[: 2 - is_stacked])
+    y = 1.0 * (y > 0) if loss == "logistic" else y
+    f = X @ (V := cp.Variable((D, T))) + np.ones((150, 1)) @ cp.Variable((1, T))
+    cost = cp.sum(theirs(f[np.arange(150), task] if is_stacked else f, y)) + cp.sum_squares(V)
+    optimum = cp.Problem(cp.Minimize(cost), CONSTRAINTS[kind](V)).solve("CLARABEL", tol_feas=1e-10)
+    fit = ours(mo.Tasks(X, y, task if is_stacked else None), intercept=True)
+    solution = mo.Problem(fit + mo.ridge(W), CONSTRAINTS[kind](W)).solve(1e-8, "active_set")
+    assert (solution.status, solution.objective) == ("optimal", pytest.approx(optimum, rel=1e-5))
+
+
+def test_a_long_chain_of_constraints_holds_without_repair(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = 2 + np.cumsum(rng.normal(size=(120, 80)), axis=0) / 10
+    loss = mo.squared_loss(mo.Tasks(X, X @ rng.dirichlet([0.03] * 80, 4).T), W)
+    problem = mo.Problem(loss, [W[1:] >= W[:-1]])
+    monkeypatch.setattr(constraints._Units, "least_step", None)
+    assert problem.solve(method="active_set").status == "optimal"
+
+
 def test_a_singular_gram_matrix_does_no_harm(as_if_large):
     problem, optimum = stated("simplex", n=3)
     solution = problem.solve(1e-8, "active_set")
@@ -104,10 +148,11 @@ def test_a_repair_that_is_overdue_settles_for_a_known_point(as_if_large):
 
 
 @pytest.mark.parametrize("kind", ["simplex", "nonnegative"])
-def test_mixtures_without_noise_are_fitted_exactly(kind, as_if_large):
+@pytest.mark.parametrize("loss", [mo.squared_loss, mo.huber_loss])
+def test_mixtures_without_noise_are_fitted_exactly(kind, loss, as_if_large):
     rng = np.random.default_rng(0)
     X, shares = 9 + np.cumsum(rng.normal(size=(40, 20)), axis=0), rng.dirichlet([0.1] * 20, 5).T
-    problem = mo.Problem(mo.squared_loss(mo.Tasks(X, X @ shares), W), CONSTRAINTS[kind](W))
+    problem = mo.Problem(loss(mo.Tasks(X, X @ shares), W), CONSTRAINTS[kind](W))
     solution = problem.solve(method="active_set")
     assert solution.status == "optimal"
     assert solution["W"] == pytest.approx(shares, abs=1e-12)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from mtlopt.core.method import Method, by_name
 from mtlopt.core.table import Entry, Table
+from mtlopt.sums.methods.active_set import ACTIVE_SET
 from mtlopt.sums.methods.admm import ADMM, BRANCHED_ADMM
 from mtlopt.sums.methods.auto import BRANCH_AND_BOUND, guarded
 from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
@@ -19,7 +20,6 @@ from mtlopt.sums.methods.reductions.whitening import Whitening
 from mtlopt.sums.methods.reductions.working_sets import WorkingSetSettings, on_working_sets
 from mtlopt.sums.methods.row_scales import PROJECTED_NEWTON
 from mtlopt.sums.methods.semismooth_newton import SEMISMOOTH_NEWTON
-from mtlopt.sums.methods.task_programs import ACTIVE_SET
 
 _ADVICE = 'use method="auto", which goes on with other methods'
 _DESCENT, _ADMM = (replace(method, name="working_set") for method in (COORDINATE_DESCENT, ADMM))

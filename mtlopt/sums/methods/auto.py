@@ -10,6 +10,7 @@ from mtlopt.core.table import Entry, Table
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods import covariance, direct, interior_point, linear_models, row_budget, rows
+from mtlopt.sums.methods.active_set import ACTIVE_SET, suits_active_sets
 from mtlopt.sums.methods.admm import ADMM, BRANCHED_ADMM
 from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
 from mtlopt.sums.methods.interior_branches import BRANCHED_INTERIOR_POINT
@@ -24,7 +25,6 @@ from mtlopt.sums.methods.requirements import needs_proxes
 from mtlopt.sums.methods.row_scales import PROJECTED_NEWTON
 from mtlopt.sums.methods.score_system import inner_design
 from mtlopt.sums.methods.semismooth_newton import SEMISMOOTH_NEWTON
-from mtlopt.sums.methods.task_programs import ACTIVE_SET, suits_active_sets
 from mtlopt.sums.repair import Proposal
 from mtlopt.threads import one_blas_pool
 
@@ -66,7 +66,7 @@ def _large_lasso(form: Form) -> str | None:
 
 
 def _own_constraints(form: Form) -> str | None:
-    reason = "the loss is squared, and each constraint lies within one task"
+    reason = "the loss is smooth, and each constraint lies within one task"
     return reason if suits_active_sets(form) else None
 
 
