@@ -1,18 +1,24 @@
 """Regularisation paths."""
 
+import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+import warnings
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from itertools import pairwise
+from operator import mul
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array
+from mtlopt.clock import seconds_left, within
 from mtlopt.core.problem import Problem, program_of
 from mtlopt.core.progress_bar import progress_bar
-from mtlopt.core.solution import Solution, memory_of, with_memory
+from mtlopt.core.solution import Solution, as_start, memory_of
 from mtlopt.data.tasks import Tasks
+from mtlopt.errors import LimitWarning
 from mtlopt.language.constraints import box
 from mtlopt.language.losses import squared_loss
 from mtlopt.language.penalty import Penalty
@@ -47,6 +53,7 @@ def path(
     make_problem: Callable[[Any], Problem],
     weights: Iterable[Any],
     *,
+    time_limit: float | None = None,
     progress: bool = False,
     **options: Any,
 ) -> SolutionPath:
@@ -58,21 +65,45 @@ def path(
     Args:
         make_problem: Builds the problem for one weight.
         weights: What to pass to it.
+        time_limit: Seconds for the whole path, which then ends at the weight that it has reached.
         progress: Whether to show a bar on the terminal.
         **options: For `Problem.solve`.
     """
-    weights, start = list(weights), options.pop("start", None)
-    solutions = SolutionPath()
-    solutions.weights = tuple(weights)
-    with progress_bar("path", len(weights), progress) as line, reusing():
-        for index, weight in enumerate(line.counting(weights)):
+    weights, solutions = list(weights), SolutionPath()
+    with (
+        within(time_limit),
+        progress_bar("path", len(weights), progress) as line,
+        closing(solved_in_turn(make_problem, weights, **options)) as found,
+    ):
+        for solution in found:
+            solutions.append(solution)
+            line.advance()
+            if time_limit is not None and seconds_left() <= 0:
+                break
+    solutions.weights = tuple(weights[: len(solutions)])
+    if len(solutions) < len(weights) and options.get("warn", True):
+        message = f"the time limit ended the path after {len(solutions)} of {len(weights)} weights"
+        warnings.warn(message, LimitWarning, stacklevel=2)
+    return solutions
+
+
+def solved_in_turn(
+    make_problem: Callable[[Any], Problem],
+    weights: Sequence[Any],
+    start: Any = None,
+    **options: Any,
+) -> Generator[Solution, None, None]:
+    """The solutions of a path. Here every option is for each solve."""
+    latest: list[Solution] = []
+    with reusing():
+        for index, weight in enumerate(weights):
             problem = make_problem(weight)
             if index >= 2 and program_of(problem).family == "sum":
-                _, recent = _moving_weight(weights[: index + 1][-_ORDER - 1 :])
-                start = _extrapolated(solutions[-_ORDER:], recent)
+                _, recent = _moving_weight(weights[index - len(latest) : index + 1])
+                start = _extrapolated(latest, recent)
             start = problem.solve(start=start, **options)
-            solutions.append(start)
-    return solutions
+            latest = [*latest, start][-_ORDER:]
+            yield start
 
 
 def _moving_weight(weights: Sequence[Any]) -> tuple[str, Sequence[Any]]:
@@ -89,29 +120,29 @@ def _extrapolated(solutions: list[Solution], weights: Sequence[Any]) -> Solution
     last = solutions[-1]
     if not all(isinstance(weight, numbers.Real) and float(weight) > 0 for weight in weights):
         return last
-    steps = np.diff(logs := np.log(np.array(weights, dtype=float)))
-    if not (
-        (steps * steps[0] > 0).all() and abs(steps[-1]) <= min(_LONGEST_STEP, 2 * abs(steps).min())
-    ):
+    *earlier, new = logs = [math.log(weight) for weight in weights]
+    steps = [b - a for a, b in pairwise(logs)]
+    longest = min(_LONGEST_STEP, 2 * min(map(abs, steps)))
+    if not (all(step * steps[0] > 0 for step in steps) and abs(steps[-1]) <= longest):
         return last
-    mix = np.linalg.solve(np.vander(logs[:-1] - logs[-1], increasing=True).T, np.eye(len(steps))[0])
+    mix = [math.prod((new - b) / (a - b) for b in earlier if b != a) for a in earlier]  # Lagrange's
 
     def guess(histories: list[Mapping[str, Any]]) -> dict[str, Any]:
         guessed = dict(histories[-1])
         for name, latest in histories[-1].items():
-            arrays = [history.get(name, ()) for history in histories]
+            arrays: list[Any] = [history.get(name, ()) for history in histories]
             if all(
                 isinstance(a, np.ndarray) and a.dtype == float and a.shape == latest.shape
                 for a in arrays
             ):
                 # An entry that was zero on the way has a kink there, which a line follows better.
                 line = latest + (latest - arrays[-2]) * (steps[-1] / steps[-2])
-                curve = np.where(arrays[0], np.tensordot(mix, np.array(arrays), 1), line)
+                curve = np.where(arrays[0], sum(map(mul, mix, arrays)), line)
                 guessed[name] = np.where(latest, curve, 0.0)
         return guessed
 
-    guessed = replace(last, values=guess([s.values for s in solutions]))
-    return with_memory(guessed, guess([memory_of(s) for s in solutions]))
+    values, memory = guess([s.values for s in solutions]), guess([*map(memory_of, solutions)])
+    return as_start(last, values, memory)
 
 
 def vanishing_weight(rest: Term | Objective, penalty: Penalty) -> float:

@@ -1,5 +1,6 @@
 """Keeping the check's data out of reach of the code that it judges."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ Thing = TypeVar("Thing")
 
 # Larger arrays cost more to copy than to solve with, so they are lent, read-only.
 _MOST_COPIED_ENTRIES = 1 << 14
-_IMMUTABLE = type(None), str, int, float
+_IMMUTABLE = frozenset({type(None), bool, str, int, float})
 
 
 def detached(thing: Thing) -> Thing:
@@ -23,37 +24,43 @@ def detached(thing: Thing) -> Thing:
 
 
 def _copied(thing: Any, seen: dict[int, Any]) -> Any:
-    if isinstance(thing, _IMMUTABLE):
-        return thing
-    if id(thing) in seen:
-        return seen[id(thing)]
-    copy: Any = thing
-    kind: type = type(thing)
-    if isinstance(thing, np.ndarray):
-        copy = thing.copy(order="K") if thing.size <= _MOST_COPIED_ENTRIES else _lent(thing)
-        copy.flags.writeable = False
-    elif isinstance(thing, tuple | list):
-        items = [_copied(item, seen) for item in thing]
-        copy = getattr(kind, "_make", kind)(items)
-    elif isinstance(thing, dict):
-        copy = _values_copied(thing, seen)
-    elif hasattr(thing, "__dict__") and _is_copied(kind):
-        copy = seen[id(thing)] = object.__new__(kind)
-        vars(copy).update(_values_copied(vars(thing), seen))
-    seen[id(thing)] = copy
+    if (key := id(thing)) not in seen:
+        seen[key] = _copier(type(thing))(thing, seen)  # type: ignore[arg-type]
+    return seen[key]
+
+
+@lru_cache(maxsize=256)
+def _copier(kind: type) -> Callable[[Any, dict[int, Any]], Any]:
+    is_ours = any(base.__module__.startswith("mtlopt.") for base in kind.__mro__)
+    if issubclass(kind, np.ndarray):
+        return _array
+    if issubclass(kind, tuple | list):
+        make = getattr(kind, "_make", kind)
+        return lambda items, seen: make([_copied(item, seen) for item in items])
+    if issubclass(kind, dict):
+        return _values_copied
+    has_attributes = kind.__dictoffset__ and not issubclass(kind, str | int | float)
+    if has_attributes and (is_ours or issubclass(kind, sp.sparray | sp.spmatrix)):
+        return _instance
+    return lambda thing, seen: thing
+
+
+def _array(array: np.ndarray, seen: dict[int, Any]) -> np.ndarray:
+    copy = array.copy(order="K") if array.size <= _MOST_COPIED_ENTRIES else _lent(array)
+    copy.setflags(write=False)
+    return copy
+
+
+def _instance(thing: Any, seen: dict[int, Any]) -> Any:
+    copy = seen[id(thing)] = object.__new__(type(thing))
+    vars(copy).update(_values_copied(vars(thing), seen))
     return copy
 
 
 def _values_copied(items: dict[Any, Any], seen: dict[int, Any]) -> dict[Any, Any]:
-    return {k: v if isinstance(v, _IMMUTABLE) else _copied(v, seen) for k, v in items.items()}
+    return {k: v if type(v) in _IMMUTABLE else _copied(v, seen) for k, v in items.items()}
 
 
 def _lent(array: np.ndarray) -> np.ndarray:
     """A plain view could be made writeable again, or written to through its `base`."""
     return np.lib.stride_tricks.as_strided(array, writeable=False)
-
-
-@lru_cache(maxsize=256)
-def _is_copied(kind: type) -> bool:
-    is_ours = any(base.__module__.startswith("mtlopt.") for base in kind.__mro__)
-    return is_ours or issubclass(kind, sp.sparray | sp.spmatrix)

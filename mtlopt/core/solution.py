@@ -201,8 +201,10 @@ def memory_of(solution: Solution) -> Mapping[str, Any]:
     return solution._memory
 
 
-def with_memory(solution: Solution, memory: Mapping[str, Any]) -> Solution:
-    return replace(solution, _memory=memory)
+def as_start(
+    solution: Solution, values: Mapping[str, Array], memory: Mapping[str, Any]
+) -> Solution:
+    return replace(solution, values=values, model=None, _memory=memory)
 
 
 def without_memory(solution: Solution) -> Solution:

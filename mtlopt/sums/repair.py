@@ -167,6 +167,8 @@ class Repair:
         """The plan for the same sum at other weights, unless its projection reads one of those."""
         pairs = zip(self.form.summands, earlier.form.summands, strict=True)
         changed = {own.name for own, other in pairs if own.weight != other.weight}
+        if earlier._plans:
+            self._absorbers = Absorbers(self.form, earlier._absorbers)
         plans, earlier._plans = earlier._plans, {}
         self._plans = {
             k: plan for k, plan in plans.items() if changed.isdisjoint(plan[1].free.shapes)

@@ -34,30 +34,39 @@ class Absorber(NamedTuple):
 
 
 class Absorbers:
-    """Those of a form, the ones that absorb most cheaply first."""
+    """Those of a form, the ones that absorb most cheaply first.
 
-    def __init__(self, form: Form) -> None:
+    Args:
+        earlier: Those of the same sum at other weights.
+    """
+
+    def __init__(self, form: Form, earlier: "Absorbers | None" = None) -> None:
         found = {s: _as_absorber(form, s) for s in form.summands}
         self.each = sorted(
             filter(None, found.values()),
             key=lambda a: (not a.summand.function.smooth, -a.capacity.max()),
         )
         self._others = [s for s, absorber in found.items() if not absorber and s.argument.routes]
-        squares = [s.argument.column_squares() for s in self._others]
-        #: Each one's capacity, per unit of the other summands' duals.
-        self._strengths = []
-        for absorber in self.each:
-            total = sum((each.get(absorber.variable, 0.0) for each in squares), np.zeros(1))
-            length = np.sqrt(np.mean(total, axis=-1, keepdims=True))
-            usual = np.median(length[length > 0]) if length.any() else 0.0
-            length = np.where(length > _LONG * usual, _STRONGER * length, length)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                self._strengths.append(np.nan_to_num(absorber.capacity / length, posinf=np.inf))
+        names = {absorber.variable for absorber in self.each}
+        self._lengths: Point = earlier._lengths if earlier else {}
+        if self._lengths.keys() != names:
+            squares = [s.argument.column_squares() for s in self._others]
+            self._lengths = {name: _column_lengths(squares, name) for name in names}
+        with np.errstate(divide="ignore", invalid="ignore"):
+            #: Each one's capacity, per unit of the other summands' duals. NaN compares as none.
+            self._strengths = [a.capacity / self._lengths[a.variable] for a in self.each]
 
     def masks(self, duals: Point | None) -> list[Array]:
         """The entries that each one absorbs."""
         size = math.hypot(*(np.linalg.norm(duals[s.name]) for s in self._others)) if duals else 0.0
         return [strength > _NEGLIGIBLE * size for strength in self._strengths]
+
+
+def _column_lengths(squares: list[dict[str, Array]], variable: str) -> Array:
+    total = sum((each.get(variable, 0.0) for each in squares), np.zeros(1))
+    length = np.sqrt(np.mean(total, axis=-1, keepdims=True))
+    usual = np.median(length[length > 0]) if length.any() else 0.0
+    return np.where(length > _LONG * usual, _STRONGER * length, length)
 
 
 def _as_absorber(form: Form, summand: Summand) -> Absorber | None:

@@ -206,28 +206,9 @@ def _excesses(slope: Array, penalties: Array) -> Array:
 
 
 def _measured(at: _Point, slope: Array, penalties: Array) -> tuple[Array, float]:
-    """Each row's distance from the slope to the penalties' subdifferential, and about what gap the
-    check would find, at a small share of its cost.
+    from mtlopt.sums.methods.row_passes import measure  # loads Numba
 
-    A row with a ridge adds its violation's square. Without one, the slope must be scaled into the
-    norms' dual balls, and then what is left of the norms after pairing with it is the gap.
-    """
-    violation = np.maximum(row_norms(beyond_l1(slope, penalties)) - penalties[:, 1], 0.0)
-    has_ridge, norms = penalties[:, 2] > 0, penalties[:, 0] + penalties[:, 1]
-    is_scaled = ~has_ridge & (norms > 0)
-    scale = 1 / (1 + np.max(violation[is_scaled] / norms[is_scaled], initial=0.0))
-    used = np.flatnonzero(at.W.any(axis=1))
-    rows, slope, own = at.W[used], slope[used], penalties[used]
-    (entrywise, rowwise, squared), lengths = own.T[:, :, None], row_norms(rows)[:, None]
-    rest = slope - (rowwise / lengths + 2 * squared) * rows
-    rest -= np.where(rows, entrywise * np.sign(rows), np.clip(rest, -entrywise, entrywise))
-    violation[used] = row_norms(rest)
-    costs = entrywise * np.abs(rows).sum(axis=1, keepdims=True) + rowwise * lengths
-    left = costs[:, 0] - scale * np.einsum("jt,jt->j", slope, rows)
-    gap = abs(left @ is_scaled[used]) + (1 - scale) ** 2 * abs(at.fit)
-    gap += np.sum(violation[has_ridge] ** 2 / (4 * penalties[has_ridge, 2]))
-    value = abs(at.fit + np.sum(costs + squared * lengths**2))
-    return violation, float(gap / value) if gap < value else float(gap != 0)
+    return measure(at.W, slope, penalties, at.fit)
 
 
 def _line_search(problem: RowProblem, penalties: Array, at: _Point, moved: _Point) -> _Point:

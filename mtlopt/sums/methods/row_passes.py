@@ -179,6 +179,41 @@ def shared_pass(
 
 
 @compiled(fastmath=_FAST)
+def measure(W: Array, slope: Array, penalties: Array, fit: float) -> tuple[Array, float]:
+    """Each row's distance from the slope to the penalties' subdifferential; and about what gap the
+    check would find, where the loss is `fit`.
+
+    A row with a ridge adds its violation's square. Without one, the slope must be scaled into the
+    norms' dual balls, and then what is left of the norms after pairing with it is the gap.
+    """
+    n_rows, n_tasks = W.shape
+    violation, value, gap, excess, norms, paired = np.empty(n_rows), fit, 0.0, 0.0, 0.0, 0.0
+    for j in range(n_rows):
+        entrywise, rowwise, ridge = penalties[j, 0], penalties[j, 1], penalties[j, 2]
+        sizes, squares, pairing, beyond, off = 0.0, 0.0, 0.0, 0.0, 0.0
+        for t in range(n_tasks):
+            sizes, squares = sizes + abs(W[j, t]), squares + W[j, t] ** 2
+            pairing += slope[j, t] * W[j, t]
+            beyond += max(abs(slope[j, t]) - entrywise, 0.0) ** 2
+        length, outside = math.sqrt(squares), max(math.sqrt(beyond) - rowwise, 0.0)
+        for t in range(n_tasks if length else 0):
+            rest = slope[j, t] - (rowwise / length + 2 * ridge) * W[j, t]
+            taken = math.copysign(entrywise, W[j, t])
+            off += (rest - taken if W[j, t] else max(abs(rest) - entrywise, 0.0)) ** 2
+        violation[j], cost = math.sqrt(off) if length else outside, entrywise * sizes
+        cost += rowwise * length
+        value += cost + ridge * squares
+        if ridge > 0:
+            gap += violation[j] ** 2 / (4 * ridge)
+        elif entrywise + rowwise > 0:
+            excess = max(excess, outside / (entrywise + rowwise))
+            norms, paired = norms + cost, paired + pairing
+    scale = 1 / (1 + excess)
+    gap += abs(norms - scale * paired) + (1 - scale) ** 2 * abs(fit)
+    return violation, gap / abs(value) if gap < abs(value) else 1.0 * (gap != 0)
+
+
+@compiled(fastmath=_FAST)
 def _soft_threshold(z: Array, threshold: float) -> float:
     """Shrink each entry in place, and return the norm."""
     squares = 0.0
