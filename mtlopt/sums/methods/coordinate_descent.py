@@ -82,7 +82,7 @@ class _Descent:
     def screen(self) -> bool:
         """Take the violations from an earlier solve's memory, if that fits."""
         problem, progress = self._problem, self._progress
-        pulls, in_use = progress.memory.get("pulls"), self._W[: problem.d].any(axis=1)
+        pulls, in_use = progress.memory.get("pulls", ()), self._W[: problem.d].any(axis=1)
         if np.shape(pulls) != (problem.d,) or not in_use.any() or progress.is_traced:
             return False
         self._violation = np.maximum(pulls - _NEARLY * _norm_weights(problem), in_use)
@@ -151,14 +151,17 @@ class _Descent:
         for step in range(1 if is_exact else _NEWTON_STEPS_PER_ROUND):
             slope = -X.adjoint(dual := problem.dual(at.z))
             violation, gap = _measured(at, slope, penalties)
-            gap = self._optimism * gap if step or self._at is None else self._gap
+            size = float(np.linalg.norm(violation))
+            if step == 0 and self._at is not None:
+                gap, per_violation = self._gap, self._gap / size if size else 0.0
+            elif self._optimism > 1:  # a check has shown that the estimate misses something
+                gap = max(gap, per_violation * size)
             if gap <= goal and (step or self._at is None):
                 break
             share = min(max(goal / gap, 0.0 if is_exact else _FORCING), 0.3)
             model = quadratic_model(problem, X, at.W, penalties, at.z, dual, slope)
             most = min(settings.passes_per_round, settings.passes)
-            accuracy = share * float(np.linalg.norm(violation))
-            self._passes += model.minimize(accuracy, most, progress.deadline)
+            self._passes += model.minimize(share * size, most, progress.deadline)
             moved = point(model.solution())
             at = moved if is_exact else _line_search(problem, penalties, at, moved)
             if self._passes >= settings.passes or progress.seconds_left < 0:

@@ -1,5 +1,7 @@
 """A smooth loss of one block, under penalties that separate by row."""
 
+from typing import Any
+
 import numpy as np
 
 from mtlopt.arrays import Array
@@ -37,7 +39,9 @@ class RowProblem:
         assert fit is not None
         self.design, self.spread, self.d = fit.design, fit.spread, fit.block.shape[0]
         self._names = [str(part.lone) for part in (fit.block, fit.intercept) if part]
-        self._weights = [s.weight * s.function.sparse_group_weights for s in self._others]  # type: ignore[operator]
+        self._weights: list[Any] = [
+            s.weight * s.function.sparse_group_weights for s in self._others
+        ]  # type: ignore[operator]
         self.shape = self.d + len(self._names) - 1, fit.block.shape[1]
         self.penalties = np.zeros((self.shape[0], 3))
         self.penalties[: self.d] = sum(self._weights)
