@@ -61,7 +61,7 @@ def both_blas_pools() -> Iterator[None]:
 def blas_threads() -> int:
     """How many threads BLAS may use now, which is also the limit on threads of our own."""
     if pools := _blas_pools().lib_controllers:
-        return min(pool.num_threads for pool in pools)
+        return max(pool.num_threads for pool in pools)  # `one_blas_pool` may have lowered one
     return 1 if _serial_sections else _allowed_threads()
 
 

@@ -1,6 +1,7 @@
 """Separate tasks on one sparse X: proximal Newton, missing targets, threads and pauses."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import cvxpy as cp
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
 import mtlopt as mo
 from mtlopt import threads
@@ -143,10 +145,17 @@ def test_threads_and_pauses_leave_the_answer_alone(documents, monkeypatch, penal
     assert paused.objective == pytest.approx(plain.objective, rel=1e-6)
     monkeypatch.undo()
     monkeypatch.setattr(threads, "_THREADED_ENTRIES", 0)
-    for module, name in (task_batches, "_THREADED_NONZEROS"), (designs, "_THREADED_PRODUCT"):
-        monkeypatch.setattr(module, name, 0)
-        monkeypatch.setattr(module, "blas_threads", lambda: 2)
-    threaded = problem.solve()
+    monkeypatch.setattr(task_batches, "_THREADED_NONZEROS", 0)
+    pools = []
+
+    def noted(count, **options):
+        pools.append(count)
+        return ThreadPoolExecutor(count, **options)
+
+    monkeypatch.setattr(threads, "ThreadPoolExecutor", noted)
+    with threadpool_limits(2):
+        threaded = problem.solve()
+    assert pools[0] == 2 and "newton" in threaded.method
     assert threaded.status == "optimal"
     assert threaded.objective == pytest.approx(plain.objective, rel=1e-6)
 
@@ -190,3 +199,12 @@ def test_an_error_on_one_thread_stops_the_others():
     with pytest.raises(KeyboardInterrupt):
         threads.mapped(work, [0, 1], 2, 10**9)
     assert was_stopped == [1]
+
+
+def test_a_sparse_product_is_the_same_on_threads(monkeypatch):
+    monkeypatch.setattr(threads, "_THREADED_ENTRIES", 0)
+    monkeypatch.setattr(designs, "_THREADED_PRODUCT", 0)
+    design, V = designs.SharedDesign(X, T), np.random.default_rng(0).normal(size=(D, T))
+    with threadpool_limits(3):
+        assert np.array_equal(design.forward(V), X @ V)
+        assert np.array_equal(design.adjoint(Y), X.T @ Y)

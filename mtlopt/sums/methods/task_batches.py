@@ -13,7 +13,7 @@ from mtlopt.clock import OutOfTimeError, check_time, loading_seconds
 from mtlopt.core.method import OUT_OF_TIME, Progress, Steps
 from mtlopt.linalg.designs import Design
 from mtlopt.sums.repair import Proposal
-from mtlopt.threads import blas_threads, mapped
+from mtlopt.threads import blas_threads, mapped, one_blas_thread
 
 # The share of `tol` that the tasks aim at first, and what multiplies it after each check.
 _FIRST_AIM, _TIGHTER = 0.9, 0.1
@@ -71,11 +71,12 @@ def in_batches(
             reserve = max(min(check - _GRACE, progress.seconds_left / 2), 0.0)
             end = progress.deadline - reserve - loading_seconds()
             try:
-                # Compiled code is loaded on this thread, whose clock allows for that.
-                left[0].advance(-math.inf, at_least_once=True)
-                news = time.perf_counter() + max(_NEWS, _CHECKS_BETWEEN * check)
-                advance = partial(_Turns.advance, moment=min(news, end + loading_seconds()))
-                mapped(advance, [each for each in left if not each.is_done], threads, nonzeros)
+                with one_blas_thread():
+                    # Compiled code is loaded on this thread, whose clock allows for that.
+                    left[0].advance(-math.inf, at_least_once=True)
+                    news = time.perf_counter() + max(_NEWS, _CHECKS_BETWEEN * check)
+                    advance = partial(_Turns.advance, moment=min(news, end + loading_seconds()))
+                    mapped(advance, [each for each in left if not each.is_done], threads, nonzeros)
             except OutOfTimeError:
                 end = -math.inf
             began, is_late = time.perf_counter(), time.perf_counter() >= end + loading_seconds()
