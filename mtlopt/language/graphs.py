@@ -12,13 +12,17 @@ from mtlopt.linalg.graphs import Edges, RootedTree
 
 def checked_graph(graph: Any, name: str = "graph") -> Any:
     """A copy of a networkx graph whose weights are sound."""
+    return _sound(graph, name).copy()
+
+
+def _sound(graph: Any, name: str) -> Any:
     import networkx as nx
 
     if not isinstance(graph, nx.Graph):
         raise ValueError(f"{name} must be a networkx graph, not a {type(graph).__name__}")
     for first, second, weight in graph.edges(data="weight", default=1):
         nonnegative_number(weight, f"the weight of {name}'s edge ({first!r}, {second!r})")
-    return graph.copy()
+    return graph
 
 
 def checked_tree(tree: Any) -> Any:
@@ -41,8 +45,7 @@ def checked_tree(tree: Any) -> Any:
 
 def task_edges(graph: Any, names: Sequence[Any]) -> Edges:
     """The edges of a graph whose nodes are the tasks. Self-loops and zero weights drop out."""
-    graph = checked_graph(graph)
-    position = _positions(graph, names, "graph")
+    position = _positions(_sound(graph, "graph"), names, "graph")
     if extra := list(position)[len(names) :]:
         raise ValueError(
             f"graph has the nodes {preview(extra)}, which are not tasks: remove them"

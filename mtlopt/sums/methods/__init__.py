@@ -5,7 +5,7 @@ from dataclasses import replace
 from mtlopt.core.method import Method, by_name
 from mtlopt.core.table import Entry, Table
 from mtlopt.sums.methods.active_set import ACTIVE_SET
-from mtlopt.sums.methods.admm import ADMM, BRANCHED_ADMM
+from mtlopt.sums.methods.admm import ADMM, BRANCHED_ADMM, NEWTON_ADMM
 from mtlopt.sums.methods.auto import BRANCH_AND_BOUND, guarded
 from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
 from mtlopt.sums.methods.covariance import COVARIANCE
@@ -43,6 +43,7 @@ _WHITENED = (
     PROXIMAL_NEWTON,
     ACTIVE_SET,
     DUAL_COORDINATE_DESCENT,
+    NEWTON_ADMM,
     ADMM,
     replace(ADMM, name="splitting"),
     INTERIOR_POINT,

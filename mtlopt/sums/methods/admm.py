@@ -12,13 +12,14 @@ With the scaled duals u, and each copy's own penalty parameter rho in the norm, 
 
 All of it depends on v = x + u alone, which moves by the residual x - z. That is Douglas-Rachford
 splitting (Lions and Mercier, 1979), and Anderson acceleration extrapolates v. `consensus` has F, G
-and the two minimisations, and `rho_updates` adapts rho.
+and the two minimisations, and `rho_updates` adapts rho. In "newton_admm" a `newton_model`
+stands for the loss. Beside that or any quadratic loss, `polishing` improves the proposals.
 """
 
 import math
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ from mtlopt.optimize.anderson import Anderson
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods.consensus import Consensus
+from mtlopt.sums.methods.newton_model import has_model
+from mtlopt.sums.methods.polishing import Polish
 from mtlopt.sums.methods.reductions.branches import JoinedTasks, NormBalls
 from mtlopt.sums.methods.reductions.congruence import Congruence
 from mtlopt.sums.methods.reductions.selections import Selections
@@ -45,6 +48,8 @@ from mtlopt.threads import serial_if_small
 #: The key, in a solve's workspace, of the latest `warm_start`.
 WARM_START = "warm start"
 _NEAR_ZERO = 1e-3  # of a variable's usual size
+_FIRST_INTERVAL = 5  # of iterations on one model of the loss
+_SECONDS_PER_ENTRY = 5e-8  # of the data, in a check
 _OTHER_UNITS = 4  # powers of ten
 # Within so many roundings of v, a residual that is checked this often will fall no further.
 _NOISE, _IDLE_CHECKS = 1e3, 10
@@ -68,6 +73,13 @@ class AdmmSettings(PositiveSettings):
     check_interval: int = 200
 
 
+@dataclass(frozen=True)
+class NewtonSettings(AdmmSettings):
+    """Those of "newton_admm". It makes at most so many `models` of the loss."""
+
+    models: int = 60
+
+
 def warm_start(memory: Mapping[str, Any], duals: Point) -> dict[str, Any]:
     """A memory for the same terms in other shapes: its rho, and each summand's dual."""
     return {"copies": memory.get("copies", []), "subgradients": duals}
@@ -77,7 +89,8 @@ def _iterate(form: Form, progress: Progress, settings: AdmmSettings) -> Steps[Pr
     data = max(summand.argument.nonzeros for summand in form.summands)
     inverses = max(shape[0] * math.prod(shape) for shape in form.shapes.values())
     with serial_if_small(max(data, inverses)):
-        state = progress.kept((_State, form), lambda: _State(form, progress, settings))
+        key = _State, form, isinstance(settings, NewtonSettings)
+        state = progress.kept(key, lambda: _State(form, progress, settings))
         return (yield from state.run(progress, settings.iterations))
 
 
@@ -87,7 +100,9 @@ class _State:
     def __init__(self, form: Form, progress: Progress, settings: AdmmSettings) -> None:
         self._form, self._count, self._idle = form, 0, 0
         self._start, self._may_be_zero = centred(form, progress.start), not progress.start
-        self._consensus = consensus = Consensus(form)
+        self._models = settings.models if isinstance(settings, NewtonSettings) else 0
+        self._consensus = consensus = Consensus(form, self._start if self._models else None)
+        self._model_due, self._model_interval = _FIRST_INTERVAL, _FIRST_INTERVAL
         self._v = consensus.copies_at(self._start)
         self._z, self._u, self._x, self._target = np.empty((4, consensus.size))
         is_warm = progress.gap == math.inf and self._recall(progress.memory)  # if it is the first
@@ -96,7 +111,9 @@ class _State:
         size, depth = consensus.size, settings.anderson_depth
         depth = 3 * depth if size < 1000 else min(max(25_000_000 // size, 3), depth)
         self._anderson = Anderson(size, depth)
-        self._checks = _Checks(progress, is_warm, settings.check_interval)
+        self._polish = Polish(consensus) if Polish.suits(consensus) else None
+        seconds = _SECONDS_PER_ENTRY * max(s.argument.nonzeros for s in form.summands)
+        self._checks = _Checks(progress, is_warm, settings.check_interval, seconds, self._polish)
 
     def run(self, progress: Progress, iterations: int) -> Steps[Proposal]:
         consensus, v, z, u, x = self._consensus, self._v, self._z, self._u, self._x
@@ -109,10 +126,19 @@ class _State:
             residual *= consensus.sqrt_rho
             length = math.sqrt(residual @ residual)
 
-            if self._checks.is_due(progress, self._count, length) or self._count == iterations:
+            is_promising = self._checks.is_promising(progress, self._count, length)
+            is_stale = self._is_stale(progress.tol, length, is_promising)
+            is_due = self._checks.is_due(progress, self._count) or self._count == iterations
+            if is_due or (is_promising and not is_stale):
                 yield from self._proposals(progress, length)
                 self._checks.made(progress, self._count, length)
-            if self._count == self._rho.due and self._rho.update(z, u, length):
+            if is_stale and (model := consensus.model):
+                if model.steps >= self._models:
+                    yield from self._proposals(progress, length)
+                    return f"models={self._models}"
+                model.step()
+            if (self._count == self._rho.due and self._rho.update(z, u, length)) or is_stale:
+                consensus.factorize()
                 np.add(z, u, out=v)
                 self._anderson.reset()
             else:  # v += x - z, extrapolated where the norm is Euclidean
@@ -121,11 +147,23 @@ class _State:
                 v /= consensus.sqrt_rho
         return None if self._idle > _IDLE_CHECKS else f"{iterations:,} iterations"
 
+    def _is_stale(self, tol: float, length: float, is_promising: bool) -> bool:
+        """Whether the loss's model needs a Newton step. Each time it does not, we wait longer."""
+        if not (model := self._consensus.model):
+            return False
+        if self._count < self._model_due and not is_promising:
+            return False
+        is_stale = not model.is_close(tol, length)
+        self._model_interval = _FIRST_INTERVAL if is_stale else 2 * self._model_interval
+        self._model_due = self._count + self._model_interval
+        return is_stale
+
     def _proposals(self, progress: Progress, length: float) -> Iterator[Proposal | Note]:
         consensus = self._consensus
         copies = [(copy.argument.shape, copy.rho, copy.first_rho) for copy in consensus.copies]
         memory = {"copies": copies, "duals": self._u * consensus.sqrt_rho**2, "length": length}
         proposal = consensus.proposal(self._z, self._u, self._x)
+        proposal = self._polish(proposal, self._z) if self._polish else proposal
         progress.workspace[WARM_START] = warm_start(memory, proposal.duals)
         yield Note(memory=memory)
         if self._may_be_zero and self._is_near_zero(proposal.x):
@@ -171,23 +209,38 @@ class _State:
 class _Checks:
     """A check costs several iterations, so it is due when the residual suggests a closed gap."""
 
-    def __init__(self, progress: Progress, is_warm: bool, interval: int) -> None:
+    def __init__(
+        self,
+        progress: Progress,
+        is_warm: bool,
+        interval: int,
+        seconds: float,
+        polish: Polish | None,
+    ) -> None:
+        """`seconds` is a guess at what one takes."""
         # A neighbouring problem has about the same gap for a given residual as the last one had.
         memory, self._is_cold, self._interval = progress.memory, not progress.start, interval
         gap = memory.get("gap", 0.0) if is_warm and "length" in memory else 0.0
         self._promising = memory["length"] * min(0.7 * progress.tol / gap, 4.0) if gap else 0.0
         self._latest = min(150 if self._is_cold else 40 if self._promising else 8, interval)
-        self._earliest, self._asked, self._patience = 0, 0.0, time.perf_counter() + 1.0
+        self._earliest, self._asked, self._polish = 0, 0.0, polish
+        self._patience = time.perf_counter() + max(1.0, 10 * seconds)
+        if polish:  # it knows the gap from the residual alone
+            self._latest = min(150, interval)
 
-    def is_due(self, progress: Progress, count: int, length: float) -> bool:
-        self._asked = time.perf_counter()
+    def is_promising(self, progress: Progress, count: int, length: float) -> bool:
+        if self._polish and not self._earliest:
+            return self._polish.is_promising(progress.tol, length)
         if self._is_cold and count == 1:  # from zero, the gap is about the residual's share left
             self._promising = 2 * progress.tol * length
+        return length <= self._promising and count >= self._earliest
+
+    def is_due(self, progress: Progress, count: int) -> bool:
+        """Promising or not."""
+        self._asked = time.perf_counter()
         if progress.is_traced and count >= 1.25 * (self._earliest - 2):
             return True
-        if count >= self._latest or (length <= self._promising and count >= self._earliest):
-            return True
-        return self._asked > min(self._patience, progress.deadline)
+        return count >= self._latest or self._asked > min(self._patience, progress.deadline)
 
     def made(self, progress: Progress, count: int, length: float) -> None:
         tol, gap = progress.tol, progress.gap
@@ -199,7 +252,14 @@ class _Checks:
         self._patience = now + max(1.0, 10 * (now - self._asked))
 
 
+def _needs_model(form: Form) -> str | None:
+    lack = "no loss is a smooth, non-quadratic sum over the predictions, with few enough features"
+    return needs_proxes(form) if any(map(has_model, form.summands)) else lack
+
+
 _PLAIN = Method("admm", _iterate, needs_proxes, AdmmSettings)
 ADMM = Congruence.around(Slopes.around(Selections.around(Tiling.around(Unnesting.around(_PLAIN)))))
+#: The same iterations, with a `NewtonModel` in place of the loss.
+NEWTON_ADMM = replace(ADMM, name="newton_admm", obstacle=_needs_model, settings=NewtonSettings)
 #: The same for a form that may have maxima and bounds.
 BRANCHED_ADMM = NormBalls.around(JoinedTasks.around(Whitening.around(ADMM)))

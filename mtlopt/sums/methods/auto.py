@@ -11,10 +11,11 @@ from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods import covariance, direct, interior_point, linear_models, row_budget, rows
 from mtlopt.sums.methods.active_set import ACTIVE_SET, suits_active_sets
-from mtlopt.sums.methods.admm import ADMM, BRANCHED_ADMM
+from mtlopt.sums.methods.admm import ADMM, BRANCHED_ADMM, NEWTON_ADMM
 from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
 from mtlopt.sums.methods.interior_branches import BRANCHED_INTERIOR_POINT
 from mtlopt.sums.methods.low_rank.method import WHILE_LOW_RANK, affordable_rank
+from mtlopt.sums.methods.newton_model import is_worth_a_model
 from mtlopt.sums.methods.proximal_newton import PROXIMAL_NEWTON
 from mtlopt.sums.methods.reductions.constant_columns import ConstantColumns
 from mtlopt.sums.methods.reductions.distant import DistantBounds
@@ -33,7 +34,7 @@ from mtlopt.threads import one_blas_pool
 _CHEAP_STEP, _TOO_CHEAP_TO_SHRINK = 1e9, 2e8
 # ADMM gets about as long as interior-point steps would take: so many iterations, and one more for
 # so many of a step's flops.
-_FIRST_ITERATIONS, _FLOPS_PER_ITERATION = 200, 5e6
+_FIRST_ITERATIONS, _FLOPS_PER_ITERATION, _MOST_ITERATIONS = 200, 5e6, 100_000
 # An interior-point step works on each branch apart, and ADMM on all of a loss's tasks together.
 _FEW_BRANCHES, _ITERATIONS_PER_BRANCH = 8, 40
 # From so many rows of W, and more than a task has samples, most are likely to stay zero.
@@ -119,6 +120,11 @@ def _wide(form: Form) -> str | None:
     return "on working sets, as the penalties separate over many rows" if is_wide else None
 
 
+def _many_predictions(form: Form) -> str | None:
+    reason = "the loss is smooth, and has many predictions from few features"
+    return reason if any(map(is_worth_a_model, form.summands)) else None
+
+
 def _any_sum(form: Form) -> str:
     if not direct.obstacle(form):
         return "every term is quadratic, and ADMM needs no factorisation of the whole system"
@@ -158,9 +164,8 @@ def _untried(reason: Callable[[Form], str]) -> Callable[[Form], str | None]:
 
 
 def _as_long_as_newton_steps(form: Form) -> dict[str, int]:
-    return {
-        "iterations": _FIRST_ITERATIONS + int(interior_point.flops(form) / _FLOPS_PER_ITERATION)
-    }
+    more = interior_point.flops(form) / _FLOPS_PER_ITERATION
+    return {"iterations": _FIRST_ITERATIONS + int(min(more, _MOST_ITERATIONS))}
 
 
 def _turn(method: Method, reason: Any, budget: Any = lambda form: {}) -> Entry[Form, Proposal]:
@@ -178,7 +183,11 @@ _LAST = (
     _turn(ADMM, _any_sum),
 )
 _BRIEF_ADMM = _turn(ADMM, _any_sum, lambda form: {"iterations": _FIRST_ITERATIONS})
-_SMALLER = Table((_FIRST, _BRIEF_ADMM, *_LAST))
+_MODELLED = (
+    _turn(NEWTON_ADMM, _many_predictions, lambda form: {"iterations": 3 * _FIRST_ITERATIONS}),
+    _turn(NEWTON_ADMM, _many_predictions, _as_long_as_newton_steps),
+)
+_SMALLER = Table((_FIRST, *_MODELLED, _BRIEF_ADMM, *_LAST))
 _ON_SUBSETS = on_working_sets(
     Method("admm", lambda form, progress, _: _SMALLER.method(form).run(form, progress))
 )
@@ -202,6 +211,7 @@ CONVEX: Table[Form, Proposal] = Table(
         _turn(COORDINATE_DESCENT, _sparse_rows, _passes),
         _turn(_INTERIOR, _loss_without_prox),
         _turn(_ON_SUBSETS, _wide),
+        *_MODELLED,
         _BRIEF_ADMM,
         _turn(_ON_SUBSETS, _costly_steps, lambda form: _SHRINKING),
         *_LAST,

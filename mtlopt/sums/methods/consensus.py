@@ -26,6 +26,7 @@ from mtlopt.linalg.affine import Affine, Point
 from mtlopt.linalg.maps import Explicit
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.methods.joint_prox import JointProx, first_multipliers
+from mtlopt.sums.methods.newton_model import NewtonModel, has_model
 from mtlopt.sums.methods.projections import Projection, ThroughDesign, private_variables, projection
 from mtlopt.sums.methods.scales import Scales
 from mtlopt.sums.repair import Proposal
@@ -107,6 +108,8 @@ class Graph:
 
     summand: Summand
     projection: Projection
+    #: Whether p and q have the same weight for each row, which the projection can then ignore.
+    follows_rows: bool = False
     p: list[Copy] = field(default_factory=list)
     q: Copy | None = None
 
@@ -123,36 +126,40 @@ class Graph:
 
 
 class Consensus:
-    """The copies of one form.
+    """The copies of one form. Given a point `around`, a smooth loss is its `model` there.
 
     Attributes:
         sqrt_rho: For each entry. It makes the norm of both minimisations the Euclidean one.
     """
 
-    def __init__(self, form: Form) -> None:
+    def __init__(self, form: Form, around: Point | None = None) -> None:
+        self._modelled = next(filter(has_model, form.summands), None) if around else None
+        self.model = (
+            NewtonModel(form, self._modelled, around) if around and self._modelled else None
+        )
         multipliers = first_multipliers(form)[0] if form.branches else np.ones(0)
         self.form, self._scales, self.size = form, Scales(form, multipliers), 0
         self.copies: list[Copy] = []
         self._proxes_of_x, self._proxes_of_z = list[Copy](), list[Copy]()
         self._graphs = [self._graph(s) for s in form.summands if s.argument.routes]
-        self._loss = next(filter(_fits_beside_averages, self._graphs), None)
+        self.loss = next(filter(_fits_beside_averages, self._graphs), None)
         held = [graph for graph in self._graphs if graph.summand.branch is not None]
-        self._is_joint_in_z = any(graph is not self._loss for graph in held)
+        self._is_joint_in_z = any(graph is not self.loss for graph in held)
         if self._is_joint_in_z:
             mapped = {s: _with_a_map(s) for s in form.summands}
             self.form = form = form.with_summands(mapped.values())
             self._scales = Scales(form, multipliers)
             self._graphs += [self._graph(new) for old, new in mapped.items() if new is not old]
             free = (graph for graph in self._graphs if graph.summand.branch is None)
-            self._loss = next(filter(_fits_beside_averages, free), None)
-        self._others = [graph for graph in self._graphs if graph is not self._loss]
+            self.loss = next(filter(_fits_beside_averages, free), None)
+        self.others = [graph for graph in self._graphs if graph is not self.loss]
         private = private_variables(form)
         shapes = dict.fromkeys(shape for name, shape in form.shapes.items() if name not in private)
         self.averages = {shape: self._add_average(shape, private) for shape in shapes}
         for graph in (graph for graph in self._graphs if not self._is_squares(graph.summand)):
             summand = graph.summand
             graph.q = self._add_copy(summand.argument, *self._scales.of_argument(summand), summand)
-            (self._proxes_of_x if graph is self._loss else self._proxes_of_z).append(graph.q)
+            (self._proxes_of_x if graph is self.loss else self._proxes_of_z).append(graph.q)
         self.outputs = [graph.q for graph in self._graphs if graph.q is not None]
         self._held = [c for c in self.copies if c.summand and c.summand.branch is not None]
         summands = [copy.summand for copy in self._held if copy.summand]
@@ -161,9 +168,9 @@ class Consensus:
     def z_update(self, v: Array, out: Array) -> None:
         for average in self.averages.values():
             average.take(v)
-        if self._loss is not None:
+        if self.loss is not None:
             mixes = [average.mix() for average in self._fitted]
-            fits = self._loss.project(mixes, v, out)
+            fits = self.loss.project(mixes, v, out)
             for average, mix, fit in zip(self._fitted, mixes, fits, strict=True):
                 average.move_mix(fit - mix)
         for average in self.averages.values():
@@ -172,7 +179,7 @@ class Consensus:
 
     def x_update(self, target: Array, out: Array) -> None:
         self._take_proxes(self._proxes_of_x, target, out, not self._is_joint_in_z)
-        for graph in self._others:
+        for graph in self.others:
             projected = graph.project([copy.of(target) for copy in graph.p], target, out)
             for copy, value in zip(graph.p, projected, strict=True):
                 copy.of(out)[...] = value
@@ -182,18 +189,26 @@ class Consensus:
         self.sqrt_rho, scales = np.empty(self.size), self._scales
         for copy in self.copies:
             copy.of(self.sqrt_rho)[...] = np.sqrt(copy.rho * copy.metric)
-        mixes = {mix.shape: mix for mix in (self._loss.projection.inputs if self._loss else ())}
+        mixes = {mix.shape: mix for mix in (self.loss.projection.inputs if self.loss else ())}
         for shape, average in self.averages.items():
             average.factorize(mixes.get(shape))
         self._fitted = [self.averages[shape] for shape in mixes]
-        if self._loss is not None:
-            self._loss.factorize([a.precision * scales.metric(a.shape) for a in self._fitted])
-        for graph in self._others:
-            cancels = graph.q is not None and graph.q.metric is scales.rows
+        #: What ties each of the loss's inputs to the copies.
+        self.precisions = [a.precision * scales.metric(a.shape) for a in self._fitted]
+        if self.loss is not None:
+            self.loss.factorize(self.precisions)
+        for graph in self.others:
+            cancels = graph.follows_rows
             graph.factorize([p.rho * (np.ones(()) if cancels else p.metric) for p in graph.p])
 
     def copies_at(self, w: Point) -> Array:
         return np.concatenate([copy.argument(w).ravel() for copy in self.copies])
+
+    def variables(self) -> dict[str, Array]:
+        """As the latest updates have them."""
+        parts = [average.variables() for average in self.averages.values()]
+        parts += [graph.projection.private for graph in self._graphs]
+        return {name: value for part in parts for name, value in part.items()}
 
     def multipliers(self, duals: Point) -> Array:
         """rho u, from the summands' duals: u is a subgradient of G, and -u one of F."""
@@ -201,7 +216,7 @@ class Consensus:
         for copy in self.copies:
             if copy.summand is not None:
                 copy.of(y)[...] = duals[copy.summand.name] * (copy in self._proxes_of_z or -1)
-        for graph in self._others:
+        for graph in self.others:
             graph.summand.argument.add_adjoint(
                 duals[graph.summand.name], sums := dict[str, Array]()
             )
@@ -211,9 +226,7 @@ class Consensus:
 
     def proposal(self, z: Array, u: Array, x: Array) -> Proposal:
         """The latest point, with the subgradient that each prox found as its summand's dual."""
-        w, duals, proxes = dict[str, Array](), dict[str, Array](), dict[Summand, Array]()
-        for average in self.averages.values():
-            w |= average.variables()
+        w, duals, proxes = self.variables(), dict[str, Array](), dict[Summand, Array]()
         for copy in self.copies:
             if (summand := copy.summand) is not None:
                 is_in_z = copy in self._proxes_of_z
@@ -221,8 +234,9 @@ class Consensus:
                 duals[summand.name] = copy.rho * copy.metric * scaled
                 proxes[summand] = copy.of(z if is_in_z else x)
         for graph in self._graphs:
-            w |= graph.projection.private
-            if graph.q is None:
+            if self.model and graph.projection is self.model:
+                duals[graph.summand.name] = self.model.dual()
+            elif graph.q is None:
                 gradient = graph.summand.function.gradient(graph.projection.output(graph.latest))
                 duals[graph.summand.name] = graph.summand.weight * gradient
         w = structured(w, proxes)
@@ -255,15 +269,17 @@ class Consensus:
     def _is_squares(self, summand: Summand) -> bool:
         # On the right, rows with their own steps would each need their own factorisation.
         by_row = self._scales.rows is not None and summand.argument.routes[0].map.right is not None
-        return summand.function.squares is not None and not by_row and summand.branch is None
+        is_squares = summand.function.squares is not None or summand is self._modelled
+        return is_squares and not by_row and summand.branch is None
 
     def _graph(self, summand: Summand) -> Graph:
+        if self.model and summand is self._modelled:
+            return Graph(summand, self.model)
         scales, is_squares = self._scales, self._is_squares(summand)
         metric = summand.function.metric if is_squares else scales.of_argument(summand)[1]
         follows_rows = metric is scales.rows
-        by_row = scales.rows is not None and not follows_rows
-        own = projection(self.form, summand, np.ones(()) if follows_rows else metric, by_row)
-        return Graph(summand, own)
+        own = projection(self.form, summand, np.ones(()) if follows_rows else metric)
+        return Graph(summand, own, follows_rows)
 
     def _add_average(self, shape: Shape, private: set[str]) -> Average:
         names = [n for n, own in self.form.shapes.items() if own == shape and n not in private]
@@ -273,7 +289,7 @@ class Consensus:
             if not summand.argument.routes and summand.argument.shape == shape:
                 mix = summand.argument.linear
                 self._proxes_of_x.append(add(mix, rho=scales.of_mix(mix, rho), summand=summand))
-        for graph in self._others:
+        for graph in self.others:
             graph.p += [add(mix) for mix in graph.projection.inputs if mix.shape == shape]
             graph.p.sort(key=lambda p, own=graph.projection.inputs: own.index(p.argument))  # type: ignore[misc]
         # A variable with no copy of its own gets one under f = 0, to make C' R C regular.

@@ -8,6 +8,7 @@ such as an intercept, and they are simply set to their best.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,15 +90,17 @@ class Projection(ABC):
         return [value for part, value in pairs if part.lone not in self.private]
 
 
-def projection(form: Form, summand: Summand, metric: Array, by_row: bool) -> Projection:
-    """`by_row` says whether any c differs from row to row, other than as `metric` does."""
+def is_on_right(argument: Affine) -> bool:
+    return all(outer.right is not None and not inner.routes for outer, inner in argument.routes)
+
+
+def projection(form: Form, summand: Summand, metric: Array) -> Projection:
     argument = summand.argument
     if (fit := as_fit(argument)) and (
         fit.design.task is not None or metric.shape[1:] in ((), (1,))
     ):
         return ThroughDesign(form, summand, fit, metric)
-    on_right = all(outer.right is not None and not inner.routes for outer, inner in argument.routes)
-    if on_right and not by_row and metric.shape[:1] in ((), (1,)):
+    if is_on_right(argument) and metric.shape[:1] in ((), (1,)):
         return ThroughRight(form, summand, metric)
     if argument.selected and argument.selected not in private_variables(form):
         return ThroughSelection(form, summand, metric)
@@ -115,8 +118,9 @@ class ThroughDesign(Projection):
         #: Some weights, and their predictions if known. Moving from there loses fewer digits.
         self._W = np.zeros(fit.block.shape)
         self._f: Array | None = np.zeros(fit.design.target)
-        #: For a sum of squares: such weights, and the answer when the source is at them.
-        self._anchor: tuple[Array, Array] | None = None
+        #: For a sum of squares: such weights, the answer when the source is at them, and the
+        #: weighted sums of the targets that each intercept meets.
+        self._anchor: tuple[Array, Array, Array | None] | None = None
         self._sweeps = 0
 
     def prepare(self, precisions: list[Array]) -> None:
@@ -134,21 +138,19 @@ class ThroughDesign(Projection):
 
     def __call__(self, sources: list[Array], target: Array | None) -> list[Array]:
         W0, *others = self._every(sources, self.private.get)
-        wanted = -self.offset if target is None else target - self.offset
         if target is None:
-            source, answer = self._anchor = self._anchor or self._anchored()
+            source, answer, totals = self._anchor = self._anchor or self._anchored()
             W, self._f = answer + self._move(None, W0 - source).S, None
         else:
-            before = self._predictions()
+            before, totals = self._predictions(), self._totals(wanted := target - self.offset)
             change, image = self._move(wanted - before, W0 - self._W)
             W, self._sweeps = self._W + change, self._sweeps + 1
             # Predictions that are kept up in this way drift, so they are found afresh now and then.
             self._f = before + image if image is not None and self._sweeps % _MOST_KEPT_UP else None
         values = [W]
-        if self._spread is not None:
+        if self._spread is not None and totals is not None:
             fitted = np.einsum("jt,jt->t", self._sums, W)
-            left = self._spread.adjoint(self._weights * wanted)
-            left -= (fitted if left.size > 1 else fitted.sum()).reshape(left.shape)
+            left = totals - (fitted if totals.size > 1 else fitted.sum()).reshape(totals.shape)
             b = (left + self._kappa * others[0]) / self._curvature
             values = [W - self._response * b.ravel(), b]
             if self._f is not None:
@@ -157,32 +159,44 @@ class ThroughDesign(Projection):
         return self._recorded(values)
 
     def output(self, inputs: list[Array]) -> Array:
-        _, *others = self._every(inputs, self.private.get)
         # Anchoring afresh at these predictions is a step of iterative refinement.
-        z, self._anchor = self._predictions() + self.offset, None
-        return z if self._spread is None else z + self._spread.forward(others[0])
+        self._anchor = None
+        return self._fitted(inputs) + self.offset
 
     def refitted(self, x: Point) -> dict[str, Array]:
         """The best free intercept, if there is one, for a sum of squares at other weights."""
         for name in self.private if self._spread is not None else ():
             assert self._spread is not None
-            z = self.argument(x)
+            z = self.argument.linear(x) + self.offset
             sums, counts = (self._spread.adjoint(self._weights * a) for a in (z, np.ones(z.shape)))
             return {name: x[name] - sums / (counts + (counts == 0))}
         return {}
+
+    def diagonal(self) -> Array:
+        """About that of X'M X, as a column: the mean over the tasks."""
+        design, ones = self.design, np.ones(self.design.target)
+        means = design.task_sums(self._weights * ones) / np.maximum(design.task_sums(ones), 1)
+        return np.mean(design.lengths**2 * means, axis=1, keepdims=True)
 
     def _predictions(self) -> Array:
         if self._f is None:
             self._f = self.design.forward(self._W)
         return self._f
 
-    def _anchored(self) -> tuple[Array, Array]:
-        left = -self.offset - self._predictions()
-        return self._W, self._W + self._move(left, np.zeros(self._W.shape)).S
+    def _fitted(self, inputs: list[Array]) -> Array:
+        f, (_, *others) = self._predictions(), self._every(inputs, self.private.get)
+        return f if self._spread is None else f + self._spread.forward(others[0])
+
+    def _totals(self, wanted: Array) -> Array | None:
+        return None if self._spread is None else self._spread.adjoint(self._weights * wanted)
+
+    def _anchored(self) -> tuple[Array, Array, Array | None]:
+        move = self._move(-self.offset - self._predictions(), np.zeros(self._W.shape)).S
+        return self._W, self._W + move, self._totals(-self.offset)
 
 
 class ThroughRight(Projection):
-    """With the parts side by side as P, the map is P B, and every row has the same small system."""
+    """With the parts side by side as P, the map is P B. Rows of one c share a small system."""
 
     def __init__(self, form: Form, summand: Summand, metric: Array) -> None:
         argument = summand.argument
@@ -194,27 +208,42 @@ class ThroughRight(Projection):
                 [*matrices, sp.eye_array(argument.shape[1])],
             )
         super().__init__(form, summand, parts, metric)
-        B = sp.vstack(matrices, format="csr")
-        self._weighted = sp.csr_array(B * np.broadcast_to(metric, (1, B.shape[1])))
-        self._laplacian = self._weighted @ B.T
+        self._B = sp.vstack(matrices, format="csr")
         self._ends = np.cumsum([part.shape[1] for part in parts])[:-1]
+        self.weigh(metric)
+
+    def weigh(self, metric: Array) -> None:
+        """Take another weight for each column of B. Call `prepare` next."""
+        self._weighted = sp.csr_array(self._B * np.broadcast_to(metric, (1, self._B.shape[1])))
+        self._laplacian = self._weighted @ self._B.T
 
     def prepare(self, precisions: list[Array]) -> None:
-        each = self._every([c.item() for c in precisions], lambda _: 0.0)
+        levels = np.column_stack(np.broadcast_arrays(*self._every(precisions, lambda _: 0.0)))
+        if len(levels) > 1:
+            levels, self._level = np.unique(levels, return_inverse=True, axis=0)
+        self._gains = [self._gain(each) for each in levels]
+
+    def _gain(self, each: Array) -> Callable[[Array], Array]:
+        """From some rows' misfits to their moves, under a c for each part."""
         c = np.repeat(each, [part.shape[1] for part in self._parts])
-        degree = self._laplacian.diagonal()
+        degree, weighted = self._laplacian.diagonal(), self._weighted
         c = np.where(degree > 0, np.maximum(c, degree / _MOST_CONDITION), 1.0)
-        self._factor, self._gain = SymmetricFactor(self._laplacian + sp.diags_array(c)), None
-        if math.prod(self._weighted.shape) <= _MOST_DENSE_GAIN:
-            self._gain = self._factor.solve(self._weighted.toarray()).T
+        factor = SymmetricFactor(self._laplacian + sp.diags_array(c))
+        if math.prod(weighted.shape) > _MOST_DENSE_GAIN:
+            return lambda left: factor.solve(weighted @ left.T).T
+        gain = factor.solve(weighted.toarray()).T
+        return lambda left: left @ gain
 
     def __call__(self, sources: list[Array], target: Array | None) -> list[Array]:
         values, left = self._every(sources, self.private.get), self.output(sources)
         left = left if target is None else left - target
-        if self._gain is None:
-            moves = self._factor.solve(self._weighted @ left.T).T
+        if len(self._gains) == 1:
+            moves = self._gains[0](left)
         else:
-            moves = left @ self._gain
+            moves = np.empty((len(left), self._B.shape[0]))
+            for level, gain in enumerate(self._gains):
+                rows = self._level.ravel() == level
+                moves[rows] = gain(left[rows])
         if len(values) == 1:
             return [values[0] - moves]
         return self._recorded(

@@ -21,6 +21,7 @@ from mtlopt.clock import check_time
 from mtlopt.linalg.cholesky import inverses
 from mtlopt.linalg.conjugate_gradients import conjugate_gradients
 from mtlopt.linalg.designs import Design, Key, StackedDesign
+from mtlopt.threads import spans
 
 #: An r of None is zero.
 Move = Callable[[Array | None, Array], "Moved"]
@@ -29,6 +30,8 @@ _LARGEST_ORDER = 4000
 _MOST_ENTRIES = 100_000_000
 # More would hold up a time limit, or Ctrl-C.
 _FLOPS_AT_ONCE = 10**10
+# A weighted copy of so many entries stays in the processor's cache.
+_CACHED = 1 << 16
 # Among the samples, a column this many times longer than most would drown the others.
 _LONG_COLUMN = 1e4
 
@@ -44,9 +47,10 @@ class Moved(NamedTuple):
 
 
 def ridge_move(design: Design, weights: Array, c: Array) -> Move:
-    """For a weight for each sample, and a c for each feature or one for all."""
+    """For a weight for each sample or prediction, and a c for each feature or one for all."""
     c = np.broadcast_to(c, (design.source[0], 1))
-    return _cheapest(design)(design, weights, c)
+    is_by_task = weights.ndim == 2 and weights.shape[1] > 1
+    return (_among_features if is_by_task else _cheapest(design))(design, weights, c)
 
 
 def is_factorizable(design: Design) -> bool:
@@ -146,7 +150,8 @@ def gram_matrices(design: Design, weights: Array) -> Array:
     grams = np.zeros((design.source[1], *design.source[:1] * 2))
     for batch in design.batches:
         if batch.slab is not None:
-            grams[batch.tasks] = _gram(batch.slab, weights[batch.rows])
+            for run in spans(len(batch.tasks), _CACHED // batch.slab[0].size):
+                grams[batch.tasks[run]] = _gram(batch.slab[run], weights[batch.rows[run]])
             continue
         for t, rows, real in zip(batch.tasks, batch.rows, batch.real, strict=True):
             grams[t] = _gram(design.X[rows[real]], weights[rows[real]])

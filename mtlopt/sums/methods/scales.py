@@ -10,7 +10,7 @@ from mtlopt.functions.function import Shape
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.least_squares import power_of_two
 from mtlopt.sums.form import Form, Summand
-from mtlopt.sums.methods.projections import private_variables
+from mtlopt.sums.methods.projections import is_on_right, private_variables
 
 # Columns whose lengths differ by less than this factor are not worth equilibrating.
 _UNEVEN = 16.0
@@ -89,7 +89,8 @@ class Scales:
         if summand in self._curvatures:
             metric = summand.function.metric if argument.routes else self.metric(argument.shape)
             return self._curvatures[summand], metric
-        metric = self.metric(argument.shape) if _keeps_rows(summand) else np.ones(())
+        is_by_row = _keeps_rows(summand) and not _joins_rows_of_product(summand)
+        metric = self.metric(argument.shape) if is_by_row else np.ones(())
         if not argument.routes:
             return self.rho(argument.shape), metric
         # For an entry of the argument, the rho that a copy has for a pair of the entries in it.
@@ -111,7 +112,7 @@ class Scales:
             if (
                 summand.argument.shape[:-1] == by_row[0].shape[:1]
                 and _keeps_rows(summand)
-                and not takes_rows
+                and not (takes_rows or _joins_rows_of_product(summand))
             ):
                 return None
         return power_of_two(np.where(by_row[0] > 0, by_row[0] / np.median(seen), 0.5))
@@ -129,6 +130,14 @@ def _keeps_rows(summand: Summand) -> bool:
     """Whether each row of its argument comes from the same row of the variables."""
     return all(
         outer.right is not None for node in summand.argument.nodes() for outer, _ in node.routes
+    )
+
+
+def _joins_rows_of_product(summand: Summand) -> bool:
+    """Then its rows share one step, and each weight of W's rows has its own system."""
+    argument = summand.argument
+    return (
+        summand.function.separable == "column" and bool(argument.routes) and is_on_right(argument)
     )
 
 
