@@ -116,12 +116,17 @@ def _weigh_edges(graph: Graph, z: Array, u: Array) -> None:
     (p,), q = graph.p, graph.q
     assert q is not None and isinstance(graph.projection, ThroughRight)
     rows, y = p.metric if graph.follows_rows else np.ones(()), q.rho * q.metric * q.of(u)
-    differences = graph.projection.output([p.of(z)])
-    above, below = np.sum((y / p.rho) ** 2 / rows, axis=0), np.sum(rows * differences**2, axis=0)
+    squares, tiny = (y / p.rho) ** 2 / rows, np.finfo(float).tiny
+    above = squares.sum(axis=0)
+    below = np.sum(rows * graph.projection.output([p.of(z)]) ** 2, axis=0)
+    # Where the rows share an edge's rho, it follows those that carry its dual.
+    own = p.metric / rows
+    level = np.maximum(np.sum(own * squares, axis=0) / np.maximum(above, tiny), own.min())
     with np.errstate(over="ignore"):
-        weights = _EDGE_BIAS * (above / np.maximum(below, np.finfo(float).tiny)) ** 0.25
+        shares = _EDGE_BIAS * (above / level**2 / np.maximum(below, tiny)) ** 0.25
     before = np.atleast_2d(q.rho / p.rho * q.metric / rows)[:1]
-    weights = np.clip(np.clip(weights, *_EDGE_RANGE), before / _EDGE_FACTOR, before * _EDGE_FACTOR)
+    most = _EDGE_FACTOR * (own.max() / own.min()) ** 0.25
+    weights = np.clip(level * np.clip(shares, *_EDGE_RANGE), before / most, before * most)
     q.rho, q.metric = p.rho, rows * weights
     q.of(u)[...] = y / (q.rho * q.metric)
     graph.projection.weigh(weights)
