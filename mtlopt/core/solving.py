@@ -12,7 +12,7 @@ import numpy as np
 
 from mtlopt.arrays import Array, dense, one_of, positive_integer, positive_number, preview
 from mtlopt.certificates.record import SolveRecord
-from mtlopt.clock import check_time, due
+from mtlopt.clock import check_time, due, within
 from mtlopt.core.driver import Outcome, Record, drive
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
@@ -58,7 +58,8 @@ def solve(
         steps, judge = users.steps, users.judge
     else:
         ours = chosen(program, method)
-        settings, (form, judge) = _settings(ours, options), program.session(tol)
+        with within(time_limit):
+            settings, (form, judge) = _settings(ours, options), program.session(tol)
         steps = partial(ours.run, form, settings=settings)
     if warn and (uncentred := program.uncentred()):
         message = (

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mtlopt.clock import due, seconds_left
 from mtlopt.core.driver import drive
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
@@ -27,19 +28,27 @@ from mtlopt.sums.repair import Repair
 _TOL, _MOST_CHECKS = 1e-7, 60
 # An excess of this share of its limit, below zero, is far enough inside.
 _DEEP = 0.25
+# From so many non-zeros, phase I may take a second or more.
+_LARGE = 300_000
 
 
-def find_inside(repair: Repair) -> None:
-    """Give the repair a point that meets the bounds, or a suspicion; or refuse the problem."""
+def find_inside(repair: Repair, must_be_quick: bool = False) -> bool:
+    """Give the repair a point that meets the bounds, or a suspicion; or refuse the problem.
+
+    False if that is left undone: the work is due, or `must_be_quick` and needs a large solve.
+    """
     form, bounds, start = repair.form, repair.bounds, repair.feasibility.fallback
     if not form.bounds or start is None:
-        return
+        return True
     start = repair.hidden.completed(start)
     excesses = bounds.excesses(start)
     limits = np.abs([math.fsum(form.branches[k].constants) for k in form.bounds])
     bounds.inside = start if excesses.max() <= 0 else None
     if np.all(excesses < -_DEEP * limits) or needs_proxes(form):
-        return
+        return True
+    size = sum(s.argument.nonzeros for s in _restricted(form, form.bounds).summands)
+    if must_be_quick and size >= _LARGE:
+        return False
     units = np.where(limits > 0, limits, np.nan_to_num(np.abs(excesses), posinf=0.0))
     found = _least_excess(form, form.bounds, power_of_two(units))
     if found.bound > 0:
@@ -48,7 +57,9 @@ def find_inside(repair: Repair) -> None:
     if point and bounds.excesses(point).max() <= 0:
         bounds.inside = point
     if bounds.inside is not None and _has_interior(form, bounds.excesses(bounds.inside)):
-        return
+        return True
+    if seconds_left() <= 0:
+        return False
     names = _listed(form, form.bounds)
     if found.exact_fit or found.objective - found.bound <= _TOL:
         raise ValueError(
@@ -57,6 +68,7 @@ def find_inside(repair: Repair) -> None:
         )
     if bounds.inside is None:
         repair.suspicion = f"it seems that no point meets {names}, but no multipliers prove it"
+    return True
 
 
 def _has_interior(form: Form, excesses: np.ndarray) -> bool:
@@ -120,7 +132,7 @@ def _least_excess(
     return drive(
         lambda progress: method.run(detached(problem), progress),
         lambda proposal: check(repair.witness(proposal, fixes_aliased=True), _TOL),
-        Progress(_TOL),
+        Progress(_TOL, due()),
         max_iter=_MOST_CHECKS,
         callback=lambda known: bool(
             with_limit and (known.objective < -_DEEP / 2 or known.bound > 0)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from mtlopt.arrays import Array, preview
+from mtlopt.clock import share_of_time
 from mtlopt.core.cvxpy_backends import ReferenceSettings
 from mtlopt.core.cvxpy_limits import pick_solver
 from mtlopt.core.evidence import Evidence, with_bound_of
@@ -75,15 +76,29 @@ class Sum(Declared[Form, Proposal]):
         self.check = Check(self.form)
         self.repair = Repair(detached(self.form), self.check.exact_duals.lent)
         self.repair.find_any()
-        find_inside(self.repair)
+        #: Whether phase I waits for a solve, whose time limit it then shares.
+        self._is_waiting, self._vets = not find_inside(self.repair, must_be_quick=True), vet
         if earlier:
             self.check.exact_duals.take_over(earlier.check.exact_duals)
             self.repair.take_over(earlier.repair)
-        elif vet and self.form.budget is None and self.form.has_conjugates:
+        else:
+            self._vet()
+        left[Sum] = None if self.repair.suspicion or self._is_waiting else self
+
+    def _vet(self) -> None:
+        if self._vets and self.form.budget is None and self.form.has_conjugates:
             require_minimum(self.repair, self.statement.layout.tasks)
-        left[Sum] = None if self.repair.suspicion else self
+
+    def _end_phase_one(self) -> None:
+        if self._is_waiting:
+            was_feasible = self.repair.has_feasible_point
+            with share_of_time(0.8):
+                self._is_waiting = not find_inside(self.repair)
+            if not was_feasible:
+                self._vet()
 
     def judge(self, proposal: Proposal, tol: float = CLOSED) -> Evidence:
+        self._end_phase_one()
         return self.check(self.repair.witness(proposal), tol)
 
     def _judge_in_a_solve(self, proposal: Proposal, tol: float) -> Evidence:
@@ -152,6 +167,7 @@ class Sum(Declared[Form, Proposal]):
         return self.judge_values(self.statement.read(values))
 
     def session(self, tol: float) -> Session[Form, Proposal]:
+        self._end_phase_one()
         form = detached(self.form)
         if self._needs_its_model:
             return Session(form, partial(self._judge_by_definition, tol=tol))

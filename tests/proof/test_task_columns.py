@@ -151,6 +151,25 @@ def test_dependent_columns_have_no_sensitivity_and_are_still_named(kind):
     assert solution.status == "optimal" and solution.aliased
 
 
+@pytest.mark.parametrize("kind", ["shared", "stacked", "graph"])
+def test_null_vectors_come_from_the_few_columns_that_take_part(kind, monkeypatch, tmp_path):
+    rng, task = np.random.default_rng(0), np.arange(90) % 3
+    X, y = np.c_[np.eye(2)[np.arange(90) % 2], rng.normal(size=(90, 6))], rng.normal(size=(90, 3))
+
+    def solved(A):
+        data = mo.Tasks(A, y) if kind == "shared" else mo.Tasks(A, y[:, 0], task)
+        fit, weights = mo.squared_loss(data, W, intercept=True), kind == "graph"
+        return mo.Problem(fit + 1e4 * weights * mo.graph_fused(W, nx.path_graph(3))).solve()
+
+    monkeypatch.setattr(task_projection.LargeProjection, "_as_one_matrix", None)
+    solution, fewer = solved(X), solved(X[:, 1:])
+    assert solution.status == "optimal"
+    assert solution.aliased == ("x1 (task 0)" if kind == "graph" else "x1",)
+    assert solution.bound <= fewer.objective and fewer.bound <= solution.objective
+    solution.save_certificate(tmp_path / "proof.npz")
+    assert mo.recheck(tmp_path / "proof.npz").gap <= 1e-6
+
+
 def test_a_column_too_small_to_square_is_not_taken_as_zero():
     X = np.random.default_rng(0).normal(size=(9, 2))
     problem = mo.Problem(mo.squared_loss(mo.Tasks(X, X @ np.ones((2, 2))), W))

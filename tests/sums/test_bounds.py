@@ -1,6 +1,7 @@
 """Maxima, bounds on sums of terms, linear terms and constants."""
 
 import copy
+import time
 from dataclasses import replace
 from fractions import Fraction
 
@@ -13,9 +14,11 @@ from hypothesis import strategies as st
 
 import mtlopt as mo
 from mtlopt.certificates.archive import write
+from mtlopt.core.method import Progress
 from mtlopt.core.problem import program_of
 from mtlopt.data.generators import related_tasks
 from mtlopt.recheck.archive import read
+from mtlopt.sums import phase_one
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.methods.score_system import ScoreSystem
 from mtlopt.sums.repair import Proposal
@@ -364,3 +367,22 @@ def test_a_forged_certificate_is_refused(name, forge, message, tmp_path):
     write(file, path)
     with pytest.raises(ValueError, match=message):
         mo.recheck(path)
+
+
+def test_a_large_phase_one_waits_for_a_solve_and_its_clock(monkeypatch):
+    monkeypatch.setattr(phase_one, "_LARGE", 1)
+    rng, block = np.random.default_rng(0), mo.Block("W")
+    A, y = rng.normal(size=(30, 4)), rng.normal(size=30)
+    loss, least = mo.squared_loss(mo.Tasks(A, y), block), np.linalg.lstsq(A, y)[1].item()
+    impossible = mo.Problem(mo.l1(block), [loss <= 0.9 * least])
+    with pytest.raises(mo.InfeasibleError, match="least value"):
+        impossible.solve()
+    problem, deadlines = mo.Problem(mo.l1(block), [loss <= 1.01 * least]), []
+
+    def progress(tol, deadline):
+        deadlines.append(deadline)
+        return Progress(tol, deadline)
+
+    monkeypatch.setattr(phase_one, "Progress", progress)
+    assert problem.solve(time_limit=500).status == problem.solve().status == "optimal"
+    assert len(deadlines) == 1 and deadlines[0] < time.perf_counter() + 500

@@ -16,6 +16,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.clock import check_time
 from mtlopt.linalg.blocks import components, gram
 from mtlopt.linalg.cholesky import REGULARIZATION, sparse_ldl
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full, scaled
@@ -79,6 +80,7 @@ class _GramSchmidt:
         constant = np.flatnonzero(is_open & (lengths < _CONSTANT * raw_lengths))
         lengths[constant] = np.inf
         for count in range(_ROUNDS):
+            check_time()
             columns, R = self.columns, self.preconditioner
             R = identity if R is None else R
             weak = np.union1d(_weak(columns, weights, is_open), constant[:0] if count else constant)
@@ -235,6 +237,7 @@ def _attempts(
 
     def refined(vectors: Array, steps: int, support: Array | bool, is_accurate: bool) -> Array:
         for _ in range(steps):
+            check_time()
             if is_accurate:
                 images = accurately_times(raw, sp.csr_array(vectors)).matrix.toarray()
             else:

@@ -13,6 +13,8 @@ from mtlopt.sums.proof.task_columns import TaskColumns
 
 # The entries of all the tasks' factors.
 _MOST_STORED = 100_000_000
+# A dependence is magnified by 1 / REGULARIZATION, and this finds all but its tiniest parts.
+_MAGNIFIED = 1e7
 
 
 def fits_in_memory(columns: TaskColumns) -> bool:
@@ -21,33 +23,33 @@ def fits_in_memory(columns: TaskColumns) -> bool:
 
 
 class TaskEquations:
-    """Columns that are zero under the weights get zeros.
+    """Columns that are zero under the weights, or are not `kept`, get zeros.
 
     Attributes:
-        is_reached: Which columns are not.
-        least_eigenvalue: An estimate, for those at about unit length.
+        lengths: About those of the columns, under the weights; 0 for the ones that get zeros.
+        least_eigenvalue: An estimate, for the others at about unit length.
     """
 
-    def __init__(self, columns: TaskColumns, weights: Array) -> None:
+    def __init__(self, columns: TaskColumns, weights: Array, kept: Array | bool = True) -> None:
         self._columns, k, D = columns, columns.n_own, np.sqrt(weights)
         self._factors: list[tuple[slice, Array, Array]] = []
-        outer, trace = columns.outer_rows(D), 1.0
+        kept = np.broadcast_to(kept, columns.count)
+        outer, trace = columns.outer_rows(D) * kept[columns.border], 1.0
         schur, squares = outer.T @ outer, np.zeros(columns.count + 1)
-        self.is_reached = np.zeros(columns.count + 1, bool)
         squares[columns.border] = schur.diagonal()
-        for tasks, G, sizes, is_idle in columns.blocks(D):
+        for tasks, G, sizes, is_idle in columns.blocks(D, kept):
             np.einsum("tii->ti", G)[:, :k] += REGULARIZATION
             F = inverse_factors(G[:, :k, :k]) if k else G[:, :0, :0]
             trace = max(trace, np.einsum("tij,tij->t", F, F).max())
             Z = F @ G[:, :k, k:] * sizes[:, None, k:]
             F *= (~is_idle / sizes[:, :k])[:, None]
-            self.is_reached[columns.slots[tasks, :k]] = ~is_idle
+            squares[columns.slots[tasks, :k]] = ~is_idle * sizes[:, :k] ** 2
             self._factors.append((tasks, F, Z))
             if len(columns.border):
                 C = G[:, k:, k:] * sizes[:, k:, None] * sizes[:, None, k:]
                 schur = schur + columns.on_border(C - Z.mT @ Z, tasks)
                 squares += self._summed(np.einsum("tii->ti", C), tasks)
-        self.least_eigenvalue, self.is_reached = 1 / trace, (self.is_reached | (squares > 0))[:-1]
+        self.least_eigenvalue, self.lengths = 1 / trace, np.sqrt(squares[:-1])
         if len(columns.border):
             self._border = FactoredGram(sp.csr_array(schur), squares[columns.border])
             self.least_eigenvalue = min(1 / trace, self._border.least_eigenvalue)
@@ -64,6 +66,11 @@ class TaskEquations:
             x[slots[tasks, :k]] = _each(F.mT, half - _each(Z, x[slots[tasks, k:]]))
             x[-1] = 0.0
         return x[:-1]
+
+    def weak_columns(self) -> Array:
+        """A mask of those in a near dependence, which inverse iteration magnifies."""
+        trials = np.random.default_rng(0).standard_normal((2, len(self.lengths))) * self.lengths
+        return np.max([np.abs(self.solve(r)) for r in trials], axis=0) * self.lengths > _MAGNIFIED
 
     def _summed(self, shares: Array, tasks: slice) -> Array:
         """By column, from each task's slots on the border."""

@@ -102,23 +102,26 @@ class ExactDuals:
         y, widths = free.joined(duals), free.joined(witness.widths)
         support = (y != 0) | (widths > 0)
         radius = free.joined(radii) if radii else None
-        if (tasks := free.by_task) and witness.aliasing is None and witness.preconditioner is None:
-            kept = tasks.meets(support)
+        if (aliased := self._aliased(free, witness, support)) is None:
+            return None
+        is_open = np.ones(free.count, bool)
+        if witness.aliasing is not None:
+            is_open[witness.aliasing.fixed] = False
+        if (tasks := free.by_task) and witness.preconditioner is None:
+            if not (kept := tasks.meets(support) & is_open).any():
+                return {}, aliased
             try:
                 with until(due()):
-                    key = [tasks, kept, widths]
+                    key = [tasks, widths, kept]
                     found = self._cached(
                         "tasks", key, lambda: task_sensitivity(tasks, widths, kept)
                     )
                     if found is not None:
-                        return free.split(found.radii(tasks.residual(y, radius, is_accurate))), ()
+                        residual = tasks.residual(y, radius, is_accurate)
+                        return free.split(found.radii(residual)), aliased
             except OutOfTimeError:
                 return None
-        kept = free.columns.meets(support)
-        if (aliased := self._aliased(free, witness, support)) is None:
-            return None
-        if witness.aliasing is not None:
-            kept[witness.aliasing.fixed] = False
+        kept = free.columns.meets(support) & is_open
         if not kept.any():
             return {}, aliased
         columns, R = free.columns, witness.preconditioner
@@ -146,11 +149,13 @@ class ExactDuals:
             return ()
         if aliasing.vectors.shape[0] != free.count:
             return None
-        residuals = self._cached(
-            "residuals",
-            [free, *aliasing],
-            lambda: NullResiduals(free.uncentred(form), aliasing, free.is_rotated),
-        )
+
+        def build() -> NullResiduals:
+            # A vector that is zero in its own column is refused, so no other columns are read.
+            read = free.only(np.diff(aliasing.vectors.indptr) > 0) if free.is_large else free
+            return NullResiduals(read.uncentred(form), aliasing, free.is_rotated)
+
+        residuals = self._cached("residuals", [free, *aliasing], build)
         if not (residuals.hold(support) & spares_intercepts(aliasing, free.n_constants)).all():
             return None
         # An exact dependence among some of the rows needs no convention, and fixes nothing.

@@ -8,6 +8,7 @@ proves that B's columns are independent, R is invertible, so its B'y* = 0 is M'y
 rounded it, so the exact M is what is stored plus what was lost, and both are kept.
 """
 
+import copy
 import math
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -42,7 +43,6 @@ class _Whole(NamedTuple):
     stored: Enclosed
     lost: Enclosed | None
     columns: Columns
-    is_rotated: Array
 
 
 class FreeDirections:
@@ -54,6 +54,7 @@ class FreeDirections:
         basis: The rows of N for each variable, with as many columns as M.
         spans: The columns of each variable.
         shapes: Of the summands that have rows in M, by name.
+        is_rotated: Which rows are those of a factored quadratic.
         size: About the entries that designs have in M.
         is_large: Whether those are many. Then M is formed only if something asks for it.
         by_task: A large M without forming it, if its designs allow that.
@@ -94,6 +95,8 @@ class FreeDirections:
         if not self.shapes:
             return
         self._ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1]
+        errors = {s.name: np.array(s.function.relative_error) for s in form.summands}
+        self.is_rotated = self.joined(errors) > 0
         if large:
             self._form = form
             self.by_task = None if grouped else self._by_task(form, large, rows)
@@ -108,10 +111,13 @@ class FreeDirections:
     def columns(self) -> Columns:
         return self._formed.columns
 
-    @property
-    def is_rotated(self) -> Array:
-        """Which rows are those of a factored quadratic."""
-        return self._formed.is_rotated
+    def only(self, columns: Array) -> "FreeDirections":
+        """Of a large M: with zeros for all but a mask of its columns, and so quicker to form."""
+        fewer, mask = copy.copy(self), sp.diags_array(columns.astype(float))
+        vars(fewer).pop("_formed", None)
+        fewer.basis = {name: sp.csr_array(N @ mask) for name, N in self.basis.items()}
+        fewer.by_task = None
+        return fewer
 
     @cached_property
     def _formed(self) -> _Whole:
@@ -119,8 +125,7 @@ class FreeDirections:
 
     def _whole(self, form: Form, stored: Enclosed) -> _Whole:
         lost = self._matrix(form, "lost") if self.count > self.n_constants else None
-        errors = {s.name: np.array(s.function.relative_error) for s in form.summands}
-        return _Whole(stored, lost, Columns(*_with_lost(stored, lost)), self.joined(errors) > 0)
+        return _Whole(stored, lost, Columns(*_with_lost(stored, lost)))
 
     def _size(self, argument: Affine) -> int:
         """About the entries that its own designs would have in M."""

@@ -196,13 +196,15 @@ class TaskColumns:
             return False
         return all(panel.is_alike(own) for panel, own in self._parts(D) if panel)
 
-    def blocks(self, D: Array) -> Iterator[Blocks]:
+    def blocks(self, D: Array, kept: Array) -> Iterator[Blocks]:
         """With Q = D [X_1 ...] and the sparse factor P, a panel adds P'(Q'Q)P to a task's block.
 
         The terms of entry jk add up in size to at most c_j c_k, where c is |P|' times the lengths
-        of Q's columns. Over all the panels and sparse rows, the squares of c add.
+        of Q's columns. Over all the panels and sparse rows, the squares of c add. Columns that are
+        not `kept` count as zero.
         """
-        (T, K), is_alike = self.slots.shape, self.is_alike(D)
+        (T, K), kept = self.slots.shape, np.append(kept, False)[self.slots]
+        is_alike = self.is_alike(D) and _has_equal_rows(kept, T)
         panels = [
             (panel, own, P, panel.is_alike(own), same)
             for (panel, own), P, same in zip(
@@ -212,8 +214,7 @@ class TaskColumns:
         ]
         for tasks in spans(1 if is_alike else T, max(_AT_ONCE // K**2, 1)):
             check_time()
-            tasks, one = slice(tasks.start, min(tasks.stop, T)), slice(0, 1)
-            G = self._sparse_grams(D, tasks)
+            G, one = self._sparse_grams(D, tasks), slice(0, 1)
             squares = np.einsum("tii->ti", G).copy()
             for panel, own, lift, has_one_gram, has_one_lift in panels:
                 H, m = panel.grams(own, one if has_one_gram else tasks), panel.width
@@ -221,10 +222,10 @@ class TaskColumns:
                 P = lift[some.start * m : some.stop * m].toarray().reshape(-1, m, K)
                 G += H if np.array_equal(P, np.eye(m)[None]) else P.mT @ H @ P
                 squares += (np.sqrt(np.einsum("tii->ti", H))[:, None] @ np.abs(P))[:, 0] ** 2
-            is_idle = ~(squares[:, : self.n_own] > LEAST_SQUARES)
+            is_idle = ~(kept[tasks] & (squares > LEAST_SQUARES))[:, : self.n_own]
             sizes = power_of_two(UPWARD * np.sqrt(squares + LEAST_SQUARES))
-            G *= 1 / sizes[:, None]
-            G *= 1 / sizes[:, :, None]
+            G *= (scales := kept[tasks] / sizes)[:, None]
+            G *= scales[:, :, None]
             np.einsum("tii->ti", G)[:, : self.n_own][is_idle] = 1.0
             yield Blocks(slice(0, T) if is_alike else tasks, G, sizes, is_idle)
 

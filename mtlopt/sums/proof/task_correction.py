@@ -73,7 +73,7 @@ class TaskSensitivity(NamedTuple):
 
 
 def task_sensitivity(columns: TaskColumns, D: Array, kept: Array) -> TaskSensitivity | None:
-    """For widths D, and the columns that may be non-zero where they or the dual are."""
+    """For widths D, and the columns whose equations are to hold."""
     D, slots, k = D / (D.max() or 1.0), columns.slots, columns.n_own
     if D[~columns.is_movable].any():
         return None
@@ -82,7 +82,7 @@ def task_sensitivity(columns: TaskColumns, D: Array, kept: Array) -> TaskSensiti
     schur = outer.T @ outer
     # What summing the border's shares may lose, for each unit of an entry's size.
     summing = gamma(len(slots) + outer.shape[0] + 8)
-    for tasks, G, its_sizes, is_idle in columns.blocks(D):
+    for tasks, G, its_sizes, is_idle in columns.blocks(D, kept[:-1]):
         if (kept[slots[tasks, :k]] & is_idle).any():
             return None
         np.einsum("tii->ti", G)[...] -= 2 * slots.shape[1] * columns.rounding
