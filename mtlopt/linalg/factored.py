@@ -13,6 +13,8 @@ from mtlopt.threads import spans
 # BLAS forms about so many entries of L R' in the time that it takes to gather the rows for one.
 _ENTRIES_PER_GATHER = 40
 _CACHED_ENTRIES = 1 << 16
+# An array with so many entries for each non-zero is quicker to multiply as a sparse one.
+_SPARSE = 20
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class _Sampled(FactoredDesign):
     """
 
     def __init__(self, design: Design) -> None:
-        X, (d, T) = design.X, design.source
+        X, (d, T) = sp.csr_array(design.X), design.source
         places = np.repeat(design.row_tasks().astype(np.intp) * d, np.diff(X.indptr)) + X.indices
         self._read, columns = np.unique(places, return_inverse=True)
         self._A = sp.csr_array((X.data, columns, X.indptr), (X.shape[0], len(self._read)))
@@ -93,9 +95,14 @@ class _Sampled(FactoredDesign):
         return sp.csc_array((entries, self._rows, self._starts), self._shape)
 
 
+def is_sampled(design: Design) -> bool:
+    """Whether its rows are stacked, and sparse at least in fact, as a dense identity's are."""
+    X = design.X
+    return design.task is not None and (sp.issparse(X) or _SPARSE * np.count_nonzero(X) < X.size)
+
+
 def factored(design: Design) -> FactoredDesign:
-    is_sampled = design.task is not None and sp.issparse(design.X)
-    return _Sampled(design) if is_sampled else FactoredDesign(design)
+    return _Sampled(design) if is_sampled(design) else FactoredDesign(design)
 
 
 def orthonormal(A: Array, to: Array) -> Array:

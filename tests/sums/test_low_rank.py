@@ -25,7 +25,7 @@ LOSSES = {
 def completion(d, T, share, rank=3, seed=0):
     rng = np.random.default_rng(seed)
     M = rng.normal(size=(d, rank)) @ rng.normal(size=(rank, T)) + 0.3 * rng.normal(size=(d, T))
-    return mo.Tasks(sp.eye_array(d), np.where(rng.random((d, T)) < share, M, np.nan))
+    return mo.Tasks(np.eye(d), np.where(rng.random((d, T)) < share, M, np.nan))
 
 
 @pytest.mark.parametrize("extras", [False, True])
@@ -41,7 +41,9 @@ def test_it_agrees_with_cvxpy(design, loss, extras):
     given = sp.csr_array(X) if "sparse" in design else X
     data = mo.Tasks(given, np.where(seen, Y, np.nan), sample_weight=weights)
     objective = term(data, W, intercept=extras) + 3 * mo.nuclear(W)
-    ours = mo.Problem(objective + mo.ridge(W) / 2 if extras else objective).solve(1e-8, "low_rank")
+    problem = mo.Problem(objective + mo.ridge(W) / 2 if extras else objective)
+    ours = problem.solve(1e-8, "low_rank")
+    assert problem.solve(method="low_rank", start=ours, gradients=1).status == "optimal"
 
     V, b = cp.Variable((d, T)), cp.Variable((1, T))
     f = X @ V + extras * np.ones((n, 1)) @ b

@@ -206,7 +206,7 @@ CONVEX: Table[Form, Proposal] = Table(
             replace(PROXIMAL_NEWTON, obstacle=needs_proxes), _large_lasso, lambda form: _FEW_STEPS
         ),
         _turn(covariance.COVARIANCE, _few_features),
-        Entry(WHILE_LOW_RANK, _large_block, lambda form: {"gradients": 1500}),
+        Entry(WHILE_LOW_RANK, _large_block, lambda form: {"gradients": 800}),
         _turn(PROJECTED_NEWTON, _sparse_rows),
         _turn(COORDINATE_DESCENT, _sparse_rows, _passes),
         _turn(_INTERIOR, _loss_without_prox),

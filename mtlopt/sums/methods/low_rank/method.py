@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import scipy.sparse as sp
 
 from mtlopt.arrays import Array
 from mtlopt.clock import OutOfTimeError
@@ -13,6 +12,7 @@ from mtlopt.core.method import OUT_OF_TIME, Method, Progress, Steps
 from mtlopt.functions.function import Function
 from mtlopt.linalg import spectral
 from mtlopt.linalg.affine import Point
+from mtlopt.linalg.factored import is_sampled
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form, Summand
 from mtlopt.sums.methods.linear_models import is_large_and_sparse
@@ -80,10 +80,11 @@ def affordable_rank(form: Form) -> float:
     assert fit is not None
     if is_large_and_sparse(form):
         return math.inf
-    (d, T), is_sparse = fit.block.shape, sp.issparse(fit.design.X)
-    if is_sparse and fit.design.task is not None and min(d, T) >= _THIN:
-        return math.sqrt(d * T) / 3
-    return min(d, T) / (3 if has_shared_squares(loss, fit) else 5)
+    d, T = fit.block.shape
+    if fit.design.task is None:
+        return min(d, T) / (3 if has_shared_squares(loss, fit) else 5)
+    # A gradient on dense stacked rows costs about as much as ADMM's step, which is the better one.
+    return math.sqrt(d * T) / 3 if min(d, T) >= _THIN and is_sampled(fit.design) else 0.0
 
 
 class _Solve:

@@ -1,12 +1,14 @@
 """f, its gradients and its curvatures, for W = L R'."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.clock import check_time
+from mtlopt.linalg.designs import Design
 from mtlopt.linalg.factored import Product, factored
 from mtlopt.sums.form import Summand
 from mtlopt.sums.methods.projections import Fit
@@ -28,15 +30,26 @@ class Slopes(NamedTuple):
 class SmoothPart:
     """For any smooth loss. Without intercepts, b is empty.
 
+    W's rows may be turned to the eigenvectors of a shared X'X. That changes neither norm, and makes
+    the diagonal a preconditioner for correlated features too.
+
     Attributes:
         constant: What its values leave out.
         gradients: How many it has found, which is a measure of the work done.
     """
 
     constant, gradients = 0.0, 0
+    _axes: Array | None = None
 
     def __init__(self, loss: Summand, fit: Fit, c: float) -> None:
-        self._loss, self._spread, self._design, self._c = loss, fit.spread, factored(fit.design), c
+        self._loss, self._spread, self._c = loss, fit.spread, c
+        self._design = factored(self._prepared(fit.design))
+
+    def _prepared(self, design: Design) -> Design:
+        if design.task is not None or not _turns(design):
+            return design
+        self._axes = np.linalg.eigh(_gram(design.X))[1]
+        return design.with_rows(np.vstack([piece @ self._axes for piece in _pieces(design.X)]))
 
     def __call__(self, L: Array, R: Array, b: Array, *, as_dual: bool = False) -> Slopes:
         """With `as_dual`, G comes from `dual`."""
@@ -55,11 +68,12 @@ class SmoothPart:
 
     def entering(self, Q: Array, b: Array) -> tuple[Array, Array]:
         """A left factor and intercepts of the form's, as its own."""
-        return Q, b
+        return Q if self._axes is None else self._axes.T @ Q, b
 
     def leaving(self, L: Array, R: Array, b: Array) -> tuple[Array, Array, Array]:
         """L and b as the form has them, and the loss's dual."""
-        return L, b, self._dual(self._predictions(L, R, b))
+        u = self._dual(self._predictions(L, R, b))
+        return L if self._axes is None else self._axes @ L, b, u
 
     def _of_loss(self, L: Array, R: Array, b: Array, as_dual: bool) -> Slopes:
         z, loss = self._predictions(L, R, b), self._loss
@@ -95,33 +109,28 @@ class SmoothPart:
 class SharedSquares(SmoothPart):
     """A squared loss on a shared X is <W, C W> / 2 + <B, W> + constant, and needs no predictions.
 
-    Centring removes the intercepts. W's rows may be turned to C's eigenvectors, which changes
-    neither norm, and makes the diagonal a preconditioner for correlated features too.
+    Centring removes the intercepts.
     """
 
-    def __init__(self, loss: Summand, fit: Fit, c: float) -> None:
-        super().__init__(loss, fit, c)
-        X, (n, T), d = fit.design.X, fit.design.target, fit.design.source[0]
+    def _prepared(self, design: Design) -> Design:
+        X, (n, T) = design.X, design.target
         h = self._curvature(np.zeros((n, 1)))
-        shares = h[:, 0] / h.sum() * bool(fit.spread)
-        offset = np.broadcast_to(loss.offset, (n, T))
-        self._means, self._levels, self._axes = X.T @ shares, shares @ offset, None
+        shares = h[:, 0] / h.sum() * bool(self._spread)
+        offset = np.broadcast_to(self._loss.offset, (n, T))
+        self._means, self._levels = X.T @ shares, shares @ offset
         offset = offset - self._levels
         self.constant, self._B = float(np.vdot(offset, h * offset)) / 2, X.T @ (h * offset)
         X, m = X * np.sqrt(h), np.sqrt(h.sum()) * self._means[:, None]
         X = X.tocsr() if sp.issparse(X) else X
-        check_time()
-        self._C: Matrix | Product = Product(-m, m.T, Product(X.T, X))
+        self._C: Any = Product(-m, m.T, Product(X.T, X))
         self._diagonal = (X * X).sum(axis=0)[:, None] - m * m
-        if not sp.issparse(X) and d <= min(2 * n, _MOST_FEATURES):
-            self._C = -m * m.T
-            for rows in spans(n, _PRODUCTS // d**2):
-                self._C += X[rows].T @ X[rows]
-                check_time()
-            if d <= _FEATURES_PER_TASK * T:
-                values, self._axes = np.linalg.eigh(self._C)
-                self._diagonal, self._B = values[:, None], self._axes.T @ self._B
-                self._C = sp.diags_array(values, format="csr")
+        if _has_small_gram(X):
+            self._C = _gram(X) - m * m.T
+        if _turns(design):
+            values, self._axes = np.linalg.eigh(self._C)
+            self._diagonal, self._B = values[:, None], self._axes.T @ self._B
+            self._C = sp.diags_array(values, format="csr")
+        return design
 
     def diagonals(self, U: Array, s: Array, V: Array, b: Array) -> tuple[Array, Array, Array]:
         by_row = np.broadcast_to(self._diagonal, U.shape)
@@ -129,11 +138,12 @@ class SharedSquares(SmoothPart):
         return np.abs(by_row) + 2 * self._c, np.abs(by_task) + 2 * self._c, b
 
     def entering(self, Q: Array, b: Array) -> tuple[Array, Array]:
-        return Q if self._axes is None else self._axes.T @ Q, b[:0]
+        return super().entering(Q, b[:0])
 
     def leaving(self, L: Array, R: Array, b: Array) -> tuple[Array, Array, Array]:
         L = L if self._axes is None else self._axes @ L
-        return super().leaving(L, R, -self._levels - R @ (self._means @ L))
+        b = -self._levels - R @ (self._means @ L)
+        return L, b, self._dual(self._predictions(L, R, b))
 
     def _of_loss(self, L: Array, R: Array, b: Array, as_dual: bool) -> Slopes:
         CL = self._C @ L
@@ -145,3 +155,21 @@ def has_shared_squares(loss: Summand, fit: Fit) -> bool:
     squares, T = loss.function.squares, fit.block.shape[1]
     is_shared = fit.design.task is None and (not fit.intercept or fit.intercept.shape == (T,))
     return is_shared and squares is not None and squares.shape[1:] in ((), (1,))
+
+
+def _has_small_gram(X: Matrix) -> bool:
+    return not sp.issparse(X) and X.shape[1] <= min(2 * X.shape[0], _MOST_FEATURES)
+
+
+def _turns(design: Design) -> bool:
+    return _has_small_gram(design.X) and design.source[0] <= _FEATURES_PER_TASK * design.source[1]
+
+
+def _gram(X: Array) -> Array:
+    return sum((piece.T @ piece for piece in _pieces(X)), np.zeros(()))
+
+
+def _pieces(X: Array) -> Iterator[Array]:
+    for rows in spans(len(X), _PRODUCTS // X.shape[1] ** 2):
+        check_time()
+        yield X[rows]
