@@ -25,7 +25,10 @@ from mtlopt.functions.entrywise import OPERATIONS, Entrywise
 from mtlopt.functions.function import Shape
 from mtlopt.functions.margins import Logistic
 from mtlopt.functions.pieces import Intervals, Piece, intervals, taken
-from mtlopt.linalg.rounding import Rounded, added, gamma, total
+from mtlopt.linalg.rounding import UPWARD, Rounded, added, gamma, total
+
+# Beyond this slope of a conjugate, the mean that it is the logarithm of may have underflowed.
+_STEEPEST = 300.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +107,22 @@ class Poisson(Deviance):
             return conjugate
         sizes = sum(np.abs(term) for term in terms)
         return added(conjugate, Rounded(0.0, gamma(8) * float(np.sum(self.weights * sizes))))
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def conjugate_within(self, y: Array, radius: Array) -> Rounded:
+        """A convex phi* is steepest at one end of an interval, which is cheaper than its values.
+
+        That slope is the logarithm of what took at most four operations. So it is off by at most
+        gamma(5), and by a share of itself that UPWARD covers, as it does the sum's rounding.
+        """
+        if (ends := self._ends(y, radius)) is not None:
+            low, high = (self.each_conjugate_derivatives(end)[0] for end in ends)
+            steepest = np.maximum(-low, high) + gamma(5)
+            change = UPWARD * float(np.sum(self.weights * (ends[1] - ends[0]) * steepest))
+            if steepest.max() < _STEEPEST and np.isfinite(change):
+                value, error = self.rounded_conjugate(y)
+                return Rounded(value, error + change)
+        return super().conjugate_within(y, radius)
 
     @np.errstate(divide="ignore", invalid="ignore")
     def _conjugate_terms(self, u: Array) -> tuple[Array, Array, Array]:

@@ -247,7 +247,7 @@ class Form:
 
     def take_sizes_from(self, other: "Form") -> None:
         """As far as they ignore the weights, which must be all that differs."""
-        vars(self)["_uncapped"] = other._uncapped
+        vars(self).update(_uncapped=other._uncapped, _values_at_zero=other._values_at_zero)
 
     def size_of(self, summand: Summand) -> Array:
         """The size of a summand's argument, where the variables have theirs."""
@@ -295,16 +295,19 @@ class Form:
                     cap = np.minimum(cap, (most / summand.weight / weakest) ** (1 / degree))
         return cap
 
-    @cached_property
+    @property
     def _at_zero(self) -> float:
-        if not self.nonnegative:
-            return np.inf
-        zero = self.zeros()
-        # A homogeneous function of no offset adds nothing.
-        costly = [s for s in self.summands if not (s.function.degree and s.argument.lone)]
-        if any(s.branch in self.bounds for s in costly):  # then zero may be infeasible
-            return np.inf
-        return sum(s.weight * s.function.value(s.argument(zero)) for s in costly)
+        costly = [s for s in self.summands if s.name in self._values_at_zero]
+        if not self.nonnegative or any(s.branch in self.bounds for s in costly):
+            return np.inf  # under a bound, zero may be infeasible
+        return sum(s.weight * self._values_at_zero[s.name] for s in costly)
+
+    @cached_property
+    def _values_at_zero(self) -> dict[str, float]:
+        """A homogeneous function of no offset is left out, as it adds nothing."""
+        zero, summands = self.zeros(), self.summands if self.nonnegative else ()
+        costly = (s for s in summands if not (s.function.degree and s.argument.lone))
+        return {s.name: s.function.value(s.argument(zero)) for s in costly}
 
 
 def _distance(summand: Summand) -> Array | float:

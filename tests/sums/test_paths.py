@@ -1,5 +1,6 @@
 """What a path carries from one weight to the next must save work, and change no answer."""
 
+from decimal import Decimal, localcontext
 from fractions import Fraction
 
 import cvxpy as cp
@@ -12,8 +13,10 @@ from hypothesis import strategies as st
 import mtlopt as mo
 from mtlopt.core.problem import program_of
 from mtlopt.errors import LimitWarning, UnboundedError
+from mtlopt.functions.counts import NegativeBinomial, Poisson
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.designs import StackedDesign
+from mtlopt.linalg.rounding import gamma
 from mtlopt.sums.form import Centring
 from mtlopt.sums.proof.free_directions import FreeDirections
 from mtlopt.sums.repair import Balanced, Proposal
@@ -167,3 +170,25 @@ def test_a_time_limit_ends_the_whole_path():
     assert (len(solutions), solutions.weights, solutions[0].status) == (1, (3,), "limit")
     with pytest.raises(ValueError, match="time_limit"):
         mo.path(lambda a: mo.Problem(fit + a * mo.l1(W)), [3], time_limit=-1)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32 - 1), st.sampled_from([None, 0.3, 1e4]))
+def test_a_conjugate_of_counts_is_bounded_over_its_box(seed, r):
+    rng = np.random.default_rng(seed)
+    count, weight = rng.choice([0.0, 1.0, 7.0, 1e9]), 10 ** rng.uniform(-3, 3)
+    mean = max(count, 1) * 10 ** rng.uniform(-10, 2)
+    u = mean - count if r is None else r * (mean - count) / (mean + r)
+    room = min(u + count, np.inf if r is None else r - u)
+    y, radius = weight * u, weight * room * 10 ** rng.uniform(-14, -0.1)
+    own = np.array([count]), *([] if r is None else [r])
+    function = (Poisson if r is None else NegativeBinomial)(*own, weights=np.array([weight]))
+    # The check widens each radius in this way, for the rounding of the box's ends.
+    found = function.conjugate_within(np.array([y]), np.array([radius + gamma(5) * abs(y)]))
+    with localcontext(prec=60):
+        for sign in (-1, 0, 1):
+            v = (Decimal(y) + sign * Decimal(radius)) / Decimal(weight)
+            m, level = Decimal(count) + v, Decimal(count or 1)
+            last = -v if r is None else (Decimal(r) - v) * (1 - v / Decimal(r)).ln()
+            exact = Decimal(weight) * (m * (m / level).ln() + v * level.ln() + last)
+            assert exact <= Decimal(found.upper)

@@ -18,7 +18,7 @@ from mtlopt.sums.methods.rows import RowProblem
 from mtlopt.threads import spans
 
 # So many entries of X are transposed at once, which keeps them in the cache.
-_AT_ONCE = 1 << 16
+_AT_ONCE = 1 << 14
 # From so many, a loop over the tasks is long enough to be the innermost.
 _MANY_TASKS = 4
 
@@ -68,10 +68,10 @@ class DenseColumns:
         if len(new := features[self._slots[features] == 0]):
             room = slice(self._count, self._count + len(new))
             self.units[room] = units = power_of_two(self.design.lengths[new].max(axis=1))
-            for span in spans(len(self._samples), _AT_ONCE // len(new)):
+            X, copies = self.design.X, (self._columns[room], self.rough[room])
+            for span in spans(len(self._samples), max(_AT_ONCE // len(new), 64)):
                 check_time()
-                part = self.design.X[self._samples[span, None], new]
-                self._columns[room, span], self.rough[room, span] = part.T, (part / units).T
+                row_passes.gather(X, self._samples[span], new, units, *copies, span.start)
             self._slots[new], self._count = np.arange(room.start, room.stop), room.stop
         slots = np.append(self._slots[features], np.zeros(int(has_intercept), np.intp))
         self.layout = Layout(self._columns, slots, *self._tasks)

@@ -32,6 +32,8 @@ _ROUNDS_PER_CHECK = 10
 _NEWTON_STEPS_PER_ROUND = 4
 # A Newton step leaves about this share of the violation, however well its model is minimised.
 _FORCING = 0.01
+# A step aims this far below its goal, since a near miss costs a product with the whole of X.
+_MARGIN = 0.8
 # Screening takes the rows whose slopes are foreseen to reach this share of their penalties.
 _NEARLY = 0.97
 
@@ -158,13 +160,14 @@ class _Descent:
                 gap = max(gap, per_violation * size)
             if gap <= goal and (step or self._at is None):
                 break
-            share = min(max(goal / gap, 0.0 if is_exact else _FORCING), 0.3)
+            share = min(max(_MARGIN * goal / gap, 0.0 if is_exact else _FORCING), 0.3)
             model = quadratic_model(problem, X, at.W, penalties, at.z, dual, slope)
             most = min(settings.passes_per_round, settings.passes)
             self._passes += model.minimize(share * size, most, progress.deadline)
             moved = point(model.solution())
             at = moved if is_exact else _line_search(problem, penalties, at, moved)
-            if self._passes >= settings.passes or progress.seconds_left < 0:
+            is_done = share > _FORCING and self._optimism == 1  # it aimed at the goal itself
+            if is_done or self._passes >= settings.passes or progress.seconds_left < 0:
                 break
         return at
 

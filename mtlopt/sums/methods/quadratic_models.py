@@ -122,17 +122,12 @@ class _Weighted(QuadraticModel):
         self, X: DenseColumns, W: Array, penalties: Array, u: Array, h: Array, slope: Array
     ) -> None:
         super().__init__(W, penalties)
-        roots, layout = np.sqrt(h := X.by_task(h)), X.layout
-        top, self._slope = roots.max(), slope
+        roots, layout = np.sqrt(h := X.by_task(h)), X.layout._replace(columns=X.rough)
+        top, units, self._slope = roots.max(), X.units[layout.slots], slope
         self._size = float(np.abs(u).max() / top) or 1.0
-        self._matrix = (
-            *layout._replace(columns=X.rough),
-            (roots / top).astype(np.float32),
-            top * X.units[layout.slots],
-            self._size,
-            slope,
-            row_passes.dense_adjoint(*layout, h, True),
-        )
+        curvatures = units[:, None] ** 2 * row_passes.dense_adjoint(*layout, h, True)
+        shares = (roots / top).astype(np.float32)
+        self._matrix = *layout, shares, top * units, self._size, slope, curvatures
         self.residual = np.zeros(len(h), np.float32)
 
     def _pass(self) -> float:

@@ -83,6 +83,18 @@ def weighted_pass(
     return math.sqrt(moved)
 
 
+@compiled()
+def gather(
+    X: Array, samples: Array, features: Array, units: Array, columns: Array, rough: Array, at: int
+) -> None:
+    """Copy some entries of X, transposed, to the places from `at` on; to `rough`, over `units`."""
+    for k in range(len(features)):
+        inverse = 1 / units[k]
+        for i in range(len(samples)):
+            columns[k, at + i] = entry = X[samples[i], features[k]]
+            rough[k, at + i] = entry * inverse
+
+
 @compiled(fastmath=_FAST)
 def dense_forward(columns: Array, slots: Array, starts: Array, shifts: Array, W: Array) -> Array:
     """The predictions of a `column_sets.Layout`."""

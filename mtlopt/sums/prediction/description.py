@@ -37,7 +37,7 @@ def fit_info_of(
         spreads[:d],
         tuple(parts.items()),
         next((name for name in by_task if name in parts), None),
-        tuple(np.setdiff1d(np.arange(T), np.concatenate(list(served.values()))).tolist()),
+        tuple(sorted(set(range(T)).difference(*(tasks.tolist() for tasks in served.values())))),
         unit=min(map(_unit, served)),
         tau=_quantiles(served, T),
     )
@@ -57,6 +57,6 @@ def _unit(loss: Loss) -> float:
     """Scores are in the units of y, unless they pass through a link or only rank the rows."""
     if loss.classifies or loss.link != "identity" or ranks_only(loss):
         return 1.0
-    y = counted_rows(loss).taken(loss.data.y)
-    probed = y[:: -(-len(y) // _MOST_PROBED_ROWS)].astype(float)
+    slots = counted_rows(loss).slots
+    probed = loss.data.y.ravel()[slots[:: -(-len(slots) // _MOST_PROBED_ROWS)]].astype(float)
     return float(np.median(np.abs(probed - np.median(probed, axis=0))))
