@@ -349,7 +349,15 @@ def formulations(as_json: Json = False) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
-    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    code = _run(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
+    if arguments is None and getattr(sys.modules.get("mtlopt.waiting"), "under_way", None):
+        # Python would wait for a factorisation that a time limit or Ctrl-C has left behind.
+        sys.stdout.flush()
+        os._exit(code)
+    return code
+
+
+def _run(words: list[str]) -> int:
     redirect_as_utf8()
     before = at_shell.set(True)
     try:

@@ -4,9 +4,11 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mtlopt.core.method import OUT_OF_TIME, Note, P, Progress, Steps
+from mtlopt.waiting import LONG_ENTRIES, awaited
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -45,7 +47,8 @@ def conic_steps(
 def solve_once(model: "cp.Problem", solver: str, options: dict[str, Any]) -> None:
     """`model.solve`, except that Ctrl-C is raised: CVXPY reports it as a solver's failure."""
     data, chain, inverse = model.get_problem_data(solver, solver_opts=options)
-    result = chain.solve_via_data(model, data, warm_start=False, solver_opts=options)
+    solve = partial(chain.solve_via_data, model, data, warm_start=False, solver_opts=options)
+    result = awaited(solve, solver == "CLARABEL" and data["A"].nnz > LONG_ENTRIES)
     if _was_interrupted(solver, result):
         raise KeyboardInterrupt
     with warnings.catch_warnings():

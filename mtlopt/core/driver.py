@@ -97,13 +97,16 @@ def records_of(
                     outcome.memory = step.memory
                 outcome.method = step.method or outcome.method
                 continue
+            proposed = time.perf_counter() - loading_seconds()
             with due_by(unloaded + loading_seconds() + _GRACE):
                 latest = judge(step)
+            # The last check will take about as long as this one, and must end within the grace.
+            early = max(time.perf_counter() - loading_seconds() - proposed - _GRACE, 0.0)
             lower = max(outcome.best, latest, key=lambda each: each.bound)
             best, latest = repriced(outcome.best, lower), repriced(latest, lower)
             _refuse_contradiction(best, latest)
             best = outcome.best = combined(best, latest)
-            deadline = vars(progress)["deadline"] = unloaded + loading_seconds()
+            deadline = vars(progress)["deadline"] = unloaded + loading_seconds() - early
             _publish(progress, best, latest)
             count, now = count + 1, time.perf_counter()
             ends = best.objective, best.bound, best.gap

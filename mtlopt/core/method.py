@@ -118,7 +118,10 @@ def by_name(*methods: Method[F, P]) -> dict[str, Method[F, P]]:
 
 
 def interruptible(method: Method[F, P], fallback: Callable[[F, Progress], P]) -> Method[F, P]:
-    """Lets the deadline cut long work short, through `check_time`. It then proposes `fallback`."""
+    """Lets the deadline cut long work short, through `check_time`.
+
+    It then proposes `fallback`, unless some point has been checked already.
+    """
 
     def iterate(form: F, progress: Progress, settings: object) -> Steps[P]:
         with closing(method.iterate(form, progress, settings)) as steps:
@@ -131,7 +134,8 @@ def interruptible(method: Method[F, P], fallback: Callable[[F, Progress], P]) ->
                 except OutOfTimeError:
                     break
                 yield step
-        yield fallback(form, progress)
+        if progress.objective == math.inf:
+            yield fallback(form, progress)
         return OUT_OF_TIME
 
     return replace(method, iterate=iterate)

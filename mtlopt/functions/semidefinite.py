@@ -14,6 +14,7 @@ from mtlopt.arrays import EPSILON, Array
 from mtlopt.functions.cvxpy_forms import CvxpyForm, cp
 from mtlopt.functions.function import QUADRATIC_DUAL_RADIUS, Cones, Function, Shape
 from mtlopt.functions.sets import Set
+from mtlopt.linalg import spectral
 from mtlopt.linalg.definiteness import estimated_log_det, is_semidefinite, log_det, provable_margin
 from mtlopt.linalg.rounding import UNIT, UPWARD, Rounded, added, gamma
 
@@ -66,7 +67,7 @@ class Semidefinite(Set):
         return Rounded(0.0 if is_semidefinite(*_enclosed(-y, radius)) else math.inf)
 
     def prox(self, z: Array, step: Any) -> Array:
-        values, vectors = np.linalg.eigh(symmetric_part(z))
+        values, vectors = spectral.eigh(symmetric_part(z))
         least = provable_margin(len(z)) * max(values[-1], 0.0) + self.floor
         return _rebuilt(np.maximum(values, least), vectors)
 
@@ -78,7 +79,7 @@ class Semidefinite(Set):
     def retracted(self, y: Array, radius: Array, factor: float) -> Array | None:
         if self.conjugate_within(y, radius).value == 0:
             return None
-        values, vectors = np.linalg.eigh(symmetric_part(y))
+        values, vectors = spectral.eigh(symmetric_part(y))
         rounding = provable_margin(len(y)) * np.abs(values).max() + np.linalg.norm(radius)
         depth = factor * (max(values[-1], 0.0) + rounding)
         return y - _rebuilt(np.maximum(values + depth, 0.0), vectors)
@@ -127,7 +128,7 @@ class NegLogDet(Function):
 
     def prox(self, z: Array, step: Any) -> Array:
         """Each eigenvalue v becomes the positive root of x^2 - v x = step."""
-        (values, vectors), step = np.linalg.eigh(symmetric_part(z)), float(np.max(step))
+        (values, vectors), step = spectral.eigh(symmetric_part(z)), float(np.max(step))
         larger = (np.abs(values) + np.hypot(values, 2 * math.sqrt(step))) / 2
         return _rebuilt(np.where(values > 0, larger, step / larger), vectors)
 
@@ -136,7 +137,7 @@ class NegLogDet(Function):
         z = symmetric_part(z)
         if estimated_log_det(z - np.diag(provable_margin(len(z)) * z.diagonal())) > -math.inf:
             return z
-        values, vectors = np.linalg.eigh(z)
+        values, vectors = spectral.eigh(z)
         return _rebuilt(np.maximum(values, _WELL_INSIDE * np.abs(values).max() or 1.0), vectors)
 
     def cvxpy(self, z: Any, unit: Any = 1.0) -> CvxpyForm:

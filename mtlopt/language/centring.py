@@ -66,7 +66,10 @@ def _spans_ones(data: Tasks) -> bool:
         return True
     if any(hasattr(step, "strengths") for step in data.schema.steps):
         return True
-    X = sp.csc_array(data.X[:: -(-data.n_rows // _MOST_PROBED_ROWS)])
+    X = data.X[:: -(-data.n_rows // _MOST_PROBED_ROWS)]
+    if not sp.issparse(X) and not (X := X[:, (X == 0).any(axis=0)]).size:
+        return False  # an indicator has zeros, and to make the other columns sparse is slow
+    X = sp.csc_array(X)
     high = dense(abs(X).max(axis=0)).ravel()
     unit = abs(X) @ sp.diags_array(1 / np.where(high > 0, high, 1))
     # An indicator has two values, of which one is 0, whatever its scale.

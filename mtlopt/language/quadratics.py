@@ -16,6 +16,7 @@ from mtlopt.language.matching import Matching
 from mtlopt.language.penalty import BuiltIn, Penalty
 from mtlopt.language.terms import Scalar, Term, negative_of, varied
 from mtlopt.language.traversal import operands_of, shape_of
+from mtlopt.linalg import spectral
 from mtlopt.linalg.affine import Affine
 
 
@@ -94,7 +95,7 @@ class quad_form(Penalty):
         return float(np.vdot(W @ self.R, W))
 
     def cvxpy(self, W: Any) -> Any:
-        values, vectors = np.linalg.eigh(self.R)
+        values, vectors = spectral.eigh(self.R)
         return cp.sum_squares(W @ (vectors * np.sqrt(np.maximum(values, 0.0))))
 
     def _lowered(self, lowering: Lowering) -> list[tuple[Function, Affine]]:

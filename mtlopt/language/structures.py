@@ -17,6 +17,7 @@ from mtlopt.arrays import (
     preview,
 )
 from mtlopt.language.graphs import checked_graph, checked_tree, task_edges, task_tree
+from mtlopt.linalg import spectral
 from mtlopt.linalg.couplings import DenseKernel, GraphKernel, TaskKernel, TreeKernel
 from mtlopt.linalg.semidefinite import check_semidefinite
 
@@ -122,7 +123,7 @@ class Graph:
             ends = [position[first], position[second]]
             if first != second:
                 form[np.ix_(ends, ends)] += self.lam * weight * np.array([[1, -1], [-1, 1]])
-        values, vectors = np.linalg.eigh(form)
+        values, vectors = spectral.eigh(form)
         return sp.csr_array(vectors / np.sqrt(np.maximum(values, 1)))
 
     def __repr__(self) -> str:
@@ -150,7 +151,7 @@ def task_root(structure: Any, names: Sequence[Any]) -> Matrix:
 
 def eigen_root(matrix: Array) -> Array:
     """R with R R' = a positive semidefinite matrix, less the eigenvalues that are rounding."""
-    values, vectors = np.linalg.eigh(matrix)
+    values, vectors = spectral.eigh(matrix)
     kept = values >= 4 * EPSILON * values[-1]
     return vectors[:, kept] * np.sqrt(np.maximum(values[kept], 0))
 

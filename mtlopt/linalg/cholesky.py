@@ -5,6 +5,7 @@ is SciPy's, so all later work stays in NumPy's pool of threads.
 """
 
 from contextlib import AbstractContextManager
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,12 +15,15 @@ from scipy.sparse.linalg import SuperLU, splu
 from mtlopt.arrays import Array, Matrix
 from mtlopt.clock import check_time
 from mtlopt.threads import both_blas_pools, one_blas_thread
+from mtlopt.waiting import OnItsThread
 
 # Forming a matrix leaves errors of some hundred roundings. This share of its diagonal keeps it
 # definite past them.
 REGULARIZATION = 1e-13
 # Below this order, waking a second pool of threads costs more than it saves.
 _THREADED_ORDER = 1000
+# From this order, a sparse factor that fills in could hold up a time limit, or Ctrl-C.
+_LONG_ORDER = 2000
 # Up to the first order, calling LAPACK for each matrix costs more than its arithmetic. Up to the
 # second, it uses no threads.
 _TINY_ORDER, _SMALL_ORDER = 16, 32
@@ -29,7 +33,9 @@ def sparse_ldl(matrix: Matrix, ordering: str = "MMD_AT_PLUS_A") -> SuperLU:
     """L D L' with no pivoting, so D is the diagonal of its U. A zero pivot is a RuntimeError."""
     # SuperLU's relaxed supernodes can pad a factor to several times its size.
     own = sp.csc_array(matrix, copy=True)
-    return splu(own, ordering, 0.0, relax=1, options={"SymmetricMode": True})
+    factorize = partial(splu, own, ordering, 0.0, relax=1, options={"SymmetricMode": True})
+    may_fill = own.shape[0] >= _LONG_ORDER and own.nnz > 3 * own.shape[0]  # a forest's does not
+    return OnItsThread(factorize) if may_fill else factorize()
 
 
 def inverse_factors(matrices: Array) -> Array:

@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 
 from mtlopt.arrays import Array
 from mtlopt.linalg.rounding import gamma
+from mtlopt.waiting import awaited
 
 # The Gram matrix squares the ratio of the largest singular value to the threshold, and its error.
 _GRAM_RANGE = 300.0
@@ -19,23 +20,36 @@ _LARGE_ORDER = 200
 # Between this and its reciprocal, a norm's square and its rounding neither underflow nor overflow.
 _TINY = 1e-100
 _HUGE = np.finfo(float).max
+# A decomposition of so many multiplications takes some tenths of a second.
+_LONG_WORK = 5e8
 _SMALL_CONE_ENTRIES = 30_000_000
 
 
 def svd(W: Array, *, vectors: Any = True) -> Any:
     """The thin SVD, by LAPACK's slower driver if the fast one fails to converge."""
     try:
-        return np.linalg.svd(W, full_matrices=False, compute_uv=vectors)
+        return awaited(
+            lambda: np.linalg.svd(W, full_matrices=False, compute_uv=vectors), _is_long(W)
+        )
     except np.linalg.LinAlgError:
         if not np.isfinite(W).all():
             raise
         return scipy.linalg.svd(W, full_matrices=False, compute_uv=vectors, lapack_driver="gesvd")
 
 
+def eigh(A: Array) -> tuple[Array, Array]:
+    """NumPy's, which a time limit or Ctrl-C need not wait for."""
+    return awaited(lambda: np.linalg.eigh(A), _is_long(A))
+
+
+def _is_long(A: Array) -> bool:
+    return A.size * min(A.shape[-2:]) > _LONG_WORK
+
+
 def spectral_norm(G: Array) -> float:
     if not np.isfinite(gram := _gram(G)).all():
         return math.inf
-    return float(np.sqrt(max(np.linalg.eigvalsh(gram)[-1], 0.0)))
+    return float(np.sqrt(max(awaited(lambda: np.linalg.eigvalsh(gram), _is_long(gram))[-1], 0.0)))
 
 
 def is_surely_below(G: Array, level: float) -> bool:
@@ -119,7 +133,7 @@ def _eigenpairs_above(A: Array, level: float) -> tuple[Array, Array]:
         values, vectors, found, _, failed = lapack.dsyevr(A, range="V", vl=level, vu=_HUGE)
         if not failed:
             return values[:found], vectors[:, :found]
-    values, vectors = np.linalg.eigh(A)
+    values, vectors = eigh(A)
     first = np.searchsorted(values, level, side="right")
     return values[first:], vectors[:, first:]
 

@@ -7,7 +7,9 @@ those of its last iterate, then those of the neighbourhood of that iterate, in w
 have cancelled. Its status only says what an iterate is offered as.
 """
 
-from collections.abc import Iterator
+import math
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -22,6 +24,7 @@ from mtlopt.conic.feasibility.dikin import is_large
 from mtlopt.conic.feasibility.scaling import SizedForm, Sizes, sized_form
 from mtlopt.conic.repair import Iterate
 from mtlopt.core.method import Progress
+from mtlopt.waiting import LONG_ENTRIES, awaited
 
 # The units, the accuracy as a share of tol, and the longest step toward the boundary. A tight
 # iterate can be too near the boundary to repair, so looser ones follow.
@@ -151,13 +154,40 @@ def _solved(
     T = into @ (identity - shear) @ sp.diags_array(1 / units.rows)
     P, A = sp.csc_array(sp.triu(U @ form.P @ U / k)), sp.csc_array(T @ form.A @ U)
     c, b = U @ (form.c + form.P @ origin) / k, T @ (form.b - form.A @ origin)
-    found = clarabel.DefaultSolver(P, c, A, b, cones, settings).solve()
+    make = partial(clarabel.DefaultSolver, P, c, A, b, cones, settings)
+    found = _in_time(make, seconds) if A.nnz + P.nnz > LONG_ENTRIES else make().solve()
+    if found is None:
+        return Iterate(origin, 0 * form.b, 0 * form.b, "stalled")
     x, s, z = (np.array(part, dtype=float) for part in (found.x, found.s, found.z))
     early = "optimum" if found.r_prim <= _CLOSE and found.r_dual <= _CLOSE else "stalled"
     claim = _CLAIMS.get(str(found.status).removeprefix("Almost"), early)
     return Iterate(
         origin + U @ x, units.rows * ((identity + shear) @ (back @ s)), k * (T.T @ z), claim
     )
+
+
+def _in_time(make: Callable[[], Any], seconds: float) -> Any:
+    """A large solve, which ends before a step that would be late; None if one is late even so."""
+    end = time.perf_counter() + seconds
+    looks: list[float] = []
+
+    def is_over(info: object) -> bool:
+        looks.append(time.perf_counter())
+        return 2 * looks[-1] - looks[-2:][0] > end
+
+    def solve() -> Any:
+        solver = make()
+        if hasattr(solver, "set_termination_callback"):  # from Clarabel 0.11
+            solver.set_termination_callback(is_over)
+        return solver.solve()
+
+    try:
+        with until(end + 2 * _GRACE):
+            return awaited(solve, True)
+    except OutOfTimeError:
+        return None
+    finally:
+        end = -math.inf  # so that it stops once nobody waits
 
 
 def _shear(form: SizedForm, sizes: Array) -> Matrix:

@@ -70,7 +70,11 @@ def alm(form: Form, progress: Progress, settings: Settings) -> Steps[Proposal]:
                 x[name] = penalty.function.prox(target, penalty.weight / mu)
                 duals[penalty.name] = mu * (target - x[name])
         Y += mu * (W - total(x))
-        if step % _STEPS_BETWEEN_PROPOSALS == 0 or step == settings.steps:
+        if (
+            step % _STEPS_BETWEEN_PROPOSALS == 0
+            or step == settings.steps
+            or progress.seconds_left <= 0
+        ):
             duals[loss.name] = loss.weight * loss.function.gradient(regression.output([W]))
             yield Proposal(x | regression.refitted(x), dict(duals))
         is_adaptive = settings.mu is None and settings.growth == 1
