@@ -15,7 +15,8 @@ PACKAGE = Path(mtlopt.__file__).parent
 FAMILIES = {"sums", "machines", "balls", "subsets", "conic"}
 # A family's folder has a part in several layers: "*.check" is any family's `check`.
 LAYERS = [
-    "recheck", "errors arrays atomic threads memory clock waiting reuse compiled printing linalg.rounding",
+    "recheck", "errors arrays atomic threads memory clock waiting reuse compiled"
+    " printing linalg.rounding",
     "data metrics", "linalg *.algebra",
     "functions", "core.evidence core.isolation core.partition *.form *.proof *.check", "language",
     "core.method core.reduction core.table core.driver core.progress_bar optimize"

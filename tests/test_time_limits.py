@@ -1,21 +1,30 @@
 """A time limit reaches every search. The clock here moves only when it is read."""
 
 import itertools
+import threading
 import time
 import warnings
+from queue import SimpleQueue
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import mtlopt as mo
-from mtlopt import clock
+from mtlopt import clock, waiting
 from mtlopt import estimators as E
 from mtlopt import formulations as F
+from mtlopt.conic.methods import clarabel
 from mtlopt.core import solving
+from mtlopt.core.driver import drive
+from mtlopt.core.evidence import Evidence
+from mtlopt.core.isolation import detached
+from mtlopt.core.method import Progress
 from mtlopt.data.generators import related_tasks
 from mtlopt.effects import as_terms, posteriors
 from mtlopt.errors import LimitWarning
+from mtlopt.linalg import cholesky
 from mtlopt.tuning.trials import Scored, best_of, cross_validate
 
 DATA = related_tasks(n_tasks=4, n_rows=12, n_features=3)
@@ -105,3 +114,68 @@ def test_random_effects_that_cannot_fit_in_memory_are_refused(monkeypatch):
     monkeypatch.setattr(as_terms, "memory_bytes", lambda: 1000)
     with pytest.raises(ValueError, match="repeat X for each of the 2 targets"):
         F.random_effects(mo.Tasks(DATA.X, DATA.X[:, :2]))
+
+
+def test_a_limit_ends_the_wait_for_a_call_and_a_call_s_error_is_the_callers(ticks):
+    release = threading.Event()
+    with clock.until(10), pytest.raises(clock.OutOfTimeError):
+        waiting.awaited(release.wait, True)
+    (left,) = waiting.under_way
+    release.set()
+    assert left.result()
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        waiting.awaited(lambda: np.ones(1) / 0, True)
+
+
+def test_an_awaited_factor_solves_and_is_freed_by_the_thread_that_made_it(monkeypatch):
+    monkeypatch.setattr(cholesky, "_LONG_ORDER", 1)
+    A = np.eye(5) + 1
+    assert A @ cholesky.sparse_ldl(sp.csc_array(A)).solve(np.ones(5)) == pytest.approx(1)
+    threads = SimpleQueue()
+
+    class Made:
+        def __init__(self):
+            self.maker = threading.get_ident()
+
+        def __del__(self):
+            threads.put(threading.get_ident())
+
+    copy = detached(waiting.OnItsThread(Made))
+    maker = copy.maker
+    del copy
+    assert threads.get(timeout=60) == maker != threading.get_ident()
+
+
+def test_a_large_conic_model_is_solved_on_a_thread(monkeypatch):
+    import cvxpy as cp
+
+    monkeypatch.setattr(clarabel, "LONG_ENTRIES", 0)
+    w = cp.Variable(3, name="w")
+    solution = mo.from_cvxpy(cp.Problem(cp.Minimize(cp.norm1(w - 2) + cp.sum_squares(w)))).solve()
+    assert (solution.status, solution.objective) == ("optimal", pytest.approx(3 * 1.75))
+
+
+def test_the_driver_leaves_time_for_a_slow_check(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+
+    def iterate(progress):
+        while True:
+            now[0] += min(10, progress.seconds_left)
+            yield None
+
+    def judge(proposal):
+        now[0] += 4
+        return Evidence()
+
+    assert drive(iterate, judge, Progress(1e-6, 36)).limit == "the time limit"
+    assert 35 <= now[0] <= 37
+
+
+def test_an_interrupted_fit_leaves_the_earlier_one_whole(monkeypatch):
+    fitted = E.MultiTaskRegressor(task=0).fit(X, DATA.y)
+    before = fitted.predict(X)
+    monkeypatch.setattr(solving, "drive", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        fitted.fit(X[:, :2], DATA.y)
+    assert np.array_equal(fitted.predict(X), before)

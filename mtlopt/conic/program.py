@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mtlopt.arrays import Array, preview
-from mtlopt.clock import OutOfTimeError, until
+from mtlopt.clock import OutOfTimeError, dropped_when_due, until
 from mtlopt.conic.check import Bound, Witness, check, is_ray, proves_infeasible
 from mtlopt.conic.feasibility.relaxations import only_rows, relaxed, without_objective
 from mtlopt.conic.feasibility.scaling import SizedForm
@@ -176,12 +176,17 @@ class CvxpyModel(Program[SizedForm, Proposal]):
             places = self.lowered.columns.items()
             nowhere = {name: np.full(each.shape, np.nan) for name, each in places}
             return Evidence(point=nowhere, suspicion=iterate)
+        if iterate.claim == "late":
+            return Evidence()
         if iterate.claim in ("infeasible", "unbounded"):
             with np.errstate(all="ignore"), suppress(OutOfTimeError), until(iterate.deadline):
                 self._refuse_if_infeasible(iterate)
                 self._refuse_if_unbounded(iterate)
             return Evidence()
-        found = combined(judged(self.form, iterate), judged_fit(self.form, iterate))
+        found = Evidence()
+        with dropped_when_due():
+            found = judged(self.form, iterate)
+            found = combined(found, judged_fit(self.form, iterate))
         point = self.lowered.values(found.point["x"]) if found.point else {}
         duals = self.lowered.duals(found.duals["z"]) if found.duals else {}
         return replace(found, point=point, duals=duals, aliased=self._aliased(found))

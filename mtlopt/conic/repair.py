@@ -44,7 +44,7 @@ class Iterate(NamedTuple):
     """What a conic solver ends with.
 
     Attributes:
-        claim: "optimum"; "stalled" on the way to one; "infeasible" if z is to show that;
+        claim: "optimum"; "stalled" or "late" on the way; "infeasible" if z is to show that;
             "unbounded" if x is a direction.
         deadline: When its repair gives up the search for dependent columns.
     """

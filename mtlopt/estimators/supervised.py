@@ -118,8 +118,14 @@ class TaskEstimator(TaskColumnEstimator):
 
     @contextmanager
     def _fitting(self) -> Iterator[None]:
-        with progress_bar(type(self).__name__, None, self.progress), within(self.time_limit):
-            yield
+        """A fit that fails or is interrupted leaves the earlier one whole."""
+        before = vars(self).copy()
+        try:
+            with progress_bar(type(self).__name__, None, self.progress), within(self.time_limit):
+                yield
+        except BaseException:
+            self.__dict__ = before
+            raise
 
     def _at(self, point: Point) -> Self:
         """With other parameters, and all that it has learnt of the data."""

@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mtlopt.arrays import Array, preview
-from mtlopt.clock import OutOfTimeError
+from mtlopt.clock import dropped_when_due
 from mtlopt.errors import InfeasibleError
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.rounding import gamma
@@ -130,10 +130,9 @@ class Repair:
 
     def duals(self, x: Point, given: Point) -> Witness:
         """Duals that sum to zero and lie in their domains, as nearly as can be managed."""
-        try:
+        with dropped_when_due():
             return self._duals(x, given)
-        except OutOfTimeError:
-            return Witness({})
+        return Witness({})
 
     def _duals(self, x: Point, given: Point) -> Witness:
         form, duals, sizes = self.form, {}, dict[str, Array | float]()

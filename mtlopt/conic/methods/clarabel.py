@@ -45,6 +45,8 @@ _CLAIMS = {"Solved": "optimum", "PrimalInfeasible": "infeasible", "DualInfeasibl
 _CLOSE = 1e-4
 # The seconds that the last iterate's repair has, past the deadline.
 _GRACE = 0.25
+# The repair takes about as long as so many of Clarabel's steps.
+_STEPS_IN_A_REPAIR = 5
 
 
 def interior_points(form: SizedForm, progress: Progress) -> Iterator[Iterate]:
@@ -157,7 +159,7 @@ def _solved(
     make = partial(clarabel.DefaultSolver, P, c, A, b, cones, settings)
     found = _in_time(make, seconds) if A.nnz + P.nnz > LONG_ENTRIES else make().solve()
     if found is None:
-        return Iterate(origin, 0 * form.b, 0 * form.b, "stalled")
+        return Iterate(origin, 0 * form.b, 0 * form.b, "late")
     x, s, z = (np.array(part, dtype=float) for part in (found.x, found.s, found.z))
     early = "optimum" if found.r_prim <= _CLOSE and found.r_dual <= _CLOSE else "stalled"
     claim = _CLAIMS.get(str(found.status).removeprefix("Almost"), early)
@@ -167,13 +169,14 @@ def _solved(
 
 
 def _in_time(make: Callable[[], Any], seconds: float) -> Any:
-    """A large solve, which ends before a step that would be late; None if one is late even so."""
+    """A large solve, which leaves time for the repair; None if one of its steps is late."""
     end = time.perf_counter() + seconds
     looks: list[float] = []
 
     def is_over(info: object) -> bool:
         looks.append(time.perf_counter())
-        return 2 * looks[-1] - looks[-2:][0] > end
+        step = looks[-1] - looks[-2:][0]
+        return looks[-1] + step + min(_STEPS_IN_A_REPAIR * step, seconds / 2) > end
 
     def solve() -> Any:
         solver = make()
