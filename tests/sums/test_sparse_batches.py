@@ -121,11 +121,17 @@ def documents():
 
 
 @pytest.mark.parametrize(
-    ("penalty", "method"), [(mo.l1(W) / 2, "proximal_newton"), (mo.ridge(W), "newton_cg")]
+    ("penalty", "method"),
+    [
+        (mo.l1(W) / 2, "proximal_newton"),
+        (mo.ridge(W), "newton_cg"),
+        (2 * mo.row_sparse(W), "coordinate_descent"),
+    ],
 )
 def test_missing_labels_copy_no_rows(documents, always_shared, monkeypatch, penalty, method):
     monkeypatch.delattr("mtlopt.linalg.masked.stacked_rows")
     monkeypatch.delattr(rows, "stacked_rows")
+    monkeypatch.setattr("mtlopt.sums.methods.quadratic_models._MANY_NONZEROS", 0)
     X, Y = documents
     Y = np.where(np.random.default_rng(0).random(Y.shape) < 0.1, np.nan, Y)
     problem = mo.Problem(mo.logistic_loss(mo.Tasks(X, Y), W, intercept=True) + penalty)

@@ -107,7 +107,7 @@ class SparseColumns:
         if self._features is not None and np.array_equal(self._features, features):
             return
         design, spread = self._problem.design, self._problem.spread
-        A = sp.csr_array(design.X[:, features]) if self.is_shared else design.matrix(features)
+        A = design.distinct_rows[:, features] if self.is_shared else design.matrix(features)
         if has_intercept and spread is not None:
             ones = sp.csr_array(np.ones((A.shape[0], 1))) if self.is_shared else spread.matrix()
             A = sp.hstack([A, ones], format="csr")
@@ -115,10 +115,20 @@ class SparseColumns:
 
     def forward(self, W: Array) -> Array:
         predictions = self.matrix @ (W if self.is_shared else W.ravel())
+        if self.is_shared and (design := self._problem.design).sample is not None:
+            return predictions[design.sample, design.task]
         return predictions.reshape(self._problem.design.target)
 
+    def table(self, values: Array) -> Array:
+        """If `is_shared`: samples x tasks, with zeros where a target is missing."""
+        if (design := self._problem.design).sample is None:
+            return values
+        table = np.zeros((self.matrix.shape[0], design.source[1]))
+        table[design.sample, design.task] = values
+        return table
+
     def adjoint(self, u: Array) -> Array:
-        sums = self.matrix.T @ (u if self.is_shared else u.ravel())
+        sums = self.matrix.T @ (self.table(u) if self.is_shared else u.ravel())
         return sums.reshape(-1, self._problem.shape[1])
 
 
@@ -127,8 +137,9 @@ ColumnSet = DenseColumns | SparseColumns
 
 def columns_of(problem: RowProblem) -> ColumnSet:
     design = problem.design
-    if sp.issparse(design.X):
-        return SparseColumns(problem, design.task is None and problem.shape[1] >= _MANY_TASKS)
+    if sp.issparse(design.distinct_rows):
+        is_shared = design.task is None or design.sample is not None
+        return SparseColumns(problem, is_shared and problem.shape[1] >= _MANY_TASKS)
     left = left_over()
     kept = left.get(DenseColumns)
     # Tasks that share a design, and so its key, may be fewer.

@@ -20,12 +20,15 @@ from mtlopt.sums.methods.rows import RowProblem, penalty_value
 
 _EXTRAPOLATION_DEPTH = 5
 _TALL = 8
+_MANY_NONZEROS = 100_000
 
 
 class QuadraticModel(ABC):
     """The last row of W is the intercept, if the loss has one."""
 
     residual: Array
+    #: Whether every pass takes the rows in the same order, as extrapolation needs.
+    is_cyclic = True
 
     def __init__(self, W: Array, penalties: Array) -> None:
         self.W, self.penalties = W.copy(), penalties
@@ -42,6 +45,8 @@ class QuadraticModel(ABC):
         for passes in range(1, most_passes + 1):
             if self._pass() <= accuracy or time.perf_counter() > deadline:
                 break
+            if not self.is_cyclic:
+                continue
             slot = (passes - 1) % (depth + 1)
             points[slot], residuals[slot] = self.W, self.residual
             if slot == depth and passes < most_passes:
@@ -137,11 +142,23 @@ class _Weighted(QuadraticModel):
         return self._size**2 * super()._rise(W, residual) - float(np.vdot(self._slope, W - self.W))
 
 
-class _Sparse(QuadraticModel):
+class _OfSparseColumns(QuadraticModel):
+    """Many columns of counts all lean one way. A fixed order then needs ten times the passes of a
+    new one in each, which extrapolation does not make up for."""
+
+    def __init__(self, A: Matrix, W: Array, penalties: Array) -> None:
+        super().__init__(W, penalties)
+        self.is_cyclic, self._rng = A.nnz < _MANY_NONZEROS, np.random.default_rng(0)
+
+    def _order(self) -> Array:
+        return np.arange(len(self.W)) if self.is_cyclic else self._rng.permutation(len(self.W))
+
+
+class _Sparse(_OfSparseColumns):
     """Any smooth loss, through the columns of its sparse matrix."""
 
     def __init__(self, A: Matrix, W: Array, penalties: Array, u: Array, h: Array) -> None:
-        super().__init__(W, penalties)
+        super().__init__(A, W, penalties)
         roots = np.sqrt(h).ravel()
         entries = A.data * roots[A.indices]
         curvatures = sp.csc_array((entries**2, A.indices, A.indptr), A.shape).sum(axis=0)
@@ -149,20 +166,22 @@ class _Sparse(QuadraticModel):
         self.residual = -u.ravel() / roots
 
     def _pass(self) -> float:
-        return row_passes.sparse_pass(*self._matrix, self.residual, self.W, self.penalties)
+        state = self.residual, self.W, self.penalties, self._order()
+        return row_passes.sparse_pass(*self._matrix, *state)
 
 
-class _Shared(QuadraticModel):
+class _Shared(_OfSparseColumns):
     """Any smooth loss on a sparse shared design, which is read once for all the tasks."""
 
     def __init__(self, A: Matrix, W: Array, penalties: Array, u: Array, h: Array) -> None:
-        super().__init__(W, penalties)
+        super().__init__(A, W, penalties)
         roots = np.sqrt(h := np.ascontiguousarray(h))
         self._matrix = *_layout(A), A.data, roots, A.power(2).T @ h
-        self.residual = np.ascontiguousarray(-u / roots)
+        self.residual = np.divide(-u, roots, out=np.zeros(h.shape), where=roots > 0)
 
     def _pass(self) -> float:
-        return row_passes.shared_pass(*self._matrix, self.residual, self.W, self.penalties)
+        state = self.residual, self.W, self.penalties, self._order()
+        return row_passes.shared_pass(*self._matrix, *state)
 
 
 def _layout(A: Matrix) -> tuple[Array, Array]:
@@ -181,4 +200,6 @@ def quadratic_model(
     h = loss.weight * loss.function.curvature(z)
     if isinstance(X, DenseColumns):
         return _Weighted(X, W, penalties, u, h, slope)
-    return (_Shared if X.is_shared else _Sparse)(X.matrix, W, penalties, u, h)
+    if X.is_shared:
+        return _Shared(X.matrix, W, penalties, X.table(u), X.table(h))
+    return _Sparse(X.matrix, W, penalties, u, h)

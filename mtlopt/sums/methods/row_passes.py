@@ -135,11 +135,12 @@ def sparse_pass(
     residual: Array,
     W: Array,
     penalties: Array,
+    order: Array,
 ) -> float:
     """For a CSC matrix with a column for each entry of W."""
-    n_rows, n_tasks = W.shape
+    n_tasks = W.shape[1]
     row, hessian, moved = np.empty(n_tasks), np.empty(n_tasks), 0.0
-    for j in range(n_rows):
+    for j in order:
         for t in range(n_tasks):
             correlation = 0.0
             for k in range(starts[j * n_tasks + t], starts[j * n_tasks + t + 1]):
@@ -167,11 +168,12 @@ def shared_pass(
     residual: Array,
     W: Array,
     penalties: Array,
+    order: Array,
 ) -> float:
     """For one CSC design, whose rows each task scales by `roots`. `residual` is samples x tasks."""
-    n_rows, n_tasks = W.shape
+    n_tasks = W.shape[1]
     row, hessian, moved = np.empty(n_tasks), np.empty(n_tasks), 0.0
-    for j in range(n_rows):
+    for j in order:
         for t in range(n_tasks):
             row[t] = curvatures[j, t] * W[j, t]
             hessian[t] = curvatures[j, t] + 2 * penalties[j, 2]
