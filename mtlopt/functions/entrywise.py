@@ -114,7 +114,7 @@ class Entrywise(Function):
         return float(np.sum(self.weights * self.each(z)))
 
     def rounded_value(self, z: Array, radius: Array | None = None) -> Rounded:
-        value, error = total(self.weights * self.each(z), OPERATIONS)
+        value, error = total(self._weighted(self.each(z)), OPERATIONS)
         return Rounded(value, error + (0.0 if radius is None else self.max_change(z, radius)))
 
     def max_change(self, z: Array, radius: Array) -> float:
@@ -129,7 +129,7 @@ class Entrywise(Function):
         u, (least, most) = self.per_weight(y), self.slopes
         if not np.all((least <= u) & (u <= most) & np.isfinite(u)):
             return Rounded(math.inf)
-        return total(self.weights * self.each_conjugate(u), OPERATIONS)
+        return total(self._weighted(self.each_conjugate(u)), OPERATIONS)
 
     def conjugate_within(self, y: Array, radius: Array) -> Rounded:
         if self.is_even:
@@ -156,8 +156,9 @@ class Entrywise(Function):
         return (low, high) if is_inside else None
 
     def per_weight(self, y: Array) -> Array:
+        """It may be y itself."""
         if self.weights.all():
-            return y / self.weights
+            return y if self._is_unweighted else y / self.weights
         with np.errstate(divide="ignore"):
             return np.divide(y, self.weights, out=np.zeros(y.shape), where=y != 0)
 
@@ -223,6 +224,13 @@ class Entrywise(Function):
     def recession(self, shape: Shape) -> tuple[Array, Array]:
         (least, most), free = self.slopes, self.spread(shape) == 0
         return free | (most == 0), free | (least == 0)
+
+    @property
+    def _is_unweighted(self) -> bool:
+        return self.weights.ndim == 0 and bool(self.weights == 1)
+
+    def _weighted(self, terms: Array) -> Array:
+        return terms if self._is_unweighted else self.weights * terms
 
     def _shares(self, u: Array) -> Array:
         """How much of the way to its end of the domain each entry is."""

@@ -56,8 +56,11 @@ class Design(LinearMap):
         """X, with a row that several tasks share only once."""
         return self.X
 
-    def _measure(self, squares: Array, longest: int) -> None:
-        """From each column's sums of squares, and the most rows in any of those sums."""
+    def _measure(self, squares: Array, longest: int, entries: Matrix = None) -> None:
+        """From each column's sums of squares, and the most rows in any of those sums.
+
+        `entries` is a sparse X squared entry by entry, if that is at hand.
+        """
         X, self.lengths, self.key = self.distinct_rows, frozen(np.sqrt(squares)), Key()
         self._scales = np.sqrt(squares.sum(axis=1))
         if sp.issparse(X):
@@ -68,7 +71,10 @@ class Design(LinearMap):
             self._forward_operations = X.shape[1]
         # A row is measured with each column at unit length, or one large column would swamp it.
         inverse = np.divide(1, self._scales**2, out=np.zeros(len(squares)), where=self._scales > 0)
-        rows = squared(X) @ inverse if sp.issparse(X) else np.einsum("ij,ij,j->i", X, X, inverse)
+        if sp.issparse(X):
+            rows = (squared(X) if entries is None else entries) @ inverse
+        else:
+            rows = np.einsum("ij,ij,j->i", X, X, inverse)
         rows = rows if self.sample is None else rows[self.sample]
         self._row_lengths = frozen(np.sqrt(rows).reshape(-1, *[1] * (len(self.target) - 1)))
 
@@ -183,8 +189,9 @@ class SharedDesign(Design):
     def __init__(self, X: Matrix, n_tasks: int) -> None:
         self.X, self.task = X, None
         self.source, self.target = (X.shape[1], n_tasks), (X.shape[0], n_tasks)
-        squares = squared(X).sum(axis=0) if sp.issparse(X) else np.einsum("ij,ij->j", X, X)
-        self._measure(squares[:, None], X.shape[0])
+        entries = squared(X) if sp.issparse(X) else None
+        squares = np.einsum("ij,ij->j", X, X) if entries is None else entries.sum(axis=0)
+        self._measure(squares[:, None], X.shape[0], entries)
 
     def forward(self, W: Array) -> Array:
         if sp.issparse(self.X):
@@ -225,12 +232,13 @@ class StackedDesign(Design):
         self.batches = list(self._batches())
         if sp.issparse(X):
             self._sparse = self.matrix() if n_tasks > 1 else X
-            squares = squared(self._sparse).sum(axis=0).reshape(self.source)
+            entries = squared(self._sparse)
+            squares = entries.sum(axis=0).reshape(self.source)
         else:
-            squares = np.zeros(self.source)
+            squares, entries = np.zeros(self.source), None
             for batch in self.batches:
                 squares.T[batch.tasks] = np.einsum("tij,tij->tj", batch.slab, batch.slab)
-        self._measure(squares, int(self.counts.max()))
+        self._measure(squares, int(self.counts.max()), entries if n_tasks == 1 else None)
 
     def forward(self, W: Array) -> Array:
         if not W.any():

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import Array, frozen
 from mtlopt.linalg.designs import Design
 
 #: So many floats fill a cache line, which is what a sparse product waits for at each entry.
@@ -27,7 +27,7 @@ class SparseLines:
         X = design.distinct_rows
         self.shape, self.width = X.shape, (0,) * (1 if design.source[1] == 1 else LANES)
         self.rows, self.columns = (
-            Lines(A.indptr.astype(np.uint64), A.indices.astype(np.uint32), A.data.copy())
+            Lines(A.indptr.astype(np.uint64), A.indices.astype(np.uint32), frozen(A.data.view()))
             for A in (sp.csr_array(X), sp.csc_array(X))
         )
 
