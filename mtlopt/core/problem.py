@@ -23,6 +23,7 @@ from mtlopt.language.loss import Loss
 from mtlopt.language.maxima import as_constraint
 from mtlopt.language.staging import needs_stages
 from mtlopt.language.terms import Objective, Term, terms_of
+from mtlopt.memory import refusing_if_exhausted
 from mtlopt.sums.nonconvex.stages import Stages
 from mtlopt.sums.partitioned.program import convex_sum
 from mtlopt.sums.program import Sum
@@ -60,6 +61,7 @@ class Problem:
         UnboundedError: If there is no minimum. Where only a solve can tell, `solve` raises it.
     """
 
+    @refusing_if_exhausted()
     def __init__(
         self,
         objective: Term | Objective | Expression | Program,
@@ -169,6 +171,7 @@ class Problem:
         with (
             gap_bar(positive_number(tol, "tol"), callback, bool(progress)) as watched,
             within(time_limit),
+            refusing_if_exhausted(),
         ):
             solution = solving.solve(
                 self._program,

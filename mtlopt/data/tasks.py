@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import scipy.sparse as sp
 
 from mtlopt.arrays import (
     Array,
@@ -35,8 +36,9 @@ from mtlopt.data.schema import Schema, Step, distinct
 from mtlopt.data.statistics import Summary, summaries_of_sums
 from mtlopt.data.steps import FunctionStep, Ones
 from mtlopt.data.survey import Survey, surveyed
+from mtlopt.memory import COPIES, require_predictions
 
-_ARRAYS = ("X", "y", "task", "sample_weight", "observed")
+_ARRAYS = ("X", "y", "sparse_y", "task", "sample_weight", "observed")
 
 
 class Tasks:
@@ -49,7 +51,8 @@ class Tasks:
     Args:
         X: The features: dense, sparse, or a table of pandas, Polars or pyarrow. Dates and
             durations count in seconds, dates from 1970.
-        y: A target or class label for each row, or a matrix with a column for each task.
+        y: A target or class label for each row, or a matrix with a column for each task. In
+            a sparse matrix, what is not stored is 0.
         task: Each row's task label, an integer or text. Without it, a vector y is one task. An
             ordered categorical column keeps its order; other labels are sorted.
         sample_weight: A non-negative multiplier of each row's loss.
@@ -58,7 +61,7 @@ class Tasks:
 
     Attributes:
         X: The features as float64, dense or CSR, in the order given.
-        y: The targets or labels, in the order given.
+        sparse_y: The targets as CSR, if they were given as a sparse matrix; else None.
         task: Each row's position in `names`, and not its label; None for a shared design.
         sample_weight: Each row's weight.
         ordered: Whether the order of `names` is the user's: that of Y's columns, of an ordered
@@ -66,7 +69,7 @@ class Tasks:
     """
 
     X: Matrix
-    y: Array
+    sparse_y: Matrix | None = None
     task: Array | None
     sample_weight: Array
     schema: Schema
@@ -122,6 +125,9 @@ class Tasks:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The one way in, for copies and unpickling too. Solvers cache what they work out."""
+        if sp.issparse(state.get("y")):
+            state = {**state, "sparse_y": state["y"]}
+            del state["y"]
         arrays = (name for name in _ARRAYS if state.get(name) is not None)
         vars(self).update(state | {name: frozen_matrix(state[name]) for name in arrays})
 
@@ -245,6 +251,13 @@ class Tasks:
         return self.task is None
 
     @cached_property
+    def y(self) -> Array:
+        """The targets or labels, in the order given. Sparse ones are made dense on first use."""
+        assert self.sparse_y is not None
+        require_predictions(self.sparse_y.shape)  # whatever reads them goes on to a solve
+        return frozen(self.sparse_y.toarray())
+
+    @cached_property
     def observed(self) -> Array:
         """Which entries of y are known."""
         return frozen(np.asarray(self.y == self.y, dtype=bool))
@@ -291,9 +304,10 @@ class Tasks:
     def take(self, rows: Any) -> Self:
         """Some of the rows, by index or mask. Every task stays declared."""
         self.require_rows("take")
-        if not len(self.y[rows]):
+        if not len(rows := np.arange(self.n_rows)[rows]):
             raise ValueError("rows is empty")
-        return self._rows(rows, self.y[rows], None if self.task is None else self.task[rows])
+        y = self.y if self.sparse_y is None else self.sparse_y
+        return self._rows(rows, y[rows], None if self.task is None else self.task[rows])
 
     def stacked(self) -> Self:
         """The same data with one row for each observed target, task after task."""
@@ -302,7 +316,7 @@ class Tasks:
         task, rows = np.nonzero(self.observed.T)
         return self._rows(rows, self.y[rows, task], task)
 
-    def _rows(self, rows: Any, y: Array, task: Array | None) -> Self:
+    def _rows(self, rows: Any, y: Matrix, task: Array | None) -> Self:
         weights, filled = self.sample_weight[rows], self.filled and self.filled.take(rows)
         return altered(self, X=self.X[rows], y=y, task=task, sample_weight=weights, filled=filled)
 
@@ -320,6 +334,7 @@ def altered(data: AnyTasks, **attributes: Any) -> AnyTasks:
     """The same tasks with some attributes replaced. Arrays are frozen, not checked or copied."""
     stale = ["observed", "filled"] if "X" in attributes else ["observed"]
     stale += ["survey"] * (not attributes.keys().isdisjoint(_ARRAYS))
+    stale += ["y", "sparse_y"] * ("y" in attributes)
     other = object.__new__(type(data))
     vars(other).update({name: x for name, x in vars(data).items() if name not in stale})
     other.__setstate__(attributes)
@@ -350,6 +365,18 @@ def _of_survey(kind: type[AnyTasks], survey: Survey, ordered: bool) -> AnyTasks:
     return altered(
         data, schema=schema, survey=survey, weight_unit=survey.weight_unit, ordered=ordered
     )
+
+
+def target_shape(data: Tasks) -> tuple[int, ...]:
+    """That of y, which stays sparse if it is."""
+    return (data.y if data.sparse_y is None else data.sparse_y).shape
+
+
+def require_room(data: Tasks, copies: int = COPIES, share: float = 1.0) -> float:
+    """Refuse to fit that share of the tasks if memory is short; else the predictions' bytes."""
+    if data.shared and data.sparse_y is None:
+        share *= np.count_nonzero(data.observed) / data.y.size
+    return require_predictions(target_shape(data), copies, share)
 
 
 def real_targets(data: Tasks) -> Array:

@@ -25,6 +25,7 @@ from mtlopt.estimators.kernel_parameters import tasks_in
 from mtlopt.estimators.repeats import Repeats, merged
 from mtlopt.estimators.tables import encoded_table, encoding_of, takes_encoding
 from mtlopt.estimators.task_column import TaskColumnEstimator
+from mtlopt.memory import require_predictions
 from mtlopt.models.places import is_refused
 from mtlopt.path import path
 from mtlopt.tuning.trials import Point
@@ -206,6 +207,8 @@ class TaskEstimator(TaskColumnEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
+        if sp.issparse(y):  # before it is made dense, as the predictions will be
+            require_predictions(y.shape)
         targets = self._targets(y)
         if targets.ndim == 2:
             names = getattr(y, "columns", None)

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, as_floats, one_of, preview
 from mtlopt.data.schema import positions
-from mtlopt.data.tasks import Tasks, altered, class_signs
+from mtlopt.data.tasks import Tasks, altered, class_signs, require_room
 from mtlopt.functions.cvxpy_forms import cp
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.functions.function import Function
@@ -26,6 +26,7 @@ from mtlopt.language.terms import Definition, Term, varied
 from mtlopt.linalg.affine import Affine
 from mtlopt.linalg.designs import Intercepts
 from mtlopt.linalg.rounding import Rounded, accurate_dots, accurate_product, gamma
+from mtlopt.memory import COPIES, COPIES_UNLESS_SQUARED
 from mtlopt.sums.form import Centring
 
 _METHODS = ("value", "cvxpy", "gradient", "prox", "conjugate", "curvature", "kinks")
@@ -122,6 +123,7 @@ class Loss(Term):
             )
         if type(self)._function is not Loss._function and (own := self._supplied()):
             raise TypeError(f"{self.name} rewrites a built-in loss's {min(own)}: subclass Loss")
+        require_room_for(self)
         self._y = self._targets()
 
     def by_task(self) -> list[Self]:
@@ -357,6 +359,13 @@ class Loss(Term):
         f = f if self.offset is None else f + rows.taken(self.offset)
         entries = self._entries(rows.weights, rows.task_of_each, rows.slots)
         return Definition(f, self._function(entries).cvxpy)
+
+
+def require_room_for(loss: Loss) -> float:
+    """Refuse a loss whose predictions cannot fit in memory; else their bytes."""
+    share = 1.0 if loss.tasks is None else len(loss.tasks) / loss.data.n_tasks
+    copies = COPIES if loss._takes_statistics else COPIES_UNLESS_SQUARED
+    return require_room(loss.data, copies, share)
 
 
 def counted_rows(loss: Loss) -> Rows:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mtlopt.data.tasks import Tasks
+from mtlopt.data.tasks import Tasks, target_shape
 from mtlopt.language.expressions import Expression
 from mtlopt.language.layout import Layout, layout_of_data
 from mtlopt.language.printing import latex_text
@@ -33,7 +33,7 @@ class predictions(Expression):
 
     def _shape(self, layout: Layout | None) -> Known:
         require_weights(self._operands[0], layout, self._data, self)
-        return self._data.y.shape
+        return target_shape(self._data)
 
     def _evaluated(self, values: Mapping[str, Any]) -> Any:
         W, data = self._operands[0]._evaluated(values), self._data

@@ -14,7 +14,15 @@ from mtlopt.language.constraints import constraint
 from mtlopt.language.convexity import convexified
 from mtlopt.language.expressions import Addition, Block
 from mtlopt.language.layout import Labels, Layout, Lowering, labels_of
-from mtlopt.language.loss import Loss, are_one_loss, counted_rows, is_entrywise, task_of, whole_of
+from mtlopt.language.loss import (
+    Loss,
+    are_one_loss,
+    counted_rows,
+    is_entrywise,
+    require_room_for,
+    task_of,
+    whole_of,
+)
 from mtlopt.language.matching import Matching
 from mtlopt.language.penalties import ridge
 from mtlopt.language.predicting import require_weights
@@ -68,7 +76,8 @@ class Declaration:
         self.blocks = tuple(dict.fromkeys(name for term in given for name in names_in(term)))
         predict = None if predict is None else checked_predictor(predict, self.blocks)
         self.layout = layout or _layout(list(filter(names_in, given)), losses, predict)
-        require_memory(_block_shapes(given, self.layout))
+        predictions = max(map(require_room_for, losses), default=0.0)
+        require_memory(_block_shapes(given, self.layout), predictions)
         matching = Matching(self.layout)
         self.terms = tuple(_resolved(term, matching) for term in given)
         self.leaves = leaves_of(self.terms)

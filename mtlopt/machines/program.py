@@ -15,7 +15,7 @@ from mtlopt.core.method import Method, by_name
 from mtlopt.core.program import Program, Session, only
 from mtlopt.data.moments import column_moments
 from mtlopt.data.schema import Schema
-from mtlopt.data.tasks import Tasks
+from mtlopt.data.tasks import Tasks, require_room
 from mtlopt.language.structures import Tree, task_kernel, task_root
 from mtlopt.linalg.couplings import TreeKernel
 from mtlopt.linalg.kernels import as_kernel
@@ -186,6 +186,7 @@ def examples_of(
         )
     if data.summarized:
         raise ValueError("data holds summed statistics only, and a kernel machine needs the rows")
+    require_room(data)
     C, kernel = positive_number(C, "C"), as_kernel(kernel)
     coupling = task_kernel(structure, data.names)
     check_kernel(kernel, data.X)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from mtlopt.arrays import Array, preview
 from mtlopt.data.readers import (
@@ -143,7 +144,9 @@ def files_behind(source: Path) -> list[Path]:
     return [file for file in files + listings if file.is_file()]
 
 
-def _chained(arrays: list[Any]) -> Array | None:
+def _chained(arrays: list[Any]) -> Any:
+    if any(map(sp.issparse, arrays)):
+        return sp.vstack([sp.csr_array(each) for each in arrays], format="csr")
     return None if arrays[0] is None else np.concatenate(arrays)
 
 

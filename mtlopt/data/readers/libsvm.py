@@ -6,18 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
 from mtlopt.data.readers.read_options import Layout
 from mtlopt.data.readers.streams import opened_text
 from mtlopt.errors import option
 
-# The labels are held as a dense matrix, of 2 GB at this size.
-_MOST_LABEL_ENTRIES = 250_000_000
+# Each label is a task with a name, though no row may have it.
+_MOST_LABELS = 10_000_000
 _COUNTS = re.compile(r"\s*(\d+)[ \t]+(\d+)[ \t]+(\d+)[ \t]*\n")
 # A line that starts with several labels, or with none.
 _LABEL_LIST = re.compile(r"^[ \t]*[^\s,:#]+[,:]", re.MULTILINE)
+
+
+class LabelMatrix(sp.csr_array):
+    """Its columns have names, as a DataFrame's do."""
+
+    columns: list[int]
 
 
 def libsvm_variables(path: Path, layout: Layout) -> dict[str, Any]:
@@ -93,12 +98,11 @@ def _label_matrix(lists: list[tuple[float, ...]], n_labels: int | None) -> Any:
             f"its rows hold lists of labels, but {odd[0]:g} is not a whole number from 0{limit}"
         )
     width = len(np.unique(labels)) if n_labels is None else n_labels
-    if max(len(lists), 1) * width > _MOST_LABEL_ENTRIES:
-        raise ValueError(
-            f"{len(lists):,} rows of {width:,} labels are too many: their product may be at most "
-            f"{_MOST_LABEL_ENTRIES:,}"
-        )
+    if width > _MOST_LABELS:
+        raise ValueError(f"{width:,} labels are too many: the limit is {_MOST_LABELS:,}")
     names = np.unique(labels).astype(int) if n_labels is None else np.arange(n_labels)
-    Y = np.zeros((len(lists), width), dtype=np.int8)
-    Y[np.repeat(np.arange(len(lists)), list(map(len, lists))), np.searchsorted(names, labels)] = 1
-    return pd.DataFrame(Y, columns=names)
+    places = np.repeat(np.arange(len(lists)), list(map(len, lists))), np.searchsorted(names, labels)
+    # As booleans, a label that a row lists twice counts once.
+    Y = LabelMatrix((np.ones(len(labels), bool), places), (len(lists), width))
+    Y.columns = names.tolist()
+    return Y

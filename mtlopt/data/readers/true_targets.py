@@ -1,9 +1,11 @@
 """The true targets of rows that a model is scored on."""
 
+import math
 import warnings
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from mtlopt.arrays import Array, preview
 from mtlopt.data.arguments import listed
@@ -17,6 +19,7 @@ from mtlopt.data.readers.value_labels import with_labels
 from mtlopt.data.readers.variables import Request, Rows
 from mtlopt.data.schema import Schema
 from mtlopt.errors import option
+from mtlopt.memory import require_bytes
 
 
 def read_targets(
@@ -38,6 +41,10 @@ def read_targets(
     if not files.tabular:
         request = Request(features, next(iter(targets), None), task or schema.task_column, True)
         rows = files.rows(request)[0]
+        if rows.y is not None and sp.issparse(rows.y):
+            cause = f"its {rows.y.shape[0]:,} x {rows.y.shape[1]:,} targets are scored dense"
+            require_bytes(3 * 8 * math.prod(rows.y.shape), cause, "Score fewer rows at a time")
+            rows = rows._replace(y=rows.y.toarray())
         are_labels = files.format == "libsvm" and schema.shared
         return _labels_by_number(rows, schema.names) if are_labels else np.asarray(rows.y)
     tasks = [str(name) for name in schema.names]

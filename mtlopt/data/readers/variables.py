@@ -38,7 +38,7 @@ class Rows(NamedTuple):
     """Features, with the targets and each row's task where the file has them."""
 
     X: Matrix
-    y: Array | None = None
+    y: Matrix | None = None
     task: Array | None = None
     #: Every task, where the file itself holds several and some may have no rows.
     names: Sequence[Any] | None = None
@@ -189,12 +189,15 @@ def _task_of_each_row(variable: Any, n_rows: int, name: str) -> Array:
     return np.repeat(np.arange(len(sizes)), sizes.astype(int))
 
 
-def _per_row(variable: Any, n_rows: int, name: str) -> Array:
+def _per_row(variable: Any, n_rows: int, name: str) -> Matrix:
     """A vector, or a matrix with a row for each sample, in a type that won't wrap."""
     if _is_cell_for_each_task(variable):
         variable = np.column_stack([dense(cell).ravel() for cell in variable.ravel("F")])
     if n_rows not in _sample_counts(variable) and (n_rows or 0 not in variable.shape):
         raise ValueError(f"{name} has shape {variable.shape}, but its features have {n_rows} rows")
+    if sp.issparse(variable) and not _is_vector(variable):
+        matrix = sp.csr_array(variable if variable.shape[0] == n_rows else variable.T)
+        return matrix.astype(np.int64) if matrix.dtype.kind in "biu" else matrix
     values = variable.toarray() if sp.issparse(variable) else np.asarray(variable)
     if _is_vector(variable):
         values = values.ravel()
