@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array, Matrix, frozen
+from mtlopt.arrays import Array, Matrix, frozen, frozen_matrix
 from mtlopt.data.tasks import Tasks
 from mtlopt.linalg.designs import Design, SharedDesign, StackedDesign
 from mtlopt.linalg.masked import MaskedDesign, stacked_rows
@@ -18,6 +18,8 @@ _EXTREME = 1e140
 # With missing targets, the tasks go on sharing a sparse X if their own copies would have so many
 # entries, and at least this share of the targets is known.
 _MOST_STACKED, _LEAST_KNOWN = 1 << 22, 0.05
+# The share of non-zeros up to which such a dense X is made sparse.
+_SPARSE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,12 +204,21 @@ def _counted(data: Tasks, counts: Array) -> Rows:
         weights, slots = data.sample_weight[rows], slots[rows, task]
     if not len(rows):
         raise ValueError("no row has both a target and a positive sample_weight")
-    if data.shared and task is not None and _stays_shared(data.X, counts):
+    is_masked = data.shared and task is not None
+    X = _sparse_if_worthwhile(data.X, len(rows)) if is_masked else data.X
+    if is_masked and _stays_shared(X, counts):
         is_used = counts.any(axis=1)
         sample = (np.cumsum(is_used) - 1)[rows]
-        return Rows(data.X[is_used], task, data.n_tasks, frozen(weights), slots, sample=sample)
-    X = data.X if np.array_equal(rows, np.arange(data.n_rows)) else stacked_rows(data.X, rows)
+        return Rows(X[is_used], task, data.n_tasks, frozen(weights), slots, sample=sample)
+    X = X if np.array_equal(rows, np.arange(data.n_rows)) else stacked_rows(X, rows)
     return Rows(X, task, data.n_tasks, frozen(weights), slots)
+
+
+def _sparse_if_worthwhile(X: Matrix, n_rows: int) -> Matrix:
+    """Before so many of its rows are copied, as those of `np.eye` are for matrix completion."""
+    if sp.issparse(X) or n_rows * X.shape[1] <= _MOST_STACKED:
+        return X
+    return frozen_matrix(sp.csr_array(X)) if np.count_nonzero(X) <= _SPARSE * X.size else X
 
 
 def _stays_shared(X: Matrix, counts: Array) -> bool:
