@@ -214,3 +214,23 @@ def test_a_sparse_product_is_the_same_on_threads(monkeypatch):
     with threadpool_limits(3):
         assert np.array_equal(design.forward(V), X @ V)
         assert np.array_equal(design.adjoint(Y), X.T @ Y)
+
+
+@pytest.mark.parametrize("most_stacked", [0, np.inf])
+@pytest.mark.parametrize("method", ["proximal_newton", "newton_cg", "dual_coordinate_descent"])
+def test_a_task_with_no_labels_ends_at_zero(monkeypatch, method, most_stacked):
+    monkeypatch.setattr(rows, "_MOST_STACKED", most_stacked)
+    data = mo.Tasks(X[:, :-1], np.where(np.arange(T) < 8, SIGNS, np.nan))
+    problem = mo.Problem(mo.squared_hinge_loss(data, W, intercept=True) + mo.ridge(W))
+    start = {"W": np.ones((D - 1, T)), "intercept": np.zeros(T)}
+    solution = problem.solve(method=method, start=start)
+    assert solution.status == "optimal"
+    assert solution["W"].any(axis=0).tolist() == [True] * 8 + [False] * 2
+
+
+def test_a_dense_identity_is_not_copied_for_each_known_target():
+    known = np.random.default_rng(0).random((400, 400)) < 0.1
+    data = mo.Tasks(np.eye(400), np.where(known, 2.0, np.nan))
+    solution = mo.Problem(mo.squared_loss(data, W) + mo.ridge(W)).solve()
+    assert rows.rows_of(data).X.nnz == known.sum()
+    assert solution.objective == pytest.approx(2 * known.sum(), rel=1e-6)

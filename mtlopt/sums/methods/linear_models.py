@@ -27,7 +27,7 @@ from mtlopt.sums.methods.projections import as_fit
 from mtlopt.sums.methods.requirements import PositiveSettings
 from mtlopt.sums.methods.ridge_fits import Batch, RidgeFit, loss_first, obstacle
 from mtlopt.sums.methods.side_by_side import LANES, SparseLines, has_shared_rows
-from mtlopt.sums.methods.task_batches import Work, in_batches
+from mtlopt.sums.methods.task_batches import Work, batches_of, has_rows, in_batches
 from mtlopt.sums.repair import Proposal
 
 # Where both the features and a task's samples are so many, a Gram matrix costs far more than the
@@ -71,13 +71,15 @@ class _Solve:
         self.fit = fit = RidgeFit(form)
         start = centred(form, progress.start)
         self.W, self.x = start[fit.block], np.zeros(math.prod(fit.design.target))
+        self.W[:, ~(has_rows(fit.design) | fit.is_coupled)] = 0.0
         self.b = start[fit.intercept] if fit.intercept else np.zeros(self.W.shape[1])
 
     def steps(
         self, improve: Callable[[Array, float], Work], size: int, progress: Progress
     ) -> Steps[Proposal]:
-        size = len(self.b) if self.fit.is_coupled else size
-        return in_batches(self.fit.design, size, improve, self._proposal, progress)
+        design = self.fit.design
+        batches = [np.arange(len(self.b))] if self.fit.is_coupled else batches_of(design, size)
+        return in_batches(design, batches, improve, self._proposal, progress)
 
     def start(self, batch: Batch) -> Iterate:
         x = np.clip(self.x[batch.positions], batch.dual.lower, batch.dual.upper)
@@ -166,9 +168,6 @@ def _dual_coordinate_descent(
 
     def improve(tasks: Array, aim: float) -> Work:
         batch = Batch(solve.fit, tasks)
-        if not len(batch.positions):
-            solve.W[:, tasks] = 0.0
-            return None
         dual, samples, x = batch.dual, _Samples(batch), solve.x[batch.positions]
         sums = np.zeros((len(tasks), len(solve.W) + 1))
         if x.any():

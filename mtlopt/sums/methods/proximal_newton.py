@@ -26,7 +26,7 @@ from mtlopt.sums.methods import rows
 from mtlopt.sums.methods.lasso_models import LassoModel, penalty_by_task
 from mtlopt.sums.methods.requirements import PositiveSettings
 from mtlopt.sums.methods.side_by_side import LANES, SideBySide, SparseLines, has_shared_rows
-from mtlopt.sums.methods.task_batches import Work, in_batches
+from mtlopt.sums.methods.task_batches import Work, batches_of, has_rows, in_batches
 from mtlopt.sums.repair import Proposal
 
 _MOST_HALVINGS, _ROUGHEST = 40, 0.3
@@ -76,6 +76,7 @@ class _Solve:
         self.problem = problem = rows.RowProblem(form)
         self.lines = SparseLines(problem.design) if has_shared_rows(problem.design) else None
         self.W = problem.stacked(centred(form, progress.start))
+        self.W[: problem.d, ~has_rows(problem.design)] = 0.0
         self.u, self.slope = (
             np.zeros(problem.design.target).ravel(),
             np.zeros(problem.design.source),
@@ -102,8 +103,8 @@ def _iterate(form: Form, progress: Progress, settings: ProximalNewtonSettings) -
                 return None
         return f"max_steps={settings.max_steps}"
 
-    size = LANES if solve.lines else 1
-    return in_batches(solve.problem.design, size, improve, solve.proposal, progress)
+    batches = batches_of(design := solve.problem.design, LANES if solve.lines else 1)
+    return in_batches(design, batches, improve, solve.proposal, progress)
 
 
 class _Batch:

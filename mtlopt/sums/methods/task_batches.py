@@ -52,23 +52,34 @@ class _Turns:
                 store()
 
 
+def has_rows(design: Design) -> Array:
+    """Marks the tasks with any. Where nothing couples them, the others' coefficients are zero."""
+    T = design.source[1]
+    return np.ones(T, bool) if design.task is None else np.bincount(design.task, minlength=T) > 0
+
+
+def batches_of(design: Design, size: int) -> list[Array]:
+    tasks = np.flatnonzero(has_rows(design))
+    return np.split(tasks, range(size, len(tasks), size))
+
+
 def in_batches(
     design: Design,
-    size: int,
+    batches: list[Array],
     improve: Callable[[Array, float], Work],
     propose: Callable[[], Proposal],
     progress: Progress,
 ) -> Steps[Proposal]:
-    """`improve` takes up to `size` tasks to a relative gap."""
+    """`improve` takes a batch of tasks to a relative gap."""
     T, aim, nonzeros = design.source[1], _FIRST_AIM * progress.tol, design.nonzeros
-    batches = [np.arange(start, min(start + size, T)) for start in range(0, T, size)]
     threads = min(blas_threads(), len(batches)) if nonzeros >= _THREADED_NONZEROS * T else 1
     entries = math.prod(design.source) + math.prod(design.target)
     check = _CHECK_PER_ENTRY * entries + _CHECK_PER_NONZERO * nonzeros
+    # The driver allows for a check only once it has timed one.
+    reserve = max(min(check - _GRACE, progress.seconds_left / 2), 0.0) * (progress.gap == math.inf)
     while True:
         before, turns = progress.gap, [_Turns(improve(tasks, aim)) for tasks in batches]
         while left := [each for each in turns if not each.is_done]:
-            reserve = max(min(check - _GRACE, progress.seconds_left / 2), 0.0)
             end = progress.deadline - reserve - loading_seconds()
             try:
                 with one_blas_thread():
@@ -83,7 +94,7 @@ def in_batches(
             yield propose()
             if is_late:
                 return OUT_OF_TIME
-            check = time.perf_counter() - began
+            check, reserve = time.perf_counter() - began, 0.0
         limit = next((each.limit for each in turns if each.limit), None)
         has_stalled = aim < _TIGHTER**3 * progress.tol and progress.gap >= before
         if limit or has_stalled or aim < EPSILON:
