@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from joblib import parallel_config
 
 import mtlopt as mo
 from mtlopt import clock, waiting
@@ -108,6 +109,15 @@ def test_a_grid_that_is_cut_short_compares_points_on_the_same_folds(
         )
     assert [trial.folds for trial in trials] == [folds] * scored
     assert best_of(trials).point == {"a": scored}
+
+
+def test_a_worker_is_told_the_deadline():
+    def fold(points, start):
+        return Scored([clock.seconds_left()], [0.0])
+
+    with parallel_config("threading"), clock.within(1000):
+        (trial,) = cross_validate([fold, fold], [[{}]], {}, n_jobs=2)
+    assert 0 < trial.mean < 1001
 
 
 def test_random_effects_that_cannot_fit_in_memory_are_refused(monkeypatch):

@@ -18,6 +18,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.clock import check_time
 from mtlopt.linalg.graphs import Edges
 
 
@@ -60,6 +61,7 @@ def elimination_order(edges: Edges, most_products: float) -> Order | None:
     forth, back = np.array([(slot(i, j), slot(j, i)) for i, j in pairs]).T
     left, batches = list(range(edges.n_nodes)), []
     while left:
+        check_time()
         least = min(len(slots[i]) for i in left)
         by_degree, blocked = defaultdict(list), set[int]()
         for i in left:
@@ -85,6 +87,7 @@ class BlockFactor:
     def __init__(self, order: Order, blocks: Array) -> None:
         self._order, self._blocks, self._factors = order, blocks, []
         for batch in order.batches:
+            check_time()
             inverse, beside = np.linalg.inv(blocks[batch.nodes]), blocks[batch.outward]
             X = inverse[:, None] @ beside
             _subtract(blocks, batch.among, beside.mT[:, :, None] @ X[:, None])

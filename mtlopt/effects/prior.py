@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import splu
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.language.graphs import task_edges, task_tree
 from mtlopt.language.structures import Graph, Star, Tree
+from mtlopt.linalg.cholesky import sparse_ldl
 from mtlopt.linalg.couplings import TreeKernel
 from mtlopt.linalg.graphs import Edges, RootedTree, SymmetricFactor
 
@@ -150,7 +150,7 @@ class Prior:
             return np.bincount(h.group).astype(float)
         # The links' is the slope of log det(I + coupling L) in log coupling, by a complex step.
         nudged = sp.csc_array(self._linked(self.coupling * (1 + 1j * _COMPLEX_STEP)))
-        pivots = splu(nudged, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True}).U.diagonal()
+        pivots = sparse_ldl(nudged).U.diagonal()
         links = np.angle(pivots).sum() / _COMPLEX_STEP
         return np.array([h.n_tasks - links, links])
 
