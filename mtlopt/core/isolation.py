@@ -10,7 +10,7 @@ import scipy.sparse as sp
 Thing = TypeVar("Thing")
 
 # Larger arrays cost more to copy than to solve with, so they are lent, read-only.
-_MOST_COPIED_ENTRIES = 1 << 12
+_MOST_COPIED_ENTRIES = 1 << 14
 _IMMUTABLE = frozenset({type(None), bool, str, int, float})
 
 

@@ -79,7 +79,9 @@ class Design(LinearMap):
         self._row_lengths = frozen(np.sqrt(rows).reshape(-1, *[1] * (len(self.target) - 1)))
 
     def task_sums(self, u: Array) -> Array:
-        return u.sum(axis=0) if self.task is None else np.bincount(self.task, u, self.source[1])
+        if self.task is None or self.source[1] == 1:
+            return np.atleast_1d(u.sum(axis=0, dtype=float))
+        return np.bincount(self.task, u, self.source[1])
 
     def spread(self, per_task: Array) -> Array:
         """Each task's value at its predictions. It broadcasts against them."""

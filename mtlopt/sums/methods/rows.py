@@ -39,9 +39,8 @@ class RowProblem:
         assert fit is not None
         self.design, self.spread, self.d = fit.design, fit.spread, fit.block.shape[0]
         self._names = [str(part.lone) for part in (fit.block, fit.intercept) if part]
-        self._weights: list[Any] = [
-            s.weight * s.function.sparse_group_weights for s in self._others
-        ]  # type: ignore[operator]
+        patterns: list[Any] = [s.function.sparse_group_weights for s in self._others]
+        self._weights = [s.weight * own for s, own in zip(self._others, patterns, strict=True)]
         self.shape = self.d + len(self._names) - 1, fit.block.shape[1]
         self.penalties = np.zeros((self.shape[0], 3))
         self.penalties[: self.d] = sum(self._weights)
