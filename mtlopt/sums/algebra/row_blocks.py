@@ -20,14 +20,13 @@ class RowBlocks:
             own = A[rows]
             columns = np.flatnonzero(np.bincount(own.indices))
             self._blocks.append((rows, columns, own[:, columns].toarray()))
-        used = [columns for _, columns, _ in self._blocks]
-        self._places = (
-            np.concatenate([np.repeat(columns, len(columns)) for columns in used]),
-            np.concatenate([np.tile(columns, len(columns)) for columns in used]),
-        )
+        keys = [self._size * c[:, None].astype(np.int64) + c for _, c, _ in self._blocks]
+        keys, self._entry = np.unique(np.concatenate(keys, axis=None), return_inverse=True)
+        self._places = np.divmod(keys, self._size)
 
     def gram(self, diagonal: Array) -> Matrix:
-        """As COO, with no entry repeated."""
-        parts = [(block.T * diagonal[rows]) @ block for rows, _, block in self._blocks]
-        entries = np.concatenate(parts, axis=None), self._places
-        return sp.csr_array(entries, (self._size, self._size)).tocoo()
+        """As COO, with no entry repeated. The diagonal is not negative."""
+        roots = np.sqrt(np.maximum(diagonal, 0.0))
+        parts = [(Q := block * roots[rows, None]).T @ Q for rows, _, block in self._blocks]
+        entries = np.bincount(self._entry, np.concatenate(parts, axis=None))
+        return sp.coo_array((entries, self._places), (self._size, self._size))
