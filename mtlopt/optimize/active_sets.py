@@ -193,9 +193,9 @@ def _substitute(E: Array, box: tuple[Array, Array], v: Array) -> None:
     rows, pivots, count, before = np.empty(m, np.intp), np.empty(m, np.intp), 0, -1
     while count > before:
         before = count
-        for i in np.flatnonzero(is_left):
+        for i in range(m):
             pivot, largest = -1, 0.0
-            for j in range(size):
+            for j in range(size if is_left[i] else 0):
                 if readers[j] == 1 and abs(E[i, j]) > 0:
                     room = abs(E[i, j]) * min(v[j] - lower[j], upper[j] - v[j], abs(v[j]) + 1)
                     pivot, largest = (j, room) if room > largest else (pivot, largest)

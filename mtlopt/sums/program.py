@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from mtlopt.arrays import Array, preview
-from mtlopt.clock import share_of_time
+from mtlopt.clock import dropped_when_due, share_of_time
 from mtlopt.core.cvxpy_backends import ReferenceSettings
 from mtlopt.core.cvxpy_limits import pick_solver
 from mtlopt.core.evidence import Evidence, with_bound_of
@@ -56,6 +56,8 @@ class Sum(Declared[Form, Proposal]):
 
     family = "sum"
     statement: Statement
+    #: What is yet to be done before a point is judged. A large problem leaves it to a solve.
+    _pending: list[Callable[..., bool]]
 
     def __init__(
         self,
@@ -76,29 +78,27 @@ class Sum(Declared[Form, Proposal]):
         self.check = Check(self.form)
         self.repair = Repair(detached(self.form), self.check.exact_duals.lent)
         self.repair.find_any()
-        #: Whether phase I waits for a solve, whose time limit it then shares.
-        self._is_waiting, self._vets = not find_inside(self.repair, must_be_quick=True), vet
+        pending: list[Callable[..., bool]] = [find_inside]
+        is_vetted = earlier and not (earlier._pending or earlier.repair.suspicion)
+        if vet and not is_vetted and self.form.budget is None and self.form.has_conjugates:
+            pending.append(partial(require_minimum, tasks=self.statement.layout.tasks))
         if earlier:
             self.check.exact_duals.take_over(earlier.check.exact_duals)
             self.repair.take_over(earlier.repair)
-        else:
-            self._vet()
-        left[Sum] = None if self.repair.suspicion or self._is_waiting else self
+        self._pending = pending
+        self._prepare(must_be_quick=True)
+        left[Sum] = None if self.repair.suspicion else self
 
-    def _vet(self) -> None:
-        if self._vets and self.form.budget is None and self.form.has_conjugates:
-            require_minimum(self.repair, self.statement.layout.tasks)
+    def _prepare(self, must_be_quick: bool = False) -> None:
+        while self._pending and self._pending[0](self.repair, must_be_quick=must_be_quick):
+            del self._pending[0]
 
-    def _end_phase_one(self) -> None:
-        if self._is_waiting:
-            was_feasible = self.repair.has_feasible_point
-            with share_of_time(0.8):
-                self._is_waiting = not find_inside(self.repair)
-            if not was_feasible:
-                self._vet()
+    def _prepare_in_time(self) -> None:
+        if self._pending:
+            with share_of_time(0.6), dropped_when_due():
+                self._prepare()
 
     def judge(self, proposal: Proposal, tol: float = CLOSED) -> Evidence:
-        self._end_phase_one()
         return self.check(self.repair.witness(proposal), tol)
 
     def _judge_in_a_solve(self, proposal: Proposal, tol: float) -> Evidence:
@@ -159,6 +159,7 @@ class Sum(Declared[Form, Proposal]):
 
     def judge_values(self, values: Mapping[str, Any]) -> Evidence:
         """Of the user's point, moved onto the constraints."""
+        self._prepare_in_time()
         return self.judge(Proposal(centred(self.form, values)))
 
     def judge_answer(self, values: Mapping[str, Any]) -> Evidence:
@@ -167,7 +168,7 @@ class Sum(Declared[Form, Proposal]):
         return self.judge_values(self.statement.read(values))
 
     def session(self, tol: float) -> Session[Form, Proposal]:
-        self._end_phase_one()
+        self._prepare_in_time()
         form = detached(self.form)
         if self._needs_its_model:
             return Session(form, partial(self._judge_by_definition, tol=tol))

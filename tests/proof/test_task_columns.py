@@ -13,7 +13,7 @@ import mtlopt as mo
 from mtlopt.clock import due_by
 from mtlopt.core.problem import program_of
 from mtlopt.sums.algebra import enclosures, panels
-from mtlopt.sums.feasibility import task_projection
+from mtlopt.sums.feasibility import attainment, task_projection
 from mtlopt.sums.proof import free_directions, task_columns
 from mtlopt.sums.proof.free_directions import FreeDirections
 from mtlopt.sums.proof.task_correction import task_sensitivity
@@ -168,6 +168,26 @@ def test_null_vectors_come_from_the_few_columns_that_take_part(kind, monkeypatch
     assert solution.bound <= fewer.objective and fewer.bound <= solution.objective
     solution.save_certificate(tmp_path / "proof.npz")
     assert mo.recheck(tmp_path / "proof.npz").gap <= 1e-6
+
+
+def test_a_large_search_for_a_ray_waits_for_a_solve_and_needs_one_task(monkeypatch):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(60, 3)), rng.random((60, 4)) < 0.5
+    Y[:, 2] = X @ [1, 2, -1] > 0
+    loss, counts, ray = mo.logistic_loss(mo.Tasks(X, Y), W), [], attainment._ray
+
+    def counting(form, free, moves, gain):
+        counts.append(free.basis["W"].nnz)
+        return ray(form, free, moves, gain)
+
+    monkeypatch.setattr(attainment, "_LARGE", 1)
+    monkeypatch.setattr(attainment, "_ray", counting)
+    for held in [W >= 0], [W >= 0, W.sum(axis=0) == 1]:
+        assert mo.Problem(loss, held).solve().status == "optimal"
+    separable = mo.Problem(loss)
+    with pytest.raises(mo.UnboundedError, match="no minimum"):
+        separable.solve()
+    assert counts == [3]
 
 
 def test_a_column_too_small_to_square_is_not_taken_as_zero():

@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.optimize import isotonic_regression
 from scipy.special import xlogy
 
 import mtlopt as mo
@@ -101,6 +102,15 @@ def test_a_long_chain_of_constraints_holds_without_repair(monkeypatch):
     problem = mo.Problem(loss, [W[1:] >= W[:-1]])
     monkeypatch.setattr(constraints._Units, "least_step", None)
     assert problem.solve(method="active_set").status == "optimal"
+
+
+def test_many_sparse_rows_are_repaired_by_a_factorisation(monkeypatch):
+    rng = np.random.default_rng(0)
+    loss = mo.squared_loss(mo.Tasks(np.eye(40), given := rng.normal(size=(40, 3))), W)
+    feasibility = program_of(mo.Problem(loss, [W[1:] >= W[:-1]])).repair.feasibility
+    monkeypatch.setattr(constraints._Units, "least_step", None)
+    expected = np.transpose([isotonic_regression(column).x for column in given.T])
+    assert feasibility.nearest({"W": given})["W"] == pytest.approx(expected, abs=1e-9)
 
 
 def test_a_singular_gram_matrix_does_no_harm(as_if_large):

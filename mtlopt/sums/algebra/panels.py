@@ -83,7 +83,7 @@ class Panel:
     def grams(self, D: Array, tasks: slice) -> Array:
         """Each of these tasks' Q'Q, where Q is its rows times their entries of D."""
         grams = np.zeros((tasks.stop - tasks.start, self.width, self.width))
-        for own, values, slabs in self._pieces(D, tasks):
+        for own, values, slabs in (p for p in self._pieces(D, tasks) if p.values.any()):
             for run in spans(values.shape[1], _RUN):
                 check_time()
                 Q = np.concatenate([slab[:, run] for slab in slabs], axis=2) * values[:, run, None]

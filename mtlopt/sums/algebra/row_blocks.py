@@ -20,8 +20,8 @@ class RowBlocks:
             own = A[rows]
             columns = np.flatnonzero(np.bincount(own.indices))
             self._blocks.append((rows, columns, own[:, columns].toarray()))
-        keys = [self._size * c[:, None].astype(np.int64) + c for _, c, _ in self._blocks]
-        keys, self._entry = np.unique(np.concatenate(keys, axis=None), return_inverse=True)
+        each = [self._size * c[:, None].astype(np.int64) + c for _, c, _ in self._blocks]
+        keys, self._entry = np.unique(np.concatenate(each, axis=None), return_inverse=True)
         self._places = np.divmod(keys, self._size)
 
     def gram(self, diagonal: Array) -> Matrix:

@@ -4,12 +4,13 @@ It has none if some free direction costs nothing in any summand, and yet lowers 
 moves an entry of a loss such as the logistic, which falls forever.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, preview
+from mtlopt.clock import check_time
 from mtlopt.errors import UnboundedError
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.least_squares import NormalEquations, densified_if_full
@@ -22,8 +23,13 @@ from mtlopt.sums.proof.rays import asymptotic, cone_of, is_descent, never_rising
 from mtlopt.sums.proof.witness import Witness
 from mtlopt.sums.repair import Repair
 
+# From so many entries in the free directions, the search may take a second or more.
+_LARGE = 3_000_000
+_INDEPENDENT = 1e-9
 
-def require_minimum(repair: Repair, tasks: Sequence[object]) -> None:
+
+def require_minimum(repair: Repair, tasks: Sequence[object], must_be_quick: bool = False) -> bool:
+    """False if that is left undone, since it `must_be_quick` and the free directions are many."""
     form = repair.form
     if repair.has_feasible_point:
         require_nonsingular(form)
@@ -31,14 +37,23 @@ def require_minimum(repair: Repair, tasks: Sequence[object]) -> None:
     # What falls within a maximum or a bound need not take the objective with it.
     falling = [summand for summand in falling if summand.branch is None]
     if not falling or not repair.has_feasible_point:
-        return
+        return True
     for summand in falling:
         _require_held_intercepts(repair, summand, tasks)
     if not (free := repair.plan()[1].free).shapes or not free.basis:
-        return
+        return True
+    if must_be_quick and free.size >= _LARGE:
+        return False
     cones = {s: cone_of(s) for s in form.summands if s.name in free.shapes}
-    if not any(s.function.is_linear for s in falling) and _is_held_task_by_task(free, cones):
-        return
+    for directions in _suspects(free, cones):
+        _require_no_ray(repair, directions, cones, falling)
+    return True
+
+
+def _require_no_ray(
+    repair: Repair, free: FreeDirections, cones: dict[Summand, Summand], falling: list[Summand]
+) -> None:
+    form = repair.form
     moves = {cone: cone.argument.matrix(free.basis, free.count) for cone in cones.values()}
     for summand in (s for s in falling if s in cones and not s.function.is_linear):
         M, signs = moves[cones[summand]], recession_signs(cones[summand]).ravel()
@@ -99,43 +114,60 @@ def _require_held_intercepts(repair: Repair, summand: Summand, tasks: Sequence[o
 
 def _is_held(M: Matrix, signs: Array) -> bool:
     M = densified_if_full(M)
-    return _has_interior_dual(lambda y, D: M @ NormalEquations(M, D).solve(M.T @ y), signs, 1.0)
+    return _doubtful_row(lambda y, D: M @ NormalEquations(M, D).solve(M.T @ y), signs, 1.0) is None
 
 
-def _is_held_task_by_task(free: FreeDirections, cones: dict[Summand, Summand]) -> bool:
-    """The same for all the summands at once, without forming M."""
-    if (M := free.by_task) is None or not fits_in_memory(M):
-        return False
-    if any(
+def _suspects(free: FreeDirections, cones: dict[Summand, Summand]) -> Iterator[FreeDirections]:
+    """Where to look for a ray: nowhere if a test task by task clears all; else one task first."""
+    is_entrywise = not any(
         s.function.is_linear or s.function.recession_inequalities(s.argument.shape) for s in cones
-    ):
-        return False
-    ways = {s.name: cone.function.recession(cone.argument.shape) for s, cone in cones.items()}
-    rises, falls = (free.joined({name: way[k] for name, way in ways.items()}) for k in (0, 1))
-    signs, counts = 1.0 * rises - falls, M.is_movable & ~(rises & falls)
-    return _has_interior_dual(
-        lambda y, D: M.times(TaskEquations(M, D).solve(M.adjoint(y))), signs * counts, 1.0 * counts
     )
+    if (M := free.by_task) and fits_in_memory(M) and is_entrywise:
+        ways = {s.name: cone.function.recession(cone.argument.shape) for s, cone in cones.items()}
+        rises, falls = (free.joined({name: way[k] for name, way in ways.items()}) for k in (0, 1))
+        counts = M.is_movable & ~(rises & falls)
+
+        def doubtful(rows: Array) -> int | None:
+            signs = (1.0 * rises - falls) * rows
+            return _doubtful_row(
+                lambda y, D: M.times(TaskEquations(M, D).solve(M.adjoint(y))), signs, 1.0 * rows
+            )
+
+        # Constraints such as a simplex leave no direction at all, whatever the data.
+        if (others := counts & ~M.in_panel).any():
+            alone = TaskEquations(M, 1.0 * others)
+            if (
+                alone.lengths.all()
+                and alone.least_eigenvalue > _INDEPENDENT
+                and doubtful(others) is None
+            ):
+                return
+        if (row := doubtful(counts)) is None:
+            return
+        yield free.only(np.isin(np.arange(free.count), M.slots[M.row_task[row]]))
+    yield free
 
 
-def _has_interior_dual(
+def _doubtful_row(
     fitted: Callable[[Array, Array], Array], signs: Array, counts: Array | float
-) -> bool:
+) -> int | None:
     """Look for y with M'y = 0, of these strict signs. Then there is no ray (Stiemke's lemma).
 
-    `fitted(y, D)` is M (M'D M)^-1 M'y. Rows that do not count have y = 0.
+    If none is found, it returns the row whose entry has had to shrink most. `fitted(y, D)` is
+    M (M'D M)^-1 M'y. Rows that do not count have y = 0.
     """
     y, D = signs.copy(), np.ones(len(signs))
     for _ in range(20):
+        check_time()
         change = fitted(y, D * counts) * counts
         shares = signs * change  # of each one-sided entry's size
         if shares.max() < 0.5:
-            return True
+            return None
         length = 1 / max(1.0, -shares.min())
         y = np.where(signs, signs * D * np.exp(-length * shares), y - length * D * change)
         if (D := D * np.exp(-length * shares)).min() < 1e-9:
             break
-    return False
+    return int(D.argmin())
 
 
 def _ray(form: Form, free: FreeDirections, moves: dict[Summand, Matrix], gain: Array) -> Point:

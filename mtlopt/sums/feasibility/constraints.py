@@ -14,13 +14,15 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, lsmr
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import Array, Matrix
 from mtlopt.clock import OutOfTimeError, check_time, due, until
 from mtlopt.functions.semidefinite import symmetric_part
 from mtlopt.linalg.affine import Point
-from mtlopt.linalg.maps import Sized
+from mtlopt.linalg.least_squares import NormalEquations, scaled
+from mtlopt.linalg.maps import Shape, Sized
 from mtlopt.optimize.line_search import backtrack
 from mtlopt.sums.algebra.enclosures import plain_value
 from mtlopt.sums.feasibility.points import HiddenNodes, flattened, uncentred, unflattened
@@ -34,6 +36,8 @@ _CANCELLED = 1e-4
 # An entry this small beside the way that the point has come may be the error of the steps.
 _NEGLIGIBLE = 1e-12
 _SWEEPS_A_NEWTON_STEP = 10
+# From so many rows, with no more than so many at a variable, a step is found by a factorisation.
+_MANY_ROWS, _SPARSE = 50, 12
 
 BySummand = dict[Summand, Array]
 Roots = dict[Summand, Callable[[Array], Array]]
@@ -56,10 +60,11 @@ class Feasibility:
         sets = (summand for summand in form.summands if summand.function.extended_valued)
         self.constraints = sorted(sets, key=lambda s: s.function.bounds is not None)
         self._plain = [summand for summand in self.constraints if not summand.argument.routes]
-        self._units = [_Units(self.constraints, form.sizes)]
+        self._units = [_Units(self.constraints, form.sizes, form.shapes)]
         if self.constraints:
             # Sizes that the data suggest may differ by more than a step can resolve.
-            self._units.append(_Units(self.constraints, dict.fromkeys(form.shapes, np.ones(()))))
+            ones = dict.fromkeys(form.shapes, np.ones(()))
+            self._units.append(_Units(self.constraints, ones, form.shapes))
         self._slacks = Slacks(form, self.constraints)
         #: Any feasible point, to stand in for one that cannot be repaired.
         self.fallback: Point | None = None
@@ -130,7 +135,10 @@ class Feasibility:
     def _by_newton(
         self, given: Point, units: "_Units", movable: Point | None, steps: int
     ) -> Point | None:
-        x, sizes = dict(given), {n: u * np.ones(given[n].shape) for n, u in units.sizes.items()}
+        x, sizes = (
+            dict(given),
+            {n: units.sizes[n] * np.ones(s) for n, s in self.form.shapes.items()},
+        )
         moving = sizes if movable is None else {n: u * movable[n] for n, u in sizes.items()}
         may_refute = movable is None and self.form.budget is None and self.fallback is None
         for _ in range(steps):
@@ -139,7 +147,10 @@ class Feasibility:
             within = {s: np.multiply(*own_rounding(s, x)) for s in self.constraints}
             violated = _violations(x, within)
             roots = {s: _curvature_root(s, x, violated[s], within[s]) for s in violated}
-            step, left = units.least_step(violated, roots, moving)
+            exact = (
+                None if self.fallback is None else units.factorized_step(violated, roots, moving)
+            )
+            step, left = exact or units.least_step(violated, roots, moving)
             distance = units.distance(violated)
             if may_refute and units.distance(left) > _STATIONARY**0.5 * distance:
                 self._suggest(x, units, {s: roots[s](part) for s, part in left.items()})
@@ -188,7 +199,10 @@ class Feasibility:
 class _Units:
     """Sizes for the variables, and the scales that follow for each constraint."""
 
-    def __init__(self, constraints: list[Summand], sizes: Point) -> None:
+    def __init__(
+        self, constraints: list[Summand], sizes: Point, shapes: Mapping[str, Shape]
+    ) -> None:
+        self._shapes = shapes
         self.sizes, self.scales = sizes, dict[Summand, Array]()
         for summand in constraints:
             size = summand.argument.linear.size({n: Sized(size) for n, size in sizes.items()}).size
@@ -199,6 +213,45 @@ class _Units:
 
     def distance(self, violated: BySummand) -> float:
         return _norm({summand: v / self.scales[summand] for summand, v in violated.items()})
+
+    def factorized_step(
+        self, violated: BySummand, roots: Roots, units: Point
+    ) -> tuple[Point, BySummand] | None:
+        """`least_step` for many sparse rows, on whose long chains LSMR crawls; None if it fails."""
+        if self._matrix is None:
+            return None
+        check_time()
+        rows = flattened({s: roots[s](1 / self.scales[s] + 0 * v) for s, v in violated.items()})
+        J = scaled(self._matrix, rows, columns := flattened(units))
+        left = wanted = flattened({s: v / self.scales[s] for s, v in violated.items()})
+        equations, flat = NormalEquations(J.T.tocsr(), np.ones(len(columns))), 0 * columns
+        for _ in range(3):  # the later passes refine
+            flat += J.T @ equations.solve(left)
+            left = wanted - J @ flat
+        if not np.linalg.norm(left) <= _CANCELLED * np.linalg.norm(wanted):
+            return None
+        parts = unflattened(left, violated).items()
+        return unflattened(columns * flat, units), {s: v * self.scales[s] for s, v in parts}
+
+    @cached_property
+    def _matrix(self) -> Matrix | None:
+        """Of all the constraints, if they are linear and their rows' Gram matrix is sparse."""
+        count = sum(math.prod(s.argument.shape) for s in self.scales if s.argument.routes)
+        if count < _MANY_ROWS or any(s.function.bounds is None for s in self.scales):
+            return None
+        size = sum(map(math.prod, self._shapes.values()))
+        if sum(s.argument.nonzeros for s in self.scales) > _SPARSE * size:
+            return None
+        ends, identity = (
+            np.cumsum([*map(math.prod, self._shapes.values())]),
+            sp.eye_array(size, format="csr"),
+        )
+        basis = {
+            n: identity[end - math.prod(s) : end]
+            for (n, s), end in zip(self._shapes.items(), ends, strict=True)
+        }
+        A = sp.vstack([s.argument.matrix(basis, size) for s in self.scales], format="csr")
+        return A if np.sum(np.bincount(A.indices) ** 2.0) <= _SPARSE * A.nnz else None
 
     def least_step(
         self, violated: BySummand, roots: Roots, units: Point

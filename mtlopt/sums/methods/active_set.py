@@ -11,6 +11,7 @@ A bound of one sign can certify only with its dual strictly inside (`feasibility
 a second solve, from the first one's answer, tilts the objective by a few roundings of its gradient.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -28,6 +29,8 @@ from mtlopt.sums.methods.ridge_fits import loss_first
 from mtlopt.sums.methods.task_programs import TaskPrograms, obstacle
 from mtlopt.sums.repair import Proposal
 
+# Of constraints beside plain bounds. Other methods' points are slow to repair on so many.
+_MANY_ROWS = 1500
 # In multiples of the least that might do.
 _TILTS = 4.0, 400.0
 # Of a task's sum of |g z|. One more step then leaves only rounding.
@@ -55,9 +58,11 @@ class ActiveSetSettings(PositiveSettings):
 
 def suits_active_sets(form: Form) -> bool:
     """Whether it applies, and the problem is large enough to be worth loading Numba."""
-    if not any(summand.function.bounds for summand in form.summands):
+    if not (boxes := [s.argument for s in form.summands if s.function.bounds]):
         return False
-    return loss_first(form)[0].argument.nonzeros >= 2 * MANY_ENTRIES and not obstacle(form)
+    rows = sum(math.prod(argument.shape) for argument in boxes if argument.routes)
+    is_large = rows >= _MANY_ROWS or loss_first(form)[0].argument.nonzeros >= 2 * MANY_ENTRIES
+    return is_large and not obstacle(form)
 
 
 class _Newton:
