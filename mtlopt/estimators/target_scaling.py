@@ -10,7 +10,8 @@ from mtlopt.arrays import Array, dense
 from mtlopt.data.scaling import varying
 from mtlopt.data.tasks import Tasks, altered
 from mtlopt.linalg.couplings import GraphKernel
-from mtlopt.machines.model import PolynomialModel
+from mtlopt.machines.model import KernelModel, PolynomialModel, SplitKernelModel
+from mtlopt.models.ancestry import bare_schema
 from mtlopt.models.linear_model import LinearModel
 
 
@@ -57,6 +58,15 @@ def _rescaled(model: Any, offset: Any, scale: Any) -> Any:
     model = replace(model, intercept=offset + scale * model.intercept)
     if isinstance(model, LinearModel | PolynomialModel):
         return replace(model, weights=scale * model.weights)
+    if isinstance(model, SplitKernelModel):
+        upper, hub, own = model.upper, model.hub, sp.csc_array(model.coefficients * scale)
+        if np.ndim(scale):  # each task becomes a hub, with a unit of its own
+            mixed, hub = (upper.task_kernel @ upper.coefficients.T).T[:, hub], np.arange(len(hub))
+            alone = GraphKernel(len(hub), sp.eye_array(len(hub), format="csr"))
+            schema = bare_schema(len(hub), upper.schema.n_features)
+            upper = KernelModel(schema, upper.kernel, upper.anchors, mixed, alone, 0.0 * hub)
+        upper = replace(upper, coefficients=scale * upper.coefficients)
+        return replace(model, upper=upper, hub=hub, coefficients=own)
     if not np.ndim(scale):
         return replace(model, coefficients=scale * model.coefficients)
     # The task kernel mixes the columns, so it must act before each takes its own unit.

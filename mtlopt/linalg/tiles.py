@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
+import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.linalg.couplings import TaskKernel
@@ -23,6 +24,7 @@ _SINGLE_RANGE = 1e30
 # A task with this many rows gets tiles of its own, which then meet one column of weights.
 _ROWS_OF_OWN_TILE = 48
 _MOST_TASKS_BY_PRODUCT = 8
+_MOST_TABLE_ENTRIES = 1 << 22
 
 
 class Panels:
@@ -98,6 +100,10 @@ def expansion(
     table = None
     if max(n_anchors, n_tasks) * n_tasks <= 2 * TILE_ENTRIES:
         table = np.asfortranarray(coefficients @ task_kernel.columns(np.arange(n_tasks)))
+    elif n_anchors < min(n_rows, n_tasks) and (
+        not sp.issparse(coefficients) or n_anchors * n_tasks <= _MOST_TABLE_ENTRIES
+    ):  # M meets a column for each anchor, and not one for each task
+        table = (task_kernel @ dense(coefficients).T).T
     panels = Panels(kernel, anchors, TILE_COLUMNS, repeats * n_rows * n_anchors, rough)
     order = np.arange(n_rows) if task is None else np.argsort(task, kind="stable")
     scores = np.zeros((n_rows, n_tasks) if task is None else n_rows)
@@ -129,6 +135,42 @@ def expansion(
     height = (2 if rough else 1) * TILE_ENTRIES // width
     pieces = spans(n_rows, height) if task is None else spans_by_task(task[order], height)
     mapped(fill, pieces, threads, n_rows * n_anchors)
+    return scores
+
+
+def sparse_expansion(
+    kernel: Kernel, X: Matrix, task: Array | None, anchors: Matrix, coefficients: Matrix
+) -> Array:
+    """The same with no M, where each task has coefficients on a few anchors: only those are met."""
+    (n_rows, n_tasks), columns = (X.shape[0], coefficients.shape[1]), sp.csc_array(coefficients)
+    counts, threads = np.diff(columns.indptr), threads_for(kernel)
+    scores = np.zeros((n_rows, n_tasks) if task is None else n_rows)
+    values = n_rows * (anchors.shape[0] if task is None else TILE_COLUMNS)
+
+    def add(piece: tuple[Array, Array]) -> None:
+        rows, tasks = piece
+        weights = columns[:, tasks]
+        used, place = np.unique(weights.indices, return_inverse=True)
+        weights = sp.csr_array((weights.data, place, weights.indptr), (len(tasks), len(used)))
+        for _, tile in Panels(kernel, anchors[used], len(used), values)(X[rows]):
+            products = (weights @ tile.T).T
+            if task is None:
+                scores[np.ix_(rows, tasks)] = products
+            else:
+                scores[rows] = products[np.arange(len(rows)), np.searchsorted(tasks, task[rows])]
+
+    # A piece is some tasks that have about a tile's width of coefficients, and some of their rows.
+    order = np.arange(n_rows) if task is None else np.argsort(task, kind="stable")
+    wanted, ends = np.arange(n_tasks), order
+    if task is not None:
+        wanted, lengths = np.unique(task, return_counts=True)
+        ends = np.append(0, np.cumsum(lengths))
+    cuts = np.flatnonzero(np.diff(np.cumsum(counts[wanted]) // TILE_COLUMNS, prepend=-1, append=-1))
+    pieces = []
+    for first, last in pairwise(cuts):
+        rows = order if task is None else order[ends[first] : ends[last]]
+        pieces += [(rows[span], wanted[first:last]) for span in spans(len(rows), TILE_COLUMNS)]
+    mapped(add, pieces, threads, values)
     return scores
 
 

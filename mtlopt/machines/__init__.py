@@ -16,7 +16,7 @@ of x and the objective of that model. Nothing before the check is trusted.
     methods/auto.py   which method runs when, and for how long; `methods/__init__.py` lists them
     repair.py         with feasibility/, for more digits of x
     check.py          the two bounds; proof/ encloses the scores, the penalty and x'G x
-    algebra/          products with G: in blocks, on explicit features, or on a Nystrom basis
+    algebra/          products with G: in blocks, on explicit features, on a Nystrom basis, or split
     program.py        joins these, and turns a checked point into a model of model.py
     reference.py      the same problem in CVXPY, which shares nothing with the methods
     certificate.py    what `save_certificate` writes

@@ -11,6 +11,8 @@ from mtlopt.certificates.functions import parents_first, stated
 from mtlopt.certificates.kernels import stated_kernel, stated_samples
 from mtlopt.core.evidence import Evidence
 from mtlopt.linalg.couplings import GraphKernel, TaskKernel, TreeKernel
+from mtlopt.machines.algebra.examples import Examples
+from mtlopt.machines.algebra.split import Split
 from mtlopt.machines.check import Witness
 from mtlopt.machines.form import Machine
 from mtlopt.recheck.kernels import MOST_KERNEL_VALUES, MOST_TASKS
@@ -64,10 +66,23 @@ def _model(machine: Machine, point: Mapping[str, Array]) -> Document:
             "monomials": point["monomials"],
             "weights": by_task(point["coefficients"].T),
         }
+    if "exact_nodes" in point:
+        return model | _split_model(e, point)
     if "pivots" in point:
         return model | {"anchors": point["pivots"], "coefficients": point["coefficients"]}
     anchors, coefficients = e.merged(point["coefficients"])
     return model | {"anchors": anchors, "coefficients": dense(coefficients)}
+
+
+def _split_model(e: Examples, point: Mapping[str, Array]) -> Document:
+    """A hub's coefficients stand at the task of one of its examples. One with none has none."""
+    split = Split(e, point["exact_nodes"])
+    hubs, first = np.unique(split.upper.task, return_index=True)
+    U = np.zeros((len(point["pivots"]), e.n_tasks))
+    U[:, e.task[first]] = point["coefficients"][:, hubs]
+    exact = np.flatnonzero(split.is_exact[np.concatenate(split.tree.levels)])
+    own = {"exact_nodes": exact, "block_coefficients": point["block_coefficients"]}
+    return {"anchors": point["pivots"], "coefficients": U} | own
 
 
 def _dual(witness: Witness) -> Document:

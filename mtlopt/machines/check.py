@@ -30,17 +30,20 @@ from mtlopt.linalg.rounding import UNIT, Rounded, added, gamma, scaled, total
 from mtlopt.machines.algebra.compensated import Pair, two_sum
 from mtlopt.machines.algebra.examples import Examples
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
-from mtlopt.machines.form import Machine, Proposal
+from mtlopt.machines.algebra.split import Split
+from mtlopt.machines.form import Blocks, Machine, Proposal
 from mtlopt.machines.proof.products import (
     Products,
     implied,
     on_columns,
     on_explicit,
     on_pivots,
+    with_blocks,
 )
 
 # Rounding that leaves under this share of the tolerance is not worth reducing.
 _NEGLIGIBLE = 1e-2
+_USUAL_GROUP = 256
 _CANCELLATION = (
     "the model is a small difference of large terms: lower C, or centre and scale the features"
 )
@@ -79,7 +82,6 @@ class Check:
 
     def __init__(self, machine: Machine, tol: float = 0.0) -> None:
         self._machine, self._tol = machine, tol
-        self._basis: NystromBasis | None = None
 
     @np.errstate(all="ignore")  # what overflows proves nothing
     def __call__(self, proposal: Proposal, choose: Chooser) -> Evidence:
@@ -92,7 +94,7 @@ class Check:
             return Evidence()
         x = Pair(dual, np.zeros(len(dual)))
         if not examples.is_linear and U is not None and proposal.pivots is not None:
-            return self._judged(x, self._on_pivots(dual, U, proposal.pivots), choose)
+            return self._judged(x, self._on_pivots(dual, U, proposal), choose)
         if not examples.is_linear and (U is None or machine.explicit is None):
             return self._judged(x, implied(examples, dual), choose)
         # For a linear kernel, the explicit features are a copy, which is seldom needed.
@@ -117,14 +119,28 @@ class Check:
             return replace(evidence, dual=Rounded(evidence.bound))
         return evidence
 
-    def _on_pivots(self, dual: Array, U: Array, given: Array) -> Products | None:
-        examples, pivots = self._machine.examples, np.array(given, np.intp).ravel()
-        is_example = (pivots >= 0) & (pivots < len(examples))
-        if not _is_sound(U, examples.n_tasks, len(pivots) + 1) or not is_example.all():
+    def _on_pivots(self, dual: Array, U: Array, proposal: Proposal) -> Products | None:
+        examples, pivots = self._machine.examples, np.array(proposal.pivots, np.intp).ravel()
+        # Any labels make groups. Without them, runs of examples do.
+        if (labels := proposal.groups) is None:
+            labels = np.arange(len(dual)) // _USUAL_GROUP
+        groups, split = np.array(labels, np.intp) % len(dual), None
+        if (blocks := proposal.blocks) is not None:
+            bias = None if blocks.bias is None else examples.constant * np.array(blocks.bias, float)
+            z = np.array(blocks.coefficients, float)
+            blocks = Blocks(np.array(blocks.is_exact, bool), z, bias)
+            is_sound = _is_sound(z, len(dual)) and _is_sound(bias, examples.n_tasks)
+            if not is_sound or not Split.is_valid(examples, blocks.is_exact):
+                return None
+            examples = (split := Split(examples, blocks.is_exact)).upper
+        is_example = (pivots >= 0) & (pivots < len(dual))
+        is_sound = _is_sound(U, examples.n_tasks, len(pivots) + 1) and groups.shape == dual.shape
+        if not is_sound or not is_example.all():
             return None
-        if self._basis is None or not np.array_equal(self._basis.pivots, pivots):
-            self._basis = NystromBasis(examples, pivots)
-        return on_pivots(self._basis, dual, U)
+        products = on_pivots(NystromBasis(examples, pivots), dual, U, groups)
+        if split is None or blocks is None:
+            return products
+        return with_blocks(products, U, split, dual, blocks)
 
     def _judged(self, x: Pair, products: Products | None, choose: Chooser) -> Evidence:
         machine = self._machine

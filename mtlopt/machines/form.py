@@ -103,6 +103,20 @@ class Machine:
         return self.in_user_order(self.signs * dual / (mass or 1.0) + 0.0)
 
 
+class Blocks(NamedTuple):
+    """The part of a model that lies in the exact nodes of a `Split`.
+
+    Attributes:
+        is_exact: Marks those nodes.
+        coefficients: z, for the scores B z.
+        bias: The tasks' penalised biases, where the model has them rounded in its own way.
+    """
+
+    is_exact: Array
+    coefficients: Array
+    bias: Array | None = None
+
+
 class Proposal(NamedTuple):
     """A dual point, and perhaps a model of its own. Without one, it is the one that x implies.
 
@@ -113,6 +127,8 @@ class Proposal(NamedTuple):
         pivots: The examples whose kernel functions U combines; None for explicit features.
         low: Further digits of x, for explicit features.
         coefficients: For those too, M U with more of its digits, as `Explicit` has coefficients.
+        groups: With pivots, a label for each example: see `proof/groups.py`.
+        blocks: With pivots, a further part of the model. U's rows are then the split's hubs.
     """
 
     dual: Array
@@ -120,3 +136,5 @@ class Proposal(NamedTuple):
     pivots: Array | None = None
     low: Array | None = None
     coefficients: Array | None = None
+    groups: Array | None = None
+    blocks: Blocks | None = None

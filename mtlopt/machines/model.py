@@ -9,14 +9,14 @@ from mtlopt.arrays import Array, Matrix, dense
 from mtlopt.data.schema import Schema
 from mtlopt.linalg.couplings import TaskKernel
 from mtlopt.linalg.kernels import Kernel, Linear, Precomputed
-from mtlopt.linalg.tiles import expansion, threads_for
+from mtlopt.linalg.tiles import expansion, sparse_expansion, threads_for
 from mtlopt.machines.algebra.monomials import monomial_values
 from mtlopt.models.base import Model
 from mtlopt.models.linear_model import LinearModel
 from mtlopt.summaries.overview import Bars, Overview
 from mtlopt.threads import spans
 
-_MOST_PROBES = 1000
+_MOST_PROBES, _MOST_PROFILE_ENTRIES = 1000, 2_000_000
 _BLOCK_ENTRIES = 1 << 18
 
 
@@ -58,11 +58,44 @@ class KernelModel(Model):
         return Overview(kind, facts, names, bars=bars)
 
 
+@dataclass(frozen=True, eq=False)
+class SplitKernelModel(Model):
+    """f(x, t) = upper(x, hub[t]) + k(x, anchors) @ coefficients[:, t] + intercept[t].
+
+    `upper` is a low-rank model of a tree's large nodes. The coefficients are sparse, since a task
+    has them only on the rows of its own small subtree.
+    """
+
+    schema: Schema
+    upper: KernelModel
+    hub: Array
+    anchors: Matrix
+    coefficients: Matrix = field()
+    intercept: Array
+    classes: Array | None = None
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.upper.kernel
+
+    def scores(self, features: Matrix, task: Array | None) -> Array:
+        own = sparse_expansion(self.kernel, features, task, self.anchors, self.coefficients)
+        if task is None:
+            return own + self.upper.scores(features, None)[:, self.hub] + self.intercept
+        return own + self.upper.scores(features, self.hub[task]) + self.intercept[task]
+
+    def own_overview(self) -> Overview:
+        facts = {"stored rows": f"{self.anchors.shape[0] + self.upper.anchors.shape[0]:,}"}
+        kind, profiles = f"a kernel machine, with {self.kernel!r}", profiles_of(self, self.upper)
+        return Overview(kind, facts, self.schema.names, profiles=profiles)
+
+
 def profiles_of(model: Model, machine: KernelModel) -> Array | None:
     """Each task's scores on some of a machine's stored rows, less their mean."""
     if isinstance(machine.kernel, Precomputed) or not (count := machine.anchors.shape[0]):
         return None
-    scores = model.scores(machine.anchors[:: -(-count // _MOST_PROBES)], None)
+    most = min(_MOST_PROBES, max(_MOST_PROFILE_ENTRIES // len(model.schema.names), 10))
+    scores = model.scores(machine.anchors[:: -(-count // most)], None)
     return scores - scores.mean(axis=0)
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix, as_floats, positive_number
 from mtlopt.core.cvxpy_backends import ReferenceSettings
@@ -22,14 +23,15 @@ from mtlopt.linalg.kernels import as_kernel
 from mtlopt.linalg.semidefinite import check_kernel
 from mtlopt.linalg.tiles import threads_for
 from mtlopt.machines.algebra.examples import Examples
+from mtlopt.machines.algebra.split import Split
 from mtlopt.machines.check import Check, Scalars
 from mtlopt.machines.form import Machine, Proposal
 from mtlopt.machines.methods.auto import AUTO, METHODS
 from mtlopt.machines.methods.kinks import OneKinkEach
-from mtlopt.machines.model import KernelModel, PolynomialModel
+from mtlopt.machines.model import KernelModel, PolynomialModel, SplitKernelModel
 from mtlopt.machines.reference import in_user_units, reference
 from mtlopt.machines.repair import Repair
-from mtlopt.models.ancestry import average_of, bare_schema, tree_above
+from mtlopt.models.ancestry import average_of, bare_schema, split_above, tree_above
 from mtlopt.models.base import Ancestors, Model
 from mtlopt.models.fit_info import FitInfo
 from mtlopt.models.linear_model import LinearModel
@@ -109,10 +111,14 @@ class MachineProgram(Program[Machine, Proposal]):
         values = {name: np.array(array) for name, array in point.items() if name != "dual"}
         if "coefficients" in values and not values.keys() & {"pivots", "monomials"}:
             values["coefficients"] = self.form.in_user_order(values["coefficients"])
+        if "block_coefficients" in values:
+            values["block_coefficients"] = self.form.in_user_order(values["block_coefficients"])
         alpha = values["alpha"] = self.form.alpha(point["dual"])
         return values | {"support": np.flatnonzero(alpha.reshape(len(alpha), -1).any(axis=1))}
 
     def model(self, values: Mapping[str, Array]) -> Model:
+        if "exact_nodes" in values:
+            return self._finished(*self._split_model(values))
         fitted = self._scorer(values)
         scorer: Model = fitted
         ancestors = self._ancestors(fitted)
@@ -122,6 +128,9 @@ class MachineProgram(Program[Machine, Proposal]):
                 schema = bare_schema(len(ancestors.model.schema.names), self.schema.n_features)
                 above = PolynomialModel.of(ancestors.model, schema, exponents)
                 ancestors = replace(ancestors, model=above)
+        return self._finished(scorer, ancestors)
+
+    def _finished(self, scorer: Model, ancestors: Ancestors | None) -> Model:
         scorer = replace(scorer, ancestors=ancestors, fit_info=self.fit_info())
         if self.link is None:
             return scorer
@@ -144,10 +153,28 @@ class MachineProgram(Program[Machine, Proposal]):
         if not isinstance(tree := e.task_kernel, TreeKernel):
             has_rows = np.bincount(e.task, minlength=e.n_tasks) > 0
             return None if e.n_tasks == 1 else average_of(scorer, has_rows / has_rows.sum())
+        return tree_above(scorer, detached(tree), self._inner(), free_bias=self.form.free_bias)
+
+    def _inner(self) -> list[Any]:
+        """The tree's nodes that are not tasks."""
         tasks = set(self.schema.names)
         nodes = self.structure.tree if isinstance(self.structure, Tree) else [None]
-        inner = [node for node in nodes if node not in tasks]
-        return tree_above(scorer, detached(tree), inner, free_bias=self.form.free_bias)
+        return [node for node in nodes if node not in tasks]
+
+    def _split_model(self, values: Mapping[str, Array]) -> tuple[SplitKernelModel, Ancestors]:
+        e, d = self.form.examples, self.schema.n_features
+        split = Split(e, values["exact_nodes"])
+        hubs, pivots = split.upper.task_kernel, e.kernel.anchors(e.X, values["pivots"])
+        schema, zeros = bare_schema(hubs.n_tasks, d), np.zeros(hubs.n_tasks)
+        upper = KernelModel(schema, e.kernel, pivots, values["coefficients"], hubs, zeros)
+        points, merged = e.merged(values["block_coefficients"].ravel()[self.form.slot])
+        at_nodes, anchors = sp.csc_array(merged @ split.coupling.T), e.kernel.anchors(e.X, points)
+        T, hub = e.n_tasks, split.hub
+        model = SplitKernelModel(
+            self.schema, upper, hub[:T], anchors, at_nodes[:, :T], values["b"], self.classes
+        )
+        tree, free_bias = split.tree, self.form.free_bias
+        return model, split_above(model, tree, self._inner(), hub, at_nodes, free_bias=free_bias)
 
     def _scorer(self, values: Mapping[str, Array]) -> LinearModel | KernelModel:
         e = self.form.examples

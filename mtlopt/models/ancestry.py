@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import Array, Matrix
 from mtlopt.data.schema import Schema
 from mtlopt.linalg.couplings import DenseKernel, TreeKernel
 from mtlopt.linalg.graphs import SymmetricFactor
-from mtlopt.machines.model import KernelModel
+from mtlopt.machines.model import KernelModel, SplitKernelModel
 from mtlopt.models.base import Ancestors
 from mtlopt.models.linear_model import LinearModel
 
@@ -66,17 +66,10 @@ def tree_above(
 ) -> Ancestors:
     """A kernel machine's function at each node of its tree, whose root is the shared function."""
     size, root = len(tree.parent), int(tree.parent.argmin())
-
-    def at_nodes(values: Array) -> Array:
-        above = inner_values(tree.parent, 1 / tree.variance, values, tied=True)
-        return np.concatenate([values, above], axis=-1)
-
-    names = (None,) * tree.n_tasks + node_names(inner)
-    # A free bias is one number for every node. A penalised one is a coefficient like any other.
-    intercept = np.full(size, model.intercept[0]) if free_bias else at_nodes(model.intercept)
+    names, intercept = _nodes(model, tree, inner, free_bias)
     if isinstance(model, LinearModel):
         first = min(root, tree.n_tasks)  # the tasks need no copy, unless one is the root
-        schema, W = bare_schema(size - first, len(model.weights)), at_nodes(model.weights)
+        schema, W = bare_schema(size - first, len(model.weights)), _at_nodes(tree, model.weights)
         nodes = LinearModel(schema, W[:, first:].copy(), intercept[first:])
         return Ancestors(nodes, names[first:], root - first)
     # An inner node is a task with no examples of its own.
@@ -85,3 +78,37 @@ def tree_above(
     schema, whole = bare_schema(size, model.schema.n_features), replace(tree, n_tasks=size)
     expansion = KernelModel(schema, model.kernel, model.anchors, coefficients, whole, intercept)
     return Ancestors(expansion, names, root)
+
+
+def split_above(
+    model: SplitKernelModel,
+    tree: TreeKernel,
+    inner: Iterable[Any],
+    hub: Array,
+    coefficients: Matrix,
+    *,
+    free_bias: bool,
+) -> Ancestors:
+    """The same for a split model, given the hub and the coefficients of every node."""
+    root, (names, intercept) = int(tree.parent.argmin()), _nodes(model, tree, inner, free_bias)
+    first = min(root, tree.n_tasks)
+    schema, own = bare_schema(len(hub) - first, model.schema.n_features), coefficients[:, first:]
+    nodes = SplitKernelModel(
+        schema, model.upper, hub[first:], model.anchors, own, intercept[first:]
+    )
+    return Ancestors(nodes, names[first:], root - first)
+
+
+def _nodes(
+    model: Any, tree: TreeKernel, inner: Iterable[Any], free_bias: bool
+) -> tuple[tuple[Any, ...], Array]:
+    """Each node's name and bias. A free bias is one number, and a penalised one a coefficient."""
+    names = (None,) * tree.n_tasks + node_names(inner)
+    if free_bias:
+        return names, np.full(len(tree.parent), model.intercept[0])
+    return names, _at_nodes(tree, model.intercept)
+
+
+def _at_nodes(tree: TreeKernel, values: Array) -> Array:
+    above = inner_values(tree.parent, 1 / tree.variance, values, tied=True)
+    return np.concatenate([values, above], axis=-1)

@@ -24,7 +24,7 @@ from mtlopt.data.scaling import Scaling
 from mtlopt.data.schema import Schema
 from mtlopt.linalg.couplings import DenseKernel, GraphKernel, TreeKernel
 from mtlopt.linalg.kernels import RBF, Custom, Linear, Polynomial, Precomputed
-from mtlopt.machines.model import KernelModel, PolynomialModel
+from mtlopt.machines.model import KernelModel, PolynomialModel, SplitKernelModel
 from mtlopt.models.base import Ancestors, Extras, Model
 from mtlopt.models.fit_info import FitInfo
 from mtlopt.models.linear_model import LinearModel
@@ -57,6 +57,7 @@ _TYPES: dict[str, type] = {
     "tasks.graph": GraphKernel,
     "model.linear": LinearModel,
     "model.kernel": KernelModel,
+    "model.split_kernel": SplitKernelModel,
     "model.polynomial": PolynomialModel,
     "model.path_sum": PathSumModel,
     "model.linked": LinkedModel,

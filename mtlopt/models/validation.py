@@ -145,6 +145,16 @@ def _kernel(model: Any) -> None:
     _require(model.task_kernel.n_tasks == n_tasks, f"the task kernel is not for {n_tasks} tasks")
 
 
+def _split_kernel(model: Any) -> None:
+    n_features, n_tasks = _sizes(model)
+    _require(hasattr(model.upper, "task_kernel"), "upper is not a kernel model")
+    width, n_hubs = _sizes(model.upper)
+    _require(width == n_features, "upper has other features")
+    _numbers(_indices(model.hub, "hub", n_hubs), "hub", n_tasks)
+    _numbers(model.coefficients, "coefficients", _anchors(model, n_features), n_tasks, sparse=True)
+    _numbers(model.intercept, "intercept", n_tasks)
+
+
 def _polynomial(model: Any) -> None:
     n_features, n_tasks = _sizes(model)
     exponents = _numbers(model.exponents, "exponents", None, n_features)
@@ -248,6 +258,7 @@ CHECKS: dict[str, Callable[[Any], None]] = {
     "tasks.graph": _graph_tasks,
     "model.linear": _linear,
     "model.kernel": _kernel,
+    "model.split_kernel": _split_kernel,
     "model.polynomial": _polynomial,
     "model.path_sum": _path_sum,
     "model.linked": _linked,

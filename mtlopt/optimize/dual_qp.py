@@ -8,6 +8,10 @@ maximiser is x = -loss'. With a ridge penalty on the model, whose Gram matrix is
     min_x  x'G x / 2 + ridge . x^2 / 2 - target . x + width |x|_1    over the same box.
 """
 
+import copy
+from collections.abc import Callable
+from typing import Self, cast
+
 import numpy as np
 
 from mtlopt.arrays import Array
@@ -56,6 +60,16 @@ class DualQP:
         self.ridge = 1 / self.cost
         self.target = scores - self.loss.gradient(z) * self.ridge
 
+    def on_entries(self, entries: Array) -> Self:
+        """Enough of it for `proximal` and `derivatives` on some of the scores."""
+        part = copy.copy(self)
+        part.lower, part.upper = self.lower[entries], self.upper[entries]
+        if self.is_exact:
+            part.cost = self.cost[entries]
+        else:
+            part.loss = cast(Entrywise, self.loss.on_entries(entries, self.cost.shape))
+        return part
+
     @property
     def sensitivity(self) -> Array:
         """About how far each x moves for a unit of score."""
@@ -72,6 +86,11 @@ class DualQP:
         # A loss that flattens out curves no more than it slopes, whatever floor `curvature` has.
         flattens = (self.lower == 0) | (self.upper == 0)
         return x, np.minimum(curvature, np.abs(x), out=curvature, where=flattens)
+
+    def curvature_along(self, change: Array) -> Callable[[Array], float]:
+        """The loss's second derivative along a change in the scores, as a function of its h."""
+        squares = change * change
+        return lambda h: float(h @ squares)
 
     def minorant(self, x: Array, residual: Array) -> float:
         """What is maximised: at most the loss, by Fenchel's inequality."""

@@ -162,7 +162,8 @@ class _Lagrangian:
         equations, accuracy = self.equations, min(0.1, max(self.gap, 1e-8) ** 0.25)
         D, d = equations.direction(self.h, self.rho, self.g, self.x_sum, accuracy)
         df = equations.scores(MD := equations.M @ D) + equations.spread(d)
-        linear, quadratic, squares = float(np.vdot(self.U, MD)), float(np.vdot(D, MD)), df * df
+        linear, quadratic = float(np.vdot(self.U, MD)), float(np.vdot(D, MD))
+        curvature = self.dual.curvature_along(df)
 
         @lru_cache(maxsize=1)  # the search ends where it last looked
         def derivatives(t: float) -> tuple[Array, Array]:
@@ -170,7 +171,7 @@ class _Lagrangian:
 
         def slope(t: float) -> tuple[float, float]:
             x, h = derivatives(t)
-            return linear + t * quadratic - float(x @ df), quadratic + self.rho * float(h @ squares)
+            return linear + t * quadratic - float(x @ df), quadratic + self.rho * curvature(h)
 
         def move(t: float) -> None:
             x, h = self.x, self.h

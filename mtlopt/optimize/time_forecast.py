@@ -25,10 +25,13 @@ class TimeForecast:
 
     def allows(self, values: float, flops: float = 0.0) -> bool:
         """Whether so many kernel values, and so many flops beside, end in time."""
+        return self.seconds(values, flops) <= max(self._progress.seconds_left, 0) + _GRACE
+
+    def seconds(self, values: float, flops: float = 0.0) -> float:
+        """How long they take; or 0, where there is no limit and so no need to know."""
         if self._progress.deadline == math.inf:
-            return True
-        seconds = values * self._seconds_per_value + flops * self._seconds_per_flop
-        return seconds <= max(self._progress.seconds_left, 0) + _GRACE
+            return 0.0
+        return values * self._seconds_per_value + flops * self._seconds_per_flop
 
     @cached_property
     def _seconds_per_value(self) -> float:

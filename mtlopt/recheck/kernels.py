@@ -9,6 +9,9 @@ zero where the bias b is free proves
 One that learns its margin is min Omega(w) - rho + rho^2 loss(f / rho), for the squared hinge with
 weights c. There x proves -(x'Gx + sum x^2 / (2 c)) / (2 |x|_1^2), if each x_i has its label's sign.
 
+On a tree, a model may be the sum of two: one in the kernel of some *exact* nodes' variances, and
+one in that of the rest. They are steps at different nodes, so Omega is at most the sum of theirs.
+
 A ball is min R^2 + C sum_i max(0, d_i - R^2), with d_i = |phi_i - centre|^2 + delta_i^2. Take
 weights 0 <= a <= C with the sum s, and their mean as the centre: it is at least min(s, 1) a'd / s.
 """
@@ -67,9 +70,14 @@ def enclose_machine(problem: Spec, point: Spec, witness: Spec) -> tuple[arb, arb
         else:
             anchors = indices(point["anchors"], len(X), distinct=True)
             U = balls(point["coefficients"]).reshape(len(anchors), T)
-            values = _expansion(kernel, X, X[anchors], product(U, M))
+            upper, lower = _split(problem["task_kernel"], M, point)
+            values = _expansion(kernel, X, X[anchors], product(U, upper))
             energy = total(U * values[anchors])
         scores = values[sample, task]
+        if "exact_nodes" in point and "monomials" not in point:
+            z = balls(point["block_coefficients"]).reshape(len(task))
+            own = _block_scores(kernel, X[sample], task, z, lower)
+            scores, energy = scores + own, energy + total(z * own)
     if bias == "penalized":
         (b, more), sums = primal("bias"), sums_by(task, x, T)[None]
         scores, energy = scores + b.reshape(T)[task], energy + more
@@ -181,6 +189,28 @@ def _of_products(kernel: Spec, xz: Balls, xx: Balls, zz: Balls) -> Balls:
     if kernel["kind"] == "rbf":
         return np.exp((xz + xz - xx - zz) * kernel["gamma"])
     return math.prod([xz * kernel["gamma"] + kernel["coef0"]] * kernel["degree"])
+
+
+def _split(spec: Spec, M: Balls, point: Spec) -> tuple[Balls, Balls]:
+    """M as the sum of two trees' kernels: without the variances of the exact nodes, and with."""
+    if "exact_nodes" not in point:
+        return M, M
+    expect(spec["kind"] == "tree", "it has exact nodes, and no tree")
+    variances = floats(spec["variances"]).ravel()
+    is_exact = np.isin(np.arange(len(variances)), indices(point["exact_nodes"], len(variances)))
+    upper, lower = (spec | {"variances": variances * kept} for kept in (~is_exact, is_exact))
+    return _task_kernel(upper), _task_kernel(lower)
+
+
+def _block_scores(kernel: Spec, X: Any, task: Any, z: Balls, M: Balls) -> Balls:
+    """G z, for a task kernel M that is mostly zero."""
+    scores, meets = zeros(len(task)), ~(M == 0)
+    counts = np.bincount(task, minlength=len(M))
+    within(int(counts @ meets @ counts), MOST_KERNEL_VALUES, "kernel values in one product")
+    for t in np.flatnonzero(counts * meets.diagonal()):
+        weights = z[near := meets[t, task]] * M[t, task[near]]
+        scores[task == t] = _expansion(kernel, X[task == t], X[near], weights[:, None]).ravel()
+    return scores
 
 
 def _task_kernel(spec: Spec) -> Balls:

@@ -19,7 +19,7 @@ from mtlopt.linalg import tiles
 from mtlopt.linalg.exponential import exponentiate
 from mtlopt.linalg.rounding import UNIT
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
-from mtlopt.machines.methods import newton_system, tree_elimination
+from mtlopt.machines.methods import sampled_system
 from mtlopt.machines.methods.common import Dual
 from mtlopt.optimize.time_forecast import TimeForecast
 from mtlopt.subsets.methods.forward import forward_selection
@@ -99,8 +99,9 @@ def test_estimated_scores_need_few_checks(loss, bias, shared):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_leaves_solve_newtons_equations(seed, monkeypatch):
-    monkeypatch.setattr(tree_elimination, "TILE_ENTRIES", 1)
+def test_a_sample_of_few_columns_still_solves_newtons_equations(seed, monkeypatch):
+    monkeypatch.setattr(sampled_system, "EXAMPLES_PER_COLUMN", 3)
+    monkeypatch.setattr(sampled_system, "_MOST_COLUMNS", 2)
     rng, T = np.random.default_rng(seed), 9
     tree = nx.DiGraph((int(rng.integers(-1, t)), t) for t in range(T))
     task = np.repeat(np.arange(T), rng.choice([0, 1, 3, 80], T))
@@ -108,10 +109,9 @@ def test_leaves_solve_newtons_equations(seed, monkeypatch):
     data = mo.Tasks(X, weight, task, names=range(T))
     structure = mo.Tree(tree, 0.5) if seed % 4 else mo.Star(2)
     form = program_of(F.kernel_machine(data, "squared", 1, mo.RBF(1), structure)).form
-    monkeypatch.setattr(newton_system, "_MOST_GRAM_FEATURES", 0)
-    monkeypatch.setattr(newton_system, "_MOST_CG_STEPS", 0)
     basis, g = NystromBasis(form.examples, np.arange(4)), rng.normal(size=(T, 5))
-    D, d = newton_system.NewtonSystem(Dual(form), basis, 1e9).direction(weight, 3.0, g, 0.7, 0)
+    system = sampled_system.SampledSystem(Dual(form), basis, rng.random(len(task)), 1e9)
+    D, d = system.direction(weight, 3.0, g, 0.7, 1e-12)
     change = 3 * weight * (basis.scores(form.examples.task_kernel @ D) + d)
     np.testing.assert_allclose(D + basis.adjoint(change), g, atol=1e-8)
     assert change.sum() == pytest.approx(0.7)

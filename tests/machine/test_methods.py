@@ -18,6 +18,7 @@ from mtlopt import formulations as F
 from mtlopt.data.generators import planar_tasks
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
 from mtlopt.machines.methods.auto import ALGORITHMS
+from mtlopt.machines.proof.products import on_pivots
 from tests.machine.cases import (
     MACHINES,
     assert_brackets,
@@ -161,9 +162,9 @@ def test_a_low_rank_bound_never_understates_the_curvature(rank):
     basis = NystromBasis(examples, np.arange(rank))
     Q = bare.signed_gram(rbf(data.X, data.X) + 1, M, data.y, data.task)
     for dual in [*rng.exponential(size=(20, 36)) ** 4, *np.eye(36)]:
-        sums = basis.adjoint(data.y * dual)
-        seen = np.vdot(sums, M @ sums)
-        assert seen * (1 - 1e-12) <= dual @ Q @ dual <= seen + basis.remainder(dual)
+        labels, U = rng.integers(rank, size=36), np.zeros((3, rank + 1))
+        enclosure = on_pivots(basis, data.y * dual, U, labels).squared_norm
+        assert dual @ Q @ dual <= enclosure.upper * (1 + 1e-14)
 
 
 @both_machines

@@ -170,8 +170,8 @@ def test_hostile_digits_and_coefficients_obtain_nothing(draw, kernel, loss):
 def test_a_low_rank_bound_trusts_no_factorisation(spoil, monkeypatch):
     rng, build = np.random.default_rng(4), NystromBasis.__init__
 
-    def spoilt(self, examples, pivots):
-        build(self, examples, pivots)
+    def spoilt(self, *arguments):
+        build(self, *arguments)
         self.inverse *= rng.normal(1, 1e-3, self.inverse.shape) if spoil == "noise" else spoil
 
     monkeypatch.setattr(NystromBasis, "__init__", spoilt)

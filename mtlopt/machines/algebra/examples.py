@@ -90,23 +90,7 @@ class Examples:
         return list(zip(tasks.tolist(), groups, strict=True))
 
     def stacks(self, rows: Array, most: int) -> list[tuple[Array, Array]]:
-        """Some examples in batches of at most `most`: distinct tasks, and a row of examples each.
-
-        Small tasks with equally many examples share a batch, so that no loop runs over them.
-        """
-        rows = rows[np.argsort(self.task[rows], kind="stable")]
-        counts = np.bincount(self.task[rows])
-        starts, is_small = np.cumsum(counts) - counts, counts <= min(_SMALL_TASK, most)
-        stacks = [
-            (np.array([task]), rows[None, starts[task] + span.start : starts[task] + span.stop])
-            for task in np.flatnonzero(~is_small).tolist()
-            for span in spans(int(counts[task]), most)
-        ]
-        for count in np.flatnonzero(np.bincount(counts[is_small])[1:]) + 1:
-            tasks = np.flatnonzero(counts == count)
-            for span in spans(len(tasks), most // int(count)):
-                stacks.append((tasks[span], rows[starts[tasks[span], None] + np.arange(count)]))
-        return stacks
+        return stacks_of(self.task, rows, most)
 
     def task_sums(self, values: Array) -> Array:
         """Each is summed pairwise."""
@@ -172,3 +156,23 @@ class Examples:
         order = slice(None) if is_sorted else np.argsort(self.task, kind="stable")
         counts = np.bincount(self.task)
         return order, np.flatnonzero(counts), (np.cumsum(counts) - counts)[counts > 0]
+
+
+def stacks_of(labels: Array, rows: Array, most: int) -> list[tuple[Array, Array]]:
+    """Some examples in batches of at most `most`: distinct labels, and a row of examples each.
+
+    Labels with equally few examples share a batch, so that no loop runs over them.
+    """
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    counts = np.bincount(labels[rows])
+    starts, is_small = np.cumsum(counts) - counts, counts <= min(_SMALL_TASK, most)
+    stacks = [
+        (np.array([label]), rows[None, starts[label] + span.start : starts[label] + span.stop])
+        for label in np.flatnonzero(~is_small).tolist()
+        for span in spans(int(counts[label]), most)
+    ]
+    for count in np.flatnonzero(np.bincount(counts[is_small])[1:]) + 1:
+        alike = np.flatnonzero(counts == count)
+        for span in spans(len(alike), most // int(count)):
+            stacks.append((alike[span], rows[starts[alike[span], None] + np.arange(count)]))
+    return stacks

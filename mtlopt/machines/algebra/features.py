@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, dense
+from mtlopt.clock import check_time
 from mtlopt.data.moments import column_ranges
 from mtlopt.linalg.kernels import row_length
 from mtlopt.linalg.rounding import gamma
@@ -91,6 +92,7 @@ class Features:
         """Add to each task's matrix the outer products of some examples, times sign and weight."""
 
         def gram(batch: tuple[Array, Array]) -> Array:
+            check_time()
             block = self.weighted_stack(batch[1], weight)
             return block.swapaxes(1, 2) @ block
 
@@ -156,6 +158,7 @@ class Features:
 
     def _each_batch(self, work: Callable[[Array, Array, Array], Any]) -> list[Any]:
         def visit(number: int) -> Any:
+            check_time()
             tasks, stack = self._batches[number]
             block = self._kept[number] if number in self._kept else self.raw_columns(stack.ravel())
             if self._keeps:

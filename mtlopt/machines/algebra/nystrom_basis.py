@@ -1,24 +1,23 @@
 """A Nystrom basis: the span of a few pivots in a kernel's space, as explicit features."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import scipy.linalg as la
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.clock import check_time
 from mtlopt.linalg.kernels import Linear
 from mtlopt.linalg.rounding import gamma
 from mtlopt.linalg.tiles import Panels
-from mtlopt.machines.algebra.examples import PAIRWISE_DEPTH, Examples
+from mtlopt.machines.algebra.examples import Examples
 from mtlopt.machines.algebra.features import MOST_KEPT_BYTES, Features
-from mtlopt.threads import Result, mapped, spans
+from mtlopt.threads import spans
 
 # About how often a solve reads the columns of a basis that is too large to store.
 _PASSES = 12
-_LEAST_GROUP, _MOST_GROUP = 128, 512
+_FACTORED_AT_ONCE = 500
 
 
 class NystromBasis(Features):
@@ -30,83 +29,77 @@ class NystromBasis(Features):
     Attributes:
         pivots: Some of the examples.
         gram: Their kernel matrix, whose diagonal is `lengths` squared.
+        rounding: About that of its factorisation, as a share of the diagonal.
         jitter: The share by which that diagonal is raised before it is factorised, so that pivots
             that are nearly dependent do not magnify its rounding.
-        group_size: The most examples in one of the `groups`.
+        expected_values: About how many kernel values a solve in this basis will ask for.
     """
 
-    def __init__(self, examples: Examples, pivots: Array) -> None:
+    def __init__(
+        self, examples: Examples, pivots: Array, known: "NystromBasis | None" = None
+    ) -> None:
+        """The pivots of a basis that is `known` begin with these, or these begin with them."""
         rank = len(pivots)
         super().__init__(examples, rank, memory_limit=0)
         self.pivots, anchors = pivots, examples.anchors(pivots)
         entries = len(examples) * rank
-        self._values = entries * (1 if 8 * entries <= MOST_KEPT_BYTES else _PASSES)
-        self._panels = Panels(examples.kernel, anchors, rank, self._values)
+        self.expected_values = entries * (1 if 8 * entries <= MOST_KEPT_BYTES else _PASSES)
+        self._panels = self.panels(pivots)
         self.kernel_rounding = examples.kernel.rounding(examples.X, anchors)
-        self.jitter = self.kernel_rounding + gamma(4 * math.sqrt(rank) + 4)
-        self.gram = self.raw_columns(pivots)
+        self.rounding = self.kernel_rounding + gamma(4 * math.sqrt(rank) + 4)
+        # The check charges each group for its combination's rounding, so many need shorter ones.
+        self.jitter = self.rounding * min(max(math.sqrt(len(examples)) / 10, 1), 100)
         self.lengths = np.sqrt(np.abs(examples.kernel_diagonal[pivots]))
-        self.group_size = min(max(rank, _LEAST_GROUP), _MOST_GROUP)
-        raised = self.gram + np.diag(self.jitter * self.gram.diagonal())
+        self.gram: Array = np.empty((rank, rank))
+        self.inverse: Array = np.zeros((rank, rank))
+        if old := 0 if known is None else min(len(known.pivots), rank):
+            assert known is not None
+            self.gram[:old, :old] = known.gram[:old, :old]
+            self.inverse[:old, :old] = known.inverse[:old, :old]
+        for span in spans(rank - old, _FACTORED_AT_ONCE):
+            self._factorise(old + span.start, old + span.stop)
+
+    def _factorise(self, old: int, end: int) -> None:
+        """Add the pivots from `old` to `end` to `gram` and to B, by their Schur complement."""
+        check_time()
+        self.gram[old:end] = values = self.raw_columns(self.pivots[old:end])
+        self.gram[:old, old:end] = values[:, :old].T
+        columns, raised = _times_triangle(values[:, :old], self.inverse), values[:, old:end]
+        raised = raised + np.diag(self.jitter * raised.diagonal()) - columns @ columns.T
         # From the first pivot that fails, if any does, the columns are zero.
         while len(raised) and (failed := (cholesky := la.lapack.dpotrf(raised, lower=True))[1]):
             raised = raised[: failed - 1, : failed - 1]
-        self.inverse, sound = np.zeros((rank, rank)), slice(len(raised))
         if len(raised):
-            self.inverse[sound, sound] = la.lapack.dtrtri(cholesky[0], lower=True)[0]
-        #: The diagonal of R, once it is measured.
-        self.residual: Array | None = None
-        #: What stands for the roots of that diagonal until then, if anything does.
-        self.forecast: Array | None = None
+            new, corner = (
+                slice(old, old + len(raised)),
+                la.lapack.dtrtri(cholesky[0], lower=True)[0],
+            )
+            self.inverse[new, new] = corner
+            self.inverse[new, :old] = -corner @ (columns[: len(raised)] @ self.inverse[:old, :old])
 
-    @cached_property
-    def groups(self) -> list[tuple[Array, Array]]:
-        """Every example once, as `Examples.stacks` gives them: a row of a stack is a group.
+    def leading(self, count: int) -> "NystromBasis":
+        """The basis of the first so many pivots."""
+        if count == len(self.pivots):
+            return self
+        return NystromBasis(self.examples, self.pivots[:count], self)
 
-        Signs cancel within a group, so the examples are shuffled in case they came by class.
-        """
+    def panels(self, rows: Array) -> Panels:
+        """The kernel against some examples, in one panel."""
         e = self.examples
-        return e.stacks(np.random.default_rng(0).permutation(len(e)), self.group_size)
+        return Panels(e.kernel, e.anchors(rows), len(rows), self.expected_values)
 
-    def each_stack(self, visit: Callable[[tuple[Array, Array]], Result]) -> list[Result]:
-        """The results of a visit to each stack of `groups`."""
-        e = self.examples
-        return mapped(visit, self.groups, e.threads, len(e) * len(self.pivots))
+    def residual(self) -> Array:
+        """The diagonal of R, which costs N r^2."""
+        residual = self.examples.kernel_diagonal.copy()
 
-    def squared_lengths(self, stack: Array, x: Array) -> tuple[Array, float]:
-        """x'K x for each group, and its error as a share of (sum_i |x_i| sqrt(K_ii))^2."""
-        e, (group, place) = self.examples, np.nonzero(x)
-        if not len(rows := stack[group, place]):
-            return np.zeros(len(stack)), 0.0
-        inputs, anchors = e.inputs(rows), e.anchors(rows)
-        ((_, block),) = Panels(e.kernel, anchors, len(rows), self._values)(inputs)
-        spread = np.zeros((len(stack), len(rows)))
-        spread[group, np.arange(len(rows))] = x[group, place]
-        share = e.kernel.rounding(inputs, anchors) + gamma(len(rows) + PAIRWISE_DEPTH)
-        return np.sum((spread @ block) * spread, axis=1), share
+        def subtract(rows: Array, block: Array) -> Array:
+            columns = self._from_raw(block)
+            residual[rows] -= np.einsum("ij,ij->i", columns, columns)
+            return block
 
-    def measure(self) -> Array:
-        """`residual`, which costs N r^2 the first time."""
-        if self.residual is None:
-            residual = self.examples.kernel_diagonal.copy()
-
-            def subtract(rows: Array, block: Array) -> Array:
-                columns = self._from_raw(block)
-                residual[rows] -= np.einsum("ij,ij->i", columns, columns)
-                return block
-
-            self.products(None, None, subtract)
-            # A negative entry can only be rounding, and shows its size.
-            self.residual = np.abs(residual)
-        return self.residual
-
-    def remainder(self, dual: Array) -> float:
-        """About the most of dual' G dual that L does not see: |R_ij| <= sqrt(R_ii R_jj)."""
-        e = self.examples
-        distances = self.forecast
-        if distances is None or self.residual is not None:
-            distances = np.sqrt(self.measure() + self.jitter * np.abs(e.kernel_diagonal))
-        return e.task_kernel.absolute_form(e.task_sums(np.abs(dual) * distances))
+        self.products(None, None, subtract)
+        # A negative entry can only be rounding, and shows its size.
+        return np.abs(residual)
 
     def raw_weights(self, weights: Array) -> Array:
         return np.column_stack([weights[:, :-1] @ self.inverse, weights[:, -1]])
@@ -114,41 +107,49 @@ class NystromBasis(Features):
     def from_raw_sums(self, sums: Array) -> Array:
         return np.column_stack([self._from_raw(sums[:, :-1]), sums[:, -1]])
 
-    def projected(self, other: "NystromBasis", weights: Array) -> Array:
-        """The nearest functions in this span to those that `weights` give in another."""
-        values = other.raw_weights(weights)[:, :-1] @ other.raw_columns(self.pivots).T
-        return np.column_stack([self._from_raw(values), weights[:, -1]])
+    def widened(self, weights: Array) -> Array:
+        """The same functions, from their weights in a basis of this one's leading pivots."""
+        wide = np.zeros((len(weights), self.size))
+        wide[:, : weights.shape[1] - 1], wide[:, -1] = weights[:, :-1], weights[:, -1]
+        return wide
 
     def raw_columns(self, rows: Array) -> Matrix:
         tiles = [tile for _, tile in self._panels(self.examples.inputs(rows))]
         return tiles[0] if tiles else np.zeros((len(rows), 0))
 
     def _from_raw(self, block: Array) -> Array:
-        columns, rank = np.empty(block.shape), len(self.pivots)
-        # Four panels skip most zeros of the triangle, and unlike SciPy's trmm release the GIL.
-        for part in spans(rank, max(48, -(-rank // 4))):
-            np.matmul(block[:, : part.stop], self.inverse[part, : part.stop].T, columns[:, part])
-        return columns
+        return _times_triangle(block, self.inverse)
+
+
+def _times_triangle(block: Array, lower: Array) -> Array:
+    """block @ lower.T, for as much of that triangle as the block is wide."""
+    columns, rank = np.empty(block.shape), block.shape[1]
+    # Four panels skip most zeros of the triangle, and unlike SciPy's trmm release the GIL.
+    for part in spans(rank, max(48, -(-rank // 4))):
+        np.matmul(block[:, : part.stop], lower[part, : part.stop].T, columns[:, part])
+    return columns
 
 
 class StoredBasis(NystromBasis):
     """A basis that computes L once, and keeps it."""
 
-    def __init__(self, examples: Examples, pivots: Array) -> None:
-        super().__init__(examples, pivots)
+    def __init__(self, basis: NystromBasis) -> None:
+        super().__init__(examples := basis.examples, pivots := basis.pivots, basis)
         self._L = np.empty((len(examples), len(pivots)))
 
         def store(_: Array, stack: Array, block: Array) -> None:
             self._L[stack.ravel()] = self._from_raw(block)
 
         self._each_batch(store)
-        self.residual = np.abs(examples.kernel_diagonal - np.einsum("ij,ij->i", self._L, self._L))
         self._explicit = Features(
             replace(
                 examples, X=self._L, kernel=Linear(), point=np.arange(len(examples)), shared=False
             ),
             len(pivots),
         )
+
+    def residual(self) -> Array:
+        return np.abs(self.examples.kernel_diagonal - np.einsum("ij,ij->i", self._L, self._L))
 
     def scores(self, weights: Array) -> Array:
         return self._explicit.scores(weights)
@@ -158,11 +159,3 @@ class StoredBasis(NystromBasis):
 
     def columns(self, rows: Array) -> Array:
         return self._L[rows]
-
-
-def nystrom_basis(examples: Examples, pivots: Array, memory_limit: float) -> NystromBasis:
-    """It is stored if it is small, or if its tasks are: then every Newton step reads it often."""
-    n, rank = len(examples), len(pivots)
-    most = memory_limit if examples.n_tasks * rank > n else min(memory_limit, MOST_KEPT_BYTES)
-    fits = 8 * n * rank <= most
-    return (StoredBasis if fits else NystromBasis)(examples, pivots)

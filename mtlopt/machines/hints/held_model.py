@@ -7,11 +7,12 @@ from mtlopt.arrays import EPSILON, Array
 from mtlopt.core.evidence import Evidence
 from mtlopt.linalg.couplings import DenseKernel, TaskKernel
 from mtlopt.machines.check import Check, Scalars
-from mtlopt.machines.form import Machine, Proposal
+from mtlopt.machines.form import Blocks, Machine, Proposal
 from mtlopt.verification.examiner import Answer
 
+_SPLIT = "exact_nodes", "block_coefficients", "hub_bias"
 #: The arrays that may define one.
-MODEL = "W", "coefficients", "monomials", "pivots", "b", "rho"
+MODEL = "W", "coefficients", "monomials", "pivots", "b", "rho", *_SPLIT
 
 
 def judged_model(machine: Machine, values: Answer, dual: Array) -> Evidence:
@@ -37,14 +38,21 @@ def _witness(machine: Machine, values: Answer, penalized: Array, dual: Array) ->
         return None
     if not e.is_linear and not values.keys() & {"pivots", "monomials"}:
         return Proposal(given.ravel()[machine.slot]) if given.shape == machine.shape else None
-    if given.shape[1:] != (e.n_tasks,):
+    is_split = values.keys() >= {"pivots", *_SPLIT}
+    if given.shape[1:] != (values["hub_bias"].shape if is_split else (e.n_tasks,)):
         return None
     if "pivots" in values:
         points, first = np.unique(e.point, return_index=True)
         if not np.isin(values["pivots"], points).all():
             return None
         pivots = first[np.searchsorted(points, values["pivots"])]
-        return Proposal(dual, np.column_stack([given.T, _solved(M, penalized)]), pivots)
+        if not is_split:
+            return Proposal(dual, np.column_stack([given.T, _solved(M, penalized)]), pivots)
+        is_exact, z, hub_bias = (values[name] for name in _SPLIT)
+        if z.shape != machine.shape:
+            return None
+        blocks = Blocks(is_exact, z.ravel()[machine.slot], penalized)
+        return Proposal(dual, np.column_stack([given.T, hub_bias]), pivots, blocks=blocks)
     V, explicit = np.column_stack([given.T, penalized]), machine.explicit
     if e.is_linear:
         return Proposal(dual, _solved(M, V), low=0 * dual, coefficients=V)

@@ -11,6 +11,7 @@ from mtlopt.core.method import by_name
 from mtlopt.core.table import Entry, Table
 from mtlopt.linalg.couplings import TreeKernel
 from mtlopt.machines.form import ILL_CONDITIONED, Machine, Proposal
+from mtlopt.machines.methods.blocks import small_subtrees
 from mtlopt.machines.methods.common import MachineSettings
 from mtlopt.machines.methods.decomposition import DECOMPOSITION
 from mtlopt.machines.methods.frmtl_cvm import CVM
@@ -61,6 +62,8 @@ def _has_few_weights(machine: Machine) -> bool:
 def _worthwhile_rank(machine: Machine) -> dict[str, int]:
     """A Newton step costs about n r^2 + 3 T r^3, and decomposition some hundreds of n^2."""
     n, T = len(machine.examples), machine.examples.n_tasks
+    if small_subtrees(machine.examples, MachineSettings.memory_limit / 2) is not None:
+        return {"max_rank": int(20 * math.sqrt(n)), "gives_up": True}  # a step costs a few n r
     rank = min(12 * math.sqrt(n), (30 * n**2 / T) ** (1 / 3), 4 * n / T)
     if n >= LEAST_FORECAST:  # without the tasks' Gram matrices, a step costs several n r^2
         rank = max(rank, 3 * math.sqrt(n))

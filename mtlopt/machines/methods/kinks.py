@@ -68,9 +68,15 @@ class OneKinkEach(Reduction[Machine, Proposal]):
         return dual_box(self.apply().loss)
 
     def invert(self, proposal: Proposal) -> Proposal:
-        x = np.bincount(self._origin, proposal.dual, len(self.form.examples))
-        pivots = None if proposal.pivots is None else self._origin[proposal.pivots]
-        return proposal._replace(dual=x, low=None, pivots=pivots)
+        origin, n = self._origin, len(self.form.examples)
+        pivots = None if proposal.pivots is None else origin[proposal.pivots]
+        groups = None
+        if proposal.groups is not None:
+            np.maximum.at(groups := np.zeros(n, np.intp), origin, proposal.groups)
+        if (blocks := proposal.blocks) is not None:
+            blocks = blocks._replace(coefficients=np.bincount(origin, blocks.coefficients, n))
+        x = np.bincount(origin, proposal.dual, n)
+        return proposal._replace(dual=x, low=None, pivots=pivots, groups=groups, blocks=blocks)
 
     def products(self, products: Mapping[str, Array]) -> Mapping[str, Array]:
         return products and {

@@ -15,7 +15,7 @@ from mtlopt.linalg.couplings import TaskKernel, TreeKernel
 from mtlopt.machines.algebra.features import Features
 from mtlopt.machines.form import ILL_CONDITIONED
 from mtlopt.machines.methods.common import Dual
-from mtlopt.machines.methods.tree_elimination import Leaves, equilibrated_solve, tree_solve
+from mtlopt.machines.methods.tree_elimination import equilibrated_solve, tree_solve
 
 _MOST_DENSE_UNKNOWNS = 2_500
 _MOST_GRAM_FEATURES = 4_000
@@ -33,6 +33,13 @@ def has_direct_solve(M: TaskKernel, size: int) -> bool:
 def gram_bytes(M: TaskKernel, size: int) -> int:
     """The memory for the tasks' Gram matrices and for a tree's elimination."""
     return 8 * size**2 * (M.n_tasks + 3 * len(M.parent) if isinstance(M, TreeKernel) else M.n_tasks)
+
+
+def keeps_grams(features: Features, memory: float) -> bool:
+    """Whether the tasks' Gram matrices fit, and are worth their work."""
+    e, size = features.examples, features.size
+    is_thin = not e.is_linear and e.n_tasks * size > _THIN * max(len(e), 2_000)
+    return size <= _MOST_GRAM_FEATURES and gram_bytes(e.task_kernel, size) <= memory and not is_thin
 
 
 class NewtonSystem:
@@ -61,14 +68,8 @@ class NewtonSystem:
         large = 10 * max(float(np.median(extents)), 1.0)
         self._preconditioner = (large / np.maximum(extents, large)) ** 2
         self._grams: Array | None = None
-        self._leaves: Leaves | None = None
-        is_thin = not e.is_linear and M.n_tasks * size > _THIN * max(len(e), 2_000)
-        if size <= _MOST_GRAM_FEATURES and gram_bytes(M, size) <= memory and not is_thin:
+        if keeps_grams(features, memory):
             self._grams = np.zeros((M.n_tasks, size, size))
-        elif isinstance(M, TreeKernel) and not e.is_linear:
-            inner = (leaves := Leaves(M)).inner
-            if gram_bytes(inner, size) <= memory and inner.n_tasks * size <= _THIN * len(e):
-                self._leaves = leaves
         self._is_dense = has_direct_solve(M, size) and 16 * (M.n_tasks * size) ** 2 <= memory
 
     def adjoint(self, x: Array) -> Array:
@@ -150,8 +151,7 @@ class NewtonSystem:
     def _eliminate(self, B: Array, rho: float) -> Array | None:
         M, grams = self.M, self._grams
         if grams is None:
-            leaves = self._leaves
-            return leaves.solve(self._features, rho * self._weight, B) if leaves else None
+            return None
         if isinstance(M, TreeKernel):
             return tree_solve(M, grams, rho, B)
         if not self._is_dense:

@@ -1,40 +1,69 @@
 """The Nystrom method: Newton's, in the span of a few pivots, whose number grows until it certifies.
 
-    pivots = a pivoted Cholesky factorisation's, among some candidates (Fine and Scheinberg, 2001)
+    pivots += a pivoted Cholesky factorisation's, among a sample (Fine and Scheinberg, 2001)
     x, U = the machine's solution in their span, by `optimize/primal_newton.py`
-    candidates = the pivots, and the examples that add most to what the span misses of x'G x
+    groups = the smallest with which the check should certify the true problem   `remainder.py`
 
-The check bounds that remainder (`proof/groups.py`), so the gap is that of the true problem.
+Pivots cost every pass over the examples, and large groups cost the check alone, so the rank is the
+one that makes their sum least. On a tree of many tasks, the small subtrees keep their exact kernel
+(`blocks.py`), and only the nodes above them lie on the pivots. Time is then linear in the tasks.
 """
 
 import math
-from collections.abc import Generator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from mtlopt.arrays import dense
+from mtlopt.arrays import Array, dense
+from mtlopt.clock import OutOfTimeError, until
 from mtlopt.core.method import OUT_OF_TIME, Progress, Steps
-from mtlopt.machines.algebra.nystrom_basis import NystromBasis, nystrom_basis
-from mtlopt.machines.form import Machine, Proposal
-from mtlopt.machines.methods.common import MachineSettings, machine_method, starting_dual
+from mtlopt.linalg.couplings import TreeKernel
+from mtlopt.machines.algebra.examples import Examples
+from mtlopt.machines.algebra.features import MOST_KEPT_BYTES
+from mtlopt.machines.algebra.nystrom_basis import NystromBasis, StoredBasis
+from mtlopt.machines.algebra.split import Split
+from mtlopt.machines.form import Blocks, Machine, Proposal
+from mtlopt.machines.methods.blocks import SMALL_BLOCK, BlockDual, dominance, small_subtrees
+from mtlopt.machines.methods.common import Dual, MachineSettings, machine_method, starting_dual
 from mtlopt.machines.methods.linear_kernel import newton_on
-from mtlopt.machines.methods.newton_system import gram_bytes
+from mtlopt.machines.methods.newton_system import gram_bytes, keeps_grams
 from mtlopt.machines.methods.pivots import (
-    CANDIDATES_PER_PIVOT,
     RankSettings,
-    forecast_distances,
     greedy_pivots,
     may_suffice,
     more_pivots,
 )
-from mtlopt.optimize.primal_newton import Iterate, NewtonSettings
+from mtlopt.machines.methods.remainder import SMALLEST_GROUP, Remainder
+from mtlopt.machines.methods.sampled_system import EXAMPLES_PER_COLUMN, SampledSystem
+from mtlopt.optimize.primal_newton import Iterate, NewtonSettings, newton_steps
 from mtlopt.optimize.time_forecast import TimeForecast
 
 #: On fewer examples, trying a low rank costs little more than a forecast.
 LEAST_FORECAST = 2_000
-# What a pass does with vectors costs about as much as so many kernel values an example.
-_VALUES_PER_EXAMPLE = 16
+# From so many, decomposition may never end, so a split's answer is worth having, proved or not.
+_LONG_DECOMPOSITION = 50_000
+_SPLIT_LENIENCE, _MANY_PIVOTS = 30, 1_000
+# What a check does with vectors costs about as much as so many kernel values an example,
+_VALUES_PER_EXAMPLE = 100
+# and what it does with a split's blocks so many more.
+_VALUES_PER_BLOCKED_EXAMPLE = 700
+# About how many passes over a basis a solve costs, with its check: if smooth, and with kinks.
+_PASSES, _KINKED_PASSES = 8, 20
+# A trial of a basis has at least so many examples, or costs this share of a pass.
+_LEAST_TRIAL, _TRIAL_SHARE, _FLOPS_PER_VALUE = 1_000, 0.03, 100
+# The share of the tolerance that the forecast may fill.
+_MARGIN = 0.7
+# Pivots that have been chosen are dropped only if the charge could be so many times greater.
+_CAUTION = 6.0
+# A rank so many times the last one's is first approached at their geometric mean.
+_LONG_STRIDE = 6
+# The model takes only the pivots that it needs, if they are under this share.
+_WORTH_NARROWING = 0.8
+# The seconds past the limit at which a check may be planned to end.
+_GRACE = 0.5
 
 
 @dataclass(frozen=True)
@@ -44,8 +73,8 @@ class NystromSettings(RankSettings, NewtonSettings, MachineSettings):
     Attributes:
         gives_up: Whether to end as soon as the spectrum is forecast to need over `max_rank`,
             perhaps with no proposal. It is for a table, in which another method follows.
-        max_rounds: The most times that the rank is raised.
-        steps_per_check: The most Newton steps between two checks.
+        max_rounds: The most times that the machine is solved in a wider span.
+        steps_per_check: The most Newton steps between two checks, for a convergence plot.
         rough_gap: The relative gap that is enough while the span is too small to certify.
         likely_missed: What a span really misses, as a share of what can be proved.
     """
@@ -58,24 +87,51 @@ class NystromSettings(RankSettings, NewtonSettings, MachineSettings):
 
 
 def _iterate(machine: Machine, progress: Progress, settings: NystromSettings) -> Steps[Proposal]:
-    examples, n = machine.examples, len(machine.examples)
-    most = min(settings.max_rank, _affordable_rank(machine, settings.memory_limit))
+    examples, n, is_in_table = machine.examples, len(machine.examples), settings.gives_up
+    split = _chosen_split(examples, progress.tol, settings)
+    upper = examples if split is None else split.upper
+    most = min(settings.max_rank, _affordable_rank(upper, settings.memory_limit))
+    # With a split, the pivots describe only a small part of G, and need fewer digits.
+    tol = progress.tol * (1 if split is None else _SPLIT_LENIENCE * dominance(split))
+    is_foreseen = n >= LEAST_FORECAST or split is not None
+    if split is not None and n >= _LONG_DECOMPOSITION:
+        settings = replace(settings, gives_up=False)
     if settings.gives_up and (
         most < settings.first_rank
-        or (n >= LEAST_FORECAST and not may_suffice(examples, most, progress.tol, settings))
+        or (is_foreseen and not may_suffice(examples, most, tol, settings))
     ):
         return None
-    rounds = _Rounds(machine, progress, settings)
-    yield from rounds.run(most)
+    rounds = _Rounds(machine, split, most, progress, settings)
+    yield from rounds.run()
     if rounds.is_late:
         return OUT_OF_TIME
-    if not settings.gives_up and rounds.time.allows(n * int(np.count_nonzero(rounds.x))):
+    if not is_in_table and rounds.time.allows(n * int(np.count_nonzero(rounds.x))):
         yield Proposal(rounds.x)  # judged on the whole kernel, it may prove more
     limit = "max_rank" if most == settings.max_rank else "memory_limit"
     return f"{limit}, with rank {most}" if most <= rounds.rank < n else None
 
 
 NYSTROM = machine_method("nystrom", _iterate, NystromSettings)
+
+
+def _chosen_split(examples: Examples, tol: float, settings: NystromSettings) -> Split | None:
+    """Large blocks, only where their nodes would need many pivots."""
+    memory = settings.memory_limit / 2
+    split = small_subtrees(examples, memory)
+    if split is None or all(stack.rows.shape[1] <= SMALL_BLOCK for stack in split.stacks):
+        return split
+    is_smooth = may_suffice(examples, _MANY_PIVOTS, tol, settings)
+    return small_subtrees(examples, memory, SMALL_BLOCK) if is_smooth else split
+
+
+class _Plan(NamedTuple):
+    """Whether the pivots should certify, and how many of them the model needs.
+
+    The bound needs more, since it loses a factor of about the number of groups.
+    """
+
+    suffices: bool
+    model_rank: int
 
 
 class _Rounds:
@@ -86,99 +142,223 @@ class _Rounds:
         is_late: Whether it stopped because the next step and its check would end too late.
     """
 
-    def __init__(self, machine: Machine, progress: Progress, settings: NystromSettings) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        split: Split | None,
+        most: int,
+        progress: Progress,
+        settings: NystromSettings,
+    ) -> None:
         self.machine, self.progress, self.settings = machine, progress, settings
         self.time = TimeForecast(machine.examples.kernel, machine.examples.X, progress)
         self.x, self.rank, self.is_late = starting_dual(machine, progress), 0, False
-        self._solved: tuple[NystromBasis, Iterate] | None = None
+        self._split, self._most, self._rng = split, most, np.random.default_rng(0)
+        self._examples = machine.examples if split is None else split.upper
+        self._passes = _PASSES if machine.loss.smooth else _KINKED_PASSES
+        self._dual: BlockDual | None = None
+        self._solved: tuple[NystromBasis, Iterate, Array | None] | None = None
 
-    def run(self, most: int) -> Generator[Proposal, None, None]:
-        e, settings, rng = self.machine.examples, self.settings, np.random.default_rng(0)
-        rank, memory = min(settings.first_rank, most), settings.memory_limit / 4
-        if not self._has_time(rank, passes=4):
-            yield Proposal(0 * self.x)
+    def run(self) -> Generator[Proposal, None, None]:
+        with suppress(OutOfTimeError):
+            yield from self._widen()
             return
-        candidates = rng.choice(len(e), min(len(e), 4 * rank), replace=False)
-        basis = nystrom_basis(e, greedy_pivots(e, candidates, rank, 0.0), memory)
+        self.is_late = True
+        if self._solved is None:
+            yield Proposal(0 * self.x)
+        else:
+            yield self._proposal(SMALLEST_GROUP)
+
+    def _widen(self) -> Generator[Proposal, None, None]:
+        e, settings = self._examples, self.settings
+        rank = min(settings.first_rank, self._most)
+        self._require_time(rank, passes=4)
+        candidates = self._rng.choice(len(e), min(len(e), 4 * rank), replace=False)
+        with self._in_time(rank):
+            self._widest = NystromBasis(e, greedy_pivots(e, candidates, rank))
+            basis = self._kept(len(self._widest.pivots))
+            self._remainder = Remainder(basis, self._rng)
+            if self._split is not None:
+                self._dual = BlockDual(self.machine, self._split, self.progress.tol * 1e-4)
         iterate = yield from self._solve_in(basis, settings.rough_gap)
-        for _ in range(settings.max_rounds):
-            rank, allowed = len(basis.pivots), 2 * self.progress.tol * iterate.objective
-            before = basis.remainder(self.x)
-            next_rank = min(most, settings.next_rank(rank, before, allowed))
-            if self.is_late:
+        for count in range(settings.max_rounds):
+            with self._in_time(self.rank):
+                plan = self._planned(2 * _MARGIN * self.progress.tol * iterate.objective)
+            if plan is None:
+                self.progress.workspace["dual"] = self.x
                 return
-            if rank >= most or not self._has_time(next_rank, passes=8):
+            rank = len(self._widest.pivots)
+            if not count and self._is_streamed(rank) and plan.model_rank < _WORTH_NARROWING * rank:
+                rank = max(plan.model_rank, self.rank)
+            if rank > _LONG_STRIDE * self.rank:
+                between = self._kept(math.isqrt(rank * self.rank))
+                yield from self._solve_in(between, self.progress.tol, is_proposed=False)
+            basis = self._kept(rank)
+            if isinstance(basis, StoredBasis) and rank == len(self._widest.pivots):
+                self._remainder.measure(basis)
+            if not plan.suffices:
                 break
-            pivots = more_pivots(basis, np.abs(self.x), allowed, next_rank, rng)
-            wider = nystrom_basis(e, pivots, memory)
-            if wider.residual is None:  # the last basis need never be measured
-                wider.forecast = forecast_distances(wider, basis, np.abs(self.x), rng)
-            after, added = wider.remainder(self.x), len(pivots) - rank
-            if added <= 0 and after >= before / 2:
-                break
+            iterate = yield from self._solve_in(basis, settings.rough_gap)
+        yield from self._solve_in(basis, 0.0)
+
+    def _planned(self, allowed: float) -> _Plan | None:
+        """Add pivots until the check's charge should be within `allowed`. None, to give up."""
+        settings, remainder, x = self.settings, self._remainder, self.x
+        before, added = math.inf, 0
+        while True:
+            rank = len((basis := self._widest).pivots)
+            count = max(_LEAST_TRIAL, _TRIAL_SHARE * len(x) / (1 + rank / _FLOPS_PER_VALUE))
+            trial = remainder.tried(basis, x, int(count))
+            charge, usual = remainder.charge(x), self._usual_group(x, rank)
+            if charge.group_size(allowed) <= usual:
+                sizes = charge.group_size(allowed, _CAUTION * trial.shares)
+                costs = self._passes * np.arange(1, rank + 1) + sizes * np.mean(x != 0) / 2
+                costs[: self.rank - 1] = math.inf
+                best = int(np.argmin(costs)) if costs.min() < math.inf else rank - 1
+                remainder.distances *= math.sqrt(trial.shares[best])
+                self._widest = basis.leading(best + 1)
+                return _Plan(True, 1 + int(np.sum(trial.wholes > allowed / 2 / _CAUTION)))
+            after, enough = charge.at(usual), charge.usable(allowed)
             if (
                 settings.gives_up
-                and len(pivots) >= most * settings.trial_share
-                and after > allowed > 0
-                and before / after < (before / allowed) ** (added / (most - rank))
+                and self._most > rank >= self._most * settings.trial_share
+                and after > enough > 0
+                and before / after < (before / enough) ** (added / (self._most - rank + added))
             ):
-                self.progress.workspace["dual"] = self.x  # a start that is not worth a check
-                return
-            basis = wider
-            if after <= allowed:
-                iterate = yield from self._solve_in(basis, settings.rough_gap)
-            elif not self.machine.loss.smooth:
-                # Kinks take many steps to resolve, and these are cheaper in a narrow span.
-                gap = settings.likely_missed * after / 2 / (iterate.objective or 1.0)
-                iterate = yield from self._solve_in(basis, min(gap, settings.rough_gap))
-        was_late = self.is_late
-        yield from self._solve_in(basis, 0.0)
-        self.is_late |= was_late
+                return None
+            wanted = min(self._most, settings.next_rank(rank, after, enough))
+            self.is_late = wanted > rank and not self._has_time(wanted, self._passes)
+            if wanted <= rank or self.is_late:
+                return _Plan(False, rank)
+            if not len(new := more_pivots(basis, trial, wanted - rank, self._rng)):
+                return _Plan(False, rank)
+            self._widest = NystromBasis(self._examples, np.append(basis.pivots, new), basis)
+            before, added = after, len(new)
 
     def _solve_in(
-        self, basis: NystromBasis, rough_gap: float
+        self, basis: NystromBasis, rough_gap: float, is_proposed: bool = True
     ) -> Generator[Proposal, None, Iterate]:
         """Solve to the tolerance if the basis can certify it, and else to `rough_gap`."""
-        tol, settings, self.rank = self.progress.tol, self.settings, len(basis.pivots)
+        tol, settings, rank = self.progress.tol, self.settings, len(self._widest.pivots)
+        for step, iterate in enumerate(self._iterates(basis), start=1):
+            z = None if self._dual is None else self._dual.z
+            self.x, self.rank, self._solved = iterate.x, len(basis.pivots), (basis, iterate, z)
+            if not is_proposed:
+                if iterate.gap <= rough_gap:
+                    break
+                continue
+            unit = 2 * (iterate.objective or 1.0)
+            usual, charge = self._usual_group(iterate.x, rank), self._remainder.charge(iterate.x)
+            largest = self._affordable_group(rank, 4 * usual if rough_gap else charge.longest)
+            spare, tried = _MARGIN * (tol - iterate.gap), 0.0
+            # A Newton step is cheaper than groups that are large only for want of it.
+            most = largest if iterate.gap <= tol / 4 else min(largest, 2 * SMALLEST_GROUP)
+            while tried < (size := float(charge.group_size(spare * unit))) <= most:
+                # The forecast may be low, and groups as long as two passes are cheap to add.
+                tried = max(size, min(float(charge.group_size(spare * unit, _CAUTION)), 2 * rank))
+                yield self._proposal(tried)
+                forecast = max(charge.at(tried) / unit, spare / 100)
+                excess = (self.progress.gap - iterate.gap) / forecast
+                self._remainder.correction *= min(max(excess, 1.5), 100)
+                charge = self._remainder.charge(iterate.x)
+                if (
+                    self.rank < rank and self._remainder.correction > _CAUTION**2
+                ):  # it may be the model that lacks pivots
+                    return iterate
+            # Kinks take many steps to resolve, and a wider span would undo them.
+            likely = settings.likely_missed if self.machine.loss.smooth else math.inf
+            enough = max(min(likely * (charge.at(largest) / unit or tol), rough_gap), tol / 10)
+            if iterate.gap <= enough and charge.group_size(_MARGIN * tol * unit) > largest:
+                break
+            if step % settings.steps_per_check == 0 and self.progress.is_traced:
+                yield self._proposal(SMALLEST_GROUP)
+        if not rough_gap:
+            yield self._proposal(usual)
+        return iterate
+
+    def _iterates(self, basis: NystromBasis) -> Iterator[Iterate]:
+        """Newton's, from the last solution. Raises when another and its check would be too late."""
+        machine, e, memory = self.machine, self._examples, self.settings.memory_limit / 2
         if self._solved is None:
             start = Iterate(self.x, basis.adjoint(self.x))
         else:
-            narrower, last = self._solved
-            start = last._replace(U=basis.projected(narrower, last.U))
-        iterates = newton_on(self.machine, basis, start, settings.memory_limit / 2, settings)
-        for step, iterate in enumerate(iterates, start=1):
-            missed = basis.remainder(iterate.x) / 2 / (iterate.objective or 1.0)
-            is_hopeless = missed >= tol and iterate.gap <= max(min(missed, rough_gap), tol / 10)
-            is_due = not self._has_time(self.rank, 4) or step % settings.steps_per_check == 0
-            if iterate.gap + missed <= tol or is_due or (is_hopeless and not rough_gap):
-                yield _proposal(basis, iterate)
-            if is_hopeless or self.is_late:
-                break
-        self.x, self._solved = iterate.x, (basis, iterate)
-        return iterate
+            start = self._solved[1]._replace(U=basis.widened(self._solved[1].U))
+        is_long = len(e) > 3 * EXAMPLES_PER_COLUMN * e.n_tasks * basis.size
+        is_sampled = is_long and machine.loss.smooth and not isinstance(basis, StoredBasis)
+        if self._dual is not None or (
+            isinstance(e.task_kernel, TreeKernel) and (is_sampled or not keeps_grams(basis, memory))
+        ):
+            dual = self._dual or Dual(machine)
+            system = SampledSystem(dual, basis, self._remainder.first, memory / 2)
+            iterates = newton_steps(dual, system, start, self.settings, smooth=not dual.is_kinked)
+        else:
+            iterates = newton_on(machine, basis, start, memory, self.settings)
+        while True:
+            self._require_time(len(basis.pivots), passes=2)
+            with self._in_time(len(basis.pivots)):
+                iterate = next(iterates, None)
+            if iterate is None:
+                return
+            yield iterate
+
+    def _proposal(self, size: float) -> Proposal:
+        """The latest solution, with groups of up to that size."""
+        assert self._solved is not None
+        basis, iterate, z = self._solved
+        raw = basis.raw_weights(iterate.U)
+        if basis.examples.is_linear:
+            on_columns = dense(raw[:, :-1] @ basis.examples.inputs(basis.pivots))
+            return Proposal(iterate.x, np.column_stack([on_columns, raw[:, -1]]))
+        if not self.is_late:
+            raw, basis = self._widest.widened(raw), self._widest
+        groups = self._remainder.groups(iterate.x, self._affordable_group(len(basis.pivots), size))
+        blocks = None if self._split is None or z is None else Blocks(self._split.is_exact, z)
+        return Proposal(iterate.x, raw, basis.pivots, groups=groups, blocks=blocks)
+
+    def _kept(self, rank: int) -> NystromBasis:
+        """The basis of so many leading pivots, to solve in."""
+        with self._in_time(self.rank):
+            basis = self._widest.leading(rank)
+            return basis if self._is_streamed(rank) else StoredBasis(basis)
+
+    def _is_streamed(self, rank: int) -> bool:
+        """L is stored if it is small, or if its tasks are: then every step reads it often."""
+        n, memory = len(self.x), self.settings.memory_limit / 4
+        most = memory if self._examples.n_tasks * rank > n else min(memory, MOST_KEPT_BYTES)
+        return 8 * n * rank > most
+
+    def _usual_group(self, x: Array, rank: int) -> float:
+        """The size at which the groups cost half as much as the passes."""
+        return max(self._passes * rank * len(x) / (int(np.count_nonzero(x)) or 1), SMALLEST_GROUP)
+
+    def _affordable_group(self, rank: int, size: float) -> float:
+        while size > SMALLEST_GROUP and not self.time.allows(self._check_values(rank, size)):
+            size *= 0.8
+        return max(size, SMALLEST_GROUP)
+
+    def _check_values(self, rank: int, size: float = SMALLEST_GROUP) -> float:
+        others = _VALUES_PER_EXAMPLE + (0 if self._split is None else _VALUES_PER_BLOCKED_EXAMPLE)
+        return len(self.x) * (rank + others) + np.count_nonzero(self.x) * size / 2
 
     def _has_time(self, rank: int, passes: int) -> bool:
-        """For so many passes over the columns, half as many products with them, and a solve."""
-        n, T = len(self.x), self.machine.examples.n_tasks
-        values = passes * n * (rank + _VALUES_PER_EXAMPLE)
-        flops = (passes * n / 2 + 3 * min(T * rank, 4 * n)) * rank**2
-        self.is_late = self.progress.seconds_left <= 0 or not self.time.allows(values, flops)
-        return not self.is_late
+        """For so many passes over the columns, a factorisation, and then a check."""
+        values = passes * len(self.x) * rank + self._check_values(rank)
+        flops = 3 * min(self._examples.n_tasks * rank, 4 * len(self.x)) * rank**2
+        return self.progress.seconds_left > 0 and self.time.allows(values, flops)
+
+    def _require_time(self, rank: int, passes: int) -> None:
+        if not self._has_time(rank, passes):
+            raise OutOfTimeError
+
+    def _in_time(self, rank: int) -> AbstractContextManager[None]:
+        """Work within it is dropped as soon as only the time for a check is left."""
+        return until(self.progress.deadline + _GRACE - self.time.seconds(self._check_values(rank)))
 
 
-def _proposal(basis: NystromBasis, iterate: Iterate) -> Proposal:
-    raw = basis.raw_weights(iterate.U)
-    if not basis.examples.is_linear:
-        return Proposal(iterate.x, raw, basis.pivots)
-    on_columns = dense(raw[:, :-1] @ basis.examples.inputs(basis.pivots))
-    return Proposal(iterate.x, np.column_stack([on_columns, raw[:, -1]]))
-
-
-def _affordable_rank(machine: Machine, memory: float) -> int:
-    # A quarter of the memory is for the candidates' kernel matrix, and half for Newton's method.
-    by_candidates = math.sqrt(memory / 4 / 8) / CANDIDATES_PER_PIVOT
-    M = machine.examples.task_kernel
+def _affordable_rank(examples: Examples, memory: float) -> int:
+    # A quarter of the memory is for the pivots' own matrices, and half for Newton's method.
+    by_pivots, M = math.sqrt(memory / 4 / 24), examples.task_kernel
     by_grams = math.sqrt(memory / 2 / gram_bytes(M, 1)) - 1
-    # With many tasks, it holds a few copies of the weights instead.
-    by_weights = memory / 2 / (32 * M.n_tasks) if M.n_tasks > by_grams else 0
-    return max(1, min(len(machine.examples), int(min(by_candidates, max(by_grams, by_weights)))))
+    # Without Gram matrices, it holds a few copies of the weights instead.
+    by_weights = memory / 2 / (64 * M.n_tasks)
+    return max(1, min(len(examples), int(min(by_pivots, max(by_grams, by_weights)))))

@@ -9,11 +9,15 @@ import scipy.linalg as la
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.machines.algebra.examples import Examples
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
+from mtlopt.machines.methods.remainder import Trial
 
-CANDIDATES_PER_PIVOT = 3
-_MOST_TRIALS, _TRIAL_EXAMPLES, _TRIAL_MARGIN = 4, 6_000, 0.5
+_CANDIDATES_PER_PIVOT, _RANDOM_FROM = 3, 256
+# A round adds no more, so that its factorisation is short.
+_MOST_NEW_PIVOTS, _MOST_CANDIDATES = 400, 700
 # Pivoting stops where what is left of the diagonal is this share of it: rounding error.
 _SMALLEST_PIVOT = 64 * EPSILON
+# A basis's jitter hides a squared distance under this multiple of it.
+_NOISY_PIVOT = 2.0
 
 
 @dataclass(frozen=True)
@@ -34,72 +38,51 @@ class RankSettings:
     def next_rank(self, rank: int, missed: float, allowed: float) -> int:
         """A basis that only just fails needs few more pivots."""
         digits = math.log10(max(missed / allowed, 1)) if allowed > 0 else math.inf
-        return max(self.first_rank, int(min(self.min_growth + digits / 2, self.max_growth) * rank))
+        wanted = int(min(self.min_growth + digits / 2, self.max_growth) * rank)
+        return max(self.first_rank, rank + 1, min(wanted, rank + _MOST_NEW_PIVOTS))
 
 
-def greedy_pivots(examples: Examples, candidates: Array, most: int, enough: float) -> Array:
-    """Choose pivots greedily, until `enough` is left of the candidates' diagonal."""
+def greedy_pivots(examples: Examples, candidates: Array, most: int) -> Array:
+    """Up to `most` of them, each the farthest from the span of those before."""
     gram = examples.kernel(examples.inputs(candidates), examples.anchors(candidates))
-    tol = max(enough, _SMALLEST_PIVOT * gram.diagonal().max())
-    _, order, rank, _ = la.lapack.dpstrf(gram.T, tol=tol, lower=True, overwrite_a=True)
-    return candidates[order[: min(rank, most)] - 1]
+    return candidates[_pivoted(gram, _SMALLEST_PIVOT * gram.diagonal().max())[0][:most]]
 
 
-def more_pivots(
-    basis: NystromBasis, sizes: Array, allowed: float, rank: int, rng: np.random.Generator
-) -> Array:
-    """Up to `rank` of them, but no more than it takes to miss under `allowed` of x'G x."""
-    examples, n, residual = basis.examples, len(sizes), basis.measure()
-    whole = examples.task_kernel.absolute_form(examples.task_sums(sizes))
-    enough = min(allowed / whole if whole else 0.0, float(residual.max()) / 4)
-    fresh = CANDIDATES_PER_PIVOT * rank - len(basis.pivots)
-    if n <= CANDIDATES_PER_PIVOT * rank:
-        return greedy_pivots(examples, np.arange(n), rank, enough)
-    # The pivots so far, the worst described examples, and a sample of those that weigh most.
-    cut, distances = n - max(fresh // 4, 1), np.sqrt(residual)
-    worst = np.argpartition(residual, cut)[cut:]
-    sampled = _sample(distances * (sizes + sizes.mean() / 10), fresh - len(worst), rng)
-    candidates = np.unique(np.concatenate([basis.pivots, worst, sampled]))
-    pivots = greedy_pivots(examples, candidates, rank, enough)
-    if n < 10 * _TRIAL_EXAMPLES or not sizes @ distances > 0:
-        return pivots
-    # Measuring every example is costly, so a basis that may be the last is first tried on a sample.
-    odds = _odds(distances, sizes)
-    for _ in range(_MOST_TRIALS):
-        if len(pivots) >= rank:
-            break
-        tried, shares = _trial(NystromBasis(examples, pivots), sizes, odds, rng)
-        if whole * shares.mean() ** 2 <= _TRIAL_MARGIN * allowed:
-            break
-        candidates = np.union1d(candidates, tried[_sample(shares, rank // 2, rng)])
-        pivots = greedy_pivots(examples, candidates, rank, enough := enough / 2)
-    return pivots
+def more_pivots(basis: NystromBasis, trial: Trial, count: int, rng: np.random.Generator) -> Array:
+    """Up to `count` more, each drawn by its stake in what the earlier ones leave.
+
+    That is randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber, 2022). A small basis takes
+    the farthest of those drawn instead, since extrapolating to an outlier magnifies rounding. A
+    large one would then spend its pivots on outliers, and need half as many again.
+    """
+    e = basis.examples
+    jitter = basis.jitter * np.abs(e.kernel_diagonal[trial.rows])
+    is_new = ~np.isin(e.point[trial.rows], e.point[basis.pivots])
+    if not len(drawn := np.flatnonzero(is_new & (trial.residual > _NOISY_PIVOT * jitter))):
+        return drawn
+    # The first to arrive, at these rates, are a sample without replacement.
+    arrivals = rng.exponential(size=len(jitter)) / trial.stakes
+    most = min(_CANDIDATES_PER_PIVOT * count, _MOST_CANDIDATES)
+    drawn = drawn[np.argsort(arrivals[drawn])[:most]]
+    drawn = drawn[np.unique(e.point[trial.rows[drawn]], return_index=True)[1]]
+    rows, columns = trial.rows[drawn], trial.columns[drawn]
+    ((_, schur),) = basis.panels(rows)(e.inputs(rows))
+    schur -= columns @ columns.T
+    np.einsum("ii->i", schur)[:] += jitter[drawn]
+    scales = np.ones(len(drawn))
+    if len(basis.pivots) >= _RANDOM_FROM:
+        # In this scale, the largest diagonal entry is the next to arrive as the distances shrink.
+        scales = arrivals[drawn].min() / arrivals[drawn] / np.sqrt(trial.residual[drawn])
+        schur *= np.outer(scales, scales)
+    order, lengths = _pivoted(schur, 0.0)
+    is_sound = (lengths / scales[order]) ** 2 > (1 + _NOISY_PIVOT) * jitter[drawn[order]]
+    return rows[order[is_sound][:count]]
 
 
-def forecast_distances(
-    basis: NystromBasis, narrower: NystromBasis, sizes: Array, rng: np.random.Generator
-) -> Array | None:
-    """Each example's distance from a basis, by a sample; None if all are better measured."""
-    distances = np.sqrt(narrower.measure())
-    if len(sizes) < 10 * _TRIAL_EXAMPLES or not sizes @ distances > 0:
-        return None
-    odds = _odds(distances, sizes)
-    return odds * _trial(basis, sizes, odds, rng)[1].mean()
-
-
-def _odds(distances: Array, sizes: Array) -> Array:
-    """Rare outliers hold much of the remainder, so they are drawn more, and count for less."""
-    return (1 + distances / np.average(distances, weights=sizes)) / 2
-
-
-def _trial(
-    basis: NystromBasis, sizes: Array, odds: Array, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Some examples, and their distances from the basis over their odds."""
-    tried = _sample(sizes * odds, _TRIAL_EXAMPLES, rng)
-    diagonal = basis.examples.kernel_diagonal[tried]
-    left = np.abs(diagonal - np.square(basis.columns(tried)).sum(axis=1))
-    return tried, np.sqrt(left + basis.jitter * np.abs(diagonal)) / odds[tried]
+def _pivoted(gram: Array, smallest: float) -> tuple[Array, Array]:
+    """The order of a greedy Cholesky factorisation, and its factor's diagonal."""
+    factor, order, rank, _ = la.lapack.dpstrf(gram.T, tol=smallest, lower=True, overwrite_a=True)
+    return order[:rank] - 1, factor.diagonal()[:rank]
 
 
 def may_suffice(examples: Examples, most: int, tol: float, settings: RankSettings) -> bool:
@@ -107,7 +90,7 @@ def may_suffice(examples: Examples, most: int, tol: float, settings: RankSetting
     rng, rank = np.random.default_rng(0), 2 * settings.first_rank
     while True:
         candidates, others = rng.integers(len(examples), size=(2, 2 * rank))
-        basis = NystromBasis(examples, greedy_pivots(examples, np.unique(candidates), rank, 0.0))
+        basis = NystromBasis(examples, greedy_pivots(examples, np.unique(candidates), rank))
         if len(basis.pivots) < rank:
             return True
         diagonal = examples.kernel_diagonal[others]
@@ -118,9 +101,3 @@ def may_suffice(examples: Examples, most: int, tol: float, settings: RankSetting
         if rank >= most * settings.trial_share:
             return False
         rank = max(int(settings.max_growth * rank), rank + 1)
-
-
-def _sample(weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """Positions, drawn with replacement in proportion to their weights."""
-    totals = np.cumsum(weights)
-    return np.searchsorted(totals, totals[-1] * rng.random(count))

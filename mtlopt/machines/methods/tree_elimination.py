@@ -7,15 +7,14 @@ A node whose edge has the variance v passes its Schur complement on to its paren
 From the root down, D = inv(S) (B - G w) for the parent's weights w, and the node has w + v D.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 import scipy.linalg as la
 
-from mtlopt.arrays import Array
+from mtlopt.arrays import EPSILON, Array
+from mtlopt.clock import check_time
 from mtlopt.linalg.couplings import TreeKernel
 from mtlopt.linalg.tiles import TILE_ENTRIES
-from mtlopt.machines.algebra.features import Features
+from mtlopt.machines.algebra.split import times
 from mtlopt.threads import spans
 
 _LEAST_INVERTED, _MOST_INVERTED_CONDITION = 40, 1e8
@@ -89,57 +88,41 @@ def _eliminate_one(reduced: Array, variance: float) -> None:
     reduced[:] = _eliminated(reduced[None], np.array([variance]))[0]
 
 
-class Leaves:
-    """The tasks of a tree as leaves. One that has children hangs from its own node, with v = 0.
-
-    A task with the weighted rows F has G = F'F, and inv(S) = I - v F' inv(I + v F F') F by
-    Woodbury's identity. So no task's G is kept, and a step costs O(N r^2) however many there are.
+class TreeFactor:
+    """The same elimination, kept for many right-hand sides. It is for features of one scale.
 
     Attributes:
-        inner: The tree of the nodes that have children.
+        curvatures: For each feature, the largest diagonal entry of any node's v G.
     """
 
-    def __init__(self, M: TreeKernel) -> None:
-        nodes = np.union1d(M.parent[M.parent >= 0], np.argmin(M.parent))
-        tasks = np.arange(M.n_tasks)
-        above = np.where(M.parent[nodes] < 0, -1, np.searchsorted(nodes, M.parent[nodes]))
-        self.inner = TreeKernel(len(nodes), above, M.variance[nodes])
-        is_inner = np.isin(tasks, nodes)
-        self._parent = np.searchsorted(nodes, np.where(is_inner, tasks, M.parent[tasks]))
-        self._variance = np.where(is_inner, 0.0, M.variance[tasks])
+    def __init__(self, M: TreeKernel, grams: Array) -> None:
+        self._M, size = M, grams.shape[1]
+        # The root's parent, -1, is a spare last entry.
+        self._reduced, self._inverse = np.zeros((2, len(M.parent) + 1, size, size))
+        self._reduced[: M.n_tasks], self.curvatures = grams, np.zeros(size)
+        self._levels = [
+            level[span] for level in M.levels for span in spans(len(level), TILE_ENTRIES // size**2)
+        ]
+        for nodes in reversed(self._levels):
+            check_time()
+            scaled = M.variance[nodes, None, None] * self._reduced[nodes]
+            self.curvatures = np.maximum(self.curvatures, np.einsum("aii->ai", scaled).max(axis=0))
+            np.einsum("aii->ai", scaled)[:] *= 1 + 16 * EPSILON  # or rounding may swallow I
+            self._inverse[nodes] = np.linalg.inv(scaled + np.eye(size))
+            self._reduced[nodes] = self._inverse[nodes] @ self._reduced[nodes]
+            for node in nodes:
+                self._reduced[M.parent[node]] += self._reduced[node]
 
-    def solve(self, features: Features, weight: Array, B: Array) -> Array:
-        """D, given the examples' curvatures."""
-        size, passed = features.size, B.copy()
-        grams = np.zeros((self.inner.n_tasks, size, size))
-        for tasks, F, v in self._stacks(features, weight):
-            reduced = np.linalg.solve(_capacitance(F, v), F)
-            passed[tasks] -= v * F.swapaxes(1, 2) @ (reduced @ B[tasks])
-            parents = self._parent[tasks]
-            for parent in np.unique(parents):
-                own = parents == parent
-                grams[parent] += F[own].reshape(-1, size).T @ reduced[own].reshape(-1, size)
-        totals = np.zeros((self.inner.n_tasks, *B.shape[1:]))
-        np.add.at(totals, self._parent, passed)
-        D = tree_solve(self.inner, grams, 1.0, totals)
-        weights = (self.inner @ D.reshape(len(D), -1)).reshape(D.shape)
-        for tasks, F, v in self._stacks(features, weight):
-            scores = np.linalg.solve(_capacitance(F, v), F @ weights[self._parent[tasks]])
-            passed[tasks] -= F.swapaxes(1, 2) @ scores
-        return passed
-
-    def _stacks(self, features: Features, weight: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Whole tasks, their F and their v. A tall F gives way to a square one with its F'F."""
-        e, size = features.examples, features.size
-        height = max(2 * TILE_ENTRIES // size, 2 * size)
-        for tasks, stack in e.stacks(np.flatnonzero(weight), len(e)):
-            for some in spans(len(tasks), height // stack.shape[1]):
-                F = np.empty((some.stop - some.start, 0, size))
-                for part in spans(stack.shape[1], height):
-                    F = np.hstack([F, features.weighted_stack(stack[some, part], weight)])
-                    F = np.asarray(np.linalg.qr(F, mode="r")) if F.shape[1] > 2 * size else F
-                yield tasks[some], F, self._variance[tasks[some], None, None]
-
-
-def _capacitance(F: Array, variance: Array) -> Array:
-    return np.eye(F.shape[1]) + variance * (F @ F.swapaxes(1, 2))
+    def solve(self, B: Array) -> Array:
+        M = self._M
+        passed, weights, steps = np.zeros((3, len(M.parent) + 1, B.shape[1]))
+        passed[: M.n_tasks] = B
+        for nodes in reversed(self._levels):
+            passed[nodes] = times(self._inverse[nodes], passed[nodes])
+            np.add.at(passed, M.parent[nodes], passed[nodes])
+        for nodes in self._levels:
+            above = M.parent[nodes]
+            steps[nodes] = step = passed[nodes] - times(self._reduced[nodes], weights[above])
+            weights[nodes] = weights[above] + M.variance[nodes, None] * step
+            np.subtract.at(steps, above, step)
+        return steps[: M.n_tasks]

@@ -18,7 +18,10 @@ from mtlopt.machines.algebra.examples import PAIRWISE_DEPTH, Examples
 from mtlopt.machines.algebra.explicit import Explicit
 from mtlopt.machines.algebra.features import Features
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
+from mtlopt.machines.algebra.split import TILE_ROWS, Split, Stack, times
+from mtlopt.machines.form import Blocks
 from mtlopt.machines.proof.groups import by_groups
+from mtlopt.threads import mapped
 
 # The model is scaled before it is returned, and its bias is added to.
 _RETURNING = gamma(3)
@@ -109,11 +112,12 @@ def on_explicit(
     return times(1.0, rounded_again=True)._replace(rescaled=times)
 
 
-def on_pivots(basis: NystromBasis, dual: Array, U: Array) -> Products:
+def on_pivots(basis: NystromBasis, dual: Array, U: Array, groups: Array) -> Products:
     """The model sum_p U[:, p] phi_p, on the pivots p."""
     examples, M = basis.examples, basis.examples.task_kernel
     W = M @ U
-    (scores, kernel_part), bias = by_groups(basis, dual, W[:, :-1]), examples.constant * W[:, -1]
+    scores, kernel_part = by_groups(basis, dual, W[:, :-1], groups)
+    bias = examples.constant * W[:, -1]
     rounding = basis.kernel_rounding + basis.score_rounding + M.rounding + _RETURNING
     sizes = np.abs(U) @ np.append(basis.lengths, 1.0)
     radius = rounding * _roots(examples) * M.absolute(sizes)[examples.task]
@@ -127,6 +131,48 @@ def on_pivots(basis: NystromBasis, dual: Array, U: Array) -> Products:
         {"pivots": examples.point[basis.pivots]},
     )
     return Products(model, fixed, scores + bias[examples.task], radius, penalty, squared_norm)
+
+
+def with_blocks(upper: Products, U: Array, split: Split, dual: Array, blocks: Blocks) -> Products:
+    """A model on the pivots of a split's upper tree, plus the scores B z of its exact nodes.
+
+    The two parts are steps at different nodes, so their penalties add, and so do the two parts of
+    x'G x. The tasks' functions are returned with some rounding E, in the exact nodes' part and in
+    the bias. By the triangle inequality, that adds at most |E| in the norm of inv(M) to their own.
+    """
+    e, M, z = split.examples, split.examples.task_kernel, blocks.coefficients
+    coupling, hub, roots = split.coupling[: e.n_tasks], split.hub[: e.n_tasks], _roots(e)
+    own, image = np.zeros((2, len(e)))
+
+    def multiply(stack: Stack) -> float:
+        (B, rounding), rows = split.blocks(stack), stack.rows[stack.is_real]
+        own[rows], image[rows] = (times(B, v[stack.rows])[stack.is_real] for v in (z, dual))
+        return rounding + gamma(B.shape[1])
+
+    share = max(mapped(multiply, split.stacks, e.threads, TILE_ROWS * len(e)), default=0.0)
+    sizes, masses = (coupling @ e.task_sums(roots * np.abs(v)) for v in (z, dual))
+    summing = gamma(int(np.diff(coupling.indptr).max()) + PAIRWISE_DEPTH) + share + _RETURNING
+    above = upper.model["b"][hub]
+    computed = above + e.constant * (coupling @ e.task_sums(z))
+    bias = computed if blocks.bias is None else blocks.bias
+    # How far each task's returned function may be from the one whose products these are.
+    hubs = split.upper.task_kernel
+    above_error = e.constant * (hubs.rounding + _RETURNING) * hubs.absolute(np.abs(U[:, -1]))[hub]
+    moved = summing * sizes + (1 + UNIT) * np.abs(bias - computed) + gamma(4) * np.abs(computed)
+    scores = upper.scores + own
+    radius = upper.radius + roots * (share * sizes + moved)[e.task] + UNIT * np.abs(scores)
+
+    def form(v: Array, product: Array, sizes: Array) -> Rounded:
+        size = float(e.task_sums(roots * np.abs(v)) @ sizes)
+        return added(total(v * product), Rounded(0.0, share * size))
+
+    penalty = added(upper.penalty, scaled(0.5, form(z, own, sizes)))
+    extra = M.inverse_norm * total((moved + above_error) ** 2, 4).upper / 2
+    penalty = added(penalty, Rounded(0.0, extra + 2 * math.sqrt(extra * abs(penalty.upper))))
+    model = {**upper.model, "b": bias, "hub_bias": U[:, -1], "block_coefficients": z}
+    fixed = {**upper.fixed, "exact_nodes": split.is_exact}
+    squared_norm = added(upper.squared_norm, form(dual, image, masses))
+    return Products(model, fixed, scores, radius, penalty, squared_norm)
 
 
 def _roots(examples: Examples) -> Array:
