@@ -49,7 +49,7 @@ _SPLIT_LENIENCE, _MANY_PIVOTS = 30, 1_000
 # What a check does with vectors costs about as much as so many kernel values an example,
 _VALUES_PER_EXAMPLE = 100
 # and what it does with a split's blocks so many more.
-_VALUES_PER_BLOCKED_EXAMPLE = 700
+_VALUES_PER_BLOCKED_EXAMPLE = 1_200
 # About how many passes over a basis a solve costs, with its check: if smooth, and with kinks.
 _PASSES, _KINKED_PASSES = 8, 20
 # A trial of a basis has at least so many examples, or costs this share of a pass.
@@ -63,7 +63,7 @@ _LONG_STRIDE = 6
 # The model takes only the pivots that it needs, if they are under this share.
 _WORTH_NARROWING = 0.8
 # The seconds past the limit at which a check may be planned to end.
-_GRACE = 0.5
+_GRACE = 0.25
 
 
 @dataclass(frozen=True)
