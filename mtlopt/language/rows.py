@@ -12,7 +12,10 @@ from mtlopt.arrays import Array, Matrix, frozen, frozen_matrix
 from mtlopt.data.tasks import Tasks
 from mtlopt.linalg.designs import Design, SharedDesign, StackedDesign
 from mtlopt.linalg.masked import MaskedDesign, stacked_rows
+from mtlopt.threads import spans
 
+# From so many entries, a copy of X is worth avoiding.
+_LARGE = 1 << 20
 # Past these, squares leave the range of float64.
 _EXTREME = 1e140
 # With missing targets, the tasks go on sharing a sparse X if their own copies would have so many
@@ -137,9 +140,22 @@ def _centred_dense(X: Array, group: Array, count: int, weights: Array) -> tuple[
     present, first = np.unique(group, return_index=True)
     means[present] = X[first]
     shares = sp.csr_array((weights / totals[group], (group, np.arange(len(X)))), (count, len(X)))
+    if count > 1 and X.size >= _LARGE and _is_nearly_centred(X, shares):
+        return X, np.zeros(means.shape)
     own = group if count > 1 else 0  # one row of means broadcasts
     means += shares @ (centred := X - means[own])
     return frozen(np.subtract(X, means[own], out=centred)), means
+
+
+def _is_nearly_centred(X: Array, shares: Matrix) -> bool:
+    """Whether no task's mean of a column exceeds half its root mean square.
+
+    Centring would then gain no digit, and cost a copy of X.
+    """
+    by_row, runs = shares.tocsc(), spans(len(X), _LARGE // X.shape[1])
+    with np.errstate(over="ignore", invalid="ignore"):
+        squares = sum(by_row[:, run] @ X[run] ** 2 for run in runs)
+        return bool(np.all(4 * (shares @ X) ** 2 <= squares))
 
 
 def _centred_sparse(X: Matrix, group: Array, count: int, weights: Array) -> tuple[Matrix, Array]:

@@ -14,7 +14,7 @@ from scipy.sparse.linalg import SuperLU, splu
 
 from mtlopt.arrays import Array, Matrix
 from mtlopt.clock import check_time
-from mtlopt.threads import both_blas_pools, one_blas_thread
+from mtlopt.threads import both_blas_pools, one_blas_thread, spans
 from mtlopt.waiting import OnItsThread
 
 # Forming a matrix leaves errors of some hundred roundings. This share of its diagonal keeps it
@@ -27,6 +27,8 @@ _LONG_ORDER = 2000
 # Up to the first order, calling LAPACK for each matrix costs more than its arithmetic. Up to the
 # second, it uses no threads.
 _TINY_ORDER, _SMALL_ORDER = 16, 32
+# So many entries stay in the processor's cache.
+_CACHED = 1 << 17
 
 
 def sparse_ldl(matrix: Matrix, ordering: str = "MMD_AT_PLUS_A") -> SuperLU:
@@ -54,13 +56,15 @@ def inverses(matrices: Array, diagonals: Array) -> Array:
     result = matrices.copy()
     diagonal = np.einsum("tii->ti", result)
     diagonal += np.maximum(diagonals, REGULARIZATION * diagonal)
-    if (factors := _at_once(result)) is not None:
-        return factors.mT @ factors
-    with _threads_for(matrices):
-        for matrix in result:
-            upper = dlauum(_upper_inverse(matrix), overwrite_c=True)[0]
-            np.add(upper, upper.T, out=matrix)
-    diagonal /= 2
+    for run in spans(len(result), _CACHED // max(result.shape[-1] ** 2, 1)):
+        if (factors := _at_once(result[run])) is not None:
+            np.matmul(factors.mT, factors, out=result[run])
+            continue
+        with _threads_for(matrices):
+            for matrix in result[run]:
+                upper = dlauum(_upper_inverse(matrix), overwrite_c=True)[0]
+                np.add(upper, upper.T, out=matrix)
+        diagonal[run] /= 2
     return result
 
 

@@ -33,6 +33,11 @@ class Anderson:
     def reset(self) -> None:
         self._count, self._shortest = -1, math.inf
 
+    def release(self) -> None:
+        """Reset it, and give back the history's memory until it is written again."""
+        self._residual_changes, self._image_changes = np.empty((2, *self._image_changes.shape))
+        self.reset()
+
     def advance(self, point: Array, residual: Array, length: float) -> None:
         """Move `point`, in place. `length` is the residual's norm; the residual is overwritten."""
         if self._count > 0 and not length <= _TOLERATED_GROWTH * self._shortest:

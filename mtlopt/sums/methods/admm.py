@@ -42,6 +42,7 @@ from mtlopt.sums.methods.reductions.unnesting import Unnesting
 from mtlopt.sums.methods.reductions.whitening import Whitening
 from mtlopt.sums.methods.requirements import PositiveSettings, needs_proxes
 from mtlopt.sums.methods.rho_updates import RhoUpdates
+from mtlopt.sums.methods.ridge import forget
 from mtlopt.sums.repair import Proposal
 from mtlopt.threads import serial_if_small
 
@@ -50,6 +51,7 @@ WARM_START = "warm start"
 _NEAR_ZERO = 1e-3  # of a variable's usual size
 _FIRST_INTERVAL = 5  # of iterations on one model of the loss
 _SECONDS_PER_ENTRY = 5e-8  # of the data, in a check
+_LARGE = 500_000  # entries of v
 _OTHER_UNITS = 4  # powers of ten
 # Within so many roundings of v, a residual that is checked this often will fall no further.
 _NOISE, _IDLE_CHECKS = 1e3, 10
@@ -162,8 +164,12 @@ class _State:
         consensus = self._consensus
         copies = [(copy.argument.shape, copy.rho, copy.first_rho) for copy in consensus.copies]
         memory = {"copies": copies, "duals": self._u * consensus.sqrt_rho**2, "length": length}
+        if self._polish and consensus.size > _LARGE:  # this one is likely to be the last
+            self._anderson.release()
         proposal = consensus.proposal(self._z, self._u, self._x)
         proposal = self._polish(proposal, self._z) if self._polish else proposal
+        if consensus.model:  # no other problem has its weights, and the check wants the memory
+            forget(consensus.model.design)
         progress.workspace[WARM_START] = warm_start(memory, proposal.duals)
         yield Note(memory=memory)
         if self._may_be_zero and self._is_near_zero(proposal.x):
@@ -223,16 +229,19 @@ class _Checks:
         gap = memory.get("gap", 0.0) if is_warm and "length" in memory else 0.0
         self._promising = memory["length"] * min(0.7 * progress.tol / gap, 4.0) if gap else 0.0
         self._latest = min(150 if self._is_cold else 40 if self._promising else 8, interval)
-        self._earliest, self._asked, self._polish = 0, 0.0, polish
+        self._earliest, self._asked = 0, 0.0
+        self._polish: Polish | None = None
         self._patience = time.perf_counter() + max(1.0, 10 * seconds)
-        if polish:  # it knows the gap from the residual alone
-            self._latest = min(150, interval)
+        # Where the iterations never touch the rows, a check of many costs dozens of them.
+        self._caution = 0.25 if polish and not polish.is_complete and seconds > 0.1 else 1.0
+        if polish and polish.is_complete:  # it knows the gap from the residual alone
+            self._polish, self._latest = polish, min(150, interval)
 
     def is_promising(self, progress: Progress, count: int, length: float) -> bool:
         if self._polish and not self._earliest:
             return self._polish.is_promising(progress.tol, length)
         if self._is_cold and count == 1:  # from zero, the gap is about the residual's share left
-            self._promising = 2 * progress.tol * length
+            self._promising = 2 * self._caution * progress.tol * length
         return length <= self._promising and count >= self._earliest
 
     def is_due(self, progress: Progress, count: int) -> bool:
@@ -243,7 +252,7 @@ class _Checks:
         return count >= self._latest or self._asked > min(self._patience, progress.deadline)
 
     def made(self, progress: Progress, count: int, length: float) -> None:
-        tol, gap = progress.tol, progress.gap
+        tol, gap = self._caution * progress.tol, progress.gap
         # A gap mostly falls like the residual, and sometimes like its square.
         self._promising = length * min(0.6 * tol / gap, 0.5) ** 0.9 if gap else 0.0
         self._earliest, self._latest = count + 2, count + min(count + 20, self._interval)

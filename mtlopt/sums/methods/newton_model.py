@@ -32,6 +32,8 @@ _MOST_ENTRIES = 50_000_000
 # Where a few matrices X'h X cost less than a prox of every prediction in every iteration. A sparse
 # task's matrix has an overhead of about so many rows.
 _MANY_PREDICTIONS, _FEW_FEATURES, _SPARSE_OVERHEAD = 5000, 150, 200
+# A piecewise quadratic loss has a quick prox, and needs more models.
+_FEWER_FEATURES = 40
 
 
 def has_model(summand: Summand) -> bool:
@@ -50,7 +52,8 @@ def is_worth_a_model(summand: Summand) -> bool:
     assert isinstance(design, Design)
     d, T = design.source
     least = _SPARSE_OVERHEAD if sp.issparse(design.X) else d if design.task is None else 0
-    return d <= _FEW_FEATURES and count >= least * T
+    most = _FEWER_FEATURES if getattr(summand.function, "segments", None) else _FEW_FEATURES
+    return d <= most and count >= least * T
 
 
 class NewtonModel(ThroughDesign):
@@ -72,7 +75,10 @@ class NewtonModel(ThroughDesign):
         self._expand(z, function.gradient(z))
 
     def prepare(self, precisions: list[Array]) -> None:
+        if self._prepared and all(map(np.array_equal, precisions, self._prepared)):
+            return
         super().prepare(precisions)
+        self._prepared = precisions
         self._precision = 2 * self._loss_weight * precisions[0] if precisions else np.inf
 
     def __call__(self, sources: list[Array], target: Array | None) -> list[Array]:
@@ -115,6 +121,7 @@ class NewtonModel(ThroughDesign):
     def _expand(self, z: Array, g: Array) -> None:
         h = np.broadcast_to(self._function.curvature(z), z.shape)
         self._z, self._g, self._weights, self.steps = z, g, h / 2, self.steps + 1
+        self._prepared: list[Array] = []
         self.offset = self._own_offset - z + g / (h + (h == 0))
 
     def _argument(self) -> Array:

@@ -53,13 +53,25 @@ def fusing_graphs(consensus: Consensus) -> list[Graph]:
 
 
 class Polish:
-    """For a consensus that it `suits`."""
+    """For a consensus that it `suits`.
+
+    Attributes:
+        is_complete: Whether the loss can balance any duals. It cannot where a task has too few
+            rows, nor quite on its linear pieces. Then the gap still falls like the residual.
+    """
 
     def __init__(self, consensus: Consensus) -> None:
         loss, fit = consensus.loss, quadratic_loss(consensus)
         assert loss is not None and fit is not None
         self._consensus, self._loss, self._fit, self._objective = consensus, loss, fit, math.inf
         self._others = [s for s in consensus.form.summands if s is not loss.summand]
+        design, function = fit.design, loss.summand.function
+        is_tall = design.task is None or np.all(
+            np.bincount(design.task, minlength=design.source[1]) > design.source[0]
+        )
+        has_pieces = consensus.model is not None and getattr(function, "segments", None)
+        self._is_smooth = all(summand.function.smooth for summand in self._others)
+        self.is_complete = self._is_smooth or bool(is_tall and not has_pieces)
         # A mean would undo a prox's exact rank, and might leave a set.
         may_merge = not any(s.function.spectral or s.function.extended_valued for s in self._others)
         self._fusing = fusing_graphs(consensus) if may_merge else []
@@ -89,7 +101,7 @@ class Polish:
             x[name] = merged(x[name], outer.right, graph.q.of(z) == 0)
         if self._fusing:
             x |= self._fit.refitted(x)
-        if not all(summand.function.smooth for summand in self._others):
+        if not self._is_smooth:
             duals[self._loss.summand.name] = self._balancing(duals)
         return proposal._replace(x=x, duals=duals)
 

@@ -172,6 +172,10 @@ def _gram(X: Matrix, weights: Array) -> Array:
     return X.mT @ X
 
 
+def forget(design: Design) -> None:
+    _kept.pop(design.key, None)
+
+
 def remembered(design: Design, name: str, given: tuple[Array, ...], make: Callable[[], Any]) -> Any:
     """What `make` gave when last asked by this name, if the given arrays are still the same."""
     kept = _kept.setdefault(design.key, {})
