@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mtlopt as mo
+from mtlopt.language import rows
 from mtlopt.sums.methods.polishing import merged
 
 W = mo.Block("W")
@@ -117,3 +118,21 @@ def test_each_cluster_takes_its_mean(seed, by_entry):
         kept.add_edges_from(np.array(graph.edges)[flags].tolist())
         for cluster in map(list, nx.connected_components(kept)):
             assert own[cluster] == pytest.approx(row[cluster].mean())
+
+
+def test_a_path_goes_on_from_each_answer():
+    data, weights = shops(64, 80, 3), [30, 10, 3]
+    path = mo.path(lambda weight: fused(*data, weight), weights)
+    assert [(s.status, s.method) for s in path] == [("optimal", "newton_admm")] * 3
+
+
+@pytest.mark.parametrize("shift", [0.0, 3.0])
+def test_a_large_design_is_copied_only_if_centring_gains(shift, monkeypatch):
+    X, y, task, graph = shops(4, 60, 3)
+    X[task == 2, 1] += shift
+    expected = fused(X, y, task, graph, 2).solve(1e-9)
+    monkeypatch.setattr(rows, "_LARGE", 100)
+    assert (rows._centred_dense(X, task, 4, np.ones(len(X)))[0] is X) == (not shift)
+    found = fused(X, y, task, graph, 2).solve(1e-9)
+    assert found.objective == pytest.approx(expected.objective, rel=2e-9)
+    assert found.predict(X, task) == pytest.approx(expected.predict(X, task), rel=1e-3)

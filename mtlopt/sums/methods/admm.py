@@ -155,8 +155,10 @@ class _State:
             return False
         if self._count < self._model_due and not is_promising:
             return False
-        is_stale = not model.is_close(tol, length)
-        self._model_interval = _FIRST_INTERVAL if is_stale else 2 * self._model_interval
+        is_stale = not model.is_close(tol, length, is_promising)
+        # Each step resets the acceleration, which a hard problem needs more and more.
+        least = max(_FIRST_INTERVAL, model.steps)
+        self._model_interval = least if is_stale else 2 * self._model_interval
         self._model_due = self._count + self._model_interval
         return is_stale
 

@@ -91,18 +91,23 @@ class NewtonModel(ThroughDesign):
         return self._loss_weight * self._inside(self._slopes(z), self._function.gradient(z))
 
     @np.errstate(over="ignore", invalid="ignore")  # a step may overshoot, to inf
-    def is_close(self, tol: float, residual: float) -> bool:
-        """Whether it adds little to the duality gap, and `dual` little to ADMM's residual."""
+    def is_close(self, tol: float, residual: float, is_final: bool) -> bool:
+        """Whether it adds little to the duality gap, and `dual` little to ADMM's residual.
+
+        Before a final proposal that is judged by `tol`, and until then by the residual too.
+        """
         z, function = self._argument(), self._function
         modelled, true = self._slopes(z), function.gradient(z)
         curvatures = np.maximum(2 * self._weights, function.curvature(z))
         gap = np.sum((modelled - true) ** 2 / (2 * curvatures + (curvatures == 0)))
-        if not gap <= _SHARE_OF_GAP * tol * function.value(z) < np.inf:
+        hidden = 0.0 if is_final else residual**2 / self._loss_weight
+        if not gap <= _SHARE_OF_GAP * max(tol * function.value(z), hidden) < np.inf:
             return False
         if not (left := self._inside(modelled, true) - modelled).any():
             return True
         unbalanced = self._loss_weight * self.design.adjoint(left)
-        return bool(np.sum(unbalanced**2 / self._precision) <= (_SHARE_OF_RESIDUAL * residual) ** 2)
+        most = residual * (_SHARE_OF_RESIDUAL if is_final else 1.0)
+        return bool(np.sum(unbalanced**2 / self._precision) <= most**2)
 
     @np.errstate(over="ignore", invalid="ignore")
     def step(self) -> None:
