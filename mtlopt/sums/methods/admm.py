@@ -233,7 +233,10 @@ class _Checks:
         self._latest = min(150 if self._is_cold else 40 if self._promising else 8, interval)
         self._earliest, self._asked = 0, 0.0
         self._polish: Polish | None = None
-        self._patience = time.perf_counter() + max(1.0, 10 * seconds)
+        # The first must also end near the deadline, or it would prove nothing.
+        left = progress.seconds_left
+        wait = min(max(1.0, 10 * seconds), max(left - seconds, left / 2))
+        self._patience = time.perf_counter() + wait
         # Where the iterations never touch the rows, a check of many costs dozens of them.
         self._caution = 0.25 if polish and not polish.is_complete and seconds > 0.1 else 1.0
         if polish and polish.is_complete:  # it knows the gap from the residual alone

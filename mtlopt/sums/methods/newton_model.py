@@ -69,6 +69,7 @@ class NewtonModel(ThroughDesign):
         super().__init__(form, summand, fit, np.ones(()))
         self._function, self._own_offset, self.steps = function, self.offset, 0
         self._loss_weight = summand.weight
+        self._prepared: list[Array] = []
         z = summand.argument(start)
         if function.has_prox and not any(start[name].any() for name in summand.argument.names):
             z = function.each_prox(z, 1.0)  # nearer the data, as a count's logarithm is
@@ -126,7 +127,7 @@ class NewtonModel(ThroughDesign):
     def _expand(self, z: Array, g: Array) -> None:
         h = np.broadcast_to(self._function.curvature(z), z.shape)
         self._z, self._g, self._weights, self.steps = z, g, h / 2, self.steps + 1
-        self._prepared: list[Array] = []
+        self._prepared = []
         self.offset = self._own_offset - z + g / (h + (h == 0))
 
     def _argument(self) -> Array:
