@@ -2,9 +2,7 @@
 
 import math
 import numbers
-import warnings
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from operator import mul
 from typing import Any
@@ -13,12 +11,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array
-from mtlopt.clock import seconds_left, within
 from mtlopt.core.problem import Problem, program_of
 from mtlopt.core.progress_bar import progress_bar
 from mtlopt.core.solution import Solution, as_start, memory_of
 from mtlopt.data.tasks import Tasks
-from mtlopt.errors import LimitWarning
 from mtlopt.language.constraints import box
 from mtlopt.language.losses import squared_loss
 from mtlopt.language.penalty import Penalty
@@ -53,7 +49,6 @@ def path(
     make_problem: Callable[[Any], Problem],
     weights: Iterable[Any],
     *,
-    time_limit: float | None = None,
     progress: bool = False,
     **options: Any,
 ) -> SolutionPath:
@@ -65,45 +60,21 @@ def path(
     Args:
         make_problem: Builds the problem for one weight.
         weights: What to pass to it.
-        time_limit: Seconds for the whole path, which then ends at the weight that it has reached.
         progress: Whether to show a bar on the terminal.
-        **options: For `Problem.solve`.
+        **options: For each `Problem.solve`.
     """
-    weights, solutions = list(weights), SolutionPath()
-    with (
-        within(time_limit),
-        progress_bar("path", len(weights), progress) as line,
-        closing(solved_in_turn(make_problem, weights, **options)) as found,
-    ):
-        for solution in found:
-            solutions.append(solution)
-            line.advance()
-            if time_limit is not None and seconds_left() <= 0:
-                break
-    solutions.weights = tuple(weights[: len(solutions)])
-    if len(solutions) < len(weights) and options.get("warn", True):
-        message = f"the time limit ended the path after {len(solutions)} of {len(weights)} weights"
-        warnings.warn(message, LimitWarning, stacklevel=2)
-    return solutions
-
-
-def solved_in_turn(
-    make_problem: Callable[[Any], Problem],
-    weights: Sequence[Any],
-    start: Any = None,
-    **options: Any,
-) -> Generator[Solution, None, None]:
-    """The solutions of a path. Here every option is for each solve."""
-    latest: list[Solution] = []
-    with reusing():
-        for index, weight in enumerate(weights):
+    weights, start = list(weights), options.pop("start", None)
+    solutions = SolutionPath()
+    solutions.weights = tuple(weights)
+    with reusing(), progress_bar("path", len(weights), progress) as line:
+        for index, weight in enumerate(line.counting(weights)):
             problem = make_problem(weight)
             if index >= 2 and program_of(problem).family == "sum":
-                _, recent = _moving_weight(weights[index - len(latest) : index + 1])
-                start = _extrapolated(latest, recent)
+                _, recent = _moving_weight(weights[: index + 1][-_ORDER - 1 :])
+                start = _extrapolated(solutions[-_ORDER:], recent)
             start = problem.solve(start=start, **options)
-            latest = [*latest, start][-_ORDER:]
-            yield start
+            solutions.append(start)
+    return solutions
 
 
 def _moving_weight(weights: Sequence[Any]) -> tuple[str, Sequence[Any]]:

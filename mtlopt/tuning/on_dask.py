@@ -25,7 +25,7 @@ from mtlopt.data.tasks import Tasks
 from mtlopt.language.loss import Loss, function_of, is_entrywise, is_of_residuals, without_data
 from mtlopt.language.losses import squared_loss
 from mtlopt.models.linked import LINKS
-from mtlopt.path import solved_in_turn
+from mtlopt.path import path
 from mtlopt.sums.partitioned.workers import like_y
 from mtlopt.tuning.builder import Builder
 from mtlopt.tuning.folds import USUAL_FOLDS
@@ -81,7 +81,7 @@ class HashedFold:
 
     def __call__(self, points: list[Point], start: Any) -> Scored:
         build = partial(self.builder.problem, self.training)
-        fits = list(solved_in_turn(build, points, start, **self.solving))
+        fits = path(build, points, start=start, **self.solving)
         scores = held_out_scores(self.scoring, self.losses, fits, self.training, self.test)
         return Scored([SIGNS[self.scoring] * x for x in scores], [x.gap for x in fits], fits[-1])
 

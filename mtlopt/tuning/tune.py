@@ -16,7 +16,7 @@ from mtlopt.data.tasks import Tasks
 from mtlopt.formulations.mixed import RandomEffects
 from mtlopt.language.loss import Loss
 from mtlopt.language.losses import cox_loss
-from mtlopt.path import solved_in_turn
+from mtlopt.path import path
 from mtlopt.tuning.builder import Builder
 from mtlopt.tuning.dead_blocks import dead_blocks
 from mtlopt.tuning.folds import (
@@ -146,7 +146,7 @@ class _Fold:
         def build(point: Point) -> Problem:
             return self.builder.problem(self.training, point, self.train)
 
-        fits = list(solved_in_turn(build, points, start, **self.solving))
+        fits = path(build, points, start=start, **self.solving)
         split = self.train, self.test
         scores = [self.score.sign * self.score.of(fit, self.rows, split) for fit in fits]
         return Scored(scores, [fit.gap for fit in fits], fits[-1])

@@ -162,14 +162,11 @@ def test_a_sparse_blocks_intercept_is_shifted_to_within_its_error(seed):
         assert abs(Fraction(value) - exact) <= Fraction(error)
 
 
-def test_a_time_limit_ends_the_whole_path():
+def test_a_path_has_a_solution_for_every_weight_whatever_its_time_limit():
     fit = mo.squared_loss(mo.Tasks(*classes(d=4)), W)
-    with pytest.warns(LimitWarning) as caught:
+    with pytest.warns(LimitWarning):
         solutions = mo.path(lambda a: mo.Problem(fit + a * mo.l1(W)), [3, 2, 1], time_limit=1e-9)
-    assert "after 1 of 3 weights" in str(caught[-1].message)
-    assert (len(solutions), solutions.weights, solutions[0].status) == (1, (3,), "limit")
-    with pytest.raises(ValueError, match="time_limit"):
-        mo.path(lambda a: mo.Problem(fit + a * mo.l1(W)), [3], time_limit=-1)
+    assert [solution.status for solution in solutions] == ["limit"] * 3
 
 
 @settings(max_examples=60)
