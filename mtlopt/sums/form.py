@@ -90,7 +90,7 @@ class Centring:
             # Piece by piece, since the rounding of their sum would be multiplied by the means.
             for piece in _pieces(self.block):
                 value = np.broadcast_to(piece(x), self.means.shape)
-                used = np.flatnonzero(value.any(axis=1))
+                used = np.flatnonzero(value.any(axis=1) & self.means.any(axis=1))
                 factors.append(sign * self.means[used])  # the other rows add exact zeros
                 values.append(value[used])
                 if not piece.lone:
