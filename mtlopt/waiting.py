@@ -24,7 +24,17 @@ LONG_ENTRIES = 10_000
 _SECONDS_BETWEEN_LOOKS = 0.05
 #: The calls that have not returned. BLAS must not be unloaded under them.
 under_way: set[Future[Any]] = set()
-atexit.register(lambda: wait(under_way.copy()))
+# The threads that hold an object, and what tells each to free it.
+_holders = weakref.WeakKeyDictionary[threading.Thread, SimpleQueue[None]]()
+
+
+@atexit.register
+def _end_threads() -> None:
+    """Python would free what they hold from the main thread, and then exit with an error."""
+    wait(under_way.copy())
+    for thread, released in list(_holders.items()):
+        released.put(None)
+        thread.join()
 
 
 def awaited(
@@ -64,7 +74,11 @@ class OnItsThread:
             released.get()
             held.clear()
 
-        awaited(lambda: held.append(make()), True, free)
+        def hold() -> None:
+            _holders[threading.current_thread()] = released
+            held.append(make())
+
+        awaited(hold, True, free)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_made")(), name)

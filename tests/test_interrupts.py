@@ -49,3 +49,15 @@ def test_ctrl_c_ends_a_reference_solve(solver):
             assert process.wait(60) == 130
         finally:
             process.kill()
+
+
+def test_a_program_that_still_holds_a_large_factor_exits_cleanly():
+    program = """
+import scipy.sparse as sp
+from mtlopt.linalg.cholesky import sparse_ldl
+bands = sp.diags_array([-1.0, -1, 5, -1, -1], offsets=range(-2, 3), shape=(6000, 6000))
+factor = sparse_ldl(bands)
+print("done")
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")
