@@ -34,7 +34,7 @@ SETS: dict[str, tuple[str, dict[str, Any], tuple[str, ...]]] = {
     "warpAR10P": ("warpAR10P/warpAR10P.mat", {}, _OF_CLASSES),
 }
 _FACTORS = 0.001, 1.0, 30.0
-_MODULES = "linear", "coupled"
+_MODULES = "shared_features", "coupled"
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from solvers.contenders import TOL, Score, ours
 from solvers.instances import COUPLINGS
 from solvers.large_cases import LARGE_CASES
 from solvers.measure import Measurement, _climb, measure
+from solvers.pages import RESULTS
+from solvers.raw_problems import sample
 from solvers.results import Result
 from solvers.sources import Sources
 
@@ -116,3 +118,8 @@ def test_each_coupling_of_the_growth_study_certifies(coupling):
 @pytest.mark.parametrize("case", LARGE_CASES, ids=lambda case: case.name)
 def test_each_large_race_certifies_when_tiny(case):
     assert ours.solve(case.instance.builder(Sources(quick=True))(), TOL).gap <= TOL
+
+
+def test_the_raw_study_draws_the_problems_whose_times_are_stored():
+    stored = json.loads((RESULTS / "raw.json").read_text())
+    assert list(map(str, sample(len(stored)))) == list(stored)
