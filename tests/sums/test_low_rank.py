@@ -42,14 +42,14 @@ def test_it_agrees_with_cvxpy(design, loss, extras):
     data = mo.Tasks(given, np.where(seen, Y, np.nan), sample_weight=weights)
     objective = term(data, W, intercept=extras) + 3 * mo.nuclear(W)
     problem = mo.Problem(objective + mo.ridge(W) / 2 if extras else objective)
-    ours = problem.solve(1e-8, "low_rank")
-    assert problem.solve(method="low_rank", start=ours, gradients=1).status == "optimal"
+    ours = problem.solve(1e-8, "factored")
+    assert problem.solve(method="factored", start=ours, gradients=1).status == "optimal"
 
     V, b = cp.Variable((d, T)), cp.Variable((1, T))
     f = X @ V + extras * np.ones((n, 1)) @ b
     cost = cp.sum(cp.multiply(seen * weights[:, None], each(f, Y))) + 3 * cp.normNuc(V)
     best = cp.Problem(cp.Minimize(cost + extras * cp.sum_squares(V) / 2)).solve("CLARABEL")
-    assert (ours.status, ours.method) == ("optimal", "low_rank")
+    assert (ours.status, ours.method) == ("optimal", "factored")
     assert ours.objective == pytest.approx(best, rel=1e-6)
 
 
@@ -66,7 +66,7 @@ def test_with_every_entry_seen_it_shrinks_the_singular_values(d, T, share, expon
     sigma = np.linalg.svd(Y, compute_uv=False)
     kept = np.maximum(sigma - share * sigma[0], 0)
     fit = mo.squared_loss(mo.Tasks(sp.eye_array(d) if is_sparse else np.eye(d), Y), W)
-    ours = mo.Problem(fit + 2 * share * sigma[0] * mo.nuclear(W)).solve(method="low_rank")
+    ours = mo.Problem(fit + 2 * share * sigma[0] * mo.nuclear(W)).solve(method="factored")
     best = np.sum((sigma - kept) ** 2) + 2 * share * sigma[0] * kept.sum()
     assert ours.status == "optimal"
     assert ours.objective == pytest.approx(best, rel=1e-6, abs=0)
@@ -78,7 +78,7 @@ def test_few_entries_seen_counts_and_a_task_without_any():
     Y = np.where(rng.random((90, 60)) < 0.02, rng.poisson(5.0, (90, 60)) + 1, np.nan)
     Y[:, 0] = np.nan
     problem = mo.Problem(mo.poisson_loss(mo.Tasks(sp.eye_array(90), Y), W) + 10 * mo.nuclear(W))
-    ours, other = problem.solve(method="low_rank"), problem.solve(1e-3, "admm")
+    ours, other = problem.solve(method="factored"), problem.solve(1e-3, "admm")
     assert ours.status == "optimal"
     assert other.bound <= ours.objective and ours.bound <= other.objective
 
@@ -88,7 +88,7 @@ def test_a_tiny_weight_recovers_the_matrix_and_its_level():
     M = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 50))
     data = mo.Tasks(sp.eye_array(60), np.where(rng.random(M.shape) < 0.5, M + 7, np.nan))
     problem = mo.Problem(mo.squared_loss(data, W, intercept=level) + 1e-4 * mo.nuclear(W))
-    solution = problem.solve(method="low_rank", gradients=400)
+    solution = problem.solve(method="factored", gradients=400)
     assert solution.status == "optimal"
     np.testing.assert_allclose(solution["W"] + solution["b"], M + 7, atol=1e-3)
 
@@ -99,10 +99,10 @@ def test_auto_certifies_a_large_block_in_one_check_and_no_whole_decomposition(mo
     monkeypatch.setattr(spectral, "spectral_norm", None)
     data = completion(220, 200, 0.3)
     solution = mo.formulations.trace_norm(data, 12).solve()
-    assert (solution.status, solution.method, len(solution.history)) == ("optimal", "low_rank", 1)
+    assert (solution.status, solution.method, len(solution.history)) == ("optimal", "factored", 1)
     assert max(orders) <= 32
     again = mo.formulations.trace_norm(data, 12).solve(1e-5, start=solution, gradients=1)
-    assert again.status == "optimal" and again.method == "low_rank"
+    assert again.status == "optimal" and again.method == "factored"
 
 
 def test_auto_hands_a_high_rank_over_and_passes_a_small_block_by():
@@ -126,7 +126,7 @@ def test_the_time_limit_leaves_the_last_round(monkeypatch, rounds):
     monkeypatch.setattr(steps, "estimate", until_late)
     data = completion(40, 30, 0.5)
     with pytest.warns(mo.LimitWarning, match="the time limit"):
-        solution = mo.formulations.trace_norm(data, 3).solve(method="low_rank")
+        solution = mo.formulations.trace_norm(data, 3).solve(method="factored")
     assert solution["W"].any() == bool(rounds)
 
 
@@ -141,7 +141,7 @@ def test_the_time_limit_leaves_the_last_round(monkeypatch, rounds):
 )
 def test_it_refuses_other_sums(loss, penalty, cause):
     with pytest.raises(ValueError, match=cause):
-        mo.Problem(loss(completion(6, 5, 0.8), W) + penalty).solve(method="low_rank")
+        mo.Problem(loss(completion(6, 5, 0.8), W) + penalty).solve(method="factored")
 
 
 def test_a_factorisation_that_fails_ends_only_its_method(monkeypatch):

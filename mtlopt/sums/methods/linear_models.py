@@ -17,6 +17,8 @@ import scipy.sparse as sp
 
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.core.method import Method, Progress, Steps
+from mtlopt.functions.entrywise import Entrywise
+from mtlopt.functions.function import Function
 from mtlopt.linalg.couplings import DenseKernel, TaskKernel
 from mtlopt.optimize.dual_coordinate_descent import DualCdSettings, dual_cd_points
 from mtlopt.optimize.dual_qp import DualQP
@@ -51,7 +53,7 @@ class DualCoordinateSettings(DualCdSettings, PositiveSettings):
 
 
 def is_large_and_sparse(form: Form) -> bool:
-    is_quadratic = all(summand.function.squares is not None for summand in form.summands)
+    is_quadratic = all(_is_mostly_quadratic(summand.function) for summand in form.summands)
     least = _LARGE_QUADRATIC if is_quadratic else _LARGE_ORDER
     designs = (fit.design for s in form.summands if (fit := as_fit(s.argument)))
     return any(
@@ -59,6 +61,13 @@ def is_large_and_sparse(form: Form) -> bool:
         and min(each.source[0], math.prod(each.target) / each.source[1]) >= least
         for each in designs
     )
+
+
+def _is_mostly_quadratic(function: Function) -> bool:
+    """Or like Huber's loss, whose curvature is one number but in its tails."""
+    if isinstance(function, Entrywise) and function.smooth and function.segments:
+        return function.squares is not None or all(np.isfinite(s).all() for s in function.slopes)
+    return function.squares is not None
 
 
 class _Solve:

@@ -33,7 +33,7 @@ _MOST_ENTRIES = 50_000_000
 # task's matrix has an overhead of about so many rows.
 _MANY_PREDICTIONS, _FEW_FEATURES, _SPARSE_OVERHEAD = 5000, 150, 200
 # A piecewise quadratic loss has a quick prox, and needs more models.
-_FEWER_FEATURES = 40
+_MORE_PREDICTIONS, _FEWER_FEATURES = 50_000, 40
 
 
 def has_model(summand: Summand) -> bool:
@@ -52,8 +52,9 @@ def is_worth_a_model(summand: Summand) -> bool:
     assert isinstance(design, Design)
     d, T = design.source
     least = _SPARSE_OVERHEAD if sp.issparse(design.X) else d if design.task is None else 0
-    most = _FEWER_FEATURES if getattr(summand.function, "segments", None) else _FEW_FEATURES
-    return d <= most and count >= least * T
+    if getattr(summand.function, "segments", None):
+        return d <= _FEWER_FEATURES and count >= max(least * T, _MORE_PREDICTIONS)
+    return d <= _FEW_FEATURES and count >= least * T
 
 
 class NewtonModel(ThroughDesign):

@@ -1,4 +1,4 @@
-"""The rounds of `low_rank`, and the sums that it takes."""
+"""The rounds of the method "factored", and the sums that it takes."""
 
 import math
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ _THIN = 50
 
 @dataclass(frozen=True)
 class Settings(PositiveSettings):
-    """The options of "low_rank".
+    """The options of "factored".
 
     Attributes:
         gradients: No round starts after so many.
@@ -184,6 +184,6 @@ def _low_rank(
     return limit
 
 
-LOW_RANK = Method("low_rank", _low_rank, obstacle, Settings)
+LOW_RANK = Method("factored", _low_rank, obstacle, Settings)
 #: For a table, in which another method follows.
-WHILE_LOW_RANK = Method("low_rank", partial(_low_rank, gives_up=True), obstacle, Settings)
+WHILE_LOW_RANK = Method("factored", partial(_low_rank, gives_up=True), obstacle, Settings)
