@@ -19,7 +19,7 @@ from mtlopt.linalg import tiles
 from mtlopt.linalg.exponential import exponentiate
 from mtlopt.linalg.rounding import UNIT
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
-from mtlopt.machines.methods import sampled_system
+from mtlopt.machines.methods import nystrom, sampled_system
 from mtlopt.machines.methods.common import Dual
 from mtlopt.optimize.time_forecast import TimeForecast
 from mtlopt.subsets.methods.forward import forward_selection
@@ -122,6 +122,18 @@ def test_many_small_tasks_keep_a_low_rank(structure):
     problem = F.frmtl(small(700, 3, 2), kernel=mo.RBF(0.1), structure=structure)
     low, full = solved(problem), solved(problem, method="coordinate")
     assert "pivots" in low.values and low.bound <= full.objective and full.bound <= low.objective
+
+
+@pytest.mark.parametrize(("loss", "bias"), [("squared_hinge", "penalized"), ("logistic", "shared")])
+def test_a_streamed_basis_certifies_from_sampled_equations(loss, bias, monkeypatch):
+    problem = F.kernel_machine(planar_tasks(300), loss, 1, mo.RBF(0.25), bias=bias)
+    stored = solved(problem, method="nystrom")
+    monkeypatch.setattr(nystrom, "MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr(nystrom, "EXAMPLES_PER_COLUMN", 0)
+    monkeypatch.setattr(sampled_system, "EXAMPLES_PER_COLUMN", 3)
+    monkeypatch.setattr(nystrom, "newton_on", None)
+    streamed = solved(problem, method="nystrom")
+    assert streamed.bound <= stored.objective and stored.bound <= streamed.objective
 
 
 def test_a_slow_spectrum_is_foreseen_and_agrees_with_libsvm():

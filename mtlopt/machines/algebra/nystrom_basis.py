@@ -155,7 +155,11 @@ class StoredBasis(NystromBasis):
         return self._explicit.scores(weights)
 
     def adjoint(self, coefficients: Array) -> Array:
-        return self._explicit.adjoint(coefficients)
+        e = self.examples
+        if e.n_tasks * len(rows := np.flatnonzero(coefficients != 0)) > len(e):
+            return self._explicit.adjoint(coefficients)
+        spread = (e.task[rows] == np.arange(e.n_tasks)[:, None]) * coefficients[rows]
+        return np.column_stack([spread @ self._L[rows], e.constant * spread.sum(axis=1)])
 
     def columns(self, rows: Array) -> Array:
         return self._L[rows]

@@ -1,7 +1,7 @@
 """A kernel machine's algorithms. Each runs alone, and only the tables of `auto.py` join them.
 
 nystrom.py         "nystrom": Newton's method at a growing rank. Uses pivots.py, remainder.py,
-                   sampled_system.py and, for a tree's small subtrees, blocks.py
+                   budget.py, sampled_system.py and, for small subtrees, blocks.py
 decomposition.py   "decomposition": coordinate descent on working sets of the dual. Uses
                    subproblem.py, projected_newton.py and score_cache.py
 kernel_ridge.py    "direct": one linear system

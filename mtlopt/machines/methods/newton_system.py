@@ -1,10 +1,13 @@
 """Newton's equations (I + G M) D = B. Here G is block diagonal: each task's features' Gram matrix.
 
 They are solved by elimination along a tree, as one dense system, or by conjugate gradients: the
-first of these that applies and fits in memory. A free bias leaves by its Schur complement.
+first of these that applies and fits in memory. Where a kink leaves only a few examples any
+curvature, Woodbury's identity reduces them to a system in those.
+A free bias leaves by its Schur complement.
 """
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,6 +23,7 @@ from mtlopt.machines.methods.tree_elimination import equilibrated_solve, tree_so
 _MOST_DENSE_UNKNOWNS = 2_500
 _MOST_GRAM_FEATURES = 4_000
 _MOST_CG_STEPS = 500
+_MOST_FEW_TASKS = 256
 # With this many weights for each example, the examples are less work than the Gram matrices.
 _THIN = 4
 # The repair removes this share of an ill-conditioned column's sum at no cost that matters.
@@ -70,6 +74,9 @@ class NewtonSystem:
         self._grams: Array | None = None
         if keeps_grams(features, memory):
             self._grams = np.zeros((M.n_tasks, size, size))
+        # On long columns the identity would cancel, but a Nystrom basis has none.
+        is_tame = dual.is_kinked and not e.is_linear and M.n_tasks <= _MOST_FEW_TASKS
+        self._most_few = int(2 * size * M.n_tasks ** (1 / 3)) if is_tame else -1
         self._is_dense = has_direct_solve(M, size) and 16 * (M.n_tasks * size) ** 2 <= memory
 
     def adjoint(self, x: Array) -> Array:
@@ -94,12 +101,17 @@ class NewtonSystem:
     def direction(
         self, h: Array, rho: float, g: Array, x_sum: float, accuracy: float
     ) -> tuple[Array, float]:
-        h = rho * self._update(h, accuracy)
+        if np.count_nonzero(h) <= self._most_few:
+            h = rho * h
+            solve = partial(self._by_woodbury, h)
+        else:
+            h = rho * self._update(h, accuracy)
+            solve = partial(self._solve, rho)
         if not self.free_bias:
-            return self._solve([g], rho, accuracy)[0], 0.0
+            return solve([g], accuracy)[0], 0.0
         border, is_noisy = self._features.adjoint(h), self._noise.any()
         # A long column far from zero is nearly a bias itself, and leaves a tiny complement.
-        D, response = self._solve([g, border], rho, accuracy / (1e6 if is_noisy else 10))
+        D, response = solve([g, border], accuracy / (1e6 if is_noisy else 10))
         image, corner = self.M @ response, float(h.sum()) or rho * float(self._dual.cost.min())
         if is_noisy and h.any():  # the same as below, but nothing cancels
             schur = float(h @ (1 - self.scores(image)) ** 2 + np.vdot(image, response))
@@ -107,6 +119,19 @@ class NewtonSystem:
             schur = max(corner - float(np.vdot(image, border)), 16 * EPSILON * corner)
         d = (x_sum - float(np.vdot(image, g))) / schur
         return D - d * response, d
+
+    def _by_woodbury(self, h: Array, rhs: list[Array], accuracy: float) -> list[Array]:
+        """D = B - F' inv(I + F M F') F M B, for the rows F of G = F'F."""
+        rows = np.flatnonzero(h > 0)
+        F, task = (
+            self._features.weighted_stack(rows[None], h)[0],
+            self._features.examples.task[rows],
+        )
+        matrix = F @ F.T * self.M.matrix[task][:, task] + np.eye(len(rows))
+        scores = np.stack([np.einsum("ij,ij->i", F, (self.M @ B)[task]) for B in rhs], axis=1)
+        is_own = task == np.arange(self.M.n_tasks)[:, None]
+        solved = np.linalg.solve(matrix, scores).T
+        return [B - (is_own * each) @ F for B, each in zip(rhs, solved, strict=True)]
 
     def _update(self, weight: Array, accuracy: float) -> Array:
         """Take the examples' curvatures, within `accuracy`, and return them as they are held."""
@@ -125,7 +150,7 @@ class NewtonSystem:
         self._features.add_grams(grams, moved[change[moved] < 0], sizes, -1)
         return self._weight
 
-    def _solve(self, rhs: list[Array], rho: float, accuracy: float) -> list[Array]:
+    def _solve(self, rho: float, rhs: list[Array], accuracy: float) -> list[Array]:
         """D for each B in `rhs`, with G multiplied by rho."""
         # Where rounding has swallowed the identity, conjugate gradients still descend.
         with suppress(np.linalg.LinAlgError):

@@ -11,14 +11,14 @@ one that makes their sum least. On a tree of many tasks, the small subtrees keep
 
 import math
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from mtlopt.arrays import Array, dense
-from mtlopt.clock import OutOfTimeError, until
+from mtlopt.clock import OutOfTimeError
 from mtlopt.core.method import OUT_OF_TIME, Progress, Steps
 from mtlopt.linalg.couplings import TreeKernel
 from mtlopt.machines.algebra.examples import Examples
@@ -27,6 +27,7 @@ from mtlopt.machines.algebra.nystrom_basis import NystromBasis, StoredBasis
 from mtlopt.machines.algebra.split import Split
 from mtlopt.machines.form import Blocks, Machine, Proposal
 from mtlopt.machines.methods.blocks import SMALL_BLOCK, BlockDual, dominance, small_subtrees
+from mtlopt.machines.methods.budget import Budget
 from mtlopt.machines.methods.common import Dual, MachineSettings, machine_method, starting_dual
 from mtlopt.machines.methods.linear_kernel import newton_on
 from mtlopt.machines.methods.newton_system import gram_bytes, keeps_grams
@@ -39,31 +40,28 @@ from mtlopt.machines.methods.pivots import (
 from mtlopt.machines.methods.remainder import SMALLEST_GROUP, Remainder
 from mtlopt.machines.methods.sampled_system import EXAMPLES_PER_COLUMN, SampledSystem
 from mtlopt.optimize.primal_newton import Iterate, NewtonSettings, newton_steps
-from mtlopt.optimize.time_forecast import TimeForecast
 
 #: On fewer examples, trying a low rank costs little more than a forecast.
 LEAST_FORECAST = 2_000
 # From so many, decomposition may never end, so a split's answer is worth having, proved or not.
 _LONG_DECOMPOSITION = 50_000
 _SPLIT_LENIENCE, _MANY_PIVOTS = 30, 1_000
-# What a check does with vectors costs about as much as so many kernel values an example,
-_VALUES_PER_EXAMPLE = 100
-# and what it does with a split's blocks so many more.
-_VALUES_PER_BLOCKED_EXAMPLE = 1_200
 # About how many passes over a basis a solve costs, with its check: if smooth, and with kinks.
 _PASSES, _KINKED_PASSES = 8, 20
 # A trial of a basis has at least so many examples, or costs this share of a pass.
 _LEAST_TRIAL, _TRIAL_SHARE, _FLOPS_PER_VALUE = 1_000, 0.03, 100
 # The share of the tolerance that the forecast may fill.
 _MARGIN = 0.7
+# A split's basis is coarse, so some is kept for the model's own shape, which is not yet known.
+_FIRST_SPLIT_MARGIN = 0.45
 # Pivots that have been chosen are dropped only if the charge could be so many times greater.
 _CAUTION = 6.0
 # A rank so many times the last one's is first approached at their geometric mean.
 _LONG_STRIDE = 6
+# On fewer examples, a step is hardly cheaper in a narrower span.
+_LONG_PASS = 10_000
 # The model takes only the pivots that it needs, if they are under this share.
 _WORTH_NARROWING = 0.8
-# The seconds past the limit at which a check may be planned to end.
-_GRACE = 0.25
 
 
 @dataclass(frozen=True)
@@ -151,7 +149,7 @@ class _Rounds:
         settings: NystromSettings,
     ) -> None:
         self.machine, self.progress, self.settings = machine, progress, settings
-        self.time = TimeForecast(machine.examples.kernel, machine.examples.X, progress)
+        self.time = Budget(machine.examples, split, progress)
         self.x, self.rank, self.is_late = starting_dual(machine, progress), 0, False
         self._split, self._most, self._rng = split, most, np.random.default_rng(0)
         self._examples = machine.examples if split is None else split.upper
@@ -172,9 +170,9 @@ class _Rounds:
     def _widen(self) -> Generator[Proposal, None, None]:
         e, settings = self._examples, self.settings
         rank = min(settings.first_rank, self._most)
-        self._require_time(rank, passes=4)
+        self.time.require(rank, passes=4)
         candidates = self._rng.choice(len(e), min(len(e), 4 * rank), replace=False)
-        with self._in_time(rank):
+        with self.time.until_check(rank):
             self._widest = NystromBasis(e, greedy_pivots(e, candidates, rank))
             basis = self._kept(len(self._widest.pivots))
             self._remainder = Remainder(basis, self._rng)
@@ -182,13 +180,15 @@ class _Rounds:
                 self._dual = BlockDual(self.machine, self._split, self.progress.tol * 1e-4)
         iterate = yield from self._solve_in(basis, settings.rough_gap)
         for count in range(settings.max_rounds):
-            with self._in_time(self.rank):
-                plan = self._planned(2 * _MARGIN * self.progress.tol * iterate.objective)
+            with self.time.until_check(self.rank):
+                margin = _MARGIN if count or self._split is None else _FIRST_SPLIT_MARGIN
+                plan = self._planned(2 * margin * self.progress.tol * iterate.objective)
             if plan is None:
                 self.progress.workspace["dual"] = self.x
                 return
             rank = len(self._widest.pivots)
-            if not count and self._is_streamed(rank) and plan.model_rank < _WORTH_NARROWING * rank:
+            is_costly = not count and self._split is None and self._is_streamed(rank)
+            if is_costly and plan.model_rank < _WORTH_NARROWING * rank:
                 rank = max(plan.model_rank, self.rank)
             if rank > _LONG_STRIDE * self.rank:
                 between = self._kept(math.isqrt(rank * self.rank))
@@ -211,7 +211,9 @@ class _Rounds:
             trial = remainder.tried(basis, x, int(count))
             charge, usual = remainder.charge(x), self._usual_group(x, rank)
             if charge.group_size(allowed) <= usual:
-                sizes = charge.group_size(allowed, _CAUTION * trial.shares)
+                # With kinks, other examples will have an x, and to start again is costly.
+                caution = _CAUTION if self.machine.loss.smooth else _CAUTION**2
+                sizes = charge.group_size(allowed, caution * trial.shares)
                 costs = self._passes * np.arange(1, rank + 1) + sizes * np.mean(x != 0) / 2
                 costs[: self.rank - 1] = math.inf
                 best = int(np.argmin(costs)) if costs.min() < math.inf else rank - 1
@@ -227,7 +229,7 @@ class _Rounds:
             ):
                 return None
             wanted = min(self._most, settings.next_rank(rank, after, enough))
-            self.is_late = wanted > rank and not self._has_time(wanted, self._passes)
+            self.is_late = wanted > rank and not self.time.has(wanted, self._passes)
             if wanted <= rank or self.is_late:
                 return _Plan(False, rank)
             if not len(new := more_pivots(basis, trial, wanted - rank, self._rng)):
@@ -243,13 +245,19 @@ class _Rounds:
         for step, iterate in enumerate(self._iterates(basis), start=1):
             z = None if self._dual is None else self._dual.z
             self.x, self.rank, self._solved = iterate.x, len(basis.pivots), (basis, iterate, z)
-            if not is_proposed:
-                if iterate.gap <= rough_gap:
-                    break
+            if step % settings.steps_per_check == 0 and self.progress.is_traced:
+                yield self._proposal(SMALLEST_GROUP)
+            if rough_gap and iterate.gap > max(rough_gap, tol):
                 continue
+            if not is_proposed:
+                break
             unit = 2 * (iterate.objective or 1.0)
+            if iterate.gap <= tol and self._is_streamed(self.rank):  # where a check is costly
+                self._remainder.extrapolate(iterate.x, iterate.U)
             usual, charge = self._usual_group(iterate.x, rank), self._remainder.charge(iterate.x)
-            largest = self._affordable_group(rank, 4 * usual if rough_gap else charge.longest)
+            largest = self.time.affordable_group(
+                self.x, rank, 2 * usual if rough_gap else charge.longest
+            )
             spare, tried = _MARGIN * (tol - iterate.gap), 0.0
             # A Newton step is cheaper than groups that are large only for want of it.
             most = largest if iterate.gap <= tol / 4 else min(largest, 2 * SMALLEST_GROUP)
@@ -261,17 +269,15 @@ class _Rounds:
                 excess = (self.progress.gap - iterate.gap) / forecast
                 self._remainder.correction *= min(max(excess, 1.5), 100)
                 charge = self._remainder.charge(iterate.x)
-                if (
-                    self.rank < rank and self._remainder.correction > _CAUTION**2
-                ):  # it may be the model that lacks pivots
+                # It may be the model that lacks pivots.
+                if self.rank < rank and self._remainder.correction > _CAUTION:
                     return iterate
-            # Kinks take many steps to resolve, and a wider span would undo them.
-            likely = settings.likely_missed if self.machine.loss.smooth else math.inf
+            # Steps here spare some in a wider span, but that would undo the resolving of kinks.
+            is_worth = self.machine.loss.smooth and len(self.x) >= _LONG_PASS
+            likely = settings.likely_missed if is_worth else math.inf
             enough = max(min(likely * (charge.at(largest) / unit or tol), rough_gap), tol / 10)
             if iterate.gap <= enough and charge.group_size(_MARGIN * tol * unit) > largest:
                 break
-            if step % settings.steps_per_check == 0 and self.progress.is_traced:
-                yield self._proposal(SMALLEST_GROUP)
         if not rough_gap:
             yield self._proposal(usual)
         return iterate
@@ -294,8 +300,8 @@ class _Rounds:
         else:
             iterates = newton_on(machine, basis, start, memory, self.settings)
         while True:
-            self._require_time(len(basis.pivots), passes=2)
-            with self._in_time(len(basis.pivots)):
+            self.time.require(len(basis.pivots), passes=2)
+            with self.time.until_check(len(basis.pivots)):
                 iterate = next(iterates, None)
             if iterate is None:
                 return
@@ -311,13 +317,15 @@ class _Rounds:
             return Proposal(iterate.x, np.column_stack([on_columns, raw[:, -1]]))
         if not self.is_late:
             raw, basis = self._widest.widened(raw), self._widest
-        groups = self._remainder.groups(iterate.x, self._affordable_group(len(basis.pivots), size))
+        groups = self._remainder.groups(
+            iterate.x, self.time.affordable_group(self.x, len(basis.pivots), size)
+        )
         blocks = None if self._split is None or z is None else Blocks(self._split.is_exact, z)
         return Proposal(iterate.x, raw, basis.pivots, groups=groups, blocks=blocks)
 
     def _kept(self, rank: int) -> NystromBasis:
         """The basis of so many leading pivots, to solve in."""
-        with self._in_time(self.rank):
+        with self.time.until_check(self.rank):
             basis = self._widest.leading(rank)
             return basis if self._is_streamed(rank) else StoredBasis(basis)
 
@@ -330,29 +338,6 @@ class _Rounds:
     def _usual_group(self, x: Array, rank: int) -> float:
         """The size at which the groups cost half as much as the passes."""
         return max(self._passes * rank * len(x) / (int(np.count_nonzero(x)) or 1), SMALLEST_GROUP)
-
-    def _affordable_group(self, rank: int, size: float) -> float:
-        while size > SMALLEST_GROUP and not self.time.allows(self._check_values(rank, size)):
-            size *= 0.8
-        return max(size, SMALLEST_GROUP)
-
-    def _check_values(self, rank: int, size: float = SMALLEST_GROUP) -> float:
-        others = _VALUES_PER_EXAMPLE + (0 if self._split is None else _VALUES_PER_BLOCKED_EXAMPLE)
-        return len(self.x) * (rank + others) + np.count_nonzero(self.x) * size / 2
-
-    def _has_time(self, rank: int, passes: int) -> bool:
-        """For so many passes over the columns, a factorisation, and then a check."""
-        values = passes * len(self.x) * rank + self._check_values(rank)
-        flops = 3 * min(self._examples.n_tasks * rank, 4 * len(self.x)) * rank**2
-        return self.progress.seconds_left > 0 and self.time.allows(values, flops)
-
-    def _require_time(self, rank: int, passes: int) -> None:
-        if not self._has_time(rank, passes):
-            raise OutOfTimeError
-
-    def _in_time(self, rank: int) -> AbstractContextManager[None]:
-        """Work within it is dropped as soon as only the time for a check is left."""
-        return until(self.progress.deadline + _GRACE - self.time.seconds(self._check_values(rank)))
 
 
 def _affordable_rank(examples: Examples, memory: float) -> int:

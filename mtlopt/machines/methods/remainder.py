@@ -8,13 +8,15 @@ m at a time, so the charge is about
 
 where q is the length of each task's x_i d_i, and s the sum of their sizes. The distances cost r^2
 each. So all are measured only for the first few pivots, and a stratified sample updates them.
+
+The signs are not quite random, since x also has the model's own smooth shape. No grouping removes
+that part, which is extrapolated from the model's weights on its last pivots.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from mtlopt.arrays import Array
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
@@ -29,19 +31,20 @@ _BLUR = 0.3
 _BLURRED = 1.3
 # The check's allowance for rounding, in units of the basis's own times (sum_i |x_i|)^2.
 _ROUNDING = 3.0
+_WINDOWS = (0.64, 0.8), (0.8, 1.0)
 
 
 class Charge(NamedTuple):
     """The forecast for one x.
 
     Attributes:
-        rounding: What neither pivots nor groups remove.
+        fixed: What no groups remove: rounding, and the model's own shape.
         longest: The size at which each task is one group.
     """
 
     whole: float
     parted: float
-    rounding: float
+    fixed: float
     longest: int
 
     def at(self, size: float) -> float:
@@ -50,8 +53,8 @@ class Charge(NamedTuple):
         return (math.sqrt(self.whole) + math.sqrt(self.parted / size)) ** 2
 
     def usable(self, allowed: float) -> float:
-        """What rounding leaves of an allowance. Its forecast is too rough to give up on."""
-        return max(allowed - self.rounding, allowed / 8)
+        """What `fixed` leaves of an allowance. Its forecast is too rough to give up on."""
+        return max(allowed - self.fixed, allowed / 8)
 
     def group_size(self, allowed: float, share: Array | float = 1.0) -> Array:
         """The least that keeps a share of the charge within `allowed`; infinite if none does."""
@@ -90,6 +93,7 @@ class Remainder:
     def __init__(self, basis: NystromBasis, rng: np.random.Generator) -> None:
         self._examples, self._rng, self.correction = basis.examples, rng, 1.0
         self._rounding, self._diagonal = basis.rounding, np.abs(basis.examples.kernel_diagonal)
+        self._shape = 0.0  # that part of the charge, as a share of `parted`
         self.measure(basis)
         self.first = self.distances.copy()
         self._least = np.sqrt(basis.jitter * self._diagonal + np.finfo(float).tiny)
@@ -103,12 +107,25 @@ class Remainder:
     def charge(self, x: Array) -> Charge:
         e, sizes = self._examples, np.abs(x)
         form, terms = e.task_kernel.absolute_form, sizes * self.distances
+        whole, parted = form(np.sqrt(e.task_sums(terms * terms))), form(e.task_sums(terms))
+        rounding = _ROUNDING * self._rounding * form(e.task_sums(sizes * np.sqrt(self._diagonal)))
         return Charge(
-            self.correction * form(np.sqrt(e.task_sums(terms * terms))),
-            self.correction * _BLURRED * form(e.task_sums(terms)),
-            _ROUNDING * self._rounding * form(e.task_sums(sizes * np.sqrt(self._diagonal))),
+            self.correction * whole,
+            self.correction * _BLURRED * parted,
+            rounding + self._shape * parted,
             int(e.task_sums(1.0 * (x != 0)).max()),
         )
+
+    def extrapolate(self, x: Array, U: Array) -> None:
+        """From a solution, as if the squared weights on further pivots fell geometrically."""
+        e, rank = self._examples, U.shape[1] - 1
+        squares = np.sum(U * (e.task_kernel @ U), axis=0)
+        before, last = (squares[int(rank * a) : int(rank * b)].sum() for a, b in _WINDOWS)
+        parted = e.task_kernel.absolute_form(e.task_sums(np.abs(x) * self.distances))
+        if before > 0 and parted > 0:
+            ratio = min(last / before, 0.5)
+            # The tail is at most all that is missed, as it is where the pivots span everything.
+            self._shape = min(last * ratio / (1 - ratio) / parted, 1.0)
 
     def groups(self, x: Array, size: float) -> Array:
         """Labels for groups of at most that size. The examples with no x have the label 0."""
@@ -146,12 +163,12 @@ class Remainder:
         self.distances, self._rounding = self.distances * np.sqrt(ratios)[stratum], basis.rounding
         self.distances[rows] = np.sqrt(measured)
         # Without the later pivots, a stratum's mean square would be larger by their columns'.
-        steps = np.c_[squares[:, 1:], measured]
-        sums = sp.csr_array((weights, (own, np.arange(len(rows))))) @ steps
+        squares[:, :-1], squares[:, -1] = squares[:, 1:], measured
+        sums = (weights * (own == np.arange(len(after))[:, None])) @ squares
         sums = np.cumsum(sums[:, ::-1], axis=1)[:, ::-1]
-        roots = np.sqrt(np.bincount(own, weights)[:, None] * sums).sum(axis=0)
+        roots = np.sqrt(np.bincount(own, weights, len(after))[:, None] * sums).sum(axis=0)
         # Tasks' residuals are as if independent, so M's diagonal weighs them.
         variances = self._examples.task_kernel.rough_diagonal[self._examples.task[rows]]
-        wholes = np.cumsum(((variances * x[rows] ** 2 / chance[rows]) @ steps)[::-1])[::-1]
+        wholes = np.cumsum(((variances * x[rows] ** 2 / chance[rows]) @ squares)[::-1])[::-1]
         stakes, shares = weights * np.sqrt(measured), (roots / roots[-1]) ** 2
         return Trial(rows, columns, residual, stakes, shares, wholes)
