@@ -26,6 +26,7 @@ from mtlopt.data.generators import related_tasks
 from mtlopt.effects import as_terms, posteriors
 from mtlopt.errors import LimitWarning
 from mtlopt.linalg import cholesky
+from mtlopt.sums.repair import Repair
 from mtlopt.tuning.trials import Scored, best_of, cross_validate
 
 DATA = related_tasks(n_tasks=4, n_rows=12, n_features=3)
@@ -180,6 +181,21 @@ def test_the_driver_leaves_time_for_a_slow_check(monkeypatch):
 
     assert drive(iterate, judge, Progress(1e-6, 36)).limit == "the time limit"
     assert 35 <= now[0] <= 37
+
+
+@pytest.mark.parametrize(("seconds", "has_bound"), [(0.1, True), (1.5, False)])
+def test_duals_whose_check_would_be_late_are_given_up(seconds, has_bound, monkeypatch):
+    problem, now, repair = F.multi_task_lasso(DATA, 3), [0.0], Repair._duals
+
+    def slowly(*arguments):
+        now[0] += seconds
+        return repair(*arguments)
+
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(Repair, "_duals", slowly)
+    solution = problem.solve(time_limit=1, warn=False)
+    assert (solution.bound > 0) == has_bound
+    assert solution.objective == pytest.approx(problem.value(solution))
 
 
 def test_an_interrupted_fit_leaves_the_earlier_one_whole(monkeypatch):

@@ -100,8 +100,8 @@ def records_of(
             proposed = time.perf_counter() - loading_seconds()
             with due_by(unloaded + loading_seconds() + _GRACE):
                 latest = judge(step)
-            # The last check will take about as long as this one, and must end within the grace.
-            early = max(time.perf_counter() - loading_seconds() - proposed - _GRACE, 0.0)
+            # The last check takes about as long as this one, and must end well within the grace.
+            early = max(time.perf_counter() - loading_seconds() - proposed - _GRACE / 2, 0.0)
             lower = max(outcome.best, latest, key=lambda each: each.bound)
             best, latest = repriced(outcome.best, lower), repriced(latest, lower)
             _refuse_contradiction(best, latest)

@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mtlopt.arrays import Array, preview
-from mtlopt.clock import dropped_when_due
+from mtlopt.clock import check_time, dropped_when_due, seconds_left
 from mtlopt.errors import InfeasibleError
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.rounding import gamma
@@ -48,6 +48,9 @@ _MARGINS = 1e-11, 1e-10, 1e-8, 1e-7
 _RETRACTIONS = 12
 
 Plan = tuple[Allocation, Projection]
+
+# With fewer seconds left than this, duals that took long to repair are given up.
+_NEARLY_DUE = 0.5
 
 
 class Conflict(InfeasibleError):
@@ -130,8 +133,13 @@ class Repair:
 
     def duals(self, x: Point, given: Point) -> Witness:
         """Duals that sum to zero and lie in their domains, as nearly as can be managed."""
+        before = seconds_left()
         with dropped_when_due():
-            return self._duals(x, given)
+            check_time()
+            witness, left = self._duals(x, given), seconds_left()
+            # Their check takes about as long as their repair, and cannot be cut short.
+            if left > _NEARLY_DUE or before - left < left + _NEARLY_DUE / 2:
+                return witness
         return Witness({})
 
     def _duals(self, x: Point, given: Point) -> Witness:
