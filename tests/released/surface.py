@@ -6,7 +6,6 @@ At a release, `python -m tests.released.surface` rewrites the record that later 
 import dataclasses
 import inspect
 import json
-import pkgutil
 import re
 from pathlib import Path
 
@@ -43,9 +42,13 @@ def members(kind):
     return found
 
 
-def described(path):
+def named(path):
     module, _, name = path.rpartition(".")
-    thing = getattr(pkgutil.resolve_name(module + ":"), name)
+    return getattr(__import__(module, fromlist=[name]), name)
+
+
+def described(path):
+    thing = named(path)
     takes_arguments = callable(thing) and not (
         inspect.isclass(thing) and issubclass(thing, str | Exception)
     )
@@ -65,5 +68,6 @@ def flags():
 
 if __name__ == "__main__":
     paths = re.findall(r"^::: (\S+)", (HERE.parents[1] / "docs" / "api.md").read_text(), re.M)
+    paths = [path for path in paths if not inspect.ismodule(named(path))]
     names = ",\n".join(f"{json.dumps(path)}: {json.dumps(described(path))}" for path in paths)
     RECORD.write_text(f'{{"flags": {json.dumps(flags())},\n"names": {{\n{names}\n}}}}\n')
