@@ -48,7 +48,8 @@ class NystromBasis(Features):
         self.kernel_rounding = examples.kernel.rounding(examples.X, anchors)
         self.rounding = self.kernel_rounding + gamma(4 * math.sqrt(rank) + 4)
         # The check charges each group for its combination's rounding, so many need shorter ones.
-        self.jitter = self.rounding * min(max(math.sqrt(len(examples)) / 10, 1), 100)
+        factor = min(max(math.sqrt(len(examples)) / 10, 1), 100)
+        self.jitter = factor * (self.rounding + examples.task_kernel.rounding)
         self.lengths = np.sqrt(np.abs(examples.kernel_diagonal[pivots]))
         self.gram: Array = np.empty((rank, rank))
         self.inverse: Array = np.zeros((rank, rank))
@@ -100,6 +101,12 @@ class NystromBasis(Features):
         self.products(None, None, subtract)
         # A negative entry can only be rounding, and shows its size.
         return np.abs(residual)
+
+    def scores(self, weights: Array) -> Array:
+        used = np.flatnonzero(weights[:, :-1].any(axis=0))
+        if len(used) and (count := int(used[-1]) + 1) < len(self.pivots) / 2:  # a warm start
+            return self.leading(count).scores(weights[:, [*range(count), -1]])
+        return super().scores(weights)
 
     def raw_weights(self, weights: Array) -> Array:
         return np.column_stack([weights[:, :-1] @ self.inverse, weights[:, -1]])

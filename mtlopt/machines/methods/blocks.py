@@ -26,14 +26,18 @@ from mtlopt.machines.algebra.features import Features
 from mtlopt.machines.algebra.split import Split, Stack, times
 from mtlopt.machines.form import Machine
 from mtlopt.machines.methods.common import Dual
+from mtlopt.machines.methods.pivots import RankSettings, may_suffice
 from mtlopt.threads import mapped
 
 # With fewer small tasks, or fewer examples, a Gram matrix for each task is as quick.
 _FEWEST_TASKS, _FEWEST_EXAMPLES = 32, 1_000
 # Under so many, the blocks must also hold all but a small part of G.
-_MANY_TASKS, _LEAST_DOMINANCE = 256, 16
-#: Blocks cost their squared size for each example, so the larger limit is for slow spectra.
-SMALL_BLOCK, LARGE_BLOCK = 64, 512
+_MANY_TASKS = 256
+#: They do from this `dominance`.
+STIFF = 16
+# Blocks cost their squared size for each example, so the larger are for spectra that need many
+# pivots.
+_SMALL_BLOCK, _LARGE_BLOCK, _MANY_PIVOTS = 64, 512, 1_000
 # An entry of B and one of the inverse, with their padding.
 _BYTES_PER_ENTRY = 20
 _MOST_STEPS, _MOST_LINE_STEPS = 200, 60
@@ -46,7 +50,7 @@ _STALE = 0.05
 Derivatives = Callable[[Array, Array], tuple[Array, Array]]
 
 
-def small_subtrees(examples: Examples, memory: float, most: int = LARGE_BLOCK) -> Split | None:
+def small_subtrees(examples: Examples, memory: float, most: int = _LARGE_BLOCK) -> Split | None:
     """The split with the largest blocks that fit in memory, up to `most`, if it is worth having."""
     M, T = examples.task_kernel, examples.n_tasks
     is_large = T >= _FEWEST_TASKS and len(examples) >= _FEWEST_EXAMPLES
@@ -63,9 +67,20 @@ def small_subtrees(examples: Examples, memory: float, most: int = LARGE_BLOCK) -
         blocks = sizes[is_exact & ~is_exact[M.parent]]
         if _BYTES_PER_ENTRY * int(blocks @ blocks) <= memory:
             split = Split(examples, is_exact)
-            return split if T >= _MANY_TASKS or dominance(split) >= _LEAST_DOMINANCE else None
+            return split if T >= _MANY_TASKS or dominance(split) >= STIFF else None
         most = 3 * most // 4
     return None
+
+
+def chosen_split(
+    examples: Examples, tol: float, settings: RankSettings, memory: float
+) -> Split | None:
+    """Large blocks, only where their nodes would need many pivots."""
+    split = small_subtrees(examples, memory)
+    if split is None or all(stack.rows.shape[1] <= _SMALL_BLOCK for stack in split.stacks):
+        return split
+    is_smooth = may_suffice(examples, _MANY_PIVOTS, tol, settings)
+    return small_subtrees(examples, memory, _SMALL_BLOCK) if is_smooth else split
 
 
 def dominance(split: Split) -> float:

@@ -21,18 +21,18 @@ from mtlopt.arrays import Array, dense
 from mtlopt.clock import OutOfTimeError
 from mtlopt.core.method import OUT_OF_TIME, Progress, Steps
 from mtlopt.linalg.couplings import TreeKernel
-from mtlopt.machines.algebra.examples import Examples
 from mtlopt.machines.algebra.features import MOST_KEPT_BYTES
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis, StoredBasis
 from mtlopt.machines.algebra.split import Split
 from mtlopt.machines.form import Blocks, Machine, Proposal
-from mtlopt.machines.methods.blocks import SMALL_BLOCK, BlockDual, dominance, small_subtrees
+from mtlopt.machines.methods.blocks import STIFF, BlockDual, chosen_split, dominance
 from mtlopt.machines.methods.budget import Budget
 from mtlopt.machines.methods.common import Dual, MachineSettings, machine_method, starting_dual
 from mtlopt.machines.methods.linear_kernel import newton_on
-from mtlopt.machines.methods.newton_system import gram_bytes, keeps_grams
+from mtlopt.machines.methods.newton_system import keeps_grams
 from mtlopt.machines.methods.pivots import (
     RankSettings,
+    affordable_rank,
     greedy_pivots,
     may_suffice,
     more_pivots,
@@ -45,7 +45,8 @@ from mtlopt.optimize.primal_newton import Iterate, NewtonSettings, newton_steps
 LEAST_FORECAST = 2_000
 # From so many, decomposition may never end, so a split's answer is worth having, proved or not.
 _LONG_DECOMPOSITION = 50_000
-_SPLIT_LENIENCE, _MANY_PIVOTS = 30, 1_000
+# `may_suffice` allows for many small groups, where a split has few.
+_SPLIT_LENIENCE = 30
 # About how many passes over a basis a solve costs, with its check: if smooth, and with kinks.
 _PASSES, _KINKED_PASSES = 8, 20
 # A trial of a basis has at least so many examples, or costs this share of a pass.
@@ -53,7 +54,7 @@ _LEAST_TRIAL, _TRIAL_SHARE, _FLOPS_PER_VALUE = 1_000, 0.03, 100
 # The share of the tolerance that the forecast may fill.
 _MARGIN = 0.7
 # A split's basis is coarse, so some is kept for the model's own shape, which is not yet known.
-_FIRST_SPLIT_MARGIN = 0.45
+_FIRST_SPLIT_MARGIN = 0.35
 # Pivots that have been chosen are dropped only if the charge could be so many times greater.
 _CAUTION = 6.0
 # A rank so many times the last one's is first approached at their geometric mean.
@@ -86,9 +87,9 @@ class NystromSettings(RankSettings, NewtonSettings, MachineSettings):
 
 def _iterate(machine: Machine, progress: Progress, settings: NystromSettings) -> Steps[Proposal]:
     examples, n, is_in_table = machine.examples, len(machine.examples), settings.gives_up
-    split = _chosen_split(examples, progress.tol, settings)
+    split = chosen_split(examples, progress.tol, settings, settings.memory_limit / 2)
     upper = examples if split is None else split.upper
-    most = min(settings.max_rank, _affordable_rank(upper, settings.memory_limit))
+    most = min(settings.max_rank, affordable_rank(upper, settings.memory_limit))
     # With a split, the pivots describe only a small part of G, and need fewer digits.
     tol = progress.tol * (1 if split is None else _SPLIT_LENIENCE * dominance(split))
     is_foreseen = n >= LEAST_FORECAST or split is not None
@@ -110,16 +111,6 @@ def _iterate(machine: Machine, progress: Progress, settings: NystromSettings) ->
 
 
 NYSTROM = machine_method("nystrom", _iterate, NystromSettings)
-
-
-def _chosen_split(examples: Examples, tol: float, settings: NystromSettings) -> Split | None:
-    """Large blocks, only where their nodes would need many pivots."""
-    memory = settings.memory_limit / 2
-    split = small_subtrees(examples, memory)
-    if split is None or all(stack.rows.shape[1] <= SMALL_BLOCK for stack in split.stacks):
-        return split
-    is_smooth = may_suffice(examples, _MANY_PIVOTS, tol, settings)
-    return small_subtrees(examples, memory, SMALL_BLOCK) if is_smooth else split
 
 
 class _Plan(NamedTuple):
@@ -154,6 +145,7 @@ class _Rounds:
         self._split, self._most, self._rng = split, most, np.random.default_rng(0)
         self._examples = machine.examples if split is None else split.upper
         self._passes = _PASSES if machine.loss.smooth else _KINKED_PASSES
+        self._is_stiff = split is not None and dominance(split) >= STIFF
         self._dual: BlockDual | None = None
         self._solved: tuple[NystromBasis, Iterate, Array | None] | None = None
 
@@ -182,13 +174,12 @@ class _Rounds:
         for count in range(settings.max_rounds):
             with self.time.until_check(self.rank):
                 margin = _MARGIN if count or self._split is None else _FIRST_SPLIT_MARGIN
-                plan = self._planned(2 * margin * self.progress.tol * iterate.objective)
+                plan = self._planned(2 * margin * self.progress.tol * iterate.objective, count > 0)
             if plan is None:
                 self.progress.workspace["dual"] = self.x
                 return
             rank = len(self._widest.pivots)
-            is_costly = not count and self._split is None and self._is_streamed(rank)
-            if is_costly and plan.model_rank < _WORTH_NARROWING * rank:
+            if not count and self._is_narrowed(rank) and plan.model_rank < _WORTH_NARROWING * rank:
                 rank = max(plan.model_rank, self.rank)
             if rank > _LONG_STRIDE * self.rank:
                 between = self._kept(math.isqrt(rank * self.rank))
@@ -201,7 +192,7 @@ class _Rounds:
             iterate = yield from self._solve_in(basis, settings.rough_gap)
         yield from self._solve_in(basis, 0.0)
 
-    def _planned(self, allowed: float) -> _Plan | None:
+    def _planned(self, allowed: float, has_failed: bool) -> _Plan | None:
         """Add pivots until the check's charge should be within `allowed`. None, to give up."""
         settings, remainder, x = self.settings, self._remainder, self.x
         before, added = math.inf, 0
@@ -210,9 +201,11 @@ class _Rounds:
             count = max(_LEAST_TRIAL, _TRIAL_SHARE * len(x) / (1 + rank / _FLOPS_PER_VALUE))
             trial = remainder.tried(basis, x, int(count))
             charge, usual = remainder.charge(x), self._usual_group(x, rank)
-            if charge.group_size(allowed) <= usual:
-                # With kinks, other examples will have an x, and to start again is costly.
-                caution = _CAUTION if self.machine.loss.smooth else _CAUTION**2
+            is_due = has_failed and not added and self.rank == rank
+            if not is_due and charge.group_size(allowed) <= usual:
+                # With kinks it is costly to start again. In the check alone, pivots are cheap.
+                is_spared = not self.machine.loss.smooth or self._is_narrowed(rank)
+                caution = _CAUTION**2 if is_spared else _CAUTION
                 sizes = charge.group_size(allowed, caution * trial.shares)
                 costs = self._passes * np.arange(1, rank + 1) + sizes * np.mean(x != 0) / 2
                 costs[: self.rank - 1] = math.inf
@@ -252,18 +245,23 @@ class _Rounds:
             if not is_proposed:
                 break
             unit = 2 * (iterate.objective or 1.0)
-            if iterate.gap <= tol and self._is_streamed(self.rank):  # where a check is costly
-                self._remainder.extrapolate(iterate.x, iterate.U)
+            # Above stiff blocks the Hessian is near I, so the first gradient shows the solution.
+            is_early = step == 1 and iterate.gap < rough_gap and self._is_stiff
+            is_early &= rank > settings.first_rank and self._is_streamed(rank)
+            if is_early or (iterate.gap <= tol and self._is_streamed(self.rank)):
+                self._remainder.extrapolate(iterate.x, iterate.U + is_early * iterate.g)
             usual, charge = self._usual_group(iterate.x, rank), self._remainder.charge(iterate.x)
             largest = self.time.affordable_group(
                 self.x, rank, 2 * usual if rough_gap else charge.longest
             )
+            if is_early and charge.group_size(_MARGIN * tol * unit) > usual:
+                break
             spare, tried = _MARGIN * (tol - iterate.gap), 0.0
             # A Newton step is cheaper than groups that are large only for want of it.
             most = largest if iterate.gap <= tol / 4 else min(largest, 2 * SMALLEST_GROUP)
             while tried < (size := float(charge.group_size(spare * unit))) <= most:
-                # The forecast may be low, and groups as long as two passes are cheap to add.
-                tried = max(size, min(float(charge.group_size(spare * unit, _CAUTION)), 2 * rank))
+                # The forecast may be low, and groups of a few times the rank are cheap to add.
+                tried = max(size, min(float(charge.group_size(spare * unit, _CAUTION)), 3 * rank))
                 yield self._proposal(tried)
                 forecast = max(charge.at(tried) / unit, spare / 100)
                 excess = (self.progress.gap - iterate.gap) / forecast
@@ -329,6 +327,10 @@ class _Rounds:
             basis = self._widest.leading(rank)
             return basis if self._is_streamed(rank) else StoredBasis(basis)
 
+    def _is_narrowed(self, rank: int) -> bool:
+        """Whether the model may use fewer pivots than the bound. A split's needs nearly all."""
+        return self._split is None and self._is_streamed(rank)
+
     def _is_streamed(self, rank: int) -> bool:
         """L is stored if it is small, or if its tasks are: then every step reads it often."""
         n, memory = len(self.x), self.settings.memory_limit / 4
@@ -338,12 +340,3 @@ class _Rounds:
     def _usual_group(self, x: Array, rank: int) -> float:
         """The size at which the groups cost half as much as the passes."""
         return max(self._passes * rank * len(x) / (int(np.count_nonzero(x)) or 1), SMALLEST_GROUP)
-
-
-def _affordable_rank(examples: Examples, memory: float) -> int:
-    # A quarter of the memory is for the pivots' own matrices, and half for Newton's method.
-    by_pivots, M = math.sqrt(memory / 4 / 24), examples.task_kernel
-    by_grams = math.sqrt(memory / 2 / gram_bytes(M, 1)) - 1
-    # Without Gram matrices, it holds a few copies of the weights instead.
-    by_weights = memory / 2 / (64 * M.n_tasks)
-    return max(1, min(len(examples), int(min(by_pivots, max(by_grams, by_weights)))))

@@ -9,6 +9,7 @@ import scipy.linalg as la
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.machines.algebra.examples import Examples
 from mtlopt.machines.algebra.nystrom_basis import NystromBasis
+from mtlopt.machines.methods.newton_system import gram_bytes
 from mtlopt.machines.methods.remainder import Trial
 
 _CANDIDATES_PER_PIVOT, _RANDOM_FROM = 3, 256
@@ -101,3 +102,12 @@ def may_suffice(examples: Examples, most: int, tol: float, settings: RankSetting
         if rank >= most * settings.trial_share:
             return False
         rank = max(int(settings.max_growth * rank), rank + 1)
+
+
+def affordable_rank(examples: Examples, memory: float) -> int:
+    # A quarter of the memory is for the pivots' own matrices, and half for Newton's method.
+    by_pivots, M = math.sqrt(memory / 4 / 24), examples.task_kernel
+    by_grams = math.sqrt(memory / 2 / gram_bytes(M, 1)) - 1
+    # Without Gram matrices, it holds a few copies of the weights instead.
+    by_weights = memory / 2 / (64 * M.n_tasks)
+    return max(1, min(len(examples), int(min(by_pivots, max(by_grams, by_weights)))))

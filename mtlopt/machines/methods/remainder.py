@@ -82,7 +82,7 @@ class Trial(NamedTuple):
 
 
 class Remainder:
-    """The examples' distances from a growing basis. A stratum is an octave of the first squares.
+    """The examples' distances from a growing basis. They are stratified by the first ones.
 
     Attributes:
         first: The distances from the first basis.
@@ -97,7 +97,9 @@ class Remainder:
         self.measure(basis)
         self.first = self.distances.copy()
         self._least = np.sqrt(basis.jitter * self._diagonal + np.finfo(float).tiny)
-        exponents = np.frexp(self.first**2)[1]
+        # Far outliers all miss nearly everything, and differ only in the little that is seen.
+        seen = np.maximum(self._diagonal - self.first**2, self._least**2)
+        exponents = np.frexp(self.first**2 / seen)[1]
         self._stratum = exponents - exponents.min()
 
     def measure(self, basis: NystromBasis) -> None:

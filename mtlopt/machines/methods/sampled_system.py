@@ -28,7 +28,8 @@ _FIRST_COLUMNS, _MOST_COLUMNS = 128, 1_000
 _FLOPS_PER_VALUE = 400
 # It is enlarged until it takes this many, since a step's error falls with its root.
 _SAMPLE_FLOPS_PER_VALUE = 30
-_SLIGHT_CURVATURE = 0.05
+# Blocks bound the leading columns' curvature too, so that a rough step costs the gap less.
+_SLIGHT_CURVATURE, _SLIGHT_ABOVE_BLOCKS = 0.05, 0.3
 # A sketch that has not converged in so many steps is a poor one.
 _MOST_SKETCHED_STEPS = 12
 _MOST_CG_STEPS = 200
@@ -68,8 +69,9 @@ class SampledSystem:
         self, h: Array, rho: float, g: Array, x_sum: float, accuracy: float
     ) -> tuple[Array, float]:
         h = rho * h if self._blocks is None else self._blocks.hold(rho * h)
+        slight = _SLIGHT_CURVATURE if self._blocks is None else _SLIGHT_ABOVE_BLOCKS
         solve, curvature = self._eliminated(h)
-        while curvature > _SLIGHT_CURVATURE and len(self._leading.pivots) < self._most_columns:
+        while curvature > slight and len(self._leading.pivots) < self._most_columns:
             count = min(2 * len(self._leading.pivots), self._most_columns)
             self._leading = self._basis.leading(count)
             solve, curvature = self._eliminated(h)
@@ -85,7 +87,7 @@ class SampledSystem:
             return np.append(pair[1, :-1] + self.adjoint(image).ravel(), self.bias_sums(image))
 
         self._steps, rhs = self._steps + 1, np.append(g, x_sum)
-        if curvature <= _SLIGHT_CURVATURE and self._steps <= _MOST_SKETCHED_STEPS:
+        if curvature <= slight and self._steps <= _MOST_SKETCHED_STEPS:
             step = solve(rhs)
         else:
             rest = accuracy, _MOST_CG_STEPS, paired, lambda residual, pair: residual @ pair[0]
