@@ -195,14 +195,18 @@ class _Rounds:
     def _planned(self, allowed: float, has_failed: bool) -> _Plan | None:
         """Add pivots until the check's charge should be within `allowed`. None, to give up."""
         settings, remainder, x = self.settings, self._remainder, self.x
-        before, added = math.inf, 0
+        before, added, sufficed = math.inf, 0, False
         while True:
             rank = len((basis := self._widest).pivots)
             count = max(_LEAST_TRIAL, _TRIAL_SHARE * len(x) / (1 + rank / _FLOPS_PER_VALUE))
             trial = remainder.tried(basis, x, int(count))
             charge, usual = remainder.charge(x), self._usual_group(x, rank)
             is_due = has_failed and not added and self.rank == rank
-            if not is_due and charge.group_size(allowed) <= usual:
+            suffices = bool(charge.group_size(allowed) <= usual)
+            # Where pivots cost only the check, a bare pass earns one more round.
+            if suffices and self._is_narrowed(rank) and not sufficed and rank < self._most:
+                is_due |= bool(charge.group_size(allowed, _CAUTION) > SMALLEST_GROUP)
+            if (sufficed := suffices) and not is_due:
                 # With kinks it is costly to start again. In the check alone, pivots are cheap.
                 is_spared = not self.machine.loss.smooth or self._is_narrowed(rank)
                 caution = _CAUTION**2 if is_spared else _CAUTION
@@ -226,7 +230,7 @@ class _Rounds:
             if wanted <= rank or self.is_late:
                 return _Plan(False, rank)
             if not len(new := more_pivots(basis, trial, wanted - rank, self._rng)):
-                return _Plan(False, rank)
+                return _Plan(suffices and not has_failed, rank)
             self._widest = NystromBasis(self._examples, np.append(basis.pivots, new), basis)
             before, added = after, len(new)
 
