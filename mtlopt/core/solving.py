@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,8 @@ def solve(
     status = Status.OPTIMAL if best.gap <= tol else Status.LIMIT if limit else Status.UNPROVED
     if status is Status.LIMIT and warn:
         check_time()
-        message = f"{name} stopped at {limit}, with gap {best.gap:.2g} above tol={tol:g}"
+        gap = next(text for k in count(2) if not float(text := f"{best.gap:.{k}g}") <= tol)
+        message = f"{name} stopped at {limit}, with gap {gap} above tol={tol:g}"
         warnings.warn(message, LimitWarning, stacklevel=3)
     values = program.values(best.point)
     return Solution(

@@ -189,3 +189,12 @@ def test_a_conjugate_of_counts_is_bounded_over_its_box(seed, r):
             last = -v if r is None else (Decimal(r) - v) * (1 - v / Decimal(r)).ln()
             exact = Decimal(weight) * (m * (m / level).ln() + v * level.ln() + last)
             assert exact <= Decimal(found.upper)
+
+
+def test_passes_that_converge_slowly_do_not_end_each_step_at_once():
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((500, 1500)) + 0.5 * rng.standard_normal((500, 1))
+    Y = 0.4 * X[:, :8] @ rng.standard_normal((8, 3)) + rng.logistic(size=(500, 3)) > 0
+    fit = mo.logistic_loss(mo.Tasks(X, Y), W, intercept=True)
+    problem = mo.Problem(fit + 0.01 * mo.vanishing_weight(fit, mo.l1(W)) * mo.l1(W))
+    assert problem.solve(method="coordinate_descent", rounds=30).status == "optimal"

@@ -10,6 +10,7 @@ So a working set costs one product with the whole of X. After a neighbouring pro
 is screened by that one's slopes (Tibshirani and others, 2012), and is mostly the only one.
 """
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,9 @@ _NEWTON_STEPS_PER_ROUND = 4
 _FORCING = 0.01
 # A step aims this far below its goal, since a near miss costs a product with the whole of X.
 _MARGIN = 0.8
+# Passes that converge slowly move far less than is left to go. So if a step that met its accuracy
+# leaves this share of the gap, the later ones are so much stricter.
+_STALLED, _STRICTER = 0.7, 0.2
 # Screening takes the rows whose slopes are foreseen to reach this share of their penalties.
 _NEARLY = 0.97
 
@@ -80,6 +84,7 @@ class _Descent:
         #: With all the rows; None until a screened set has been solved.
         self._at: _Point | None = None
         self._optimism, self._news = 1.0, time.perf_counter() + 1
+        self._strictness, self._expected = 1.0, math.inf
 
     def screen(self) -> bool:
         """Take the violations from an earlier solve's memory, if that fits."""
@@ -161,9 +166,12 @@ class _Descent:
             if gap <= goal and (step or self._at is None):
                 break
             share = min(max(_MARGIN * goal / gap, 0.0 if is_exact else _FORCING), 0.3)
+            self._strictness *= _STRICTER if gap > self._expected else 1.0
             model = quadratic_model(problem, X, at.W, penalties, at.z, dual, slope)
             most = min(settings.passes_per_round, settings.passes)
-            self._passes += model.minimize(share * size, most, progress.deadline)
+            passes = model.minimize(self._strictness * share * size, most, progress.deadline)
+            self._passes += passes
+            self._expected = _STALLED * gap if goal == progress.tol and passes < most else math.inf
             moved = point(model.solution())
             at = moved if is_exact else _line_search(problem, penalties, at, moved)
             is_done = share > _FORCING and self._optimism == 1  # it aimed at the goal itself
