@@ -136,6 +136,17 @@ def add_moments(
 
 
 @_compiled
+def add_outer_products(columns: Lines, weights: Array, K: Array) -> None:
+    """The upper triangle of K += X diag(weights) X', for sorted indices."""
+    starts, indices, entries = columns
+    for j, weight in enumerate(weights):
+        for k in range(starts[j], starts[j + 1]):
+            row, factor = K[indices[k]], weight * entries[k]
+            for other in range(k, starts[j + 1]):
+                row[indices[other]] += factor * entries[other]
+
+
+@_compiled
 def descent_pass(
     columns: Lines,
     chosen: Array,

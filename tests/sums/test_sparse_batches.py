@@ -2,6 +2,8 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import cvxpy as cp
 import numpy as np
@@ -17,7 +19,7 @@ from mtlopt.clock import OutOfTimeError, check_time
 from mtlopt.language import rows
 from mtlopt.linalg import designs
 from mtlopt.linalg.masked import MaskedDesign
-from mtlopt.sums.methods import lasso_models, task_batches
+from mtlopt.sums.methods import lasso_models, proximal_newton, task_batches
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtlopt.InterceptWarning")
 
@@ -70,6 +72,10 @@ def always_shared(monkeypatch):
         ("proximal_newton", "huber", "one free", False, "masked"),
         ("newton_cg", "logistic", "ridge", True, "masked"),
         ("dual_coordinate_descent", "squared hinge", "ridge", False, "masked"),
+        ("proximal_newton", "logistic", "l1", "shared", "masked"),
+        ("proximal_newton", "squared", "one free", "shared", "whole"),
+        ("newton_cg", "poisson", "ridge", "shared", "stacked"),
+        ("dual_coordinate_descent", "squared hinge", "ridge", "shared", "whole"),
         ("coordinate_descent", "huber", "rows", True, "masked"),
         ("admm", "squared", "rows", True, "masked"),
         ("direct", "squared", "ridge", True, "masked"),
@@ -79,8 +85,8 @@ def test_each_method_agrees_with_cvxpy(monkeypatch, method, loss, penalty, inter
     monkeypatch.setattr(rows, "_MOST_STACKED", 0 if layout == "masked" else np.inf)
     (make, y, each), (term, by_cvxpy) = LOSSES[loss], PENALTIES[penalty]
     seen = SEEN | (layout == "whole")
-    V, b = cp.Variable((D, T)), cp.Variable((1, T))
-    losses = each(X @ V + intercept * np.ones((N, 1)) @ b)
+    V, b = cp.Variable((D, T)), cp.Variable((1, 1 if intercept == "shared" else T))
+    losses = each(X @ V + bool(intercept) * np.ones((N, 1)) @ b)
     fit = cp.sum(cp.multiply(seen * SAMPLE_WEIGHTS[:, None], losses))
     optimum = cp.Problem(cp.Minimize(2 * fit + by_cvxpy(V))).solve("CLARABEL")
 
@@ -164,6 +170,64 @@ def test_threads_and_pauses_leave_the_answer_alone(documents, monkeypatch, penal
     assert pools[0] == 2 and "newton" in threaded.method
     assert threaded.status == "optimal"
     assert threaded.objective == pytest.approx(plain.objective, rel=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::mtlopt.LimitWarning")
+@pytest.mark.parametrize(
+    ("method", "penalty"),
+    [("proximal_newton", mo.l1), ("newton_cg", mo.ridge), ("dual_coordinate_descent", mo.ridge)],
+)
+def test_a_solve_cut_short_has_a_model_for_every_task(documents, monkeypatch, method, penalty):
+    X, Y = documents
+    steps = []  # each takes a second
+    monkeypatch.setattr(task_batches, "check_time", partial(steps.append, None))
+    monkeypatch.setattr(task_batches, "time", SimpleNamespace(perf_counter=steps.__len__))
+    monkeypatch.setattr(task_batches, "_NEWS", 12)
+    fit = mo.squared_hinge_loss(mo.Tasks(X, Y), W)
+    solution = mo.Problem(fit + 1e-3 * penalty(W)).solve(1e-10, method, max_iter=1)
+    assert solution.status == "limit"
+    assert (np.maximum(1 - (2 * Y - 1) * (X @ solution["W"]), 0) ** 2).mean(axis=0).max() < 0.8
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_batches_share_a_time_limit_and_few_are_held(monkeypatch, count):
+    spent, held = np.zeros(count), set()
+    monkeypatch.setattr(task_batches, "time", SimpleNamespace(perf_counter=spent.sum))
+
+    def endless(batch):
+        held.add(batch)
+        try:
+            while True:
+                assert len(held) <= task_batches._MOST_KEPT
+                spent[batch] += 1
+                yield lambda: None
+        finally:
+            held.remove(batch)
+
+    turns = [task_batches._Turns(partial(endless, batch)) for batch in range(count)]
+    task_batches._go_round(turns, np.inf, 50 * count, 1, 0)
+    assert spent.sum() == 50 * count and np.ptp(spent) <= 2
+
+
+@pytest.mark.parametrize(
+    ("slow", "intercept", "ridge", "known"),
+    [(np.inf, True, 0, 1), (1, True, 0, 1), (1, False, 1e-4, 0.8), (1, "shared", 0, 1)],
+)
+def test_a_squared_hinge_closes_at_a_small_weight(monkeypatch, slow, intercept, ridge, known):
+    monkeypatch.setattr(proximal_newton, "_SLOW", slow)
+    rng = np.random.default_rng(1)
+    A = sp.csr_array(1.0 * (rng.random((80, 120)) < 3 / np.arange(5, 125)))
+    signs, seen = np.where(rng.random((80, 2)) < 0.3, 1.0, -1.0), rng.random((80, 2)) < known
+    V, b = cp.Variable((120, 2)), cp.Variable((1, 1 if intercept == "shared" else 2))
+    margins = cp.multiply(signs, A @ V + bool(intercept) * np.ones((80, 1)) @ b)
+    fit = cp.sum_squares(cp.multiply(seen, cp.pos(1 - margins)))
+    by_cvxpy = cp.Problem(cp.Minimize(100 * fit + cp.sum(cp.abs(V)) + ridge * cp.sum_squares(V)))
+
+    loss = mo.squared_hinge_loss(mo.Tasks(A, np.where(seen, signs, np.nan)), W, intercept=intercept)
+    penalty = mo.l1(W) + ridge * mo.ridge(W) if ridge else mo.l1(W)
+    solution = mo.Problem(100 * loss + penalty).solve(method="proximal_newton", max_steps=60)
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(by_cvxpy.solve("CLARABEL"), rel=1e-6)
 
 
 def test_conjugate_gradients_finish_what_passes_are_slow_at(monkeypatch):

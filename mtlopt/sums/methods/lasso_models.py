@@ -64,8 +64,8 @@ class LassoModel:
         centred = squares - self._sums * (self._sums * self._inverse_totals)
         self._curvatures = np.maximum(centred, _LEAST_CURVATURE * squares)
 
-    def minimize(self, share: Array, most_passes: int) -> None:
-        """Until each task's moves are that share of its first ones."""
+    def minimize(self, share: Array, most_passes: int) -> int:
+        """Until each task's moves are that share of its first ones. It counts the passes."""
         from mtlopt.optimize.lanes import descent_pass
 
         products, order = self._products, np.arange(len(self._chosen))
@@ -83,6 +83,7 @@ class LassoModel:
                 break
             if count % _RUN == 0:
                 self._solve_on_signs()
+        return count
 
     def step(self) -> tuple[Array, Array, Array]:
         """S, d, and the change of the ravelled predictions."""

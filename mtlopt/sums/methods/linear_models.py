@@ -28,6 +28,7 @@ from mtlopt.sums.form import Form
 from mtlopt.sums.methods.projections import as_fit
 from mtlopt.sums.methods.requirements import PositiveSettings
 from mtlopt.sums.methods.ridge_fits import Batch, RidgeFit, loss_first, obstacle
+from mtlopt.sums.methods.shared_intercept import SharedIntercept
 from mtlopt.sums.methods.side_by_side import LANES, SparseLines, has_shared_rows
 from mtlopt.sums.methods.task_batches import Work, batches_of, has_rows, in_batches
 from mtlopt.sums.repair import Proposal
@@ -81,14 +82,21 @@ class _Solve:
         start = centred(form, progress.start)
         self.W, self.x = start[fit.block], np.zeros(math.prod(fit.design.target))
         self.W[:, ~(has_rows(fit.design) | fit.is_coupled)] = 0.0
-        self.b = start[fit.intercept] if fit.intercept else np.zeros(self.W.shape[1])
+        self.b, self.shared = np.zeros(self.W.shape[1]), None
+        if fit.intercept and fit.is_shared:
+            self.shared = SharedIntercept(fit.loss, start[fit.intercept], lambda: -self.x)
+        elif fit.intercept:
+            self.b = start[fit.intercept]
+
+    def batch(self, tasks: Array, lines: SparseLines | None = None) -> Batch:
+        return Batch(self.fit, tasks, self.shared.b.item() if self.shared else 0.0, lines)
 
     def steps(
         self, improve: Callable[[Array, float], Work], size: int, progress: Progress
     ) -> Steps[Proposal]:
         design = self.fit.design
         batches = [np.arange(len(self.b))] if self.fit.is_coupled else batches_of(design, size)
-        return in_batches(design, batches, improve, self._proposal, progress)
+        return in_batches(design, batches, improve, self._proposal, progress, self.shared)
 
     def start(self, batch: Batch) -> Iterate:
         x = np.clip(self.x[batch.positions], batch.dual.lower, batch.dual.upper)
@@ -100,8 +108,8 @@ class _Solve:
         self.x[batch.positions] = iterate.x
 
     def _proposal(self) -> Proposal:
-        fit = self.fit
-        point = {fit.block: self.W} | ({fit.intercept: self.b} if fit.intercept else {})
+        fit, b = self.fit, self.shared.b if self.shared else self.b
+        point = {fit.block: self.W} | ({fit.intercept: b} if fit.intercept else {})
         return Proposal(point, {fit.loss.name: -self.x.reshape(fit.design.target)})
 
 
@@ -113,12 +121,13 @@ def _newton_cg(form: Form, progress: Progress, settings: BatchedNewtonSettings) 
     def improve(tasks: Array, aim: float) -> Work:
         steps = products = 0
         while len(tasks):
-            batch = Batch(solve.fit, tasks, lines)
+            batch = solve.batch(tasks, lines)
             dual, tasks = batch.dual, tasks[:0]
             for iterate in newton_steps(
                 dual, batch, solve.start(batch), settings, not dual.is_kinked
             ):
-                yield partial(solve.store, batch, iterate)
+                if steps or iterate.gap <= aim:  # a turn must not end at the start
+                    yield partial(solve.store, batch, iterate)
                 if iterate.gap <= aim:
                     return None
                 if (steps := steps + 1) >= settings.max_steps:
@@ -176,7 +185,7 @@ def _dual_coordinate_descent(
     solve = progress.kept((_Solve, form), lambda: _Solve(form, progress))
 
     def improve(tasks: Array, aim: float) -> Work:
-        batch = Batch(solve.fit, tasks)
+        batch = solve.batch(tasks)
         dual, samples, x = batch.dual, _Samples(batch), solve.x[batch.positions]
         sums = np.zeros((len(tasks), len(solve.W) + 1))
         if x.any():

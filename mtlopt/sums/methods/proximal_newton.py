@@ -7,12 +7,22 @@
     halve the step until the objective does not rise
 
 The tasks of a batch share the working set and each pass over it, but each has its own step and gap.
+
+A loss with a flat part, like the squared hinge, has a model that is blind to the samples there.
+It gets three more things:
+
+    continuation    its weight starts small, and doubles whenever the KKT conditions nearly hold
+    damping         a sample's curvature is at least a fading memory of its secants along the steps
+    multipliers     once passes cost more than factorisations, `LassoLagrangian` ends each task
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.linalg import LinAlgError
 
 from mtlopt.arrays import EPSILON, Array
 from mtlopt.clock import check_time
@@ -20,11 +30,14 @@ from mtlopt.core.method import Method, Progress, Steps
 from mtlopt.core.reduction import Candidates
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.functions.pieces import taken
+from mtlopt.optimize.augmented_newton import augmented_newton
 from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods import rows
 from mtlopt.sums.methods.lasso_models import LassoModel, penalty_by_task
+from mtlopt.sums.methods.lasso_multipliers import MOST_CURVED, LassoLagrangian
 from mtlopt.sums.methods.requirements import PositiveSettings
+from mtlopt.sums.methods.shared_intercept import SharedIntercept
 from mtlopt.sums.methods.side_by_side import LANES, SideBySide, SparseLines, has_shared_rows
 from mtlopt.sums.methods.task_batches import Work, batches_of, has_rows, in_batches
 from mtlopt.sums.repair import Proposal
@@ -32,6 +45,11 @@ from mtlopt.sums.repair import Proposal
 _MOST_HALVINGS, _ROUGHEST = 40, 0.3
 # A task is given up after so many steps that neither halve its gap nor gain this share.
 _PATIENCE, _NOTICEABLE = 4, 1e-12
+# Continuation starts with slopes of so many times the weights of l1, and goes on below `_NEAR`.
+_FIRST_GAUGE, _NEAR, _FADING = 10.0, 1.5, 0.3
+# A step of so many passes is slow. Each non-zero of a pass is then worth so much of a matrix's
+# order cubed, in the factorisations that would replace it.
+_SLOW, _CUBES_PER_NONZERO, _MOST_FACTORISATIONS = 16, 300, 500
 
 
 @dataclass(frozen=True)
@@ -50,7 +68,7 @@ class ProximalNewtonSettings(PositiveSettings):
 
 
 def _obstacle(form: Form) -> str | None:
-    if cause := rows.obstacle(form):
+    if cause := rows.obstacle(form, may_share=True):
         return cause
     problem = rows.RowProblem(form)
     if not sp.issparse(problem.design.distinct_rows):
@@ -70,12 +88,17 @@ class _Solve:
         u: The loss's duals, ravelled.
         slope: -X'u.
         penalties: The columns a and c.
+        shared: The intercept, if it is one number for several tasks.
     """
 
     def __init__(self, form: Form, progress: Progress) -> None:
         self.problem = problem = rows.RowProblem(form)
         self.lines = SparseLines(problem.design) if has_shared_rows(problem.design) else None
         self.W = problem.stacked(centred(form, progress.start))
+        self.shared = None
+        if problem.spread is not None and problem.spread.source != problem.shape[1:]:
+            b = self.W[-1, :1].reshape(problem.spread.source).copy()
+            self.shared = SharedIntercept(problem.loss, b, lambda: self.u)
         self.W[: problem.d, ~has_rows(problem.design)] = 0.0
         self.u, self.slope = (
             np.zeros(problem.design.target).ravel(),
@@ -87,24 +110,58 @@ class _Solve:
     def proposal(self) -> Proposal:
         problem = self.problem
         duals = problem.duals(self.u.reshape(problem.design.target), self.slope)
-        return Proposal(problem.point(self.W), duals)
+        point = problem.point(self.W)
+        if self.shared:
+            point[list(point)[-1]] = self.shared.b
+        return Proposal(point, duals)
 
 
 def _iterate(form: Form, progress: Progress, settings: ProximalNewtonSettings) -> Steps[Proposal]:
     solve = _Solve(form, progress)
 
     def improve(tasks: Array, aim: float) -> Work:
-        batch = _Batch(solve, tasks)
+        batch, may_factorise = _Batch(solve, tasks), True
         for _ in range(settings.max_steps):
             if is_open := batch.is_open(aim):
                 batch.step(aim, settings)
             yield batch.store
             if not is_open:
                 return None
+            if may_factorise and batch.is_slow:
+                batch.store()
+                for task in tasks[batch.open]:
+                    yield from _by_multipliers(_Batch(solve, task[None]), aim)
+                batch, may_factorise = _Batch(solve, tasks), False
         return f"max_steps={settings.max_steps}"
 
     batches = batches_of(design := solve.problem.design, LANES if solve.lines else 1)
-    return in_batches(design, batches, improve, solve.proposal, progress)
+    return in_batches(design, batches, improve, solve.proposal, progress, solve.shared)
+
+
+def _by_multipliers(task: "_Batch", aim: float) -> Work:
+    """It stores only points that lower the objective, which those of early rounds do not."""
+    if not task.is_open(aim) or not (lagrangian := task.lagrangian()):
+        return None
+    least = task.objectives
+    with suppress(LinAlgError):  # rho has outgrown the digits
+        for ends_round in islice(augmented_newton(lagrangian), _MOST_FACTORISATIONS):
+            if ends_round:
+                task.go_to(lagrangian.point)
+                task.is_open(aim)
+                if (is_closed := task.gaps <= aim) or task.objectives <= least:
+                    least = task.objectives
+                    task.store()
+                if is_closed:
+                    break
+            if not lagrangian.is_affordable:
+                break
+            yield lambda: None
+    return None
+
+
+def _has_flat_part(function: Entrywise) -> bool:
+    pieces, (least, most) = function.conjugate_pieces, function.slopes
+    return pieces is not None and bool(pieces[2] or np.any(least == 0) or np.any(most == 0))
 
 
 class _Batch:
@@ -112,7 +169,9 @@ class _Batch:
 
     Attributes:
         z, u, h: The loss's argument, and its first and second derivatives.
-        losses: Each task's.
+        losses, objectives, gaps: Each task's. The gaps are relative.
+        open: Marks the tasks that need more steps.
+        is_slow: Whether `LassoLagrangian` is likely to end those sooner.
     """
 
     def __init__(self, solve: _Solve, tasks: Array) -> None:
@@ -123,23 +182,49 @@ class _Batch:
         function = loss.function.on_entries(self._positions, shape)
         assert isinstance(function, Entrywise)
         self._function, self._weights = function, loss.weight * function.weights
-        self.has_intercept, self.W = problem.spread is not None, solve.W[: problem.d, tasks]
-        self.b = solve.W[-1, tasks] * self.has_intercept
-        self.z = taken(loss.offset, shape, self._positions) + self._spread(self.b)
+        self.has_intercept = problem.spread is not None and not solve.shared
+        self._offset = taken(loss.offset, shape, self._positions)
+        if solve.shared:
+            self._offset = self._offset + solve.shared.b.item()
+        self._best, self._futile = np.full((2, len(tasks)), np.inf), np.zeros(len(tasks), int)
+        self._is_flat, self.is_slow = _has_flat_part(function), False
+        self._shares, self._damping = np.ones(len(tasks)), np.zeros(())
+        self.go_to(solve.W[:, tasks])
+        if self._is_flat:
+            self._weigh(np.where(self.W.any(axis=0), 1.0, _FIRST_GAUGE * self._scale))
+
+    def go_to(self, point: Array) -> None:
+        """It is laid out as `_Solve.W` is."""
+        point = point.reshape(-1, len(self._tasks))
+        self.W, self.b = point[: self._solve.problem.d], point[-1] * self.has_intercept
+        self.z = self._offset + self._spread(self.b)
         if self.W.any():
             self.z += self.products.forward(self.W)
         self.losses = self._losses(self.z)
-        self._best, self._futile = np.full((2, len(tasks)), np.inf), np.zeros(len(tasks), int)
         self._differentiate()
+
+    def lagrangian(self) -> LassoLagrangian | None:
+        """That of a batch of one task, if it has begun to use features under l1."""
+        X, w, penalties = sp.csr_array(self.design.X), self.W[:, 0], self._solve.penalties
+        if not penalties[w != 0, 0].any():
+            return None
+        if self.has_intercept:
+            X = sp.hstack([X, np.ones((X.shape[0], 1))], "csr")
+            w, penalties = np.r_[w, self.b], np.vstack([penalties, np.zeros(2)])
+        return LassoLagrangian(X, self._function, self._weights, self._offset, penalties, w)
 
     def is_open(self, aim: float) -> bool:
         """Whether some task has a larger gap, and is still making progress."""
-        objectives = np.abs(self.losses + penalty_by_task(self._W, self._penalties))
-        self._gaps = gaps = self._likely_gaps(objectives) / (objectives + (objectives == 0))
+        self._weigh(self._shares * np.where(_NEAR * self._scale > 1, 2, 1))
+        self.objectives = objectives = np.abs(
+            self.losses + penalty_by_task(self._W, self._penalties)
+        )
+        self.gaps = gaps = self._likely_gaps(objectives) / (objectives + (objectives == 0))
         is_better = (gaps < self._best[0] / 2) | (objectives < self._best[1] * (1 - _NOTICEABLE))
         self._best = np.minimum(self._best, [gaps, objectives])
         self._futile = np.where(is_better, 0, self._futile + 1)
-        return bool(np.any((gaps > aim) & (self._futile < _PATIENCE)))
+        self.open = ((gaps > aim) & (self._futile < _PATIENCE)) | (self._shares < 1)
+        return bool(self.open.any())
 
     def step(self, aim: float, settings: ProximalNewtonSettings) -> None:
         excess = np.abs(self._slope).max(axis=1) - self._penalties[:, 0]
@@ -147,13 +232,35 @@ class _Batch:
         chosen = self._live[Candidates(in_use, excess, settings.least_added).chosen()]
         u_sums = self._task_sums(self.u) if self.has_intercept else None
         start = self.W[chosen], self.slope[chosen], u_sums
-        model = LassoModel(self.products, chosen, self._solve.penalties[chosen], self.h, *start)
+        h = self.h
+        if self._is_flat:  # there, the function's own curvature is a floor that should fade too
+            floor = self._spread(np.minimum(self.gaps, 1.0))
+            h = np.maximum(np.where(self.u != 0, h, floor * h), self._damping)
+        model = LassoModel(self.products, chosen, self._solve.penalties[chosen], h, *start)
         # Accuracy is wasted far from the end, and beyond the aim.
-        gaps = np.maximum(self._gaps, aim)
+        gaps = np.maximum(self.gaps, aim)
         share = np.minimum(np.maximum(np.sqrt(gaps), _ROUGHEST * aim / gaps), _ROUGHEST)
-        model.minimize(share, settings.passes_per_step)
-        self._move(chosen, *model.step())
+        passes = model.minimize(share, settings.passes_per_step)
+        S, d, dz = model.step()
+        if self._is_flat:
+            du = self._weights * self._function.each_slope(self.z + dz) - self.u
+            secants = du / (dz + (dz == 0))
+            self._damping = np.maximum(_FADING * self._damping, secants * (self.u == 0))
+        self._move(chosen, S, d, dz)
         self._differentiate()
+        if self._is_flat and passes >= _SLOW:
+            curved = self._task_sums(1.0 * (self.u != 0))[self.open].max()
+            work = _CUBES_PER_NONZERO * passes * self.design.nonzeros / len(self.b)
+            self.is_slow = curved <= min(np.cbrt(work), MOST_CURVED)
+
+    def _weigh(self, shares: Array) -> None:
+        """Give each task's loss that share of its weight, or at most all of it."""
+        shares = np.minimum(shares, 1.0)
+        if ((ratios := shares / self._shares) != 1).any():
+            self._shares, self.losses, spread = shares, ratios * self.losses, self._spread(ratios)
+            self._weights, self._damping = spread * self._weights, spread * self._damping
+            self._best[:, ratios != 1] = np.inf
+            self._differentiate()
 
     @np.errstate(over="ignore", invalid="ignore")  # a step that overflows is too long
     def _move(self, chosen: Array, S: Array, d: Array, dz: Array) -> None:

@@ -35,8 +35,8 @@ def obstacle(form: Form) -> str | None:
     fit, private = as_fit(loss.argument), private_variables(form)
     if not fit or not (name := fit.block.lone) or form.shapes.keys() - private != {name}:
         return "there are several blocks, or a map inside the loss"
-    if fit.intercept and (fit.intercept.shape != fit.block.shape[1:] or not fit.intercept.lone):
-        return "the intercept is shared"
+    if fit.intercept and not fit.intercept.lone:
+        return "the intercept is not a variable of its own"
     function = loss.function
     if not isinstance(function, Entrywise) or not function.weights.all():
         return f"{loss.term} is not a sum over the predictions"
@@ -100,6 +100,7 @@ class RidgeFit:
 
     Attributes:
         intercept: The name of the free intercepts, if there are any.
+        is_shared: Whether they are one number for several tasks. A batch then holds it.
     """
 
     def __init__(self, form: Form) -> None:
@@ -108,6 +109,7 @@ class RidgeFit:
         assert fit is not None
         self.design, self.block = fit.design, str(fit.block.lone)
         self.intercept = fit.intercept.lone if fit.intercept else None
+        self.is_shared = fit.intercept is not None and fit.intercept.shape != fit.block.shape[1:]
         ridge = np.atleast_2d(sum(_precision(s) for s in others if _is_ridge(s, self.block)))
         self.M = Covariance(1 / ridge)
         if couplings := [s for s in others if not _is_ridge(s, self.block)]:
@@ -138,6 +140,8 @@ class RidgeFit:
 class Batch:
     """Some tasks, whose products go together. It is their `NewtonEquations`.
 
+    `held` is added to all their predictions.
+
     Attributes:
         positions: Of their predictions, among the ravelled ones of all tasks.
         products: How many it has made with X or X'.
@@ -145,15 +149,18 @@ class Batch:
 
     products = 0
 
-    def __init__(self, fit: RidgeFit, tasks: Array, lines: SparseLines | None = None) -> None:
+    def __init__(
+        self, fit: RidgeFit, tasks: Array, held: float, lines: SparseLines | None = None
+    ) -> None:
         loss, shape = fit.loss, fit.design.target
-        self.tasks, self.M, self.free_bias = tasks, fit.M.of_tasks(tasks), bool(fit.intercept)
+        self.tasks, self.M = tasks, fit.M.of_tasks(tasks)
+        self.free_bias = bool(fit.intercept) and not fit.is_shared
         self.design, self.positions = fit.design.of_tasks(tasks)
         self._map = SideBySide(self.design, lines) if lines and len(tasks) <= LANES else self.design
         function = loss.function.on_entries(self.positions, shape)
         assert isinstance(function, Entrywise)
         weights = np.broadcast_to(loss.weight * function.weights, self.positions.shape)
-        offset = taken(loss.offset, shape, self.positions)
+        offset = taken(loss.offset, shape, self.positions) + held
         self.dual = DualQP(replace(function, weights=weights), offset)
         self._counts = np.maximum(self._task_sums(np.ones(len(offset))), 1)
         squares = np.sum(self.M.variances * self.design.lengths**2, axis=0)

@@ -11,12 +11,12 @@ from mtlopt.sums.methods.projections import as_fit, private_variables
 from mtlopt.sums.repair import Balanced
 
 
-def obstacle(form: Form) -> str | None:
+def obstacle(form: Form, *, may_share: bool = False) -> str | None:
     loss, *others = sorted(form.summands, key=lambda summand: not summand.argument.routes)
     fit, private = as_fit(loss.argument), private_variables(form)
     if not fit or not fit.block.lone or len(form.shapes.keys() - private) > 1:
         return "there are several blocks, or a map inside the loss"
-    if fit.intercept and fit.intercept.shape != fit.block.shape[1:]:
+    if fit.intercept and fit.intercept.shape != fit.block.shape[1:] and not may_share:
         return "the intercept is shared"
     if not loss.function.smooth:
         return f"{loss.term} is not smooth"
@@ -46,7 +46,9 @@ class RowProblem:
         self.penalties[: self.d] = sum(self._weights)
 
     def stacked(self, x: dict[str, Array]) -> Array:
-        return np.vstack([x[name] for name in self._names])
+        return np.vstack(
+            [x[self._names[0]], *(np.resize(x[b], self.shape[1]) for b in self._names[1:])]
+        )
 
     def point(self, W: Array) -> dict[str, Array]:
         return dict(zip(self._names, (W[: self.d], W[-1]), strict=False))
