@@ -20,6 +20,7 @@ from mtlopt.effects.noise import Noise
 from mtlopt.effects.responses import Gaussian, Logistic, Poisson, Response
 from mtlopt.language.rows import rows_of
 from mtlopt.linalg.designs import Design, SharedDesign, StackedDesign
+from mtlopt.memory import require_memory
 from mtlopt.sums.methods.ridge import gram_matrices
 from mtlopt.threads import spans
 
@@ -85,6 +86,7 @@ class Observations:
         offset: Array | None = None,
         own_units: bool = False,
     ) -> None:
+        require_memory({"the array of random effects": (data.n_features, data.n_tasks)})
         rows, T = rows_of(data), data.n_tasks
         self.response, self.is_gaussian = response, isinstance(response, Gaussian)
         self.n_tasks, self._task, self._X = T, rows.task, rows.X

@@ -25,7 +25,7 @@ from mtlopt.estimators.kernel_parameters import tasks_in
 from mtlopt.estimators.repeats import Repeats, merged
 from mtlopt.estimators.tables import encoded_table, encoding_of, takes_encoding
 from mtlopt.estimators.task_column import TaskColumnEstimator
-from mtlopt.memory import require_predictions
+from mtlopt.memory import refusing_if_exhausted, require_predictions
 from mtlopt.models.places import is_refused
 from mtlopt.path import path
 from mtlopt.tuning.trials import Point
@@ -122,7 +122,11 @@ class TaskEstimator(TaskColumnEstimator):
         """A fit that fails or is interrupted leaves the earlier one whole."""
         before = vars(self).copy()
         try:
-            with progress_bar(type(self).__name__, None, self.progress), within(self.time_limit):
+            with (
+                progress_bar(type(self).__name__, None, self.progress),
+                within(self.time_limit),
+                refusing_if_exhausted(),
+            ):
                 yield
         except BaseException:
             self.__dict__ = before

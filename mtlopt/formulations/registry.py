@@ -9,6 +9,7 @@ from mtlopt import formulations
 from mtlopt.core.problem import Problem, Recipe, recipe_of, with_recipe
 from mtlopt.formulations.losses import by_name_if_any, loss_parameters
 from mtlopt.language.loss import Loss
+from mtlopt.memory import refusing_if_exhausted
 
 P = ParamSpec("P")
 
@@ -30,6 +31,7 @@ def formulation(family: str) -> Callable[[Callable[P, Problem]], Callable[P, Pro
         signature = inspect.signature(build)
 
         @functools.wraps(build)
+        @refusing_if_exhausted()
         def named(*args: P.args, **kwargs: P.kwargs) -> Problem:
             problem, call = build(*args, **kwargs), signature.bind(*args, **kwargs)
             call.apply_defaults()
