@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
+from mtlopt.clock import in_time
 
 
 class RowBlocks:
@@ -17,9 +18,11 @@ class RowBlocks:
         order, self._size = np.argsort(labels, kind="stable"), A.shape[1]
         self._blocks = []
         for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-            own = A[rows]
-            columns = np.flatnonzero(np.bincount(own.indices))
-            self._blocks.append((rows, columns, own[:, columns].toarray()))
+            own = in_time(A[rows])
+            # To index the columns would take a pass over all of them, for each group.
+            columns, places = np.unique(own.indices, return_inverse=True)
+            block = sp.csr_array((own.data, places, own.indptr), (len(rows), len(columns)))
+            self._blocks.append((rows, columns, block.toarray()))
         each = [self._size * c[:, None].astype(np.int64) + c for _, c, _ in self._blocks]
         keys, self._entry = np.unique(np.concatenate(each, axis=None), return_inverse=True)
         self._places = np.divmod(keys, self._size)
