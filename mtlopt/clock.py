@@ -101,9 +101,9 @@ def share_of_time(share: float) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def dropped_when_due() -> Iterator[None]:
-    """Leave the block at the first `check_time` after it is due, and go on below it."""
-    with suppress(OutOfTimeError), until(_clock.due):
+def dropped_when_due(spare: float = 0.0) -> Iterator[None]:
+    """Leave the block at the first `check_time` after it is due, or `spare` seconds sooner."""
+    with suppress(OutOfTimeError), until(_clock.due - spare):
         yield
 
 

@@ -5,7 +5,7 @@ import threading
 import time
 import warnings
 from queue import SimpleQueue
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from joblib import parallel_config
 
 import mtlopt as mo
-from mtlopt import clock, waiting
+from mtlopt import clock, memory, waiting
 from mtlopt import estimators as E
 from mtlopt import formulations as F
 from mtlopt.conic.methods import clarabel
@@ -22,11 +22,17 @@ from mtlopt.core.driver import drive
 from mtlopt.core.evidence import Evidence
 from mtlopt.core.isolation import detached
 from mtlopt.core.method import Progress
+from mtlopt.core.problem import program_of
 from mtlopt.data.generators import related_tasks
-from mtlopt.effects import as_terms, posteriors
+from mtlopt.effects import as_terms, observations, posteriors
 from mtlopt.errors import LimitWarning
 from mtlopt.linalg import cholesky
-from mtlopt.sums.repair import Repair
+from mtlopt.sums import check
+from mtlopt.sums.feasibility.points import centred, uncentred
+from mtlopt.sums.methods.fallback import fallback
+from mtlopt.sums.proof.exact_dual import ExactDuals
+from mtlopt.sums.proof.objective import Objective
+from mtlopt.sums.repair import Proposal, Repair
 from mtlopt.tuning.trials import Scored, best_of, cross_validate
 
 DATA = related_tasks(n_tasks=4, n_rows=12, n_features=3)
@@ -40,6 +46,15 @@ def ticks(monkeypatch):
     counter = itertools.count()
     monkeypatch.setattr(time, "perf_counter", lambda: float(next(counter)))
     monkeypatch.setattr(clock._clock, "loading", 0.0)
+
+
+@pytest.fixture
+def now(monkeypatch):
+    """The clock's one reading, which only the test moves."""
+    reading = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: reading[0])
+    monkeypatch.setattr(clock._clock, "loading", 0.0)
+    return reading
 
 
 @pytest.mark.parametrize(
@@ -91,12 +106,7 @@ def test_a_limit_that_is_not_reached_changes_nothing():
 
 
 @pytest.mark.parametrize(("jobs", "scored", "folds"), [(0, 1, 0), (2, 2, 1), (4, 3, 1), (7, 3, 2)])
-def test_a_grid_that_is_cut_short_compares_points_on_the_same_folds(
-    jobs, scored, folds, monkeypatch
-):
-    now = [0.0]
-    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-
+def test_a_grid_that_is_cut_short_compares_points_on_the_same_folds(jobs, scored, folds, now):
     def fold(level):
         def run(points, start):
             now[0] += 1
@@ -125,6 +135,20 @@ def test_random_effects_that_cannot_fit_in_memory_are_refused(monkeypatch):
     monkeypatch.setattr(as_terms, "memory_bytes", lambda: 1000)
     with pytest.raises(ValueError, match="repeat X for each of the 2 targets"):
         F.random_effects(mo.Tasks(DATA.X, DATA.X[:, :2]))
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [lambda: F.random_effects(DATA), lambda: E.MultiTaskRegressor(task=0).fit(X, DATA.y)],
+    ids=["formulation", "estimator"],
+)
+def test_random_effects_are_refused_before_their_arrays_are_made(fit, monkeypatch):
+    monkeypatch.setattr(observations, "rows_of", Mock(side_effect=MemoryError("of 3 GB")))
+    with pytest.raises(ValueError, match=r"cannot fit in memory.*of 3 GB"):
+        fit()
+    monkeypatch.setattr(memory, "COPIES", 10**15)
+    with pytest.raises(ValueError, match="random effects is 3 x 4"):
+        fit()
 
 
 def test_a_limit_ends_the_wait_for_a_call_and_a_call_s_error_is_the_callers(ticks):
@@ -166,10 +190,7 @@ def test_a_large_conic_model_is_solved_on_a_thread(monkeypatch):
     assert (solution.status, solution.objective) == ("optimal", pytest.approx(3 * 1.75))
 
 
-def test_the_driver_leaves_time_for_a_slow_check(monkeypatch):
-    now = [0.0]
-    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-
+def test_the_driver_leaves_time_for_a_slow_check(now):
     def iterate(progress):
         while True:
             now[0] += min(10, progress.seconds_left)
@@ -183,19 +204,103 @@ def test_the_driver_leaves_time_for_a_slow_check(monkeypatch):
     assert 35 <= now[0] <= 37
 
 
-@pytest.mark.parametrize(("seconds", "has_bound"), [(0.1, True), (1.5, False)])
-def test_duals_whose_check_would_be_late_are_given_up(seconds, has_bound, monkeypatch):
-    problem, now, repair = F.multi_task_lasso(DATA, 3), [0.0], Repair._duals
+@pytest.mark.parametrize(("foreseen", "works"), [(0, 36), (4, 32.2), (40, 26.2), (400, 9)])
+def test_a_method_stops_in_time_for_a_first_check_or_else_for_a_value(foreseen, works, now):
+    def iterate(progress):
+        now[0] += progress.seconds_left
+        yield None
+
+    drive(iterate, lambda proposal: Evidence(), Progress(1e-6, 36), foreseen=foreseen)
+    assert now[0] == pytest.approx(works)
+
+
+def test_a_large_spectral_block_is_foreseen_to_be_slow_and_a_small_problem_is_not():
+    def seconds(order, penalty):
+        data, W = (
+            mo.Tasks(sp.eye_array(order), np.ones(order), task=np.arange(order)),
+            mo.Block("W"),
+        )
+        return program_of(mo.Problem(mo.squared_loss(data, W) + penalty(W))).seconds_to_judge()
+
+    assert seconds(600, mo.nuclear) > seconds(600, mo.l1) > 0.01 > seconds(50, mo.nuclear)
+
+
+@pytest.mark.parametrize(
+    "slow",
+    [(Repair, "_duals"), (Objective, "__init__"), (ExactDuals, "enclosure"), (check, "_gauge")],
+    ids=lambda each: each[1],
+)
+@pytest.mark.parametrize(("seconds", "has_bound"), [(0.1, True), (2, False)])
+def test_a_late_bound_is_dropped_at_any_stage(slow, seconds, has_bound, now, monkeypatch):
+    problem, work = F.multi_task_lasso(DATA, 3), getattr(*slow)
+    monkeypatch.setattr(check, "scaled", finished := Mock(wraps=check.scaled))
 
     def slowly(*arguments):
         now[0] += seconds
-        return repair(*arguments)
+        return work(*arguments)
 
-    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(Repair, "_duals", slowly)
+    monkeypatch.setattr(*slow, slowly)
     solution = problem.solve(time_limit=1, warn=False)
-    assert (solution.bound > 0) == has_bound
+    assert (solution.bound > 0) == finished.called == has_bound
     assert solution.objective == pytest.approx(problem.value(solution))
+
+
+def test_a_dropped_bound_leaves_the_earlier_one(now):
+    def late_next_time(record):
+        now[0] += 0.9
+
+    def judged(evidence, *arguments):
+        now[0] += now[0] and 5
+        return objective(evidence, *arguments)
+
+    objective, problem = Objective.__init__, F.multi_task_lasso(DATA, 3)
+    with patch.object(Objective, "__init__", judged):
+        cut = problem.solve(1e-14, "admm", time_limit=1, callback=late_next_time, warn=False)
+    first, last = cut.history
+    assert 0 < first.bound == last.bound <= problem.solve().objective
+
+
+@pytest.mark.parametrize("loss", ["logistic", "hinge"])
+def test_a_bound_that_is_dropped_at_any_look_at_the_clock_is_never_false(loss, ticks):
+    data, W = mo.Tasks(DATA.X, np.arange(len(X)) % 2, task=DATA.task), mo.Block("W")
+    problem = mo.Problem(getattr(mo, f"{loss}_loss")(data, W, intercept=True) + mo.nuclear(W))
+    optimum, program, bounds = problem.solve(), program_of(problem), []
+    proposal = Proposal(centred(program.form, optimum.values), optimum.duals)
+    for looks in range(1, 40):
+        with clock.within(looks):
+            evidence = program.judge(proposal)
+        assert evidence.objective == pytest.approx(optimum.objective)
+        bounds.append(evidence.bound)
+    assert set(bounds) == {0, program.judge(proposal).bound}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"loss": "hinge"}, {"alpha": 1}, {"alpha": 1, "fit_intercept": True}, {"method": "admm"}],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore::mtlopt.errors.LimitWarning")
+def test_a_classifier_with_no_time_is_no_worse_than_the_majority(options, ticks):
+    y = np.arange(len(X)) % 4 > 0
+    assert E.MultiTaskClassifier(task=0, time_limit=0.01, **options).fit(X, y).score(X, y) >= 0.75
+
+
+@pytest.mark.parametrize("method", ["auto", "admm"])
+@pytest.mark.filterwarnings("ignore::mtlopt.errors.LimitWarning")
+def test_a_solve_with_no_time_keeps_what_the_search_found(method, ticks):
+    problem = F.random_effects(DATA)
+    cut = problem.solve(method=method, time_limit=0.01)
+    assert cut.objective == pytest.approx(problem.solve().objective, rel=1e-5)
+
+
+def test_a_method_with_no_time_proposes_the_centres_and_the_best_intercepts():
+    W, centre = mo.Block("W"), np.arange(12.0).reshape(3, 4)
+    problem = mo.Problem(mo.squared_loss(DATA, W, intercept=True) + mo.nuclear(W - centre))
+    form = program_of(problem).form
+    point = uncentred(form, fallback(form, Progress(1e-6)).x)
+    assert np.array_equal(point["W"], centre)
+    residuals = DATA.y - np.sum(DATA.X * centre.T[DATA.task], axis=1)
+    assert point["intercept"].ravel() == pytest.approx(np.bincount(DATA.task, residuals) / 12)
 
 
 def test_an_interrupted_fit_leaves_the_earlier_one_whole(monkeypatch):

@@ -15,8 +15,12 @@ from mtlopt.core.method import OUT_OF_TIME, Note, P, Progress, Steps
 _GROSS = 1e-6
 # One term's rounding can hide that another is still on its way to zero.
 _CHANCES_OF_EXACT_FIT = 4
-# The seconds that a repair has, past the deadline, before it settles for less.
-_GRACE = 0.75
+# The seconds past the deadline at which a repair settles for less, and a bound is given up.
+_GRACE = 0.6
+# A method keeps this share of its time, however slow the check.
+_LEAST_SHARE = 0.25
+#: About the share of a repair and check that goes to the point's value, which is never given up.
+SHARE_OF_VALUE = 0.25
 
 
 class Record(NamedTuple):
@@ -55,12 +59,16 @@ def drive(
     progress: Progress,
     *,
     began: float = 0.0,
+    foreseen: float = 0.0,
     max_iter: int | None = None,
     callback: Callable[[Record], object] | None = None,
 ) -> Outcome:
-    """Go on until the gap closes, only rounding is left of it, a limit bites or proposals end."""
+    """Go on until the gap closes, only rounding is left of it, a limit bites or proposals end.
+
+    The first proposal is `foreseen` to take so many seconds to judge.
+    """
     outcome = Outcome(progress.reason)
-    with closing(records_of(iterate, judge, progress, outcome, began)) as records:
+    with closing(records_of(iterate, judge, progress, outcome, began, foreseen)) as records:
         for record in records:
             if callback is not None and callback(record) is True:
                 outcome.limit = "the callback's request"
@@ -75,10 +83,13 @@ def records_of(
     progress: Progress,
     outcome: Outcome,
     began: float = 0.0,
+    foreseen: float = 0.0,
 ) -> Generator[Record, None, None]:
     """Yields each record once `outcome` has it. To set the outcome's limit then is to end it."""
     tol = progress.tol
     unloaded = progress.deadline - loading_seconds()  # loading compiled code moves the deadline
+    if foreseen:
+        vars(progress)["deadline"] -= _first_reserve(foreseen, progress.seconds_left)
     futile = 0  # proposals since nothing but rounding was left of the gap
     count, own_seconds = 0, 0.0
     with closing(iterate(progress)) as steps:  # closing releases a method's threads at once
@@ -100,8 +111,8 @@ def records_of(
             proposed = time.perf_counter() - loading_seconds()
             with due_by(unloaded + loading_seconds() + _GRACE):
                 latest = judge(step)
-            # The last check takes about as long as this one, and must end well within the grace.
-            early = max(time.perf_counter() - loading_seconds() - proposed - _GRACE / 2, 0.0)
+            # The last check takes about as long as this one.
+            early = _reserve(time.perf_counter() - loading_seconds() - proposed)
             lower = max(outcome.best, latest, key=lambda each: each.bound)
             best, latest = repriced(outcome.best, lower), repriced(latest, lower)
             _refuse_contradiction(best, latest)
@@ -120,6 +131,18 @@ def records_of(
                 return
             if best.gap <= tol or outcome.limit:
                 return
+
+
+def _reserve(seconds: float) -> float:
+    """How early a method stops, so that so long a check ends well within the grace."""
+    return max(seconds - _GRACE / 3, 0.0)
+
+
+def _first_reserve(foreseen: float, left: float) -> float:
+    """For the whole check if it fits; else only for the point's value."""
+    most = max((1 - _LEAST_SHARE) * left, 0.0)
+    whole = _reserve(foreseen)
+    return whole if whole <= most else min(_reserve(SHARE_OF_VALUE * foreseen), most)
 
 
 def _publish(progress: Progress, best: Evidence, latest: Evidence) -> None:

@@ -53,6 +53,14 @@ class Program(ABC, Generic[F, P]):
         """What a point of a user's algorithm proves, by the names in a solution's `values`."""
         raise ValueError("this kind of problem takes no algorithm of your own")
 
+    def seconds_to_judge(self) -> float:
+        """About how long a proposal's repair and check take, if its size tells."""
+        return 0.0
+
+    def known_point(self) -> Mapping[str, Array]:
+        """A good point that building it found. A solve that may be cut short starts there."""
+        return {}
+
     def terms(self, evidence: Evidence) -> dict[str, float]:
         """The value of each term at its point, where the objective has terms."""
         return {}

@@ -68,17 +68,22 @@ def solve(
             f"pass {option('intercept', True)}"
         )
         warnings.warn(message, InterceptWarning, stacklevel=3)
+    deadline, (point, memory), foreseen = min(began + seconds, due()), _earlier(start), 0.0
+    if deadline < math.inf:
+        point, foreseen = point or detached(program.known_point()), program.seconds_to_judge()
     outcome = drive(
         steps,
         judge,
         Progress(
             tol,
-            min(began + seconds, due()),
+            deadline,
             "" if method == "auto" else "requested",
-            *_earlier(start),
+            point,
+            memory,
             is_traced=known is not None,
         ),
         began=began,
+        foreseen=foreseen,
         max_iter=max_iter,
         callback=callback,
     )

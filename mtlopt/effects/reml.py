@@ -29,7 +29,7 @@ from typing import Any
 import numpy as np
 
 from mtlopt.arrays import Array
-from mtlopt.clock import check_time, dropped_when_due, in_time, warn_if_late
+from mtlopt.clock import check_time, dropped_when_due, in_time, seconds_left, warn_if_late
 from mtlopt.core.progress_bar import Line, progress_bar
 from mtlopt.data.tasks import Tasks
 from mtlopt.effects.noise import Noise, dispersion, moderated
@@ -37,7 +37,7 @@ from mtlopt.effects.observations import Observations
 from mtlopt.effects.posteriors import Exact, Posterior, Posteriors, Sampled
 from mtlopt.effects.precisions import LONGEST_STEP, Precisions
 from mtlopt.effects.prior import Hierarchy, Prior
-from mtlopt.effects.responses import Gaussian, Poisson
+from mtlopt.effects.responses import Gaussian, Logistic, Poisson
 from mtlopt.optimize.line_search import backtrack
 
 # In units of the log likelihood: what an update must promise, and what a sampled one must.
@@ -273,7 +273,18 @@ def reml_search(
     with progress_bar("choosing the variances") as line, dropped_when_due():
         for later in _updates(fit, precisions, x, joint_mode, caution, line):
             fit = later
-    return _at_mode(fit) if fit.noise else fit
+    fit = _at_mode(fit) if fit.noise else fit
+    return fit if fit.w.any() or seconds_left() > 0 else _at_pooled_odds(fit)
+
+
+def _at_pooled_odds(fit: Fit) -> Fit:
+    """For a search with no time for a step. Other responses' zero is already their pooled mean."""
+    seen, w = fit.seen, np.zeros(fit.w.shape)
+    if not (isinstance(seen.response, Logistic) and seen.units.intercept):
+        return fit
+    events = seen.count * seen.mean(seen.y > 0)
+    w[:, -1] = np.log((events + 0.5) / (seen.count - events + 0.5))
+    return replace(fit, w=w)
 
 
 def _updates(

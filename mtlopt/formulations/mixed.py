@@ -324,6 +324,9 @@ class _FromMode(_WithFindings, Sum):
         super().__init__(objective.terms, vet=False)  # every direction is penalised, or a residual
         self._fit, self._loss = fit, loss
 
+    def known_point(self) -> Mapping[str, Array]:
+        return point_of(self._fit, self._loss)
+
     def methods(self) -> Mapping[str, Method]:
         return {**super().methods(), "posterior_mode": Method("posterior_mode", self._from_mode)}
 

@@ -171,6 +171,9 @@ class Nuclear(NormFunction):
     def max_change(self, z: Array, radius: Array) -> float:
         return math.sqrt(min(z.shape)) * float(np.linalg.norm(radius))
 
+    def vanishes_near(self, z: Array, radius: Array) -> bool:
+        return bool(np.all(np.abs(z) <= radius))
+
     def gauge(self, y: Array) -> float:
         return spectral.spectral_norm(y)
 

@@ -67,8 +67,11 @@ def is_surely_below(G: Array, level: float) -> bool:
     A = _gram(G)
     A *= -1
     A.flat[:: n + 1] += level**2 / (1 + 2 * n * gamma(n + m + 4))
-    factor, failed = lapack.dpotrf(A.T, overwrite_a=True, clean=False)
-    return not failed and bool(np.all(factor.diagonal() > 0))  # a NaN reaches some pivot
+    try:
+        factor = awaited(lambda: np.linalg.cholesky(A.T), _is_long(A))
+    except np.linalg.LinAlgError:
+        return False
+    return bool(np.all(factor.diagonal() > 0))  # a NaN reaches some pivot
 
 
 def nuclear_norm(W: Array) -> float:
@@ -111,7 +114,7 @@ def range_if_low_rank(W: Array) -> Array | None:
 
 
 def _gram(G: Array) -> Array:
-    return G @ G.T if G.shape[0] <= G.shape[1] else G.T @ G
+    return awaited(lambda: G @ G.T if G.shape[0] <= G.shape[1] else G.T @ G, _is_long(G))
 
 
 def shrink_singular_values(W: Array, threshold: float) -> Array:

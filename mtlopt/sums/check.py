@@ -11,6 +11,9 @@ exact too, so the box is first divided by its gauge, which takes it into the con
 The upper bound is `objective`. Each is found again in twice the precision if rounding is a
 noticeable part of the duality gap. Where no term can be negative, 0 is a bound as well.
 With maxima, bounds or constants, the sum that is bounded is their Lagrangian (`branches`).
+
+Only the upper bound is found whatever the time. A lower one that is not finished when it is due is
+dropped whole, which leaves the floor: no part of it is used, and nothing half made is kept.
 """
 
 import math
@@ -22,6 +25,7 @@ from functools import partial
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.clock import check_time, dropped_when_due, in_time, seconds_left
 from mtlopt.core.evidence import Coordinate, Evidence, with_bound_of
 from mtlopt.core.partition import Node, Partition
 from mtlopt.linalg.affine import Point
@@ -79,7 +83,8 @@ class Check:
             return Evidence()
 
     def _checked(self, witness: Witness, bound: Callable[[bool], Evidence], tol: float) -> Evidence:
-        lower, upper = bound(False), self._upper(witness, False)
+        upper = self._upper(witness, False)
+        lower = _unless_late(bound, False)
         evidence = with_bound_of(lower, upper)
         if evidence.gap > tol and not evidence.exact_fit:
             if not upper.point and self._form.bounds:  # rounding alone may be what breaks one
@@ -88,8 +93,8 @@ class Check:
             gap = gap if upper.point else tol * abs(lower.dual.value)
             is_rounding = lower.dual.error > _NOTICEABLE * gap and lower.dual.value > self._floor
             if is_rounding or (lower.witness and lower.dual.value == -math.inf):
-                lower = max(lower, bound(True), key=lambda each: each.bound)
-            if upper.primal.error > _NOTICEABLE * gap:
+                lower = max(lower, _unless_late(bound, True), key=lambda each: each.bound)
+            if upper.primal.error > _NOTICEABLE * gap and seconds_left() > 0:
                 upper = min(upper, self._upper(witness, True), key=lambda each: each.objective)
         if not lower.bound > self._floor:
             is_approximate = any(s.function.relative_error for s in self._form.summands)
@@ -108,6 +113,7 @@ class Check:
         exact_duals = self.exact_duals if form is self._form else ExactDuals(form)
         if (box := exact_duals.enclosure(witness, is_accurate)) is None:
             return Evidence()
+        check_time()
         if is_accurate and witness.point.keys() == form.shapes.keys():
             around = _linear_around(form, box, witness.point)
             box = box._replace(linear=around) if around.error < box.linear.error else box
@@ -159,11 +165,18 @@ def check(form: Form, witness: Witness) -> Evidence:
     return Check(form)(witness)
 
 
+def _unless_late(bound: Callable[[bool], Evidence], is_accurate: bool) -> Evidence:
+    with dropped_when_due():
+        check_time()
+        return bound(is_accurate)
+    return Evidence()
+
+
 def _gauge(form: Form, box: Enclosure) -> float:
     """What a box must be divided by to lie in the conjugates' domains: at least 1."""
     gauges = [1.0]
     for s in (s for s in form.summands if not s.function.is_linear):
-        y, radius = _per_weight(s, box, 1.0)
+        y, radius = in_time(_per_weight(s, box, 1.0))
         if s.function.is_surely_inside(y, radius):
             continue
         own, operations = s.function.gauge_within(y, radius), s.function.gauge_operations(y.size)
@@ -178,6 +191,7 @@ def _linear_around(form: Form, box: Enclosure, point: Point) -> Rounded:
         x[name][position] = 0.0
     parts = []
     for s in form.summands:
+        check_time()
         (z, error), y = accurate_value(s.argument, x, {}), box.duals[s.name]
         moved = np.sum(error * np.abs(y) + box.radii.get(s.name, 0.0) * (np.abs(z) + error))
         parts += [total(z * y), Rounded(0.0, UPWARD * float(moved))]
@@ -189,7 +203,7 @@ def _dual_objective(form: Form, box: Enclosure, gauge: float) -> Rounded:
     if gauge > 1 and any(s.function.is_linear for s in form.summands):
         return Rounded(-math.inf)  # a linear term's dual cannot shrink
     conjugates = [
-        _weighted(s, s.function.conjugate_within(*_per_weight(s, box, gauge)))
+        _weighted(s, s.function.conjugate_within(*in_time(_per_weight(s, box, gauge))))
         for s in form.summands
         if not (s.function.is_norm or s.function.is_linear)  # whose conjugates are then 0
     ]

@@ -30,6 +30,7 @@ from mtlopt.sums import reference
 from mtlopt.sums.by_definition import ConicRequest, by_definition
 from mtlopt.sums.check import CLOSED, Check, SupportSearch
 from mtlopt.sums.feasibility.attainment import require_bounded, require_minimum
+from mtlopt.sums.feasibility.costs import seconds_to_judge
 from mtlopt.sums.feasibility.points import centred, tied, uncentred
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods.alm import ALM
@@ -193,6 +194,9 @@ class Sum(Declared[Form, Proposal]):
 
     def auto(self) -> Method[Form, Proposal]:
         return auto(self.form)
+
+    def seconds_to_judge(self) -> float:
+        return seconds_to_judge(self.form)
 
     def terms(self, evidence: Evidence) -> dict[str, float]:
         statement = self.statement

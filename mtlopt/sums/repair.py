@@ -22,12 +22,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mtlopt.arrays import Array, preview
-from mtlopt.clock import check_time, dropped_when_due, seconds_left
+from mtlopt.clock import check_time, dropped_when_due, due, in_time
+from mtlopt.core.driver import SHARE_OF_VALUE
 from mtlopt.errors import InfeasibleError
 from mtlopt.linalg.affine import Point
 from mtlopt.linalg.rounding import gamma
 from mtlopt.sums.feasibility.bounds import Bounds, exact_multipliers
 from mtlopt.sums.feasibility.constraints import Feasibility
+from mtlopt.sums.feasibility.costs import seconds_to_judge
 from mtlopt.sums.feasibility.dual_residual import Absorber, Absorbers, Allocation
 from mtlopt.sums.feasibility.one_sided import moved_inside, one_sided_bounds
 from mtlopt.sums.feasibility.orthogonality import Projection, Sizes
@@ -48,9 +50,6 @@ _MARGINS = 1e-11, 1e-10, 1e-8, 1e-7
 _RETRACTIONS = 12
 
 Plan = tuple[Allocation, Projection]
-
-# With fewer seconds left than this, duals that took long to repair are given up.
-_NEARLY_DUE = 0.5
 
 
 class Conflict(InfeasibleError):
@@ -133,13 +132,11 @@ class Repair:
 
     def duals(self, x: Point, given: Point) -> Witness:
         """Duals that sum to zero and lie in their domains, as nearly as can be managed."""
-        before = seconds_left()
-        with dropped_when_due():
+        # The point's value is found next, however late. Duals that leave no time for it are no use.
+        spare = SHARE_OF_VALUE * seconds_to_judge(self.form) if due() < math.inf else 0.0
+        with dropped_when_due(spare):
             check_time()
-            witness, left = self._duals(x, given), seconds_left()
-            # Their check takes about as long as their repair, and cannot be cut short.
-            if left > _NEARLY_DUE or before - left < left + _NEARLY_DUE / 2:
-                return witness
+            return self._duals(x, given)
         return Witness({})
 
     def _duals(self, x: Point, given: Point) -> Witness:
@@ -153,11 +150,11 @@ class Repair:
                 return Witness({})
             is_set = s.function.extended_valued
             sizes[s.name] = np.maximum(form.size_of(s), np.abs(s.argument(x))) if is_set else np.inf
-            duals[s.name] = s.function.zero_sum(s.function.admissible(y, sizes[s.name]))
+            duals[s.name] = in_time(s.function.zero_sum(s.function.admissible(y, sizes[s.name])))
         duals |= self._complementary(x, duals)
         cones = [summand for summand in form.summands if summand.function.cone]
         if cones or (witness := self._by_one_sided_bounds(duals, sizes)) is None:
-            plan = self.plan(duals)
+            plan = in_time(self.plan(duals))
             witness = self._summing_to_zero(duals, sizes, plan, given)
             self._one_sided = []  # to try them again would drop this costly plan
             if any(summand.function.is_linear for summand in form.summands):
@@ -270,6 +267,7 @@ class Repair:
             for name, y in witness.duals.items()
         ):
             return witness
+        check_time()
         return replace(witness, duals=allocation.absorbed(witness.duals))
 
     def _gauge(
@@ -278,6 +276,7 @@ class Repair:
         """The largest gauge within some radii, allowing for its rounding here and in the check."""
         gauges = [0.0]
         for s in (s for s in self.form.summands if not s.function.is_linear):
+            check_time()
             y, f = duals[s.name] / s.weight, s.function
             if if_outside and f.is_surely_inside(y, np.zeros(())):
                 continue

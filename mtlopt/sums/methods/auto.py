@@ -7,12 +7,12 @@ from typing import Any
 
 from mtlopt.core.method import Method, Note, Progress, Steps, interruptible
 from mtlopt.core.table import Entry, Table
-from mtlopt.sums.feasibility.points import centred
 from mtlopt.sums.form import Form
 from mtlopt.sums.methods import covariance, direct, interior_point, linear_models, row_budget, rows
 from mtlopt.sums.methods.active_set import ACTIVE_SET, suits_active_sets
 from mtlopt.sums.methods.admm import ADMM, BRANCHED_ADMM, NEWTON_ADMM
 from mtlopt.sums.methods.coordinate_descent import COORDINATE_DESCENT
+from mtlopt.sums.methods.fallback import fallback
 from mtlopt.sums.methods.interior_branches import BRANCHED_INTERIOR_POINT
 from mtlopt.sums.methods.low_rank.method import WHILE_LOW_RANK, affordable_rank
 from mtlopt.sums.methods.newton_model import is_worth_a_model
@@ -232,10 +232,7 @@ BRANCHED: Table[Form, Proposal] = Table(
 
 def guarded(method: Method[Form, Proposal], advice: str = _STALLED) -> Method[Form, Proposal]:
     """With the reductions that every method needs, under the time limit. It reports a stall."""
-    inner = interruptible(
-        DistantBounds.around(ConstantColumns.around(method)),
-        lambda form, progress: Proposal(centred(form, progress.start)),
-    )
+    inner = interruptible(DistantBounds.around(ConstantColumns.around(method)), fallback)
 
     def iterate(form: Form, progress: Progress, settings: object) -> Steps[Proposal]:
         with one_blas_pool():  # they alternate between NumPy's products and SciPy's factorisations

@@ -28,8 +28,6 @@ _THREADED_NONZEROS = 200_000
 _CHECK_PER_ENTRY, _CHECK_PER_NONZERO = 2e-7, 4e-9
 # Unfinished work is proposed after this many seconds, or so many checks' time if that is longer.
 _NEWS, _CHECKS_BETWEEN = 1.0, 10
-# A check cannot be cut short. It may be planned to end this many seconds past the limit.
-_GRACE = 0.4
 # Paused work holds its arrays. More batches than this take turns only under a time limit.
 _MOST_KEPT = 16
 
@@ -104,14 +102,12 @@ def in_batches(
     threads = min(blas_threads(), len(batches)) if nonzeros >= _THREADED_NONZEROS * T else 1
     entries = math.prod(design.source) + math.prod(design.target)
     check = _CHECK_PER_ENTRY * entries + _CHECK_PER_NONZERO * nonzeros
-    # The driver allows for a check only once it has timed one.
-    reserve = max(min(check - _GRACE, progress.seconds_left / 2), 0.0) * (progress.gap == math.inf)
     news = time.perf_counter() - loading_seconds() + max(_NEWS, _CHECKS_BETWEEN * check)
     while True:
         before, accuracy = progress.gap, max(aim, shared.accuracy if shared else 0.0)
         turns = [_Turns(partial(improve, tasks, accuracy)) for tasks in batches]
         while left := [each for each in turns if not each.is_done]:
-            end = progress.deadline - reserve - loading_seconds()
+            end = progress.deadline - loading_seconds()
             try:
                 with one_blas_thread():
                     # Compiled code is loaded on this thread, whose clock allows for that.
@@ -128,7 +124,7 @@ def in_batches(
             yield propose()
             if is_late:
                 return OUT_OF_TIME
-            check, reserve = time.perf_counter() - began, 0.0
+            check = time.perf_counter() - began
             news = time.perf_counter() - loading_seconds() + max(_NEWS, _CHECKS_BETWEEN * check)
         limit = next((each.limit for each in turns if each.limit), None)
         is_moving = shared is not None and shared.move(progress.tol)

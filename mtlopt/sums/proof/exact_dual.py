@@ -16,7 +16,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mtlopt.arrays import Array, Matrix
-from mtlopt.clock import OutOfTimeError, due, until
+from mtlopt.clock import check_time
 from mtlopt.core.evidence import Coordinate
 from mtlopt.core.isolation import detached
 from mtlopt.linalg.affine import Point, summed, times
@@ -87,6 +87,7 @@ class ExactDuals:
                 return None
             radii, aliased = _sum(radii, found[0]), found[1]
         residuals, linear = _residuals(form, duals, radii, bool(witness.basic))
+        check_time()
         last = basic_duals.radii(residuals)
         if any(s.name in last and s.function.groups is not None for s in form.summands):
             return None
@@ -110,17 +111,10 @@ class ExactDuals:
         if (tasks := free.by_task) and witness.preconditioner is None:
             if not (kept := tasks.meets(support) & is_open).any():
                 return {}, aliased
-            try:
-                with until(due()):
-                    key = [tasks, widths, kept]
-                    found = self._cached(
-                        "tasks", key, lambda: task_sensitivity(tasks, widths, kept)
-                    )
-                    if found is not None:
-                        residual = tasks.residual(y, radius, is_accurate)
-                        return free.split(found.radii(residual)), aliased
-            except OutOfTimeError:
-                return None
+            key = [tasks, widths, kept]
+            found = self._cached("tasks", key, lambda: task_sensitivity(tasks, widths, kept))
+            if found is not None:
+                return free.split(found.radii(tasks.residual(y, radius, is_accurate))), aliased
         kept = free.columns.meets(support) & is_open
         if not kept.any():
             return {}, aliased
@@ -137,6 +131,7 @@ class ExactDuals:
         )
         if sensitivity is None:
             return None
+        check_time()
         residual = columns.residual(y, radius, is_accurate)
         return free.split(columns.radii(sensitivity, residual)), aliased
 
@@ -196,6 +191,7 @@ def _residuals(
             continue
         sizes = argument.backward_sizes(Sized(np.abs(y)))
         for (node, share), (_, sized) in zip(argument.backward(y), sizes, strict=True):
+            check_time()
             for name, factor in node.mix:
                 sums[name] = sums[name] + (share if factor == 1 else factor * share)
                 terms[name].append(times(factor, sized))

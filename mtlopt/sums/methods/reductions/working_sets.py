@@ -17,9 +17,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mtlopt.arrays import Array
+from mtlopt.clock import OutOfTimeError
 from mtlopt.core.driver import Outcome, records_of
 from mtlopt.core.evidence import Evidence
-from mtlopt.core.method import Method, Note, Progress, Steps
+from mtlopt.core.method import OUT_OF_TIME, Method, Note, Progress, Steps
 from mtlopt.core.reduction import Candidates, working_set
 from mtlopt.sums.check import Check
 from mtlopt.sums.feasibility.points import centred, uncentred
@@ -65,7 +66,12 @@ def on_working_sets(method: Method[Form, Proposal]) -> Method[Form, Proposal]:
 
     def iterate(form: Form, progress: Progress, settings: WorkingSetSettings) -> Steps[Proposal]:
         subsets = _Subsets(Separation(form), method, progress, settings)
-        limit = yield from working_set(subsets, settings.rounds)
+        try:
+            limit = yield from working_set(subsets, settings.rounds)
+        except OutOfTimeError:  # the last set's point is still worth proposing
+            limit = OUT_OF_TIME
+            if not subsets.has_news:
+                raise
         yield from subsets.checked()
         return limit
 
@@ -145,9 +151,13 @@ class _Subsets:
         self._was_solved = True
         return None
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self._maker)
+
     def checked(self) -> Iterator[Proposal | Note]:
         """The latest proposal, unless it has been made already."""
-        if self._maker:
+        if self.has_news:
             yield Note(memory=self._memory, method=self._maker)
             yield self._latest
             self._gap, self._maker = self._progress.gap, ""
