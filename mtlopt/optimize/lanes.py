@@ -7,6 +7,7 @@ A `Width` is a tuple with an item for each lane, since a tuple's length is part 
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -136,14 +137,36 @@ def add_moments(
 
 
 @_compiled
-def add_outer_products(columns: Lines, weights: Array, K: Array) -> None:
-    """The upper triangle of K += X diag(weights) X', for sorted indices."""
-    starts, indices, entries = columns
-    for j, weight in enumerate(weights):
-        for k in range(starts[j], starts[j + 1]):
-            row, factor = K[indices[k]], weight * entries[k]
-            for other in range(k, starts[j + 1]):
-                row[indices[other]] += factor * entries[other]
+def updated_gram(
+    rows: Lines, chosen: Array, weights: Array, old: Array, kept: Array, old_weights: Array
+) -> Array:
+    """The lower triangle of A diag(weights) A', for A = X[chosen] without repeated entries.
+
+    Its first rows are those `kept`, in order, of an `old` one, and only change with the weights.
+    A's columns are gathered as it goes, so each row meets only those before it.
+    """
+    starts, indices, entries = rows
+    first = np.zeros(len(weights) + 1, np.uint64)
+    for line in chosen:
+        for k in range(starts[line], starts[line + 1]):
+            first[indices[k] + 1] += np.uint64(1)
+    first = np.cumsum(first)
+    ends, places, values = first.copy(), np.empty(first[-1], np.uint32), np.empty(first[-1])
+    K, changes = np.zeros((len(chosen), len(chosen))), weights - old_weights
+    for place, line in enumerate(chosen):
+        row, own = K[place], weights
+        if place < len(kept):
+            before, own = old[kept[place]], changes
+            for earlier in range(place + 1):
+                row[earlier] = before[kept[earlier]]
+        for k in range(starts[line], starts[line + 1]):
+            j = indices[k]
+            places[ends[j]], values[ends[j]], factor = place, entries[k], own[j] * entries[k]
+            ends[j] += np.uint64(1)
+            if factor:
+                for other in range(first[j], ends[j]):
+                    row[places[other]] += factor * values[other]
+    return K
 
 
 @_compiled

@@ -19,16 +19,17 @@ import scipy.sparse as sp
 from mtlopt.arrays import Array
 from mtlopt.functions.entrywise import Entrywise
 from mtlopt.optimize.augmented_newton import Line
+from mtlopt.sums.methods.side_by_side import lines_of
 
 #: The most samples, where the loss is curved, whose matrix is factorised.
 MOST_CURVED = 2500
 # Forming it cannot be cut short, and takes at most half their number times their non-zeros.
 _MOST_WORK = 1e9
 # The first rho, and e rho, in units of a weight over a coefficient.
-_FIRST_RHO, _PROXIMITY = 0.3, 0.1
+_FIRST_RHO, _PROXIMITY = 0.3, 0.2
 _MOST_RHO, _ACCURACY = 1e6, 0.3
 # After a round of more steps than this, a larger rho would only add kinks to cross.
-_EASY_ROUND = 12
+_EASY_ROUND = 6
 
 
 class LassoLagrangian:
@@ -43,12 +44,13 @@ class LassoLagrangian:
         penalties: Array,
         w: Array,
     ) -> None:
-        self._X, self._columns, self._function, self._weights = X, X.T, function, weights
+        self._X, self._rows, self._function, self._weights = X, lines_of(X), function, weights
         self._a, self._ridge = penalties[:, 0], 2 * penalties[:, 1]
         in_use = (w != 0) & (self._a > 0)
         self._unit = float(self._a[in_use].sum() / np.abs(w[in_use]).sum())
         self._w, self._z, self.rho, self._steps = w, X @ w + offset, _FIRST_RHO * self._unit, 0
         self._center, self._y = w, np.zeros(len(w))
+        self._curved, self._gram, self._inverse = np.zeros(0, np.intp), np.zeros((0, 0)), self._y
         self._differentiate()
         self._y = np.clip(-self._loss_gradient, -self._a, self._a)
 
@@ -69,20 +71,21 @@ class LassoLagrangian:
         return float(g @ g), _ACCURACY**2 * float(dy @ dy + self.rho * self._e * (dw @ dw))
 
     def newton_line(self) -> Line:
-        from mtlopt.optimize.lanes import Lines, add_outer_products  # loads Numba
+        from mtlopt.optimize.lanes import add_product  # loads Numba
 
         g, D = self._penalty_derivatives(self._w)
         g += self._loss_gradient
-        A = self._X[curved := np.flatnonzero(self._h)].tocsc()
-        K = np.diag(1 / self._h[curved])
-        add_outer_products(
-            Lines(A.indptr.astype(np.uint64), A.indices.astype(np.uint32), A.data), 1 / D, K
-        )
-        factor = scipy.linalg.cho_factor(K.T, lower=True, overwrite_a=True, check_finite=False)
-        dw = (A.T @ scipy.linalg.cho_solve(factor, A @ (g / D), check_finite=False) - g) / D
+        curved, factor = self._factorised(1 / D)
+        add_product(self._rows, curved, (g / D)[:, None], rhs := np.zeros((len(curved), 1)), (0,))
+        dw = (
+            self._combined(curved, scipy.linalg.cho_solve(factor, rhs, check_finite=False)) - g
+        ) / D
         dz = self._X @ dw
+        initial = float(g @ dw)
 
         def slope(t: float) -> tuple[float, float]:
+            if not t:
+                return initial, -initial
             u, h = self._loss_derivatives(self._z + t * dz)
             g, D = self._penalty_derivatives(self._w + t * dw)
             return float(u @ dz + g @ dw), float(h @ dz**2 + D @ dw**2)
@@ -98,7 +101,21 @@ class LassoLagrangian:
 
     def recenter(self, rho: float) -> None:
         self._y, self._center = self._multipliers(self._w), self._w
+        if rho != self.rho:
+            self._curved = self._curved[:0]
         self.rho, self._steps = rho, 0
+
+    def _factorised(self, inverse: Array) -> tuple[Array, tuple[Array, bool]]:
+        """The samples in A, and the factor. A step changes few of them, and little of inv(D)."""
+        from mtlopt.optimize.lanes import updated_gram
+
+        kept, is_new = np.flatnonzero(self._h[self._curved]), self._h != 0
+        is_new[self._curved] = False
+        curved = np.concatenate([self._curved[kept], np.flatnonzero(is_new)])
+        gram = updated_gram(self._rows, curved, inverse, self._gram, kept, self._inverse)
+        self._curved, self._gram, self._inverse, K = curved, gram, inverse, gram.copy()
+        K.flat[:: len(K) + 1] += 1 / self._h[curved]
+        return curved, scipy.linalg.cho_factor(K.T, overwrite_a=True, check_finite=False)
 
     @property
     def _e(self) -> float:
@@ -118,4 +135,12 @@ class LassoLagrangian:
 
     def _differentiate(self) -> None:
         u, self._h = self._loss_derivatives(self._z)
-        self._loss_gradient = self._columns @ u
+        curved = np.flatnonzero(u)
+        self._loss_gradient = self._combined(curved, u[curved, None])
+
+    def _combined(self, samples: Array, amounts: Array) -> Array:
+        """X[samples]' amounts."""
+        from mtlopt.optimize.lanes import add_columns
+
+        add_columns(self._rows, samples, amounts, out := np.zeros((len(self._w), 1)), (0,))
+        return out[:, 0]

@@ -9,7 +9,7 @@ couples are solved a few at a time, and each is dropped once its own gap has clo
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -38,6 +38,8 @@ from mtlopt.sums.repair import Proposal
 _LARGE_ORDER, _LARGE_QUADRATIC = 500, 2000
 # Each step of dual coordinate descent changes the weights of all tasks that are coupled.
 _MOST_COUPLED_TASKS = 32
+# A generous time for each non-zero of one of its passes.
+_SECONDS_PER_NONZERO = 3e-8
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,10 @@ def _dual_coordinate_descent(
     form: Form, progress: Progress, settings: DualCoordinateSettings
 ) -> Steps[Proposal]:
     solve = progress.kept((_Solve, form), lambda: _Solve(form, progress))
+    # A turn ends only at a check, and every task must have one in time.
+    affordable = progress.seconds_left / (_SECONDS_PER_NONZERO * max(solve.fit.design.nonzeros, 1))
+    if affordable < settings.passes_per_check:
+        settings = replace(settings, passes_per_check=max(int(affordable), 1))
 
     def improve(tasks: Array, aim: float) -> Work:
         batch = solve.batch(tasks)

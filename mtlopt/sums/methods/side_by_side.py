@@ -18,18 +18,19 @@ def has_shared_rows(design: Design) -> bool:
     return is_shared and sp.issparse(design.distinct_rows)
 
 
+def lines_of(A: sp.csr_array | sp.csc_array) -> Any:
+    from mtlopt.optimize.lanes import Lines  # loads Numba
+
+    return Lines(A.indptr.astype(np.uint64), A.indices.astype(np.uint32), frozen(A.data.view()))
+
+
 class SparseLines:
     """Those rows, by row and by column, as the compiled loops read them."""
 
     def __init__(self, design: Design) -> None:
-        from mtlopt.optimize.lanes import Lines  # loads Numba
-
         X = design.distinct_rows
         self.shape, self.width = X.shape, (0,) * (1 if design.source[1] == 1 else LANES)
-        self.rows, self.columns = (
-            Lines(A.indptr.astype(np.uint64), A.indices.astype(np.uint32), frozen(A.data.view()))
-            for A in (sp.csr_array(X), sp.csc_array(X))
-        )
+        self.rows, self.columns = lines_of(sp.csr_array(X)), lines_of(sp.csc_array(X))
 
 
 class SideBySide:
