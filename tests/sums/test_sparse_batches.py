@@ -225,7 +225,7 @@ def test_a_squared_hinge_closes_at_a_small_weight(monkeypatch, slow, intercept, 
 
     loss = mo.squared_hinge_loss(mo.Tasks(A, np.where(seen, signs, np.nan)), W, intercept=intercept)
     penalty = mo.l1(W) + ridge * mo.ridge(W) if ridge else mo.l1(W)
-    solution = mo.Problem(100 * loss + penalty).solve(method="proximal_newton", max_steps=60)
+    solution = mo.Problem(100 * loss + penalty).solve(method="proximal_newton", max_steps=45)
     assert solution.status == "optimal"
     assert solution.objective == pytest.approx(by_cvxpy.solve("CLARABEL"), rel=1e-6)
 
