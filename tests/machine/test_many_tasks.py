@@ -18,6 +18,8 @@ from mtlopt.machines.model import SplitKernelModel
 from mtlopt.machines.proof import groups
 from mtlopt.machines.proof.products import on_pivots, with_blocks
 from tests.machine.cases import solved
+from tests.proof import sweep_machines
+from tests.proof.sweep import falsehood
 
 T, KERNEL = 14, mo.RBF(0.3)
 # Task 0 is large and has tasks under it, task 13 has no samples, and "d" has no tasks.
@@ -142,3 +144,30 @@ def test_a_split_that_is_not_one_proves_nothing():
         proposal = Proposal(x, U, np.arange(3), blocks=Blocks(is_exact, x))
         evidence = Check(form)(proposal, lambda *_: Scalars())
         assert bool(evidence.point) == Split.is_valid(e, is_exact) == (is_exact is honest)
+
+
+def awkward(seed):
+    """The first machine from that seed that has a non-linear kernel, and a tree of many tasks."""
+    rng = np.random.default_rng(seed)
+    while True:
+        s = sweep_machines.statement(rng, most_tasks=8)
+        s = sweep_machines.unprepared(rng, s) if rng.random() < 0.3 else s
+        is_plain = isinstance(s.kernel, mo.Linear) or isinstance(s.structure, mo.Graph)
+        if s.n_tasks > 3 and not is_plain:
+            return sweep_machines.posed(s)
+
+
+def test_no_claim_of_a_split_in_awkward_units_is_false():
+    proved = 0
+    for problem, oracle in map(awkward, range(12)):
+        solution = problem.solve(method="nystrom", first_rank=3, max_iter=20, warn=False)
+        assert falsehood("machines", solution, oracle) is None
+        proved += "exact_nodes" in solution.values and solution.status == "optimal"
+    assert proved >= 6
+
+
+@pytest.mark.parametrize("seed", [810014, 810031])
+def test_a_kernel_too_large_for_woodburys_identity_still_gives_a_point(seed):
+    problem, oracle = sweep_machines.case(seed)
+    solution = problem.solve(method="nystrom", max_iter=20, warn=False)
+    assert falsehood("machines", solution, oracle) is None

@@ -67,8 +67,8 @@ def posed(s):
     return problem, oracle
 
 
-def statement(rng):
-    n, d, T = rng.integers(4, 13), rng.integers(1, 4), int(rng.integers(1, 4))
+def statement(rng, most_tasks=3):
+    n, d, T = rng.integers(4, 13), rng.integers(1, 4), int(rng.integers(1, most_tasks + 1))
     X = np.round(rng.normal(size=(n, d)) * 64) / 64
     y = np.r_[-1, 1, np.where(X[2:, 0] + rng.normal(size=n - 2) > 0, 1, -1)]
     kind = rng.choice(["linear", "rbf", "polynomial"], p=[0.55, 0.35, 0.1])
@@ -159,6 +159,18 @@ def _monomials(kernel, X, exponents):
         constant = exact(kernel.coef0) ** rest if rest else 1
         variances.append(ways * exact(kernel.gamma) ** sum(powers) * constant)
     return np.array(values).T, np.array(variances)
+
+
+def _expansion_of_split(model):
+    """The anchors of both its parts, and each task's weights on them."""
+    upper, tree = model.upper, model.upper.task_kernel
+    under = np.eye(len(tree.parent), dtype=int)
+    for nodes in tree.levels[1:]:
+        under[nodes] += under[tree.parent[nodes]]
+    M = (under * exact(tree.variance)).dot(under.T)
+    shared = exact(upper.coefficients).dot(M)[:, model.hub]
+    anchors = sp.vstack([sp.csr_array(upper.anchors), sp.csr_array(model.anchors)]).toarray()
+    return anchors, np.vstack([shared, exact(model.coefficients.toarray())])
 
 
 class _Oracle:
@@ -269,6 +281,10 @@ class _Oracle:
             values, variances = _monomials(s.kernel, s.X, model.exponents)
             V = exact(model.weights)
             scores, square = values.dot(V), (V.T * solve(self.M, V.T) / variances).sum()
+        elif "exact_nodes" in solution.values:
+            anchors, V = _expansion_of_split(model)
+            scores = gram(s.kernel, s.X, anchors).dot(V)
+            square = (gram(s.kernel, anchors, anchors).dot(V).T * solve(self.M, V.T)).sum()
         elif model.anchors.shape[0]:
             anchors, U = model.anchors, exact(model.coefficients)
             scores = gram(s.kernel, s.X, anchors).dot(U).dot(self.M)

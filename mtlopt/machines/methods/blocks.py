@@ -25,7 +25,7 @@ from mtlopt.machines.algebra.examples import Examples
 from mtlopt.machines.algebra.features import Features
 from mtlopt.machines.algebra.split import Split, Stack, times
 from mtlopt.machines.form import Machine
-from mtlopt.machines.methods.common import Dual
+from mtlopt.machines.methods.common import MOST_BESIDE_ONE, Dual
 from mtlopt.machines.methods.pivots import RankSettings, may_suffice
 from mtlopt.threads import mapped
 
@@ -73,11 +73,13 @@ def small_subtrees(examples: Examples, memory: float, most: int = _LARGE_BLOCK) 
 
 
 def chosen_split(
-    examples: Examples, tol: float, settings: RankSettings, memory: float
+    machine: Machine, tol: float, settings: RankSettings, memory: float
 ) -> Split | None:
     """Large blocks, only where their nodes would need many pivots."""
-    split = small_subtrees(examples, memory)
-    if split is None or all(stack.rows.shape[1] <= _SMALL_BLOCK for stack in split.stacks):
+    split = small_subtrees(examples := machine.examples, memory)
+    if split is None or np.max(Dual(machine).sensitivity * examples.diagonal) > MOST_BESIDE_ONE:
+        return None
+    if all(stack.rows.shape[1] <= _SMALL_BLOCK for stack in split.stacks):
         return split
     is_smooth = may_suffice(examples, _MANY_PIVOTS, tol, settings)
     return small_subtrees(examples, memory, _SMALL_BLOCK) if is_smooth else split
@@ -196,7 +198,7 @@ class _Blocks:
         (self.rows, self.is_real), self.B = stack, B
         self.z, self.h, self._residual = np.zeros((3, *self.rows.shape))
         self.inverse = np.tile(np.eye(B.shape[1]), (len(B), 1, 1))
-        self._diagonal = np.einsum("aii->ai", B).copy()
+        self._diagonal, self._steps = np.einsum("aii->ai", B).copy(), _MOST_STEPS
 
     def update(self, blocks: Array, h: Array, beside: float = 1.0) -> Array:
         """Invert anew those of some blocks whose h B has changed much, and say which they are.
@@ -222,7 +224,7 @@ class _Blocks:
         self._residual, blocks = residual, np.arange(len(residual))
         enough = accuracy * _dots(self.z, times(self.B, self.z)).mean()
         last, was_whole = np.full(len(blocks), np.inf), np.zeros(len(blocks), dtype=bool)
-        for _ in range(_MOST_STEPS):
+        for _ in range(self._steps):
             check_time()
             B, z = self.B if len(blocks) == len(self.B) else self.B[blocks], self.z[blocks]
             left = residual[blocks] - (scores := times(B, z))
@@ -241,6 +243,8 @@ class _Blocks:
             lengths = _lengths(derivatives, rows, left[is_open], z[is_open], D, change, F)
             self.z[blocks] += lengths[:, None] * D
             was_whole = (lengths == 1) | (lengths == 0)
+        # Rounding has kept some block open, and would do so in every later call.
+        self._steps = max(self._steps // 2, 2)
 
 
 def _lengths(

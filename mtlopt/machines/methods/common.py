@@ -22,6 +22,9 @@ from mtlopt.threads import one_blas_pool, one_blas_thread
 
 _LEAST_MEMORY = 1 << 16
 
+#: Beside larger entries of G times the curvatures, rounding swallows the identity.
+MOST_BESIDE_ONE = 1e12
+
 
 @dataclass(frozen=True)
 class MachineSettings:

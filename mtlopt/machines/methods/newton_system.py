@@ -17,7 +17,7 @@ from mtlopt.linalg.conjugate_gradients import conjugate_gradients
 from mtlopt.linalg.couplings import TaskKernel, TreeKernel
 from mtlopt.machines.algebra.features import Features
 from mtlopt.machines.form import ILL_CONDITIONED
-from mtlopt.machines.methods.common import Dual
+from mtlopt.machines.methods.common import MOST_BESIDE_ONE, Dual
 from mtlopt.machines.methods.tree_elimination import equilibrated_solve, tree_solve
 
 _MOST_DENSE_UNKNOWNS = 2_500
@@ -101,7 +101,8 @@ class NewtonSystem:
     def direction(
         self, h: Array, rho: float, g: Array, x_sum: float, accuracy: float
     ) -> tuple[Array, float]:
-        if np.count_nonzero(h) <= self._most_few:
+        is_few = np.count_nonzero(h) <= self._most_few
+        if is_few and rho * np.max(h * self._features.examples.diagonal) < MOST_BESIDE_ONE:
             h = rho * h
             solve = partial(self._by_woodbury, h)
         else:

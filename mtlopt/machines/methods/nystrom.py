@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtlopt.arrays import Array, dense
+from mtlopt.arrays import EPSILON, Array, dense
 from mtlopt.clock import OutOfTimeError
 from mtlopt.core.method import OUT_OF_TIME, Progress, Steps
 from mtlopt.linalg.couplings import TreeKernel
@@ -87,7 +87,7 @@ class NystromSettings(RankSettings, NewtonSettings, MachineSettings):
 
 def _iterate(machine: Machine, progress: Progress, settings: NystromSettings) -> Steps[Proposal]:
     examples, n, is_in_table = machine.examples, len(machine.examples), settings.gives_up
-    split = chosen_split(examples, progress.tol, settings, settings.memory_limit / 2)
+    split = chosen_split(machine, progress.tol, settings, settings.memory_limit / 2)
     upper = examples if split is None else split.upper
     most = min(settings.max_rank, affordable_rank(upper, settings.memory_limit))
     # With a split, the pivots describe only a small part of G, and need fewer digits.
@@ -267,7 +267,7 @@ class _Rounds:
                 # The forecast may be low, and groups of a few times the rank are cheap to add.
                 tried = max(size, min(float(charge.group_size(spare * unit, _CAUTION)), 3 * rank))
                 yield self._proposal(tried)
-                forecast = max(charge.at(tried) / unit, spare / 100)
+                forecast = max(charge.at(tried) / unit, spare / 100, EPSILON)
                 excess = (self.progress.gap - iterate.gap) / forecast
                 self._remainder.correction *= min(max(excess, 1.5), 100)
                 charge = self._remainder.charge(iterate.x)
