@@ -172,7 +172,7 @@ def _pairs(T: int) -> Any:
     return nx.Graph((t, t + 1) for t in range(0, T, 2))
 
 
-def _tens(T: int) -> Any:
+def tree_of_tens(T: int) -> Any:
     """A tree with ten children at each node."""
     import networkx as nx
 
@@ -194,8 +194,8 @@ COUPLINGS: dict[str, Callable[[mo.Tasks], mo.Problem]] = {
     "Graph of pairs, no ridge": lambda data: F.graph_regularized(
         data, _pairs(data.n_tasks), ridge=0
     ),
-    "Tree, smooth": lambda data: F.tree_regularized(data, _tens(data.n_tasks)),
-    "Tree, sparse": lambda data: F.tree_guided(data, _tens(data.n_tasks)),
+    "Tree, smooth": lambda data: F.tree_regularized(data, tree_of_tens(data.n_tasks)),
+    "Tree, sparse": lambda data: F.tree_guided(data, tree_of_tens(data.n_tasks)),
     "Shared features": F.multi_task_lasso,
     "Shared features, hinge": partial(F.multi_task_lasso, loss="hinge"),
     "Low rank + row-sparse": F.low_rank_row_sparse,

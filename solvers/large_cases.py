@@ -30,9 +30,12 @@ LARGE_CASES = (
           _large("completion", 1000, 1000, 10), ("factored.LBFGS",), 1),
     _race("shops", "Poisson fused on a map, 5,000 shops of 200 x 30, against itself at 500",
           _large("shops", 200, 30, 5000), (OURS,), 1 / 12, _large("shops", 200, 30, 500)),
-    _race("kernel-tasks", "FrMTL, Gaussian kernel, 20,000 tasks of 12 x 5, against itself at 2,000",
-          _large("small_tasks", 12, 5, 20_000), (OURS,), 1 / 12,
-          _large("small_tasks", 12, 5, 2000)),
+    *(_race(f"kernel-{structure}",
+            f"FrMTL on a {structure}, Gaussian kernel, 20,000 tasks of 12 x {d}, "
+            "against itself at 2,000",
+            _large("small_tasks", 12, d, 20_000, structure), (OURS,), speedup,
+            _large("small_tasks", 12, d, 2000, structure))
+      for structure, d, speedup in (("star", 5, 1 / 12), ("tree", 2, 1 / 12), ("grid", 2, None))),
     _race("best-subset", "The best 10 of 2,000 features, proved",
           _large("best_subset", 500, 2000, 10), ("abess_subset.SPLICING",), 1 / 30),
     _race("path-logistic", "50-point path, logistic + l1, 1,000 x 5,000",

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 from scipy.signal import lfilter
 from scipy.spatial import KDTree
 
-from solvers.instances import GeneralizedLasso, Machine, WeightPath
+from solvers.instances import GeneralizedLasso, WeightPath
 from solvers.large_instances import (
     FAMILY,
     BestSubset,
@@ -14,6 +14,7 @@ from solvers.large_instances import (
     Mixtures,
     NonCrossing,
     Shops,
+    SmallTasks,
     Traits,
 )
 
@@ -105,12 +106,12 @@ def shops(n: int, d: int, T: int) -> Shops:
     return Shops(X.reshape(-1, d), counts.ravel(), task, edges.tolist(), alpha=n / 10)
 
 
-def small_tasks(n: int, d: int, T: int) -> Machine:
+def small_tasks(n: int, d: int, T: int, structure: str) -> SmallTasks:
     """Each task has n samples, and its own tilt of one noisy boundary."""
     rng = np.random.default_rng(0)
     X, normals = rng.standard_normal((T, n, d)), 1 + rng.uniform(-0.9, 0.9, (T, d, 1))
     y = np.sign((X @ normals)[..., 0] + 0.6 * rng.logistic(size=(T, n)))
-    return Machine(X.reshape(-1, d), y.ravel(), np.repeat(np.arange(T), n), gamma=1 / d, lam=1)
+    return SmallTasks(X.reshape(-1, d), y.ravel(), np.repeat(np.arange(T), n), structure)
 
 
 def lasso_path(n: int, d: int, points: int, loss: str) -> WeightPath:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
 import mtlopt as mo
 from mtlopt import formulations as F
-from solvers.instances import Supervised
+from solvers.instances import Supervised, tree_of_tens
 
 W = mo.Block("W")
 #: Traits come in families of so many, and two families make a clade.
@@ -104,3 +106,22 @@ class Shops(Supervised):
 
         fused = mo.graph_fused(W, nx.Graph(self.edges), norm=2)
         return mo.Problem(mo.poisson_loss(self.data(), W, intercept=True) + self.alpha * fused)
+
+
+@dataclass(frozen=True)
+class SmallTasks(Supervised):
+    """FrMTL with a Gaussian kernel, on a "star", a "tree" of ten children a node, or a "grid"."""
+
+    structure: str
+
+    def problem(self) -> mo.Problem:
+        import networkx as nx
+
+        T, structure = self.n_tasks, cast(Any, mo.Star(1))
+        if self.structure == "tree":
+            structure = mo.Tree(tree_of_tens(T), 1)
+        elif self.structure == "grid":
+            side = math.isqrt(T)
+            edges = [(t, t + 1) for t in range(T - 1) if (t + 1) % side]
+            structure = mo.Graph(nx.Graph(edges + [(t, t + side) for t in range(T - side)]), 1)
+        return F.frmtl(self.data(), 1, mo.RBF(0.2), structure)

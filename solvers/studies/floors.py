@@ -81,7 +81,9 @@ def _job(instance: Instance, repeats: int) -> Job:
     seconds, solution = _timed(lambda: instance.problem().solve(), repeats)
     if isinstance(instance, Ball):
         return Job(3 * instance.points.size, instance.points.nbytes, seconds)
-    rank = len(solution.values.get("pivots", solution.support))
+    rank = len(solution.support)
+    if "pivots" in solution.values:  # the bound may take more of them than the model needs
+        rank = np.count_nonzero(solution["coefficients"].any(axis=1))
     return Job((len(instance.y) + len(solution.support)) * rank**2, instance.X.nbytes, seconds)
 
 
