@@ -81,5 +81,5 @@ def test_progress_shows_on_a_terminal_only_and_stays_out_of_the_json(run, monkey
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     shown = run(line)
-    assert piped.err == "" and "cross-validating" in shown.err and "tol 1e-06" in shown.err
+    assert piped.err == "" and "trace_norm" in shown.err
     assert shown.json["weights"] == piped.json["weights"]

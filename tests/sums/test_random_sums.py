@@ -30,7 +30,7 @@ def problems_with_a_minimum(seeds):
 
 
 def test_a_wrong_refusal_would_be_noticed(monkeypatch):
-    def refuse(*arguments):
+    def refuse(*arguments, **options):
         raise mo.UnboundedError
 
     monkeypatch.setattr("mtlopt.sums.program.require_minimum", refuse)
