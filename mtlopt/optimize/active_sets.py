@@ -14,6 +14,8 @@ Cholesky's factor of K on the free entries is updated as they change (Golub and 
 Computations, section 6.5.4). Each round finds g afresh, and so also refines the last one's answer.
 """
 
+from typing import Any
+
 import numpy as np
 
 from mtlopt.arrays import EPSILON, Array
@@ -25,7 +27,14 @@ _STEPS_PER_ENTRY = 20
 # Long chains of rows slow the multipliers. Where a round leaves this share, rho is raised.
 _SLOW, _STIFFER = 0.05, 300.0
 
-_compiled = compiled(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+# Whole-array expressions, and a wrapper for each helper, would triple the time to compile.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "fastmath": {"reassoc", "contract"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+_compiled = compiled(**_OPTIONS, no_cpython_wrapper=True)
 
 
 @_compiled
@@ -84,6 +93,15 @@ def _dot(a: Array, b: Array) -> float:
 
 
 @_compiled
+def _largest(values: Array) -> float:
+    """In size."""
+    largest = 0.0
+    for j in range(len(values)):
+        largest = max(largest, abs(values[j]))
+    return largest
+
+
+@_compiled
 def _over_box(
     K: Array,
     L: Array,
@@ -95,13 +113,15 @@ def _over_box(
     noise: float,
 ) -> tuple[int, Array]:
     """It moves v, and returns how many entries are then free, and the move without v's rounding."""
-    (lower, upper), step, moved = box, np.empty(len(v)), np.zeros(len(v))
-    may_enter = lower < upper
-    may_enter[free[:count]] = False
-    entered = -1
+    (lower, upper), step, moved = box, np.empty(len(v)), np.empty(len(v))
+    may_enter, entered = np.empty(len(v), np.intp), np.intp(-1)
+    for j in range(len(v)):
+        may_enter[j], moved[j] = lower[j] < upper[j], 0.0
+    for i in range(count):
+        may_enter[free[i]] = False
     for _ in range(_STEPS_PER_ENTRY * len(v)):
         _newton_step(L, free, count, g, step)
-        length, blocking, edge = 1.0, -1, 0.0
+        length, blocking, edge = 1.0, np.intp(-1), 0.0
         for i in range(count):
             j = free[i]
             bound = upper[j] if step[i] > 0 else lower[j]
@@ -117,7 +137,7 @@ def _over_box(
             _remove(L, free, count, blocking)
             count -= 1
             continue
-        entered, steepest = -1, noise
+        entered, steepest = np.intp(-1), noise
         for j in range(len(v)):
             inward = g[j] if v[j] == upper[j] else -g[j]
             if may_enter[j] and inward > steepest:
@@ -148,29 +168,31 @@ def _minimize(
     for j in range(size):
         for k in range(size):
             K[j, k] = H[j, k]
-        for row in E:
-            if row[j]:
-                _add(K[j], rho * row[j], row)
-    count, last, last_miss, misses = 0, np.inf, np.inf, np.empty(len(E))
+        for i in range(len(E)):
+            if E[i, j]:
+                _add(K[j], rho * E[i, j], E[i])
+    count, last, last_miss = np.intp(0), np.inf, np.inf
+    g, misses = np.empty(size), np.empty(len(E))
     for j in range(size):
         if box[0][j] < v[j] < box[1][j]:
             _append(K, L, free, count, j)
             count += 1
     for _ in range(rounds):
-        g = -b
+        for j in range(size):
+            g[j] = -b[j]
         for j in range(size):
             if v[j]:
                 _add(g, v[j], H[j])
-        for i, row in enumerate(E):
-            misses[i] = _dot(row, v)
-            _add(g, y[i] + rho * misses[i], row)
-        noise = 8 * EPSILON * max(np.abs(b).max(), np.abs(v).max())
+        for i in range(len(E)):
+            misses[i] = _dot(E[i], v)
+            _add(g, y[i] + rho * misses[i], E[i])
+        noise = 8 * EPSILON * max(_largest(b), _largest(v))
         count, moved = _over_box(K, L, free, count, g, v, box, noise)
         worst = 0.0
-        for i, row in enumerate(E):
-            miss = misses[i] + _dot(row, moved)
+        for i in range(len(E)):
+            miss = misses[i] + _dot(E[i], moved)
             y[i], worst = y[i] + rho * miss, max(worst, abs(miss))
-        change = max(np.abs(moved).max(), worst)
+        change = max(_largest(moved), worst)
         if change <= noise or last <= change <= noise / np.sqrt(EPSILON):
             break
         if worst > max(slowest * last_miss, noise):
@@ -186,8 +208,11 @@ def _substitute(E: Array, box: tuple[Array, Array], v: Array) -> None:
     A free entry that just one row reads can settle that row, after the others have been settled.
     """
     (lower, upper), (m, size) = box, E.shape
-    readers, is_left = np.zeros(size, np.intp), np.ones(m, np.bool_)
+    readers, is_left = np.empty(size, np.intp), np.empty(m, np.intp)
+    for j in range(size):
+        readers[j] = 0
     for i in range(m):
+        is_left[i] = True
         for j in range(size):
             readers[j] += E[i, j] != 0 and lower[j] < v[j] < upper[j]
     rows, pivots, count, before = np.empty(m, np.intp), np.empty(m, np.intp), 0, -1
@@ -210,7 +235,7 @@ def _substitute(E: Array, box: tuple[Array, Array], v: Array) -> None:
         v[j] = min(max(-_dot(row, v) / row[j], lower[j]), upper[j])
 
 
-@_compiled
+@compiled(**_OPTIONS)
 def minimize_each(
     H: Array,
     b: Array,
@@ -230,6 +255,7 @@ def minimize_each(
     K, L = np.empty((size, size)), np.empty((size, size))
     for t in range(len(v)):
         own, box = H[t % len(H)], (lower[t], upper[t])
-        if not _minimize(own, b[t], E[t], box, v[t], y[t], K, L, rho, rounds, _SLOW):
-            _minimize(own, b[t], E[t], box, v[t], y[t], K, L, _STIFFER * rho, rounds, np.inf)
+        stiffness, slowest = rho, _SLOW
+        while not _minimize(own, b[t], E[t], box, v[t], y[t], K, L, stiffness, rounds, slowest):
+            stiffness, slowest = _STIFFER * rho, np.inf
         _substitute(E[t], box, v[t])
