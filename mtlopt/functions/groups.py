@@ -12,10 +12,13 @@ from mtlopt.functions.function import Function, Shape, outward
 from mtlopt.functions.norms import NormFunction, largest_ratio, row_norms, shrinkage
 from mtlopt.functions.pieces import Piece, balls, intervals
 from mtlopt.linalg.graphs import RootedTree
+from mtlopt.threads import spans
 
 # A repaired dual is usually this near to a gauge of 1, and then no search for the gauge is needed.
 _NEAR_THE_EDGE = 1e-9
 _LIKELY_ROWS = 64
+# A prox takes some rows at a time, so that its passes over the levels stay in the cache.
+_CACHED, _LEAST_RUN = 1 << 15, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +87,7 @@ class NestedNorms(NormFunction):
         return np.sqrt(squares)
 
     def value(self, z: Array) -> float:
-        return float(self.tree.weight @ self._norms(z, 0.0).sum(axis=1))
+        return float(self.tree.weight @ self._norms(z[z.any(axis=1)], 0.0).sum(axis=1))
 
     def conjugate(self, y: Array) -> float:
         # The dual ball is what the prox sends to zero.
@@ -116,6 +119,9 @@ class NestedNorms(NormFunction):
 
     def prox(self, z: Array, step: Any) -> Array:
         step = np.ravel(step)
+        if len(runs := spans(len(z), max(_CACHED // len(self.tree.nodes), _LEAST_RUN))) > 1:
+            steps = np.broadcast_to(step, len(z))
+            return np.vstack([self.prox(z[run], steps[run]) for run in runs])
         factors = shrinkage(self._norms(z, step), step * self.tree.weight[:, None])
         for nodes, _, _ in reversed(self.levels):
             factors[nodes] *= factors[self.tree.parent[nodes]]
