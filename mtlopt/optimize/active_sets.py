@@ -27,7 +27,7 @@ _STEPS_PER_ENTRY = 20
 # Long chains of rows slow the multipliers. Where a round leaves this share, rho is raised.
 _SLOW, _STIFFER = 0.05, 300.0
 
-# Whole-array expressions, and a wrapper for each helper, would triple the time to compile.
+# Whole-array expressions, and a wrapper for each helper, would double the time to compile.
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "fastmath": {"reassoc", "contract"},
@@ -114,14 +114,14 @@ def _over_box(
 ) -> tuple[int, Array]:
     """It moves v, and returns how many entries are then free, and the move without v's rounding."""
     (lower, upper), step, moved = box, np.empty(len(v)), np.empty(len(v))
-    may_enter, entered = np.empty(len(v), np.intp), np.intp(-1)
+    may_enter, entered = np.empty(len(v), np.intp), -1
     for j in range(len(v)):
         may_enter[j], moved[j] = lower[j] < upper[j], 0.0
     for i in range(count):
         may_enter[free[i]] = False
     for _ in range(_STEPS_PER_ENTRY * len(v)):
         _newton_step(L, free, count, g, step)
-        length, blocking, edge = 1.0, np.intp(-1), 0.0
+        length, blocking, edge = 1.0, -1, 0.0
         for i in range(count):
             j = free[i]
             bound = upper[j] if step[i] > 0 else lower[j]
@@ -137,14 +137,14 @@ def _over_box(
             _remove(L, free, count, blocking)
             count -= 1
             continue
-        entered, steepest = np.intp(-1), noise
+        entered, steepest = -1, noise
         for j in range(len(v)):
             inward = g[j] if v[j] == upper[j] else -g[j]
             if may_enter[j] and inward > steepest:
                 entered, steepest = j, inward
         if entered < 0:
             break
-        _append(K, L, free, count, entered)
+        _append(K, L, free, count, np.intp(entered))  # a literal would compile it twice
         count, may_enter[entered] = count + 1, False
     return count, moved
 

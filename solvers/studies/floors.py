@@ -83,7 +83,7 @@ def _job(instance: Instance, repeats: int) -> Job:
         return Job(3 * instance.points.size, instance.points.nbytes, seconds)
     rank = len(solution.support)
     if "pivots" in solution.values:  # the bound may take more of them than the model needs
-        rank = np.count_nonzero(solution["coefficients"].any(axis=1))
+        rank = int(solution["coefficients"].any(axis=1).sum())
     return Job((len(instance.y) + len(solution.support)) * rank**2, instance.X.nbytes, seconds)
 
 
