@@ -31,9 +31,9 @@ def formulation(family: str) -> Callable[[Callable[P, Problem]], Callable[P, Pro
         signature = inspect.signature(build)
 
         @functools.wraps(build)
-        @refusing_if_exhausted()
         def named(*args: P.args, **kwargs: P.kwargs) -> Problem:
-            problem, call = build(*args, **kwargs), signature.bind(*args, **kwargs)
+            with refusing_if_exhausted():
+                problem, call = build(*args, **kwargs), signature.bind(*args, **kwargs)
             call.apply_defaults()
             arguments = {name: x for name, x in call.arguments.items() if name not in _OF_THE_WORK}
             weights = {}
