@@ -97,7 +97,7 @@ class _Sampled(FactoredDesign):
 
 def is_sampled(design: Design) -> bool:
     """Whether its rows are stacked, and sparse at least in fact, as a dense identity's are."""
-    X = design.X
+    X = design.distinct_rows
     return design.task is not None and (sp.issparse(X) or _SPARSE * np.count_nonzero(X) < X.size)
 
 

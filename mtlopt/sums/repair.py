@@ -345,9 +345,8 @@ class Repair:
     @cached_property
     def _by_projection(self) -> Plan:
         free = FreeDirections(self.form, BasicDuals(self.form, {}).free)
-        return (allocation := Allocation(self.form, [], [])), projection_for(
-            self.form, free, allocation
-        )
+        allocation = Allocation(self.form, [], [])
+        return allocation, projection_for(self.form, free, allocation)
 
 
 def _refuse_if_proved(form: Form, x: Point, duals: Point) -> str:
