@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from mtlopt.core import progress_bar
 from tests.cli.lines import CLASSES, SCORES
 
 MANUAL = Path(__file__).parents[2] / "docs" / "files.md"
@@ -80,6 +81,10 @@ def test_progress_shows_on_a_terminal_only_and_stays_out_of_the_json(run, monkey
     piped = run(line)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    # Inner work is drawn only once it has taken a while, so its lines are caught as they are made.
+    lines, make = [], progress_bar.Line
+    monkeypatch.setattr(progress_bar, "Line", lambda *a: lines.append(make(*a)) or lines[-1])
     shown = run(line)
     assert piped.err == "" and "trace_norm" in shown.err
+    assert "cross-validating" in [each.title for each in lines] and "tol 1e-06" in lines[-1].note
     assert shown.json["weights"] == piped.json["weights"]
